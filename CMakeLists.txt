@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.22)
+project(legato LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-strict-aliasing)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# Kernels, with no Python in them.
+add_subdirectory(csrc/native)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+     csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/guard/*.cpp csrc/interp/*.cpp
+     csrc/ir/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp)
+add_library(legato_core OBJECT ${core_sources})
+target_include_directories(legato_core PUBLIC csrc)
+target_link_libraries(legato_core PUBLIC Python::Module legato_native)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE legato_core)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION legato)
+else()
+  # A development build puts the extension beside the Python source, for PYTHONPATH=src.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/legato")
+endif()

@@ -1,0 +1,42 @@
+// The values of one run of a graph.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "ir/graph.h"
+
+namespace legato::runtime {
+
+class Registers {
+ public:
+  explicit Registers(const ir::Graph& graph) : constants_(graph.constants.data()), size_(graph.values.size()) {
+    if (size_ > kInline) {
+      heap_ = std::make_unique<PyObject*[]>(size_);
+      slots_ = heap_.get();
+    }
+  }
+  Registers(const Registers&) = delete;
+  Registers& operator=(const Registers&) = delete;
+  ~Registers() {
+    for (size_t i = 0; i < size_; ++i) Py_XDECREF(slots_[i]);
+  }
+
+  // Null for a value that is not computed yet, or already released.
+  PyObject* operator[](ir::ValueId id) const {
+    return ir::is_constant(id) ? constants_[ir::index_of(id)].get() : slots_[ir::index_of(id)];
+  }
+  void set(ir::ValueId id, Ref value) { Py_XDECREF(std::exchange(slots_[ir::index_of(id)], value.release())); }
+  Ref take(ir::ValueId id) { return Ref::steal(std::exchange(slots_[ir::index_of(id)], nullptr)); }
+
+ private:
+  static constexpr size_t kInline = 12;
+
+  const Ref* constants_;
+  size_t size_;
+  std::array<PyObject*, kInline> inline_{};
+  std::unique_ptr<PyObject*[]> heap_;
+  PyObject** slots_ = inline_.data();
+};
+
+}  // namespace legato::runtime

@@ -1,0 +1,98 @@
+"""What the core needs to know about a tensor framework."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Role(enum.IntEnum):
+    """What a callable, or an attribute's descriptor, does. The numbers are those of `adapter::Role` in the core.
+
+    The core itself makes a call a boundary unless each argument is a tensor, a handle, a value (a number, a string,
+    one of `value_types`, a class) or a list, tuple or slice of those. So a role need only hold for such arguments.
+    """
+
+    UNKNOWN = 0
+    """A boundary. For a Python function: it is inlined, like any other."""
+    OP = 1
+    """Returns tensors or None, alone or in lists and tuples, and changes nothing. It is replayed in order."""
+    WRITE = 2
+    """An op that may change an operand's data or metadata. The core also takes an op for one if it gets `out=`."""
+    RANDOM = 3
+    """An op whose result is not decided by its operands: a random draw, uninitialised memory."""
+    METADATA = 4
+    """Returns a value that depends on its tensors' metadata, and changes only by a write to those very tensors."""
+    SIZES = 5
+    """Metadata that is an int, or a new list or tuple of ints, which turn dynamic when they change."""
+    VOLATILE = 6
+    """Metadata that a write to another tensor can change too: gradient tracking, a version counter."""
+    STATE_READ = 7
+    """Returns a value or a handle that depends on the framework's state. It runs no Python and keeps the GIL."""
+    STATE_WRITE = 8
+    """Changes the framework's state, and may return a value or a handle. It is replayed in order with the ops."""
+    PURE = 9
+    """Makes a value from values alone. It runs while recording and never on replay."""
+    VALUE_READ = 10
+    """Brings a tensor's data into Python: a boundary, unless the tensor was computed from sizes and constants."""
+    RUNS_PYTHON = 11
+    """May call the user's code, as `backward` does: a boundary. A Python function with this role is not inlined."""
+    IDENTITY = 12
+    """A `__hash__` that depends on the object's identity alone."""
+
+
+@dataclass(frozen=True)
+class EntryGuard:
+    """`read(*arguments) == expected` must hold for ops to run none of the user's Python. It is tested on every call."""
+
+    read: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    expected: Any
+    what: str
+    """What is the matter otherwise, for reports: "a torch function mode is active"."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One framework's tables. Building one must take well under a millisecond: it is part of the first call."""
+
+    name: str
+    home: str
+    """The framework's folder. An op may run Python from there and from the standard library, but from nowhere else."""
+    tensor_types: Sequence[type]
+    """Exact types. An instance of any other subclass makes an op a boundary."""
+    classify: Callable[[Any], Role]
+    """The role of a C callable, or of reading a C attribute (a getset or member descriptor, or a C property's `fget`).
+
+    It is asked once for each object, when a program first uses it, and also about objects that are not the
+    framework's. Methods arrive unbound, as they stand in their class; a pybind11 method without its `instancemethod`
+    wrapper. A class arrives when it is called. Setting a tensor's C attribute is always a WRITE, and so is not asked.
+    Slot wrappers of a tensor type arrive too, but a binary operator between a tensor and a tensor or a value whose
+    methods are all slot wrappers is recorded as an op of the `operator` module (`operator.add`, `operator.iadd`).
+    """
+    placeholder: Callable[[type], Any]
+    """A new and tiny tensor of one of `tensor_types`, which stands for a dead result during a catch-up."""
+    functions: Mapping[Any, Role] = field(default_factory=dict)
+    """Python functions that have a role, and so are not inlined. Such an op or read runs its Python on each replay."""
+    stand_ins: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+    """Python functions that are inlined in place of a callable, and behave exactly as it does."""
+    iterate: Callable[[Any], Any] | None = None
+    """Inlined in place of `iter(tensor)`, where the framework's own way cannot be recorded."""
+    value_types: Mapping[type, Callable[[Any, Any], bool] | None] = field(default_factory=dict)
+    """Exact types of immutable values (dtypes, devices), each with a C function that compares two, or None for `==`.
+
+    Their C methods and attributes are pure, and so is calling the class, unless `classify` gives another role.
+    """
+    sequence_types: Sequence[type] = ()
+    """C subclasses of tuple or list, such as a shape, whose methods of the base's names only move items around."""
+    handle_types: Sequence[type] = ()
+    """Opaque objects that ops, reads and writes may take and return: a generator of random numbers, a tracer."""
+    shared_scalars: Sequence[type] = ()
+    """Those `tensor_types` whose instances are singletons, and plain data."""
+    context_variables: Sequence[Any] = ()
+    """Context variables that ops read. Setting one cannot be held back to a segment's exit, so it is a boundary."""
+    entry_guards: Sequence[EntryGuard] = ()
+    module_type: type | None = None
+    """The base class of models, which `jit` changes in place."""
