@@ -1,10 +1,22 @@
-// Tensors as plain memory, through DLPack's C exchange API or the buffer protocol.
+// Tensors as plain memory, through DLPack's C exchange API or NumPy's binary interface.
 #pragma once
 
 #include "base/object.h"
 #include "ir/tensor_type.h"
+#include "native/layout.h"
 
 namespace legato::adapter {
+
+// A borrowed view, valid while the tensor lives and keeps its storage.
+struct Memory {
+  char* data = nullptr;  // the first element
+  native::Layout layout;
+  bool writable = false;
+};
+
+// False unless the tensor is dense, on the CPU, aligned and in the machine's byte order. Never sets an error.
+// It says nothing of gradient tracking, nor of lazy negation.
+bool view_memory(PyObject* tensor, Memory& memory) noexcept;
 
 // Never fails and has no side effect: a tensor that cannot be described (sparse, uninitialised) gives the default.
 ir::TensorType describe(PyObject* tensor) noexcept;

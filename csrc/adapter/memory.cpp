@@ -1,0 +1,122 @@
+#include "adapter/memory.h"
+
+#include <dlpack/dlpack.h>
+
+#include <deque>
+
+#include "adapter/memory_numpy.h"
+
+namespace legato::adapter {
+namespace {
+
+using ir::DType;
+
+// How the instances of one type give their memory away.
+struct Exporter {
+  Ref type;
+  const DLPackExchangeAPI* api = nullptr;
+  Ref is_initialized;  // where the type has this method, exporting a tensor that fails it may crash
+};
+
+Ref optional_attribute(PyObject* type, const char* name) {
+  Ref found = Ref::steal(PyObject_GetAttrString(type, name));
+  if (!found) PyErr_Clear();
+  return found;
+}
+
+Exporter make_exporter(PyObject* type) {
+  Exporter exporter{Ref::borrow(type), nullptr, optional_attribute(type, "_is_initialized")};
+  const Ref capsule = optional_attribute(type, "__dlpack_c_exchange_api__");
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (capsule && PyCapsule_IsValid(capsule.get(), kName) != 0) {
+    const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.get(), kName));
+    const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
+    if (usable) exporter.api = api;
+  }
+  return exporter;
+}
+
+// Only an adapter's few tensor types come here, so the list stays short.
+const Exporter& exporter_of(PyObject* tensor) {
+  static auto& exporters = *new std::deque<Exporter>;
+  PyObject* type = as_object(Py_TYPE(tensor));
+  for (const Exporter& exporter : exporters) {
+    if (exporter.type.get() == type) return exporter;
+  }
+  return exporters.emplace_back(make_exporter(type));
+}
+
+DType dtype_of(DLDataType type) {
+  if (type.lanes != 1) return DType::kOther;
+  const auto by_width = [&](DType w8, DType w16, DType w32, DType w64) {
+    return type.bits == 8 ? w8 : type.bits == 16 ? w16 : type.bits == 32 ? w32 : type.bits == 64 ? w64 : DType::kOther;
+  };
+  switch (type.code) {
+    case kDLFloat:
+      return by_width(DType::kOther, DType::kFloat16, DType::kFloat32, DType::kFloat64);
+    case kDLInt:
+      return by_width(DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64);
+    case kDLUInt:
+      return by_width(DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64);
+    case kDLBfloat:
+      return DType::kBFloat16;
+    case kDLBool:
+      return DType::kBool;
+    default:
+      return DType::kOther;
+  }
+}
+
+bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
+  try {
+    const Exporter& exporter = exporter_of(tensor);
+    if (exporter.api == nullptr) return false;
+    if (exporter.is_initialized && call(exporter.is_initialized.get(), {tensor}).get() != Py_True) return false;
+    checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
+    return exported.ndim >= 0;
+  } catch (...) {
+    PyErr_Clear();
+    return false;
+  }
+}
+
+bool view_exported(const DLTensor& exported, Memory& memory) {
+  native::Layout& layout = memory.layout;
+  layout.dtype = dtype_of(exported.dtype);
+  if (exported.device.device_type != kDLCPU || layout.dtype == DType::kOther) return false;
+  if (exported.data == nullptr || exported.ndim > native::kMaxRank) return false;
+  if (exported.ndim > 0 && exported.strides == nullptr) return false;
+  memory.data = static_cast<char*>(exported.data) + exported.byte_offset;
+  memory.writable = true;
+  layout.sizes.clear();
+  layout.strides.clear();
+  for (int axis = 0; axis < exported.ndim; ++axis) {
+    layout.sizes.push_back(exported.shape[axis]);
+    layout.strides.push_back(exported.strides[axis]);
+  }
+  return (reinterpret_cast<intptr_t>(memory.data) & (native::size_of(layout.dtype) - 1)) == 0;
+}
+
+bool is_numpy(PyObject* object) { return numpy::is_array(object) || numpy::is_scalar(object); }
+
+}  // namespace
+
+bool view_memory(PyObject* tensor, Memory& memory) noexcept {
+  if (is_numpy(tensor)) return numpy::view_memory(tensor, memory);
+  DLTensor exported;
+  return export_tensor(tensor, exported) && view_exported(exported, memory);
+}
+
+ir::TensorType describe(PyObject* tensor) noexcept {
+  const ErrorSetAside pending;
+  Memory memory;
+  if (is_numpy(tensor)) {
+    if (!numpy::view_memory(tensor, memory)) return {};
+    return {memory.layout.dtype, true, {memory.layout.sizes.begin(), memory.layout.sizes.end()}};
+  }
+  DLTensor exported;
+  if (!export_tensor(tensor, exported)) return {};
+  return {dtype_of(exported.dtype), view_exported(exported, memory), {exported.shape, exported.shape + exported.ndim}};
+}
+
+}  // namespace legato::adapter

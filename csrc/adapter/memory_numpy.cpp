@@ -1,0 +1,133 @@
+#include "adapter/memory_numpy.h"
+
+#include <array>
+
+namespace legato::adapter::numpy {
+namespace {
+
+using ir::DType;
+
+struct Descriptor {
+  PyObject base;
+  PyTypeObject* scalar_type;
+  char kind;
+  char type;
+  char byte_order;
+  char unused;
+  int number;
+};
+
+struct Array {
+  PyObject base;
+  char* data;
+  int rank;
+  Py_ssize_t* sizes;
+  Py_ssize_t* strides;
+  PyObject* owner;
+  Descriptor* descriptor;
+  int flags;
+};
+
+struct Scalar {
+  PyObject base;
+  char value[8];
+};
+
+constexpr int kAligned = 0x100;
+constexpr int kWritable = 0x400;
+constexpr int kWarnsOnWrite = static_cast<int>(1U << 31U);
+
+// By NumPy's type number. `long long` (9, 10) is left out: it is a type of its own, which results would have to keep.
+constexpr std::array kDTypes = {DType::kBool,  DType::kInt8,    DType::kUInt8,  DType::kInt16,  DType::kUInt16,
+                                DType::kInt32, DType::kUInt32,  DType::kInt64,  DType::kUInt64, DType::kOther,
+                                DType::kOther, DType::kFloat32, DType::kFloat64};
+static_assert(sizeof(long) == sizeof(int64_t));
+
+struct Api {
+  PyTypeObject* array_type = nullptr;
+  PyObject* (*new_scalar)(const void*, Descriptor*, PyObject*) = nullptr;
+  PyObject* (*new_array)(PyTypeObject*, Descriptor*, int, const Py_ssize_t*, const Py_ssize_t*, void*, int,
+                         PyObject*) = nullptr;
+  std::array<Descriptor*, kDTypes.size()> descriptors{};
+};
+
+Api api;  // guarded by the GIL
+
+bool load_api() noexcept {
+  if (api.array_type != nullptr) return true;
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy._core._multiarray_umath");
+  PyObject* capsule = module != nullptr ? PyDict_GetItemString(PyModule_GetDict(module), "_ARRAY_API") : nullptr;
+  if (capsule == nullptr) return false;
+  void** table = static_cast<void**>(PyCapsule_GetPointer(capsule, nullptr));
+  const auto descriptor_of = reinterpret_cast<Descriptor* (*)(int)>(table[45]);
+  for (size_t number = 0; number < kDTypes.size(); ++number) {
+    api.descriptors[number] = descriptor_of(static_cast<int>(number));
+  }
+  api.new_scalar = reinterpret_cast<decltype(api.new_scalar)>(table[60]);
+  api.new_array = reinterpret_cast<decltype(api.new_array)>(table[94]);
+  api.array_type = static_cast<PyTypeObject*>(table[2]);
+  return true;
+}
+
+Descriptor* descriptor_of(DType dtype) { return api.descriptors[std::ranges::find(kDTypes, dtype) - kDTypes.begin()]; }
+
+DType scalar_dtype(PyObject* object) {
+  for (size_t number = kDTypes.size(); number-- > 0;) {
+    if (Py_TYPE(object) == api.descriptors[number]->scalar_type) return kDTypes[number];
+  }
+  return DType::kOther;
+}
+
+// Only NumPy's own descriptors count: a copy may be byte-swapped, or carry metadata that results inherit.
+DType array_dtype(const Array& array) {
+  const auto number = static_cast<size_t>(array.descriptor->number);
+  return number < kDTypes.size() && array.descriptor == api.descriptors[number] ? kDTypes[number] : DType::kOther;
+}
+
+bool view_array(const Array& array, Memory& memory) {
+  const DType dtype = array_dtype(array);
+  if (dtype == DType::kOther || array.rank > native::kMaxRank || (array.flags & kAligned) == 0) return false;
+  const int shift = __builtin_ctzll(native::size_of(dtype));
+  memory.data = array.data;
+  memory.writable = (array.flags & (kWritable | kWarnsOnWrite)) == kWritable;
+  memory.layout.dtype = dtype;
+  for (int axis = 0; axis < array.rank; ++axis) {
+    if ((array.strides[axis] & (native::size_of(dtype) - 1)) != 0) return false;
+    memory.layout.sizes.push_back(array.sizes[axis]);
+    memory.layout.strides.push_back(array.strides[axis] >> shift);
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_array(PyObject* object) noexcept { return load_api() && Py_TYPE(object) == api.array_type; }
+
+bool is_scalar(PyObject* object) noexcept { return load_api() && scalar_dtype(object) != DType::kOther; }
+
+bool view_memory(PyObject* object, Memory& memory) noexcept {
+  memory.layout.sizes.clear();
+  memory.layout.strides.clear();
+  if (Py_TYPE(object) == api.array_type) return view_array(*reinterpret_cast<Array*>(object), memory);
+  memory.data = reinterpret_cast<Scalar*>(object)->value;
+  memory.writable = false;
+  memory.layout.dtype = scalar_dtype(object);
+  return true;
+}
+
+Ref new_array(const native::Layout& layout) {
+  std::array<Py_ssize_t, native::kMaxRank> sizes{};
+  std::array<Py_ssize_t, native::kMaxRank> strides{};
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    sizes[axis] = layout.sizes[axis];
+    strides[axis] = layout.strides[axis] * native::size_of(layout.dtype);
+  }
+  Descriptor* descriptor = descriptor_of(layout.dtype);
+  Py_INCREF(&descriptor->base);  // the call steals it
+  return checked(
+      api.new_array(api.array_type, descriptor, layout.rank(), sizes.data(), strides.data(), nullptr, 0, nullptr));
+}
+
+Ref new_scalar(DType dtype, const void* value) { return checked(api.new_scalar(value, descriptor_of(dtype), nullptr)); }
+
+}  // namespace legato::adapter::numpy

@@ -1,0 +1,21 @@
+// NumPy's arrays and scalars, through the part of its binary interface that NumPy 2 keeps fixed.
+//
+// The buffer protocol would cost more than a small kernel, and it hides the strides of a contiguous array.
+#pragma once
+
+#include "adapter/memory.h"
+
+namespace legato::adapter::numpy {
+
+// Both are false until NumPy has been imported. They test for exact types.
+bool is_array(PyObject* object) noexcept;
+bool is_scalar(PyObject* object) noexcept;
+
+// For an object that passed one of the tests above.
+bool view_memory(PyObject* object, Memory& memory) noexcept;
+
+// An uninitialised array that owns its memory. The layout must be dense.
+Ref new_array(const native::Layout& layout);
+Ref new_scalar(ir::DType dtype, const void* value);
+
+}  // namespace legato::adapter::numpy
