@@ -1,0 +1,1 @@
+"""First-call time and steady speed-up over eager, for Legato and its peers. Run it with `scripts/benchmark`."""
