@@ -1,0 +1,46 @@
+// Plain data: immutable objects that hold nothing but other plain data, and so can be compared and kept.
+#pragma once
+
+#include "base/object.h"
+
+namespace legato {
+
+// The types whose values can turn dynamic.
+inline bool is_scalar(PyObject* object) {
+  return PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || PyFloat_CheckExact(object);
+}
+
+// A value with no parts: a number, a string, None, a range, an instance of a registered value type.
+bool is_atom(PyObject* object);
+
+// `equal` is a C function that compares two instances, or None for `==`.
+void add_value_type(PyTypeObject* type, PyObject* equal);
+bool is_value_type(PyTypeObject* type);
+
+// A C subclass of tuple or list that is as plain as its base.
+void add_sequence_type(PyTypeObject* type);
+bool is_plain_sequence(PyObject* object);
+
+// Equal by type and bits, through tuples, lists and slices: 1 is not 1.0, 0.0 is not -0.0, and NaN is itself.
+// `expected` is plain data, `actual` may be anything. Never sets an error.
+bool same_value(PyObject* expected, PyObject* actual);
+
+// Calls `callee`, or reads through it if it is the descriptor of a C attribute. Null with an error set if that fails.
+inline PyObject* invoke(PyObject* callee, Args args, PyObject* keywords) {
+  if (Py_IS_TYPE(callee, &PyGetSetDescr_Type) || Py_IS_TYPE(callee, &PyMemberDescr_Type)) {
+    return Py_TYPE(callee)->tp_descr_get(callee, args[0], nullptr);
+  }
+  const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
+  return PyObject_Vectorcall(callee, args.data(), args.size() - named, keywords);
+}
+
+// A new tuple, list or slice, or an instance of a subtype.
+Ref pack(PyTypeObject* type, Args items);
+// The items of a tuple or a list, or a slice's three.
+Args parts_of(PyObject* object);
+
+inline PyObject*& field_at(PyObject* object, Py_ssize_t offset) {
+  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset);
+}
+
+}  // namespace legato

@@ -1,0 +1,60 @@
+// CPython's own frames: stand-ins for interpreted ones, and a hook that sees every Python function that starts.
+#pragma once
+
+#include "base/object.h"
+#include "base/small_vector.h"
+
+namespace legato::compat {
+
+struct FrameView {
+  PyObject* function;
+  PyCodeObject* code;
+  int offset;               // of the current bytecode, in bytes
+  PyObject* const* locals;  // as CPython lays them out; null for none
+  PyObject** names;         // the place of the frame's `locals()` mapping, which a callee may fill; or null
+};
+
+// While it lives, the thread's stack seems to hold these frames, the last on top, and to be handling `handled`
+// (unless that is null). `sys._getframe`, `locals`, `super()`, `warnings` and `logging` then see the user's code.
+class StandIns {
+ public:
+  StandIns(std::span<const FrameView> frames, PyObject* handled);
+  StandIns(const StandIns&) = delete;
+  StandIns& operator=(const StandIns&) = delete;
+  ~StandIns();
+
+ private:
+  PyThreadState* thread_;
+  std::span<const FrameView> views_;
+  SmallVector<void*, 256> memory_;
+  _PyErr_StackItem handled_{};
+};
+
+// Adds a frame to the traceback of the current error.
+void add_traceback(const FrameView& frame);
+
+// True under a debugger or a coverage tool, which must see every line.
+bool is_traced();
+
+// How many more calls may nest before RecursionError.
+int recursion_room();
+
+// While one lives, `started` is told of each Python function that CPython starts on this thread, unless the
+// collector is running. The newest on a thread hides the others.
+class FrameWatch {
+ public:
+  FrameWatch();
+  FrameWatch(const FrameWatch&) = delete;
+  FrameWatch& operator=(const FrameWatch&) = delete;
+  virtual ~FrameWatch();
+
+  virtual void started(PyCodeObject* code) noexcept = 0;
+  // The same for a generator that Legato interprets.
+  virtual void resumed(PyObject* generator) noexcept = 0;
+  static FrameWatch* current();
+
+ private:
+  FrameWatch* outer_;
+};
+
+}  // namespace legato::compat

@@ -1,0 +1,15 @@
+// CPython's private headers, for the files of this folder alone. It must be their first include.
+#pragma once
+
+#include <patchlevel.h>
+
+#include "compat/version.h"
+
+#if LEGATO_HAS_DECODER
+#define Py_BUILD_CORE 1
+#undef HAVE_STD_ATOMIC  // C's <stdatomic.h> is not C++20
+#undef _PyGC_FINALIZED
+#include <internal/pycore_frame.h>
+#include <internal/pycore_interp.h>
+#undef Py_BUILD_CORE
+#endif

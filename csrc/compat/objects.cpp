@@ -1,0 +1,118 @@
+#include "compat/objects.h"
+
+#include <vector>
+
+#include "compat/internals.h"
+
+namespace legato::compat {
+namespace {
+
+struct Enumerate {
+  PyObject base;
+  Py_ssize_t count;
+};
+
+struct LruLink {
+  PyObject base;
+  LruLink* previous;
+  LruLink* next;
+  Py_hash_t hash;
+  PyObject* key;
+  PyObject* result;
+};
+
+struct LruCache {
+  LruLink root;
+  void* wrapper;
+  int typed;
+  PyObject* cache;
+  Py_ssize_t hits;
+  PyObject* function;
+  Py_ssize_t most;  // -1 without a bound
+  Py_ssize_t misses;
+  PyObject* keyword_mark;
+};
+
+Ref lru_key(const LruCache& cache, Args args, PyObject* keywords) {
+  const Args names = keywords != nullptr ? items_of(keywords) : Args();
+  const size_t positional = args.size() - names.size();
+  if (cache.typed == 0 && names.empty() && positional == 1 &&
+      (PyUnicode_CheckExact(args[0]) || PyLong_CheckExact(args[0]))) {
+    return Ref::borrow(args[0]);
+  }
+  std::vector<PyObject*> parts(args.begin(), args.begin() + static_cast<Py_ssize_t>(positional));
+  if (!names.empty()) parts.push_back(cache.keyword_mark);
+  for (size_t i = 0; i < names.size(); ++i) parts.insert(parts.end(), {names[i], args[positional + i]});
+  if (cache.typed != 0) {
+    for (PyObject* arg : args) parts.push_back(as_object(Py_TYPE(arg)));
+  }
+  return make_tuple(parts);
+}
+
+Ref unshared_int(PyObject* number) {
+  int overflow = 0;
+  const long value = PyLong_AsLongAndOverflow(number, &overflow);
+  constexpr long kUnshared = 1000;
+  if (overflow != 0) return checked(PyNumber_Negative(checked(PyNumber_Negative(number)).get()));
+  if (value <= -kUnshared || value >= kUnshared) return checked(PyLong_FromLong(value));
+  // Small ints are shared, so a larger one gets this one's sign and digit.
+  Ref copy = checked(PyLong_FromLong(kUnshared));
+#if PY_VERSION_HEX < 0x030C0000
+  Py_SET_SIZE(copy.get(), Py_SIZE(number));
+  reinterpret_cast<PyLongObject*>(copy.get())->ob_digit[0] = std::abs(value);
+#else
+  auto& digits = reinterpret_cast<PyLongObject*>(copy.get())->long_value;
+  digits.lv_tag = value == 0 ? 1 : (1U << 3U) | (value < 0 ? 2 : 0);
+  digits.ob_digit[0] = std::abs(value);
+#endif
+  return copy;
+}
+
+}  // namespace
+
+Ref unshared_copy(PyObject* scalar) {
+  if (PyLong_CheckExact(scalar)) return unshared_int(scalar);
+  if (PyFloat_CheckExact(scalar)) return checked(PyFloat_FromDouble(PyFloat_AS_DOUBLE(scalar)));
+  const Py_ssize_t length = PyUnicode_GET_LENGTH(scalar);
+  if (length == 0) return {};
+  Ref copy = checked(PyUnicode_New(length, PyUnicode_MAX_CHAR_VALUE(scalar)));
+  checked_status(PyUnicode_CopyCharacters(copy.get(), 0, scalar, 0, length));
+  return copy;
+}
+
+Stamp dict_stamp([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030C0000
+  return {&reinterpret_cast<PyDictObject*>(dict)->ma_version_tag, true};
+#else
+  return {};
+#endif
+}
+
+Stamp type_stamp(PyTypeObject* type) { return type->tp_version_tag != 0 ? Stamp{&type->tp_version_tag, false} : Stamp{}; }
+
+PyObject** dict_place([[maybe_unused]] PyObject* object) {
+#if PY_VERSION_HEX < 0x030C0000
+  return _PyObject_GetDictPtr(object);
+#else
+  return nullptr;
+#endif
+}
+
+PyObject* dict_of_type(PyTypeObject* type) {
+#if PY_VERSION_HEX < 0x030C0000
+  return type->tp_dict;
+#else
+  return Ref::steal(PyType_GetDict(type)).get();
+#endif
+}
+
+Py_ssize_t& enumerate_count(PyObject* enumerate) { return reinterpret_cast<Enumerate*>(enumerate)->count; }
+
+Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords) {
+  const auto& cache = *reinterpret_cast<LruCache*>(wrapper);
+  PyObject* found = PyDict_GetItemWithError(cache.cache, lru_key(cache, args, keywords).get());
+  if (found == nullptr && PyErr_Occurred() != nullptr) throw PythonError{};
+  return Ref::borrow(found != nullptr && cache.most > 0 ? reinterpret_cast<LruLink*>(found)->result : found);
+}
+
+}  // namespace legato::compat

@@ -1,0 +1,34 @@
+// What the C API does not tell about CPython's objects.
+#pragma once
+
+#include <cstdint>
+
+#include "base/object.h"
+
+namespace legato::compat {
+
+// An equal int, float or string at an address of its own. Null for the empty string, of which there is only one.
+Ref unshared_copy(PyObject* scalar);
+
+// A word that changes whenever the object does, and is never the same for two objects. `address` is null if this
+// Python, or this object, has none.
+struct Stamp {
+  const void* address = nullptr;
+  bool is_wide = false;  // 64 bits, else 32
+};
+Stamp dict_stamp(PyObject* dict);
+Stamp type_stamp(PyTypeObject* type);
+
+// Where an object keeps its `__dict__`, once it has one. Null if that cannot be told.
+PyObject** dict_place(PyObject* object);
+
+// The dict behind a class's `__dict__`.
+PyObject* dict_of_type(PyTypeObject* type);
+
+// The next number that an `enumerate` gives.
+Py_ssize_t& enumerate_count(PyObject* enumerate);
+
+// What a `functools.lru_cache` holds for these arguments, or null. It changes nothing.
+Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords);
+
+}  // namespace legato::compat

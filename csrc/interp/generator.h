@@ -1,0 +1,19 @@
+// Generators that the interpreter made, as CPython's code sees them.
+#pragma once
+
+#include "interp/frame.h"
+
+namespace legato::interp {
+
+void add_generator_behaviour(PyTypeObject& type);
+
+// Raises what CPython does for a generator that cannot be resumed so. False if it is finished, and nothing is thrown.
+bool check_resumable(PyObject* generator, PyObject* value, bool throwing);
+
+// Runs it to its next `yield`, and gives the value or `done()`.
+Ref resume(PyObject* generator, PyObject* value, bool throwing);
+
+// Whether closing it now would run any of its code.
+bool has_pending_cleanup(PyObject* generator);
+
+}  // namespace legato::interp

@@ -1,0 +1,287 @@
+#include "interp/machine.h"
+
+#include <chrono>
+
+#include "base/hash.h"
+#include "base/helpers.h"
+
+namespace legato::interp {
+
+using bytecode::Op;
+
+namespace {
+
+Ref bind_hidden(PyObject* callable, Args args, PyObject* keywords) {
+  if (!PyFunction_Check(callable)) return {};
+  const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(callable));
+  Defaults defaults;
+  return code.hidden && code.rejection.empty() ? bind(callable, code, args, keywords, defaults) : Ref();
+}
+
+void store(Activation& activation, int slot, Ref value) {
+  if (activation.unread != nullptr) activation.unread[slot] = 0;
+  Py_XDECREF(std::exchange(activation.frame->slots[slot], value.release()));
+}
+
+// PEP 479: a StopIteration must not leave a generator.
+Ref without_stop_iteration(Ref exception) {
+  if (PyErr_GivenExceptionMatches(exception.get(), PyExc_StopIteration) == 0) return exception;
+  Ref error = checked(PyObject_CallFunction(PyExc_RuntimeError, "s", "generator raised StopIteration"));
+  PyException_SetCause(error.get(), Py_NewRef(exception.get()));
+  PyException_SetContext(error.get(), exception.release());
+  return error;
+}
+
+}  // namespace
+
+Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
+  if (Ref frame = bind_hidden(callable, args, keywords)) {
+    machine_.push(std::move(frame));
+    return {};
+  }
+  SmallVector<compat::FrameView, 16> views;
+  for (const Activation& activation : machine_.stack()) {
+    if (!activation.frame->code->hidden) views.push_back(activation.frame->view());
+  }
+  PyObject* result = nullptr;
+  {
+    const compat::StandIns stand_ins(views, machine_.handled());
+    const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
+    result = PyObject_Vectorcall(callable, args.data(), args.size() - named, keywords);
+  }
+  return checked(result);
+}
+
+void Observer::looped() { poll(); }
+
+void poll() {
+  using Clock = std::chrono::steady_clock;
+  constexpr unsigned kPollsPerLook = 64;
+  // A thread that waits for the GIL asks for it after 5 ms in which nobody has let go of it, and only then is it
+  // sure to get it. So offering it more often than that would starve the thread.
+  constexpr auto kInterval = std::chrono::milliseconds(8);
+  static unsigned polls = 0;
+  static Clock::time_point offered;
+  checked_status(PyErr_CheckSignals());
+  if (++polls % kPollsPerLook != 0 || Clock::now() - offered < kInterval) return;
+  PyEval_RestoreThread(PyEval_SaveThread());
+  offered = Clock::now();
+}
+
+void chain(PyObject* exception, PyObject* context) {
+  if (context == nullptr || context == Py_None || context == exception) return;
+  constexpr int kLongestChain = 10000;  // an existing cycle need not pass through `exception`
+  Ref link = Ref::borrow(context);
+  for (int i = 0; link && i < kLongestChain; ++i) {
+    Ref next = Ref::steal(PyException_GetContext(link.get()));
+    if (next.get() == exception) {
+      PyException_SetContext(link.get(), nullptr);
+      break;
+    }
+    link = std::move(next);
+  }
+  PyException_SetContext(exception, Py_NewRef(context));
+}
+
+Ref call_hidden(PyObject* function, Args args) {
+  Ref frame = bind_hidden(function, args, nullptr);
+  if (!frame) return call(function, args);
+  Machine machine;
+  Observer plain(machine);
+  machine.push(std::move(frame));
+  machine.run(plain);
+  return std::move(machine.result);
+}
+
+void Machine::resume(PyObject* generator, PyObject* value, bool throwing) {
+  Frame& frame = as_frame(generator);
+  frame.state.status = Status::kRunning;
+  if (throwing) {
+    thrown_ = Ref::borrow(value);
+  } else {
+    frame.push(Py_NewRef(value));
+    ++frame.state.next;
+  }
+  push(Ref::borrow(generator));
+}
+
+void Machine::pop_to(size_t depth) {
+  while (stack_.size() > depth) {
+    Frame* frame = stack_.back().frame;
+    stack_.pop_back();
+    Py_DECREF(frame);
+  }
+}
+
+uint64_t Machine::site() {
+  const auto site_of = [](const Activation& at) { return mix(mix(at.path, at.frame->code), at.frame->state.next) | 1U; };
+  size_t known = stack_.size() - 1;
+  while (known > 0 && stack_[known].path == 0) --known;
+  for (size_t i = known + 1; i < stack_.size(); ++i) stack_[i].path = site_of(stack_[i - 1]);
+  return site_of(stack_.back());
+}
+
+PyObject* Machine::handled() const {
+  for (size_t i = stack_.size(); i-- > 0;) {
+    if (PyObject* exception = stack_[i].frame->slots[bytecode::kHandledSlot]) return exception;
+  }
+  return nullptr;
+}
+
+void Machine::run(Observer& observer, size_t until_depth) {
+  while (stack_.size() > until_depth) step(observer);
+}
+
+void Machine::step(Observer& observer) {
+  if (!thrown_) {
+    try {
+      execute(observer);
+      if (!thrown_) return;
+    } catch (const PythonError&) {
+      Ref exception = take_error();
+      const bool is_new = top().instruction().op != Op::kReraise;
+      if (is_new) observer.raised(exception.get());
+      unwind(std::move(exception), is_new);
+      return;
+    }
+  }
+  if (!stack_.back().entered) observer.enter(stack_.back());
+  chain(thrown_.get(), top().slots[bytecode::kHandledSlot]);
+  unwind(std::move(thrown_), true);
+}
+
+void Machine::interrupt() { unwind(take_error(), true); }
+
+void Machine::execute(Observer& observer) {
+  if (observer.attentive) observer.attend();
+  Activation& activation = stack_.back();
+  if (!activation.entered) observer.enter(activation);
+  Frame& frame = *activation.frame;
+  const bytecode::Instruction& instruction = frame.instruction();
+  const int number = instruction.number;
+  PyObject** const end = frame.end();
+  switch (instruction.op) {
+    case Op::kConstant: frame.push(Py_XNewRef(instruction.object)); break;
+    case Op::kLoad:
+    case Op::kLoadRaw:
+      if (activation.unread != nullptr && activation.unread[number] != 0) observer.read(activation, number);
+      if (frame.slots[number] == nullptr && instruction.op == Op::kLoad) {
+        return call(observer, LEGATO_HELPER("raise_unbound"), {&instruction.object, 1}, nullptr, 0);
+      }
+      frame.push(Py_XNewRef(frame.slots[number]));
+      break;
+    case Op::kStore: store(activation, number, frame.pop()); break;
+    case Op::kPop: frame.pop(); break;
+    case Op::kCopy: frame.push(Py_XNewRef(end[-number])); break;
+    case Op::kSwap: std::swap(end[-1], end[-number]); break;
+    case Op::kSpread: {
+      LEGATO_ASSERT(PyTuple_Check(end[-1]) && Py_SIZE(end[-1]) == number);
+      const Ref tuple = frame.pop();
+      for (int i = number; i-- > 0;) frame.push(Py_NewRef(PyTuple_GET_ITEM(tuple.get(), i)));
+      break;
+    }
+    case Op::kUnpack: {
+      if (PyTuple_CheckExact(end[-1]) && Py_SIZE(end[-1]) == number) break;
+      const Ref count = integer(number);
+      PyObject* const args[] = {end[-1], count.get()};
+      return call(observer, instruction.object, args, nullptr, 1);
+    }
+    case Op::kTruth:
+      if (PyBool_Check(end[-1])) break;
+      [[fallthrough]];
+    case Op::kInvoke:
+    case Op::kReraise: return call(observer, instruction.object, {end - number, end}, nullptr, number);
+    case Op::kCall: {
+      PyObject** first = end - number;
+      if (first[0] == nullptr) return call(observer, first[1], {first + 2, end}, instruction.object, number);
+      const bool has_self = number < 2 || first[1] != nullptr;
+      return call(observer, first[0], {first + (has_self ? 1 : 2), end}, instruction.object, number);
+    }
+    case Op::kJump: return jump(observer, number);
+    case Op::kJumpIf:
+    case Op::kJumpUnless: {
+      const bool same = frame.pop().get() == instruction.object;
+      if (same == (instruction.op == Op::kJumpIf)) return jump(observer, number);
+      break;
+    }
+    case Op::kReturn: {
+      const bool generator = frame.code->is_generator;
+      Ref value = frame.pop();
+      finish_frame(value);
+      return deliver(generator ? Ref::borrow(done()) : std::move(value));
+    }
+    case Op::kYield:
+    case Op::kSuspend: {
+      const bool yields = instruction.op == Op::kYield;
+      Ref value = yields ? frame.pop() : Ref::borrow(&frame);
+      frame.state.status = yields ? Status::kSuspended : Status::kCreated;
+      pop_to(stack_.size() - 1);
+      return deliver(std::move(value));
+    }
+  }
+  ++frame.state.next;
+}
+
+void Machine::call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands) {
+  Frame& frame = top();
+  Ref value = observer.call(callable, args, keywords);
+  for (int i = 0; i < operands; ++i) frame.pop();
+  if (!value) return;
+  frame.push(value.release());
+  ++frame.state.next;
+}
+
+void Machine::jump(Observer& observer, int32_t target) {
+  const bool backward = target <= std::exchange(top().state.next, target);
+  if (backward) observer.looped();
+}
+
+void Machine::deliver(Ref value) {
+  if (stack_.empty()) {
+    result = std::move(value);
+    return;
+  }
+  const Activation& caller = stack_.back();
+  if (caller.unread != nullptr) caller.unread[caller.frame->state.top] = 0;
+  caller.frame->push(value.release());
+  ++caller.frame->state.next;
+}
+
+// Empties the top frame and pops it. A generator keeps `value`.
+void Machine::finish_frame(Ref value) {
+  Activation& activation = stack_.back();
+  Frame& frame = *activation.frame;
+  frame.state.status = Status::kFinished;
+  for (int slot = bytecode::kHandledSlot; slot < frame.state.top; ++slot) store(activation, slot, {});
+  frame.state.top = frame.code->stack_start;
+  if (frame.code->is_generator) frame.slots[bytecode::kReturnedSlot] = value.release();
+  pop_to(stack_.size() - 1);
+}
+
+void Machine::unwind(Ref exception, bool add_entry) {
+  for (; !stack_.empty(); add_entry = true) {
+    Activation& activation = stack_.back();
+    Frame& frame = *activation.frame;
+    if (add_entry && !frame.code->hidden) {
+      restore_error(std::move(exception));
+      compat::add_traceback(frame.view());
+      exception = take_error();
+    }
+    if (const int32_t index = frame.instruction().handler; index != bytecode::kNoHandler) {
+      const bytecode::Handler& handler = frame.code->handlers[index];
+      if (handler.depth != bytecode::Handler::kKeepStack) {
+        while (frame.state.top > frame.code->stack_start + handler.depth) store(activation, --frame.state.top, {});
+      }
+      if (handler.pushes_offset) deliver(integer(0));
+      deliver(std::move(exception));
+      frame.state.next = handler.target;
+      return;
+    }
+    if (frame.code->is_generator) exception = without_stop_iteration(std::move(exception));
+    finish_frame({});
+  }
+  restore_error(std::move(exception));
+  throw PythonError{};
+}
+
+}  // namespace legato::interp

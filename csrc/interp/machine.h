@@ -1,0 +1,96 @@
+// The interpreter: a stack of frames, and the instructions that move them on.
+#pragma once
+
+#include "base/small_vector.h"
+#include "interp/frame.h"
+
+namespace legato::interp {
+
+class Machine;
+
+// A frame on a machine's stack.
+struct Activation {
+  Frame* frame;     // owned
+  uint8_t* unread;  // for each slot: the observer wants to know before it is read. Null if it never does
+  bool entered;     // the observer has seen the frame's stack
+  uint64_t path;    // a hash of the callers' positions; zero until `Machine::site` needs it
+};
+
+// Carries out a machine's calls. This base just makes them, under stand-in frames; the recorder follows them.
+// Whatever else an observer throws passes through the machine and leaves the instruction undone.
+class Observer {
+ public:
+  explicit Observer(Machine& machine) : machine_(machine) {}
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  virtual ~Observer() = default;
+
+  // The result; or null, after pushing a frame whose outcome will be the call's.
+  virtual Ref call(PyObject* callable, Args args, PyObject* keywords);
+  virtual void read(Activation&, int /*slot*/) {}
+  virtual void enter(Activation&) {}
+  // After a jump back.
+  virtual void looped();
+  // A call has raised this exception, which is new to the machine.
+  virtual void raised(PyObject* /*exception*/) {}
+  // Before each instruction, while `attentive` is set.
+  virtual void attend() {}
+
+  bool attentive = false;
+
+ protected:
+  Machine& machine_;
+};
+
+// Runs pending signal handlers, and now and then lets other threads have the GIL.
+void poll();
+
+class Machine {
+ public:
+  Machine() = default;
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() { pop_to(0); }
+
+  void push(Ref frame) { stack_.push_back({reinterpret_cast<Frame*>(frame.release()), nullptr, true, 0}); }
+  // Pushes a suspended generator, which gets `value` as the result of its `yield`, or as an exception raised there.
+  // The call's outcome is what it yields, or `done()`.
+  void resume(PyObject* generator, PyObject* value, bool throwing);
+  void pop_to(size_t depth);
+
+  size_t depth() const { return stack_.size(); }
+  std::span<Activation> stack() const { return {stack_.data(), stack_.size()}; }
+  Frame& top() const { return *stack_.back().frame; }
+  // A hash of the whole stack's position.
+  uint64_t site();
+  // The exception that the innermost handler holds, or null.
+  PyObject* handled() const;
+
+  // Both throw PythonError when an exception leaves the last frame.
+  void step(Observer& observer);
+  void run(Observer& observer, size_t until_depth = 0);
+  // Raises the current error at the top frame's next instruction.
+  void interrupt();
+
+  // What the last frame returned or yielded.
+  Ref result;
+
+ private:
+  void execute(Observer& observer);
+  void call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands);
+  void jump(Observer& observer, int32_t target);
+  void deliver(Ref value);
+  void finish_frame(Ref value);
+  void unwind(Ref exception, bool add_entry);
+
+  SmallVector<Activation, 8> stack_;
+  Ref thrown_;  // into the generator that `resume` has just pushed
+};
+
+// Makes `context` the `__context__` of `exception`, as raising it inside a handler does.
+void chain(PyObject* exception, PyObject* context);
+
+// Runs one of Legato's own Python functions so that it leaves no trace in a traceback.
+Ref call_hidden(PyObject* function, Args args);
+
+}  // namespace legato::interp
