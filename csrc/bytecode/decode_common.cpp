@@ -83,7 +83,6 @@ bool Lowering::lower_common(int opcode, int argument) {
       perform("delattr", 2);
       break;
     case STORE_SUBSCR:
-      swap(3);
       swap(2);
       swap(3);
       perform("setitem", 3);

@@ -160,7 +160,7 @@ void Lowering::for_iter(int target) {
 
 void Lowering::add_to(const char* helper_name, int depth, int count) {
   copy(depth + count);
-  for (int i = count + 1; i > 1; --i) swap(count + 3 - i);
+  for (int i = count + 1; i > 1; --i) swap(i);
   perform(helper_name, count + 1);
 }
 

@@ -145,7 +145,6 @@ void Machine::step(Observer& observer) {
       return;
     }
   }
-  if (!stack_.back().entered) observer.enter(stack_.back());
   chain(thrown_.get(), top().slots[bytecode::kHandledSlot]);
   unwind(std::move(thrown_), true);
 }
@@ -241,10 +240,8 @@ void Machine::deliver(Ref value) {
     result = std::move(value);
     return;
   }
-  const Activation& caller = stack_.back();
-  if (caller.unread != nullptr) caller.unread[caller.frame->state.top] = 0;
-  caller.frame->push(value.release());
-  ++caller.frame->state.next;
+  store(stack_.back(), top().state.top++, std::move(value));
+  ++top().state.next;
 }
 
 // Empties the top frame and pops it. A generator keeps `value`.

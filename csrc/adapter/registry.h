@@ -1,0 +1,77 @@
+// What the loaded adapters say about objects. `legato.frameworks.adapter` describes each table.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/object.h"
+
+namespace legato::adapter {
+
+enum class Role : uint8_t {
+  kUnknown,
+  kOp,
+  kWrite,
+  kRandom,
+  kMeasure,
+  kMetadata,
+  kSizes,
+  kStateRead,
+  kStateWrite,
+  kPure,
+  kValueRead,
+  kRunsPython,
+  kIdentity,
+};
+
+struct EntryGuard {
+  Ref read;
+  Ref arguments;
+  Ref expected;
+  std::string what;
+};
+
+struct Adapter {
+  Ref tables;  // the Python object
+  Ref classify;
+  Ref placeholder;
+  Ref iterate;  // or null
+  std::vector<EntryGuard> entry_guards;
+};
+
+enum class Sort : uint8_t {
+  kOther,
+  kTensor,
+  kSharedScalar,  // a tensor whose instances are singletons
+  kHandle,
+  kFixed,  // made once and never changed, as a C function is
+};
+
+struct TypeInfo {
+  const Adapter* adapter = nullptr;
+  Sort sort = Sort::kOther;
+};
+
+// Adapters are never removed.
+void add(PyObject* tables);
+// Code from this folder may run under an op: a framework's, or the standard library.
+void add_trusted_folder(PyObject* folder);
+void add_fixed_type(PyTypeObject* type);
+
+TypeInfo type_info(PyTypeObject* type);
+inline bool is_tensor(PyObject* object) {
+  const Sort sort = type_info(Py_TYPE(object)).sort;
+  return sort == Sort::kTensor || sort == Sort::kSharedScalar;
+}
+
+// Of a C callable or the descriptor of a C attribute; or of a Python function, from the adapters' lists.
+Role role_of(PyObject* callable);
+// The hidden Python function to inline in its place, or null.
+PyObject* stand_in_for(PyObject* callable);
+// The adapter that gave it its role, or null.
+const Adapter* owner_of(PyObject* callable);
+
+bool is_read_by_ops(PyObject* context_variable);
+bool is_library_file(PyObject* filename);
+
+}  // namespace legato::adapter

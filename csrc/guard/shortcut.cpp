@@ -1,0 +1,198 @@
+#include "guard/shortcut.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "base/values.h"
+#include "compat/objects.h"
+
+namespace legato::guard {
+namespace {
+
+uint64_t stamp_of(PyObject* value) {
+  if (value == nullptr || !PyDict_Check(value)) return 0;
+  const compat::Stamp stamp = compat::dict_stamp(value);
+  return stamp.address != nullptr ? *static_cast<const uint64_t*>(stamp.address) : 0;
+}
+
+bool compares_registers(Test test) {
+  return test == Test::kSame || test == Test::kDifferent || test == Test::kSubtype || test == Test::kNotSubtype;
+}
+
+// Plain data that cannot change while it is kept.
+bool is_frozen(PyObject* value) {
+  if (PyList_Check(value)) return false;
+  return (!PyTuple_Check(value) && !PySlice_Check(value)) || std::ranges::all_of(parts_of(value), is_frozen);
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const Steps& steps, const Loaded& loaded) {
+  for (Source i = 0; i < steps.size(); ++i) {
+    values.push_back(loaded[i]);
+    stamps.push_back(stamp_of(loaded[i]));
+  }
+}
+
+class ShortcutPlanner {
+ public:
+  ShortcutPlanner(Shortcut& shortcut, const Steps& steps, const Snapshot& before, const Loaded& now)
+      : shortcut_(shortcut), steps_(steps), before_(before), now_(now), fixed_(steps.size()) {}
+
+  void plan(std::span<const Source> wanted) {
+    std::vector<Step> rest;
+    std::vector<Source> origins;
+    for (Source i = 0; i < steps_.size(); ++i) {
+      const Step& step = steps_[i];
+      fixed_[i] = before_.values[i] == now_[i] && fix_load(step, now_[i]);
+      if (fixed_[i] && fix_test(step, now_[i])) continue;
+      rest.push_back(step);
+      origins.push_back(i);
+      if (fixed_[i] && step.load != Load::kAgain) {
+        rest.back().load = Load::kAgain;
+        rest.back().from = i;
+        rest.back().operands.clear();
+      }
+    }
+    renumber(std::move(rest), origins, wanted);
+  }
+
+ private:
+  void word(const void* address) {
+    if (probed_.get(address)) return;
+    probed_.set(address, true);
+    shortcut_.probes_.push_back({Shortcut::Kind::kWord, 0, address, *static_cast<const uint64_t*>(address)});
+  }
+
+  bool stamp(PyTypeObject* type) {
+    const void* address = compat::type_stamp(type).address;
+    if (address == nullptr || probed_.get(address)) return address != nullptr;
+    probed_.set(address, true);
+    shortcut_.probes_.push_back({Shortcut::Kind::kHalfWord, 0, address, *static_cast<const uint32_t*>(address)});
+    return true;
+  }
+
+  void alive(const Ref& weak) { word(&reinterpret_cast<PyWeakReference*>(weak.get())->wr_object); }
+
+  // Adds the probes that prove that the step loads `value` again.
+  bool fix_load(const Step& step, PyObject* value) {
+    const auto expected = reinterpret_cast<uintptr_t>(value);
+    if (step.load == Load::kField && steps_[step.from].load == Load::kRoot) {
+      shortcut_.probes_.push_back({Shortcut::Kind::kRootField, static_cast<uint32_t>(steps_[step.from].word),
+                                   reinterpret_cast<const void*>(step.word), expected});
+      return true;
+    }
+    if (step.from != kNoSource && !fixed_[step.from]) return false;
+    PyObject* from = step.from != kNoSource ? now_[step.from] : nullptr;
+    switch (step.load) {
+      case Load::kConstant:
+      case Load::kAgain: return true;
+      case Load::kWeak: alive(step.key); return true;
+      case Load::kField: word(&field_at(from, step.word)); return true;
+      case Load::kDict: {
+        PyObject** place = compat::dict_place(from);
+        if (place != nullptr) word(place);
+        return place != nullptr;
+      }
+      case Load::kDictItem:
+        if (stamp_of(from) != 0 && stamp_of(from) == before_.stamps[step.from]) {
+          word(compat::dict_stamp(from).address);
+        } else if (PyUnicode_CheckExact(step.key.get())) {
+          shortcut_.probes_.push_back({Shortcut::Kind::kDictItem, 0, from, expected, step.key.get()});
+        } else {
+          return false;
+        }
+        return true;
+      case Load::kItem:
+        word(&reinterpret_cast<PyVarObject*>(from)->ob_size);
+        if (PyList_Check(from)) word(&reinterpret_cast<PyListObject*>(from)->ob_item);
+        if (value != nullptr) word(&items_of(from)[step.word < 0 ? step.word + Py_SIZE(from) : step.word]);
+        return true;
+      case Load::kLookup: return stamp(as_type(from));
+      default: return false;
+    }
+  }
+
+  // The address is the same, but it may be a new object's: whatever a test reads must be probed too.
+  bool fix_test(const Step& step, PyObject* value) {
+    if (compares_registers(step.test) && !fixed_[step.number]) return false;
+    switch (step.test) {
+      case Test::kType: word(&value->ob_type); [[fallthrough]];
+      case Test::kIsWeak: alive(step.expected); return true;
+      case Test::kEqual:
+        if (!is_frozen(value)) return false;
+        if (value != step.expected.get()) shortcut_.kept_.push_back(Ref::borrow(value));
+        return true;
+      case Test::kLength: word(&reinterpret_cast<PyVarObject*>(value)->ob_size); return true;
+      case Test::kWord: word(&field_at(value, step.word)); return true;
+      case Test::kSubtype:
+      case Test::kNotSubtype: return stamp(as_type(value));
+      case Test::kDistinct: return std::ranges::all_of(step.operands, [&](Source source) { return fixed_[source]; });
+      default: return true;
+    }
+  }
+
+  // Gives the fixed values that are still needed the first registers, and the remaining steps the next.
+  void renumber(std::vector<Step> rest, const std::vector<Source>& origins, std::span<const Source> wanted) {
+    std::vector<Source> places(steps_.size(), kNoSource);
+    const auto for_each_use = [&](auto&& visit) {
+      for (Step& step : rest) {
+        if (step.from != kNoSource) visit(step.from);
+        if (compares_registers(step.test)) visit(step.number);
+        for (Source& operand : step.operands) visit(operand);
+      }
+      for (Source& output : shortcut_.outputs_) visit(output);
+    };
+    shortcut_.outputs_.assign(wanted.begin(), wanted.end());
+    for_each_use([&](auto& source) {
+      if (!fixed_[source] || places[source] != kNoSource) return;
+      places[source] = shortcut_.fixed_.size();
+      shortcut_.fixed_.push_back(now_[source]);
+    });
+    for (size_t i = 0; i < origins.size(); ++i) {
+      if (!fixed_[origins[i]]) places[origins[i]] = shortcut_.fixed_.size() + i;
+    }
+    for_each_use([&](auto& source) { source = places[source]; });
+    shortcut_.rest_.resize(shortcut_.fixed_.size());
+    std::ranges::move(rest, std::back_inserter(shortcut_.rest_));
+  }
+
+  Shortcut& shortcut_;
+  const Steps& steps_;
+  const Snapshot& before_;
+  const Loaded& now_;
+  std::vector<bool> fixed_;
+  AddressMap<bool> probed_;
+};
+
+Shortcut::Shortcut(const Steps& steps, std::span<const Source> wanted, const Snapshot& before, const Loaded& now) {
+  ShortcutPlanner(*this, steps, before, now).plan(wanted);
+}
+
+bool Shortcut::probes_pass(Args roots) const {
+  for (const Probe& probe : probes_) {
+    uint64_t found = 0;
+    if (probe.kind == Kind::kWord) {
+      found = *static_cast<const uint64_t*>(probe.place);
+    } else if (probe.kind == Kind::kHalfWord) {
+      found = *static_cast<const uint32_t*>(probe.place);
+    } else if (probe.kind == Kind::kRootField) {
+      found = reinterpret_cast<uintptr_t>(field_at(roots[probe.root], reinterpret_cast<Py_ssize_t>(probe.place)));
+    } else {
+      auto* dict = static_cast<PyObject*>(const_cast<void*>(probe.place));
+      found = reinterpret_cast<uintptr_t>(PyDict_GetItem(dict, probe.key));
+    }
+    if (found != probe.expected) return false;
+  }
+  return true;
+}
+
+bool Shortcut::run(Loaded& loaded) const {
+  if (!probes_pass(loaded.roots())) return false;
+  for (PyObject* value : fixed_) loaded.push(Py_XNewRef(value));
+  if (loaded.run(rest_)) return true;
+  loaded.truncate(0);
+  return false;
+}
+
+}  // namespace legato::guard

@@ -1,0 +1,55 @@
+// The fast path over a long guard program: identity and stamps.
+//
+// Most of a model is the same objects in the same unchanged dicts on every call. A shortcut is made from two
+// evaluations that both passed. What was the same in both is then confirmed by comparing words of memory, and only
+// the rest of the steps are run. It never says that the guards fail, only that it cannot tell.
+#pragma once
+
+#include <vector>
+
+#include "guard/step.h"
+
+namespace legato::guard {
+
+// What one evaluation loaded. These addresses are only compared.
+struct Snapshot {
+  Snapshot() = default;
+  Snapshot(const Steps& steps, const Loaded& loaded);
+
+  std::vector<const void*> values;
+  std::vector<uint64_t> stamps;  // of the dicts
+};
+
+class Shortcut {
+ public:
+  // `wanted` are the sources that the segment reads.
+  Shortcut(const Steps& steps, std::span<const Source> wanted, const Snapshot& before, const Loaded& now);
+
+  // True if the guards pass; source `wanted[i]` is then in `loaded[outputs()[i]]`.
+  bool run(Loaded& loaded) const;
+  std::span<const Source> outputs() const { return outputs_; }
+
+ private:
+  friend class ShortcutPlanner;
+
+  // The probes run in order, and no Python runs between them. Each reads only objects that earlier ones have shown
+  // to be alive, which is why none of these pointers need own anything.
+  enum class Kind : uint8_t { kWord, kHalfWord, kRootField, kDictItem };
+  struct Probe {
+    Kind kind;
+    uint32_t root;
+    const void* place;  // an address, an offset or a dict
+    uint64_t expected;
+    PyObject* key;
+  };
+
+  bool probes_pass(Args roots) const;
+
+  std::vector<Probe> probes_;
+  std::vector<PyObject*> fixed_;  // the first registers of `rest_`
+  Steps rest_;
+  std::vector<Source> outputs_;
+  std::vector<Ref> kept_;  // constants, so that no other value can take their address
+};
+
+}  // namespace legato::guard
