@@ -63,12 +63,27 @@ bool same_value(PyObject* expected, PyObject* actual) {
     return same_bits(PyComplex_RealAsDouble(expected), PyComplex_RealAsDouble(actual)) &&
            same_bits(PyComplex_ImagAsDouble(expected), PyComplex_ImagAsDouble(actual));
   }
+  if (PyFrozenSet_CheckExact(expected)) return same_value(tuple_from(expected).get(), tuple_from(actual).get());
   if (PyRange_Check(expected)) return same_range(expected, actual);
   PyObject* equal = value_types.get(Py_TYPE(expected));
   if (equal == nullptr && !PyBytes_CheckExact(expected)) return false;
   if (equal == nullptr || equal == Py_None) return is_true(PyObject_RichCompare(expected, actual, Py_EQ));
   PyObject* const pair[] = {expected, actual};
   return is_true(PyObject_Vectorcall(equal, pair, 2, nullptr));
+}
+
+PyObject* first_held(PyObject* object, bool (*wanted)(PyObject*)) {
+  struct Search {
+    bool (*wanted)(PyObject*);
+    PyObject* found;
+  } search{wanted, nullptr};
+  const auto visit = [](PyObject* held, void* state) {
+    auto& search = *static_cast<Search*>(state);
+    if (search.wanted(held)) search.found = held;
+    return search.found != nullptr ? 1 : 0;
+  };
+  if (PyObject_IS_GC(object) != 0) Py_TYPE(object)->tp_traverse(object, visit, &search);
+  return search.found;
 }
 
 Ref pack(PyTypeObject* type, Args items) {

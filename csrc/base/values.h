@@ -34,6 +34,14 @@ inline PyObject* invoke(PyObject* callee, Args args, PyObject* keywords) {
   return PyObject_Vectorcall(callee, args.data(), args.size() - named, keywords);
 }
 
+inline Ref tuple_from(PyObject* iterable) { return checked(PySequence_Tuple(iterable)); }
+
+// Types that C defines cannot change, so nothing that is read from one needs a guard.
+inline bool is_immutable(PyTypeObject* type) { return PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0; }
+
+// The first object that `object` holds and of which `wanted` is true, or null.
+PyObject* first_held(PyObject* object, bool (*wanted)(PyObject*));
+
 // A new tuple, list or slice, or an instance of a subtype.
 Ref pack(PyTypeObject* type, Args items);
 // The items of a tuple or a list, or a slice's three.

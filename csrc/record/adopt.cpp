@@ -1,0 +1,266 @@
+// Adoption: the guards and checks that let the recording rely on a value that it did not make.
+#include <algorithm>
+#include <cstring>
+
+#include "adapter/memory.h"
+#include "adapter/registry.h"
+#include "base/helpers.h"
+#include "compat/objects.h"
+#include "record/trace.h"
+
+namespace legato::record {
+
+using guard::Load;
+using guard::Test;
+
+namespace {
+
+constexpr int kDeepestTuple = 100;
+// The items of a longer tuple never turn dynamic.
+constexpr Py_ssize_t kLongestWatched = 256;
+
+bool is_fresh(Adopt how) { return how != Adopt::kOutside && how != Adopt::kConstant; }
+
+Ref unshared_copy_of_object(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  Ref copy = checked(PyType_GenericAlloc(type, 0));
+  std::memcpy(copy.get() + 1, object + 1, type->tp_basicsize - sizeof(PyObject));
+  return copy;
+}
+
+}  // namespace
+
+Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
+  if (!adopted_[source].done) {
+    const Ref result = adopt_at({source}, value, paths_[source], how, 0);
+    if (result) hold(result.get());
+    adopted_[source] = {true, result.get()};
+  }
+  return adopted_again(source);
+}
+
+// A list that a read made belongs to the program, which may change it.
+Ref Trace::adopted_again(Source source) const {
+  PyObject* value = adopted_[source].value;
+  const bool is_new_list = value != nullptr && PyList_Check(value) && origins_.get(value) == nullptr;
+  return is_new_list ? pack(Py_TYPE(value), items_of(value)) : Ref::borrow(value);
+}
+
+Ref Trace::adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bool known) {
+  adopting_known_ = known;
+  return adopt_at({.value = id}, value, key, how, 0);
+}
+
+Ref Trace::adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int depth) {
+  if (value == nullptr) {
+    test(place.source, Test::kAbsent);
+    return {};
+  }
+  if (is_scalar(value)) return adopt_scalar(place, original(value), key, how);
+  if (is_atom(value) || (PyFrozenSet_CheckExact(value) && is_constant(value, true))) {
+    require_equal(place, value, false);
+    return Ref::borrow(value);
+  }
+  const bool is_tracked = origins_.get(value) != nullptr;
+  if (!is_tracked && (PyTuple_Check(value) || PySlice_Check(value) || (is_fresh(how) && PyList_Check(value)))) {
+    if (depth > kDeepestTuple) throw Stop{.reason = "a tuple is nested too deeply"};
+    return adopt_sequence(place, value, key, how, depth);
+  }
+  return place.at_entry() ? adopt_object(place, value) : adopt_tensor(place.value, value);
+}
+
+bool Trace::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
+  if (how == Adopt::kDerived) return true;
+  if (how == Adopt::kConstant || dynamic_ == Dynamic::kNever) return false;
+  return history_.varies(key, scalar) || (how == Adopt::kSizes && dynamic_ == Dynamic::kAlways);
+}
+
+Ref Trace::adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how) {
+  const bool dynamic = turns_dynamic(value, key, how);
+  Ref copy = dynamic ? compat::unshared_copy(value) : Ref();
+  if (copy) return make_token(place, std::move(copy), value);
+  require_equal(place, value, !dynamic && dynamic_ != Dynamic::kNever);
+  return Ref::borrow(value);
+}
+
+Ref Trace::make_token(Place place, Ref copy, PyObject* value) {
+  require_type(place, value);
+  hold(value);
+  hold(copy.get());
+  track(copy.get(), place).original = value;
+  ++token_count_;
+  return copy;
+}
+
+// Plain data, none of which has been seen to change. It notes all of it in the history.
+bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
+  if (is_scalar(value)) return !turns_dynamic(value, key, how);
+  if (is_atom(value)) return true;
+  if (depth > kDeepestTuple || !(is_plain_sequence(value) || PySlice_Check(value))) return false;
+  if (PyList_Check(value) && !is_fresh(how)) return false;
+  const Args parts = parts_of(value);
+  if (static_cast<Py_ssize_t>(parts.size()) > kLongestWatched && how != Adopt::kDerived) return is_constant(value, !is_fresh(how));
+  bool steady = true;
+  for (size_t i = 0; i < parts.size(); ++i) steady = is_steady(parts[i], mix(key, i), how, depth + 1) && steady;
+  return steady;
+}
+
+Place Trace::item_of(Place place, PyObject* sequence, size_t index) {
+  if (!place.at_entry()) {
+    return {.value = emit({.kind = ir::Kind::kItem, .index = static_cast<uint32_t>(index), .operands = {place.value}}, true)};
+  }
+  if (PySlice_Check(sequence)) {
+    return {load({.load = Load::kField,
+                  .from = place.source,
+                  .word = static_cast<Py_ssize_t>(offsetof(PySliceObject, start) + index * sizeof(PyObject*))})};
+  }
+  return {load({.load = Load::kItem, .from = place.source, .word = static_cast<Py_ssize_t>(index)})};
+}
+
+Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth) {
+  const Args parts = parts_of(value);
+  if (is_steady(value, key, how, depth)) {
+    require_equal(place, frozen_copy(value).get(), dynamic_ != Dynamic::kNever && std::ranges::any_of(parts, is_scalar));
+    return frozen_copy(value);
+  }
+  require_type(place, value);
+  if (!place.at_entry()) {
+    recording.graph.value(place.value).length = static_cast<int32_t>(parts.size());
+  } else if (!PySlice_Check(value)) {
+    test(place.source, Test::kLength, nullptr, parts.size());
+  }
+  // A copy would have another `__dict__`, or lose a struct sequence's hidden fields.
+  const bool can_copy = is_plain_sequence(value) || PySlice_Check(value) || is_fresh(how) ||
+                        (Py_TYPE(value)->tp_dictoffset == 0 && Py_TYPE(value)->tp_new != nullptr &&
+                         _PyType_Lookup(Py_TYPE(value), LEGATO_NAME("n_sequence_fields")) == nullptr);
+  const Ref kept = Ref::borrow(value);
+  std::vector<Ref> adopted;
+  std::vector<PyObject*> items;
+  bool has_results = false;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Place item = item_of(place, value, i);
+    const Adopt item_how = can_copy ? how : Adopt::kConstant;
+    if (item.at_entry() && adopted_[item.source].done) {
+      adopted.push_back(adopted_again(item.source));
+    } else {
+      adopted.push_back(adopt_at(item, parts[i], mix(key, i), item_how, depth + 1));
+    }
+    items.push_back(adopted.back().get());
+    if (item.at_entry()) {
+      hold(items.back());
+      adopted_[item.source] = {true, items.back()};
+    }
+    has_results = has_results || !(is_atom(parts[i]) || is_constant(parts[i], false));
+  }
+  if (!place.at_entry() && has_results) release(place.value);
+  const bool same = !PyList_Check(value) && std::ranges::equal(items, parts);
+  Ref result = same || !can_copy ? kept : pack(Py_TYPE(value), items);
+  if (place.at_entry() && !PyList_Check(value)) track(result.get(), place);
+  return result;
+}
+
+Ref Trace::adopt_object(Place place, PyObject* value) {
+  const adapter::Sort sort = adapter::type_info(Py_TYPE(value)).sort;
+  if (sort == adapter::Sort::kSharedScalar) {
+    Ref copy = make_token(place, unshared_copy_of_object(value), original(value));
+    origins_.get(copy.get())->known = true;
+    return copy;
+  }
+  Origin* origin = origins_.get(value);
+  if (is_fixed(value)) {
+    require_identity(place.source, value);
+  } else if (origin != nullptr && origin->place.at_entry()) {
+    test(place.source, Test::kSame, nullptr, origin->place.source);
+  } else if (origin != nullptr) {
+    // An op has returned this very object.
+    require_type(place, value);
+    ir::Statement same{.kind = ir::Kind::kScalar, .callee = constant(LEGATO_HELPER("is_"))};
+    same.operands = {origin->place.value, input(place.source)};
+    check(emit(std::move(same), true), Py_True, true);
+  } else {
+    require_type(place, value);
+    // An immutable scalar from outside is more often a setting than data.
+    track(value, place).known = sort == adapter::Sort::kTensor && Py_TYPE(value)->tp_weaklistoffset == 0;
+    if (PyCFunction_Check(value)) test_word(place.source, value, offsetof(PyCFunctionObject, m_ml));
+    if (Py_IS_TYPE(value, &PyMemberDescr_Type) || Py_IS_TYPE(value, &PyGetSetDescr_Type)) {
+      static_assert(offsetof(PyMemberDescrObject, d_member) == offsetof(PyGetSetDescrObject, d_getset));
+      test_word(place.source, value, offsetof(PyMemberDescrObject, d_member));
+      const Source owner = load({.load = Load::kField, .from = place.source, .word = offsetof(PyDescrObject, d_type)});
+      adopt(owner, as_object(PyDescr_TYPE(value)));
+    }
+  }
+  return Ref::borrow(value);
+}
+
+// Or a handle, or a class: whatever else a statement may return.
+Ref Trace::adopt_tensor(ValueId id, PyObject* value) {
+  if (PyType_Check(value)) {
+    check(id, value, false);
+    return Ref::borrow(value);
+  }
+  const adapter::Sort sort = adapter::type_info(Py_TYPE(value)).sort;
+  Origin* earlier = sort != adapter::Sort::kSharedScalar ? origins_.get(value) : nullptr;
+  const ValueId same_as = earlier != nullptr ? value_of(*earlier) : ir::kNoValue;
+  ir::Value& described = recording.graph.value(id);
+  described.type = Ref::borrow(Py_TYPE(value));
+  described.same_as = same_as;
+  described.is_tensor = sort != adapter::Sort::kHandle;
+  if (described.is_tensor && journal_tensors.empty()) {
+    described.tensor = adapter::describe(value);
+  } else if (described.is_tensor) {
+    described.tensor = std::move(journal_tensors.back());
+    journal_tensors.pop_back();
+  }
+  if (earlier != nullptr) {
+    release(id);
+    return Ref::borrow(value);
+  }
+  Ref result = sort == adapter::Sort::kSharedScalar ? unshared_copy_of_object(value) : Ref::borrow(value);
+  Origin& origin = track(result.get(), {.value = id});
+  origin.known = adopting_known_;
+  if (sort == adapter::Sort::kSharedScalar) {
+    origin.original = original(value);
+    ++token_count_;
+  }
+  if (Py_TYPE(value)->tp_weaklistoffset == 0) {
+    unwatchable_.emplace_back(result, &origin);
+    return result;
+  }
+  if (!death_callback_) {
+    static PyMethodDef definition = {"on_death", on_death, METH_O, nullptr};
+    death_callback_ = checked(PyCFunction_New(&definition, checked(PyCapsule_New(this, nullptr, nullptr)).get()));
+  }
+  by_weak_reference_.set(weak_references_.emplace_back(checked(PyWeakref_NewRef(value, death_callback_.get()))).get(), &origin);
+  return result;
+}
+
+void Trace::require_equal(Place place, PyObject* value, bool may_turn_dynamic) {
+  if (!place.at_entry()) return check(place.value, value, may_turn_dynamic);
+  const bool is_singleton = value == Py_None || PyBool_Check(value) || value == done();
+  test(place.source, is_singleton ? Test::kIs : Test::kEqual, value);
+}
+
+void Trace::require_type(Place place, PyObject* value) {
+  if (place.at_entry()) {
+    test(place.source, Test::kType, checked(PyWeakref_NewRef(as_object(Py_TYPE(value)), nullptr)).get());
+  } else {
+    recording.graph.value(place.value).type = Ref::borrow(Py_TYPE(value));
+  }
+}
+
+void Trace::require_identity(Source source, PyObject* value) {
+  const guard::Step& step = recording.steps[source];
+  if (step.load == Load::kConstant || step.load == Load::kWeak) return;
+  if (PyType_Check(value) || PyModule_Check(value)) {
+    test(source, Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
+  } else if (PyCFunction_Check(value) && PyCFunction_GET_SELF(value) != nullptr && PyType_Check(PyCFunction_GET_SELF(value))) {
+    // A class's C method is made anew by each look-up.
+    require_type({source}, value);
+    test_word(source, value, offsetof(PyCFunctionObject, m_ml));
+    adopt(load({.load = Load::kField, .from = source, .word = offsetof(PyCFunctionObject, m_self)}), PyCFunction_GET_SELF(value));
+  } else {
+    test(source, Test::kIs, value);
+  }
+}
+
+}  // namespace legato::record

@@ -1,0 +1,359 @@
+#include "record/heap.h"
+
+#include <algorithm>
+
+#include "base/helpers.h"
+#include "compat/objects.h"
+#include "record/actions.h"
+
+namespace legato::record {
+
+using guard::Load;
+using guard::Test;
+
+namespace {
+
+// Guarding more items than this would cost more than any replay could save.
+constexpr Py_ssize_t kLargestContainer = 50000;
+
+Ref real_item(PyObject* dict, PyObject* key) {
+  PyObject* value = PyDict_GetItemWithError(dict, key);
+  if (value == nullptr && PyErr_Occurred() != nullptr) throw PythonError{};
+  return Ref::borrow(value);
+}
+
+Ref contents_of(PyObject* container) { return call(LEGATO_HELPER("contents_of"), {container}); }
+
+Ref size_of(PyObject* container) { return call(LEGATO_HELPER("size_of"), {container}); }
+
+bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
+
+bool is_thread_local(PyObject* object) { return PyObject_TypeCheck(object, as_type(LEGATO_HELPER("thread_local"))) != 0; }
+
+}  // namespace
+
+PyTypeObject* container_type(PyObject* object) {
+  if (PyList_Check(object)) return &PyList_Type;
+  if (PyDict_Check(object)) return &PyDict_Type;
+  if (PyAnySet_Check(object)) return PySet_Check(object) ? &PySet_Type : &PyFrozenSet_Type;
+  PyTypeObject* deque = as_type(LEGATO_HELPER("deque"));
+  return PyObject_TypeCheck(object, deque) != 0 ? deque : nullptr;
+}
+
+Shadow* Heap::touch(PyObject* object) {
+  Origin* origin = trace_.outside(object);
+  if (origin == nullptr) return nullptr;
+  if (!origin->place.at_entry()) throw Stop{.reason = "the insides of " + brief(object) + " are read or written"};
+  if (!origin->shadow) origin->shadow = std::make_unique<Shadow>();
+  origin->shadow->in_use = origin->shadow->in_use || has_written_;
+  return origin->shadow.get();
+}
+
+void Heap::compare(Origin& origin) { origin.compared = true; }
+
+void Heap::add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands) {
+  Effect& effect = effects.emplace_back(Effect{run, word});
+  for (PyObject* operand : operands) effect.operands.push_back(Ref::borrow(operand));
+}
+
+void Heap::add_call(PyObject* callee, Args args, PyObject* keywords) {
+  add_effect(actions::call, 0, {keywords, callee});
+  for (PyObject* arg : args) effects.back().operands.push_back(Ref::borrow(arg));
+}
+
+Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
+  const auto real = [&] { return Ref::borrow(field_at(object, offset)); };
+  const Shadow* shadow = touch(object);
+  if (shadow == nullptr || std::ranges::count(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first) > 0) {
+    return real();
+  }
+  const Source from = trace_.origin_of(object)->place.source;
+  return trace_.adopt_once(trace_.load({.load = Load::kField, .from = from, .word = offset, .label = label}), real);
+}
+
+void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
+  if (Shadow* shadow = touch(object)) {
+    shadow->written = has_written_ = true;
+    const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
+    if (earlier != shadow->written_fields.end()) {
+      effects[earlier->second].operands[1] = Ref::borrow(value);
+    } else {
+      shadow->written_fields.emplace_back(offset, effects.size());
+      add_effect(actions::set_field, offset, {object, value});
+    }
+  }
+  Py_XDECREF(std::exchange(field_at(object, offset), Py_XNewRef(value)));
+}
+
+Ref Heap::instance_dict(PyObject* object) {
+  if (is_thread_local(object)) {
+    PyObject* read = LEGATO_HELPER("local_dict");
+    return trace_.adopt_once(trace_.apply(read, {&object, 1}), [&] { return call(read, {object}); });
+  }
+  if (!has_dict(object)) return {};
+  const auto real = [&] { return checked(PyObject_GenericGetDict(object, nullptr)); };
+  if (touch(object) == nullptr) return real();
+  return trace_.adopt_once(trace_.load({.load = Load::kDict, .from = trace_.origin_of(object)->place.source}), real);
+}
+
+Ref Heap::instance_attribute(PyObject* object, PyObject* name) {
+  const Origin* origin = trace_.origin_of(object);
+  if (origin != nullptr && !origin->place.at_entry() && has_dict(object)) {
+    // An op's result is new, and so has no attributes but those that were set here.
+    const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
+    Ref value = real_item(dict.get(), name);
+    if (!value || own_dicts_.get(dict.get())) return value;
+  }
+  const Ref dict = instance_dict(object);
+  return dict ? item(dict.get(), name) : Ref();
+}
+
+void Heap::set_instance_attribute(PyObject* object, PyObject* name, PyObject* value) {
+  const Origin* origin = trace_.origin_of(object);
+  if (origin != nullptr && !origin->place.at_entry()) {
+    const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
+    if (PyDict_GET_SIZE(dict.get()) == 0) own_dicts_.set(dict.get(), true);
+    if (own_dicts_.get(dict.get())) {
+      checked_status(PyObject_GenericSetAttr(object, name, value));
+      return add_effect(actions::set_instance_attribute, 0, {object, name, value});
+    }
+  }
+  const Ref dict = instance_dict(object);
+  PyObject* const args[] = {dict.get(), name, value};
+  if (value != nullptr) {
+    change_item(LEGATO_HELPER("dict_setitem"), args, true);
+  } else {
+    change_item(LEGATO_HELPER("dict_delitem"), Args(args).first(2), false);
+  }
+}
+
+Ref Heap::lookup(PyTypeObject* type, PyObject* name) {
+  const auto real = [&] { return Ref::borrow(_PyType_Lookup(type, name)); };
+  if (is_immutable(type)) return real();
+  if (trace_.is_built_class(as_object(type)) ||
+      (written_class_names_ && checked_status(PySet_Contains(written_class_names_.get(), name)) == 1)) {
+    for (PyObject* base : items_of(type->tp_mro)) {
+      if (Ref value = item(class_dict(as_type(base)).get(), name)) return value;
+    }
+    return {};
+  }
+  const Source from = trace_.outside(as_object(type))->place.source;
+  return trace_.adopt_once(trace_.load({.load = Load::kLookup, .from = from, .key = Ref::borrow(name)}), real);
+}
+
+Ref Heap::class_dict(PyTypeObject* type) {
+  PyObject* dict = compat::dict_of_type(type);
+  if (is_immutable(type) || trace_.is_built_class(as_object(type))) return Ref::borrow(dict);
+  Ref result = field(as_object(type), offsetof(PyTypeObject, tp_dict), "__dict__");
+  touch(dict)->is_class_dict = true;
+  return result;
+}
+
+void Heap::set_class_attribute(PyTypeObject* type, PyObject* name, PyObject* value) {
+  const Ref dict = class_dict(type);
+  if (value == nullptr) item(dict.get(), name);
+  const bool is_outside = prepare_write(dict.get());
+  checked_status(PyType_Type.tp_setattro(as_object(type), name, value));
+  if (!is_outside) return;
+  if (!written_class_names_) written_class_names_ = checked(PySet_New(nullptr));
+  checked_status(PySet_Add(written_class_names_.get(), name));
+  note_key(*touch(dict.get()), name, Py_None);
+  add_effect(actions::set_class_attribute, 0, {as_object(type), name, value});
+}
+
+bool Heap::is_subtype(PyTypeObject* type, PyTypeObject* base) {
+  const bool result = PyType_IsSubtype(type, base) != 0;
+  // A class cannot gain or lose a base that C defines: their layouts would differ.
+  if (type == base || is_immutable(type) || is_immutable(base) || trace_.is_built_class(as_object(type)) ||
+      trace_.is_built_class(as_object(base))) {
+    return result;
+  }
+  const Source wanted = trace_.source_of(as_object(base));
+  const Source source = trace_.load({.load = Load::kAgain, .from = trace_.source_of(as_object(type)), .operands = {wanted}});
+  trace_.test(source, result ? Test::kSubtype : Test::kNotSubtype, nullptr, wanted);
+  return result;
+}
+
+bool Heap::was_written(const Shadow& shadow, PyObject* key) {
+  return shadow.written_keys && checked_status(PyDict_Contains(shadow.written_keys.get(), key)) == 1;
+}
+
+void Heap::note_key(Shadow& shadow, PyObject* key, PyObject* note) {
+  if (!shadow.written_keys) shadow.written_keys = checked(PyDict_New());
+  checked_status(PyDict_SetItem(shadow.written_keys.get(), key, note));
+}
+
+Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
+  guard::Step step{.load = Load::kDictItem, .from = source};
+  if (is_atom(key)) {
+    step.key = Ref::borrow(trace_.original(key));
+  } else if (trace_.is_at_entry(key)) {
+    step.load = Load::kDictItemAt;
+    step.operands = {trace_.source_of(key)};
+  } else {
+    // The key was built here. If it goes by identity, no outside dict can hold it.
+    if (Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) expand(dict);
+    return real_item(dict, key);
+  }
+  return trace_.adopt_once(trace_.load(std::move(step)), [&] { return real_item(dict, key); });
+}
+
+Ref Heap::item(PyObject* dict, PyObject* key) {
+  const Shadow* shadow = touch(dict);
+  if (shadow == nullptr || shadow->expanded || was_written(*shadow, key)) return real_item(dict, key);
+  return entry_item(dict, trace_.origin_of(dict)->place.source, key);
+}
+
+Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
+  PyObject* dict = args[0];
+  if (!prepare_write(dict)) return call(mutator, args);
+  Shadow& shadow = *touch(dict);
+  const Ref earlier = shadow.written_keys ? real_item(shadow.written_keys.get(), args[1]) : Ref();
+  Ref result = call(mutator, args);
+  // A store that only replaces the value of an earlier one takes its place, and lets that value die.
+  if (stores && earlier && earlier.get() != Py_None && !shadow.expanded) {
+    effects[PyLong_AsSize_t(earlier.get())].operands.back() = Ref::borrow(args[2]);
+    return result;
+  }
+  note_key(shadow, args[1], (stores ? integer(static_cast<Py_ssize_t>(effects.size())) : none()).get());
+  add_call(mutator, args);
+  return result;
+}
+
+Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
+  const auto real = [&] {
+    const Py_ssize_t place = index < 0 ? index + Py_SIZE(list) : index;
+    return Ref::borrow(place >= 0 && place < Py_SIZE(list) ? PyList_GET_ITEM(list, place) : nullptr);
+  };
+  const Shadow* shadow = touch(list);
+  if (shadow == nullptr || shadow->expanded) return real();
+  Py_ssize_t entry_index = index;
+  if (shadow->written) {
+    const Py_ssize_t appended = Py_SIZE(list) - shadow->entry_size;
+    if (index < 0 && -index <= appended) return real();
+    if (index >= shadow->entry_size) {
+      expand(list);
+      return real();
+    }
+    if (index < 0) entry_index += appended;
+  }
+  const Source from = trace_.origin_of(list)->place.source;
+  return trace_.adopt_once(trace_.load({.load = Load::kItem, .from = from, .word = entry_index}), real);
+}
+
+Ref Heap::length(PyObject* container) {
+  const Shadow* shadow = touch(container);
+  if (shadow != nullptr && shadow->written && !PyList_Check(container)) expand(container);
+  if (shadow == nullptr || shadow->expanded) return size_of(container);
+  const Source from = trace_.origin_of(container)->place.source;
+  const Source source = trace_.load({.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("size_of")), .operands = {from}});
+  Ref at_entry = trace_.adopt_once(source, [&] { return shadow->written ? integer(shadow->entry_size) : size_of(container); });
+  if (!shadow->written) return at_entry;
+  const Ref appended = integer(Py_SIZE(container) - shadow->entry_size);
+  PyObject* const terms[] = {at_entry.get(), appended.get()};
+  Ref sum = size_of(container);
+  return trace_.token(at_entry.get()) != nullptr ? trace_.derive(LEGATO_HELPER("add"), terms, nullptr, sum.get()) : sum;
+}
+
+bool Heap::set_contains(PyObject* set, PyObject* key) {
+  const Shadow* shadow = touch(set);
+  const bool result = checked_status(PySet_Contains(set, key)) == 1;
+  if (shadow == nullptr || shadow->expanded) return result;
+  if (shadow->written || !trace_.is_at_entry(key)) {
+    expand(set);
+  } else {
+    PyObject* const args[] = {set, key};
+    trace_.adopt(trace_.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"), args),
+                 result ? Py_True : Py_False);
+  }
+  return result;
+}
+
+void Heap::expand(PyObject* container) {
+  Shadow* shadow = touch(container);
+  if (shadow == nullptr || shadow->expanded) return;
+  if (PyLong_AsSsize_t(size_of(container).get()) > kLargestContainer) {
+    throw Stop{.reason = "an outside " + std::string(Py_TYPE(container)->tp_name) + " of more than " +
+                         std::to_string(kLargestContainer) + " items is read whole",
+               .hint = "pass the items as a tensor"};
+  }
+  const Source source = trace_.origin_of(container)->place.source;
+  if (PyList_Check(container)) {
+    expand_list(container, source, *shadow);
+  } else {
+    if (!shadow->entry_items) shadow->entry_items = contents_of(container);
+    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), shadow->entry_items.get(), Adopt::kConstant);
+    if (PyDict_Check(container)) {
+      expand_dict(container, source, *shadow);
+    } else if (!PyAnySet_Check(container)) {
+      PyObject* bound = LEGATO_HELPER("deque_maxlen");
+      trace_.adopt(trace_.apply(bound, {&container, 1}), checked(invoke(bound, {&container, 1}, nullptr)).get(), Adopt::kConstant);
+    }
+  }
+  shadow->expanded = true;
+}
+
+// Tokens take the place of the values that they stand for, so that C code hands them on.
+void Heap::expand_list(PyObject* list, Source source, Shadow& shadow) {
+  const Py_ssize_t size = shadow.written ? shadow.entry_size : Py_SIZE(list);
+  trace_.test(source, Test::kLength, nullptr, size);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    Ref item = trace_.adopt(trace_.load({.load = Load::kItem, .from = source, .word = i}), PyList_GET_ITEM(list, i));
+    if (item.get() != PyList_GET_ITEM(list, i)) checked_status(PyList_SetItem(list, i, item.release()));
+  }
+}
+
+void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
+  for (PyObject* key : items_of(shadow.entry_items.get())) {
+    if (Origin* origin = trace_.origin_of(key)) compare(*origin);
+    if (was_written(shadow, key)) continue;
+    const Ref value = entry_item(dict, source, key);
+    if (!value || value.get() == real_item(dict, key).get()) continue;
+    if (shadow.is_class_dict) {
+      trace_.pin(value.get());
+    } else {
+      checked_status(PyDict_SetItem(dict, key, value.get()));
+    }
+  }
+}
+
+bool Heap::prepare_write(PyObject* container) {
+  Shadow* shadow = touch(container);
+  if (shadow == nullptr) return false;
+  if (!shadow->written && PyList_Check(container)) {
+    shadow->entry_size = Py_SIZE(container);
+  } else if (!shadow->written && !shadow->entry_items && container_type(container) != nullptr) {
+    shadow->entry_items = contents_of(container);
+  }
+  shadow->written = has_written_ = true;
+  return true;
+}
+
+void Heap::guard_aliases() {
+  const auto family_of = [](PyObject* object) {
+    PyTypeObject* type = container_type(object);
+    return type != nullptr ? type : Py_TYPE(object);
+  };
+  std::vector<Source> sources;
+  std::vector<Source> compared;
+  std::vector<PyTypeObject*> families;
+  for (const Origin& origin : trace_.all_origins()) {
+    if (origin.compared && origin.place.at_entry() && !trace_.is_fixed(origin.object)) compared.push_back(origin.place.source);
+    if (!origin.shadow || !origin.shadow->written) continue;
+    sources.push_back(origin.place.source);
+    if (std::ranges::count(families, family_of(origin.object)) == 0) families.push_back(family_of(origin.object));
+  }
+  const size_t written = sources.size();
+  for (const Origin& origin : trace_.all_origins()) {
+    const Shadow* shadow = origin.shadow.get();
+    if (shadow != nullptr && !shadow->written && (shadow->in_use || shadow->expanded) &&
+        std::ranges::count(families, family_of(origin.object)) > 0) {
+      sources.push_back(origin.place.source);
+    }
+  }
+  trace_.test_distinct(std::move(sources), written);
+  const size_t count = compared.size();
+  trace_.test_distinct(std::move(compared), count);
+}
+
+}  // namespace legato::record

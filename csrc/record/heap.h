@@ -1,0 +1,75 @@
+// Reads and writes of mutable objects. On one that was built here they just happen; on an outside one a read is
+// guarded, unless it follows the segment's own write, and a write is kept as an effect.
+#pragma once
+
+#include "record/trace.h"
+
+namespace legato::record {
+
+struct Effect {
+  Ref (*run)(Args operands, uint64_t word);  // null once it has been undone
+  uint64_t word;
+  std::vector<Ref> operands;  // they are rebuilt in their final state
+};
+
+class Heap {
+ public:
+  explicit Heap(Trace& trace) : trace_(trace) {}
+
+  // Null stands for absent, throughout. Keys have been admitted.
+  Ref field(PyObject* object, Py_ssize_t offset, const char* label);
+  void set_field(PyObject* object, Py_ssize_t offset, PyObject* value);
+
+  // Null if it has none.
+  Ref instance_dict(PyObject* object);
+  Ref instance_attribute(PyObject* object, PyObject* name);
+  void set_instance_attribute(PyObject* object, PyObject* name, PyObject* value);
+
+  Ref lookup(PyTypeObject* type, PyObject* name);
+  Ref class_dict(PyTypeObject* type);
+  void set_class_attribute(PyTypeObject* type, PyObject* name, PyObject* value);
+  bool is_subtype(PyTypeObject* type, PyTypeObject* base);
+
+  Ref item(PyObject* dict, PyObject* key);
+  // Calls `mutator(*args)`, which stores or removes the key `args[1]` in the dict `args[0]` and does nothing else.
+  Ref change_item(PyObject* mutator, Args args, bool stores);
+
+  // Of a list. It is null if the index is out of range.
+  Ref item_at(PyObject* list, Py_ssize_t index);
+  // Of a list, a dict, a set or a deque.
+  Ref length(PyObject* container);
+  bool set_contains(PyObject* set, PyObject* key);
+  // Adopts all the items, so that any C function may read the container one level deep.
+  void expand(PyObject* container);
+
+  // Before a mutator that does not look at the container, or that it has been expanded for. True if it is outside.
+  bool prepare_write(PyObject* container);
+  void add_call(PyObject* callee, Args args, PyObject* keywords = nullptr);
+  // An outside object's shadow, noting that it is in use. Null for one built here.
+  Shadow* touch(PyObject* object);
+  // Its identity decides a comparison or a look-up.
+  void compare(Origin& origin);
+
+  // Adds the guards against aliases, which need the whole segment to be known.
+  void guard_aliases();
+
+  std::vector<Effect> effects;
+
+ private:
+  void add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands);
+  Ref entry_item(PyObject* dict, Source source, PyObject* key);
+  bool was_written(const Shadow& shadow, PyObject* key);
+  void note_key(Shadow& shadow, PyObject* key, PyObject* note);
+  void expand_dict(PyObject* dict, Source source, Shadow& shadow);
+  void expand_list(PyObject* list, Source source, Shadow& shadow);
+
+  Trace& trace_;
+  bool has_written_ = false;
+  Ref written_class_names_;    // a set
+  AddressMap<bool> own_dicts_;  // of results on which the segment has set attributes
+};
+
+// A list, a dict, a set or a deque, or an instance of a subclass: the C type that it is one of. Else null.
+PyTypeObject* container_type(PyObject* object);
+
+}  // namespace legato::record

@@ -1,0 +1,107 @@
+// What a recording leaves behind, and what it is told of earlier ones.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "guard/step.h"
+#include "ir/graph.h"
+
+namespace legato::record {
+
+// One step of an exit: it makes an object, carries out an effect or writes to a frame.
+struct Action {
+  // An operand that is `kNoValue` arrives as null.
+  Ref (*run)(Args operands, uint64_t word);
+  uint64_t word = 0;
+  ir::ValueId result = ir::kNoValue;
+  std::vector<ir::ValueId> operands;
+};
+
+struct Exit {
+  std::vector<Action> actions;
+  size_t kept_frames = 0;  // of those at the entry
+  std::vector<ir::ValueId> pushed_frames;
+  ir::ValueId returned = ir::kNoValue;  // if no frame is left
+};
+
+// A call into a framework, and where a catch-up finds its answer.
+struct Query {
+  const void* callee;
+  uint32_t statements_before;
+  ir::ValueId value = ir::kNoValue;
+  Ref constant;  // if the answer was checked or guarded whole
+};
+
+// Where the Python frame on top stood when a statement was made: an op's warnings name it.
+struct Location {
+  Ref function;  // a weak reference; null if there was no such frame
+  Ref code;
+  int offset = 0;
+};
+
+struct Recording {
+  guard::Steps steps;
+  std::vector<uint64_t> step_sites;    // the instruction that needed each step
+  std::vector<guard::Source> sources;  // of the graph's inputs
+  ir::Graph graph;
+  std::vector<uint64_t> sites;  // the instruction that made each statement
+  std::vector<Location> locations;
+  std::unordered_set<uint32_t> may_turn_dynamic;  // checks after whose failure a new recording is more general
+  std::vector<Query> journal;
+  Exit exit;
+  bool has_tensor_work = false;
+};
+
+// Ends a recording before the current instruction.
+struct Stop {
+  enum class Kind : uint8_t {
+    kBoundary,  // the instruction cannot be recorded
+    kQuiet,     // likewise, but only as the consequence of a boundary that was reported already
+    kCut,       // the next segment starts with this instruction
+    kSetUp,     // the instruction does something once, such as an import, after which it can be recorded
+    kRaised,    // its op raised
+    kSpoiled,   // something ran unseen, so the recording is worthless
+  };
+
+  Kind kind = Kind::kBoundary;
+  std::string reason;
+  std::string hint;
+  Ref outcome;  // the instruction's call has been made: its result, or for kRaised its exception
+};
+
+// What all the recordings of one program have learnt, by the site of an instruction.
+struct Marks {
+  std::unordered_map<uint64_t, Stop> stops;
+  std::unordered_set<uint64_t> rolled_loops;
+};
+
+// What the recordings at one position have learnt.
+struct History {
+  // Notes a number or a string, and says if another has ever been seen under the same key.
+  bool varies(uint64_t key, PyObject* scalar);
+
+  std::unordered_map<uint64_t, uint64_t> values;
+  std::unordered_set<uint64_t> splits;
+};
+
+enum class Dynamic : uint8_t { kWhenChanged, kAlways, kNever };
+
+// The answers that a replay got before it failed.
+struct Journal {
+  struct Answer {
+    const void* callee;
+    Ref value;
+    std::vector<ir::TensorType> tensors;  // of the tensors in it, which may be placeholders
+    bool raised = false;
+  };
+
+  bool is_spent() const { return next == answers.size(); }
+
+  std::vector<Answer> answers;
+  size_t next = 0;
+};
+
+}  // namespace legato::record

@@ -1,0 +1,353 @@
+// Origins, sources and statements.
+#include "record/trace.h"
+
+#include <algorithm>
+
+#include "adapter/memory.h"
+#include "adapter/registry.h"
+#include "base/helpers.h"
+
+namespace legato::record {
+
+using guard::Load;
+using guard::Step;
+using guard::Test;
+
+namespace {
+
+constexpr int kDeepestData = 24;
+
+bool runs_python_at_death(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  if (type->tp_finalize == nullptr) return false;
+  if (interp::is_generator(object) || PyGen_Check(object)) return true;
+  PyObject* finalizer = _PyType_Lookup(type, LEGATO_NAME("__del__"));
+  return finalizer != nullptr && PyFunction_Check(finalizer);
+}
+
+// What a graph or a guard may keep alive: not a class of the user's, nor a module.
+bool is_permanent(PyObject* fixed) {
+  if (PyType_Check(fixed)) return is_immutable(as_type(fixed)) || adapter::owner_of(fixed) != nullptr;
+  return !PyModule_Check(fixed);
+}
+
+PyObject* packer_for(PyObject* object) {
+  if (PySlice_Check(object)) return as_object(&PySlice_Type);
+  return PyList_Check(object) ? LEGATO_HELPER("list_of") : LEGATO_HELPER("tuple_of");
+}
+
+bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
+
+}  // namespace
+
+bool History::varies(uint64_t key, PyObject* scalar) {
+  constexpr uint64_t kVaries = 0;
+  const uint64_t hash = PyFloat_CheckExact(scalar) ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
+                        : PyLong_CheckExact(scalar) ? PyLong_AsUnsignedLongLongMask(scalar)
+                                                    : PyObject_Hash(scalar);
+  const uint64_t seen = mix(1, hash) | 1U;
+  uint64_t& last = values.try_emplace(mix(key, Py_TYPE(scalar)), seen).first->second;
+  if (last != seen) last = kVaries;
+  return last == kVaries;
+}
+
+PyObject* unbound_method(PyObject* callable) {
+  if (!PyCFunction_Check(callable)) return nullptr;
+  const auto& function = *reinterpret_cast<PyCFunctionObject*>(callable);
+  if (function.m_self == nullptr || PyModule_Check(function.m_self) || PyCapsule_CheckExact(function.m_self)) {
+    return nullptr;
+  }
+  // By the classes in order, since `super()` may have passed over an override.
+  for (PyObject* base : items_of(Py_TYPE(function.m_self)->tp_mro)) {
+    const Ref name = checked(PyUnicode_InternFromString(function.m_ml->ml_name));
+    PyObject* method = _PyType_Lookup(as_type(base), name.get());
+    if (method == nullptr) return nullptr;
+    if (Py_IS_TYPE(method, &PyMethodDescr_Type) &&
+        reinterpret_cast<PyMethodDescrObject*>(method)->d_method == function.m_ml) {
+      return method;
+    }
+  }
+  return nullptr;
+}
+
+Trace::Trace(interp::Machine& machine, History& history, Dynamic dynamic)
+    : machine_(machine), history_(history), dynamic_(dynamic) {}
+
+// The weak references go first, so that no callback finds this half destroyed.
+Trace::~Trace() { weak_references_.clear(); }
+
+PyObject* Trace::original(PyObject* object) const {
+  const Origin* origin = token_count_ > 0 ? origins_.get(object) : nullptr;
+  return origin != nullptr && origin->original != nullptr ? origin->original : object;
+}
+
+bool Trace::is_fixed(PyObject* object) const {
+  if (PyType_Check(object)) return !is_built_class(object);
+  const PyTypeObject* type = Py_TYPE(object);
+  if (PyModule_Check(object) || type == &PyCode_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
+      type == &PyClassMethodDescr_Type) {
+    return true;
+  }
+  if (type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type) {
+    PyTypeObject* owner = PyDescr_TYPE(object);
+    return is_immutable(owner) || adapter::type_info(owner).adapter != nullptr;
+  }
+  if (PyCFunction_Check(object)) return unbound_method(object) == nullptr;
+  if (PyFunction_Check(object)) {
+    return PyFunction_GET_CLOSURE(object) == nullptr && bytecode::code_of(PyFunction_GET_CODE(object)).hidden;
+  }
+  return adapter::type_info(Py_TYPE(object)).sort == adapter::Sort::kFixed;
+}
+
+void Trace::add_built_class(PyObject* type) {
+  hold(type);
+  built_classes_.set(type, true);
+}
+
+Origin* Trace::outside(PyObject* object) {
+  if (Origin* origin = origins_.get(object)) return origin;
+  return is_fixed(object) ? &track(object, {constant_source(object)}) : nullptr;
+}
+
+Origin& Trace::track(PyObject* object, Place place) {
+  if (place.at_entry()) hold(object);
+  Origin& origin = storage_.emplace_back(Origin{object, place});
+  origins_.set(object, &origin);
+  return origin;
+}
+
+void Trace::hold(PyObject* object) {
+  if (is_held_.get(object)) return;
+  is_held_.set(object, true);
+  held_.push_back(Ref::borrow(object));
+  if (runs_python_at_death(object)) mortals_.push_back(object);
+}
+
+Source Trace::add_step(Step step) {
+  uint64_t path = mix(static_cast<uint64_t>(step.load), step.word);
+  if (step.from != guard::kNoSource) path = mix(path, paths_[step.from]);
+  if (PyObject* key = step.key.get(); key != nullptr && step.load != Load::kApply) {
+    if (step.load == Load::kWeak) key = referent(key);
+    path = is_scalar(key) ? mix(path, PyObject_Hash(key)) : mix(path, key);
+  }
+  for (const Source operand : step.operands) path = mix(path, paths_[operand]);
+  paths_.push_back(path);
+  adopted_.emplace_back();
+  inputs_.push_back(ir::kNoValue);
+  recording.step_sites.push_back(machine_.depth() > 0 ? machine_.site() : 0);
+  recording.steps.push_back(std::move(step));
+  return recording.steps.size() - 1;
+}
+
+Source Trace::load(Step step) {
+  const uint64_t hash = step.load_hash();
+  for (auto [at, end] = loads_.equal_range(hash); at != end; ++at) {
+    if (recording.steps[at->second].loads_as(step)) return at->second;
+  }
+  return loads_.emplace(hash, add_step(std::move(step)))->second;
+}
+
+Source Trace::constant_source(PyObject* object) {
+  if (is_fixed(object) && !is_permanent(object)) {
+    return load({.load = Load::kWeak, .key = checked(PyWeakref_NewRef(object, nullptr))});
+  }
+  return load({.load = Load::kConstant, .key = Ref::borrow(object)});
+}
+
+Source Trace::apply(PyObject* callee, Args args, PyObject* keywords) {
+  const Origin* origin = origins_.get(callee);
+  Step step{.load = Load::kApply,
+            .from = origin != nullptr ? origin->place.source : constant_source(callee),
+            .key = Ref::borrow(keywords)};
+  for (PyObject* arg : args) step.operands.push_back(source_of(arg));
+  return load(std::move(step));
+}
+
+void Trace::test(Source source, Test test, PyObject* expected, uint64_t number) {
+  const bool joins = source + 1 == recording.steps.size() && recording.steps.back().test == Test::kNone;
+  Step step = joins ? std::move(recording.steps.back()) : Step{.from = source};
+  step.test = test;
+  step.expected = Ref::borrow(expected);
+  step.number = number;
+  if (joins) {
+    recording.steps.back() = std::move(step);
+    return;
+  }
+  const uint64_t hash = mix(mix(step.load_hash(), static_cast<uint64_t>(test)), number);
+  for (auto [at, end] = loads_.equal_range(hash); at != end; ++at) {
+    if (recording.steps[at->second] == step) return;
+  }
+  loads_.emplace(hash, add_step(std::move(step)));
+}
+
+void Trace::test_word(Source source, PyObject* object, Py_ssize_t offset, PyObject* keep) {
+  add_step({.test = Test::kWord,
+            .from = source,
+            .word = offset,
+            .number = reinterpret_cast<uintptr_t>(field_at(object, offset)),
+            .expected = Ref::borrow(keep)});
+}
+
+void Trace::test_distinct(std::vector<Source> sources, size_t leading) {
+  if (leading == 0 || sources.size() < 2) return;
+  add_step({.test = Test::kDistinct, .number = leading, .operands = std::move(sources)});
+}
+
+bool Trace::is_at_entry(PyObject* object) {
+  const Origin* origin = origins_.get(object);
+  if (origin != nullptr && !PyList_Check(object)) return origin->pinned || origin->place.at_entry();
+  if (has_parts(object)) return std::ranges::all_of(parts_of(object), [&](PyObject* part) { return is_at_entry(part); });
+  return is_constant(object, true) || is_fixed(object);
+}
+
+// A list is packed anew even if it has a source, since the segment may have changed it.
+Source Trace::source_of(PyObject* object) {
+  const Origin* origin = origins_.get(object);
+  if (origin != nullptr && !origin->pinned && !PyList_Check(object)) return origin->place.source;
+  if (is_constant(object, false)) return constant_source(frozen_copy(object).get());
+  if (!has_parts(object)) return constant_source(object);
+  const Source packed = apply(packer_for(object), parts_of(object));
+  if (is_immutable(Py_TYPE(object)) && Py_TYPE(object)->tp_base == &PyBaseObject_Type) return packed;
+  return load({.load = Load::kApply, .from = constant_source(as_object(Py_TYPE(object))), .operands = {packed}});
+}
+
+bool Trace::is_constant(PyObject* value, bool frozen, int depth) const {
+  if (is_atom(value)) return token(value) == nullptr;
+  if (depth > kDeepestData || (frozen && PyList_Check(value))) return false;
+  const auto all_constant = [&](Args parts) {
+    return std::ranges::all_of(parts, [&](PyObject* part) { return is_constant(part, frozen, depth + 1); });
+  };
+  if (PyFrozenSet_CheckExact(value)) return all_constant(items_of(tuple_from(value).get()));
+  return has_parts(value) && all_constant(parts_of(value));
+}
+
+// Of a constant: one that no later change to a list can reach, with no token in it.
+Ref Trace::frozen_copy(PyObject* value) const {
+  if (!has_parts(value)) return Ref::borrow(original(value));
+  std::vector<Ref> copies;
+  std::vector<PyObject*> parts;
+  for (PyObject* part : parts_of(value)) parts.push_back(copies.emplace_back(frozen_copy(part)).get());
+  if (!PyList_Check(value) && std::ranges::equal(parts, parts_of(value))) return Ref::borrow(value);
+  return pack(Py_TYPE(value), parts);
+}
+
+void Trace::pin(PyObject* value) {
+  if (token_count_ == 0) return;
+  if (Origin* origin = token(value)) {
+    if (is_scalar(value)) pin(*origin);
+  } else if (has_parts(value)) {
+    for (PyObject* part : parts_of(value)) pin(part);
+  }
+}
+
+void Trace::pin(Origin& token) {
+  if (std::exchange(token.pinned, true)) return;
+  require_equal(token.place, token.original, false);
+}
+
+Ref Trace::derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result) {
+  if (std::ranges::all_of(args, [&](PyObject* arg) { return is_at_entry(arg); })) {
+    return adopt(apply(callee, args, keywords), result, Adopt::kDerived);
+  }
+  return adopt_result(emit_call(ir::Kind::kScalar, callee, args, keywords), result, 0, Adopt::kDerived, true);
+}
+
+ValueId Trace::constant(PyObject* object) {
+  if (const uint32_t known = constants_.get(object)) return ValueId{(known - 1) | ir::kConstantBit};
+  const ValueId id = recording.graph.add_constant(object);
+  constants_.set(object, ir::index_of(id) + 1);
+  return id;
+}
+
+ValueId Trace::input(Source source) {
+  if (inputs_[source] != ir::kNoValue) return inputs_[source];
+  ir::Value value;
+  if (PyObject* object = adopted_[source].value; object != nullptr && adapter::is_tensor(object)) {
+    value = {.type = Ref::borrow(Py_TYPE(object)), .tensor = adapter::describe(object), .is_tensor = true};
+  }
+  recording.sources.push_back(source);
+  return inputs_[source] = recording.graph.inputs.emplace_back(recording.graph.add_value(std::move(value)));
+}
+
+ValueId Trace::value_of(Origin& origin) {
+  if (origin.pinned) return constant(origin.original);
+  if (!origin.place.at_entry()) return origin.place.value;
+  const Step& step = recording.steps[origin.place.source];
+  return step.load == Load::kConstant ? constant(step.key.get()) : input(origin.place.source);
+}
+
+ValueId Trace::operand(PyObject* object) {
+  if (!has_parts(object)) {
+    Origin* origin = is_fixed(object) && is_permanent(object) ? nullptr : outside(object);
+    return origin != nullptr ? value_of(*origin) : constant(object);
+  }
+  if (is_constant(object, false)) return constant(frozen_copy(object).get());
+  return emit_call(ir::Kind::kPack, as_object(Py_TYPE(object)), parts_of(object), nullptr);
+}
+
+ValueId Trace::emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result) {
+  ir::Statement statement{.kind = kind, .keywords = Ref::borrow(keywords)};
+  statement.callee = kind == ir::Kind::kPack || adapter::owner_of(callee) != nullptr ? constant(callee) : operand(callee);
+  std::vector<ValueId> packs;
+  for (PyObject* arg : args) {
+    const ValueId id = statement.operands.emplace_back(operand(arg));
+    if (has_parts(arg) && !ir::is_constant(id)) packs.push_back(id);
+  }
+  const ValueId result = emit(std::move(statement), has_result);
+  for (const ValueId id : packs) release(id);
+  return result;
+}
+
+ValueId Trace::emit(ir::Statement statement, bool has_result) {
+  ir::Graph& graph = recording.graph;
+  if (has_result) statement.result = graph.add_value({.defined_by = static_cast<uint32_t>(graph.body.statements.size())});
+  recording.sites.push_back(machine_.site());
+  recording.locations.push_back(statement.kind == ir::Kind::kOp ? location() : Location{});
+  return graph.body.statements.emplace_back(std::move(statement)).result;
+}
+
+Location Trace::location() {
+  for (size_t i = machine_.depth(); i-- > 0;) {
+    const interp::Frame& frame = *machine_.stack()[i].frame;
+    if (frame.code->hidden) continue;
+    return {checked(PyWeakref_NewRef(frame.function(), nullptr)), Ref::borrow(frame.code->object),
+            frame.instruction().offset};
+  }
+  return {};
+}
+
+void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {
+  if (may_turn_dynamic) recording.may_turn_dynamic.insert(recording.graph.body.statements.size());
+  emit({.kind = ir::Kind::kCheck, .operands = {id, constant(expected)}}, false);
+}
+
+void Trace::release(ValueId id) {
+  std::vector<ir::Statement>& statements = recording.graph.body.statements;
+  recording.graph.value(id).released_by = statements.size() - 1;
+  statements.back().releases.push_back(id);
+}
+
+void Trace::sweep(bool all) {
+  constexpr size_t kRecent = 16;
+  const size_t first = all || unwatchable_.size() < kRecent ? 0 : unwatchable_.size() - kRecent;
+  const auto dead = std::remove_if(unwatchable_.begin() + static_cast<Py_ssize_t>(first), unwatchable_.end(),
+                                   [&](const std::pair<Ref, Origin*>& result) {
+                                     if (Py_REFCNT(result.first.get()) > 1) return false;
+                                     origins_.set(result.first.get(), nullptr);
+                                     release(result.second->place.value);
+                                     return true;
+                                   });
+  unwatchable_.erase(dead, unwatchable_.end());
+}
+
+PyObject* Trace::on_death(PyObject* capsule, PyObject* weak) {
+  return for_python([&] {
+    Trace& trace = *static_cast<Trace*>(PyCapsule_GetPointer(capsule, nullptr));
+    const Origin& origin = *trace.by_weak_reference_.get(weak);
+    trace.origins_.set(origin.object, nullptr);
+    trace.release(origin.place.value);
+    return none();
+  });
+}
+
+}  // namespace legato::record

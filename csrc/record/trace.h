@@ -1,0 +1,184 @@
+// The recording as it grows, and the origin of each value in it.
+//
+// Origins go by address. An outside object, a statement's result and a dynamic scalar have one; whatever has none
+// was built in this segment or is a constant. A dynamic number or string is a *token*: an equal copy at an address of
+// its own, which the program then handles as it would the original.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "base/hash.h"
+#include "base/values.h"
+#include "interp/machine.h"
+#include "record/recording.h"
+
+namespace legato::record {
+
+using guard::Source;
+using ir::ValueId;
+
+// Where replay will find a value: among the guards' registers, or else among the graph's.
+struct Place {
+  Source source = guard::kNoSource;
+  ValueId value = ir::kNoValue;
+
+  bool at_entry() const { return source != guard::kNoSource; }
+};
+
+// What the segment has done to an outside object.
+struct Shadow {
+  bool expanded = false;  // all its items have been adopted, so the real container can be read freely
+  bool written = false;
+  bool in_use = false;       // touched after the segment's first write to anything
+  bool is_class_dict = false;
+  Py_ssize_t entry_size = 0;  // of a list that has grown
+  Py_ssize_t advanced = 0;    // of an iterator
+  Ref entry_items;            // a dict's keys, or a set's or a deque's items, before the first write
+  Ref written_keys;           // a dict from key to the index of the store that may still be overwritten, or None
+  std::vector<std::pair<Py_ssize_t, size_t>> written_fields;  // offset and effect
+};
+
+struct Origin {
+  PyObject* object;
+  Place place;
+  PyObject* original = nullptr;  // of a token
+  bool pinned = false;           // a token whose value has been guarded or checked
+  bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
+  bool compared = false;         // its identity has mattered
+  std::unique_ptr<Shadow> shadow;
+};
+
+enum class Adopt : uint8_t {
+  kOutside,   // an object that exists already
+  kConstant,  // likewise, and none of its parts may turn dynamic
+  kFresh,     // the result of a read: a list in it is new
+  kSizes,     // likewise, of a tensor's sizes
+  kDerived,   // likewise, computed from tokens
+};
+
+class Trace {
+ public:
+  Trace(interp::Machine& machine, History& history, Dynamic dynamic);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  // Origins.
+  Origin* origin_of(PyObject* object) const { return origins_.get(object); }
+  Origin* token(PyObject* object) const {
+    Origin* origin = token_count_ > 0 ? origins_.get(object) : nullptr;
+    return origin != nullptr && origin->original != nullptr && !origin->pinned ? origin : nullptr;
+  }
+  PyObject* original(PyObject* object) const;
+  // Null for what was built here. Classes, modules and C functions get an origin when they first need one.
+  Origin* outside(PyObject* object);
+  // Guarded by identity, whatever path leads to it.
+  bool is_fixed(PyObject* object) const;
+  bool is_built_class(PyObject* object) const { return built_classes_.get(object); }
+  void add_built_class(PyObject* type);
+  Origin& track(PyObject* object, Place place);
+  // Keeps it alive until the recording ends, with one reference however often it is asked.
+  void hold(PyObject* object);
+  std::span<PyObject* const> mortals() const { return mortals_; }
+  std::deque<Origin>& all_origins() { return storage_; }
+
+  // Sources and guards.
+  Source load(guard::Step step);
+  Source constant_source(PyObject* object);
+  Source apply(PyObject* callee, Args args, PyObject* keywords = nullptr);
+  void test(Source source, guard::Test test, PyObject* expected = nullptr, uint64_t number = 0);
+  void test_word(Source source, PyObject* object, Py_ssize_t offset, PyObject* keep = nullptr);
+  void test_distinct(std::vector<Source> sources, size_t leading);
+  bool is_at_entry(PyObject* object);
+  Source source_of(PyObject* object);
+
+  // Guards or checks `value`, which replay will find at `place`, and gives what the program should go on with: the
+  // value itself, a token, or a copy that holds tokens. A null value is guarded as absent.
+  Ref adopt(Source source, PyObject* value, Adopt how = Adopt::kOutside);
+  Ref adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bool known);
+  // The same for what was adopted from this source before, or else for `load()`.
+  template <class Load>
+  Ref adopt_once(Source source, Load load, Adopt how = Adopt::kOutside) {
+    return adopted_[source].done ? adopted_again(source) : adopt(source, load().get(), how);
+  }
+
+  // Makes the tokens in a value constants. The first goes through tuples, lists and slices that were built here.
+  void pin(PyObject* value);
+  void pin(Origin& token);
+  // Plain data with no token in it. If `frozen`, with no list either.
+  bool is_constant(PyObject* value, bool frozen, int depth = 0) const;
+  // `result`, which was callee(args), as a function of the tokens in `args`.
+  Ref derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result);
+
+  // Statements.
+  ValueId constant(PyObject* object);
+  ValueId input(Source source);
+  ValueId value_of(Origin& origin);
+  // For a tensor, a token, plain data, or a list, a tuple or a slice of those.
+  ValueId operand(PyObject* object);
+  // Adds a call, with a result unless it must return None.
+  ValueId emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result = true);
+  void check(ValueId id, PyObject* expected, bool may_turn_dynamic);
+  void release(ValueId id);
+  // Ends the lives of results that cannot tell of their own death, if nothing else holds them.
+  void sweep(bool all);
+  size_t size() const { return recording.steps.size() + recording.graph.body.statements.size(); }
+
+  Recording recording;
+  // The types of tensors that a catch-up is adopting, the next one last.
+  std::vector<ir::TensorType> journal_tensors;
+
+ private:
+  struct Adopted {
+    bool done = false;
+    PyObject* value = nullptr;  // held
+  };
+
+  Ref adopted_again(Source source) const;
+  Ref adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int depth);
+  Ref adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how);
+  Ref adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth);
+  Ref adopt_object(Place place, PyObject* value);
+  Ref adopt_tensor(ValueId id, PyObject* value);
+  bool is_steady(PyObject* value, uint64_t key, Adopt how, int depth);
+  bool turns_dynamic(PyObject* scalar, uint64_t key, Adopt how);
+  Ref make_token(Place place, Ref copy, PyObject* value);
+  void require_equal(Place place, PyObject* value, bool may_turn_dynamic);
+  void require_type(Place place, PyObject* value);
+  void require_identity(Source source, PyObject* value);
+  Place item_of(Place place, PyObject* sequence, size_t index);
+  Ref frozen_copy(PyObject* value) const;
+  Source add_step(guard::Step step);
+  ValueId emit(ir::Statement statement, bool has_result);
+  Location location();
+  static PyObject* on_death(PyObject* capsule, PyObject* weak);
+
+  interp::Machine& machine_;
+  History& history_;
+  Dynamic dynamic_;
+  std::deque<Origin> storage_;
+  AddressMap<Origin*> origins_;
+  AddressMap<Origin*> by_weak_reference_;
+  AddressMap<bool> is_held_;
+  AddressMap<bool> built_classes_;
+  AddressMap<uint32_t> constants_;  // one more than the index
+  std::vector<Ref> held_;
+  std::vector<PyObject*> mortals_;                   // held objects whose death runs Python
+  std::vector<std::pair<Ref, Origin*>> unwatchable_;  // results that have no weak references
+  std::vector<Ref> weak_references_;
+  Ref death_callback_;
+  size_t token_count_ = 0;
+  bool adopting_known_ = false;
+
+  // For each step.
+  std::unordered_multimap<uint64_t, Source> loads_;
+  std::vector<uint64_t> paths_;  // a hash of the way there, which is the same in every recording
+  std::vector<Adopted> adopted_;
+  std::vector<ValueId> inputs_;
+};
+
+// A C method that is bound to an object, as the method in its class; else null.
+PyObject* unbound_method(PyObject* callable);
+
+}  // namespace legato::record
