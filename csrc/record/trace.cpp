@@ -343,6 +343,7 @@ void Trace::sweep(bool all) {
 PyObject* Trace::on_death(PyObject* capsule, PyObject* weak) {
   return for_python([&] {
     Trace& trace = *static_cast<Trace*>(PyCapsule_GetPointer(capsule, nullptr));
+    if (trace.recording.graph.body.statements.empty()) return none();  // the recording has been handed over
     const Origin& origin = *trace.by_weak_reference_.get(weak);
     trace.origins_.set(origin.object, nullptr);
     trace.release(origin.place.value);

@@ -32,6 +32,7 @@ struct Shadow {
   bool written = false;
   bool in_use = false;       // touched after the segment's first write to anything
   bool is_class_dict = false;
+  bool is_spent = false;  // an iterator that has run out
   Py_ssize_t entry_size = 0;  // of a list that has grown
   Py_ssize_t advanced = 0;    // of an iterator
   Ref entry_items;            // a dict's keys, or a set's or a deque's items, before the first write

@@ -1,0 +1,327 @@
+#include "interp/intrinsics.h"
+
+#include "base/helpers.h"
+#include "base/values.h"
+#include "compat/objects.h"
+#include "interp/generator.h"
+#include "interp/machine.h"
+
+namespace legato::interp {
+namespace {
+
+PyObject* expect(PyObject* object, PyTypeObject* type) {
+  if (PyObject_TypeCheck(object, type) == 0) throw_error(PyExc_TypeError, "expected a %s", type->tp_name);
+  return object;
+}
+
+PyFunctionObject& as_function(PyObject* object) {
+  return *reinterpret_cast<PyFunctionObject*>(expect(object, &PyFunction_Type));
+}
+
+[[noreturn]] void throw_name_error(const char* format, PyObject* name) {
+  const Ref error = call(PyExc_NameError, {checked(PyUnicode_FromFormat(format, name)).get()});
+  checked_status(PyObject_SetAttrString(error.get(), "name", name));
+  PyErr_SetObject(PyExc_NameError, error.get());
+  throw PythonError{};
+}
+
+Ref raise_unbound(Args args) {
+  throw_error(PyExc_UnboundLocalError, "cannot access local variable '%S' where it is not associated with a value",
+              args[0]);
+}
+
+Ref load_global(Args args) {
+  for (PyObject* names : {as_function(args[0]).func_globals, as_function(args[0]).func_builtins}) {
+    if (PyDict_CheckExact(names)) {
+      if (PyObject* value = PyDict_GetItem(names, args[1])) return Ref::borrow(value);
+      continue;
+    }
+    if (PyObject* value = PyObject_GetItem(names, args[1])) return Ref::steal(value);
+    if (PyErr_ExceptionMatches(PyExc_KeyError) == 0) throw PythonError{};
+    PyErr_Clear();
+  }
+  throw_name_error("name '%S' is not defined", args[1]);
+}
+
+Ref load_cell(Args args) {
+  if (PyObject* value = PyCell_GET(expect(args[0], &PyCell_Type))) return Ref::borrow(value);
+  if (args[2] != Py_True) raise_unbound(args.subspan(1));
+  throw_name_error("cannot access free variable '%S' where it is not associated with a value in enclosing scope",
+                   args[1]);
+}
+
+Ref store_cell(Args args) {
+  checked_status(PyCell_Set(args[0], args.size() > 1 ? args[1] : nullptr));
+  return none();
+}
+
+Ref make_function(Args args) {
+  return checked(PyFunction_New(expect(args[0], &PyCode_Type), as_function(args[1]).func_globals));
+}
+
+// The flags are those of CPython's MAKE_FUNCTION.
+Ref set_function_part(Args args) {
+  PyFunctionObject& function = as_function(args[1]);
+  const long flag = checked_status(PyLong_AsLong(args[2]));
+  PyObject*& part = flag == 1   ? function.func_defaults
+                    : flag == 2 ? function.func_kwdefaults
+                    : flag == 4 ? function.func_annotations
+                                : function.func_closure;
+  Py_XSETREF(part, Py_NewRef(expect(args[0], flag == 2 ? &PyDict_Type : &PyTuple_Type)));
+  return Ref::borrow(args[1]);
+}
+
+Ref set_of(Args args) { return checked(PySet_New(make_tuple(args).get())); }
+
+Ref dict_of(Args args) {
+  Ref dict = checked(PyDict_New());
+  for (size_t i = 0; i + 1 < args.size(); i += 2) checked_status(PyDict_SetItem(dict.get(), args[i], args[i + 1]));
+  return dict;
+}
+
+Ref dict_of_keys(Args args) {
+  const Args keys = items_of(expect(args.back(), &PyTuple_Type));
+  Ref dict = checked(PyDict_New());
+  for (size_t i = 0; i < std::min(keys.size(), args.size()); ++i) {
+    checked_status(PyDict_SetItem(dict.get(), keys[i], args[i]));
+  }
+  return dict;
+}
+
+Ref apply(Args args) {
+  if (!PyTuple_CheckExact(args[1]) && Py_TYPE(args[1])->tp_iter == nullptr && PySequence_Check(args[1]) == 0) {
+    throw_error(PyExc_TypeError, "%U argument after * must be an iterable, not %.200s",
+                call(LEGATO_HELPER("describe_function"), {args[0]}).get(), Py_TYPE(args[1])->tp_name);
+  }
+  return checked(PyObject_Call(args[0], tuple_from(args[1]).get(), args.size() > 2 ? expect(args[2], &PyDict_Type) : nullptr));
+}
+
+Ref advance(Args args) {
+  if (PyIter_Check(args[0]) == 0) throw_error(PyExc_TypeError, "'%.200s' object is not an iterator", Py_TYPE(args[0])->tp_name);
+  if (PyObject* item = PyIter_Next(args[0])) return Ref::steal(item);
+  if (PyErr_Occurred() != nullptr) throw PythonError{};
+  return Ref::borrow(done());
+}
+
+Ref skip(Args args) {
+  for (Py_ssize_t i = checked_status(PyLong_AsSsize_t(args[1])); i > 0; --i) advance(args);
+  return none();
+}
+
+Ref reduced(Args args) {
+  const Ref whole = checked(PyObject_CallMethodNoArgs(args[0], LEGATO_NAME("__reduce__")));
+  const Args parts = items_of(expect(whole.get(), &PyTuple_Type));
+  if (parts.size() < 2) throw_error(PyExc_TypeError, "it cannot be taken apart");
+  return make_tuple({parts[1], parts.size() > 2 ? parts[2] : Py_None});
+}
+
+Ref peek(Args args) {
+  const Ref state = reduced(args);
+  PyObject* sequence = items_of(items_of(state.get())[0]).front();
+  PyObject* place = items_of(state.get())[1];
+  if (!is_plain_sequence(sequence) && !is_atom(sequence)) throw_error(PyExc_TypeError, "it cannot be looked into");
+  const bool backward = Py_IS_TYPE(args[0], &PyListRevIter_Type) || Py_IS_TYPE(args[0], &PyReversed_Type);
+  const Py_ssize_t start = place != Py_None ? PyLong_AsSsize_t(place) : 0;
+  const Py_ssize_t ahead = checked_status(PyLong_AsSsize_t(args[1]));
+  const Py_ssize_t index = backward ? start - ahead : start + ahead;
+  if (index < 0 || index >= checked_status(PySequence_Size(sequence))) return Ref::borrow(done());
+  return checked(PySequence_GetItem(sequence, index));
+}
+
+Ref bump(Args args) { return integer(compat::enumerate_count(expect(args[0], &PyEnum_Type))++); }
+
+Ref held_by(Args args) {
+  PyObject* held = first_held(args[0], [](PyObject* object) { return !PyType_Check(object) && !PyTuple_Check(object); });
+  return Ref::borrow(held != nullptr ? held : Py_None);
+}
+
+// The C type whose slots read a container, whatever its class overrides.
+PyTypeObject* reader_of(PyObject* container) {
+  for (PyTypeObject* type : {&PyList_Type, &PyODict_Type, &PyDict_Type, &PySet_Type, &PyFrozenSet_Type, &PyTuple_Type}) {
+    if (PyObject_TypeCheck(container, type) != 0) return type;
+  }
+  PyTypeObject* deque = as_type(LEGATO_HELPER("deque"));
+  expect(container, deque);
+  return deque;
+}
+
+Ref contents_of(Args args) { return tuple_from(checked(reader_of(args[0])->tp_iter(args[0])).get()); }
+
+Ref size_of(Args args) {
+  if (PyDict_Check(args[0])) return integer(PyDict_GET_SIZE(args[0]));
+  return integer(reader_of(args[0])->tp_as_sequence->sq_length(args[0]));
+}
+
+Ref sort_order(Args args) {
+  const Ref count = integer(checked_status(PyList_Size(args[0])));
+  const Ref places = call(as_object(&PyRange_Type), {count.get()});
+  const Ref key = attribute(args[0], "__getitem__");
+  PyObject* const all[] = {places.get(), key.get(), args[1]};
+  return call(LEGATO_HELPER("sorted"), all, make_tuple({LEGATO_NAME("key"), LEGATO_NAME("reverse")}).get());
+}
+
+PyObject* expect_exception(PyObject* object) { return expect(object, as_type(PyExc_BaseException)); }
+
+Ref raise(Args args) {
+  PyErr_SetObject(as_object(Py_TYPE(expect_exception(args[0]))), args[0]);
+  throw PythonError{};
+}
+
+Ref reraise(Args args) {
+  restore_error(Ref::borrow(expect_exception(args[0])));
+  throw PythonError{};
+}
+
+Ref handled(Args /*args*/) {
+  PyObject* exception = PyErr_GetHandledException();
+  return exception != nullptr ? Ref::steal(exception) : none();
+}
+
+Ref exception_matches(Args args) {
+  for (PyObject* type : PyTuple_Check(args[0]) ? items_of(args[0]) : args.first(1)) {
+    if (!PyExceptionClass_Check(type)) {
+      throw_error(PyExc_TypeError, "catching classes that do not inherit from BaseException is not allowed");
+    }
+  }
+  return boolean(PyErr_GivenExceptionMatches(args[1], args[0]) != 0);
+}
+
+Ref lookup(Args args) {
+  PyObject* found = _PyType_Lookup(as_type(expect(args[0], &PyType_Type)), expect(args[1], &PyUnicode_Type));
+  return Ref::borrow(found != nullptr ? found : done());
+}
+
+Ref lookup_after(Args args) {
+  const Args order = items_of(as_type(expect(args[0], &PyType_Type))->tp_mro);
+  auto at = std::ranges::find(order, args[1]);
+  while (at != order.end() && ++at != order.end()) {
+    if (PyObject* found = PyDict_GetItem(compat::dict_of_type(as_type(*at)), args[2])) return Ref::borrow(found);
+  }
+  return Ref::borrow(done());
+}
+
+Ref bind_special(Args args) {
+  const descrgetfunc get = Py_TYPE(args[0])->tp_descr_get;
+  return get != nullptr ? checked(get(args[0], args[1], as_object(Py_TYPE(args[1])))) : Ref::borrow(args[0]);
+}
+
+Ref call_special(Args args) { return call(bind_special(args).get(), args.subspan(2)); }
+
+Ref is_subtype(Args args) {
+  return boolean(PyType_IsSubtype(as_type(expect(args[0], &PyType_Type)), as_type(expect(args[1], &PyType_Type))) != 0);
+}
+
+Ref type_name(Args args) { return checked(PyUnicode_FromString(Py_TYPE(args[0])->tp_name)); }
+
+Ref local_dict(Args args) {
+  PyTypeObject* type = as_type(LEGATO_HELPER("thread_local"));
+  return checked(type->tp_getattro(expect(args[0], type), LEGATO_NAME("__dict__")));
+}
+
+Ref cached(Args args) {
+  PyObject* keywords = args[1] != Py_None ? expect(args[1], &PyTuple_Type) : nullptr;
+  if (keywords != nullptr && Py_SIZE(keywords) + 2 > static_cast<Py_ssize_t>(args.size())) {
+    throw_error(PyExc_TypeError, "there are more names than arguments");
+  }
+  Ref found = compat::peek_lru_cache(expect(args[0], as_type(LEGATO_HELPER("lru_cache_wrapper"))), args.subspan(2), keywords);
+  return found ? found : Ref::borrow(done());
+}
+
+Ref resume_generator(Args args) {
+  const bool throwing = args[2] == Py_True;
+  return resume(expect(args[0], &generator_type), throwing ? expect_exception(args[1]) : args[1], throwing);
+}
+
+Ref is_finished(Args args) { return boolean(as_frame(expect(args[0], &generator_type)).state.status == Status::kFinished); }
+
+Ref returned_by(Args args) {
+  PyObject* value = as_frame(expect(args[0], &generator_type)).slots[bytecode::kReturnedSlot];
+  return Ref::borrow(value != nullptr ? value : Py_None);
+}
+
+Ref run_class_body(Args args) {
+  const PyFunctionObject& body = as_function(args[0]);
+  return checked(PyEval_EvalCodeEx(body.func_code, body.func_globals, args[1], nullptr, 0, nullptr, 0, nullptr, 0,
+                                   nullptr, body.func_closure));
+}
+
+template <Ref (*kBody)(Args), Py_ssize_t kFewest>
+PyObject* entry(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
+  return for_python([&] {
+    if (count < kFewest) throw_error(PyExc_TypeError, "expected at least %zd arguments", kFewest);
+    return kBody({args, static_cast<size_t>(count)});
+  });
+}
+
+template <Ref (*kBody)(Args), Py_ssize_t kFewest>
+PyMethodDef define(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry<kBody, kFewest>)), METH_FASTCALL, nullptr};
+}
+
+Ref closure_of(Args args) {
+  PyObject* closure = as_function(args[0]).func_closure;
+  return closure != nullptr ? Ref::borrow(closure) : none();
+}
+Ref tuple_of(Args args) { return make_tuple(args); }
+Ref list_of(Args args) { return make_sequence(&PyList_Type, args); }
+Ref string_of(Args args) { return checked(PyUnicode_Join(LEGATO_NAME(""), make_tuple(args).get())); }
+
+PyMethodDef definitions[] = {
+    define<advance, 1>("advance"),
+    define<apply, 2>("apply"),
+    define<bind_special, 2>("bind_special"),
+    define<bump, 1>("bump"),
+    define<cached, 2>("cached"),
+    define<call_special, 2>("call_special"),
+    define<closure_of, 1>("closure_of"),
+    define<contents_of, 1>("contents_of"),
+    define<dict_of, 0>("dict_of"),
+    define<dict_of_keys, 1>("dict_of_keys"),
+    define<exception_matches, 2>("exception_matches"),
+    define<handled, 0>("handled"),
+    define<held_by, 1>("held_by"),
+    define<is_finished, 1>("is_finished"),
+    define<is_subtype, 2>("is_subtype"),
+    define<list_of, 0>("list_of"),
+    define<load_cell, 3>("load_cell"),
+    define<load_global, 2>("load_global"),
+    define<local_dict, 1>("local_dict"),
+    define<lookup, 2>("lookup"),
+    define<lookup_after, 3>("lookup_after"),
+    define<make_function, 2>("make_function"),
+    define<peek, 2>("peek"),
+    define<raise, 1>("throw"),
+    define<raise_unbound, 1>("raise_unbound"),
+    define<reduced, 1>("reduced"),
+    define<reraise, 1>("reraise"),
+    define<resume_generator, 3>("resume"),
+    define<returned_by, 1>("returned_by"),
+    define<run_class_body, 2>("run_class_body"),
+    define<set_function_part, 3>("set_function_part"),
+    define<set_of, 0>("set_of"),
+    define<size_of, 1>("size_of"),
+    define<skip, 2>("skip"),
+    define<sort_order, 2>("sort_order"),
+    define<store_cell, 1>("store_cell"),
+    define<string_of, 0>("string_of"),
+    define<tuple_of, 0>("tuple_of"),
+    define<type_name, 1>("type_name"),
+    {},
+};
+
+}  // namespace
+
+void add_intrinsics(PyObject* module) {
+  checked_status(PyModule_AddFunctions(module, definitions));
+  checked_status(PyModule_AddObjectRef(module, "DONE", done()));
+  checked_status(PyModule_AddObjectRef(module, "Generator", as_object(&generator_type)));
+}
+
+Ref class_body_frame(PyObject* function, PyObject* names) {
+  Defaults defaults;
+  Ref frame = bind(function, bytecode::code_of(PyFunction_GET_CODE(function)), {}, nullptr, defaults);
+  if (frame) as_frame(frame.get()).slots[bytecode::kNamespaceSlot] = Py_NewRef(names);
+  return frame;
+}
+
+}  // namespace legato::interp

@@ -1,0 +1,16 @@
+// Functions that lowered code and the prelude call where Python has no builtin for the job.
+//
+// These are the plain versions, which just do it. The recorder has a rule or a table row for each.
+#pragma once
+
+#include "base/object.h"
+
+namespace legato::interp {
+
+// Adds them to a module. `_core/intrinsics.pyi` says what each does.
+void add_intrinsics(PyObject* module);
+
+// A frame that runs a class body, with `names` as its namespace. Null if the function takes arguments.
+Ref class_body_frame(PyObject* function, PyObject* names);
+
+}  // namespace legato::interp

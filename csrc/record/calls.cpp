@@ -1,0 +1,210 @@
+// Finding out what a callable is, and inlining Python functions.
+#include <algorithm>
+
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+// Deeper calls run in CPython.
+constexpr size_t kDeepestInlining = 400;
+
+class GuardedDefaults final : public interp::Defaults {
+ public:
+  explicit GuardedDefaults(Heap& heap) : heap_(heap) {}
+
+  Ref positional(PyObject* function) override {
+    return heap_.field(function, offsetof(PyFunctionObject, func_defaults), "__defaults__");
+  }
+  Ref keyword(PyObject* function, PyObject* name) override {
+    const Ref values = heap_.field(function, offsetof(PyFunctionObject, func_kwdefaults), "__kwdefaults__");
+    return values ? heap_.item(values.get(), name) : Ref();
+  }
+
+ private:
+  Heap& heap_;
+};
+
+Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
+  if (entry.stand_in != nullptr) return inline_function(recorder, {entry.stand_in, call.args, call.keywords});
+  if (entry.rule == nullptr) return follow_row(recorder, call, entry.row);
+  const Rule& rule = *entry.rule;
+  if (call.positional() < rule.fewest || call.size() > rule.most || (call.keywords != nullptr && !rule.takes_keywords)) {
+    stop_at_unknown(call);
+  }
+  return rule.follow(recorder, call);
+}
+
+Ref follow_function(Recorder& recorder, const Call& call) {
+  if (PyObject* stand_in = adapter::stand_in_for(call.callee)) {
+    recorder.trace.test(recorder.trace.source_of(call.callee), guard::Test::kIs, call.callee);
+    return recorder.dispatch(stand_in, call.args, call.keywords);
+  }
+  const adapter::Role role = adapter::role_of(call.callee);
+  if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity) return follow_framework(recorder, call, role);
+  return inline_function(recorder, call);
+}
+
+Ref follow_c_callable(Recorder& recorder, const Call& call) {
+  const bool is_method = Py_IS_TYPE(call.callee, &PyMethodDescr_Type) || wrapped_slot(call.callee) != nullptr;
+  if (is_method && (call.positional() == 0 || PyObject_TypeCheck(call[0], PyDescr_TYPE(call.callee)) == 0)) {
+    return call.make();  // a TypeError
+  }
+  if (const Entry* entry = entry_for(call.callee)) return follow_entry(recorder, call, *entry);
+  if (PyObject* stand_in = adapter::stand_in_for(call.callee)) return recorder.dispatch(stand_in, call.args, call.keywords);
+  const adapter::Role role = recorder.unwatched([&] { return adapter::role_of(call.callee); });
+  if (role != adapter::Role::kUnknown) return follow_framework(recorder, call, role);
+  if (PyType_Check(call.callee) && !is_value_type(as_type(call.callee))) {
+    return instantiate(recorder, as_type(call.callee), call.args, call.keywords);
+  }
+  // A class of values, or one of its methods.
+  const bool on_value = call.positional() > 0 && is_value_type(Py_TYPE(call[0])) &&
+                        (is_method || (PyCFunction_Check(call.callee) && PyCFunction_GET_SELF(call.callee) != nullptr &&
+                                       !PyModule_Check(PyCFunction_GET_SELF(call.callee))));
+  if (on_value || PyType_Check(call.callee)) return follow_pure(recorder, call);
+  stop_at_unknown(call);
+}
+
+Ref apply(Recorder& recorder, const Call& call) {
+  if (!PyTuple_CheckExact(call[1]) && !is_plain_sequence(call[1])) {
+    return recorder.dispatch(LEGATO_HELPER("apply_iterable"), call.args);
+  }
+  if (PyList_Check(call[1])) recorder.heap.expand(call[1]);
+  const Ref positional = make_tuple(items_of(call[1]));
+  if (call.size() == 2) return recorder.dispatch(call[0], items_of(positional.get()));
+  recorder.heap.expand(call[2]);
+  const Ref names = tuple_from(call[2]);
+  if (!std::ranges::all_of(items_of(names.get()), [](PyObject* name) { return PyUnicode_CheckExact(name); })) {
+    stop_at_unknown({call[0]});
+  }
+  const Ref values = checked(PyDict_Values(call[2]));
+  SmallVector<PyObject*, 16> args;
+  args.append(items_of(positional.get()));
+  args.append(items_of(values.get()));
+  return recorder.dispatch(call[0], args, Py_SIZE(names.get()) > 0 ? names.get() : nullptr);
+}
+
+Ref call_special_rule(Recorder& recorder, const Call& call) {
+  return call_special(recorder, call[0], call[1], call.args.subspan(2));
+}
+
+// `callable.__call__(...)`, for the callables that `dispatch` knows by their type.
+Ref call_first(Recorder& recorder, const Call& call) {
+  return recorder.dispatch(call[0], call.args.subspan(1), call.keywords);
+}
+
+Ref dereference(Recorder& recorder, const Call& call) {
+  const Origin* origin = recorder.trace.origin_of(call[0]);
+  if (origin == nullptr) stop_at_unknown(call);
+  return read_through(recorder, call.callee, call[0]);
+}
+
+// A hit is a source. It is also an effect, since it counts and makes the entry the most recent.
+Ref call_lru_cache(Recorder& recorder, const Call& call) {
+  Trace& trace = recorder.trace;
+  const Args args = call.args.subspan(1);
+  if (trace.origin_of(call[0]) == nullptr ||
+      !std::ranges::all_of(args, [&](PyObject* arg) { return admit(recorder, arg, 'k') && trace.is_at_entry(arg); })) {
+    throw Stop{.reason = "a function with an lru_cache gets an argument that was made in this call"};
+  }
+  SmallVector<PyObject*, 8> key;
+  key.push_back(call[0]);
+  key.push_back(call.keywords != nullptr ? call.keywords : Py_None);
+  key.append(args);
+  const Ref found = legato::call(LEGATO_HELPER("cached"), key);
+  if (found.get() == done()) throw Stop{Stop::Kind::kSetUp, "a function with an lru_cache misses its cache"};
+  Ref result = trace.adopt(trace.apply(LEGATO_HELPER("cached"), key), found.get());
+  call.make();
+  recorder.heap.add_call(call[0], args, call.keywords);
+  return result;
+}
+
+Ref set_up(Recorder& /*recorder*/, const Call& call) {
+  throw Stop{Stop::Kind::kSetUp, name_of(call.callee) + "() loads a module", "import it at the top of the file"};
+}
+
+constexpr Rule kRules[] = {
+    {"apply", apply, 2, 3},
+    {"call_special", call_special_rule, 2, Rule::kMany},
+    {"call_first", call_first, 1, Rule::kMany, true},
+    {"dereference", dereference, 1, 1},
+    {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
+    {"set_up", set_up, 0, Rule::kMany, true},
+};
+
+}  // namespace
+
+std::span<const Rule> call_rules() { return kRules; }
+
+void stop_at_unknown(const Call& call) {
+  throw Stop{.reason = name_of(call.callee) + "() is not known to the recorder",
+             .hint = "move the call out of the compiled function, or accept the boundary"};
+}
+
+Ref inline_function(Recorder& recorder, const Call& call) {
+  const Ref object = recorder.trace.is_fixed(call.callee)
+                         ? Ref::borrow(PyFunction_GET_CODE(call.callee))
+                         : recorder.heap.field(call.callee, offsetof(PyFunctionObject, func_code), "__code__");
+  const bytecode::Code& code = bytecode::code_of(object.get());
+  if (!code.rejection.empty()) throw Stop{.reason = name_of(call.callee) + "() runs in CPython: " + code.rejection};
+  interp::Machine& machine = recorder.machine();
+  if (!code.hidden && (machine.depth() > kDeepestInlining || static_cast<int>(machine.depth()) + 8 > compat::recursion_room())) {
+    throw Stop{.reason = "calls are nested more than " + std::to_string(machine.depth() - 1) + " deep"};
+  }
+  GuardedDefaults guarded(recorder.heap);
+  interp::Defaults plain;
+  Ref frame = interp::bind(call.callee, code, call.args, call.keywords, code.hidden ? plain : guarded);
+  if (!frame && code.hidden) throw Stop{.reason = "a builtin gets arguments that it does not take"};
+  if (!frame) return call.make();  // a TypeError
+  if (code.is_generator) recorder.note_birth(frame.get());
+  machine.push(std::move(frame));
+  return {};
+}
+
+Ref call_special(Recorder& recorder, PyObject* method, PyObject* self, Args args, PyObject* keywords) {
+  if (PyFunction_Check(method) || Py_IS_TYPE(method, &PyMethodDescr_Type) || wrapped_slot(method) != nullptr ||
+      PyInstanceMethod_Check(method)) {
+    return recorder.dispatch(method, {self}, args, keywords);
+  }
+  return recorder.dispatch(LEGATO_HELPER("bind_and_call"), {method, self}, args, keywords);
+}
+
+Ref Recorder::dispatch(PyObject* callable, std::initializer_list<PyObject*> first, Args args, PyObject* keywords) {
+  SmallVector<PyObject*, 16> all;
+  all.append(first);
+  all.append(args);
+  return dispatch(callable, all, keywords);
+}
+
+Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
+  const Call call{callable, args, keywords};
+  PyTypeObject* type = Py_TYPE(callable);
+  if (type == &PyFunction_Type) return follow_function(*this, call);
+  if (PyCFunction_Check(callable)) {
+    PyObject* method = unbound_method(callable);
+    if (method == nullptr) return follow_c_callable(*this, call);
+    return dispatch(method, {heap.field(callable, offsetof(PyCFunctionObject, m_self), "__self__").get()}, args, keywords);
+  }
+  if (type == &PyMethod_Type) {
+    const Ref function = heap.field(callable, offsetof(PyMethodObject, im_func), "__func__");
+    return dispatch(function.get(), {heap.field(callable, offsetof(PyMethodObject, im_self), "__self__").get()}, args, keywords);
+  }
+  if (type == &PyInstanceMethod_Type) {
+    return dispatch(heap.field(callable, offsetof(PyInstanceMethodObject, func), "__func__").get(), args, keywords);
+  }
+  if (type == as_type(LEGATO_HELPER("method_wrapper"))) {
+    // It has two fields: the slot wrapper, and the object.
+    const Ref method = heap.field(callable, sizeof(PyObject), "__func__");
+    return dispatch(method.get(), {heap.field(callable, sizeof(PyObject) + sizeof(void*), "__self__").get()}, args, keywords);
+  }
+  const Ref method = heap.lookup(type, LEGATO_NAME("__call__"));
+  if (!method) return call.make();  // a TypeError
+  const bool is_class = PyType_Check(callable) && wrapped_slot(method.get()) != nullptr;
+  if (is_class || (!PyType_Check(callable) && trace.is_fixed(callable))) return follow_c_callable(*this, call);
+  // An object that holds itself as its own `__call__` must not overflow the C stack.
+  if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
+  const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(callable, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  return call_special(*this, method.get(), callable, args, keywords);
+}
+
+}  // namespace legato::record

@@ -1,0 +1,133 @@
+// The methods of lists, dicts and sets that need only one item, so that the rest of an outside one stays unguarded.
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+void admit_key(Recorder& recorder, const Call& call, PyObject* key) {
+  if (admit(recorder, key, 'k')) return;
+  throw Stop{.reason = name_of(call.callee) + "() gets the key " + brief(key) + ", whose hash or equality cannot be followed"};
+}
+
+Ref find(Recorder& recorder, const Call& call) {
+  admit_key(recorder, call, call[1]);
+  return recorder.heap.item(call[0], call[1]);
+}
+
+Ref dict_getitem(Recorder& recorder, const Call& call) {
+  if (Ref value = find(recorder, call)) return value;
+  const Ref missing = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__missing__"));
+  return missing ? call_special(recorder, missing.get(), call[0], call.args.subspan(1)) : call.make();
+}
+
+Ref dict_get(Recorder& recorder, const Call& call) {
+  const Ref value = find(recorder, call);
+  return value ? value : Ref::borrow(call.size() > 2 ? call[2] : Py_None);
+}
+
+Ref dict_contains(Recorder& recorder, const Call& call) { return boolean(static_cast<bool>(find(recorder, call))); }
+
+Ref dict_setitem(Recorder& recorder, const Call& call) {
+  admit_key(recorder, call, call[1]);
+  PyObject* const args[] = {call[0], recorder.trace.original(call[1]), call[2]};
+  return recorder.heap.change_item(call.callee, args, true);
+}
+
+Ref dict_delitem(Recorder& recorder, const Call& call) {
+  return find(recorder, call) ? recorder.heap.change_item(call.callee, call.args, false) : call.make();
+}
+
+Ref dict_pop(Recorder& recorder, const Call& call) {
+  Ref value = find(recorder, call);
+  if (!value) return call.make();
+  recorder.heap.change_item(call.callee, call.args.first(2), false);
+  return value;
+}
+
+Ref dict_of(Recorder& recorder, const Call& call) {
+  for (size_t i = 0; i < call.size(); i += 2) admit_key(recorder, call, call[i]);
+  return call.make();
+}
+
+Ref set_contains(Recorder& recorder, const Call& call) {
+  admit_key(recorder, call, call[1]);
+  if (PySet_Check(call[1])) stop_at_unknown(call);
+  return boolean(recorder.heap.set_contains(call[0], call[1]));
+}
+
+Ref container_length(Recorder& recorder, const Call& call) { return recorder.heap.length(call[0]); }
+
+Ref list_getitem(Recorder& recorder, const Call& call) {
+  static const Row whole{"cv", 'v', false, LEGATO_HELPER("with_plain_index")};
+  if (!PyLong_CheckExact(call[1])) return follow_row(recorder, call, whole);
+  Trace& trace = recorder.trace;
+  const Origin* index = trace.token(call[1]);
+  const Shadow* shadow = recorder.heap.touch(call[0]);
+  const Py_ssize_t number = PyNumber_AsSsize_t(call[1], nullptr);
+  if (index != nullptr && index->place.at_entry() && shadow != nullptr && !shadow->written && !shadow->expanded &&
+      number >= -Py_SIZE(call[0]) && number < Py_SIZE(call[0])) {
+    const Source list = trace.origin_of(call[0])->place.source;
+    const Source item = trace.load({.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {list, index->place.source}});
+    return trace.adopt(item, call.make().get());
+  }
+  trace.pin(call[1]);
+  const Ref item = recorder.heap.item_at(call[0], number);
+  return item ? item : call.make();
+}
+
+Ref tuple_getitem(Recorder& recorder, const Call& call) {
+  static const Row row{"pv", 'v', false, LEGATO_HELPER("with_plain_index")};
+  if (recorder.trace.token(call[1]) != nullptr && recorder.trace.is_constant(call[0], true)) return follow_pure(recorder, call);
+  return follow_row(recorder, call, row);
+}
+
+// A context variable's value is a source until the segment sets it.
+Ref context_get(Recorder& recorder, const Call& call) {
+  if (!recorder.context_sets[call[0]].empty()) return call.make();
+  Trace& trace = recorder.trace;
+  const auto read = [&](Args args) { return trace.adopt(trace.apply(call.callee, args), legato::call(call.callee, args).get()); };
+  PyObject* const probe[] = {call[0], done()};
+  if (Ref value = read(probe); value.get() != done()) return value;
+  return call.size() > 1 ? Ref::borrow(call[1]) : read(call.args);
+}
+
+Ref context_set(Recorder& recorder, const Call& call) {
+  if (adapter::is_read_by_ops(call[0])) throw Stop{.reason = "a setting that ops read is changed"};
+  Ref token = call.make();
+  recorder.note_birth(token.get());
+  recorder.context_sets[call[0]].emplace_back(recorder.heap.effects.size(), token);
+  recorder.heap.add_call(call.callee, call.args);
+  return token;
+}
+
+Ref context_reset(Recorder& recorder, const Call& call) {
+  auto& sets = recorder.context_sets[call[0]];
+  if (sets.empty() || sets.back().second.get() != call[1]) throw Stop{Stop::Kind::kQuiet};
+  Ref result = call.make();
+  recorder.heap.effects[sets.back().first] = {};
+  sets.pop_back();
+  return result;
+}
+
+constexpr Rule kRules[] = {
+    {"dict_getitem", dict_getitem, 2, 2},
+    {"dict_get", dict_get, 2, 3},
+    {"dict_contains", dict_contains, 2, 2},
+    {"dict_setitem", dict_setitem, 3, 3},
+    {"dict_delitem", dict_delitem, 2, 2},
+    {"dict_pop", dict_pop, 2, 3},
+    {"dict_of", dict_of, 0, Rule::kMany},
+    {"set_contains", set_contains, 2, 2},
+    {"container_length", container_length, 1, 1},
+    {"list_getitem", list_getitem, 2, 2},
+    {"tuple_getitem", tuple_getitem, 2, 2},
+    {"context_get", context_get, 1, 2},
+    {"context_set", context_set, 2, 2},
+    {"context_reset", context_reset, 2, 2},
+};
+
+}  // namespace
+
+std::span<const Rule> container_rules() { return kRules; }
+
+}  // namespace legato::record

@@ -1,0 +1,90 @@
+#include "record/frames.h"
+
+#include "base/helpers.h"
+
+namespace legato::record {
+
+using interp::Frame;
+
+Frames::Frames(interp::Machine& machine, Trace& trace) : machine_(machine), trace_(trace), roots_(machine.depth()) {
+  Py_ssize_t depth = 0;
+  for (interp::Activation& activation : machine.stack()) {
+    const Source source = trace.load({.load = guard::Load::kRoot, .word = depth++});
+    trace.track(as_object(activation.frame), {source});
+    activation.unread = add(*activation.frame, source).unread.data();
+    activation.entered = false;
+  }
+}
+
+// No token stays in a frame, where it would be a second 1 or a second `np.True_`.
+Frames::~Frames() {
+  const auto restore = [&](PyObject*& slot) {
+    if (slot != nullptr && trace_.original(slot) != slot) Py_SETREF(slot, Py_NewRef(trace_.original(slot)));
+  };
+  for (interp::Activation& activation : machine_.stack()) {
+    activation.unread = nullptr;
+    activation.entered = true;
+    for (int i = 0; i < activation.frame->state.top; ++i) restore(activation.frame->slots[i]);
+  }
+  if (machine_.result) machine_.result = Ref::borrow(trace_.original(machine_.result.get()));
+}
+
+OutsideFrame& Frames::add(Frame& frame, Source source) {
+  const auto count = static_cast<size_t>(frame.code->slot_count);
+  OutsideFrame& added =
+      outside_.emplace_back(OutsideFrame{&frame, source, frame.state, std::vector<uint8_t>(count), std::vector<PyObject*>(count)});
+  for (int i = 0; i < frame.state.top; ++i) {
+    added.unread[i] = 1;
+    added.read[i] = done();
+    if (frame.slots[i] != nullptr) trace_.hold(frame.slots[i]);
+  }
+  by_frame_.set(&frame, &added);
+  return added;
+}
+
+OutsideFrame* Frames::watch(PyObject* generator) {
+  if (OutsideFrame* known = by_frame_.get(generator)) return known;
+  const Origin* origin = trace_.origin_of(generator);
+  if (origin == nullptr) return nullptr;
+  Frame& frame = interp::as_frame(generator);
+  trace_.test_word(origin->place.source, generator, offsetof(Frame, code), as_object(frame.code->object));
+  trace_.test_word(origin->place.source, generator, offsetof(Frame, state));
+  return &add(frame, origin->place.source);
+}
+
+PyObject* Frames::slot(Frame& frame, int index) {
+  OutsideFrame* outside = by_frame_.get(&frame);
+  if (outside == nullptr || outside->unread[index] == 0) return frame.slots[index];
+  guard::Step step{.load = guard::Load::kField, .from = outside->source, .word = Frame::offset_of(index)};
+  if (index >= frame.code->stack_start) {
+    step.label = "<temporary>";
+  } else {
+    step.name = index >= bytecode::kFirstLocal ? items_of(frame.code->names.get())[index - bytecode::kFirstLocal]
+                : index == bytecode::kFunctionSlot ? frame.code->object->co_name
+                                                   : nullptr;
+  }
+  Ref value = trace_.adopt(trace_.load(std::move(step)), frame.slots[index]);
+  outside->unread[index] = 0;
+  outside->read[index] = value.get();
+  Py_XSETREF(frame.slots[index], value.release());
+  return frame.slots[index];
+}
+
+void Frames::read_stack(Frame& frame) {
+  for (int i = frame.code->stack_start; i < frame.state.top; ++i) slot(frame, i);
+}
+
+Frame* Frames::visible() const {
+  for (size_t i = machine_.depth(); i-- > 0;) {
+    if (!machine_.stack()[i].frame->code->hidden) return machine_.stack()[i].frame;
+  }
+  return nullptr;
+}
+
+size_t Frames::kept() const {
+  size_t count = 0;
+  while (count < std::min(roots_, machine_.depth()) && machine_.stack()[count].frame == outside_[count].frame) ++count;
+  return count;
+}
+
+}  // namespace legato::record

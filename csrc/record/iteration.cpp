@@ -1,0 +1,156 @@
+// Iterators and generators.
+#include <algorithm>
+
+#include "compat/objects.h"
+#include "interp/generator.h"
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+// It walks over a builtin container, and runs nothing.
+bool is_simple(PyObject* iterator) { return is_one_of(Py_TYPE(iterator), LEGATO_HELPER("SIMPLE_ITERATORS")); }
+
+Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwing) {
+  OutsideFrame* outside = recorder.frames.watch(generator);
+  if (throwing && recorder.trace.origin_of(value) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (!interp::check_resumable(generator, value, throwing)) return Ref::borrow(done());
+  interp::Frame& frame = interp::as_frame(generator);
+  recorder.frames.read_stack(frame);
+  if (throwing) recorder.frames.slot(frame, bytecode::kHandledSlot);
+  recorder.machine().resume(generator, value, throwing);
+  if (outside != nullptr) recorder.machine().stack().back().unread = outside->unread.data();
+  return {};
+}
+
+// The items that the segment takes from an outside iterator are sources, and taking them is one effect.
+Ref advance_outside(Recorder& recorder, PyObject* iterator) {
+  Trace& trace = recorder.trace;
+  Heap& heap = recorder.heap;
+  Shadow& shadow = *heap.touch(iterator);
+  if (shadow.is_spent) return Ref::borrow(done());
+  if (shadow.advanced == 0) shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
+  const Shadow* container = container_type(shadow.entry_items.get()) != nullptr ? heap.touch(shadow.entry_items.get()) : nullptr;
+  const Ref zero = integer(0);
+  PyObject* const now[] = {iterator, zero.get()};
+  const Ref item = Ref::steal(invoke(LEGATO_HELPER("peek"), now, nullptr));
+  PyErr_Clear();
+  if (!item || (container != nullptr && container->written)) throw Stop{Stop::Kind::kQuiet};
+  const Ref count = integer(shadow.advanced);
+  PyObject* const ahead[] = {iterator, count.get()};
+  Ref adopted = trace.adopt(trace.apply(LEGATO_HELPER("peek"), ahead), item.get());
+  heap.prepare_write(iterator);
+  call(LEGATO_HELPER("advance"), {iterator});
+  shadow.is_spent = item.get() == done();
+  if (shadow.advanced++ == 0) {
+    shadow.written_fields.emplace_back(0, heap.effects.size());
+    heap.add_call(LEGATO_HELPER("skip"), ahead);
+  }
+  heap.effects[shadow.written_fields.front().second].operands.back() = integer(shadow.advanced);
+  return adopted;
+}
+
+// Built here, from iterators that run nothing.
+bool advances_by_itself(Recorder& recorder, PyObject* iterator) {
+  if (recorder.trace.origin_of(iterator) != nullptr) return false;
+  if (is_simple(iterator)) return true;
+  const bool counts = Py_IS_TYPE(iterator, &PyEnum_Type);
+  if (!counts && !Py_IS_TYPE(iterator, &PyZip_Type)) return false;
+  const Ref state = call(LEGATO_HELPER("reduced"), {iterator});
+  const Args inner = items_of(items_of(state.get())[0]);
+  return std::ranges::all_of(counts ? inner.first(1) : inner, [&](PyObject* part) { return advances_by_itself(recorder, part); });
+}
+
+Ref advance(Recorder& recorder, const Call& call) {
+  PyObject* iterator = call[0];
+  if (interp::is_generator(iterator)) return resume(recorder, iterator, Py_None, false);
+  if (advances_by_itself(recorder, iterator)) return call.make();
+  if (is_simple(iterator)) return advance_outside(recorder, iterator);
+  if (is_immutable(Py_TYPE(iterator))) {
+    if (PyObject* step = PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)))) {
+      return recorder.dispatch(step, call.args);
+    }
+  }
+  const Ref method = recorder.heap.lookup(Py_TYPE(iterator), LEGATO_NAME("__next__"));
+  if (!method) return call.make();  // a TypeError
+  if (!is_written_in_c(method.get())) return recorder.dispatch(LEGATO_HELPER("advance_by_method"), {method.get(), iterator});
+  throw Stop{.reason = "an item is taken from a " + std::string(Py_TYPE(iterator)->tp_name) + " that was made outside",
+             .hint = "pass a list instead"};
+}
+
+Ref bump(Recorder& recorder, const Call& call) {
+  Shadow* shadow = recorder.heap.touch(call[0]);
+  if (compat::enumerate_count(call[0]) == PY_SSIZE_T_MAX) stop_at_unknown(call);
+  if (shadow == nullptr) return call.make();
+  const Ref state = read_through(recorder, LEGATO_HELPER("reduced"), call[0]);
+  const Ref taken = integer(shadow->advanced++);
+  Ref count = recorder.dispatch(LEGATO_HELPER("add"), {items_of(items_of(state.get())[0])[1], taken.get()});
+  recorder.heap.prepare_write(call[0]);
+  recorder.heap.add_call(call.callee, call.args);
+  call.make();
+  return count;
+}
+
+Ref iterate(Recorder& recorder, const Call& call) {
+  if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("call_until"), call.args);
+  const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
+  if (adapter::is_tensor(call[0]) && info.adapter->iterate) return recorder.dispatch(info.adapter->iterate.get(), call.args);
+  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__iter__"));
+  if (method && is_written_in_c(method.get())) return call_special(recorder, method.get(), call[0], {});
+  return recorder.dispatch(LEGATO_HELPER("iterate_by_protocol"), call.args);
+}
+
+Ref next(Recorder& recorder, const Call& call) {
+  if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("next_or_default"), call.args);
+  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__next__"));
+  return method ? call_special(recorder, method.get(), call[0], {}) : call.make();
+}
+
+// `zip`, `enumerate`, `map` and `filter`, once the prelude has made iterators of their iterables.
+Ref combine(Recorder& recorder, const Call& call) {
+  const bool counts = call.callee == as_object(&PyEnum_Type);
+  const size_t first = counts || call.callee == as_object(&PyZip_Type) ? 0 : 1;
+  const size_t last = counts ? 1 : call.positional();
+  if (call.positional() < std::max(first, counts ? last : 0)) stop_at_unknown(call);
+  for (size_t i = first; i < last; ++i) {
+    if (Py_TYPE(call[i])->tp_iter == PyObject_SelfIter) continue;
+    const Ref from = integer(static_cast<Py_ssize_t>(first));
+    const Ref to = integer(static_cast<Py_ssize_t>(last));
+    return recorder.dispatch(LEGATO_HELPER("call_on_iterators"), {call.callee, from.get(), to.get()}, call.args, call.keywords);
+  }
+  for (PyObject* option : call.args.subspan(last)) {
+    if (!admit(recorder, option, 'v')) stop_at_unknown(call);
+  }
+  return call.make();
+}
+
+// Only of a builtin sequence: it would call any other's methods.
+Ref reverse(Recorder& recorder, const Call& call) {
+  if (PyTuple_CheckExact(call[0]) || (is_atom(call[0]) && admit(recorder, call[0], 'v'))) return call.make();
+  return recorder.dispatch(LEGATO_HELPER("reverse_by_protocol"), call.args);
+}
+
+Ref resume_rule(Recorder& recorder, const Call& call) { return resume(recorder, call[0], call[1], call[2] == Py_True); }
+
+Ref inspect_generator(Recorder& recorder, const Call& call) {
+  recorder.frames.watch(call[0]);
+  recorder.frames.slot(interp::as_frame(call[0]), bytecode::kReturnedSlot);
+  return call.make();
+}
+
+constexpr Rule kRules[] = {
+    {"advance", advance, 1, 1},
+    {"bump", bump, 1, 1},
+    {"iterate", iterate, 1, 2},
+    {"next", next, 1, 2},
+    {"combine", combine, 0, Rule::kMany, true},
+    {"reverse", reverse, 1, 1},
+    {"resume", resume_rule, 3, 3},
+    {"inspect_generator", inspect_generator, 1, 1},
+};
+
+}  // namespace
+
+std::span<const Rule> iteration_rules() { return kRules; }
+
+}  // namespace legato::record

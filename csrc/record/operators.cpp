@@ -1,0 +1,198 @@
+// Operators, truth, length and identity.
+#include <algorithm>
+
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+using adapter::Role;
+
+// From the helper `OPERATORS`: for each function of the operator module, its symbol and its methods' names.
+struct Operator {
+  explicit Operator(PyObject* function) {
+    const Args row = items_of(PyDict_GetItem(LEGATO_HELPER("OPERATORS"), function));
+    const auto at = [&](size_t i) { return i < row.size() ? row[i] : nullptr; };
+    std::tie(symbol, forward, reflected, in_place) = std::tuple(at(0), at(1), at(2), at(3));
+  }
+
+  PyObject* symbol;
+  PyObject* forward;
+  PyObject* reflected;
+  PyObject* in_place;
+};
+
+struct Attempt {
+  Ref method;
+  bool swapped;
+};
+
+bool is_builtin_sequence(PyTypeObject* type) {
+  return type == &PyList_Type || type == &PyTuple_Type || type == &PyUnicode_Type || type == &PyBytes_Type ||
+         type == as_type(LEGATO_HELPER("deque"));
+}
+
+// One of the builtin types' methods that CPython tries last: they raise rather than return NotImplemented.
+bool concatenates_or_repeats(const Attempt& attempt) {
+  PyObject* method = attempt.method.get();
+  if (wrapped_slot(method) == nullptr || !is_builtin_sequence(PyDescr_TYPE(method))) return false;
+  const std::string name = text_of(PyDescr_NAME(method));
+  return name.ends_with("add__") || name.ends_with("mul__");
+}
+
+// A builtin type's method that has no use for an operand of this type, and would return NotImplemented.
+bool declines(const Attempt& attempt, PyObject* other) {
+  PyObject* method = attempt.method.get();
+  if (wrapped_slot(method) == nullptr || concatenates_or_repeats(attempt)) return false;
+  PyTypeObject* owner = PyDescr_TYPE(method);
+  if (owner == &PyLong_Type || owner == &PyBool_Type) return !PyLong_Check(other);
+  if (owner == &PyFloat_Type) return !PyLong_Check(other) && !PyFloat_Check(other);
+  if (owner == &PyComplex_Type) return !PyLong_Check(other) && !PyFloat_Check(other) && !PyComplex_Check(other);
+  const bool formats = PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__mod__") == 0;
+  return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !formats && PyObject_TypeCheck(other, owner) == 0;
+}
+
+std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObject* left, PyObject* right, bool compares) {
+  Heap& heap = recorder.heap;
+  std::vector<Attempt> attempts;
+  if (op.in_place != nullptr) attempts.push_back({heap.lookup(Py_TYPE(left), op.in_place), false});
+  attempts.push_back({heap.lookup(Py_TYPE(left), op.forward), false});
+  const bool same_type = Py_TYPE(left) == Py_TYPE(right);
+  if (compares || !same_type) {
+    Ref reflected = heap.lookup(Py_TYPE(right), op.reflected);
+    const bool goes_first = !same_type && reflected && heap.is_subtype(Py_TYPE(right), Py_TYPE(left)) &&
+                            (compares || reflected.get() != heap.lookup(Py_TYPE(left), op.reflected).get());
+    attempts.insert(attempts.end() - (goes_first ? 1 : 0), {std::move(reflected), true});
+  }
+  std::erase_if(attempts, [&](const Attempt& attempt) { return !attempt.method || declines(attempt, attempt.swapped ? left : right); });
+  std::ranges::stable_partition(attempts, [](const Attempt& attempt) { return !concatenates_or_repeats(attempt); });
+  return attempts;
+}
+
+Ref operate(Recorder& recorder, const Call& call, bool compares) {
+  PyObject* left = call[0];
+  PyObject* right = call[1];
+  if (is_atom(left) && is_atom(right)) return try_pure(recorder, call, 'v');
+  const Operator op(call.callee);
+  const std::vector<Attempt> attempts = attempts_for(recorder, op, left, right, compares);
+  const bool has_tensor = adapter::is_tensor(left) || adapter::is_tensor(right);
+  if (has_tensor && !attempts.empty()) {
+    const Attempt& first = attempts.front();
+    if (is_written_in_c(first.method.get()) && adapter::is_tensor(first.swapped ? right : left) && are_operands(recorder, call.args) &&
+        !std::ranges::any_of(attempts, concatenates_or_repeats)) {
+      const bool writes = op.in_place != nullptr && recorder.heap.lookup(Py_TYPE(left), op.in_place);
+      return follow_framework(recorder, call, writes ? Role::kWrite : Role::kOp);
+    }
+  }
+  const bool in_c = std::ranges::all_of(attempts, [](const Attempt& attempt) { return is_written_in_c(attempt.method.get()); });
+  const bool is_equality = call.callee == LEGATO_HELPER("eq") || call.callee == LEGATO_HELPER("ne");
+  if (compares && in_c && !has_tensor) {
+    if (Ref result = try_pure(recorder, call, is_equality ? 'e' : 'v')) return result;
+  }
+  SmallVector<PyObject*, 9> args;
+  args.append({{op.symbol, left, right}});
+  for (const Attempt& attempt : attempts) args.append({{attempt.method.get(), attempt.swapped ? Py_True : Py_False}});
+  return recorder.dispatch(compares ? LEGATO_HELPER("compare") : LEGATO_HELPER("operate"), args);
+}
+
+Ref binary(Recorder& recorder, const Call& call) { return operate(recorder, call, false); }
+Ref comparison(Recorder& recorder, const Call& call) { return operate(recorder, call, true); }
+
+// The operators that only ask their first operand: the unary ones, and getting, setting and deleting an item.
+Ref one_sided(Recorder& recorder, const Call& call) {
+  const Operator op(call.callee);
+  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), op.forward);
+  if (!method && PyType_Check(call[0]) && call.callee == LEGATO_HELPER("getitem")) {
+    return recorder.dispatch(LEGATO_HELPER("subscript_class"), call.args);
+  }
+  if (!method) return call.make();  // a TypeError
+  if (adapter::is_tensor(call[0]) && wrapped_slot(method.get()) != nullptr) {
+    const bool writes = call.callee == LEGATO_HELPER("setitem") || call.callee == LEGATO_HELPER("delitem");
+    return follow_framework(recorder, call, writes ? Role::kWrite : Role::kOp);
+  }
+  return call_special(recorder, method.get(), call[0], call.args.subspan(1));
+}
+
+Ref truth(Recorder& recorder, const Call& call) {
+  if (call.size() == 0) return boolean(false);
+  PyObject* object = call[0];
+  if (is_atom(object)) return try_pure(recorder, {LEGATO_HELPER("truth"), call.args}, 'v');
+  if (const Ref method = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__bool__"))) {
+    if (is_written_in_c(method.get())) return call_special(recorder, method.get(), object, {});
+    return recorder.dispatch(LEGATO_HELPER("truth_by_method"), {method.get(), object});
+  }
+  const Ref method = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__len__"));
+  if (!method) return boolean(true);
+  if (wrapped_slot(method.get()) == nullptr || !(PyTuple_Check(object) || container_type(object) != nullptr)) {
+    return recorder.dispatch(LEGATO_HELPER("truth_by_length"), {object});
+  }
+  if (PyTuple_Check(object)) return boolean(Py_SIZE(object) > 0);
+  const Ref length = recorder.heap.length(object);
+  return recorder.dispatch(LEGATO_HELPER("truth"), {length.get()});
+}
+
+Ref negation(Recorder& recorder, const Call& call) {
+  return PyBool_Check(call[0]) ? call.make() : recorder.dispatch(LEGATO_HELPER("negate"), call.args);
+}
+
+Ref length(Recorder& recorder, const Call& call) {
+  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__len__"));
+  if (!method) return call.make();  // a TypeError
+  if (wrapped_slot(method.get()) != nullptr) return call_special(recorder, method.get(), call[0], {});
+  return recorder.dispatch(LEGATO_HELPER("length_by_method"), {method.get(), call[0]});
+}
+
+Ref contains(Recorder& recorder, const Call& call) {
+  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__contains__"));
+  if (method && is_written_in_c(method.get())) return call_special(recorder, method.get(), call[0], call.args.subspan(1));
+  return recorder.dispatch(LEGATO_HELPER("contains_by_protocol"), call.args);
+}
+
+bool are_same(Recorder& recorder, PyObject* left, PyObject* right) {
+  Trace& trace = recorder.trace;
+  if (left == right || Py_TYPE(left) != Py_TYPE(right)) return left == right;
+  if (is_scalar(left)) {
+    trace.pin(left);
+    trace.pin(right);
+    return trace.original(left) == trace.original(right);
+  }
+  Origin* first = trace.origin_of(left);
+  Origin* second = trace.origin_of(right);
+  if (first == nullptr || second == nullptr || trace.is_fixed(left) || trace.is_fixed(right)) return false;
+  const bool result = trace.original(left) == trace.original(right);
+  if (first->place.at_entry() && second->place.at_entry()) {
+    trace.test(first->place.source, result ? guard::Test::kSame : guard::Test::kDifferent, nullptr, second->place.source);
+  } else {
+    PyObject* const args[] = {left, right};
+    trace.check(trace.emit_call(ir::Kind::kScalar, LEGATO_HELPER("is_"), args, nullptr), result ? Py_True : Py_False, false);
+  }
+  return result;
+}
+
+Ref is(Recorder& recorder, const Call& call) { return boolean(are_same(recorder, call[0], call[1])); }
+Ref is_not(Recorder& recorder, const Call& call) { return boolean(!are_same(recorder, call[0], call[1])); }
+
+// `id`, and a hash that goes by it.
+Ref address(Recorder& recorder, const Call& call) {
+  Trace& trace = recorder.trace;
+  if (trace.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
+  const Origin* origin = trace.origin_of(call[0]);
+  if (origin == nullptr || !origin->place.at_entry() || origin->original != nullptr) {
+    throw Stop{.reason = name_of(call.callee) + "() takes the address of " + brief(call[0]) + ", which a replay does not make"};
+  }
+  const Source source = trace.load({.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {origin->place.source}});
+  return trace.adopt(source, call.make().get(), Adopt::kDerived);
+}
+
+constexpr Rule kRules[] = {
+    {"binary", binary, 2, 2},     {"comparison", comparison, 2, 2}, {"one_sided", one_sided, 1, 3},
+    {"truth", truth, 0, 1},       {"negation", negation, 1, 1},     {"length", length, 1, 1},
+    {"contains", contains, 2, 2}, {"is", is, 2, 2},                 {"is_not", is_not, 2, 2},
+    {"address", address, 1, 1},
+};
+
+}  // namespace
+
+std::span<const Rule> operator_rules() { return kRules; }
+
+}  // namespace legato::record

@@ -1,0 +1,230 @@
+// Calls into a framework: ops, reads of metadata and state, and writes to state.
+#include <algorithm>
+
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+using adapter::Role;
+using adapter::Sort;
+
+constexpr int kDeepest = 24;
+
+struct Operands {
+  PyObject* refused = nullptr;
+  bool known = true;     // no tensor among them holds the user's data
+  bool at_entry = true;  // each has a source or is a constant
+  std::vector<Origin*> tensors;
+  const adapter::Adapter* adapter = nullptr;
+};
+
+bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) {
+  Trace& trace = recorder.trace;
+  if ((is_plain_sequence(value) || PySlice_Check(value)) && depth < kDeepest) {
+    if (PyList_Check(value)) recorder.heap.expand(value);
+    return std::ranges::all_of(parts_of(value), [&](PyObject* part) { return survey(recorder, part, operands, depth + 1); });
+  }
+  const adapter::TypeInfo info = adapter::type_info(Py_TYPE(value));
+  Origin* origin = trace.origin_of(value);
+  if (origin != nullptr && !origin->pinned && !origin->place.at_entry()) operands.at_entry = false;
+  if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
+  if (origin == nullptr || info.sort == Sort::kOther) {
+    // A member of an IntEnum, say, is as good as its number.
+    if ((PyLong_Check(value) || PyUnicode_Check(value)) && origin != nullptr) return true;
+    operands.refused = value;
+    return false;
+  }
+  if (info.sort == Sort::kHandle) return true;
+  operands.tensors.push_back(origin);
+  operands.known = operands.known && origin->known;
+  if (operands.adapter == nullptr) operands.adapter = info.adapter;
+  return true;
+}
+
+Operands survey(Recorder& recorder, Args args) {
+  Operands operands;
+  for (PyObject* arg : args) {
+    if (!survey(recorder, arg, operands, 0)) break;
+  }
+  return operands;
+}
+
+// Whatever would let an op run the user's Python.
+void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
+  std::vector<const void*>& guarded = recorder.framework.guarded_adapters;
+  if (adapter == nullptr || std::ranges::count(guarded, adapter) > 0) return;
+  for (const adapter::EntryGuard& guard : adapter->entry_guards) {
+    const Args args = items_of(guard.arguments.get());
+    const Ref value = recorder.trace.adopt_once(
+        recorder.trace.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
+    if (!same_value(guard.expected.get(), value.get())) throw Stop{.reason = guard.what};
+  }
+  guarded.push_back(adapter);
+}
+
+// What a statement can give: tensors, handles and None, and plain data if `data`, alone or in lists and tuples.
+bool is_result(PyObject* value, bool data, int depth = 0) {
+  if (value == Py_None || value == Py_NotImplemented) return true;
+  if (is_atom(value) || PyType_Check(value)) return data;
+  if (PyTuple_Check(value) || PyList_Check(value)) {
+    return depth < kDeepest &&
+           std::ranges::all_of(items_of(value), [&](PyObject* item) { return is_result(item, data, depth + 1); });
+  }
+  const Sort sort = adapter::type_info(Py_TYPE(value)).sort;
+  return sort != Sort::kOther && sort != Sort::kFixed;
+}
+
+// Makes the call, unless a replay has made it already.
+Ref answer(Recorder& recorder, const Call& call) {
+  Journal* journal = recorder.journal;
+  if (journal == nullptr || journal->is_spent()) {
+    SmallVector<PyObject*, 8> args;
+    for (PyObject* arg : call.args) args.push_back(recorder.trace.original(arg));
+    if (PyObject* result = invoke(call.callee, args, call.keywords)) return Ref::steal(result);
+    throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", take_error()};
+  }
+  Journal::Answer& given = journal->answers[journal->next];
+  if (given.callee != call.callee) throw Stop{.reason = "the program took another path"};
+  ++journal->next;
+  if (given.raised) throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
+  recorder.trace.journal_tensors.assign(given.tensors.rbegin(), given.tensors.rend());
+  return std::move(given.value);
+}
+
+[[noreturn]] void stop_at_value(const Call& call, Ref outcome = {}) {
+  const std::string name = name_of(call.callee);
+  if (name.ends_with("__bool__") || name.ends_with("__nonzero__")) {
+    throw Stop{.reason = "a branch depends on a tensor's value", .hint = "compute both sides and choose with where()"};
+  }
+  throw Stop{.reason = name + "() reads a tensor's value",
+             .hint = "keep the value in a tensor, or read it after the compiled call",
+             .outcome = std::move(outcome)};
+}
+
+bool has_out_argument(const Call& call) {
+  for (size_t i = call.positional(); i < call.size(); ++i) {
+    PyObject* name = PyTuple_GET_ITEM(call.keywords, i - call.positional());
+    if (call[i] != Py_None && PyUnicode_CompareWithASCIIString(name, "out") == 0) return true;
+  }
+  return false;
+}
+
+Query new_query(Recorder& recorder, const Call& call) {
+  return {call.callee, static_cast<uint32_t>(recorder.trace.recording.graph.body.statements.size())};
+}
+
+// Adds the call as a statement, and adopts its result.
+Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref& result, Adopt how, bool known, bool writes) {
+  Trace& trace = recorder.trace;
+  std::vector<Query>& journal = trace.recording.journal;
+  trace.sweep(false);
+  const bool has_result = result.get() != Py_None || kind == ir::Kind::kRead;
+  const ValueId id = trace.emit_call(kind, call.callee, call.args, call.keywords, has_result);
+  trace.recording.graph.body.statements.back().writes = writes;
+  Query query = new_query(recorder, call);
+  --query.statements_before;
+  query.value = id;
+  Ref adopted = has_result ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known) : result;
+  if (trace.is_constant(adopted.get(), false)) {
+    query.constant = PyList_Check(adopted.get()) ? pack(Py_TYPE(adopted.get()), items_of(adopted.get())) : adopted;
+    if (has_result && trace.recording.graph.value(id).released_by == ir::kNoStatement) trace.release(id);
+  }
+  journal.push_back(std::move(query));
+  return adopted;
+}
+
+Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
+  Ref result = answer(recorder, call);
+  // `tensor == None` is False by the types alone.
+  const bool by_type = PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
+  if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite)) stop_at_value(call, result);
+  if (role == Role::kStateWrite) {
+    ++recorder.framework.state_writes;
+    return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
+  }
+  // A NumPy function's `out` may come by position.
+  const bool writes = role == Role::kWrite || has_out_argument(call) ||
+                      (call.size() > 1 && result.get() != Py_None && result.get() != call[0] &&
+                       std::ranges::count(call.args, result.get()) > 0);
+  const bool known = role == Role::kMeasure || (role != Role::kRandom && operands.known);
+  if (writes) ++recorder.framework.tensor_writes;
+  if (writes && !known) {
+    for (Origin* tensor : operands.tensors) tensor->known = false;
+  }
+  recorder.trace.recording.has_tensor_work = true;
+  return add_statement(recorder, call, ir::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
+}
+
+// Nothing that it depends on has changed since the entry, so a guard can make the read.
+Ref read_at_entry(Recorder& recorder, const Call& call, const Ref& result, Adopt how) {
+  Trace& trace = recorder.trace;
+  const Source source = trace.apply(call.callee, call.args, call.keywords);
+  Ref adopted = trace.adopt(source, result.get(), how);
+  Query query = new_query(recorder, call);
+  if (trace.is_constant(adopted.get(), false)) {
+    query.constant = trace.adopt(source, result.get(), how);  // a list of its own
+  } else {
+    query.value = trace.input(source);
+  }
+  trace.recording.journal.push_back(std::move(query));
+  return adopted;
+}
+
+Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
+  Recorder::FrameworkState& state = recorder.framework;
+  const uint32_t writes = role == Role::kStateRead ? state.state_writes : state.tensor_writes;
+  const Adopt how = role == Role::kSizes ? Adopt::kSizes : Adopt::kFresh;
+  const Ref result = answer(recorder, call);
+  // A read of data may give a new array, which a guard must not share with a later read.
+  const bool gives_tensor = role == Role::kValueRead && adapter::is_tensor(result.get());
+  if (operands.at_entry && writes == 0 && !gives_tensor) return read_at_entry(recorder, call, result, how);
+  if (!is_result(result.get(), true)) {
+    throw Stop{.reason = name_of(call.callee) + "() gives " + brief(result.get()) + ", which cannot be checked", .outcome = result};
+  }
+  std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(call.callee), reinterpret_cast<uintptr_t>(call.keywords), writes};
+  bool repeatable = role != Role::kValueRead;
+  for (PyObject* arg : call.args) {
+    repeatable = repeatable && !is_plain_sequence(arg) && !PySlice_Check(arg);
+    if (repeatable) key.push_back(static_cast<uint32_t>(recorder.trace.operand(arg)));
+  }
+  const auto copy = [](const Ref& value) { return PyList_Check(value.get()) ? pack(Py_TYPE(value.get()), items_of(value.get())) : value; };
+  std::vector<Query>& journal = recorder.trace.recording.journal;
+  if (const auto earlier = state.reads.find(key); repeatable && earlier != state.reads.end()) {
+    journal.push_back(earlier->second.second);
+    journal.back().statements_before = new_query(recorder, call).statements_before;
+    return copy(earlier->second.first);
+  }
+  Ref adopted = add_statement(recorder, call, ir::Kind::kRead, result, how, true, false);
+  if (repeatable && !adapter::is_tensor(adopted.get())) state.reads.emplace(std::move(key), std::pair(copy(adopted), journal.back()));
+  return adopted;
+}
+
+}  // namespace
+
+bool are_operands(Recorder& recorder, Args args) { return survey(recorder, args).refused == nullptr; }
+
+Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
+  if (role == Role::kPure) return follow_pure(recorder, call);
+  if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
+  if (role == Role::kRunsPython) {
+    throw Stop{.reason = name_of(call.callee) + "() may run any Python", .hint = "call it outside the compiled function"};
+  }
+  // A Python function is only known by its identity.
+  if (const Origin* origin = recorder.trace.origin_of(call.callee); origin != nullptr && PyFunction_Check(call.callee)) {
+    recorder.trace.test(origin->place.source, guard::Test::kIs, call.callee);
+  }
+  const Operands operands = survey(recorder, call.args);
+  if (operands.refused != nullptr) {
+    throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) + ", which is neither a plain tensor nor plain data"};
+  }
+  if (role == Role::kValueRead && !operands.known) stop_at_value(call);
+  if (role != Role::kStateRead && role != Role::kStateWrite) {
+    guard_entry(recorder, operands.adapter);
+    guard_entry(recorder, adapter::owner_of(call.callee));
+  }
+  const bool reads = role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;
+  return reads ? follow_read(recorder, call, role, operands) : follow_op(recorder, call, role, operands);
+}
+
+}  // namespace legato::record

@@ -1,0 +1,114 @@
+#include "record/recorder.h"
+
+#include "adapter/registry.h"
+#include "base/helpers.h"
+
+namespace legato::record {
+namespace {
+
+// Past this many statements, or ten times as many guards, a loop is rolled.
+constexpr size_t kBudget = 20000;
+
+}  // namespace
+
+Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal)
+    : Observer(machine),
+      trace(machine, history, dynamic),
+      frames(machine, trace),
+      journal(journal),
+      marks_(marks),
+      history_(history) {
+  attentive = !trace.mortals().empty();
+}
+
+Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
+  if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
+  ++calls_;
+  in_call_ = true;
+  const std::unique_ptr<bool, void (*)(bool*)> scope(&in_call_, [](bool* flag) { *flag = false; });
+  Ref result = dispatch(callable, args, keywords);
+  if (result && Py_REFCNT(result.get()) == 1 && !is_scalar(result.get())) note_birth(result.get());
+  attentive = attentive || !trace.mortals().empty();
+  return result;
+}
+
+void Recorder::obey_marks() {
+  if (is_catching_up()) return;
+  const uint64_t site = machine_.site();
+  if (const auto mark = marks_.stops.find(site); mark != marks_.stops.end()) throw Stop(mark->second);
+  if (calls_ > 0 && history_.splits.contains(site)) throw Stop{Stop::Kind::kCut};
+}
+
+void Recorder::enter(interp::Activation& activation) {
+  frames.read_stack(*activation.frame);
+  activation.entered = true;
+}
+
+void Recorder::looped() {
+  unwatched(interp::poll);
+  const interp::Frame& frame = machine_.top();
+  const std::pair loop(machine_.depth(), frame.state.next);
+  if (!frame.code->hidden) outermost_loop_ = std::min(outermost_loop_, loop);
+  if (is_catching_up()) return;
+  // The outermost loop makes the longest segments, so it is worth waiting a while for its back edge.
+  const size_t budget = loop == outermost_loop_ ? kBudget : 3 * kBudget;
+  if (trace.recording.graph.body.statements.size() + heap.effects.size() > budget ||
+      trace.recording.steps.size() > 10 * budget) {
+    marks_.rolled_loops.insert(machine_.site());
+  }
+  if (!marks_.rolled_loops.empty() && marks_.rolled_loops.contains(machine_.site())) throw Stop{Stop::Kind::kCut};
+}
+
+Ref Recorder::handled() {
+  for (size_t i = machine_.depth(); i-- > 0;) {
+    if (PyObject* exception = frames.slot(*machine_.stack()[i].frame, bytecode::kHandledSlot)) {
+      return Ref::borrow(exception);
+    }
+  }
+  PyObject* read = LEGATO_HELPER("handled");
+  return trace.adopt_once(trace.apply(read, {}), [&] { return legato::call(read, {}); });
+}
+
+void Recorder::raised(PyObject* exception) {
+  births_.set(exception, last_raise_ = machine_.site());
+  interp::chain(exception, handled().get());
+}
+
+uint64_t Recorder::birthplace(PyObject* object) const {
+  return PyTraceBack_Check(object) || PyFrame_Check(object) ? last_raise_ : births_.get(object);
+}
+
+void Recorder::attend() {
+  if (is_catching_up()) return;
+  if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
+  // Only the recording keeps it alive, and its finalizer is due.
+  for (PyObject* mortal : trace.mortals()) {
+    if (Py_REFCNT(mortal) == 1) throw Stop{Stop::Kind::kCut};
+  }
+}
+
+void Recorder::spoil(uint64_t site, std::string reason) noexcept {
+  if (site != 0 && !spoiled_) marks_.stops.try_emplace(site, Stop{.reason = std::move(reason)});
+  spoiled_ = attentive = true;
+}
+
+void Recorder::started(PyCodeObject* code) noexcept {
+  if (unwatched_ > 0 || spoiled_ || adapter::is_library_file(code->co_filename)) return;
+  spoil(in_call_ ? machine_.site() : 0, "C code calls " + text_of(code->co_qualname) + "() here, which cannot be followed");
+}
+
+void Recorder::resumed(PyObject* generator) noexcept {
+  if (unwatched_ > 0) return;
+  const uint64_t birth = trace.origin_of(generator) == nullptr ? births_.get(generator) : 0;
+  spoil(birth != 0 ? birth : in_call_ ? machine_.site() : 0,
+        "the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) +
+            "() is dropped before it ends, which runs its clean-up");
+}
+
+Recording Recorder::finish() {
+  unwatched([&] { build_exit(*this); });
+  heap.guard_aliases();
+  return std::move(trace.recording);
+}
+
+}  // namespace legato::record

@@ -1,0 +1,91 @@
+// Follows a machine from a position to the next boundary, and leaves a recording of what it did.
+#pragma once
+
+#include <map>
+
+#include "record/frames.h"
+#include "record/heap.h"
+
+namespace legato::record {
+
+// Thrown by `Recorder::finish` for an object that was built in the segment, outlives it and cannot be built again.
+struct Unrebuildable {
+  uint64_t birthplace;  // a site, or zero
+  std::string what;
+};
+
+class Recorder final : public interp::Observer, private compat::FrameWatch {
+ public:
+  // With a journal, this is a catch-up.
+  Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal);
+
+  // After the machine has finished or thrown a Stop.
+  Recording finish();
+  bool is_spoiled() const { return spoiled_; }
+
+  // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
+  Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
+  Ref dispatch(PyObject* callable, std::initializer_list<PyObject*> args) {
+    return dispatch(callable, Args(args.begin(), args.size()));
+  }
+  // With `first` in front of the other arguments.
+  Ref dispatch(PyObject* callable, std::initializer_list<PyObject*> first, Args args, PyObject* keywords);
+  // The exception that is being handled, here or by the caller; or None.
+  Ref handled();
+  // If the object outlives the segment and cannot be rebuilt, the current instruction becomes a boundary.
+  void note_birth(PyObject* object) { births_.set(object, machine_.site()); }
+  uint64_t birthplace(PyObject* object) const;
+  interp::Machine& machine() const { return machine_; }
+
+  // Runs a call whose Python, whoever wrote it, cannot matter to the recording.
+  template <class Body>
+  auto unwatched(Body body) {
+    const std::unique_ptr<int, void (*)(int*)> scope(&++unwatched_, [](int* count) { --*count; });
+    return body();
+  }
+
+  Trace trace;
+  Heap heap{trace};
+  Frames frames;
+  Journal* const journal;
+
+  // What the calls into frameworks so far have done.
+  struct FrameworkState {
+    uint32_t tensor_writes = 0;
+    uint32_t state_writes = 0;
+    std::vector<const void*> guarded_adapters;
+    std::map<std::vector<uint64_t>, std::pair<Ref, Query>> reads;  // by callee, operands and the count of writes
+  } framework;
+
+  // For each context variable, the effects of the `set` calls that no `reset` has undone, with their tokens.
+  std::map<PyObject*, std::vector<std::pair<size_t, Ref>>> context_sets;
+
+ private:
+  Ref call(PyObject* callable, Args args, PyObject* keywords) override;
+  void read(interp::Activation& activation, int slot) override { frames.slot(*activation.frame, slot); }
+  void enter(interp::Activation& activation) override;
+  void looped() override;
+  void raised(PyObject* exception) override;
+  void attend() override;
+  void started(PyCodeObject* code) noexcept override;
+  void resumed(PyObject* generator) noexcept override;
+
+  bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
+  void obey_marks();
+  void spoil(uint64_t site, std::string reason) noexcept;
+
+  Marks& marks_;
+  History& history_;
+  AddressMap<uint64_t> births_;
+  uint64_t last_raise_ = 0;
+  uint64_t calls_ = 0;
+  std::pair<size_t, int32_t> outermost_loop_{SIZE_MAX, 0};  // depth and instruction
+  int unwatched_ = 0;
+  bool in_call_ = false;
+  bool spoiled_ = false;
+};
+
+// Fills in the recording's exit.
+void build_exit(Recorder& recorder);
+
+}  // namespace legato::record

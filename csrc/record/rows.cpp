@@ -1,0 +1,249 @@
+// Pure functions and mutators: each argument is guarded as deep as the function reads it, and then the call is made.
+#include <algorithm>
+
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+constexpr int kDeepest = 24;
+
+bool is_dict_view(PyObject* object) {
+  return PyDictKeys_Check(object) || PyDictValues_Check(object) || PyDictItems_Check(object);
+}
+
+// C code iterates over it with no help from Python, and without using it up.
+bool is_collection(PyObject* object) {
+  return PyTuple_Check(object) || container_type(object) != nullptr || is_dict_view(object) || is_atom(object);
+}
+
+bool is_scalar_subclass(PyObject* object) {
+  return PyLong_Check(object) || PyUnicode_Check(object) || PyFloat_Check(object) || PyBytes_Check(object);
+}
+
+// The items of a collection, after it has been expanded.
+Ref contents(PyObject* object) {
+  if (PyTuple_Check(object)) return Ref::borrow(object);
+  return container_type(object) != nullptr ? call(LEGATO_HELPER("contents_of"), {object}) : tuple_from(object);
+}
+
+class Survey {
+ public:
+  explicit Survey(Recorder& recorder, bool takes_known = false) : recorder_(recorder), takes_known_(takes_known) {}
+
+  bool admit(PyObject* value, char letter) {
+    if (letter == 'v' || letter == 'j' || letter == 'e' || letter == 'k') return deep(value, letter == 'j' ? 'v' : letter, 0);
+    derivable = false;
+    switch (letter) {
+      case 'b': return recorder_.trace.outside(value) == nullptr;
+      case 'c': return !is_collection(value) || shallow(value);
+      case 's': return is_collection(value) && shallow(value) && !iterates_in_python(value);
+      case 'K': return admit(value, 's') && (is_atom(value) || all_deep(items_of(contents(value).get()), 'k', 0));
+      case 'm': return mapping(value);
+      default: return true;
+    }
+  }
+
+  void pin() {
+    for (Origin* token : tokens) recorder_.trace.pin(*token);
+  }
+
+  std::vector<Origin*> tokens;
+  bool derivable = true;  // everything is plain data that a statement can take as operands
+  bool has_known_tensor = false;
+
+ private:
+  bool iterates_in_python(PyObject* value) { return overrides(recorder_, Py_TYPE(value), {LEGATO_NAME("__iter__")}); }
+
+  bool shallow(PyObject* value) {
+    if (is_dict_view(value)) {
+      recorder_.heap.expand(read_through(recorder_, LEGATO_HELPER("held_by"), value).get());
+    } else if (container_type(value) != nullptr) {
+      recorder_.heap.expand(value);
+    } else if (Origin* token = recorder_.trace.token(value)) {
+      tokens.push_back(token);
+    }
+    return true;
+  }
+
+  bool mapping(PyObject* value) {
+    if (PyDict_Check(value)) {
+      return !overrides(recorder_, Py_TYPE(value), {LEGATO_NAME("__iter__"), LEGATO_NAME("keys"), LEGATO_NAME("__getitem__")}) &&
+             shallow(value);
+    }
+    if (!is_plain_sequence(value)) return false;
+    shallow(value);
+    return std::ranges::all_of(items_of(value), [&](PyObject* pair) {
+      return PyTuple_CheckExact(pair) && Py_SIZE(pair) == 2 && deep(PyTuple_GET_ITEM(pair, 0), 'k', 0);
+    });
+  }
+
+  bool all_deep(Args values, char letter, int depth) {
+    return std::ranges::all_of(values, [&](PyObject* value) { return deep(value, letter, depth + 1); });
+  }
+
+  bool has_python_protocol(PyTypeObject* type, char letter) {
+    if (letter == 'k') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__hash__")});
+    if (letter == 'e') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__ne__")});
+    return overrides(recorder_, type,
+                     {LEGATO_NAME("__eq__"), LEGATO_NAME("__lt__"), LEGATO_NAME("__iter__"), LEGATO_NAME("__repr__"),
+                      LEGATO_NAME("__str__"), LEGATO_NAME("__format__")});
+  }
+
+  bool tensor(PyObject* value, char letter) {
+    Origin* origin = recorder_.trace.origin_of(value);
+    if (origin == nullptr) return false;
+    if (letter == 'v' && takes_known_ && origin->known) return has_known_tensor = true;
+    // As a key it goes by identity: `==` is never reached, since equal hashes mean the same address.
+    const Ref hash = recorder_.heap.lookup(Py_TYPE(value), LEGATO_NAME("__hash__"));
+    const bool by_identity = hash && (wrapped_slot(hash.get()) == reinterpret_cast<void*>(PyBaseObject_Type.tp_hash) ||
+                                      adapter::role_of(hash.get()) == adapter::Role::kIdentity);
+    return letter == 'k' && by_identity && identity(value);
+  }
+
+  bool identity(PyObject* value) {
+    derivable = false;
+    Origin* origin = recorder_.trace.origin_of(value);
+    if (origin != nullptr) recorder_.heap.compare(*origin);
+    return origin == nullptr || origin->place.at_entry();
+  }
+
+  bool collection(PyObject* value, char letter, int depth) {
+    derivable = derivable && is_plain_sequence(value);
+    if (!PyTuple_Check(value)) shallow(value);
+    if (PyDict_Check(value) && !all_deep(items_of(checked(PyDict_Values(value)).get()), letter, depth)) return false;
+    const bool holds_keys = PyDict_Check(value) || PyAnySet_Check(value) || PyDictKeys_Check(value);
+    return all_deep(items_of(contents(value).get()), holds_keys && letter == 'e' ? 'k' : letter, depth);
+  }
+
+  // A number or a string of a subclass, such as an enum's member, is guarded by identity.
+  void fix(PyObject* value) {
+    derivable = false;
+    const Origin* origin = recorder_.trace.origin_of(value);
+    if (origin == nullptr) return;
+    if (Py_TYPE(value)->tp_weaklistoffset == 0) return recorder_.trace.test(origin->place.source, guard::Test::kIs, value);
+    recorder_.trace.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
+  }
+
+  bool deep(PyObject* value, char letter, int depth) {
+    if (is_atom(value)) return shallow(value);
+    if (depth > kDeepest) return false;
+    if (adapter::is_tensor(value)) return tensor(value, letter);
+    if (PySlice_Check(value)) return all_deep(parts_of(value), letter, depth);
+    if (has_python_protocol(Py_TYPE(value), letter)) return false;
+    if (is_collection(value)) return collection(value, letter, depth);
+    if (is_scalar_subclass(value)) return fix(value), true;
+    if (recorder_.trace.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
+    if (letter == 'v') {
+      derivable = false;
+      return PyExceptionInstance_Check(value) && recorder_.trace.origin_of(value) == nullptr &&
+             deep(reinterpret_cast<PyBaseExceptionObject*>(value)->args, letter, depth + 1);
+    }
+    const Ref equal = recorder_.heap.lookup(Py_TYPE(value), LEGATO_NAME("__eq__"));
+    return wrapped_slot(equal.get()) == reinterpret_cast<void*>(PyBaseObject_Type.tp_richcompare) && identity(value);
+  }
+
+  Recorder& recorder_;
+  bool takes_known_;
+};
+
+bool is_data(PyObject* value, int depth = 0) {
+  if (is_atom(value)) return true;
+  return depth < kDeepest && is_plain_sequence(value) &&
+         std::ranges::all_of(items_of(value), [&](PyObject* item) { return is_data(item, depth + 1); });
+}
+
+Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
+  if (survey.tokens.empty()) return call.make();
+  if (!survey.derivable) survey.pin();
+  try {
+    Ref result = call.make();
+    if (!survey.derivable) return result;
+    if (is_data(result.get())) return recorder.trace.derive(call.callee, call.args, call.keywords, result.get());
+    survey.pin();
+    return result;
+  } catch (const PythonError&) {
+    const ErrorSetAside aside;
+    survey.pin();
+    throw;
+  }
+}
+
+// An effect runs later, when a container that it reads may have changed.
+Ref snapshot(PyObject* value, char letter) {
+  if (letter == 'p' || is_atom(value) || PyTuple_Check(value) || !is_collection(value)) return Ref::borrow(value);
+  if (letter == 'm' && PyDict_Check(value)) return call(as_object(&PyDict_Type), {value});
+  if (letter == 'm' || letter == 's' || letter == 'K') return contents(value);
+  if (PyAnySet_Check(value)) return checked(PyFrozenSet_New(value));
+  if (PyList_CheckExact(value)) return checked(PyList_GetSlice(value, 0, PY_SSIZE_T_MAX));
+  throw Stop{.reason = "a " + std::string(Py_TYPE(value)->tp_name) + " is used to change an outside container"};
+}
+
+char letter_at(const Call& call, const Row& row, size_t index) {
+  return index >= call.positional() ? row.keyword_letter : row.letters[std::min(index, row.letters.size() - 1)];
+}
+
+Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
+  if (recorder.trace.outside(call[0]) == nullptr) return call.make();
+  std::vector<Ref> copies;
+  std::vector<PyObject*> args{call[0]};
+  for (size_t i = 1; i < call.size(); ++i) args.push_back(copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
+  recorder.heap.prepare_write(call[0]);
+  Ref result = call.make();
+  recorder.heap.add_call(call.callee, args, call.keywords);
+  return result;
+}
+
+Ref refuse(Recorder& recorder, const Call& call, const Row& row, size_t index) {
+  if (row.fallback != nullptr) return recorder.dispatch(row.fallback, {call.callee}, call.args, call.keywords);
+  const char letter = letter_at(call, row, index);
+  if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() && !PyList_CheckExact(call[index])) {
+    const Ref place = integer(static_cast<Py_ssize_t>(index));
+    return recorder.dispatch(LEGATO_HELPER("call_drained"), {call.callee, place.get()}, call.args, call.keywords);
+  }
+  if (adapter::is_tensor(call[index])) {
+    throw Stop{.reason = name_of(call.callee) + "() reads a tensor's value", .hint = "use the framework's own function"};
+  }
+  throw Stop{.reason = name_of(call.callee) + "() is given " + brief(call[index]) + ", which is not plain data"};
+}
+
+}  // namespace
+
+bool overrides(Recorder& recorder, PyTypeObject* type, std::initializer_list<PyObject*> names) {
+  return !is_immutable(type) && std::ranges::any_of(names, [&](PyObject* name) {
+    const Ref method = recorder.heap.lookup(type, name);
+    if (!method || method.get() == Py_None || is_written_in_c(method.get())) return false;
+    return !PyFunction_Check(method.get()) || adapter::role_of(method.get()) != adapter::Role::kIdentity;
+  });
+}
+
+bool admit(Recorder& recorder, PyObject* value, char letter) {
+  Survey survey(recorder);
+  if (!survey.admit(value, letter)) return false;
+  survey.pin();
+  return true;
+}
+
+Ref try_pure(Recorder& recorder, const Call& call, char letter) {
+  Survey survey(recorder);
+  if (!std::ranges::all_of(call.args, [&](PyObject* arg) { return survey.admit(arg, letter); })) return {};
+  return make_surveyed(recorder, call, survey);
+}
+
+Ref follow_pure(Recorder& recorder, const Call& call) {
+  static const Row row{"v"};
+  return follow_row(recorder, call, row);
+}
+
+Ref follow_row(Recorder& recorder, const Call& call, const Row& row) {
+  Survey survey(recorder, row.fallback == nullptr && !row.writes && (row.letters == "v" || row.letters == "vj"));
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (!survey.admit(call[i], letter_at(call, row, i))) return refuse(recorder, call, row, i);
+  }
+  if (survey.has_known_tensor) return follow_framework(recorder, call, adapter::Role::kValueRead);
+  if (!row.writes || call.positional() == 0) return make_surveyed(recorder, call, survey);
+  survey.pin();
+  return mutate(recorder, call, row);
+}
+
+}  // namespace legato::record

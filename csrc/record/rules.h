@@ -1,0 +1,109 @@
+// How the recorder follows a call of something written in C: by a rule, by a row of the tables, or as an op.
+#pragma once
+
+#include <string_view>
+
+#include "adapter/registry.h"
+#include "base/helpers.h"
+#include "record/recorder.h"
+
+namespace legato::record {
+
+struct Call {
+  PyObject* callee;
+  Args args;
+  PyObject* keywords = nullptr;
+
+  PyObject* operator[](size_t index) const { return args[index]; }
+  size_t size() const { return args.size(); }
+  size_t positional() const { return args.size() - (keywords != nullptr ? Py_SIZE(keywords) : 0); }
+  // Really makes it.
+  Ref make() const { return checked(invoke(callee, args, keywords)); }
+};
+
+// Gives the result, or null after pushing a frame. It may throw Stop as long as it has changed nothing.
+struct Rule {
+  static constexpr size_t kMany = SIZE_MAX;
+
+  const char* name;  // as `legato._tables` knows it
+  Ref (*follow)(Recorder&, const Call&);
+  // A call that does not fit these is a boundary.
+  size_t fewest;
+  size_t most;
+  bool takes_keywords = false;
+};
+
+std::span<const Rule> attribute_rules();
+std::span<const Rule> call_rules();
+std::span<const Rule> class_rules();
+std::span<const Rule> container_rules();
+std::span<const Rule> iteration_rules();
+std::span<const Rule> operator_rules();
+std::span<const Rule> variable_rules();
+
+// A function that reads its arguments only so deep, and changes nothing but perhaps the first.
+// `legato._tables` explains the letters.
+struct Row {
+  std::string letters;  // the last one stands for any further arguments too
+  char keyword_letter = 'v';
+  bool writes = false;
+  PyObject* fallback = nullptr;  // inlined as fallback(callee, *args) where an argument is more than the row allows
+};
+
+struct Entry {
+  const Rule* rule = nullptr;
+  Row row;
+  PyObject* stand_in = nullptr;
+};
+
+// The tables of `legato._tables`: dicts by callable.
+void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins);
+const Entry* entry_for(PyObject* callable);
+
+// rows.cpp
+Ref follow_row(Recorder& recorder, const Call& call, const Row& row);
+// As a pure function of plain values.
+Ref follow_pure(Recorder& recorder, const Call& call);
+// The same if the arguments are no more than `letter` allows. Otherwise it does nothing, and gives null.
+Ref try_pure(Recorder& recorder, const Call& call, char letter);
+// Guards all that `letter` may read of the value, and pins its tokens. False if the value is more than it allows.
+bool admit(Recorder& recorder, PyObject* value, char letter);
+// Whether one of these methods of the type is written in Python.
+bool overrides(Recorder& recorder, PyTypeObject* type, std::initializer_list<PyObject*> names);
+
+// ops.cpp
+bool are_operands(Recorder& recorder, Args args);
+Ref follow_framework(Recorder& recorder, const Call& call, adapter::Role role);
+
+// calls.cpp
+[[noreturn]] void stop_at_unknown(const Call& call);
+// Calls a method that was found in the type of `self`.
+Ref call_special(Recorder& recorder, PyObject* method, PyObject* self, Args args, PyObject* keywords = nullptr);
+Ref inline_function(Recorder& recorder, const Call& call);
+
+// attributes.cpp
+// `instance` is null for a look-up on the class.
+Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance, PyTypeObject* owner);
+// `reader(object)`, which depends on nothing that a segment can change.
+Ref read_through(Recorder& recorder, PyObject* reader, PyObject* object, Adopt how = Adopt::kOutside);
+
+// classes.cpp
+Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* keywords);
+
+inline bool is_written_in_c(PyObject* method) {
+  if (PyInstanceMethod_Check(method)) method = PyInstanceMethod_GET_FUNCTION(method);
+  return Py_IS_TYPE(method, &PyWrapperDescr_Type) || Py_IS_TYPE(method, &PyMethodDescr_Type) || PyCFunction_Check(method);
+}
+
+// The C function behind a slot wrapper, or null.
+inline void* wrapped_slot(PyObject* method) {
+  if (method == nullptr || !Py_IS_TYPE(method, &PyWrapperDescr_Type)) return nullptr;
+  return reinterpret_cast<PyWrapperDescrObject*>(method)->d_wrapped;
+}
+
+// Whether one of the sets of types among the helpers has this one.
+inline bool is_one_of(PyTypeObject* type, PyObject* types) {
+  return is_immutable(type) && Py_IS_TYPE(type, &PyType_Type) && PySet_Contains(types, as_object(type)) == 1;
+}
+
+}  // namespace legato::record

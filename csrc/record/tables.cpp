@@ -1,0 +1,70 @@
+// What the recorder knows about CPython's own callables.
+#include <deque>
+
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+AddressMap<const Entry*> entries;
+
+// The C function itself, where there is one: it is wrapped anew for each class, or each time that it is bound.
+const void* key_of(PyObject* callable) {
+  if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) return reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+  if (void* slot = wrapped_slot(callable)) {
+    const void* name = reinterpret_cast<PyWrapperDescrObject*>(callable)->d_base;
+    return reinterpret_cast<const void*>(mix(mix(0, slot), name) | 1U);
+  }
+  return callable;
+}
+
+const Rule& rule_named(PyObject* name) {
+  for (const auto rules : {attribute_rules(), call_rules(), class_rules(), container_rules(), iteration_rules(),
+                           operator_rules(), variable_rules()}) {
+    for (const Rule& rule : rules) {
+      if (PyUnicode_CompareWithASCIIString(name, rule.name) == 0) return rule;
+    }
+  }
+  throw_error(PyExc_KeyError, "there is no rule called %R", name);
+}
+
+// From "letters" or ("letters", fallback).
+Row parse_row(PyObject* description) {
+  Row row;
+  if (PyTuple_Check(description)) {
+    row.fallback = items_of(description)[1];
+    description = items_of(description)[0];
+  }
+  row.letters = text_of(description);
+  row.writes = row.letters.starts_with('!');
+  if (row.writes) row.letters.erase(0, 1);
+  if (const size_t bar = row.letters.find('|'); bar != std::string::npos) {
+    row.keyword_letter = row.letters[bar + 1];
+    row.letters.resize(bar);
+  }
+  return row;
+}
+
+template <class Make>
+void add_entries(PyObject* table, Make make) {
+  static auto* const storage = new std::deque<Entry>;
+  Py_INCREF(table);  // for good: the entries point into it
+  PyObject* callable = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t place = 0; PyDict_Next(table, &place, &callable, &value) != 0;) {
+    entries.set(key_of(callable), &storage->emplace_back(make(value)));
+  }
+}
+
+}  // namespace
+
+void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins) {
+  add_entries(rows, [](PyObject* row) { return Entry{.row = parse_row(row)}; });
+  add_entries(stand_ins, [](PyObject* function) { return Entry{.stand_in = function}; });
+  add_entries(rules, [](PyObject* name) { return Entry{.rule = &rule_named(name)}; });
+}
+
+const Entry* entry_for(PyObject* callable) { return entries.get(key_of(callable)); }
+
+}  // namespace legato::record
