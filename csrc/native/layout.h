@@ -5,6 +5,9 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "ir/tensor_type.h"
 
@@ -65,6 +68,8 @@ constexpr int64_t size_of(DType dtype) {
   return kSizes[static_cast<int>(dtype)];
 }
 
+constexpr bool is_float(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
+
 // How a tensor lies in memory. Strides count elements, and may be zero or negative.
 struct Layout {
   DType dtype = DType::kOther;
@@ -72,7 +77,41 @@ struct Layout {
   Dims strides;
 
   int rank() const { return sizes.rank(); }
+  int64_t count() const { return sizes.product(); }
   bool operator==(const Layout&) const = default;
 };
+
+// How a new tensor's axes are ordered in memory, given the operands that it is computed from.
+enum class Order : uint8_t {
+  kRowMajor,      // always row-major
+  kFirstOperand,  // by the operands' strides; the first operand that tells two axes apart decides
+  kUnanimous,     // by the operands' strides; two axes change places only if no operand objects
+};
+
+// The lowest and the highest element that a layout reaches, counted from its first one.
+struct Span {
+  int64_t low = 0;
+  int64_t high = 0;
+};
+
+Layout row_major(DType dtype, const Dims& sizes);
+Span span_of(const Layout& layout);
+
+// These four ignore the strides of axes of size one.
+bool same_strides(const Layout& a, const Layout& b);  // and the same sizes
+bool is_row_major(const Layout& layout);
+bool is_dense(const Layout& layout);          // every element of its span is reached exactly once
+bool may_overlap_itself(const Layout& layout);
+
+// The strides of a new dense tensor. The operands are already broadcast to `sizes`.
+Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands);
+
+std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right);
+std::optional<Layout> broadcast_to(const Layout& layout, const Dims& sizes);
+
+// The same elements in row-major order under other sizes, if strides can express that.
+std::optional<Layout> reshaped(const Layout& layout, const Dims& sizes);
+
+std::string print(const Dims& dims);
 
 }  // namespace legato::native

@@ -1,0 +1,113 @@
+// Builds a program from operations on tensors, in the order in which eager would run them.
+//
+// The builder knows no framework: whoever calls it has already promoted types and checked the framework's own rules.
+// Whatever does not fit a primitive throws Unsupported.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+
+#include "native/kernels.h"
+
+namespace legato::native {
+
+// Tensors that share a storage see each other's writes.
+struct Tensor {
+  Layout layout;
+  int32_t storage = 0;
+  int64_t offset = 0;
+};
+
+using OptionalTensor = std::optional<Tensor>;
+
+class Builder {
+ public:
+  explicit Builder(const Kernels& kernels) : kernels_(kernels) {}
+
+  // The next argument of a run, which points to the tensor's first element.
+  Tensor input(const Layout& layout);
+  // Makes the tensor's whole storage the next argument of a run. Call it after the last operation.
+  void output(const Tensor& tensor);
+  Program finish() && { return std::move(program_); }
+
+  // The argument that a tensor is a view of, or -1.
+  int32_t argument_of(const Tensor& tensor) const;
+  bool is_written(const Tensor& input) const { return storages_[input.storage].writes > 0; }
+  // Whether a tensor is one that an operation made, not a view of one.
+  bool is_whole(const Tensor& tensor) const;
+  size_t nodes() const { return program_.nodes.size(); }
+  // Storages are numbered in the order in which they are made.
+  int32_t storages() const { return static_cast<int32_t>(storages_.size()); }
+
+  // A tensor of rank zero that may only be read.
+  Tensor constant(DType dtype, double value);
+  Tensor constant(DType dtype, int64_t value);
+  // Its contents are whatever is assigned to it.
+  Tensor empty(const Layout& layout);
+  Tensor iota(int64_t count);
+
+  // `offset` counts from the tensor's first element.
+  Tensor view(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) const;
+  // Broadcasts and converts `from`. The two may overlap.
+  void assign(const Tensor& to, const Tensor& from);
+
+  // The operands are broadcast, and have one type but for kWhere's condition.
+  Tensor map(Op op, std::span<const Tensor> operands, Order order);
+  Tensor convert(const Tensor& tensor, DType dtype, Order order);
+  // Keeps the axes whose bits are set with a size of one. The result has the `accumulator_type`.
+  Tensor reduce(Op op, const Tensor& tensor, unsigned axes, Order order);
+
+  // The results below are row-major. See Kind for what they are.
+  Tensor arg_reduce(Op op, const Tensor& tensor);
+  Tensor gather(const Tensor& table, const Tensor& indices, bool from_end);
+  Tensor softmax(const Tensor& tensor, bool logarithm, double least);
+  Tensor normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift, double epsilon);
+  Tensor matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias);
+  Tensor pad(const Tensor& tensor, const Dims& before, const Dims& after, double value);
+  Tensor convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window);
+  Tensor pool(Op op, const Tensor& x, const Window& window);
+  // The result's axes are ordered in memory like the query's.
+  Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, double scale,
+                   bool causal);
+
+ private:
+  struct Storage {
+    int32_t buffer;  // changes when all of it is overwritten
+    Layout layout;   // of the tensor that it was made for
+    int64_t writes = 0;
+    int64_t saved = 0;  // elements of an input that have a backup
+  };
+
+  // An image that is another one with zeros around it, as long as neither is written.
+  struct Padding {
+    Tensor source;
+    int64_t source_writes;
+    int64_t own_writes;
+    Window::Pair before;
+    Window::Pair after;
+  };
+
+  Tensor add_storage(const Layout& layout, Buffer buffer);
+  Tensor constant_bits(DType dtype, uint64_t bits);
+  View view_of(const Tensor& tensor) const;
+  View view_of(const Tensor& tensor, const Dims& sizes) const;
+  View row_vector(const OptionalTensor& tensor, DType dtype, int64_t count);
+  Tensor with_adjacent_rows(const Tensor& tensor);
+  Tensor in_row_major(const Tensor& tensor);
+  void copy(const View& to, const View& from);
+  void back_up(const Tensor& target);
+  Tensor add_node(Kind kind, Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes = {});
+
+  const Kernels& kernels_;
+  Program program_;
+  std::vector<Storage> storages_;
+  std::map<std::pair<DType, uint64_t>, Tensor> constants_;
+  std::map<int32_t, Padding> paddings_;  // by storage
+};
+
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) throw Unsupported(otherwise);
+}
+
+}  // namespace legato::native

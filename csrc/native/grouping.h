@@ -1,0 +1,17 @@
+// Decides which nodes run together in one loop.
+#pragma once
+
+#include "native/program.h"
+
+namespace legato::native {
+
+// One node that has a kernel of its own, or kMap and kReduce nodes whose views all have the same sizes. In such a loop,
+// two views of a buffer that it writes are equal or lie apart, so the elements can be visited in any order.
+using Group = std::vector<Node>;
+
+inline bool is_loop(const Node& node) { return node.kind == Kind::kMap || node.kind == Kind::kReduce; }
+
+// Takes the program's nodes. Running the groups in order does what running the nodes in order would.
+std::vector<Group> group_nodes(Program& program);
+
+}  // namespace legato::native

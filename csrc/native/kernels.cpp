@@ -1,0 +1,36 @@
+#include "native/kernels.h"
+
+namespace legato::native {
+
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+std::vector<const Kernels*> runnable_kernels() {
+  std::vector<const Kernels*> sets{&baseline::kKernels};
+#ifdef LEGATO_X86_KERNELS
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  sets.push_back(&avx2::kKernels);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    sets.push_back(&avx512::kKernels);
+  }
+#endif
+  return sets;
+}
+
+const Kernels* best_kernels(std::string_view cap) {
+  constexpr std::array<std::string_view, 4> kCaps = {"baseline", "avx2", "avx512", ""};
+  const size_t level = std::ranges::find(kCaps, cap) - kCaps.begin();
+  if (level == kCaps.size()) return nullptr;
+  const std::vector<const Kernels*> sets = runnable_kernels();
+  return sets[std::min(level, sets.size() - 1)];
+}
+
+}  // namespace legato::native

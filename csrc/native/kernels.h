@@ -1,0 +1,56 @@
+// The kernels of one instruction set, and the choice among the sets.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "native/program.h"
+
+namespace legato::native {
+
+// Computes `count` adjacent elements. `out` may be an operand of the same width. False: it gives up on this data.
+using MapKernel = bool (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
+
+// A rectangle of elements in memory. Strides count elements.
+struct Patch {
+  char* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// Moves elements between a patch and a tile, which holds them row after row without gaps.
+using TileKernel = void (*)(const Patch& patch, void* tile);
+
+// Runs a node that is neither kMap nor kReduce. A view's `buffer` is an index into `bases`. False: it gives up.
+using NodeKernel = bool (*)(const Node& node, char* const* bases);
+
+// Each function gives null where there is no such kernel.
+struct Kernels {
+  const char* name;
+
+  // Bit i of `scalars` says that operand i is one element, which stands for all.
+  MapKernel (*map)(Op op, DType dtype, unsigned scalars);
+  MapKernel (*convert)(DType from, DType to);
+
+  TileKernel (*load)(DType dtype);
+  TileKernel (*store)(DType dtype);
+  // Combines the tile with the patch, whose type is `accumulator_type`. Along a stride of zero, that reduces.
+  TileKernel (*accumulate)(Op op, DType dtype);
+
+  NodeKernel (*node)(Kind kind, DType dtype);
+};
+
+// Sums of floats are kept in double precision, so that long ones do not drift.
+constexpr DType accumulator_type(Op op, DType dtype) {
+  return op == Op::kAdd && dtype == DType::kFloat32 ? DType::kFloat64 : dtype;
+}
+
+// The sets that this CPU can run, the best one last.
+std::vector<const Kernels*> runnable_kernels();
+
+// The best set up to `cap`: "baseline", "avx2", "avx512", or empty for no cap. Null for any other name.
+const Kernels* best_kernels(std::string_view cap);
+
+}  // namespace legato::native

@@ -1,0 +1,161 @@
+// Elementwise kernels from floats to floats. To add one, give it a case in `float_kernel_for`.
+#include <cmath>
+
+#include "native/float_flags.h"
+#include "native/kernels/vector_math.h"
+
+namespace legato::native::LEGATO_ISA {
+namespace {
+
+template <class T, bool kScalar>
+struct Operand {
+  LEGATO_INLINE explicit Operand(const void* data) : elements(static_cast<const T*>(data)) {
+    if constexpr (kScalar) same = Vector<T>(*elements);
+  }
+  LEGATO_INLINE Vector<T> at(auto step) const { return kScalar ? same : step.get(elements); }
+
+  const T* elements;
+  Vector<T> same{};
+};
+
+template <class T, class F, unsigned kScalars>
+[[gnu::flatten]] bool map(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  using V = Vector<T>;
+  const Operand<T, (kScalars & 1U) != 0> first(a);
+  const Operand<T, (kScalars & 2U) != 0> second(b);
+  const Operand<T, (kScalars & 4U) != 0> third(c);
+  T* const result = static_cast<T*>(out);
+  if constexpr (std::is_invocable_v<F, V>) {
+    for_vectors<T, 2>(count, [&](auto step) { step.put(result, F{}(first.at(step))); });
+  } else if constexpr (std::is_invocable_v<F, V, V>) {
+    for_vectors<T, 4>(count, [&](auto step) { step.put(result, F{}(first.at(step), second.at(step))); });
+  } else {
+    for_vectors<T, 2>(count, [&](auto step) { step.put(result, F{}(first.at(step), second.at(step), third.at(step))); });
+  }
+  return true;
+}
+
+template <class T, class F>
+MapKernel unary(unsigned scalars, F /*function*/) {
+  return scalars == 0 ? map<T, F, 0> : nullptr;
+}
+
+template <class T, class F>
+MapKernel binary(unsigned scalars, F /*function*/) {
+  return scalars == 0 ? map<T, F, 0> : scalars == 1 ? map<T, F, 1> : scalars == 2 ? map<T, F, 2> : nullptr;
+}
+
+template <class T, class F>
+MapKernel ternary(unsigned scalars, F /*function*/) {
+  return scalars == 0 ? map<T, F, 0> : scalars == 6 ? map<T, F, 6> : nullptr;
+}
+
+// Replaces the lanes of `y` that are not finite by the C library's results, and gathers the errors that it raises.
+template <class T>
+[[gnu::noinline]] Vector<T> mend(Vector<T> x, Vector<T> y, T (*exact)(T), unsigned& errors) {
+  T arguments[kLanes<T>];
+  T results[kLanes<T>];
+  store(arguments, x);
+  store(results, y);
+  set_float_errors(0);
+  for (int64_t i = 0; i < kLanes<T>; ++i) {
+    if (!__builtin_isfinite(results[i]) || !__builtin_isfinite(arguments[i])) results[i] = exact(arguments[i]);
+  }
+  errors |= float_errors();
+  return load(results);
+}
+
+// One of xsimd's functions. They compute all their branches, so the flags that they leave mean nothing.
+template <class T, class Fast, class Exact>
+bool library_map(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  using V = Vector<T>;
+  unsigned errors = float_errors();
+  for (int64_t at = 0; at < count; at += kLanes<T>) {
+    const int64_t left = count - at;
+    const T* from = static_cast<const T*>(a) + at;
+    const V x = left >= kLanes<T> ? load(from) : load_first(from, left, V(T(1)));
+    V y = Fast{}(x);
+    y = xsimd::select(x == V(T(0)) && y == V(T(0)), x, y);  // the odd functions keep the sign of a zero
+    if (xsimd::any(xsimd::isnan((x - x) + (y - y)))) [[unlikely]] y = mend<T>(x, y, Exact{}, errors);
+    T* to = static_cast<T*>(out) + at;
+    left >= kLanes<T> ? store(to, y) : store_first(to, left, y);
+  }
+  set_float_errors(errors);
+  return true;
+}
+
+template <class T, class Fast, class Exact>
+MapKernel library(unsigned scalars, Fast /*fast*/, Exact /*exact*/) {
+  return scalars == 0 ? library_map<T, Fast, Exact> : nullptr;
+}
+
+#define LEGATO_LIBRARY(name)                                  \
+  library<T>(                                                 \
+      scalars, [](V x) { return xsimd::name(x); },            \
+      [](T x) -> T { return sizeof(T) == 4 ? ::name##f(x) : ::name(x); })
+
+// exp(b log a) loses as many digits as b log a has, so this is left to the C library.
+template <class T>
+bool power(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const T base = static_cast<const T*>(a)[i];
+    const T exponent = static_cast<const T*>(b)[i];
+    static_cast<T*>(out)[i] = sizeof(T) == 4 ? ::powf(base, exponent) : ::pow(base, exponent);
+  }
+  return true;
+}
+
+// Without a rounding instruction, xsimd goes through integers and loses the sign of a zero.
+template <class T>
+LEGATO_INLINE Vector<T> with_sign_of(Vector<T> x, Vector<T> rounded) {
+  return xsimd::abs(rounded) | (x & Vector<T>(T(-0.0)));
+}
+
+template <class T>
+MapKernel float_kernel_for(Op op, unsigned scalars) {
+  using V = Vector<T>;
+  // clang-format off
+  switch (op) {
+    case Op::kNeg:       return unary<T>(scalars, [](V a) { return a ^ V(T(-0.0)); });
+    case Op::kAbs:       return unary<T>(scalars, [](V a) { return xsimd::abs(a); });
+    case Op::kSqrt:      return unary<T>(scalars, [](V a) { return xsimd::sqrt(a); });
+    case Op::kFloor:     return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::floor(a)); });
+    case Op::kCeil:      return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::ceil(a)); });
+    case Op::kTrunc:     return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::trunc(a)); });
+    case Op::kRint:      return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::nearbyint(a)); });
+    case Op::kExp:       return unary<T>(scalars, [](V a) { return exp(a); });
+    case Op::kTanh:      return unary<T>(scalars, [](V a) { return tanh(a); });
+    case Op::kSigmoid:   return unary<T>(scalars, [](V a) { return T(1) / (T(1) + exp(-a)); });
+    case Op::kSilu:      return unary<T>(scalars, [](V a) { return a / (T(1) + exp(-a)); });
+    case Op::kRectify:   return unary<T>(scalars, [](V a) { return larger(a, V(T(0))); });
+    case Op::kHardswish: return unary<T>(scalars, [](V a) { return hardswish(a); });
+    case Op::kExpm1:     return LEGATO_LIBRARY(expm1);
+    case Op::kLog:       return LEGATO_LIBRARY(log);
+    case Op::kLog2:      return LEGATO_LIBRARY(log2);
+    case Op::kLog10:     return LEGATO_LIBRARY(log10);
+    case Op::kLog1p:     return LEGATO_LIBRARY(log1p);
+    case Op::kSin:       return LEGATO_LIBRARY(sin);
+    case Op::kCos:       return LEGATO_LIBRARY(cos);
+    case Op::kAtan:      return LEGATO_LIBRARY(atan);
+    case Op::kErf:       return LEGATO_LIBRARY(erf);
+    case Op::kAdd:       return binary<T>(scalars, [](V a, V b) { return a + b; });
+    case Op::kSub:       return binary<T>(scalars, [](V a, V b) { return a - b; });
+    case Op::kMul:       return binary<T>(scalars, [](V a, V b) { return a * b; });
+    case Op::kDiv:       return binary<T>(scalars, [](V a, V b) { return a / b; });
+    case Op::kMax:       return binary<T>(scalars, [](V a, V b) { return maximum(a, b); });
+    case Op::kMin:       return binary<T>(scalars, [](V a, V b) { return minimum(a, b); });
+    case Op::kPow:       return scalars == 0 ? power<T> : nullptr;
+    case Op::kClamp:     return ternary<T>(scalars, [](V a, V b, V c) { return clamp(a, b, c); });
+    case Op::kAffine:    return ternary<T>(scalars, [](V a, V b, V c) { return xsimd::fma(a, b, c); });
+    default:             return nullptr;
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+MapKernel float_kernel(Op op, DType dtype, unsigned scalars) {
+  return for_float(dtype, [&]<class T>(T) { return float_kernel_for<T>(op, scalars); });
+}
+
+}  // namespace legato::native::LEGATO_ISA

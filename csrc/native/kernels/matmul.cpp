@@ -1,0 +1,38 @@
+// Batches of matrix products.
+#include "native/kernels/product.h"
+
+namespace legato::native::LEGATO_ISA {
+namespace {
+
+template <class T>
+bool matmul(const Node& node, char* const* bases) {
+  const View& a = node.inputs[0];
+  const View& b = node.inputs[1];
+  const View& c = node.output;
+  const int axes = c.rank() - 2;
+  const auto matrix = [&](const View& view, int64_t index) -> Matrix<const T> {
+    return {address<T>(view, bases) + offset_of(view, axes, index), view.strides[axes], view.strides[axes + 1]};
+  };
+  const auto product = [&](int64_t index) -> Product<T> {
+    T* const result = address<T>(c, bases) + offset_of(c, axes, index);
+    return {c.sizes[axes], c.sizes[axes + 1], a.sizes.back(), matrix(a, index), result, c.strides[axes]};
+  };
+  const auto run = [&](int64_t begin, int64_t end) {
+    bool done = true;
+    for (int64_t index = begin; index < end; ++index) {
+      done &= multiply<T>(product(index), matrix(b, index), address<T>(node.inputs[2], bases));
+    }
+    return done;
+  };
+  const int64_t batch = c.count() / (c.sizes[axes] * c.sizes[axes + 1]);
+  const int64_t work = batch * product(0).work();
+  return batch < threads_for(work) ? run(0, batch) : parallel_for(batch, work, run);
+}
+
+}  // namespace
+
+NodeKernel matmul_kernel(DType dtype) {
+  return for_float(dtype, []<class T>(T) -> NodeKernel { return matmul<T>; });
+}
+
+}  // namespace legato::native::LEGATO_ISA

@@ -1,0 +1,164 @@
+// What the kernels with a sliding window share: a padded copy of the input, and a convolution's last steps.
+#pragma once
+
+#include <utility>
+
+#include "native/kernels/vector_math.h"
+
+namespace legato::native::LEGATO_ISA {
+
+// The lanes `kFirst`, `kFirst + 2`... of two vectors side by side.
+template <int kFirst, class T>
+LEGATO_INLINE Vector<T> every_other(Vector<T> low, Vector<T> high) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane + kFirst)...));
+  }(std::make_integer_sequence<int, kLanes<T>>{});
+}
+
+// A padded channel, split into one plane for each remainder of its coordinates by the window's strides. Whatever the
+// strides, the elements that one tap of the window meets along a row of the output are then adjacent.
+template <class T>
+class Planes {
+ public:
+  Planes(const Window& window, const Layout& input, int64_t out_height, int64_t out_width)
+      : window_(window),
+        height_(input.sizes[2]),
+        width_(input.sizes[3]),
+        phases_{std::min(window.stride[0], reach(0) + 1), std::min(window.stride[1], reach(1) + 1)},
+        rows_(out_height + reach(0) / window.stride[0]),
+        pitch_(out_width + reach(1) / window.stride[1]) {}
+
+  // Between two rows of a plane.
+  int64_t pitch() const { return pitch_; }
+  int64_t taps() const { return window_.size[0] * window_.size[1]; }
+  // The elements that one channel takes, with room for a vector to spill.
+  int64_t size() const { return round_up(phases_[0] * phases_[1] * rows_ * pitch_, kLanes<T>) + kLanes<T>; }
+
+  // Where each tap finds its element for the first output.
+  void locate_taps(int64_t* offsets) const {
+    for (int64_t y = 0; y <= reach(0); y += window_.dilation[0]) {
+      for (int64_t x = 0; x <= reach(1); x += window_.dilation[1]) {
+        const int64_t plane = y % window_.stride[0] * phases_[1] + x % window_.stride[1];
+        *offsets++ = (plane * rows_ + y / window_.stride[0]) * pitch_ + x / window_.stride[1];
+      }
+    }
+  }
+
+  void clear(T* planes, T padding) const {
+    for (int64_t at = 0, end = size(); at < end; at += kLanes<T>) store(planes + at, Vector<T>(padding));
+  }
+
+  // Copies a channel into planes that were cleared once. Rows go in ascending order, and spill only padding.
+  void fill(T* planes, const T* channel, T padding) const {
+    for (int64_t y = 0; y < phases_[0]; ++y) {
+      const auto [first_row, rows] = inside(0, y, height_, rows_);
+      for (int64_t x = 0; x < phases_[1]; ++x, planes += rows_ * pitch_) {
+        const auto [first_column, columns] = inside(1, x, width_, pitch_);
+        const T* from = channel + (first_row * window_.stride[0] + y - window_.before[0]) * width_ +
+                        first_column * window_.stride[1] + x - window_.before[1];
+        T* to = planes + first_row * pitch_ + first_column;
+        for (int64_t row = 0; row < rows && columns > 0; ++row, from += window_.stride[0] * width_, to += pitch_) {
+          copy_row(to, from, columns, Vector<T>(padding));
+        }
+      }
+    }
+  }
+
+ private:
+  int64_t reach(int axis) const { return (window_.size[axis] - 1) * window_.dilation[axis]; }
+
+  // The first and the number of a plane's `count` rows or columns that are not padding.
+  std::pair<int64_t, int64_t> inside(int axis, int64_t phase, int64_t size, int64_t count) const {
+    const int64_t stride = window_.stride[axis];
+    const auto reaching = [&](int64_t edge) { return stride == 1 ? edge : divide_up(std::max<int64_t>(edge - phase, 0), stride); };
+    const int64_t first = reaching(window_.before[axis]);
+    return {first, std::min(count, reaching(window_.before[axis] + size)) - first};
+  }
+
+  LEGATO_INLINE void copy_row(T* to, const T* from, int64_t count, Vector<T> padding) const {
+    constexpr int64_t kWidth = kLanes<T>;
+    int64_t at = 0;
+    if (window_.stride[1] == 1) {
+      for (; at + kWidth <= count; at += kWidth) store(to + at, load(from + at));
+      if (at < count) store(to + at, load_first(from + at, count - at, padding));
+    } else if (window_.stride[1] == 2) {
+      for (; at + kWidth < count; at += kWidth) store(to + at, every_other<0>(load(from + 2 * at), load(from + 2 * at + kWidth)));
+      const int64_t left = 2 * (count - at) - 1;
+      const Vector<T> low = load_first(from + 2 * at, std::min(left, kWidth), padding);
+      const Vector<T> high = left > kWidth ? load_first(from + 2 * at + kWidth, left - kWidth, padding) : padding;
+      store(to + at, every_other<0>(low, high));
+    } else {
+      for (; at < count; ++at) to[at] = from[at * window_.stride[1]];
+    }
+  }
+
+  Window window_;
+  int64_t height_;
+  int64_t width_;
+  Window::Pair phases_;
+  int64_t rows_;
+  int64_t pitch_;
+};
+
+// What a convolution does to its sums: bias, scale and shift, residual, activation.
+template <class T>
+class Epilogue {
+ public:
+  Epilogue(const Node& node, char* const* bases)
+      : output_(address<T>(node.output, bases)),
+        bias_(address<T>(node.inputs[2], bases)),
+        scale_(address<T>(node.inputs[3], bases)),
+        shift_(address<T>(node.inputs[4], bases)),
+        residual_(address<T>(node.inputs[5], bases)),
+        activation_(node.attributes.activation),
+        low_(static_cast<T>(node.attributes.low)),
+        high_(static_cast<T>(node.attributes.high)) {}
+
+  // Turns `count` sums of one channel into the output's elements at `out`. The sums may lie there already.
+  [[gnu::flatten]] void apply(T* out, const T* sums, int64_t count, int64_t channel) const {
+    using V = Vector<T>;
+    const V low(low_);
+    const V high(high_);
+    switch (activation_) {
+      case Op::kClamp:
+        return apply(out, sums, count, channel, [&](V y) { return clamp(y, low, high); });
+      case Op::kRectify:
+        return apply(out, sums, count, channel, [](V y) { return larger(y, V(T(0))); });
+      case Op::kHardswish:
+        return apply(out, sums, count, channel, [](V y) { return hardswish(y); });
+      default:
+        if (out == sums && bias_ == nullptr && scale_ == nullptr && residual_ == nullptr) return;
+        return apply(out, sums, count, channel, [](V y) { return y; });
+    }
+  }
+
+ private:
+  template <class Activate>
+  LEGATO_INLINE void apply(T* out, const T* sums, int64_t count, int64_t channel, const Activate& activate) const {
+    using V = Vector<T>;
+    const V bias(bias_ != nullptr ? bias_[channel] : T(0));
+    const V scale(scale_ != nullptr ? scale_[channel] : T(1));
+    const V shift(shift_ != nullptr ? shift_[channel] : T(0));
+    const T* const residual = residual_ != nullptr ? residual_ + (out - output_) : nullptr;
+    const auto result = [&](auto step) {
+      const V y = xsimd::fma(step.get(sums) + bias, scale, shift);
+      return activate(residual != nullptr ? y + step.get(residual) : y);
+    };
+    if (count < kLanes<T>) return for_vectors<T>(count, [&](auto step) { step.put(out, result(step)); });
+    // The last vector overlaps the one before it, and is computed while that still holds sums.
+    const V last = result(Whole<T>{count - kLanes<T>});
+    for (int64_t at = 0; at < count - kLanes<T>; at += kLanes<T>) store(out + at, result(Whole<T>{at}));
+    store(out + count - kLanes<T>, last);
+  }
+
+  const T* output_;
+  const T* bias_;
+  const T* scale_;
+  const T* shift_;
+  const T* residual_;
+  Op activation_;
+  T low_;
+  T high_;
+};
+
+}  // namespace legato::native::LEGATO_ISA

@@ -1,0 +1,298 @@
+// How a matrix product is cut into register tiles, cache blocks and tasks.
+#include "native/kernels/register_tile.h"
+
+namespace legato::native::LEGATO_ISA {
+namespace {
+
+constexpr int64_t kPackedBytes = 192 << 10;  // of b at a time: well within the second-level cache
+constexpr int64_t kSumLength = 256;          // products added up in a register before they join c, which bounds the error
+constexpr int64_t kInnerRows = 4;            // up to so many rows, dot products beat broadcasting
+constexpr int64_t kFewRows = 48;             // up to so many, copying b costs more than it gains
+
+// Cuts columns into panels of whole vectors, as equal as can be: a narrow last one would leave registers idle.
+template <class T>
+struct PanelCuts {
+  explicit PanelCuts(int64_t columns)
+      : vectors(divide_up(columns, kLanes<T>)),
+        count(divide_up(vectors, kMaxVectors)),
+        widest(divide_up(vectors, count)),
+        wide_panels(vectors - (widest - 1) * count) {}
+
+  int64_t width(int64_t panel) const { return (panel < wide_panels ? widest : widest - 1) * kLanes<T>; }
+
+  int64_t vectors;
+  int64_t count;
+  int64_t widest;  // in vectors
+  int64_t wide_panels;
+};
+
+// The rows of the next register tile. The last two tiles share what is left.
+LEGATO_INLINE int64_t next_rows(int64_t left, int64_t most) {
+  return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+}
+
+// Spreads the prefetching of a block of rows over `calls` register tiles of `depth` steps.
+template <class T>
+class BlockAhead {
+ public:
+  BlockAhead(int64_t rows, int64_t length, int64_t stride, int64_t calls, int64_t depth) {
+    const bool adjacent = stride == length;
+    const int64_t run_bytes = (adjacent ? rows * length : length) * int64_t{sizeof(T)};
+    pieces_ = adjacent ? calls : std::max<int64_t>(1, calls / rows);
+    step_ = divide_up(run_bytes, pieces_ * depth);
+    piece_bytes_ = step_ * depth;
+    stride_bytes_ = stride * int64_t{sizeof(T)};
+  }
+
+  void aim(const T* block) {
+    row_ = reinterpret_cast<const char*>(block);
+    piece_ = 0;
+  }
+  Prefetch next() {
+    const Prefetch prefetch{row_ + piece_ * piece_bytes_, step_};
+    if (++piece_ == pieces_) {
+      piece_ = 0;
+      row_ += stride_bytes_;
+    }
+    return prefetch;
+  }
+
+ private:
+  const char* row_ = nullptr;
+  int64_t piece_ = 0;
+  int64_t pieces_;
+  int64_t step_;
+  int64_t piece_bytes_;
+  int64_t stride_bytes_;
+};
+
+// One task of a packed product: a few panels of b stay in the cache while rows of a pass by.
+template <class T>
+void multiply_block(const Product<T>& p, const Panels<T>& b, Range rows, Range columns, int64_t packed_depth) {
+  const PanelCuts<T> cuts(columns.count);
+  const int64_t most_rows = rows_for(cuts.widest);
+  T* const packed = static_cast<T*>(scratch(ScratchLevel::kPanels, cuts.vectors * packed_depth * sizeof(Vector<T>)));
+
+  for (int64_t k = 0; k < p.depth; k += packed_depth) {
+    const int64_t depth = std::min(packed_depth, p.depth - k);
+    for (int64_t panel = 0, at = 0; panel < cuts.count; at += cuts.width(panel++)) {
+      const int64_t width = cuts.width(panel);
+      b.pack(packed + at * depth, width, {k, depth}, {columns.first + at, std::min(width, columns.count - at)});
+    }
+    const int64_t sums = divide_up(depth, kSumLength);
+    const int64_t sum_length = packed_depth < p.depth ? kSumLength : divide_up(depth, sums);
+    BlockAhead<T> ahead(most_rows, depth, p.a.row_stride, cuts.count * sums, std::min(depth, sum_length));
+    for (int64_t row = rows.first, end = row + rows.count, height = 0; row < end; row += height) {
+      height = next_rows(end - row, most_rows);
+      ahead.aim(p.a.at(row + height, k));
+      for (int64_t panel = 0, at = 0; panel < cuts.count; at += cuts.width(panel++)) {
+        const int64_t width = cuts.width(panel);
+        const OuterTile<T> kernel = outer_tile_for<T>(height, width / kLanes<T>);
+        const int64_t last_lanes = std::min(width, columns.count - at) - (width - kLanes<T>);
+        for (int64_t done = 0; done < depth; done += sum_length) {
+          kernel({p.a.from(row, k + done), packed + at * depth + done * width, width, std::min(sum_length, depth - done),
+                  p.c + row * p.c_stride + columns.first + at, p.c_stride, last_lanes, k + done > 0, ahead.next()});
+        }
+      }
+      if (k + depth == p.depth) b.finish({row, height}, columns);
+    }
+  }
+}
+
+// Copies to rows of adjacent elements. It is fast where the columns of `from` are adjacent elements.
+template <class T>
+void copy_matrix(T* to, int64_t to_stride, Matrix<const T> from, int64_t rows, int64_t columns) {
+  using V = Vector<T>;
+  constexpr int64_t kSide = kLanes<T>;
+  const int64_t square_rows = from.row_stride == 1 ? rows / kSide * kSide : 0;
+  const int64_t square_columns = columns / kSide * kSide;
+  for (int64_t column = 0; column < square_columns; column += kSide) {
+    for (int64_t row = 0; row < square_rows; row += kSide) {
+      V square[kSide];
+      LEGATO_UNROLL
+      for (int64_t i = 0; i < kSide; ++i) square[i] = load(from.data + row + (column + i) * from.column_stride);
+      xsimd::transpose(square, square + kSide);
+      LEGATO_UNROLL
+      for (int64_t i = 0; i < kSide; ++i) store(to + (row + i) * to_stride + column, square[i]);
+    }
+  }
+  for (int64_t row = square_columns == columns ? square_rows : 0; row < rows; ++row) {
+    for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
+      to[row * to_stride + column] = *from.at(row, column);
+    }
+  }
+}
+
+template <class T>
+void add_row(T* c, int64_t c_stride, int64_t rows, int64_t columns, const T* bias) {
+  for (int64_t row = 0; row < rows; ++row, c += c_stride) {
+    for_vectors<T>(columns, [&](auto step) { step.put(c, step.get(c) + step.get(bias)); });
+  }
+}
+
+template <class T>
+class MatrixPanels final : public Panels<T> {
+ public:
+  MatrixPanels(const Product<T>& product, Matrix<const T> b, const T* bias) : product_(product), b_(b), bias_(bias) {}
+
+  void pack(T* panel, int64_t width, Range rows, Range columns) const override {
+    pack_matrix(panel, width, b_.from(rows.first, columns.first), rows.count, columns.count);
+  }
+  void finish(Range rows, Range columns) const override {
+    if (bias_ == nullptr) return;
+    T* const c = product_.c + rows.first * product_.c_stride + columns.first;
+    add_row(c, product_.c_stride, rows.count, columns.count, bias_ + columns.first);
+  }
+
+ private:
+  const Product<T>& product_;
+  Matrix<const T> b_;
+  const T* bias_;
+};
+
+// With few rows, the time goes into reading b.
+template <class T>
+int64_t streaming_work(const Product<T>& p) {
+  return std::max(p.work(), p.columns * p.depth * int64_t{sizeof(T)} / 2);
+}
+
+// Very few rows, and b's columns are adjacent elements.
+template <class T, int kRows>
+bool multiply_by_dots(const Product<T>& p, Matrix<const T> b, const T* bias) {
+  constexpr int kColumns = kRows > 2 && kRegisters == 16 ? 3 : 4;
+  return parallel_for(divide_up(p.columns, kColumns), streaming_work(p), [&](int64_t begin, int64_t end) {
+    const int64_t last = std::min(p.columns, end * kColumns);
+    int64_t column = begin * kColumns;
+    for (; column + kColumns <= last; column += kColumns) inner_tile<T, kRows, kColumns>(p, b, column, bias);
+    for (; column < last; ++column) inner_tile<T, kRows, 1>(p, b, column, bias);
+    return true;
+  });
+}
+
+// Few rows, and b's columns are adjacent elements: computes the transpose, in which b is the operand that stays put.
+template <class T>
+bool multiply_transposed(const Product<T>& p, Matrix<const T> b, const T* bias) {
+  const int64_t stride = round_up(p.rows, kLanes<T>);
+  T* const result = static_cast<T*>(scratch(ScratchLevel::kProduct, p.columns * stride * sizeof(T)));
+  const Product<T> transposed{p.columns, p.rows, p.depth, b.transposed(), result, stride};
+  if (!multiply(transposed, MatrixPanels<T>(transposed, p.a.transposed(), nullptr))) return false;
+  copy_matrix<T>(p.c, p.c_stride, {result, 1, stride}, p.rows, p.columns);
+  if (bias != nullptr) add_row(p.c, p.c_stride, p.rows, p.columns, bias);
+  return true;
+}
+
+// Few rows, and b's rows are adjacent elements: sweeps over a band of b's rows while the next band is being fetched.
+template <class T>
+void multiply_in_place(const Product<T>& p, Matrix<const T> b, Range columns, int64_t band) {
+  const PanelCuts<T> cuts(columns.count);
+  const int64_t most_rows = rows_for(cuts.widest);
+  BlockAhead<T> ahead(band, columns.count, b.row_stride, cuts.count * divide_up(p.rows, most_rows), band);
+  for (int64_t k = 0; k < p.depth; k += band) {
+    const int64_t depth = std::min(band, p.depth - k);
+    ahead.aim(b.at(k + depth, columns.first));
+    for (int64_t panel = 0, at = 0, width = 0; panel < cuts.count; ++panel, at += width) {
+      width = cuts.width(panel);
+      const int64_t used = std::min(width, columns.count - at);
+      Matrix<const T> part = b.from(k, columns.first + at);
+      if (used < width) {
+        T* const packed = static_cast<T*>(scratch(ScratchLevel::kPanels, depth * width * sizeof(T)));
+        pack_matrix(packed, width, part, depth, used);
+        part = {packed, width, 1};
+      }
+      for (int64_t row = 0, height = 0; row < p.rows; row += height) {
+        height = next_rows(p.rows - row, most_rows);
+        outer_tile_for<T>(height, width / kLanes<T>)({p.a.from(row, k), part.data, part.row_stride, depth,
+                                                      p.c + row * p.c_stride + columns.first + at, p.c_stride,
+                                                      used - (width - kLanes<T>), k > 0, ahead.next()});
+      }
+    }
+  }
+}
+
+template <class T>
+bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const T* bias) {
+  constexpr int64_t kCachedBytes = 64 << 10;
+  constexpr int64_t kMostColumns = 4096;
+  const int64_t band = p.depth * p.columns * int64_t{sizeof(T)} <= kCachedBytes ? 128 : p.rows > kInnerRows ? 32 : 16;
+  const int64_t work = streaming_work(p);
+  const int64_t parts = round_up(divide_up(p.columns, kMostColumns), threads_for(work));
+  const int64_t width = round_up(divide_up(p.columns, parts), 2 * kLanes<T>);
+  return parallel_for(divide_up(p.columns, width), work, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const Range columns{part * width, std::min(width, p.columns - part * width)};
+      multiply_in_place(p, b, columns, band);
+      if (bias != nullptr) add_row(p.c + columns.first, p.c_stride, p.rows, columns.count, bias + columns.first);
+    }
+    return true;
+  });
+}
+
+}  // namespace
+
+template <class T>
+void pack_matrix(T* panel, int64_t width, Matrix<const T> b, int64_t rows, int64_t columns) {
+  const Vector<T> zeros(T(0));
+  if (b.column_stride != 1) {
+    for (int64_t row = 0; row < rows && columns < width; ++row) store(panel + (row + 1) * width - kLanes<T>, zeros);
+    return copy_matrix(panel, width, b, rows, columns);
+  }
+  const int64_t last = width - kLanes<T>;
+  for (const T* from = b.data; rows > 0; --rows, from += b.row_stride, panel += width) {
+    LEGATO_UNROLL
+    for (int64_t at = 0; at < (kMaxVectors - 1) * kLanes<T>; at += kLanes<T>) {
+      if (at < last) store(panel + at, load(from + at));
+    }
+    store(panel + last, columns == width ? load(from + last) : load_first(from + last, columns - last, zeros));
+  }
+}
+
+template <class T>
+bool multiply(const Product<T>& p, const Panels<T>& b) {
+  constexpr int64_t kPanel = kMaxVectors * kLanes<T>;
+  constexpr int64_t kPacked = kPackedBytes / sizeof(T);
+  const int64_t most_columns = std::clamp<int64_t>(kPacked / std::min(p.depth, 2 * kSumLength) / kPanel, 1, 16) * kPanel;
+  const int64_t columns = round_up(divide_up(p.columns, divide_up(p.columns, most_columns)), kPanel);
+  const int64_t fitting = kPacked / std::min(columns, round_up(p.columns, kLanes<T>));
+  const int64_t packed_depth = p.depth <= fitting ? p.depth : std::max(kSumLength, fitting / kSumLength * kSumLength);
+
+  // Threads share out the columns. Where those are too few they cut the rows too, and each packs for itself.
+  const int64_t work = std::max(p.work(), p.rows * p.depth * int64_t{sizeof(T)} / 2);
+  const int64_t threads = threads_for(work);
+  const int64_t blocks = divide_up(p.columns, columns);
+  const bool even = blocks % threads == 0 || blocks >= 4 * threads;
+  const int64_t rows = round_up(divide_up(p.rows, even ? 1 : std::max<int64_t>(2, divide_up(threads, blocks))), 4);
+  const int64_t bands = divide_up(p.rows, rows);
+  return parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t row = task % bands * rows;
+      const int64_t column = task / bands * columns;
+      multiply_block(p, b, {row, std::min(rows, p.rows - row)}, {column, std::min(columns, p.columns - column)},
+                     packed_depth);
+    }
+    return true;
+  });
+}
+
+template <class T>
+bool multiply(const Product<T>& p, Matrix<const T> b, const T* bias) {
+  if (p.columns == 1 && p.rows > 1 && p.c_stride == 1 && bias == nullptr) {
+    return multiply<T>({1, p.rows, p.depth, b.transposed(), p.c, p.rows}, p.a.transposed(), nullptr);
+  }
+  if (b.column_stride == 1 && p.columns > 1 && p.rows <= kFewRows) return multiply_in_place(p, b, bias);
+  if (b.row_stride == 1 && p.a.column_stride == 1 && p.rows <= kInnerRows) {
+    constexpr decltype(&multiply_by_dots<T, 1>) kWays[] = {multiply_by_dots<T, 1>, multiply_by_dots<T, 2>,
+                                                           multiply_by_dots<T, 3>, multiply_by_dots<T, 4>};
+    return kWays[p.rows - 1](p, b, bias);
+  }
+  if (b.row_stride == 1 && p.rows <= 4 * kFewRows && p.columns > p.rows) return multiply_transposed(p, b, bias);
+  return multiply(p, MatrixPanels<T>(p, b, bias));
+}
+
+template void pack_matrix(float*, int64_t, Matrix<const float>, int64_t, int64_t);
+template void pack_matrix(double*, int64_t, Matrix<const double>, int64_t, int64_t);
+template bool multiply(const Product<float>&, const Panels<float>&);
+template bool multiply(const Product<double>&, const Panels<double>&);
+template bool multiply(const Product<float>&, Matrix<const float>, const float*);
+template bool multiply(const Product<double>&, Matrix<const double>, const double*);
+
+}  // namespace legato::native::LEGATO_ISA

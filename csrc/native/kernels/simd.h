@@ -1,0 +1,185 @@
+// What all kernels share. This folder is compiled once for each instruction set, into the namespace LEGATO_ISA.
+//
+// The linker keeps one copy of an inline function, whichever set it was compiled for. So code here calls nothing from
+// outside that namespace but ordinary functions and ones so small that they are always inlined.
+#pragma once
+
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <xsimd/xsimd.hpp>
+
+#include "native/aligned_memory.h"
+#include "native/kernels.h"
+#include "native/threads.h"
+
+#define LEGATO_INLINE [[gnu::always_inline]] inline
+#define LEGATO_UNROLL _Pragma("GCC unroll 16")
+
+namespace legato::native::LEGATO_ISA {
+
+template <class T>
+using Vector = xsimd::batch<T>;
+
+template <class T>
+inline constexpr int64_t kLanes = Vector<T>::size;
+
+template <class T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kRegisters = 16;
+#endif
+
+template <class T>
+LEGATO_INLINE Vector<T> load(const T* from) {
+  return Vector<T>::load_unaligned(from);
+}
+
+template <class T>
+LEGATO_INLINE void store(T* to, Vector<T> value) {
+  value.store_unaligned(to);
+}
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+template <class T>
+LEGATO_INLINE __m256i first_lanes(int64_t count) {
+  const auto words = static_cast<int>(count * (sizeof(T) / 4));
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+#endif
+
+// The first `count` lanes, at most all, come from memory and the others from `rest`. Nothing beyond them is touched.
+template <class T>
+LEGATO_INLINE Vector<T> load_first(const T* from, int64_t count, Vector<T> rest) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) return _mm512_mask_loadu_ps(rest, (1U << count) - 1, from);
+  if constexpr (sizeof(T) == 8) return _mm512_mask_loadu_pd(rest, (1U << count) - 1, from);
+#elif defined(__AVX2__)
+  const __m256i mask = first_lanes<T>(count);
+  if constexpr (sizeof(T) == 4) return _mm256_blendv_ps(rest, _mm256_maskload_ps(from, mask), _mm256_castsi256_ps(mask));
+  if constexpr (sizeof(T) == 8) return _mm256_blendv_pd(rest, _mm256_maskload_pd(from, mask), _mm256_castsi256_pd(mask));
+#else
+  T lanes[kLanes<T>];
+  store(lanes, rest);
+  for (int64_t i = 0; i < kLanes<T>; ++i) {
+    if (i < count) lanes[i] = from[i];
+  }
+  return load(lanes);
+#endif
+}
+
+template <class T>
+LEGATO_INLINE void store_first(T* to, int64_t count, Vector<T> value) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, (1U << count) - 1, value);
+  if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(to, (1U << count) - 1, value);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) _mm256_maskstore_ps(to, first_lanes<T>(count), value);
+  if constexpr (sizeof(T) == 8) _mm256_maskstore_pd(to, first_lanes<T>(count), value);
+#else
+  T lanes[kLanes<T>];
+  store(lanes, value);
+  for (int64_t i = 0; i < kLanes<T>; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+#endif
+}
+
+// One step of `for_vectors`: a whole vector, or the lanes that are left at the end.
+template <class T>
+struct Whole {
+  int64_t at;
+  LEGATO_INLINE Vector<T> get(const T* from, T /*rest*/ = 1) const { return load(from + at); }
+  LEGATO_INLINE void put(T* to, Vector<T> value) const { store(to + at, value); }
+};
+
+template <class T>
+struct Remainder {
+  int64_t at;
+  int64_t count;
+  // No function raises a floating-point error on ones.
+  LEGATO_INLINE Vector<T> get(const T* from, T rest = 1) const { return load_first(from + at, count, Vector<T>(rest)); }
+  LEGATO_INLINE void put(T* to, Vector<T> value) const { store_first(to + at, count, value); }
+};
+
+// Covers [0, count) with calls of `body(step)`, `kUnroll` of them in a row.
+template <class T, int kUnroll = 1, class Body>
+LEGATO_INLINE void for_vectors(int64_t count, const Body& body) {
+  int64_t at = 0;
+  if constexpr (kUnroll > 1) {
+    for (; at + kUnroll * kLanes<T> <= count; at += kUnroll * kLanes<T>) {
+      LEGATO_UNROLL
+      for (int i = 0; i < kUnroll; ++i) body(Whole<T>{at + i * kLanes<T>});
+    }
+  }
+  for (; at + kLanes<T> <= count; at += kLanes<T>) body(Whole<T>{at});
+  if (at < count) body(Remainder<T>{at, count - at});
+}
+
+// a > b ? a : b, and a < b ? a : b. So both give b on a tie, and if either is NaN.
+template <class T>
+LEGATO_INLINE Vector<T> larger(Vector<T> a, Vector<T> b) {
+#ifdef __x86_64__
+  return a.data > b.data ? a.data : b.data;
+#else
+  return xsimd::select(a > b, a, b);
+#endif
+}
+
+template <class T>
+LEGATO_INLINE Vector<T> smaller(Vector<T> a, Vector<T> b) {
+#ifdef __x86_64__
+  return a.data < b.data ? a.data : b.data;
+#else
+  return xsimd::select(a < b, a, b);
+#endif
+}
+
+template <class T>
+LEGATO_INLINE T* address(const View& view, char* const* bases) {
+  return view ? reinterpret_cast<T*>(bases[view.buffer]) + view.offset : nullptr;
+}
+
+// The offset of entry `index`, in row-major order, of the first `axes` axes.
+LEGATO_INLINE int64_t offset_of(const Layout& layout, int axes, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = axes - 1; axis > 0; --axis) {
+    if (layout.sizes[axis] == 1) continue;
+    offset += index % layout.sizes[axis] * layout.strides[axis];
+    index /= layout.sizes[axis];
+  }
+  return axes > 0 ? offset + index * layout.strides[0] : 0;
+}
+
+// `choose(T{})` for the C++ type of a floating-point dtype; null for any other.
+template <class Choose>
+LEGATO_INLINE auto for_float(DType dtype, const Choose& choose) -> decltype(choose(float{})) {
+  if (dtype == DType::kFloat32) return choose(float{});
+  if (dtype == DType::kFloat64) return choose(double{});
+  return nullptr;
+}
+
+// Likewise for every dtype that kernels compute in. A bool is a byte that holds 0 or 1.
+template <class Choose>
+LEGATO_INLINE auto for_number(DType dtype, const Choose& choose) -> decltype(choose(float{})) {
+  if (dtype == DType::kBool) return choose(uint8_t{});
+  if (dtype == DType::kInt32) return choose(int32_t{});
+  if (dtype == DType::kInt64) return choose(int64_t{});
+  return for_float(dtype, choose);
+}
+
+// The entries of `Kernels`, by the file that defines them.
+MapKernel float_kernel(Op op, DType dtype, unsigned scalars);     // elementwise.cpp
+MapKernel discrete_kernel(Op op, DType dtype, unsigned scalars);  // discrete.cpp
+MapKernel convert_kernel(DType from, DType to);
+TileKernel load_kernel(DType dtype);  // tiles.cpp
+TileKernel store_kernel(DType dtype);
+TileKernel accumulate_kernel(Op op, DType dtype);
+NodeKernel row_kernel(Kind kind, DType dtype);     // rows.cpp
+NodeKernel matmul_kernel(DType dtype);             // matmul.cpp
+NodeKernel window_kernel(Kind kind, DType dtype);  // windows.cpp
+
+}  // namespace legato::native::LEGATO_ISA

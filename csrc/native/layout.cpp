@@ -1,0 +1,185 @@
+#include "native/layout.h"
+
+#include <cstdlib>
+
+namespace legato::native {
+namespace {
+
+// The axes longer than one, by ascending stride.
+Dims axes_by_stride(const Layout& layout) {
+  Dims axes;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.sizes[axis] == 1) continue;
+    int at = axes.rank();
+    while (at > 0 && std::abs(layout.strides[axes[at - 1]]) > std::abs(layout.strides[axis])) --at;
+    axes.insert(at, axis);
+  }
+  return axes;
+}
+
+enum class Verdict : uint8_t { kKeep, kSwap, kUndecided };
+
+// Whether `inner` should stay the faster of two axes.
+Verdict compare_axes(Order order, int64_t inner, int64_t outer, const Dims& sizes, std::span<const Layout> operands) {
+  Verdict verdict = Verdict::kUndecided;
+  for (const Layout& operand : operands) {
+    const int64_t inner_stride = std::abs(operand.strides[inner]);
+    const int64_t outer_stride = std::abs(operand.strides[outer]);
+    if (inner_stride == 0 || outer_stride == 0) continue;
+    if (order == Order::kUnanimous) {
+      if (sizes[inner] == 1 || sizes[outer] == 1) continue;
+      if (inner_stride <= outer_stride) return Verdict::kKeep;
+      verdict = Verdict::kSwap;
+    } else if (inner_stride != outer_stride) {
+      return inner_stride < outer_stride ? Verdict::kKeep : Verdict::kSwap;
+    } else if (sizes[inner] > sizes[outer]) {
+      return Verdict::kSwap;
+    }
+  }
+  return verdict;
+}
+
+}  // namespace
+
+Layout row_major(DType dtype, const Dims& sizes) {
+  Layout layout{dtype, sizes, sizes};
+  int64_t stride = 1;
+  for (int axis = sizes.rank(); axis-- > 0;) {
+    layout.strides[axis] = stride;
+    stride *= sizes[axis];
+  }
+  return layout;
+}
+
+Span span_of(const Layout& layout) {
+  Span span;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    const int64_t reach = (layout.sizes[axis] - 1) * layout.strides[axis];
+    (reach < 0 ? span.low : span.high) += reach;
+  }
+  return span;
+}
+
+bool same_strides(const Layout& a, const Layout& b) {
+  if (a.sizes != b.sizes) return false;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.sizes[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool is_row_major(const Layout& layout) {
+  int64_t stride = 1;
+  for (int axis = layout.rank(); axis-- > 0;) {
+    if (layout.sizes[axis] != 1 && layout.strides[axis] != stride) return false;
+    stride *= layout.sizes[axis];
+  }
+  return true;
+}
+
+bool is_dense(const Layout& layout) {
+  int64_t stride = 1;
+  for (const int64_t axis : axes_by_stride(layout)) {
+    if (layout.strides[axis] != stride) return false;
+    stride *= layout.sizes[axis];
+  }
+  return true;
+}
+
+bool may_overlap_itself(const Layout& layout) {
+  int64_t reach = 0;
+  for (const int64_t axis : axes_by_stride(layout)) {
+    if (std::abs(layout.strides[axis]) <= reach) return true;
+    reach += std::abs(layout.strides[axis]) * (layout.sizes[axis] - 1);
+  }
+  return false;
+}
+
+Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
+  const int rank = sizes.rank();
+  Dims axes;  // the fastest first
+  for (int axis = rank; axis-- > 0;) axes.push_back(axis);
+
+  // An insertion sort, since the comparison is not transitive and the frameworks' results depend on the very steps.
+  for (int next = 1; next < rank && order != Order::kRowMajor; ++next) {
+    int place = next;
+    for (int other = next - 1; other >= 0; --other) {
+      const int64_t moving = axes[order == Order::kFirstOperand ? place : next];
+      const Verdict verdict = compare_axes(order, axes[other], moving, sizes, operands);
+      if (verdict == Verdict::kKeep) break;
+      if (verdict == Verdict::kUndecided) continue;
+      if (order == Order::kFirstOperand) std::swap(axes[other], axes[place]);
+      place = other;
+    }
+    if (order == Order::kUnanimous) {
+      const int64_t moving = axes[next];
+      axes.erase(next);
+      axes.insert(place, moving);
+    }
+  }
+
+  Dims strides = sizes;
+  int64_t stride = 1;
+  for (const int64_t axis : axes) {
+    strides[axis] = stride;
+    stride *= sizes[axis];
+  }
+  return strides;
+}
+
+std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right) {
+  if (left.rank() < right.rank()) return broadcast_sizes(right, left);
+  Dims sizes = left;
+  for (int axis = 0; axis < right.rank(); ++axis) {
+    int64_t& size = sizes[axis + left.rank() - right.rank()];
+    if (size != right[axis] && size != 1 && right[axis] != 1) return std::nullopt;
+    size = std::max(size, right[axis]);
+  }
+  return sizes;
+}
+
+std::optional<Layout> broadcast_to(const Layout& layout, const Dims& sizes) {
+  const int added = sizes.rank() - layout.rank();
+  if (added < 0) return std::nullopt;
+  Layout result{layout.dtype, sizes, Dims(sizes.rank(), 0)};
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.sizes[axis] == sizes[axis + added]) {
+      result.strides[axis + added] = layout.strides[axis];
+    } else if (layout.sizes[axis] != 1) {
+      return std::nullopt;
+    }
+  }
+  return result;
+}
+
+std::optional<Layout> reshaped(const Layout& layout, const Dims& sizes) {
+  if (layout.count() != sizes.product()) return std::nullopt;
+  Layout result{layout.dtype, sizes, sizes};
+  // Walks both from the last axis. `left` elements of the present evenly spaced run are not yet given to a new axis.
+  int old_axis = layout.rank() - 1;
+  int64_t left = 1;
+  int64_t stride = old_axis >= 0 ? layout.strides[old_axis] : 1;
+  for (int axis = sizes.rank(); axis-- > 0;) {
+    while (left % sizes[axis] != 0) {
+      if (old_axis < 0) return std::nullopt;
+      if (layout.sizes[old_axis] != 1) {
+        if (left == 1) stride = layout.strides[old_axis];
+        if (layout.strides[old_axis] != stride * left) return std::nullopt;
+        left *= layout.sizes[old_axis];
+      }
+      --old_axis;
+    }
+    result.strides[axis] = stride;
+    stride *= sizes[axis];
+    left /= sizes[axis];
+  }
+  return result;
+}
+
+std::string print(const Dims& dims) {
+  std::string text = "[";
+  for (int axis = 0; axis < dims.rank(); ++axis) text += (axis > 0 ? ", " : "") + std::to_string(dims[axis]);
+  return text + "]";
+}
+
+}  // namespace legato::native

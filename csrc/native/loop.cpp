@@ -1,0 +1,99 @@
+// The tile interpreter.
+#include "native/loop.h"
+
+#include "native/aligned_memory.h"
+#include "native/threads.h"
+
+namespace legato::native {
+namespace {
+
+// One thread's pass over a part of the loop.
+class Sweep {
+ public:
+  Sweep(const Loop& loop, char* const* bases) : loop_(loop), rows_axis_(loop.sizes.rank() - 2) {
+    const size_t operands = loop.operands.size();
+    const int64_t register_bytes = loop.registers * loop.register_bytes;
+    const auto pointers = static_cast<int64_t>(operands + loop.registers);
+    char* const memory = static_cast<char*>(scratch(ScratchLevel::kKernel, register_bytes + pointers * sizeof(char*)));
+    slots_ = reinterpret_cast<char**>(memory + register_bytes);
+    for (size_t i = 0; i < operands; ++i) slots_[i] = bases[loop.operands[i].buffer] + loop.operands[i].offset;
+    for (size_t i = 0; i < loop.registers; ++i) slots_[operands + i] = memory + i * loop.register_bytes;
+  }
+
+  void advance(int axis, int64_t steps) {
+    char** slot = slots_;
+    for (const Loop::Operand& operand : loop_.operands) *slot++ += steps * operand.strides[axis] * operand.width;
+  }
+
+  // Leaves the operands' slots where it found them.
+  bool cover(const Dims& sizes, int axis) {
+    const int64_t size = sizes[axis];
+    const int64_t step = axis < rows_axis_ ? 1 : axis == rows_axis_ ? loop_.tile_rows : loop_.tile_columns;
+    bool done = true;
+    int64_t at = 0;
+    for (;; at += step) {
+      const int64_t count = std::min(step, size - at);
+      if (axis == rows_axis_) rows_ = count;
+      done &= axis > rows_axis_ ? run_tile(rows_, count) : cover(sizes, axis + 1);
+      if (at + step >= size) break;
+      advance(axis, step);
+    }
+    if (at > 0) advance(axis, -at);
+    return done;
+  }
+
+  bool run_tile(int64_t rows, int64_t columns) {
+    char** const slots = slots_;
+    const auto transfer = [&](const Loop::Transfer& move) {
+      const Dims& strides = loop_.operands[move.operand].strides;
+      move.kernel({slots[move.operand], rows, columns, strides[rows_axis_], strides[rows_axis_ + 1]}, slots[move.slot]);
+    };
+    for (const Loop::Transfer& load : loop_.loads) transfer(load);
+    bool done = true;
+    const int64_t count = rows * columns;
+    for (const auto& [kernel, out, in] : loop_.instructions) {
+      done &= kernel(slots[out], slots[in[0]], slots[in[1]], slots[in[2]], count);
+    }
+    for (const Loop::Transfer& store : loop_.stores) transfer(store);
+    return done;
+  }
+
+ private:
+  const Loop& loop_;
+  int rows_axis_;
+  int64_t rows_ = 1;
+  char** slots_;
+};
+
+}  // namespace
+
+bool Loop::run(char* const* bases) const {
+  for (const Total& total : totals) {
+    const Operand& operand = operands[total.operand];
+    char* const data = bases[operand.buffer] + operand.offset;
+    if (operand.width == 8) {
+      std::fill_n(reinterpret_cast<uint64_t*>(data), total.count, total.neutral);
+    } else if (operand.width == 4) {
+      std::fill_n(reinterpret_cast<uint32_t*>(data), total.count, static_cast<uint32_t>(total.neutral));
+    } else {
+      std::fill_n(data, total.count, static_cast<char>(total.neutral));
+    }
+  }
+  if (sizes.rank() == 2 && sizes[0] <= tile_rows && sizes[1] <= tile_columns) {
+    return Sweep(*this, bases).run_tile(sizes[0], sizes[1]);
+  }
+  if (shared_axis < 0) return Sweep(*this, bases).cover(sizes, 0);
+
+  // Ranges hold whole tiles, so that the tiles are the same whatever the number of threads.
+  const int last = sizes.rank() - 1;
+  const int64_t step = shared_axis == last ? tile_columns : shared_axis == last - 1 ? tile_rows : 1;
+  return parallel_for(divide_up(sizes[shared_axis], step), work, [&](int64_t begin, int64_t end) {
+    Sweep sweep(*this, bases);
+    sweep.advance(shared_axis, begin * step);
+    Dims part = sizes;
+    part[shared_axis] = std::min(end * step, sizes[shared_axis]) - begin * step;
+    return sweep.cover(part, 0);
+  });
+}
+
+}  // namespace legato::native

@@ -1,0 +1,82 @@
+// A program made ready to run: its steps, and the place of each temporary in one arena.
+#pragma once
+
+#include <variant>
+
+#include "native/aligned_memory.h"
+#include "native/loop.h"
+
+namespace legato::native {
+
+struct PlanOptions {
+  bool float_errors = false;  // a run may be asked to fail on floating-point errors
+  bool undoable = false;      // a run may be undone although nothing in it failed
+  bool listed = false;        // it keeps a listing
+};
+
+// It never changes once it is made, so any number of threads can run it.
+class Plan {
+ public:
+  Plan(Program program, const Kernels& kernels, PlanOptions options);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+  // In the units of threads.h.
+  int64_t work() const { return work_; }
+  size_t steps() const { return steps_.size(); }
+  // One line for each node, up to a limit, grouped by step.
+  const std::string& listing() const { return listing_; }
+
+ private:
+  friend class Run;
+
+  struct KernelCall {
+    NodeKernel kernel;
+    Node node;
+  };
+  using Step = std::variant<Loop, KernelCall>;
+
+  struct Undo {
+    size_t after;  // the step that makes the backup
+    Step step;
+  };
+
+  // Calls `visit(buffer, offset, unit)` for each reference to a buffer. `offset` counts units of that many bytes.
+  template <class Visit>
+  static void for_buffers(Step& step, const Visit& visit);
+
+  void add_steps(const Program& program, std::vector<Group>& groups, const Kernels& kernels);
+  void place_buffers(const Program& program);
+
+  std::vector<Step> steps_;
+  std::vector<Undo> undos_;
+  std::vector<uint64_t> constants_;
+  int64_t arena_bytes_ = 0;
+  int64_t work_ = 0;
+  std::string listing_;
+};
+
+// One run of a plan. It borrows the thread's arena, so that memory stays mapped and cached from one run to the next.
+class Run {
+ public:
+  // The entries of `bases` that the run fills in itself. The program's arguments follow them.
+  static constexpr int kOwnBases = 2;
+
+  Run(const Plan& plan, char** bases);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run();
+
+  // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
+  bool execute(unsigned watched = 0) noexcept;
+
+  // Gives the inputs their old contents back.
+  void undo() noexcept;
+
+ private:
+  const Plan& plan_;
+  char** bases_;
+  AlignedMemory arena_;
+  size_t finished_ = 0;
+};
+
+}  // namespace legato::native

@@ -1,0 +1,67 @@
+#include "native/program.h"
+
+#include <cstring>
+#include <sstream>
+
+namespace legato::native {
+namespace {
+
+template <class T>
+T first_bytes(uint64_t bits) {
+  T value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+void print_view(std::ostream& out, const Program& program, const View& view) {
+  if (!view) {
+    out << "-";
+    return;
+  }
+  const Buffer& buffer = program.buffers[view.buffer];
+  if (const auto value = constant_value(program, view)) {
+    out << *value;
+  } else if (buffer.home == Buffer::Home::kConstant) {
+    const uint64_t bits = program.constants[buffer.index];
+    out << (view.dtype == DType::kInt32 ? first_bytes<int32_t>(bits) : first_bytes<int64_t>(bits));
+  } else {
+    out << (buffer.home == Buffer::Home::kArgument ? "arg" : "t");
+    out << (buffer.home == Buffer::Home::kArgument ? buffer.index : view.buffer);
+    if (view.offset != 0) out << "+" << view.offset;
+    if (!is_row_major(view)) out << " by " << print(view.strides);
+  }
+}
+
+}  // namespace
+
+bool may_give_up(const Node& node) {
+  if (node.kind == Kind::kMap) return node.op == Op::kFloorDiv || node.op == Op::kMod;
+  return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool;
+}
+
+std::optional<double> constant_value(const Program& program, const View& view) {
+  const Buffer& buffer = program.buffers[view.buffer];
+  if (buffer.home != Buffer::Home::kConstant || !is_float(view.dtype)) return std::nullopt;
+  const uint64_t bits = program.constants[buffer.index];
+  return view.dtype == DType::kFloat32 ? first_bytes<float>(bits) : first_bytes<double>(bits);
+}
+
+std::string print(const Program& program, const Node& node) {
+  constexpr const char* kKinds[] = {"",          "reduce ", "arg ",      "iota",        "gather", "softmax",
+                                    "normalize", "matmul",  "attention", "convolution", "pool "};
+  std::ostringstream out;
+  print_view(out, program, node.output);
+  out << ": " << ir::dtype_name(node.output.dtype) << print(node.output.sizes) << " = ";
+  out << kKinds[static_cast<int>(node.kind)];
+  if (node.kind == Kind::kMap || node.op != Op::kCopy) out << info(node.op).name;
+  out << "(";
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (i > 0) out << ", ";
+    print_view(out, program, node.inputs[i]);
+  }
+  out << ")";
+  if (node.attributes.activation != Op::kCopy) out << " then " << info(node.attributes.activation).name;
+  return out.str();
+}
+
+}  // namespace legato::native

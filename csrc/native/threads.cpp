@@ -1,0 +1,167 @@
+#include "native/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "native/aligned_memory.h"
+#include "native/float_flags.h"
+
+namespace legato::native {
+namespace {
+
+thread_local int thread_limit = 1;
+
+// Long enough to bridge the small steps between two parallel ones, short enough to leave the framework's pool its cores.
+constexpr auto kSpinTime = std::chrono::microseconds(100);
+constexpr int64_t kRangesPerThread = 4;
+
+template <class Done>
+bool spin_until(const Done& done) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 32; ++i) {
+      if (done()) return true;
+#ifdef __x86_64__
+      _mm_pause();
+#endif
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+// Ranges go to whoever asks next, the caller included, so a worker that is slow to wake delays nobody.
+struct Job {
+  RangeFunction function;
+  const void* context;
+  int64_t count;
+  int64_t ranges;
+  FloatMode mode = float_mode();
+  std::atomic<int64_t> next = 0;
+  std::atomic<unsigned> errors = 0;
+  std::atomic<bool> succeeded = true;
+
+  void work() noexcept {
+    for (int64_t range = next++; range < ranges; range = next++) {
+      try {
+        if (!function(context, count * range / ranges, count * (range + 1) / ranges)) succeeded = false;
+      } catch (const std::bad_alloc&) {
+        succeeded = false;
+      }
+    }
+    errors |= float_errors();
+  }
+};
+
+// Workers are detached and a pool is never destroyed, so that nothing has to be joined at exit.
+class Pool {
+ public:
+  // With the pool busy for another thread, the caller does all the work itself.
+  void run(Job& job, int helpers) {
+    if (busy_.exchange(true)) return job.work();
+    grow(helpers);
+    helpers_ = helpers;
+    job_ = &job;
+    ++generation_;
+    if (sleepers_ > 0) {
+      const std::scoped_lock lock(mutex_);
+      wake_.notify_all();
+    }
+    job.work();
+    job_ = nullptr;
+    while (!spin_until([&] { return visitors_ == 0; })) std::this_thread::yield();
+    busy_ = false;
+  }
+
+ private:
+  void grow(int helpers) {
+    if (workers_ >= helpers) return;
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);  // workers inherit the mask, and leave signals to Python's threads
+    try {
+      for (; workers_ < helpers; ++workers_) std::thread(&Pool::serve, this, workers_, generation_.load()).detach();
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer workers do the same work
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  [[noreturn]] void serve(int number, uint64_t seen) {
+    const auto called = [&] { return generation_ != seen && number < helpers_; };
+    for (;;) {
+      if (!spin_until(called)) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, called);
+        --sleepers_;
+      }
+      seen = generation_;
+      ++visitors_;  // before the job is read: the caller withdraws it first, and then waits for the visitors to leave
+      if (Job* job = job_) {
+        set_float_mode(job->mode);
+        job->work();
+      }
+      --visitors_;
+    }
+  }
+
+  std::atomic<bool> busy_ = false;
+  std::atomic<Job*> job_ = nullptr;
+  std::atomic<uint64_t> generation_ = 0;
+  std::atomic<int> helpers_ = 0;
+  std::atomic<int> visitors_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  int workers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// A forked child has none of its parent's workers, and perhaps a locked mutex: it abandons that pool for a new one.
+Pool& pool() {
+  static Pool* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
+    return new Pool;
+  }();
+  return *current;
+}
+
+}  // namespace
+
+int usable_cores() {
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+ThreadLimit::ThreadLimit(int threads) : previous_(thread_limit) { thread_limit = std::clamp(threads, 1, kMaxThreads); }
+ThreadLimit::~ThreadLimit() { thread_limit = previous_; }
+
+int threads_for(int64_t work) { return static_cast<int>(std::clamp<int64_t>(work / kWorkPerThread, 1, thread_limit)); }
+
+bool run_in_parallel(int64_t count, int threads, RangeFunction function, const void* context) {
+  const ThreadLimit no_nesting(1);
+  Job job{function, context, count, std::min(count, threads * kRangesPerThread)};
+  pool().run(job, static_cast<int>(std::min<int64_t>(threads, count)) - 1);
+  set_float_errors(job.errors);
+  return job.succeeded;
+}
+
+void* scratch(ScratchLevel level, int64_t bytes) {
+  constexpr int64_t kOverrun = 1024;
+  thread_local std::array<AlignedMemory, 3> levels;
+  return levels[static_cast<int>(level)].reserve(bytes + kOverrun);
+}
+
+}  // namespace legato::native

@@ -1,0 +1,53 @@
+// The one seam through which kernels use threads, and each thread's scratch memory.
+#pragma once
+
+#include <cstdint>
+
+namespace legato::native {
+
+inline constexpr int kMaxThreads = 1024;
+
+// Work is counted in units of about one simple vector operation on one element, a twentieth of a nanosecond.
+inline constexpr int64_t kWorkPerThread = 400'000;  // less than this does not pay for waking a thread
+
+// The cores that this process may run on.
+int usable_cores();
+
+// For its lifetime, kernels that are called on this thread may use up to `threads` threads.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit();
+
+ private:
+  int previous_;
+};
+
+// How many threads that much work is worth, within the limit. One inside a parallel loop.
+int threads_for(int64_t work);
+
+using RangeFunction = bool (*)(const void* context, int64_t begin, int64_t end);
+bool run_in_parallel(int64_t count, int threads, RangeFunction function, const void* context);
+
+// Calls `body(begin, end)` on ranges that cover [0, count) once. False if a call returned false; the others still run.
+// The workers' floating-point errors reach the caller's flags. Results must not depend on where the ranges are cut.
+template <class Body>
+bool parallel_for(int64_t count, int64_t work, const Body& body) {
+  const int threads = count > 1 && work >= 2 * kWorkPerThread ? threads_for(work) : 1;
+  if (threads == 1) return body(int64_t{0}, count);
+  const auto call = [](const void* context, int64_t begin, int64_t end) -> bool {
+    return (*static_cast<const Body*>(context))(begin, end);
+  };
+  return run_in_parallel(count, threads, call, &body);
+}
+
+// A kernel that calls another one uses an earlier level than its callee.
+enum class ScratchLevel : uint8_t { kKernel, kProduct, kPanels };
+
+// This thread's memory for that level, aligned to a cache line, with room to overrun by a few vectors. It is valid
+// until the thread asks for the same level again, and its contents are arbitrary.
+void* scratch(ScratchLevel level, int64_t bytes);
+
+}  // namespace legato::native
