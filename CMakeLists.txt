@@ -22,7 +22,7 @@ add_subdirectory(csrc/native)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
      csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/guard/*.cpp csrc/interp/*.cpp
-     csrc/ir/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp)
+     csrc/ir/*.cpp csrc/lower/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp)
 add_library(legato_core OBJECT ${core_sources})
 target_include_directories(legato_core PUBLIC csrc)
 target_link_libraries(legato_core PUBLIC Python::Module legato_native)

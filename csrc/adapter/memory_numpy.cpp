@@ -128,6 +128,8 @@ Ref new_array(const native::Layout& layout) {
       api.new_array(api.array_type, descriptor, layout.rank(), sizes.data(), strides.data(), nullptr, 0, nullptr));
 }
 
+PyTypeObject* scalar_type(DType dtype) { return descriptor_of(dtype)->scalar_type; }
+
 Ref new_scalar(DType dtype, const void* value) { return checked(api.new_scalar(value, descriptor_of(dtype), nullptr)); }
 
 }  // namespace legato::adapter::numpy

@@ -16,6 +16,7 @@ bool view_memory(PyObject* object, Memory& memory) noexcept;
 
 // An uninitialised array that owns its memory. The layout must be dense.
 Ref new_array(const native::Layout& layout);
+PyTypeObject* scalar_type(ir::DType dtype);
 Ref new_scalar(ir::DType dtype, const void* value);
 
 }  // namespace legato::adapter::numpy
