@@ -52,7 +52,8 @@ int32_t Builder::argument_of(const Tensor& tensor) const {
 }
 
 bool Builder::is_whole(const Tensor& tensor) const {
-  return tensor.offset == 0 && tensor.layout.count() == storages_[tensor.storage].layout.count() && is_dense(tensor.layout);
+  return tensor.offset == 0 && tensor.layout.count() == storages_[tensor.storage].layout.count() &&
+         is_dense(tensor.layout);
 }
 
 Tensor Builder::constant_bits(DType dtype, uint64_t bits) {
@@ -97,7 +98,9 @@ Tensor Builder::view(const Tensor& tensor, const Dims& sizes, const Dims& stride
   return result;
 }
 
-View Builder::view_of(const Tensor& tensor) const { return {tensor.layout, storages_[tensor.storage].buffer, tensor.offset}; }
+View Builder::view_of(const Tensor& tensor) const {
+  return {tensor.layout, storages_[tensor.storage].buffer, tensor.offset};
+}
 
 View Builder::view_of(const Tensor& tensor, const Dims& sizes) const {
   const std::optional<Layout> layout = broadcast_to(tensor.layout, sizes);
@@ -105,7 +108,8 @@ View Builder::view_of(const Tensor& tensor, const Dims& sizes) const {
   return {*layout, storages_[tensor.storage].buffer, tensor.offset};
 }
 
-Tensor Builder::add_node(Kind kind, Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes) {
+Tensor Builder::add_node(Kind kind, Op op, const Layout& result, std::vector<View> inputs,
+                         const Attributes& attributes) {
   const DType dtype = inputs.empty() ? result.dtype : inputs[0].dtype;
   require(kind == Kind::kMap || kernels_.node(kind, dtype) != nullptr, "there is no kernel for this type");
   const Tensor tensor = empty(result);
@@ -131,7 +135,8 @@ void Builder::back_up(const Tensor& target) {
   storage.saved += original.count() + kCostOfOne;
   if (storage.saved >= whole) original = view_of({storage.layout, target.storage});
   const Layout layout = original;
-  const View saved = view_of(empty({layout.dtype, layout.sizes, result_strides(Order::kUnanimous, layout.sizes, {&layout, 1})}));
+  const View saved =
+      view_of(empty({layout.dtype, layout.sizes, result_strides(Order::kUnanimous, layout.sizes, {&layout, 1})}));
   copy(saved, original);
   program_.backups.push_back({original, saved});
 }
@@ -142,7 +147,8 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
   if (source == target) return;
   require(program_.buffers[target.buffer].home != Buffer::Home::kConstant, "a constant is written");
   require(!may_overlap_itself(to.layout), "a tensor that overlaps itself is written");
-  if (from.storage == to.storage) source = view_of(convert(from, from.layout.dtype, Order::kUnanimous), to.layout.sizes);
+  if (from.storage == to.storage)
+    source = view_of(convert(from, from.layout.dtype, Order::kUnanimous), to.layout.sizes);
 
   if (argument_of(to) >= 0) {
     require(!may_overlap_itself(storages_[to.storage].layout), "a tensor that overlaps itself is written");
@@ -200,7 +206,8 @@ Tensor Builder::reduce(Op op, const Tensor& tensor, unsigned axes, Order order) 
     }
   }
 
-  const Tensor result = empty({accumulator_type(op, layout.dtype), kept.sizes, result_strides(order, kept.sizes, {&kept, 1})});
+  const Tensor result =
+      empty({accumulator_type(op, layout.dtype), kept.sizes, result_strides(order, kept.sizes, {&kept, 1})});
   program_.nodes.push_back({Kind::kReduce, op, view_of(result, layout.sizes), {view_of(tensor)}});
   return result;
 }

@@ -68,8 +68,8 @@ class Builder {
   Tensor convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window);
   Tensor pool(Op op, const Tensor& x, const Window& window);
   // The result's axes are ordered in memory like the query's.
-  Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, double scale,
-                   bool causal);
+  Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
+                   double scale, bool causal);
 
  private:
   struct Storage {

@@ -65,7 +65,8 @@ Tensor Builder::gather(const Tensor& table, const Tensor& indices, bool from_end
   const Dims flat{sizes[0], sizes.product() / sizes[0]};
   const std::optional<Layout> rows = reshaped(table.layout, flat);
   require(rows && (flat[1] == 1 || rows->strides[1] == 1), "a table's rows are not contiguous");
-  Tensor list = indices.layout.dtype == DType::kInt64 ? in_row_major(indices) : convert(indices, DType::kInt64, Order::kRowMajor);
+  Tensor list =
+      indices.layout.dtype == DType::kInt64 ? in_row_major(indices) : convert(indices, DType::kInt64, Order::kRowMajor);
   list.layout = row_major(DType::kInt64, {indices.layout.count()});
   const Layout result = row_major(rows->dtype, joined(indices.layout.sizes, {sizes.begin() + 1, sizes.end()}));
   return add_node(Kind::kGather, Op::kCopy, result, {view_of({*rows, table.storage, table.offset}), view_of(list)},
@@ -77,7 +78,8 @@ Tensor Builder::softmax(const Tensor& tensor, bool logarithm, double least) {
   return add_node(Kind::kSoftmax, Op::kCopy, row_major(x.dtype, x.sizes), {x}, {.low = least, .logarithm = logarithm});
 }
 
-Tensor Builder::normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift, double epsilon) {
+Tensor Builder::normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift,
+                          double epsilon) {
   const View x = view_of(with_adjacent_rows(tensor));
   return add_node(Kind::kNormalize, Op::kCopy, row_major(x.dtype, x.sizes),
                   {x, row_vector(scale, x.dtype, x.sizes.back()), row_vector(shift, x.dtype, x.sizes.back())},
@@ -107,8 +109,8 @@ Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& b
   Tensor first = reshaped(a.layout, flat) ? a : in_row_major(a);
   first.layout = *reshaped(first.layout, flat);
   const Tensor second{*reshaped(b.layout, {depth, columns}), b.storage, b.offset};
-  const Tensor product =
-      add_node(Kind::kMatmul, Op::kCopy, row_major(dtype, {flat[0], columns}), {view_of(first), view_of(second), added});
+  const Tensor product = add_node(Kind::kMatmul, Op::kCopy, row_major(dtype, {flat[0], columns}),
+                                  {view_of(first), view_of(second), added});
   return {result, product.storage};
 }
 
@@ -138,7 +140,8 @@ Tensor Builder::pad(const Tensor& tensor, const Dims& before, const Dims& after,
   require(before.rank() == rank && after.rank() == rank, "padding does not fit");
   Dims sizes = tensor.layout.sizes;
   for (int axis = 0; axis < rank; ++axis) {
-    require(std::min(before[axis], after[axis]) >= 0 && std::max(before[axis], after[axis]) < 1 << 30, "padding is out of range");
+    require(std::min(before[axis], after[axis]) >= 0 && std::max(before[axis], after[axis]) < 1 << 30,
+            "padding is out of range");
     sizes[axis] += before[axis] + after[axis];
   }
   const Tensor result = empty(row_major(tensor.layout.dtype, sizes));
@@ -147,8 +150,11 @@ Tensor Builder::pad(const Tensor& tensor, const Dims& before, const Dims& after,
   if (sizes != tensor.layout.sizes) assign(result, constant(tensor.layout.dtype, value));
   assign(view(result, tensor.layout.sizes, result.layout.strides, offset), tensor);
   if (rank == 4 && value == 0 && before[0] + before[1] + after[0] + after[1] == 0) {
-    paddings_[result.storage] = {tensor, storages_[tensor.storage].writes, storages_[result.storage].writes,
-                                 {before[2], before[3]}, {after[2], after[3]}};
+    paddings_[result.storage] = {tensor,
+                                 storages_[tensor.storage].writes,
+                                 storages_[result.storage].writes,
+                                 {before[2], before[3]},
+                                 {after[2], after[3]}};
   }
   return result;
 }
@@ -157,7 +163,8 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
   const Dims& filter = weight.layout.sizes;
   require(x.layout.rank() == 4 && filter.rank() == 4, "a convolution needs four axes");
   require(x.layout.dtype == weight.layout.dtype, "operands differ in type");
-  require(x.layout.sizes[1] % filter[1] == 0 && filter[0] % (x.layout.sizes[1] / filter[1]) == 0, "channels do not fit");
+  require(x.layout.sizes[1] % filter[1] == 0 && filter[0] % (x.layout.sizes[1] / filter[1]) == 0,
+          "channels do not fit");
   window.size = {filter[2], filter[3]};
   const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, filter[0], window));
 
@@ -175,7 +182,12 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
     }
   }
   return add_node(Kind::kConvolution, Op::kCopy, result,
-                  {view_of(in_row_major(image)), view_of(in_row_major(weight)), row_vector(bias, result.dtype, filter[0]), {}, {}, {}},
+                  {view_of(in_row_major(image)),
+                   view_of(in_row_major(weight)),
+                   row_vector(bias, result.dtype, filter[0]),
+                   {},
+                   {},
+                   {}},
                   {.window = window});
 }
 

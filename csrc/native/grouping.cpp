@@ -5,7 +5,7 @@
 namespace legato::native {
 namespace {
 
-constexpr int kLookBack = 6;         // groups that a node may pass on its way to an earlier one
+constexpr int kLookBack = 6;          // groups that a node may pass on its way to an earlier one
 constexpr size_t kMostOperands = 48;  // distinct views that a loop reads from outside, or writes to again
 constexpr size_t kMostToReshape = 64;
 

@@ -96,6 +96,7 @@ bool may_overlap_itself(const Layout& layout) {
 }
 
 Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
+  if (std::ranges::all_of(operands, is_row_major)) order = Order::kRowMajor;
   const int rank = sizes.rank();
   Dims axes;  // the fastest first
   for (int axis = rank; axis-- > 0;) axes.push_back(axis);

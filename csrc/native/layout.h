@@ -100,7 +100,7 @@ Span span_of(const Layout& layout);
 // These four ignore the strides of axes of size one.
 bool same_strides(const Layout& a, const Layout& b);  // and the same sizes
 bool is_row_major(const Layout& layout);
-bool is_dense(const Layout& layout);          // every element of its span is reached exactly once
+bool is_dense(const Layout& layout);  // every element of its span is reached exactly once
 bool may_overlap_itself(const Layout& layout);
 
 // The strides of a new dense tensor. The operands are already broadcast to `sizes`.

@@ -255,7 +255,8 @@ class LoopCompiler {
   void load_to_register(Value& value) {
     if (value.slot != kNone) return;
     value.slot = new_register();
-    loop_.loads.push_back({kernels_.load(value.dtype), static_cast<uint32_t>(value.operand), static_cast<uint32_t>(value.slot)});
+    loop_.loads.push_back(
+        {kernels_.load(value.dtype), static_cast<uint32_t>(value.operand), static_cast<uint32_t>(value.slot)});
   }
 
   uint32_t slot_of(Value& value) {
@@ -276,7 +277,8 @@ class LoopCompiler {
     }
     if (node.op == Op::kCopy) scalars = 0;
     while (scalars != 0 && kernels_.map(node.op, dtype, scalars) == nullptr) scalars &= scalars - 1;
-    Loop::Instruction instruction{node.op == Op::kCopy ? kernels_.convert(dtype, value.dtype) : kernels_.map(node.op, dtype, scalars)};
+    Loop::Instruction instruction{node.op == Op::kCopy ? kernels_.convert(dtype, value.dtype)
+                                                       : kernels_.map(node.op, dtype, scalars)};
     for (int i = 0; i < arity; ++i) {
       Value& in = values_[value.in[i]];
       instruction.in[i] = (scalars >> i & 1U) != 0 ? in.operand : slot_of(in);
@@ -297,7 +299,8 @@ class LoopCompiler {
       Value& value = values_[i];
       if (value.node == nullptr) continue;
       Loop::Instruction instruction = select(value);
-      const bool in_place = std::ranges::all_of(value.node->inputs, [&](const View& in) { return size_of(in.dtype) == size_of(value.dtype); });
+      const bool in_place = std::ranges::all_of(
+          value.node->inputs, [&](const View& in) { return size_of(in.dtype) == size_of(value.dtype); });
       if (in_place) release(i);
       if (value.slot == kNone) {
         if (spare.empty()) spare.push_back(new_register());

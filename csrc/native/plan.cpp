@@ -81,9 +81,9 @@ void Plan::for_buffers(Step& step, const Visit& visit) {
 
 Plan::Plan(Program program, const Kernels& kernels, PlanOptions options) : constants_(program.constants) {
   // Kernels that allocate scratch memory can run out of it, so only the smallest programs cannot fail at all.
-  const bool can_fail = options.float_errors || options.undoable || std::ranges::any_of(program.nodes, [](const Node& node) {
-    return may_give_up(node) || !is_loop(node);
-  });
+  const bool can_fail =
+      options.float_errors || options.undoable ||
+      std::ranges::any_of(program.nodes, [](const Node& node) { return may_give_up(node) || !is_loop(node); });
   if (!can_fail) program.backups.clear();
   forward_copies(program);
   remove_dead_nodes(program, options.float_errors);
@@ -122,7 +122,8 @@ void Plan::add_steps(const Program& program, std::vector<Group>& groups, const K
       steps_.emplace_back(std::move(loop));
     } else {
       work_ += work_of(first);
-      const NodeKernel kernel = kernels.node(first.kind, first.inputs.empty() ? first.output.dtype : first.inputs[0].dtype);
+      const NodeKernel kernel =
+          kernels.node(first.kind, first.inputs.empty() ? first.output.dtype : first.inputs[0].dtype);
       steps_.emplace_back(KernelCall{kernel, std::move(first)});
     }
   }

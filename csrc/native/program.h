@@ -65,11 +65,11 @@ struct Attributes {
   Op activation = Op::kCopy;  // of kConvolution: kCopy, kRectify, kHardswish, or kClamp with `low` and `high`
   double low = 0;             // for kSoftmax: the least that an input counts for, relative to its row's largest
   double high = 0;
-  double epsilon = 0;       // of kNormalize
-  double scale = 1;         // of kAttention's scores
-  bool causal = false;      // of kAttention
-  bool logarithm = false;   // of kSoftmax
-  bool from_end = false;    // of kGather: a negative index counts from the end
+  double epsilon = 0;      // of kNormalize
+  double scale = 1;        // of kAttention's scores
+  bool causal = false;     // of kAttention
+  bool logarithm = false;  // of kSoftmax
+  bool from_end = false;   // of kGather: a negative index counts from the end
 };
 
 struct Node {

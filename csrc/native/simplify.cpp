@@ -46,9 +46,7 @@ void erase_nodes(Program& program, const std::vector<bool>& erased) {
   program.nodes.resize(kept);
 }
 
-bool is_by_channel(const View& view) {
-  return same_strides(view, {view.dtype, view.sizes, {0, 1, 0, 0}});
-}
+bool is_by_channel(const View& view) { return same_strides(view, {view.dtype, view.sizes, {0, 1, 0, 0}}); }
 
 // Takes `next`, the only reader of the convolution's result, into the convolution if that has a free place for it.
 bool absorb(const Program& program, Node& convolution, const Node& next) {
@@ -101,7 +99,8 @@ void remove_dead_nodes(Program& program, bool keep_float_errors) {
   std::vector<bool> dead(program.nodes.size());
   for (size_t i = program.nodes.size(); i-- > 0;) {
     const Node& node = program.nodes[i];
-    const bool may_raise = keep_float_errors && !is_plain_copy(node) && !node.inputs.empty() && is_float(node.inputs[0].dtype);
+    const bool may_raise =
+        keep_float_errors && !is_plain_copy(node) && !node.inputs.empty() && is_float(node.inputs[0].dtype);
     dead[i] = is_temporary(program, node.output) && !needed[node.output.buffer] && !may_give_up(node) && !may_raise;
     for (const View& input : node.inputs) {
       if (input && !dead[i]) needed[input.buffer] = true;
@@ -123,7 +122,7 @@ void forward_copies(Program& program) {
     }
     const View& copy = node.output;
     if (is_plain_copy(node) && is_temporary(program, copy) && uses[copy.buffer].writers == 1 &&
- copy.count() * size_of(copy.dtype) == program.buffers[copy.buffer].bytes && copy.offset == 0 &&
+        copy.count() * size_of(copy.dtype) == program.buffers[copy.buffer].bytes && copy.offset == 0 &&
         same_strides(copy, node.inputs[0]) && is_final_after(uses, node.inputs[0], i)) {
       originals[copy.buffer] = node.inputs.data();
     }
@@ -141,7 +140,8 @@ void fuse_epilogues(Program& program) {
     if (!std::ranges::all_of(node.inputs, [&](const View& input) { return is_final_after(uses, input, i); })) continue;
     // The convolution takes its reader's place, where this loop meets it again.
     Node& next = program.nodes[result.last_reader];
-    const bool into_operand = std::ranges::any_of(next.inputs, [&](const View& input) { return input.buffer == next.output.buffer; });
+    const bool into_operand =
+        std::ranges::any_of(next.inputs, [&](const View& input) { return input.buffer == next.output.buffer; });
     if (into_operand || !absorb(program, node, next)) continue;
     node.output = next.output;
     next = std::move(node);

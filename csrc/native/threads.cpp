@@ -21,7 +21,8 @@ namespace {
 
 thread_local int thread_limit = 1;
 
-// Long enough to bridge the small steps between two parallel ones, short enough to leave the framework's pool its cores.
+// Long enough to bridge the small steps between two parallel ones, short enough to leave the framework's pool its
+// cores.
 constexpr auto kSpinTime = std::chrono::microseconds(100);
 constexpr int64_t kRangesPerThread = 4;
 

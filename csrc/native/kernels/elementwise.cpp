@@ -30,7 +30,8 @@ template <class T, class F, unsigned kScalars>
   } else if constexpr (std::is_invocable_v<F, V, V>) {
     for_vectors<T, 4>(count, [&](auto step) { step.put(result, F{}(first.at(step), second.at(step))); });
   } else {
-    for_vectors<T, 2>(count, [&](auto step) { step.put(result, F{}(first.at(step), second.at(step), third.at(step))); });
+    for_vectors<T, 2>(count,
+                      [&](auto step) { step.put(result, F{}(first.at(step), second.at(step), third.at(step))); });
   }
   return true;
 }
@@ -50,33 +51,38 @@ MapKernel ternary(unsigned scalars, F /*function*/) {
   return scalars == 0 ? map<T, F, 0> : scalars == 6 ? map<T, F, 6> : nullptr;
 }
 
-// Replaces the lanes of `y` that are not finite by the C library's results, and gathers the errors that it raises.
+// Gives the lanes whose bits are set the C library's results, and gathers the errors that it raises.
 template <class T>
-[[gnu::noinline]] Vector<T> mend(Vector<T> x, Vector<T> y, T (*exact)(T), unsigned& errors) {
+[[gnu::noinline]] Vector<T> mend(Vector<T> x, Vector<T> y, uint64_t lanes, T (*exact)(T), unsigned& errors) {
   T arguments[kLanes<T>];
   T results[kLanes<T>];
   store(arguments, x);
   store(results, y);
   set_float_errors(0);
   for (int64_t i = 0; i < kLanes<T>; ++i) {
-    if (!__builtin_isfinite(results[i]) || !__builtin_isfinite(arguments[i])) results[i] = exact(arguments[i]);
+    if ((lanes >> i & 1U) != 0) results[i] = exact(arguments[i]);
   }
   errors |= float_errors();
   return load(results);
 }
 
-// One of xsimd's functions. They compute all their branches, so the flags that they leave mean nothing.
+// A function that is trusted only where its argument is normal or zero and its result is finite, as xsimd's are. It
+// computes all its branches, so the flags that it leaves mean nothing.
 template <class T, class Fast, class Exact>
-bool library_map(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+[[gnu::flatten]] bool library_map(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   using V = Vector<T>;
+  const V zero(T(0));
   unsigned errors = float_errors();
   for (int64_t at = 0; at < count; at += kLanes<T>) {
     const int64_t left = count - at;
     const T* from = static_cast<const T*>(a) + at;
     const V x = left >= kLanes<T> ? load(from) : load_first(from, left, V(T(1)));
     V y = Fast{}(x);
-    y = xsimd::select(x == V(T(0)) && y == V(T(0)), x, y);  // the odd functions keep the sign of a zero
-    if (xsimd::any(xsimd::isnan((x - x) + (y - y)))) [[unlikely]] y = mend<T>(x, y, Exact{}, errors);
+    y = xsimd::select((x == zero) & (y == zero), x, y);  // the odd functions keep the sign of a zero
+    const auto subnormal = (x != zero) & (xsimd::abs(x) < V(std::numeric_limits<T>::min()));
+    const auto unusual = subnormal | xsimd::isnan((x - x) + (y - y));
+    if (xsimd::any(unusual)) [[unlikely]]
+      y = mend<T>(x, y, unusual.mask(), Exact{}, errors);
     T* to = static_cast<T*>(out) + at;
     left >= kLanes<T> ? store(to, y) : store_first(to, left, y);
   }
@@ -89,10 +95,8 @@ MapKernel library(unsigned scalars, Fast /*fast*/, Exact /*exact*/) {
   return scalars == 0 ? library_map<T, Fast, Exact> : nullptr;
 }
 
-#define LEGATO_LIBRARY(name)                                  \
-  library<T>(                                                 \
-      scalars, [](V x) { return xsimd::name(x); },            \
-      [](T x) -> T { return sizeof(T) == 4 ? ::name##f(x) : ::name(x); })
+#define LEGATO_EXACT(name) [](T x) -> T { return sizeof(T) == 4 ? ::name##f(x) : ::name(x); }
+#define LEGATO_LIBRARY(name) library<T>(scalars, [](V x) { return xsimd::name(x); }, LEGATO_EXACT(name))
 
 // exp(b log a) loses as many digits as b log a has, so this is left to the C library.
 template <class T>
@@ -102,6 +106,12 @@ bool power(void* out, const void* a, const void* b, const void* /*c*/, int64_t c
     const T exponent = static_cast<const T*>(b)[i];
     static_cast<T*>(out)[i] = sizeof(T) == 4 ? ::powf(base, exponent) : ::pow(base, exponent);
   }
+  return true;
+}
+
+// In double precision, xsimd's is off by up to 68 ulp.
+bool double_erf(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) static_cast<double*>(out)[i] = ::erf(static_cast<const double*>(a)[i]);
   return true;
 }
 
@@ -134,10 +144,10 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
     case Op::kLog2:      return LEGATO_LIBRARY(log2);
     case Op::kLog10:     return LEGATO_LIBRARY(log10);
     case Op::kLog1p:     return LEGATO_LIBRARY(log1p);
-    case Op::kSin:       return LEGATO_LIBRARY(sin);
-    case Op::kCos:       return LEGATO_LIBRARY(cos);
+    case Op::kSin:       return library<T>(scalars, [](V a) { return sine<0>(a); }, LEGATO_EXACT(sin));
+    case Op::kCos:       return library<T>(scalars, [](V a) { return sine<1>(a); }, LEGATO_EXACT(cos));
     case Op::kAtan:      return LEGATO_LIBRARY(atan);
-    case Op::kErf:       return LEGATO_LIBRARY(erf);
+    case Op::kErf:       return sizeof(T) == 8 && scalars == 0 ? double_erf : LEGATO_LIBRARY(erf);
     case Op::kAdd:       return binary<T>(scalars, [](V a, V b) { return a + b; });
     case Op::kSub:       return binary<T>(scalars, [](V a, V b) { return a - b; });
     case Op::kMul:       return binary<T>(scalars, [](V a, V b) { return a * b; });

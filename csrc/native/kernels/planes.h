@@ -70,7 +70,9 @@ class Planes {
   // The first and the number of a plane's `count` rows or columns that are not padding.
   std::pair<int64_t, int64_t> inside(int axis, int64_t phase, int64_t size, int64_t count) const {
     const int64_t stride = window_.stride[axis];
-    const auto reaching = [&](int64_t edge) { return stride == 1 ? edge : divide_up(std::max<int64_t>(edge - phase, 0), stride); };
+    const auto reaching = [&](int64_t edge) {
+      return stride == 1 ? edge : divide_up(std::max<int64_t>(edge - phase, 0), stride);
+    };
     const int64_t first = reaching(window_.before[axis]);
     return {first, std::min(count, reaching(window_.before[axis] + size)) - first};
   }
@@ -82,7 +84,8 @@ class Planes {
       for (; at + kWidth <= count; at += kWidth) store(to + at, load(from + at));
       if (at < count) store(to + at, load_first(from + at, count - at, padding));
     } else if (window_.stride[1] == 2) {
-      for (; at + kWidth < count; at += kWidth) store(to + at, every_other<0>(load(from + 2 * at), load(from + 2 * at + kWidth)));
+      for (; at + kWidth < count; at += kWidth)
+        store(to + at, every_other<0>(load(from + 2 * at), load(from + 2 * at + kWidth)));
       const int64_t left = 2 * (count - at) - 1;
       const Vector<T> low = load_first(from + 2 * at, std::min(left, kWidth), padding);
       const Vector<T> high = left > kWidth ? load_first(from + 2 * at + kWidth, left - kWidth, padding) : padding;

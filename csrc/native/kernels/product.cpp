@@ -5,9 +5,9 @@ namespace legato::native::LEGATO_ISA {
 namespace {
 
 constexpr int64_t kPackedBytes = 192 << 10;  // of b at a time: well within the second-level cache
-constexpr int64_t kSumLength = 256;          // products added up in a register before they join c, which bounds the error
-constexpr int64_t kInnerRows = 4;            // up to so many rows, dot products beat broadcasting
-constexpr int64_t kFewRows = 48;             // up to so many, copying b costs more than it gains
+constexpr int64_t kSumLength = 256;  // products added up in a register before they join c, which bounds the error
+constexpr int64_t kInnerRows = 4;    // up to so many rows, dot products beat broadcasting
+constexpr int64_t kFewRows = 48;     // up to so many, copying b costs more than it gains
 
 // Cuts columns into panels of whole vectors, as equal as can be: a narrow last one would leave registers idle.
 template <class T>
@@ -90,8 +90,9 @@ void multiply_block(const Product<T>& p, const Panels<T>& b, Range rows, Range c
         const OuterTile<T> kernel = outer_tile_for<T>(height, width / kLanes<T>);
         const int64_t last_lanes = std::min(width, columns.count - at) - (width - kLanes<T>);
         for (int64_t done = 0; done < depth; done += sum_length) {
-          kernel({p.a.from(row, k + done), packed + at * depth + done * width, width, std::min(sum_length, depth - done),
-                  p.c + row * p.c_stride + columns.first + at, p.c_stride, last_lanes, k + done > 0, ahead.next()});
+          kernel({p.a.from(row, k + done), packed + at * depth + done * width, width,
+                  std::min(sum_length, depth - done), p.c + row * p.c_stride + columns.first + at, p.c_stride,
+                  last_lanes, k + done > 0, ahead.next()});
         }
       }
       if (k + depth == p.depth) b.finish({row, height}, columns);
@@ -250,7 +251,8 @@ template <class T>
 bool multiply(const Product<T>& p, const Panels<T>& b) {
   constexpr int64_t kPanel = kMaxVectors * kLanes<T>;
   constexpr int64_t kPacked = kPackedBytes / sizeof(T);
-  const int64_t most_columns = std::clamp<int64_t>(kPacked / std::min(p.depth, 2 * kSumLength) / kPanel, 1, 16) * kPanel;
+  const int64_t most_columns =
+      std::clamp<int64_t>(kPacked / std::min(p.depth, 2 * kSumLength) / kPanel, 1, 16) * kPanel;
   const int64_t columns = round_up(divide_up(p.columns, divide_up(p.columns, most_columns)), kPanel);
   const int64_t fitting = kPacked / std::min(columns, round_up(p.columns, kLanes<T>));
   const int64_t packed_depth = p.depth <= fitting ? p.depth : std::max(kSumLength, fitting / kSumLength * kSumLength);

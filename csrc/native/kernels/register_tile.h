@@ -93,7 +93,8 @@ constexpr OuterTile<T> outer_tile_if_it_fits() {
 template <class T>
 LEGATO_INLINE OuterTile<T> outer_tile_for(int64_t rows, int64_t vectors) {
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    static constexpr OuterTile<T> kTiles[] = {outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
+    static constexpr OuterTile<T> kTiles[] = {
+        outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
     return kTiles[(vectors - 1) * kMaxRows + rows - 1];
   }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
 }

@@ -147,7 +147,8 @@ bool attention(const Node& node, char* const* bases) {
       const T* const added = mask ? start(mask, first) : nullptr;
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t visible = node.attributes.causal ? std::min(first + row + 1, keys) : keys;
-        weigh<T>(scores + row * keys, keys, visible, node.attributes.scale, mask ? added + row * mask.strides[2] : nullptr);
+        weigh<T>(scores + row * keys, keys, visible, node.attributes.scale,
+                 mask ? added + row * mask.strides[2] : nullptr);
       }
       const View& out = node.output;
       done &= multiply<T>({rows, value.sizes[3], keys, {scores, keys, 1}, start(out, first), out.strides[2]},
@@ -208,7 +209,9 @@ bool gather(const Node& node, char* const* bases) {
       if (index < 0 || index >= table.sizes[0]) return false;
       const char* const row = rows + index * table.strides[0] * width;
       // A copy of a known length is one move.
-      bytes == 8 ? std::memcpy(out + i * 8, row, 8) : bytes == 4 ? std::memcpy(out + i * 4, row, 4) : std::memcpy(out + i * bytes, row, bytes);
+      bytes == 8   ? std::memcpy(out + i * 8, row, 8)
+      : bytes == 4 ? std::memcpy(out + i * 4, row, 4)
+                   : std::memcpy(out + i * bytes, row, bytes);
     }
     return true;
   });

@@ -59,8 +59,10 @@ LEGATO_INLINE Vector<T> load_first(const T* from, int64_t count, Vector<T> rest)
   if constexpr (sizeof(T) == 8) return _mm512_mask_loadu_pd(rest, (1U << count) - 1, from);
 #elif defined(__AVX2__)
   const __m256i mask = first_lanes<T>(count);
-  if constexpr (sizeof(T) == 4) return _mm256_blendv_ps(rest, _mm256_maskload_ps(from, mask), _mm256_castsi256_ps(mask));
-  if constexpr (sizeof(T) == 8) return _mm256_blendv_pd(rest, _mm256_maskload_pd(from, mask), _mm256_castsi256_pd(mask));
+  if constexpr (sizeof(T) == 4)
+    return _mm256_blendv_ps(rest, _mm256_maskload_ps(from, mask), _mm256_castsi256_ps(mask));
+  if constexpr (sizeof(T) == 8)
+    return _mm256_blendv_pd(rest, _mm256_maskload_pd(from, mask), _mm256_castsi256_pd(mask));
 #else
   T lanes[kLanes<T>];
   store(lanes, rest);

@@ -46,7 +46,8 @@ void store_tile(const Patch& patch, void* tile) {
   const auto [data, rows, columns, row_stride, column_stride] = patch;
   T* to = reinterpret_cast<T*>(data);
   const T* from = static_cast<const T*>(tile);
-  for (int64_t row = 0; row < rows; ++row) copy_row(to + row * row_stride, column_stride, from + row * columns, 1, columns);
+  for (int64_t row = 0; row < rows; ++row)
+    copy_row(to + row * row_stride, column_stride, from + row * columns, 1, columns);
 }
 
 template <Op kOp, class T>
@@ -113,7 +114,10 @@ void accumulate_tile(const Patch& patch, void* tile) {
 template <class Choose>
 TileKernel for_width(DType dtype, const Choose& choose) {
   const int64_t width = size_of(dtype);
-  return width == 8 ? choose(double{}) : width == 4 ? choose(float{}) : width == 2 ? choose(uint16_t{}) : choose(uint8_t{});
+  return width == 8   ? choose(double{})
+         : width == 4 ? choose(float{})
+         : width == 2 ? choose(uint16_t{})
+                      : choose(uint8_t{});
 }
 
 }  // namespace

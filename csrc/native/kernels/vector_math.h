@@ -5,10 +5,19 @@
 
 namespace legato::native::LEGATO_ISA {
 
+// The highest power comes first. All the series here are Chebyshev fits.
+template <class T, size_t kCount>
+LEGATO_INLINE Vector<T> polynomial(const T (&factors)[kCount], Vector<T> x) {
+  Vector<T> sum(factors[0]);
+  LEGATO_UNROLL
+  for (size_t i = 1; i < kCount; ++i) sum = xsimd::fma(sum, x, Vector<T>(factors[i]));
+  return sum;
+}
+
 template <class T>
 struct ExpConstants;
 
-// `kSeries` approximates (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2: a Chebyshev fit, highest power first.
+// `kSeries` approximates (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
 // `kLn2High` ends in enough zeros that its products with an exponent are exact.
 template <>
 struct ExpConstants<float> {
@@ -17,9 +26,9 @@ struct ExpConstants<float> {
   static constexpr float kRounder = 0x1.8p23F + 127;  // adding it leaves a biased exponent in the lowest bits
   static constexpr float kLn2High = 0x1.62e4p-1F;
   static constexpr float kLn2Low = 1.42860682e-6F;
-  static constexpr float kNormal = 87;       // within this, the result is a normal number
-  static constexpr float kZero = -104;       // below this it is zero
-  static constexpr float kOverflows = 89;    // from this on it is infinite
+  static constexpr float kNormal = 87;     // within this, the result is a normal number
+  static constexpr float kZero = -104;     // below this it is zero
+  static constexpr float kOverflows = 89;  // from this on it is infinite
   static constexpr float kTanhIsOne = 10;
   static constexpr float kSeries[] = {0.00139269266F, 0.00836377387F, 0.0416665501F, 0.166665734F, 0.5F};
 };
@@ -35,9 +44,9 @@ struct ExpConstants<double> {
   static constexpr double kZero = -746;
   static constexpr double kOverflows = 710;
   static constexpr double kTanhIsOne = 20;
-  static constexpr double kSeries[] = {2.510134692835034e-8,   2.7621338669142924e-7, 2.7557266418612304e-6,
-                                       2.4801518641395994e-5,  0.00019841269864380513, 0.0013888888918939168,
-                                       0.0083333333333297935,  0.041666666666620639,  0.16666666666666668,
+  static constexpr double kSeries[] = {2.510134692835034e-8,  2.7621338669142924e-7,  2.7557266418612304e-6,
+                                       2.4801518641395994e-5, 0.00019841269864380513, 0.0013888888918939168,
+                                       0.0083333333333297935, 0.041666666666620639,   0.16666666666666668,
                                        0.50000000000000011};
 };
 
@@ -50,10 +59,7 @@ struct SplitExp {
   LEGATO_INLINE explicit SplitExp(V x) : rounded(xsimd::fma(x, V(T(1.4426950408889634)), V(C::kRounder))) {
     const V n = rounded - C::kRounder;
     const V r = xsimd::fnma(n, V(C::kLn2Low), xsimd::fnma(n, V(C::kLn2High), x));
-    V series(C::kSeries[0]);
-    LEGATO_UNROLL
-    for (size_t i = 1; i < sizeof C::kSeries / sizeof(T); ++i) series = xsimd::fma(series, r, V(C::kSeries[i]));
-    fraction = xsimd::fma(series, r * r, r);
+    fraction = xsimd::fma(polynomial(C::kSeries, r), r * r, r);
   }
 
   LEGATO_INLINE static V power_of_two(V rounded) {
@@ -94,6 +100,54 @@ LEGATO_INLINE Vector<T> tanh(Vector<T> x) {
   const V power = parts.power_of_two(parts.rounded);
   const V e = xsimd::fma(power, parts.fraction, power - T(1));
   return (e / (e + T(2))) | (x & V(T(-0.0)));
+}
+
+template <class T>
+struct SineConstants;
+
+// In r^2, for |r| <= pi / 4: `kSine` approximates (sin(r) / r - 1) / r^2, and `kCosine` (cos(r) - 1 + r^2 / 2) / r^4.
+template <>
+struct SineConstants<float> {
+  static constexpr float kLargest = 1e5F;
+  static constexpr float kHalfPi[] = {0x1.921fb6p+0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F};
+  static constexpr float kSine[] = {2.72487017e-6F, -0.000198400773F, 0.00833333186F, -0.166666667F};
+  static constexpr float kCosine[] = {2.45469318e-5F, -0.00138882984F, 0.0416666646F};
+};
+
+template <>
+struct SineConstants<double> {
+  static constexpr double kLargest = 1e9;
+  static constexpr double kHalfPi[] = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+  static constexpr double kSine[] = {1.5917567478906799e-10,  -2.5051124031382081e-8, 2.7557316064986772e-6,
+                                     -0.00019841269836686008, 0.0083333333333309004,  -0.16666666666666665};
+  static constexpr double kCosine[] = {-1.1382280957702633e-11, 2.0876141380294957e-9,  -2.7557317248229366e-7,
+                                       2.4801587298720292e-5,   -0.0013888888888887367, 0.041666666666666665};
+};
+
+// sin(x + kQuarters pi / 2). NaN where x is too large to reduce exactly, which without fused multiply-adds is
+// wherever it needs reducing at all.
+template <int kQuarters, class T>
+LEGATO_INLINE Vector<T> sine(Vector<T> x) {
+  using C = SineConstants<T>;
+  using V = Vector<T>;
+  using Bits = ExpConstants<T>::Bits;
+#if defined(__FMA__) || defined(__aarch64__)
+  constexpr T kLargest = C::kLargest;
+#else
+  constexpr T kLargest = 0.75;
+#endif
+  constexpr T kRounder = T(3) * (Bits{1} << (ExpConstants<T>::kMantissa - 1));
+  const V rounded = xsimd::fma(x, V(T(0.6366197723675814)), V(kRounder));
+  V r = x;
+  LEGATO_UNROLL
+  for (const T part : C::kHalfPi) r = xsimd::fnma(rounded - kRounder, V(part), r);
+  const V square = r * r;
+  const V sin_r = xsimd::fma(polynomial(C::kSine, square), square * r, r);
+  const V cos_r = xsimd::fma(xsimd::fma(polynomial(C::kCosine, square), square, V(T(-0.5))), square, V(T(1)));
+  const auto quarter = xsimd::bitwise_cast<Bits>(rounded) + Bits{kQuarters};
+  const V y = xsimd::select(xsimd::batch_bool_cast<T>((quarter & Bits{1}) == Bits{0}), sin_r, cos_r);
+  const V sign = xsimd::bitwise_cast<T>((quarter & Bits{2}) << (8 * sizeof(T) - 2));
+  return xsimd::select(xsimd::abs(x) < V(kLargest), y ^ sign, V(std::numeric_limits<T>::quiet_NaN()));
 }
 
 template <class T>

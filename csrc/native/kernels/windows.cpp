@@ -132,7 +132,8 @@ bool slide(const Node& node, char* const* bases, T padding, const T* weights, co
   const int64_t room = planes.size() + round_up(pixels, kLanes<T>) + 2 * kLanes<T>;
 
   return parallel_for(y.sizes[0] * y.sizes[1], y.count() * (taps + 8), [&](int64_t begin, int64_t end) {
-    T* const copy = static_cast<T*>(scratch(ScratchLevel::kKernel, room * sizeof(T) + (taps + 2 * vectors) * sizeof(int64_t)));
+    T* const copy =
+        static_cast<T*>(scratch(ScratchLevel::kKernel, room * sizeof(T) + (taps + 2 * vectors) * sizeof(int64_t)));
     T* const totals = copy + planes.size();
     auto* const offsets = reinterpret_cast<int64_t*>(copy + room);
     int64_t* const from = offsets + taps;

@@ -1,0 +1,170 @@
+// Products, convolutions and pooling against their definitions, at sizes around every block's edge.
+#include "support.h"
+
+namespace legato::native {
+namespace {
+
+LEGATO_FOR_EACH_ISA(Layers);
+
+struct ProductCase {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  bool a_transposed;
+  bool b_transposed;
+};
+
+template <class T>
+std::vector<T> multiply(const Kernels& kernels, const ProductCase& c, int threads) {
+  std::vector<T> a = random_values<T>(c.rows * c.depth, 1);
+  std::vector<T> b = random_values<T>(c.depth * c.columns, 2);
+  std::vector<T> bias = random_values<T>(c.columns, 3);
+  Session s(kernels);
+  const Tensor left = c.a_transposed ? s.transposed(s.input(a, {c.depth, c.rows})) : s.input(a, {c.rows, c.depth});
+  const Tensor right =
+      c.b_transposed ? s.transposed(s.input(b, {c.columns, c.depth})) : s.input(b, {c.depth, c.columns});
+  const std::vector<T> got = s.run<T>(s.builder.matmul(left, right, s.input(bias, {c.columns})), threads);
+
+  std::vector<double> want(c.rows * c.columns);
+  for (int64_t i = 0; i < std::ssize(want); ++i) {
+    const int64_t row = i / c.columns;
+    const int64_t column = i % c.columns;
+    want[i] = bias[column];
+    for (int64_t k = 0; k < c.depth; ++k) {
+      want[i] += double{a[c.a_transposed ? k * c.rows + row : row * c.depth + k]} *
+                 b[c.b_transposed ? column * c.depth + k : k * c.columns + column];
+    }
+  }
+  EXPECT_TRUE(are_near(got, want, 1000 * std::numeric_limits<T>::epsilon()))
+      << c.rows << " by " << c.columns << " by " << c.depth << ", transposed: " << c.a_transposed << c.b_transposed;
+  return got;
+}
+
+TEST_P(Layers, SmallProductsInEveryLayout) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 7, 13, 16, 49}) {
+    for (const int64_t columns : {1, 3, 8, 17, 24, 50, 70}) {
+      for (const int64_t depth : {1, 5, 16, 33}) {
+        for (int layout = 0; layout < 4; ++layout) {
+          multiply<float>(kernels(), {rows, columns, depth, layout % 2 == 1, layout >= 2}, 1);
+          multiply<double>(kernels(), {rows, columns, depth, layout % 2 == 1, layout >= 2}, 1);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Layers, LargeProductsDoNotDependOnTheThreads) {
+  for (const auto& [rows, columns, depth] :
+       {std::array<int64_t, 3>{1, 4200, 300}, {4, 301, 700}, {16, 130, 3300}, {60, 200, 1100}, {210, 430, 70}}) {
+    for (const bool transposed : {false, true}) {
+      const ProductCase c{rows, columns, depth, false, transposed};
+      EXPECT_EQ(multiply<float>(kernels(), c, 1), multiply<float>(kernels(), c, 3));
+    }
+  }
+}
+
+// Folds `visit(total, element, tap)` over the window at one place of a channel, passing over the padding.
+template <class Visit>
+double fold(const float* channel, const Dims& sizes, const Window& w, int64_t y, int64_t x, double total,
+            const Visit& visit) {
+  for (int64_t tap = 0; tap < w.size[0] * w.size[1]; ++tap) {
+    const int64_t row = y * w.stride[0] + tap / w.size[1] * w.dilation[0] - w.before[0];
+    const int64_t column = x * w.stride[1] + tap % w.size[1] * w.dilation[1] - w.before[1];
+    if (row >= 0 && row < sizes[2] && column >= 0 && column < sizes[3])
+      total = visit(total, channel[row * sizes[3] + column], tap);
+  }
+  return total;
+}
+
+// With a bias, a scale and a shift, a residual and a clamp, all of which must end up inside the one kernel.
+std::vector<float> convolve(const Kernels& kernels, const Dims& sizes, int64_t filters, int64_t groups, const Window& w,
+                            int threads = 1) {
+  const int64_t channels = sizes[1] / groups;
+  const int64_t taps = w.size[0] * w.size[1];
+  std::vector<float> x = random_values<float>(sizes.product(), 1);
+  std::vector<float> weight = random_values<float>(filters * channels * taps, 2);
+  std::vector<float> bias = random_values<float>(filters, 3);
+  std::vector<float> scale = random_values<float>(filters, 4);
+  Session s(kernels);
+  const Tensor image = s.input(x, sizes);
+  const Tensor weights = s.input(weight, {filters, channels, w.size[0], w.size[1]});
+  Tensor y = s.builder.convolution(image, weights, s.input(bias, {filters}), w);
+  const Dims out = y.layout.sizes;
+  std::vector<float> residual = random_values<float>(out.product(), 5);
+  const Tensor by_channel = s.input(scale, {filters, 1, 1});
+  y = s.map(Op::kAffine, {y, by_channel, by_channel});
+  y = s.map(Op::kAdd, {y, s.input(residual, out)});
+  y = s.map(Op::kClamp, {y, s.builder.constant(DType::kFloat32, -2.0), s.builder.constant(DType::kFloat32, 30.0)});
+  const std::vector<float> got = s.run<float>(y, threads);
+  if (filters > 1) {
+    EXPECT_EQ(s.plan->steps(), 1U) << s.plan->listing();
+  }
+
+  std::vector<double> want(out.product());
+  for (int64_t i = 0; i < std::ssize(want); ++i) {
+    const int64_t filter = i / (out[2] * out[3]) % filters;
+    const int64_t first = i / (out[2] * out[3] * filters) * sizes[1] + filter / (filters / groups) * channels;
+    double sum = bias[filter];
+    for (int64_t c = 0; c < channels; ++c) {
+      sum = fold(&x[(first + c) * sizes[2] * sizes[3]], sizes, w, i / out[3] % out[2], i % out[3], sum,
+                 [&](double total, double element, int64_t tap) {
+                   return total + element * weight[(filter * channels + c) * taps + tap];
+                 });
+    }
+    want[i] = std::clamp(sum * scale[filter] + scale[filter] + residual[i], -2.0, 30.0);
+  }
+  EXPECT_TRUE(are_near(got, want, 1e-4)) << print(sizes) << " to " << print(out) << " in " << groups << " groups";
+  return got;
+}
+
+TEST_P(Layers, RandomConvolutions) {
+  std::mt19937 generator(0);
+  const auto pick = [&](int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(generator);
+  };
+  for (int i = 0; i < 600; ++i) {
+    Window w;
+    Dims sizes{pick(1, 2), 0, 0, 0};
+    for (int axis = 0; axis < 2 && i % 5 != 0; ++axis) {
+      w.size[axis] = pick(1, 4), w.stride[axis] = pick(1, 3), w.dilation[axis] = pick(1, 2);
+      w.before[axis] = pick(0, 3), w.after[axis] = pick(0, 3);
+    }
+    for (int axis = 0; axis < 2; ++axis)
+      sizes[2 + axis] = (w.size[axis] - 1) * w.dilation[axis] + pick(1, i % 3 == 0 ? 2 : 37);
+    const int64_t groups = pick(1, 3);
+    const bool depthwise = i % 4 == 0;
+    sizes[1] = groups * (depthwise ? 1 : pick(1, 5));
+    convolve(kernels(), sizes, groups * (depthwise ? 1 : pick(1, 9)), groups, w);
+  }
+}
+
+TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
+  const Window same{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  for (const auto& [channels, side, filters, groups] :
+       {std::array<int64_t, 4>{160, 7, 40, 1}, {32, 30, 34, 1}, {70, 14, 66, 1}, {33, 19, 32, 1}, {96, 40, 96, 96}}) {
+    const Dims sizes{1, channels, side, side + 1};
+    EXPECT_EQ(convolve(kernels(), sizes, filters, groups, same), convolve(kernels(), sizes, filters, groups, same, 3));
+  }
+}
+
+TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
+  const Dims sizes{2, 3, 11, 35};
+  const Window w{{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
+  std::vector<float> x = random_values<float>(sizes.product(), 1);
+  for (float& element : x) element -= 2;
+  const auto pool = [&] {
+    Session s(kernels());
+    return s.run<float>(s.builder.pool(Op::kMax, s.input(x, sizes), w));
+  };
+  std::vector<double> want;
+  for (int64_t i = 0; i < int64_t{6} * 6 * 18; ++i) {
+    want.push_back(fold(&x[i / 108 * 11 * 35], sizes, w, i / 18 % 6, i % 18, -9,
+                        [](double total, double element, int64_t) { return std::max(total, element); }));
+  }
+  EXPECT_TRUE(are_near(pool(), want, 0));
+  x[100] = NAN;
+  EXPECT_TRUE(pool().empty());
+}
+
+}  // namespace
+}  // namespace legato::native

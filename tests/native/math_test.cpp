@@ -1,0 +1,138 @@
+// The vector functions against the C library: their error, their special values and the flags that they raise.
+#include <cmath>
+#include <numbers>
+
+#include "native/float_flags.h"
+#include "support.h"
+
+namespace legato::native {
+namespace {
+
+LEGATO_FOR_EACH_ISA(Math);
+
+struct Function {
+  Op op;
+  long double (*exact)(long double);
+  double low;
+  double high;
+  double most_ulps;
+};
+
+long double sigmoid(long double x) { return 1 / (1 + expl(-x)); }
+
+constexpr Function kFunctions[] = {
+    {Op::kExp, expl, -87, 88, 1.5},     {Op::kExpm1, expm1l, -20, 20, 2.5}, {Op::kLog, logl, 0, 1e30, 1},
+    {Op::kLog2, log2l, 0, 1e30, 2},     {Op::kLog10, log10l, 0, 1e30, 2},   {Op::kLog1p, log1pl, -1, 1e6, 1.5},
+    {Op::kSin, sinl, -1e5, 1e5, 2.5},   {Op::kCos, cosl, -1e5, 1e5, 2.5},   {Op::kAtan, atanl, -1e3, 1e3, 3},
+    {Op::kTanh, tanhl, -25, 25, 3},     {Op::kErf, erfl, -7, 7, 3},         {Op::kSigmoid, sigmoid, -80, 80, 3},
+    {Op::kSqrt, sqrtl, 0, 1e30, 0.501},
+};
+
+template <class T>
+std::vector<T> apply(const Kernels& kernels, Op op, const std::vector<T>& x) {
+  std::vector<T> y(x.size());
+  kernels.map(op, kDTypeOf<T>, 0)(y.data(), x.data(), nullptr, nullptr, std::ssize(x));
+  return y;
+}
+
+template <class T>
+double ulps(T got, long double want) {
+  const T rounded = std::abs(static_cast<T>(want));
+  return static_cast<double>(std::abs(got - want) /
+                             (std::nextafter(rounded, std::numeric_limits<T>::infinity()) - rounded));
+}
+
+// Half of the arguments are spread evenly over the range, and half evenly over its orders of magnitude.
+template <class T>
+double largest_error(const Kernels& kernels, const Function& function) {
+  std::vector<T> x = random_values<T>(200'001, 1);
+  std::mt19937 generator(2);
+  std::uniform_real_distribution<double> exponent(-std::log2(function.high) - 20, 0);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double even = function.low + (x[i] + 1.0) / 2 * (function.high - function.low);
+    x[i] = static_cast<T>(i % 2 == 0 ? even : even * std::exp2(exponent(generator)));
+  }
+  const std::vector<T> y = apply(kernels, function.op, x);
+  double largest = 0;
+  for (size_t i = 0; i < x.size(); ++i) largest = std::max(largest, ulps(y[i], function.exact(x[i])));
+  return largest;
+}
+
+TEST_P(Math, ErrorsAreWithinTheirBounds) {
+  for (const Function& function : kFunctions) {
+    const double single = largest_error<float>(kernels(), function);
+    const double twice = largest_error<double>(kernels(), function);
+    std::printf("%-8s %-8s float32 %.2f ulp, float64 %.2f ulp\n", kernels().name, info(function.op).name, single,
+                twice);
+    EXPECT_LE(std::max(single, twice), function.most_ulps) << info(function.op).name;
+  }
+}
+
+template <class T>
+void check_special_values(const Kernels& kernels, Op op, long double (*exact)(long double)) {
+  using Limits = std::numeric_limits<T>;
+  for (const T magnitude :
+       {T(0), Limits::denorm_min(), Limits::min() / 4, Limits::min(), T(0.5), T(1), T(2), T(88.5), T(95), T(200),
+        T(709.5), T(720), T(1e30), Limits::max(), Limits::infinity(), Limits::quiet_NaN()}) {
+    for (const T x : {magnitude, -magnitude}) {
+      SCOPED_TRACE(testing::Message() << info(op).name << "(" << x << ") in " << sizeof(T) << " bytes");
+      set_float_errors(0);
+      const volatile T got = apply<T>(kernels, op, {x})[0];
+      const unsigned raised = float_errors();
+      const auto want = static_cast<T>(exact(x));
+      if (std::isnan(want)) {
+        EXPECT_TRUE(std::isnan(got));
+      } else if (want == 0 || std::isinf(want)) {
+        EXPECT_TRUE(got == want && std::signbit(got) == std::signbit(want)) << got;
+      } else {
+        EXPECT_LE(ulps<T>(got, exact(x)), 3) << got;
+      }
+      const bool is_error = (std::isnan(want) && !std::isnan(x)) || (std::isinf(want) && std::isfinite(x));
+      if (is_error || std::abs(x) <= 2) {
+        EXPECT_EQ(raised != 0, is_error);
+      }
+    }
+  }
+}
+
+TEST_P(Math, SpecialValuesAndFlagsAreTheCLibrarys) {
+  std::vector<Function> functions = {
+      {Op::kFloor, floorl}, {Op::kCeil, ceill}, {Op::kTrunc, truncl}, {Op::kRint, rintl}};
+  std::ranges::copy_if(kFunctions, std::back_inserter(functions),
+                       [](const Function& f) { return f.op != Op::kSigmoid; });
+  for (const Function& function : functions) {
+    check_special_values<float>(kernels(), function.op, function.exact);
+    check_special_values<double>(kernels(), function.op, function.exact);
+  }
+}
+
+template <class T>
+void check_near_zeros(const Kernels& kernels) {
+  std::vector<T> x;
+  for (int i = 1; i < 20'000; ++i) x.push_back(static_cast<T>(i * std::numbers::pi_v<long double> / 2));
+  const std::vector<T> sines = apply(kernels, Op::kSin, x);
+  const std::vector<T> cosines = apply(kernels, Op::kCos, x);
+  double largest = 0;
+  for (size_t i = 0; i < x.size(); ++i)
+    largest = std::max({largest, ulps(sines[i], sinl(x[i])), ulps(cosines[i], cosl(x[i]))});
+  EXPECT_LE(largest, 2.5) << sizeof(T) << " bytes";
+}
+
+TEST_P(Math, SineAndCosineAreAccurateNearTheirZeros) {
+  check_near_zeros<float>(kernels());
+  check_near_zeros<double>(kernels());
+}
+
+TEST_P(Math, AnElementDoesNotDependOnItsNeighbours) {
+  for (const Function& function : kFunctions) {
+    std::vector<float> x = random_values<float>(64, 3);
+    for (size_t i = 0; i < x.size(); ++i) x[i] = std::abs(x[i]) * static_cast<float>(1 + i % 5 * i);
+    const std::vector<float> together = apply(kernels(), function.op, x);
+    for (size_t i = 0; i < x.size(); ++i) {
+      EXPECT_EQ(apply<float>(kernels(), function.op, {x[i]})[0], together[i]) << info(function.op).name << " " << x[i];
+    }
+  }
+}
+
+}  // namespace
+}  // namespace legato::native

@@ -1,0 +1,226 @@
+// Fusion, writes and threads: a plan must do what its operations would do one by one.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <numeric>
+#include <thread>
+
+#include "native/float_flags.h"
+#include "support.h"
+
+namespace legato::native {
+namespace {
+
+LEGATO_FOR_EACH_ISA(Plans);
+
+// Builds a random program of views, arithmetic, reductions and writes, and runs each operation at once on plain
+// vectors.
+class RandomProgram {
+ public:
+  RandomProgram(const Kernels& kernels, unsigned seed) : session_(kernels), generator_(seed) {
+    const int64_t side = std::array<int64_t, 5>{2, 3, 8, 19, 70}[seed % 5];
+    for (std::vector<double>& input : inputs_) {
+      input = random_values<double>(side * side * 2, generator_());
+      for (double& element : input) element = std::round(element * 8);  // so that sums are exact in any order
+      tensors_.push_back(session_.input(input, {2, side, side}));
+      memory_[tensors_.back().storage] = input;
+    }
+    for (int i = 0; i < 25; ++i) step();
+  }
+
+  void check(int threads) {
+    Tensor result = reduce(Op::kAdd, tensors_.back(), 7);
+    for (int i = 0; i < 4; ++i) result = map(Op::kAdd, result, reduce(Op::kAdd, any(), 7));
+    result = map(Op::kAdd, result, any());
+    const std::vector<double> got = session_.run<double>(result, threads);
+    EXPECT_EQ(got, memory_[result.storage]) << session_.plan->listing();
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(inputs_[i], memory_[tensors_[i].storage]) << session_.plan->listing();
+  }
+
+ private:
+  int64_t pick(int64_t count) { return std::uniform_int_distribution<int64_t>(0, count - 1)(generator_); }
+  Tensor any() { return tensors_[pick(2) == 0 ? tensors_.size() - 1 : pick(std::ssize(tensors_))]; }
+
+  double& at(const Tensor& tensor, const Dims& sizes, int64_t index) {
+    int64_t offset = tensor.offset;
+    for (int axis = 2; axis >= 0; index /= sizes[axis--]) {
+      if (tensor.layout.sizes[axis] > 1) offset += index % sizes[axis] * tensor.layout.strides[axis];
+    }
+    return memory_[tensor.storage][offset];
+  }
+
+  // A random window of the tensor with at most these sizes, perhaps reversed.
+  Tensor part(const Tensor& tensor, const Dims& most) {
+    Layout layout = tensor.layout;
+    int64_t offset = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t size = std::min(layout.sizes[axis], most[axis]);
+      offset += pick(layout.sizes[axis] - size + 1) * layout.strides[axis];
+      layout.sizes[axis] = size;
+      if (pick(12) != 0) continue;
+      offset += (size - 1) * layout.strides[axis];
+      layout.strides[axis] *= -1;
+    }
+    if (pick(6) == 0 && layout.sizes[1] == layout.sizes[2]) std::swap(layout.strides[1], layout.strides[2]);
+    return session_.builder.view(tensor, layout.sizes, layout.strides, offset);
+  }
+
+  Tensor map(Op op, const Tensor& a, const Tensor& b) {
+    const Tensor result = session_.builder.map(op, std::array{a, b}, static_cast<Order>(pick(3)));
+    const Dims& sizes = result.layout.sizes;
+    memory_[result.storage].resize(sizes.product());
+    for (int64_t i = 0; i < sizes.product(); ++i) {
+      const double x = at(a, sizes, i);
+      const double y = at(b, sizes, i);
+      at(result, sizes, i) = op == Op::kAdd ? x + y : op == Op::kSub ? x - y : std::max(x, y);
+    }
+    return result;
+  }
+
+  Tensor reduce(Op op, const Tensor& x, unsigned axes) {
+    const Tensor result = session_.builder.reduce(op, x, axes, static_cast<Order>(pick(3)));
+    memory_[result.storage].assign(result.layout.count(), op == Op::kAdd ? 0 : -HUGE_VAL);
+    for (int64_t i = 0; i < x.layout.count(); ++i) {
+      double& total = at(result, x.layout.sizes, i);
+      total = op == Op::kAdd ? total + at(x, x.layout.sizes, i) : std::max(total, at(x, x.layout.sizes, i));
+    }
+    return result;
+  }
+
+  void assign(const Tensor& to, const Tensor& from) {
+    session_.builder.assign(to, from);
+    const Dims& sizes = to.layout.sizes;
+    std::vector<double> values(sizes.product());
+    for (int64_t i = 0; i < sizes.product(); ++i) values[i] = at(from, sizes, i);
+    for (int64_t i = 0; i < sizes.product(); ++i) at(to, sizes, i) = values[i];
+  }
+
+  void step() {
+    Tensor a = any();
+    Tensor b = any();
+    Dims sizes = a.layout.sizes;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (b.layout.sizes[axis] > 1) sizes[axis] = std::min(sizes[axis], b.layout.sizes[axis]);
+      if (sizes[axis] > 1 && pick(10) == 0) --sizes[axis];
+    }
+    a = part(a, sizes);
+    b = part(b, sizes);
+    const int64_t choice = pick(10);
+    if (choice < 3) return assign(a, choice == 0 ? map(Op::kAdd, a, b) : b);
+    if (choice == 3) return tensors_.push_back(reduce(Op::kMax, a, pick(8)));
+    tensors_.push_back(map(std::array{Op::kAdd, Op::kSub, Op::kMax}[pick(3)], a, b));
+  }
+
+  Session session_;
+  std::mt19937 generator_;
+  std::array<std::vector<double>, 2> inputs_;
+  std::vector<Tensor> tensors_;
+  std::map<int32_t, std::vector<double>> memory_;  // by storage
+};
+
+TEST_P(Plans, RandomProgramsDoWhatTheirOperationsDo) {
+  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    RandomProgram(kernels(), seed).check(1 + static_cast<int>(seed % 2));
+  }
+}
+
+TEST_P(Plans, AChainIsOneLoopWithNoTemporary) {
+  std::vector<float> x = random_values<float>(1000, 1);
+  Session s(kernels());
+  Tensor y = s.input(x, {10, 100});
+  for (int i = 0; i < 500; ++i) y = s.map(Op::kAdd, {y, s.builder.constant(DType::kFloat32, 0.25)});
+  const std::vector<float> got = s.run<float>(y);
+  for (int i = 0; i < 500; ++i) std::ranges::for_each(x, [](float& element) { element += 0.25F; });
+  EXPECT_EQ(got, x);
+  EXPECT_EQ(s.plan->steps(), 1U);
+  EXPECT_EQ(s.plan->arena_bytes(), 0);
+}
+
+TEST_P(Plans, AFloatErrorOnAnyThreadUndoesTheWrites) {
+  for (const int64_t place : {0, 777'777}) {
+    std::vector<float> x(1 << 20, 3);
+    x[place] = 1;
+    const std::vector<float> before = x;
+    Session s(kernels());
+    const Tensor input = s.input(x, {1 << 20});
+    const Tensor one = s.builder.constant(DType::kFloat32, 1.0);
+    s.builder.assign(input, s.map(Op::kSub, {input, one}));
+    EXPECT_TRUE(s.run<float>(s.map(Op::kDiv, {one, input}), 4, kDivideByZero).empty());
+    EXPECT_EQ(x, before);
+  }
+}
+
+TEST_P(Plans, ALongSumDoesNotDriftNorDependOnTheThreads) {
+  std::vector<float> x(1 << 22, 0.1F);
+  const auto sum = [&](int threads) {
+    Session s(kernels());
+    return s.run<double>(s.builder.reduce(Op::kAdd, s.input(x, {1 << 22}), 1, Order::kRowMajor), threads).at(0);
+  };
+  EXPECT_NEAR(sum(1) / (1 << 22), 0.1F, 2e-8);
+  EXPECT_EQ(sum(1), sum(3));
+}
+
+TEST_P(Plans, WhatDoesNotFitIsRefused) {
+  std::vector<float> x(6);
+  Session s(kernels());
+  const Tensor input = s.input(x, {2, 3});
+  EXPECT_THROW(s.map(Op::kAdd, {input, s.transposed(input)}), Unsupported);
+  EXPECT_THROW(s.map(Op::kXor, {input, input}), Unsupported);
+  EXPECT_THROW(s.builder.view(input, {2, 3}, {3, 1}, 1), Unsupported);
+  EXPECT_THROW(s.builder.assign(s.builder.view(input, {2, 3}, {0, 1}, 0), input), Unsupported);
+  EXPECT_THROW(s.builder.matmul(input, input, std::nullopt), Unsupported);
+  EXPECT_THROW(s.builder.constant(DType::kFloat32, 1e300), Unsupported);
+}
+
+bool covers_each_index_once() {
+  std::vector<std::atomic<int>> visits(1000);
+  const ThreadLimit limit(4);
+  parallel_for(std::ssize(visits), 100 * kWorkPerThread, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) ++visits[i];
+    return true;
+  });
+  return std::ranges::all_of(visits, [](const std::atomic<int>& count) { return count == 1; });
+}
+
+TEST(Threads, SeveralCallersShareThePool) {
+  std::atomic<int> failures = 0;
+  {
+    std::array<std::jthread, 3> callers;
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
+        for (int i = 0; i < 300; ++i) failures += covers_each_index_once() ? 0 : 1;
+      });
+    }
+  }
+  EXPECT_EQ(failures, 0);
+}
+
+TEST(Threads, AForkedChildGetsItsOwnWorkers) {
+  ASSERT_TRUE(covers_each_index_once());
+  const pid_t child = fork();
+  if (child == 0) _exit(covers_each_index_once() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Layouts, ReshapingKeepsToTheRunsOfEvenSteps) {
+  const Layout columns{DType::kFloat32, {4, 6}, {12, 2}};
+  EXPECT_EQ(reshaped(columns, {24})->strides, Dims{2});
+  const Layout part{DType::kFloat32, {4, 6}, {10, 1}};
+  EXPECT_EQ(reshaped(part, {2, 2, 3, 2})->strides, (Dims{20, 10, 2, 1}));
+  EXPECT_FALSE(reshaped(part, {3, 8}));
+  EXPECT_FALSE(reshaped(part, {5, 5}));
+}
+
+TEST(Layouts, OperandsThatDisagreeOnTheOrderOfAxes) {
+  const std::array<Layout, 2> operands{{{DType::kFloat32, {3, 4}, {1, 3}}, {DType::kFloat32, {3, 4}, {4, 1}}}};
+  EXPECT_EQ(result_strides(Order::kFirstOperand, {3, 4}, operands), (Dims{1, 3}));
+  EXPECT_EQ(result_strides(Order::kUnanimous, {3, 4}, operands), (Dims{4, 1}));
+  EXPECT_EQ(result_strides(Order::kUnanimous, {3, 4}, std::span(operands).first(1)), (Dims{1, 3}));
+}
+
+}  // namespace
+}  // namespace legato::native

@@ -1,0 +1,88 @@
+// Runs a builder's program on vectors, once for each instruction set that the CPU has.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "native/builder.h"
+#include "native/plan.h"
+#include "native/threads.h"
+
+namespace legato::native {
+
+template <class T>
+constexpr DType kDTypeOf = std::is_same_v<T, float>     ? DType::kFloat32
+                           : std::is_same_v<T, double>  ? DType::kFloat64
+                           : std::is_same_v<T, int64_t> ? DType::kInt64
+                           : std::is_same_v<T, int32_t> ? DType::kInt32
+                                                        : DType::kBool;
+
+template <class T>
+std::vector<T> random_values(int64_t count, unsigned seed) {
+  std::mt19937 generator(seed);
+  std::uniform_real_distribution<T> distribution(-1, 1);
+  std::vector<T> values(count);
+  for (T& value : values) value = distribution(generator);
+  return values;
+}
+
+class Session {
+ public:
+  explicit Session(const Kernels& kernels) : builder(kernels), kernels_(kernels) {}
+
+  template <class T>
+  Tensor input(std::vector<T>& values, const Dims& sizes) {
+    bases_.push_back(reinterpret_cast<char*>(values.data()));
+    return builder.input(row_major(kDTypeOf<T>, sizes));
+  }
+
+  Tensor map(Op op, std::initializer_list<Tensor> operands) {
+    return builder.map(op, {operands.begin(), operands.size()}, Order::kRowMajor);
+  }
+
+  Tensor transposed(const Tensor& matrix) const {
+    const Layout& layout = matrix.layout;
+    return builder.view(matrix, {layout.sizes[1], layout.sizes[0]}, {layout.strides[1], layout.strides[0]}, 0);
+  }
+
+  // The tensor's storage; empty if the run failed.
+  template <class T>
+  std::vector<T> run(const Tensor& result, int threads = 1, unsigned watched = 0) {
+    std::vector<T> values(result.layout.count());
+    builder.output(result);
+    bases_.push_back(reinterpret_cast<char*>(values.data()));
+    plan.emplace(std::move(builder).finish(), kernels_, PlanOptions{.float_errors = watched != 0, .listed = true});
+    const ThreadLimit limit(threads);
+    return Run(*plan, bases_.data()).execute(watched) ? values : std::vector<T>{};
+  }
+
+  Builder builder;
+  std::optional<Plan> plan;
+
+ private:
+  const Kernels& kernels_;
+  std::vector<char*> bases_ = std::vector<char*>(Run::kOwnBases);
+};
+
+class KernelTest : public testing::TestWithParam<const Kernels*> {
+ protected:
+  static const Kernels& kernels() { return *GetParam(); }
+};
+
+#define LEGATO_FOR_EACH_ISA(suite)                                         \
+  using suite = KernelTest;                                                \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(runnable_kernels()), \
+                           [](const auto& test) { return std::string(test.param->name); })
+
+template <class T>
+testing::AssertionResult are_near(const std::vector<T>& got, const std::vector<double>& want, double tolerance) {
+  if (got.size() != want.size()) return testing::AssertionFailure() << got.size() << " elements for " << want.size();
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::abs(got[i] - want[i]) <= tolerance) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << got[i] << ", not " << want[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace legato::native
