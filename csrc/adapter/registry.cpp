@@ -93,8 +93,6 @@ void add(PyObject* tables) {
 
 void add_trusted_folder(PyObject* folder) { registry().folders.push_back(Ref::borrow(folder)); }
 
-void add_fixed_type(PyTypeObject* type) { registry().types.set(Py_NewRef(as_object(type)), {nullptr, Sort::kFixed}); }
-
 TypeInfo type_info(PyTypeObject* type) { return registry().types.get(type); }
 
 Role role_of(PyObject* callable) { return verdict_on(callable).role; }

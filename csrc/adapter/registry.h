@@ -56,7 +56,6 @@ struct TypeInfo {
 void add(PyObject* tables);
 // Code from this folder may run under an op: a framework's, or the standard library.
 void add_trusted_folder(PyObject* folder);
-void add_fixed_type(PyTypeObject* type);
 
 TypeInfo type_info(PyTypeObject* type);
 inline bool is_tensor(PyObject* object) {

@@ -191,15 +191,6 @@ Ref lookup(Args args) {
   return Ref::borrow(found != nullptr ? found : done());
 }
 
-Ref lookup_after(Args args) {
-  const Args order = items_of(as_type(expect(args[0], &PyType_Type))->tp_mro);
-  auto at = std::ranges::find(order, args[1]);
-  while (at != order.end() && ++at != order.end()) {
-    if (PyObject* found = PyDict_GetItem(compat::dict_of_type(as_type(*at)), args[2])) return Ref::borrow(found);
-  }
-  return Ref::borrow(done());
-}
-
 Ref bind_special(Args args) {
   const descrgetfunc get = Py_TYPE(args[0])->tp_descr_get;
   return get != nullptr ? checked(get(args[0], args[1], as_object(Py_TYPE(args[1])))) : Ref::borrow(args[0]);
@@ -262,6 +253,17 @@ Ref closure_of(Args args) {
   PyObject* closure = as_function(args[0]).func_closure;
   return closure != nullptr ? Ref::borrow(closure) : none();
 }
+Ref nothing(Args /*args*/) { return none(); }
+
+PyObject* call_first(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  if (count > 0) return PyObject_Vectorcall(args[0], args + 1, count - 1, keywords);
+  PyErr_SetString(PyExc_TypeError, "expected a callable");
+  return nullptr;
+}
+PyMethodDef define_call(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first)), METH_FASTCALL | METH_KEYWORDS, nullptr};
+}
+
 Ref tuple_of(Args args) { return make_tuple(args); }
 Ref list_of(Args args) { return make_sequence(&PyList_Type, args); }
 Ref string_of(Args args) { return checked(PyUnicode_Join(LEGATO_NAME(""), make_tuple(args).get())); }
@@ -272,6 +274,9 @@ PyMethodDef definitions[] = {
     define<bind_special, 2>("bind_special"),
     define<bump, 1>("bump"),
     define<cached, 2>("cached"),
+    define_call("call_disabled"),
+    define_call("call_leaf"),
+    define<nothing, 0>("graph_break"),
     define<call_special, 2>("call_special"),
     define<closure_of, 1>("closure_of"),
     define<contents_of, 1>("contents_of"),
@@ -287,7 +292,6 @@ PyMethodDef definitions[] = {
     define<load_global, 2>("load_global"),
     define<local_dict, 1>("local_dict"),
     define<lookup, 2>("lookup"),
-    define<lookup_after, 3>("lookup_after"),
     define<make_function, 2>("make_function"),
     define<peek, 2>("peek"),
     define<raise, 1>("throw"),

@@ -123,12 +123,28 @@ Ref set_up(Recorder& /*recorder*/, const Call& call) {
   throw Stop{Stop::Kind::kSetUp, name_of(call.callee) + "() loads a module", "import it at the top of the file"};
 }
 
+Ref disabled(Recorder& /*recorder*/, const Call& call) {
+  throw Stop{.reason = name_of(call[0]) + "() is marked to run in CPython", .hint = "remove the marker"};
+}
+
+Ref graph_break(Recorder& /*recorder*/, const Call& /*call*/) {
+  throw Stop{.reason = "graph_break() is called", .hint = "remove the call"};
+}
+
+// The user vouches that the function touches only its tensors.
+Ref leaf(Recorder& recorder, const Call& call) {
+  return recorder.unwatched([&] { return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kWrite); });
+}
+
 constexpr Rule kRules[] = {
     {"apply", apply, 2, 3},
     {"call_special", call_special_rule, 2, Rule::kMany},
     {"call_first", call_first, 1, Rule::kMany, true},
     {"dereference", dereference, 1, 1},
     {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
+    {"disabled", disabled, 1, Rule::kMany, true},
+    {"graph_break", graph_break, 0, 0},
+    {"leaf", leaf, 1, Rule::kMany, true},
     {"set_up", set_up, 0, Rule::kMany, true},
 };
 

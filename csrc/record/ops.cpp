@@ -211,7 +211,8 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
     throw Stop{.reason = name_of(call.callee) + "() may run any Python", .hint = "call it outside the compiled function"};
   }
   // A Python function is only known by its identity.
-  if (const Origin* origin = recorder.trace.origin_of(call.callee); origin != nullptr && PyFunction_Check(call.callee)) {
+  if (const Origin* origin = recorder.trace.origin_of(call.callee); 
+      origin != nullptr && PyFunction_Check(call.callee) && adapter::owner_of(call.callee) != nullptr) {
     recorder.trace.test(origin->place.source, guard::Test::kIs, call.callee);
   }
   const Operands operands = survey(recorder, call.args);

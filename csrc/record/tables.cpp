@@ -12,7 +12,7 @@ AddressMap<const Entry*> entries;
 const void* key_of(PyObject* callable) {
   if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) return reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
-  if (void* slot = wrapped_slot(callable)) {
+  if (void* slot = wrapped_slot(callable); slot != nullptr && slot != reinterpret_cast<void*>(PyVectorcall_Call)) {
     const void* name = reinterpret_cast<PyWrapperDescrObject*>(callable)->d_base;
     return reinterpret_cast<const void*>(mix(mix(0, slot), name) | 1U);
   }

@@ -29,6 +29,9 @@ class Registers {
   void set(ir::ValueId id, Ref value) { Py_XDECREF(std::exchange(slots_[ir::index_of(id)], value.release())); }
   Ref take(ir::ValueId id) { return Ref::steal(std::exchange(slots_[ir::index_of(id)], nullptr)); }
 
+  // What a call that should have returned None gave instead.
+  Ref unexpected;
+
  private:
   static constexpr size_t kInline = 12;
 

@@ -1,0 +1,327 @@
+#include "runtime/call.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+
+#include "adapter/registry.h"
+#include "record/recorder.h"
+#include "runtime/settings.h"
+
+namespace legato::runtime {
+namespace {
+
+using record::Stop;
+
+// Recordings at one position. Each reprieve allows a few more.
+constexpr uint32_t kMostRecordings = 32;
+constexpr uint32_t kMostReprieves = 4;
+constexpr uint32_t kRecordingsPerReprieve = 8;
+// After this many, a set-up is taken for something that happens on every call.
+constexpr uint32_t kMostSetUps = 3;
+
+// Completes an instruction whose call has been made already.
+class Given final : public interp::Observer {
+ public:
+  Given(interp::Machine& machine, Stop& stop) : Observer(machine), stop_(stop) {}
+
+  Ref call(PyObject* /*callable*/, Args /*args*/, PyObject* /*keywords*/) override {
+    if (stop_.kind != Stop::Kind::kRaised) return std::move(stop_.outcome);
+    restore_error(std::move(stop_.outcome));
+    throw PythonError{};
+  }
+  void raised(PyObject* exception) override { interp::chain(exception, machine_.handled()); }
+
+ private:
+  Stop& stop_;
+};
+
+std::string guards_text(const guard::Steps& steps) {
+  std::string text;
+  for (guard::Source i = 0; i < steps.size(); ++i) {
+    if (steps[i].test != guard::Test::kNone) text += guard::describe_test(steps, i) + "\n";
+  }
+  return text;
+}
+
+class Call {
+ public:
+  Call(Program& program, Target& target) : program_(program), target_(target) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    if (replayed_ && !recorded_) target_.tally.add(&Counts::replays);
+    if (!replayed_ && !recorded_) target_.tally.add(&Counts::fallbacks);
+  }
+
+  Ref run(Ref frame) {
+    machine_.push(std::move(frame));
+    if (!advance(true)) return {};
+    while (machine_.depth() > 0) {
+      try {
+        interp::poll();
+      } catch (const PythonError&) {
+        machine_.interrupt();
+      }
+      advance(false);
+    }
+    return std::move(machine_.result);
+  }
+
+ private:
+  // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
+  bool advance(bool at_entry) {
+    Position& position = program_.position_of(machine_);
+    SmallVector<PyObject*, 8> frames;
+    for (const interp::Activation& activation : machine_.stack()) frames.push_back(as_object(activation.frame));
+    guard::Loaded loaded(frames);
+    if (position.last && position.last->shortcut) {
+      const std::shared_ptr<Segment> segment = position.last;
+      const std::shared_ptr<const guard::Shortcut> shortcut = segment->shortcut;
+      if (shortcut->run(loaded)) {
+        if (settings.verify) verify_hit(*segment, frames);
+        return replay(position, *segment, loaded, shortcut->outputs()), true;
+      }
+    }
+    guard::Miss miss;
+    const std::shared_ptr<const guard::Tree<Segment>> tree = position.tree;
+    if (const std::shared_ptr<Segment>* segment = tree ? tree->find(loaded, miss) : nullptr) {
+      if (settings.verify) verify_hit(**segment, frames);
+      if (position.last != *segment && position.tree == tree) position.last = *segment;
+      (*segment)->learn(loaded);
+      miss.found = {};
+      return replay(position, **segment, loaded, (*segment)->sources), true;
+    }
+    loaded.truncate(0);
+    if (settings.verify && position.tree == tree) verify_miss(position, frames);
+    if (may_record(position, std::move(miss))) return record(position, nullptr), true;
+    if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
+    return !at_entry;
+  }
+
+  static void verify_hit(const Segment& segment, Args frames) { LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps)); }
+
+  static void verify_miss(const Position& position, Args frames) {
+    for (const auto& variant : std::vector(position.variants)) LEGATO_ASSERT(!guard::Loaded(frames).run(variant->steps));
+  }
+
+  void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places) {
+    if (program_.options.native) segment.compile(target_.tally);
+    replayed_ = true;
+    ++segment.hits;
+    std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally);
+    if (failure) return catch_up(position, segment, *failure);
+    discarding_ = false;
+    if (segment.boundary) target_.note(segment.boundary);
+    if (segment.leaves_an_instruction) machine_.step(plain_);
+  }
+
+  void catch_up(Position& position, Segment& segment, Failure& failure) {
+    target_.tally.add(&Counts::catch_ups);
+    discarding_ = failure.raised;
+    if (!failure.raised) {
+      const ir::Statement& statement = segment.graph.body.statements[failure.statement];
+      const uint64_t site = segment.sites[failure.statement];
+      const bool again = position.failures[site]++ > 0;
+      if (statement.kind != ir::Kind::kCheck) {
+        if (again) program_.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
+      } else if (again || !segment.may_turn_dynamic.contains(failure.statement)) {
+        position.history.splits.insert(site);
+      }
+      const bool has_answer = !failure.journal.answers.empty() && statement.kind == ir::Kind::kCheck;
+      note_miss({ir::print(segment.graph, statement),
+                 statement.kind == ir::Kind::kCheck ? brief(segment.graph.constant(statement.operands[1])) : "as recorded",
+                 has_answer && segment.may_turn_dynamic.contains(failure.statement) ? brief(failure.journal.answers.back().value.get()) : "another result"});
+      position.remove(&segment);
+    }
+    record(position, &failure.journal);
+  }
+
+  void note_miss(Miss miss) {
+    locate(machine_, miss.file, miss.line);
+    program_.note(std::move(miss));
+  }
+
+  bool may_record(Position& position, guard::Miss miss) {
+    if (position.wasted >= kMostRecordings && !std::has_single_bit(++position.wasted)) return false;
+    const auto* variant = static_cast<const Segment*>(miss.variant);
+    if (variant != nullptr) ++position.misses[variant->step_sites[miss.step]];
+    if (position.recordings >= kMostRecordings + position.reprieves * kRecordingsPerReprieve) {
+      if (variant == nullptr) return false;
+      Stop stop{.reason = "more than " + std::to_string(kMostRecordings) + " variants were recorded, since " +
+                          guard::describe_source(variant->steps, miss.step) + " keeps changing",
+                .hint = "pass what changes as a tensor"};
+      if (position.reprieves == kMostReprieves) {
+        if (position.misses[0]++ == 0 || program_.options.fullgraph) report(stop);
+        return false;
+      }
+      // The instruction that most often needed what changed becomes a boundary.
+      ++position.reprieves;
+      const auto worst = std::ranges::max_element(position.misses, {}, [](const auto& pair) { return pair.second; });
+      program_.marks.stops.try_emplace(worst->first, std::move(stop));
+      position.misses.clear();
+    }
+    if (variant != nullptr) {
+      note_miss({guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
+                 guard::describe_found(variant->steps[miss.step], miss.found.get())});
+    }
+    return true;
+  }
+
+  // Whether the segment that ends so is worth having. It may turn the stop into a boundary.
+  bool is_worth_keeping(Position& position, Stop& stop) {
+    if (stop.kind == Stop::Kind::kSetUp && ++position.set_ups > kMostSetUps && !discarding_) stop.kind = Stop::Kind::kBoundary;
+    const bool is_one_off = stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position.raises++ == 0);
+    return !is_one_off;
+  }
+
+  std::optional<record::Recording> finish(record::Recorder& recorder) {
+    try {
+      return recorder.finish();
+    } catch (const record::Unrebuildable& object) {
+      if (object.birthplace != 0) {
+        program_.marks.stops.try_emplace(
+            object.birthplace, Stop{.reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
+      }
+    } catch (const Stop&) {
+      return std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+  void record(Position& position, record::Journal* journal) {
+    call(settings.load_adapters, {});
+    const auto began = std::chrono::steady_clock::now();
+    std::string file;
+    int line = 0;
+    locate(machine_, file, line);
+    recorded_ = true;
+    std::optional<Stop> stop;
+    std::optional<record::Recording> recording;
+    Ref exception;
+    {
+      record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal);
+      try {
+        machine_.run(recorder);
+      } catch (Stop& thrown) {
+        stop = std::move(thrown);
+      } catch (const PythonError&) {
+        exception = take_error();
+      }
+      program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
+      const bool keep = (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
+      if (keep) recording = finish(recorder);
+    }
+    target_.tally.add(&Counts::record_seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    if (!recording && !discarding_) ++position.wasted;
+    if (exception) {
+      restore_error(std::move(exception));
+      throw PythonError{};
+    }
+    if (journal != nullptr && !journal->is_spent()) {
+      throw_error(PyExc_RuntimeError, "an op failed in a compiled function whose Python state another thread has changed meanwhile");
+    }
+    const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary || (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
+    const std::shared_ptr<const Boundary> boundary = is_boundary ? report(*stop) : nullptr;
+    const bool leaves_an_instruction = stop && stop->kind != Stop::Kind::kCut && stop->kind != Stop::Kind::kSpoiled;
+    // The next call will not come by the position where this one goes on, so what it records there is of no use.
+    discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled || (discarding_ && stop->kind == Stop::Kind::kCut));
+    if (recording) {
+      auto segment = std::make_shared<Segment>(std::move(*recording));
+      segment->boundary = boundary;
+      segment->leaves_an_instruction = leaves_an_instruction;
+      segment->start = file + ":" + std::to_string(line);
+      keep(position, std::move(segment));
+    }
+    if (stop && stop->outcome) {
+      Given given(machine_, *stop);
+      machine_.step(given);
+    } else if (leaves_an_instruction) {
+      machine_.step(plain_);
+    }
+  }
+
+  void keep(Position& position, std::shared_ptr<Segment> segment) {
+    segment->number = ++program_.recorded;
+    ++position.recordings;
+    target_.tally.add(&Counts::recordings);
+    log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
+    log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
+    position.add(std::move(segment));
+  }
+
+  // Under `fullgraph` it ends the call: `finally` blocks run, but no handler can keep the error from the caller.
+  std::shared_ptr<const Boundary> report(const Stop& stop) {
+    Boundary found{stop.reason, stop.hint};
+    locate(machine_, found.file, found.line);
+    std::shared_ptr<const Boundary> boundary = program_.intern(std::move(found));
+    target_.note(boundary);
+    if (!program_.options.fullgraph) return boundary;
+    const Ref error = capture_error(*boundary);
+    restore_error(error);
+    machine_.interrupt();
+    machine_.run(plain_);
+    restore_error(error);
+    throw PythonError{};
+  }
+
+  Program& program_;
+  Target& target_;
+  interp::Machine machine_;
+  interp::Observer plain_{machine_};
+  bool replayed_ = false;
+  bool recorded_ = false;
+  bool discarding_ = false;
+
+ public:
+  static Ref capture_error(const Boundary& boundary) {
+    return checked(PyObject_CallFunction(settings.capture_error, "sssi", boundary.reason.c_str(), boundary.hint.c_str(),
+                                         boundary.file.c_str(), boundary.line));
+  }
+};
+
+void reject(Program& program, Target& target, const bytecode::Code& code) {
+  const std::string why = code.is_generator ? "it is a generator function" : code.rejection;
+  const auto boundary = program.intern({text_of(code.object->co_qualname) + "() runs in CPython: " + why,
+                                        "compile the functions that it calls", text_of(code.object->co_filename),
+                                        code.object->co_firstlineno});
+  target.note(boundary);
+  if (!program.options.fullgraph) return;
+  restore_error(Call::capture_error(*boundary));
+  throw PythonError{};
+}
+
+bool stays_asleep(Program& program, Args args) {
+  if (program.sleep == 0) return false;
+  if (!program.slept_on_tensors && std::ranges::any_of(args, adapter::is_tensor)) program.sleep = 1;
+  return --program.sleep > 0;
+}
+
+}  // namespace
+
+void Target::note(const std::shared_ptr<const Boundary>& boundary) {
+  if (std::ranges::find(boundaries, boundary) != boundaries.end()) return;
+  boundaries.push_back(boundary);
+  tally.add(&Counts::boundaries);
+}
+
+Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords) {
+  target.tally.add(&Counts::calls);
+  Call call(program, target);
+  if (stays_asleep(program, args) || compat::is_traced()) return {};
+  const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(function));
+  if (code.is_generator || !code.rejection.empty()) return reject(program, target, code), Ref();
+  interp::Defaults defaults;
+  Ref frame = interp::bind(function, code, args, keywords, defaults);
+  if (!frame) return {};
+  if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
+  const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(function, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  Ref result = call.run(std::move(frame));
+  if (!program.has_tensor_work && !settings.record_all && !program.options.fullgraph) {
+    program.sleep = std::exchange(program.next_sleep, 4 * program.next_sleep);
+    program.slept_on_tensors = std::ranges::any_of(args, adapter::is_tensor);
+  }
+  return result;
+}
+
+}  // namespace legato::runtime

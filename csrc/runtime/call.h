@@ -1,0 +1,19 @@
+// One call of a compiled function: from position to position, replaying what is cached and recording what is not.
+#pragma once
+
+#include "runtime/program.h"
+
+namespace legato::runtime {
+
+// What belongs to one compiled function or module, rather than to the program that it may share with others.
+struct Target {
+  void note(const std::shared_ptr<const Boundary>& boundary);
+
+  Tally tally;
+  std::vector<std::shared_ptr<const Boundary>> boundaries;
+};
+
+// Calls the Python function `function`. Null with no error set means that CPython should make the call.
+Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords);
+
+}  // namespace legato::runtime

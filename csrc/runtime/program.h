@@ -1,0 +1,75 @@
+// The segment cache of one entry code object, for one class of module and one set of options.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+
+#include "guard/tree.h"
+#include "runtime/segment.h"
+
+namespace legato::runtime {
+
+struct Options {
+  bool native = true;
+  bool fullgraph = false;
+  record::Dynamic dynamic = record::Dynamic::kWhenChanged;
+};
+
+// A guard or a check that failed, and so led to another recording.
+struct Miss {
+  std::string guard;
+  std::string old_value;
+  std::string new_value;
+  std::string file;
+  int line = 0;
+};
+
+struct Position {
+  void add(std::shared_ptr<Segment> segment);
+  void remove(const Segment* segment);
+
+  std::vector<std::pair<Ref, int32_t>> stack;  // code object and instruction
+  std::vector<std::shared_ptr<Segment>> variants;
+  std::shared_ptr<const guard::Tree<Segment>> tree;
+  std::shared_ptr<Segment> last;  // the one that was hit most recently
+  record::History history;
+
+  std::unordered_map<uint64_t, uint32_t> misses;    // by the site that needed the failed guard
+  std::unordered_map<uint64_t, uint32_t> failures;  // by the site of the failed statement
+  uint32_t recordings = 0;
+  uint32_t reprieves = 0;  // times that a site was given up so that the rest could be recorded
+  uint32_t wasted = 0;     // recordings that left nothing, and misses that were not recorded because of those
+  uint32_t set_ups = 0;
+  uint32_t raises = 0;
+};
+
+class Program {
+ public:
+  explicit Program(Options options) : options(options) {}
+
+  Position& position_of(interp::Machine& machine);
+  // The same object for the same reason at the same line.
+  std::shared_ptr<const Boundary> intern(Boundary boundary);
+  void note(Miss miss);
+  // In the order of their recording.
+  std::vector<std::shared_ptr<Segment>> segments() const;
+
+  const Options options;
+  record::Marks marks;
+  std::deque<Miss> misses;
+  uint64_t recorded = 0;
+
+  // A program that has never shown tensor work runs in CPython, and is looked at again less and less often.
+  bool has_tensor_work = false;
+  bool slept_on_tensors = false;
+  uint64_t sleep = 0;  // calls left
+  uint64_t next_sleep = 64;
+
+ private:
+  std::unordered_multimap<uint64_t, Position> positions_;
+  Position* recent_ = nullptr;
+  std::vector<std::shared_ptr<const Boundary>> boundaries_;
+};
+
+}  // namespace legato::runtime

@@ -1,0 +1,98 @@
+#include "runtime/segment.h"
+
+#include <chrono>
+
+#include "adapter/registry.h"
+#include "runtime/settings.h"
+
+namespace legato::runtime {
+namespace {
+
+// Shorter guard programs are as fast as their shortcut would be.
+constexpr size_t kFewestStepsToCut = 16;
+
+}  // namespace
+
+void locate(const interp::Machine& machine, std::string& file, int& line) {
+  const interp::Frame* chosen = nullptr;
+  for (const interp::Activation& activation : machine.stack()) {
+    const bytecode::Code& code = *activation.frame->code;
+    if (code.hidden) continue;
+    if (chosen == nullptr || !adapter::is_library_file(code.object->co_filename) ||
+        adapter::is_library_file(chosen->code->object->co_filename)) {
+      chosen = activation.frame;
+    }
+  }
+  if (chosen == nullptr) return;
+  file = text_of(chosen->code->object->co_filename);
+  line = std::max(chosen->code->line_at(chosen->state.next), chosen->code->object->co_firstlineno);
+}
+
+Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {}
+
+void Segment::compile(Tally& tally) {
+  if (compiled_) return;
+  compiled_ = true;
+  if (!has_tensor_work) return;
+  const auto began = std::chrono::steady_clock::now();
+  CompileCounts counts;
+  // A replay that another thread began meanwhile has its own view of the regions: none.
+  regions = native_regions(graph, settings.record_all, counts);
+  tally.add(&Counts::compiles, counts.compiles);
+  tally.add(&Counts::compile_hits, counts.compile_hits);
+  tally.add(&Counts::compile_seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+  for (const auto& region : regions) log("kernels", [&] { return region->print(); });
+}
+
+std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
+                                       interp::Machine& machine, Tally& tally) const {
+  Registers registers(graph);
+  for (size_t i = 0; i < places.size(); ++i) registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
+  loaded.truncate(0);
+  const auto size = static_cast<uint32_t>(graph.body.statements.size());
+  uint32_t next = 0;
+  bool failed = false;
+  for (const auto& region : std::span(regions)) {
+    next = run_statements(*this, graph.body, next, region->first, registers);
+    failed = next < region->first;
+    if (failed) break;
+    if (!region->run(registers)) continue;
+    tally.add(&Counts::native_statements, region->last - region->first);
+    for (; next < region->last; ++next) {
+      for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
+    }
+  }
+  if (!failed) next = run_statements(*this, graph.body, next, size, registers);
+  tally.add(&Counts::statements, next);
+  if (next == size) {
+    run_exit(registers, machine);
+    return std::nullopt;
+  }
+  Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
+  const bool raised = static_cast<bool>(exception);
+  return Failure{next, raised, make_journal(*this, registers, next, std::move(exception))};
+}
+
+void Segment::run_exit(Registers& registers, interp::Machine& machine) const {
+  for (const record::Action& action : exit.actions) {
+    SmallVector<PyObject*, 16> operands;
+    for (const ir::ValueId id : action.operands) operands.push_back(id != ir::kNoValue ? registers[id] : nullptr);
+    registers.set(action.result, action.run(operands, action.word));
+  }
+  machine.pop_to(exit.kept_frames);
+  for (const ir::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(registers[frame]));
+  if (exit.returned != ir::kNoValue) machine.result = Ref::borrow(registers[exit.returned]);
+}
+
+// From two passes in a row. While the shortcut keeps failing, the lessons grow ever rarer.
+void Segment::learn(const guard::Loaded& loaded) {
+  if (steps.size() < kFewestStepsToCut || ++long_passes_ < next_lesson_) return;
+  if (long_passes_ == next_lesson_) {
+    snapshot_ = guard::Snapshot(steps, loaded);
+    return;
+  }
+  shortcut = std::make_shared<guard::Shortcut>(steps, sources, std::exchange(snapshot_, {}), loaded);
+  next_lesson_ = 2 * long_passes_ - 1;
+}
+
+}  // namespace legato::runtime

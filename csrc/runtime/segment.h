@@ -1,0 +1,71 @@
+// A recording that can be replayed.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "guard/shortcut.h"
+#include "interp/machine.h"
+#include "record/recording.h"
+#include "runtime/counts.h"
+#include "runtime/region.h"
+
+namespace legato::runtime {
+
+// Something that could not be recorded, at the user's own line.
+struct Boundary {
+  std::string reason;
+  std::string hint;
+  std::string file;
+  int line = 0;
+};
+
+// The line that a report should name: the innermost that is not a framework's or the standard library's.
+void locate(const interp::Machine& machine, std::string& file, int& line);
+
+// Why a replay did not reach its exit.
+struct Failure {
+  uint32_t statement;
+  bool raised;
+  record::Journal journal;
+};
+
+class Segment : public record::Recording {
+ public:
+  explicit Segment(record::Recording recording);
+
+  // Makes the regions of the `native` back end, unless that has been done.
+  void compile(Tally& tally);
+
+  // With the guards' values in `loaded`: those at `places` are the graph's inputs. It lets go of them when done.
+  // On success the machine stands at the exit; on failure it has not moved.
+  std::optional<Failure> replay(guard::Loaded& loaded, std::span<const guard::Source> places, interp::Machine& machine,
+                                Tally& tally) const;
+
+  // The guards have passed the long way. Learns from that how to pass them the short way.
+  void learn(const guard::Loaded& loaded);
+
+  std::vector<std::unique_ptr<Region>> regions;
+  std::shared_ptr<const guard::Shortcut> shortcut;
+  bool leaves_an_instruction = false;  // to be run plainly before the next segment
+  std::shared_ptr<const Boundary> boundary;
+  std::string start;  // a file and a line
+  uint64_t number = 0;  // among its program's
+  uint64_t hits = 0;
+
+ private:
+  void run_exit(Registers& registers, interp::Machine& machine) const;
+
+  bool compiled_ = false;
+  guard::Snapshot snapshot_;
+  uint64_t long_passes_ = 0;
+  uint64_t next_lesson_ = 1;
+};
+
+// The answers that the graph's calls have given, up to the statement that failed.
+record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, Ref exception);
+
+// Runs a block's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
+uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last, Registers& registers);
+
+}  // namespace legato::runtime

@@ -1,0 +1,92 @@
+// The `replay` back end: a graph's statements, one call each.
+#include "base/values.h"
+#include "compat/frames.h"
+#include "runtime/segment.h"
+
+namespace legato::runtime {
+namespace {
+
+using ir::Kind;
+using ir::Statement;
+
+bool is_as_recorded(const ir::Value& value, PyObject* result, const Registers& registers) {
+  return (!value.type || as_object(Py_TYPE(result)) == value.type.get()) &&
+         (value.length < 0 || Py_SIZE(result) == value.length) &&
+         (value.same_as == ir::kNoValue || registers[value.same_as] == result);
+}
+
+// An op's warnings name the line that called it.
+PyObject* invoke_at(const record::Location& location, PyObject* callee, Args args, PyObject* keywords) {
+  const Ref function = Ref::borrow(location.function ? referent(location.function.get()) : nullptr);
+  if (!function) return invoke(callee, args, keywords);
+  const compat::FrameView view{function.get(), reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
+  const compat::StandIns stand_in({&view, 1}, nullptr);
+  return invoke(callee, args, keywords);
+}
+
+bool run_block(const Segment& segment, const ir::Block& block, Registers& registers) {
+  const auto size = static_cast<uint32_t>(block.statements.size());
+  return run_statements(segment, block, 0, size, registers) == size;
+}
+
+// All at once: a loop's results may be its own variables in another order.
+void assign(std::span<const ir::ValueId> targets, std::span<const ir::ValueId> sources, Registers& registers) {
+  std::vector<Ref> values;
+  for (const ir::ValueId source : sources) values.push_back(Ref::borrow(registers[source]));
+  for (size_t i = 0; i < targets.size(); ++i) registers.set(targets[i], std::move(values[i]));
+}
+
+bool run_nested(const Segment& segment, const Statement& statement, Registers& registers) {
+  const bool loops = statement.kind == Kind::kWhile;
+  if (loops) assign(statement.outputs, statement.operands, registers);
+  do {
+    if (loops && (PyErr_CheckSignals() < 0 || !run_block(segment, statement.blocks[0], registers))) return false;
+    const int truth = PyObject_IsTrue(registers[loops ? statement.blocks[0].results[0] : statement.operands[0]]);
+    if (truth < 0 || (loops && truth == 0)) return truth == 0;
+    const ir::Block& block = statement.blocks[loops || truth == 0 ? 1 : 0];
+    if (!run_block(segment, block, registers)) return false;
+    assign(statement.outputs, block.results, registers);
+  } while (loops);
+  return true;
+}
+
+bool run(const Segment& segment, const Statement& statement, const record::Location* location, Registers& registers) {
+  if (statement.kind == Kind::kCheck) return same_value(registers[statement.operands[1]], registers[statement.operands[0]]);
+  if (!statement.blocks.empty()) return run_nested(segment, statement, registers);
+  SmallVector<PyObject*, 16> args;
+  for (const ir::ValueId operand : statement.operands) args.push_back(registers[operand]);
+  Ref result;
+  if (statement.kind == Kind::kItem) {
+    result = Ref::borrow(parts_of(args[0])[statement.index]);
+  } else if (statement.kind == Kind::kPack) {
+    result = Ref::steal(for_python([&] { return pack(as_type(registers[statement.callee]), args); }));
+  } else if (location != nullptr) {
+    result = Ref::steal(invoke_at(*location, registers[statement.callee], args, statement.keywords.get()));
+  } else {
+    result = Ref::steal(invoke(registers[statement.callee], args, statement.keywords.get()));
+  }
+  if (!result) return false;
+  if (statement.result == ir::kNoValue) {
+    if (result.get() == Py_None) return true;
+    registers.unexpected = std::move(result);
+    return false;
+  }
+  const bool expected = is_as_recorded(segment.graph.value(statement.result), result.get(), registers);
+  registers.set(statement.result, std::move(result));
+  return expected;
+}
+
+}  // namespace
+
+uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last, Registers& registers) {
+  const bool is_body = &block == &segment.graph.body;
+  for (uint32_t i = first; i < last; ++i) {
+    const Statement& statement = block.statements[i];
+    const bool is_located = is_body && statement.kind == Kind::kOp;
+    if (!run(segment, statement, is_located ? &segment.locations[i] : nullptr, registers)) return i;
+    for (const ir::ValueId id : statement.releases) registers.take(id);
+  }
+  return last;
+}
+
+}  // namespace legato::runtime
