@@ -1,0 +1,328 @@
+"""Generators' methods, iterators that call back, and how to make an iterator or a view anew."""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter, index, is_, itemgetter
+from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
+from typing import Any
+
+from legato._core.intrinsics import (
+    DONE,
+    Generator,
+    advance,
+    bind_special,
+    bump,
+    call_disabled,
+    call_special,
+    held_by,
+    is_finished,
+    is_subtype,
+    lookup,
+    reduced,
+    reraise,
+    resume,
+    returned_by,
+    size_of,
+    skip,
+    type_name,
+)
+
+
+def _outcome(generator: Any, value: Any) -> Any:
+    if value is not DONE:
+        return value
+    returned = returned_by(generator)
+    raise StopIteration if returned is None else StopIteration(returned)
+
+
+def generator_send(generator: Any, value: Any = None, /) -> Any:
+    if is_finished(generator):
+        raise StopIteration
+    return _outcome(generator, resume(generator, value, False))
+
+
+def generator_throw(generator: Any, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
+    if traceback is not None and type(traceback) is not TracebackType:
+        raise TypeError("throw() third argument must be a traceback object")
+    if isinstance(kind, type) and issubclass(kind, BaseException):
+        if not isinstance(value, kind):
+            value = kind() if value is None else kind(*value) if isinstance(value, tuple) else kind(value)
+    elif not isinstance(kind, BaseException):
+        raise TypeError(f"exceptions must be classes or instances deriving from BaseException, not {type_name(kind)}")
+    elif value is not None:
+        raise TypeError("instance exception may not have a separate value")
+    else:
+        value = kind
+    if traceback is not None and traceback is not value.__traceback__:
+        value.__traceback__ = traceback
+    return _outcome(generator, resume(generator, value, True))
+
+
+def generator_close(generator: Any, /) -> None:
+    if is_finished(generator):
+        return
+    try:
+        value = resume(generator, GeneratorExit(), True)
+    except GeneratorExit:
+        return
+    if value is not DONE:
+        raise RuntimeError("generator ignored GeneratorExit")
+
+
+def delegate_send(value: Any, receiver: Any) -> tuple[bool, Any]:
+    """One turn of a `yield from`: whether the receiver has finished, and what it returned or yielded."""
+    try:
+        return False, (next(receiver) if value is None else receiver.send(value))
+    except StopIteration as stop:
+        return True, stop.value
+
+
+def delegate_throw(exception: BaseException, receiver: Any) -> tuple[bool, Any]:
+    closing = isinstance(exception, GeneratorExit)
+    method = getattr(receiver, "close" if closing else "throw", None)
+    if method is not None and closing:
+        method()
+    if method is None or closing:
+        reraise(exception)
+    try:
+        return False, method(exception)
+    except StopIteration as stop:
+        return True, stop.value
+
+
+def _by_index(sequence: Any, place: int, step: int) -> Iterator[Any]:
+    while place >= 0:
+        try:
+            item = sequence[place]
+        except (IndexError, StopIteration):
+            return
+        yield item
+        place += step
+
+
+def iterate_by_protocol(iterable: Any) -> Any:
+    method = lookup(type(iterable), "__iter__")
+    if method is DONE and lookup(type(iterable), "__getitem__") is not DONE:
+        return _by_index(iterable, 0, 1)
+    if method is DONE or method is None:
+        raise TypeError(f"'{type_name(iterable)}' object is not iterable")
+    iterator = call_special(method, iterable)
+    if lookup(type(iterator), "__next__") is DONE:
+        raise TypeError(f"iter() returned non-iterator of type '{type_name(iterator)}'")
+    return iterator
+
+
+def reverse_by_protocol(sequence: Any) -> Any:
+    method = lookup(type(sequence), "__reversed__")
+    if method is None or (method is DONE and lookup(type(sequence), "__getitem__") is DONE):
+        raise TypeError(f"'{type_name(sequence)}' object is not reversible")
+    return _by_index(sequence, len(sequence) - 1, -1) if method is DONE else call_special(method, sequence)
+
+
+def _call_until(function: Any, sentinel: Any) -> Iterator[Any]:
+    while True:
+        try:
+            value = function()
+        except StopIteration:
+            return
+        if value is sentinel or sentinel == value:
+            return
+        yield value
+
+
+def call_until(function: Any, sentinel: Any) -> Iterator[Any]:
+    if not callable(function):
+        raise TypeError("iter(v, w): v must be callable")
+    return _call_until(function, sentinel)
+
+
+def advance_by_method(method: Any, iterator: Any) -> Any:
+    try:
+        return call_special(method, iterator)
+    except StopIteration:
+        return DONE
+
+
+def next_or_default(iterator: Any, default: Any) -> Any:
+    item = advance(iterator)
+    return default if item is DONE else item
+
+
+def next_or_raise(iterator: Any, /) -> Any:
+    item = advance(iterator)
+    if item is DONE:
+        raise StopIteration
+    return item
+
+
+def _pull(iterator: Any) -> Iterator[Any]:
+    while (item := advance(iterator)) is not DONE:
+        yield item
+
+
+def call_on_iterators(callee: Any, first: int, last: int, /, *args: Any, **keywords: Any) -> Any:
+    """For `zip` and the like. They get iterators whose `__iter__` is C, so that asking for it again does nothing."""
+    ready = list(args)
+    for place in range(first, last):
+        iterator = iter(args[place])
+        ready[place] = iterator if type(iterator) in _SELF_ITERATORS else _pull(iterator)
+    return callee(*ready, **keywords)
+
+
+def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
+    items = []
+    for iterator in iterators:
+        item = advance(iterator)
+        if item is DONE:
+            break
+        items.append(item)
+    return items
+
+
+def _refuse_uneven(iterators: tuple[Any, ...], count: int) -> None:
+    problem = "shorter"
+    if count == 0:
+        problem = "longer"
+        count = 1
+        while count < len(iterators) and advance(iterators[count]) is DONE:
+            count += 1
+    if count < len(iterators):
+        others = " 1" if count == 1 else f"s 1-{count}"
+        raise ValueError(f"zip() argument {count + 1} is {problem} than argument{others}")
+
+
+def advance_zip(zipped: Any) -> Any:
+    iterators, strict = reduced(zipped)
+    items = _advance_all(iterators)
+    if items and len(items) == len(iterators):
+        return tuple(items)
+    if strict:
+        _refuse_uneven(iterators, len(items))
+    return DONE
+
+
+def advance_enumerate(counted: Any) -> Any:
+    item = advance(reduced(counted)[0][0])
+    return DONE if item is DONE else (bump(counted), item)
+
+
+def advance_map(mapped: Any) -> Any:
+    parts = reduced(mapped)[0]
+    items = _advance_all(parts[1:])
+    try:
+        return parts[0](*items) if len(items) == len(parts) - 1 else DONE
+    except StopIteration:
+        return DONE
+
+
+def advance_filter(filtered: Any) -> Any:
+    function, iterator = reduced(filtered)[0]
+    while True:
+        item = advance(iterator)
+        try:
+            if item is DONE or (item if function is None else function(item)):
+                return item
+        except StopIteration:
+            return DONE
+
+
+def chain(*iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        for item in iterable:  # noqa: UP028
+            yield item
+
+
+def _repeat(value: Any, times: int | None) -> Iterator[Any]:
+    while times is None or times > 0:
+        yield value
+        times = None if times is None else times - 1
+
+
+def repeat(object: Any, times: Any = DONE) -> Iterator[Any]:
+    return _repeat(object, None if times is DONE else index(times))
+
+
+def _slice(iterator: Any, start: int, stop: int | None, step: int) -> Iterator[Any]:
+    place = 0
+    while (stop is None or place < max(start, stop)) and (item := advance(iterator)) is not DONE:
+        if place >= start and (place - start) % step == 0:
+            yield item
+        place += 1
+
+
+def islice(iterable: Any, first: Any, /, *more: Any) -> Iterator[Any]:
+    bounds = slice(first, *more)
+    start, stop, step = bounds.start or 0, bounds.stop, 1 if bounds.step is None else bounds.step
+    if type(start) is int and type(step) is int and start >= 0 < step and (stop is None or type(stop) is int):  # noqa: SIM102
+        if stop is None or stop >= 0:
+            return _slice(iter(iterable), start, stop, step)
+    return call_disabled(itertools.islice, iterable, first, *more)  # type: ignore[no-any-return]
+
+
+_SAMPLES: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0), set(), {}, {}.values(), {}.items(), OrderedDict())
+_BACKWARD: tuple[Any, ...] = ([], (), {}, {}.values(), {}.items())
+SIMPLE_ITERATORS = frozenset({type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD})
+ITERATOR_STEPS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
+_SELF_ITERATORS = SIMPLE_ITERATORS | {*ITERATOR_STEPS, Generator, GeneratorType}
+
+_VIEW_MAKERS = [(kind, getattr(kind, name)) for kind in (dict, OrderedDict) for name in ("keys", "values", "items")]
+VIEWS = {type(make(kind())): make for kind, make in _VIEW_MAKERS}
+
+
+def _same_items(left: list[Any], right: list[Any]) -> bool:
+    return len(left) == len(right) and all(
+        a is b or (type(a) is type(b) is tuple and all(map(is_, a, b))) for a, b in zip(left, right, strict=True)
+    )
+
+
+def _recipe_over_dict(iterator: Any, items: dict[Any, Any], remaining: list[Any]) -> tuple[Any, ...] | None:
+    """The iterator does not say which view it is of, so this finds the one that has the same items left."""
+    taken = size_of(items) - len(remaining)
+    for kind, make in _VIEW_MAKERS:
+        for start in (iter, reversed) if isinstance(items, kind) else ():
+            candidate = start(make(items))
+            skip(candidate, taken)
+            if type(candidate) is type(iterator) and _same_items(list(candidate), remaining):
+                return start, (make(items),), skip, taken
+    return None
+
+
+def recipe_for(value: Any) -> tuple[Any, ...] | None:
+    """`(callee, args)` that make an equal object, perhaps with `(method, argument)` to call on it; or None.
+
+    The callee and the method are C, since a replay calls them. The arguments are rebuilt in their turn.
+    """
+    kind = type(value)
+    if kind in VIEWS:
+        return VIEWS[kind], (held_by(value),)
+    if kind is MappingProxyType:
+        return kind, (held_by(value),)
+    if kind is MethodType:
+        return kind, (value.__func__, value.__self__)
+    if kind is BuiltinMethodType or kind is MethodWrapperType:
+        owner = getattr(value, "__objclass__", type(value.__self__))
+        method = lookup(owner, value.__name__)
+        fits = type(method) in _C_METHODS and bind_special(method, value.__self__) == value
+        return (bind_special, (method, value.__self__)) if fits else None
+    if kind is super:
+        return kind, (value.__thisclass__, value.__self__)
+    if kind is frozenset:
+        return kind, (tuple(value),)
+    if kind is partial:
+        return kind, (value.func,), kind.__setstate__, (value.func, value.args, value.keywords, vars(value) or None)
+    if kind in SIMPLE_ITERATORS or kind in ITERATOR_STEPS or kind is itemgetter or kind is attrgetter:
+        try:
+            callee, args, *state = value.__reduce__()
+        except RuntimeError:  # its container has changed size
+            return None
+        if kind in SIMPLE_ITERATORS and is_subtype(type(held_by(value)), dict):
+            return _recipe_over_dict(value, held_by(value), args[0])
+        return (callee, args, kind.__setstate__, state[0]) if state and state[0] is not None else (callee, args)
+    return None
+
+
+_C_METHODS = (type(list.append), type(list.__len__))

@@ -1,0 +1,356 @@
+"""Builtins and standard functions, for arguments that their C would call back into.
+
+A fallback gets the real callable first. It is used when an argument is more than the callable's row allows.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from operator import index
+from typing import Any
+
+from legato._core.intrinsics import (
+    DONE,
+    advance,
+    call_disabled,
+    call_special,
+    held_by,
+    is_subtype,
+    lookup,
+    reduced,
+    sort_order,
+    type_name,
+)
+
+
+def _drain(iterable: Any) -> list[Any]:
+    items = []
+    for item in iterable:
+        items.append(item)
+    return items
+
+
+def call_drained(callee: Any, place: int, /, *args: Any, **keywords: Any) -> Any:
+    ready = list(args)
+    ready[place] = _drain(args[place])
+    return callee(*ready, **keywords)
+
+
+def extend_list(callee: Any, items: list[Any], more: Any, /) -> Any:
+    for item in more:
+        list.append(items, item)
+    return None if callee is list.extend else items
+
+
+def _store_pairs(store: Any, target: Any, source: Any, keywords: dict[str, Any]) -> None:
+    if source is not DONE and hasattr(source, "keys"):
+        for key in _drain(source.keys()):
+            store(target, key, source[key])
+    elif source is not DONE:
+        for number, pair in enumerate(source):
+            if lookup(type(pair), "__iter__") is DONE and lookup(type(pair), "__getitem__") is DONE:
+                raise TypeError(f"cannot convert dictionary update sequence element #{number} to a sequence")
+            pair = tuple(pair)
+            if len(pair) != 2:
+                raise ValueError(f"dictionary update sequence element #{number} has length {len(pair)}; 2 is required")
+            store(target, pair[0], pair[1])
+    for key, value in keywords.items():
+        store(target, key, value)
+
+
+def make_dict(callee: Any, source: Any, /, **keywords: Any) -> dict[Any, Any]:
+    made: dict[Any, Any] = {}
+    _store_pairs(dict.__setitem__, made, source, keywords)
+    return made
+
+
+def update_dict(callee: Any, target: Any, source: Any = DONE, /, **keywords: Any) -> Any:
+    _store_pairs(dict.__setitem__, target, source, keywords)
+    return target if callee is dict.__ior__ else None
+
+
+def update_ordered(target: Any, source: Any = DONE, /, **keywords: Any) -> None:
+    _store_pairs(operator.setitem, target, source, keywords)
+
+
+def set_default(target: Any, key: Any, default: Any = None, /) -> Any:
+    if dict.__contains__(target, key):
+        return dict.get(target, key)
+    dict.__setitem__(target, key, default)
+    return default
+
+
+def set_default_ordered(target: Any, /, key: Any, default: Any = None) -> Any:
+    if key in target:
+        return target[key]
+    target[key] = default
+    return default
+
+
+def copy_ordered(source: OrderedDict[Any, Any], /) -> Any:
+    made = type(source)()
+    for key in OrderedDict.__iter__(source):
+        made[key] = source[key]
+    return made
+
+
+def fill_default(target: Any, key: Any, /) -> Any:
+    if target.default_factory is None:
+        raise KeyError(key)
+    target[key] = value = target.default_factory()
+    return value
+
+
+def count_elements(counts: Any, items: Any, /) -> None:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
+
+
+def with_plain_index(callee: Any, sequence: Any, place: Any, /, *rest: Any) -> Any:
+    if type(place) is slice:
+        parts = place.start, place.stop, place.step
+        if all(part is None or lookup(type(part), "__index__") is not DONE for part in parts):
+            return callee(sequence, slice(*[None if part is None else index(part) for part in parts]), *rest)
+    elif type(place) is not int and lookup(type(place), "__index__") is not DONE:
+        return callee(sequence, index(place), *rest)
+    return call_disabled(callee, sequence, place, *rest)
+
+
+def store_in_list(callee: Any, items: list[Any], place: Any, value: Any, /) -> Any:
+    if type(place) is slice and type(value) is not list:
+        return callee(items, place, _drain(value))
+    return with_plain_index(callee, items, place, value)
+
+
+def _find(sequence: Any, wanted: Any, start: int = 0) -> int:
+    base: Any = list if is_subtype(type(sequence), list) else tuple
+    while start < base.__len__(sequence):
+        item = base.__getitem__(sequence, start)
+        if item is wanted or item == wanted:
+            return start
+        start += 1
+    return -1
+
+
+def sequence_contains(callee: Any, sequence: Any, wanted: Any, /) -> bool:
+    return _find(sequence, wanted) >= 0
+
+
+def sequence_index(callee: Any, sequence: Any, wanted: Any, /, *bounds: Any) -> Any:
+    if bounds:
+        return call_disabled(callee, sequence, wanted, *bounds)
+    place = _find(sequence, wanted)
+    if place < 0:
+        raise ValueError(f"{wanted!r} is not in list" if callee is list.index else "tuple.index(x): x not in tuple")
+    return place
+
+
+def list_remove(callee: Any, items: list[Any], wanted: Any, /) -> None:
+    place = _find(items, wanted)
+    if place < 0:
+        raise ValueError("list.remove(x): x not in list")
+    list.__delitem__(items, place)
+
+
+def compare_sequences(callee: Any, left: Any, right: Any, /) -> Any:
+    base, name = callee.__objclass__, callee.__name__
+    if not is_subtype(type(right), base):
+        return NotImplemented
+    is_equality = name == "__eq__" or name == "__ne__"
+    if base is list and is_equality and base.__len__(left) != base.__len__(right):
+        return name == "__ne__"
+    for first, second in zip(base.__iter__(left), base.__iter__(right)):  # noqa: B905
+        if not (first is second or first == second):
+            return name == "__ne__" if is_equality else _COMPARISONS[name](first, second)
+    return _COMPARISONS[name](base.__len__(left), base.__len__(right))
+
+
+_COMPARISONS = {f"__{name}__": getattr(operator, name) for name in ("lt", "le", "eq", "ne", "gt", "ge")}
+
+
+def compare_dicts(callee: Any, left: Any, right: Any, /) -> Any:
+    if not is_subtype(type(right), dict):
+        return NotImplemented
+    equal = dict.__len__(left) == dict.__len__(right)
+    for key, first in dict.items(left) if equal else ():
+        second = dict.get(right, key, DONE)
+        if second is DONE or not (first is second or first == second):
+            equal = False
+            break
+    return equal is (callee is dict.__eq__)
+
+
+def any_of(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_of(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def add_up(callee: Any, iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, (str, bytes, bytearray)):
+        return call_disabled(callee, iterable, start)
+    iterator = iter(iterable)
+    # Leading numbers are left to the builtin, which may add floats more exactly than `+` does.
+    numbers = []
+    item = advance(iterator)
+    while (type(item) is float or type(item) is int) and (type(start) is float or type(start) is int):
+        numbers.append(item)
+        item = advance(iterator)
+    total = callee(numbers, start) if numbers else start
+    while item is not DONE:
+        total = total + item
+        item = advance(iterator)
+    return total
+
+
+def multiply(callee: Any, iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def extreme(callee: Any, first: Any, /, *more: Any, key: Any = None, default: Any = DONE) -> Any:
+    if more and default is not DONE:
+        return call_disabled(callee, first, *more, key=key, default=default)
+    best = best_key = DONE
+    for item in (first, *more) if more else first:
+        item_key = item if key is None else key(item)
+        if best is DONE or (item_key > best_key if callee is max else item_key < best_key):
+            best, best_key = item, item_key
+    if best is DONE and default is DONE:
+        return callee(())
+    return default if best is DONE else best
+
+
+def sort_copy(callee: Any, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = list(iterable)
+    return [items[place] for place in sort_order(items if key is None else [key(item) for item in items], reverse)]
+
+
+def sort_list(callee: Any, items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
+    list.__setitem__(items, slice(None), sort_copy(sorted, list.copy(items), key=key, reverse=reverse))
+
+
+def reduce(function: Any, iterable: Any, initial: Any = DONE, /) -> Any:
+    for item in iterable:
+        initial = item if initial is DONE else function(initial, item)
+    if initial is DONE:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return initial
+
+
+# For each builtin that converts: the methods that it asks in turn, and the type that it wants of them.
+_CONVERSIONS: dict[Any, tuple[tuple[str, ...], Any]] = {
+    int: (("__int__", "__index__"), int),
+    float: (("__float__",), float),
+    index: (("__index__",), int),
+    str: (("__str__",), str),
+    repr: (("__repr__",), str),
+    format: (("__format__",), str),
+    hash: (("__hash__",), int),
+    round: (("__round__",), None),
+}
+
+
+def convert(callee: Any, value: Any = DONE, /, *args: Any, **keywords: Any) -> Any:
+    names, wanted = _CONVERSIONS[callee]
+    if value is not DONE and not keywords and len(args) <= (callee is format or callee is round):
+        for name in names:
+            method = lookup(type(value), name)
+            if method is not DONE and method is not None:
+                given = ("",) if callee is format and not args else () if args == (None,) else args
+                return _converted(callee, name, wanted, call_special(method, value, *given))
+    return call_disabled(callee, **keywords) if value is DONE else call_disabled(callee, value, *args, **keywords)
+
+
+def _converted(callee: Any, name: str, wanted: Any, result: Any) -> Any:
+    if wanted is None or (type(result) is wanted and callee is not hash):
+        return result
+    if callee is hash and type(result) is int:
+        return result if -(1 << 63) <= result < 1 << 63 and result != -1 else hash(result)
+    # The real builtin knows what to make of an odd result: an error, a warning or a conversion.
+    return call_disabled(callee, type(type_name(result), (), {name: lambda *_: result})())
+
+
+def make_range(callee: Any, /, *bounds: Any) -> Any:
+    return callee(*[index(bound) for bound in bounds])
+
+
+def call_partial(bound: Any, /, *args: Any, **keywords: Any) -> Any:
+    return bound.func(*bound.args, *args, **{**bound.keywords, **keywords})
+
+
+def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:
+    return method.__func__(*args, **keywords)
+
+
+def call_itemgetter(getter: Any, source: Any, /) -> Any:
+    keys = reduced(getter)[0]
+    return source[keys[0]] if len(keys) == 1 else tuple([source[key] for key in keys])  # noqa: C409
+
+
+def call_attrgetter(getter: Any, source: Any, /) -> Any:
+    values = [reduce(getattr, path.split("."), source) for path in reduced(getter)[0]]
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def call_compiled(compiled: Any, /, *args: Any, **keywords: Any) -> Any:
+    return compiled._target(*args, **keywords)
+
+
+def call_any(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+    """The root of a compiled callable that is not a Python function."""
+    return callee(*args, **keywords)
+
+
+def proxy_getitem(proxy: Any, key: Any, /) -> Any:
+    return held_by(proxy)[key]
+
+
+def proxy_contains(proxy: Any, key: Any, /) -> bool:
+    return key in held_by(proxy)
+
+
+def proxy_length(proxy: Any, /) -> int:
+    return len(held_by(proxy))
+
+
+def proxy_iterate(proxy: Any, /) -> Any:
+    return iter(held_by(proxy))
+
+
+def proxy_get(proxy: Any, key: Any, default: Any = None, /) -> Any:
+    return held_by(proxy).get(key, default)
+
+
+def proxy_keys(proxy: Any, /) -> Any:
+    return held_by(proxy).keys()
+
+
+def proxy_values(proxy: Any, /) -> Any:
+    return held_by(proxy).values()
+
+
+def proxy_items(proxy: Any, /) -> Any:
+    return held_by(proxy).items()
+
+
+def proxy_copy(proxy: Any, /) -> Any:
+    return held_by(proxy).copy()
+
+
+def view_length(view: Any, /) -> int:
+    return dict.__len__(held_by(view))
+
+
+def keys_contain(view: Any, key: Any, /) -> bool:
+    return dict.__contains__(held_by(view), key)

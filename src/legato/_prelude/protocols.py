@@ -1,0 +1,266 @@
+"""The object protocols, where a method's result needs looking at before it is the answer."""
+
+from __future__ import annotations
+
+from operator import index
+from types import CellType, FunctionType, GenericAlias, UnionType
+from typing import Any
+
+from legato._core.intrinsics import (
+    DONE,
+    bind_special,
+    call_disabled,
+    call_special,
+    is_subtype,
+    lookup,
+    run_class_body,
+    type_name,
+)
+
+
+def bind_and_call(method: Any, instance: Any, /, *args: Any, **keywords: Any) -> Any:
+    return bind_special(method, instance)(*args, **keywords)
+
+
+def get_or_fall_back(getattribute: Any, fallback: Any, instance: Any, name: str) -> Any:
+    try:
+        return call_special(getattribute, instance, name)
+    except AttributeError:
+        pass
+    return call_special(fallback, instance, name)
+
+
+def get_or_default(instance: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(instance, name)
+    except AttributeError:
+        return default
+
+
+def has_attribute(instance: Any, name: str) -> bool:
+    return get_or_default(instance, name, DONE) is not DONE
+
+
+def vars_of(instance: Any) -> Any:
+    names = getattr(instance, "__dict__", DONE)
+    if names is DONE:
+        raise TypeError("vars() argument must have __dict__ attribute")
+    return names
+
+
+def _attempt(left: Any, right: Any, method: Any = DONE, swapped: bool = False, *others: Any) -> Any:
+    """Tries an operator's methods in turn. Each comes with whether it is the right operand's."""
+    if method is DONE:
+        return NotImplemented
+    result = call_special(method, right, left) if swapped else call_special(method, left, right)
+    return _attempt(left, right, *others) if result is NotImplemented else result
+
+
+def operate(symbol: str, left: Any, right: Any, *attempts: Any) -> Any:
+    result = _attempt(left, right, *attempts)
+    if result is NotImplemented:
+        raise TypeError(f"unsupported operand type(s) for {symbol}: '{type_name(left)}' and '{type_name(right)}'")
+    return result
+
+
+def compare(symbol: str, left: Any, right: Any, *attempts: Any) -> Any:
+    result = _attempt(left, right, *attempts)
+    if result is not NotImplemented:
+        return result
+    if symbol == "==":
+        return left is right
+    if symbol == "!=":
+        return left is not right
+    raise TypeError(f"'{symbol}' not supported between instances of '{type_name(left)}' and '{type_name(right)}'")
+
+
+def object_equal(left: Any, right: Any, /) -> Any:
+    return True if left is right else NotImplemented
+
+
+def object_unequal(left: Any, right: Any, /) -> Any:
+    equal = call_special(lookup(type(left), "__eq__"), left, right)
+    return equal if equal is NotImplemented else not equal
+
+
+def object_text(instance: Any, /) -> Any:
+    return call_special(lookup(type(instance), "__repr__"), instance)
+
+
+def object_format(instance: Any, spec: str, /) -> str:
+    if spec != "":
+        raise TypeError(f"unsupported format string passed to {type_name(instance)}.__format__")
+    return str(instance)
+
+
+def negate(value: Any) -> bool:
+    return not value
+
+
+def truth_by_method(method: Any, instance: Any) -> Any:
+    result = call_special(method, instance)
+    if result is not True and result is not False:
+        raise TypeError(f"__bool__ should return bool, returned {type_name(result)}")
+    return result
+
+
+def truth_by_length(instance: Any) -> bool:
+    return len(instance) > 0
+
+
+def length_by_method(method: Any, instance: Any) -> int:
+    length = index(call_special(method, instance))
+    if length < 0:
+        raise ValueError("__len__() should return >= 0")
+    if length >= 1 << 63:
+        raise OverflowError("cannot fit 'int' into an index-sized integer")
+    return length
+
+
+def contains_by_protocol(container: Any, wanted: Any) -> bool:
+    kind = type(container)
+    method = lookup(kind, "__contains__")
+    if method is None:
+        raise TypeError(f"'{type_name(container)}' object is not a container")
+    if method is not DONE:
+        return bool(call_special(method, container, wanted))
+    if lookup(kind, "__iter__") is DONE and lookup(kind, "__getitem__") is DONE:
+        raise TypeError(f"argument of type '{type_name(container)}' is not iterable")
+    for item in container:  # noqa: SIM110
+        if item is wanted or item == wanted:
+            return True
+    return False
+
+
+def subscript_class(kind: Any, item: Any) -> Any:
+    if kind is type:
+        return GenericAlias(kind, item)
+    method = getattr(kind, "__class_getitem__", None)
+    if method is None:
+        raise TypeError(f"type '{kind.__name__}' is not subscriptable")
+    return method(item)
+
+
+def initialize(method: Any, instance: Any, /, *args: Any, **keywords: Any) -> Any:
+    result = bind_special(method, instance)(*args, **keywords)
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not '{type_name(result)}'")
+    return instance
+
+
+def construct(kind: Any, /, *args: Any, **keywords: Any) -> Any:
+    instance = kind.__new__(kind, *args, **keywords)
+    if not is_subtype(type(instance), kind):
+        return instance
+    return initialize(lookup(type(instance), "__init__"), instance, *args, **keywords)
+
+
+def _alternatives(classes: Any) -> Any:
+    return classes.__args__ if type(classes) is UnionType else classes if is_subtype(type(classes), tuple) else None
+
+
+def instance_by_protocol(instance: Any, classes: Any) -> bool:
+    if type(instance) is classes:
+        return True
+    alternatives = _alternatives(classes)
+    if alternatives is not None:
+        for one in tuple.__iter__(alternatives):  # noqa: SIM110
+            if isinstance(instance, one):
+                return True
+        return False
+    check = lookup(type(classes), "__instancecheck__")
+    if check is DONE:
+        return bool(call_disabled(isinstance, instance, classes))
+    return bool(call_special(check, classes, instance))
+
+
+def subclass_by_protocol(kind: Any, classes: Any) -> bool:
+    alternatives = _alternatives(classes)
+    if alternatives is not None:
+        for one in tuple.__iter__(alternatives):  # noqa: SIM110
+            if issubclass(kind, one):
+                return True
+        return False
+    check = lookup(type(classes), "__subclasscheck__")
+    if check is DONE:
+        return bool(call_disabled(issubclass, kind, classes))
+    return bool(call_special(check, classes, kind))
+
+
+def type_instancecheck(kind: type, instance: Any, /) -> bool:
+    if is_subtype(type(instance), kind):
+        return True
+    claimed = getattr(instance, "__class__", None)
+    return is_subtype(type(claimed), type) and is_subtype(claimed, kind)
+
+
+def type_subclasscheck(kind: type, other: Any, /) -> bool:
+    if is_subtype(type(other), type):
+        return is_subtype(other, kind)
+    return bool(call_disabled(type.__subclasscheck__, kind, other))
+
+
+def abstract_instance(kind: Any, instance: Any) -> Any:
+    claimed = instance.__class__
+    return kind.__subclasscheck__(claimed) or (claimed is not type(instance) and kind.__subclasscheck__(type(instance)))
+
+
+def _real_bases(given: tuple[Any, ...]) -> tuple[Any, ...]:
+    bases: list[Any] = []
+    changed = False
+    for base in given:
+        entries = DONE if is_subtype(type(base), type) else getattr(base, "__mro_entries__", DONE)
+        if entries is DONE:
+            bases.append(base)
+            continue
+        changed = True
+        entries = entries(given)
+        if not isinstance(entries, tuple):
+            raise TypeError("__mro_entries__ must return a tuple")
+        bases.extend(entries)
+    return tuple(bases) if changed else given
+
+
+def _most_derived(metaclass: type, bases: tuple[Any, ...]) -> type:
+    for base in bases:
+        if is_subtype(type(base), metaclass):
+            metaclass = type(base)
+        elif not is_subtype(metaclass, type(base)):
+            raise TypeError(
+                "metaclass conflict: the metaclass of a derived class must be a (non-strict) subclass of the "
+                "metaclasses of all its bases"
+            )
+    return metaclass
+
+
+def build_class(body: FunctionType, name: str, /, *given: Any, **keywords: Any) -> Any:
+    bases = _real_bases(given)
+    metaclass = keywords.pop("metaclass", type(bases[0]) if bases else type)
+    is_class = is_subtype(type(metaclass), type)
+    if is_class:
+        metaclass = _most_derived(metaclass, bases)
+    prepare = getattr(metaclass, "__prepare__", DONE)
+    names = {} if prepare is DONE else prepare(name, bases, **keywords)
+    if lookup(type(names), "__getitem__") is DONE:
+        maker = metaclass.__name__ if is_class else "<metaclass>"
+        raise TypeError(f"{maker}.__prepare__() must return a mapping, not {type_name(names)}")
+    cell = run_class_body(body, names)
+    if bases is not given:
+        names["__orig_bases__"] = given
+    made = metaclass(name, bases, names, **keywords)
+    if type(cell) is CellType and is_subtype(type(made), type):
+        _check_class_cell(cell, name, made)
+    return made
+
+
+def _check_class_cell(cell: CellType, name: str, made: type) -> None:
+    try:
+        held = cell.cell_contents
+    except ValueError:
+        held = DONE
+    if held is DONE:
+        raise RuntimeError(
+            f"__class__ not set defining {name!r} as {made!r}. Was __classcell__ propagated to type.__new__?"
+        )
+    if held is not made:
+        raise TypeError(f"__class__ set to {held!r} defining {name!r} as {made!r}")

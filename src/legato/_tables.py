@@ -1,0 +1,348 @@
+"""What the recorder knows about CPython's own callables. Anything that is not here is a boundary.
+
+A callable has one of three things:
+
+- a *rule*, by name: C++ that follows the call (see `csrc/record/rules.h`);
+- a *stand-in*: a function of the prelude that is inlined in its place;
+- a *row*: it is pure, or changes only its first argument, and the row says how deep it reads each argument.
+
+A row is one letter for each argument, the last letter standing for any further ones. A leading `!` says that the
+first argument is changed, and a letter after `|` is that of the keyword arguments (by default `v`).
+
+    p  passed along, and not looked at
+    b  likewise, but it must have been built in this segment
+    v  a value: plain data, all the way down
+    e  compared with `==`: plain data, or objects that go by identity
+    k  a key: as `e`, and hashed
+    s  iterated over, one level deep; any iterable but a builtin container is first drained into a list
+    c  as `s` for a builtin container; anything else is only refused by its type
+    K  as `s`, and each item is a key
+    j  as `v`, after draining
+    m  a dict, or a list of pairs
+
+A row may come with a fallback, which is inlined where an argument is more than its letter allows.
+"""
+
+from __future__ import annotations
+
+import _abc  # type: ignore[import-not-found]
+import _collections  # type: ignore[import-not-found]
+import builtins
+import contextvars
+import functools
+import itertools
+import math
+import operator
+import os
+import re
+import sys
+import threading
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+from legato import _core
+from legato._core import intrinsics
+from legato._prelude import iterators, library, protocols, statements
+
+Row = str | tuple[str, Any]
+
+_ARITHMETIC = {
+    "add": "+", "sub": "-", "mul": "*", "matmul": "@", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^",
+}  # fmt: skip
+_COMPARISONS = {"lt": ("<", "gt"), "le": ("<=", "ge"), "eq": ("==", "eq"), "ne": ("!=", "ne"), "gt": (">", "lt")}
+_COMPARISONS["ge"] = (">=", "le")
+_ONE_SIDED = ("neg", "pos", "invert", "abs", "getitem", "setitem", "delitem")
+_ORDER = "__lt__ __le__ __gt__ __ge__"
+_LRU_CACHE = type(functools.lru_cache(len))
+_TUPLE_GETTER = _collections._tuplegetter
+_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_ASKED_BY_RULES = {"__getattribute__", "__setattr__", "__delattr__", "__reduce__", "__reduce_ex__", "__sizeof__"}
+
+
+def _each(owner: Any, names: str, what: Any) -> dict[Any, Any]:
+    """`what` for each of these attributes that this Python has."""
+    return {getattr(owner, name): what for name in names.split() if hasattr(owner, name)}
+
+
+def _own_methods(kind: type) -> Iterator[Any]:
+    return (one for name, one in vars(kind).items() if isinstance(one, _C_METHODS) and name not in _ASKED_BY_RULES)
+
+
+def _operators() -> dict[Any, tuple[str, ...]]:
+    """Each operator's symbol, method, reflected method and in-place method."""
+    table: dict[Any, tuple[str, ...]] = {abs: ("", "__abs__"), divmod: ("divmod()", "__divmod__", "__rdivmod__")}
+    for name, symbol in _ARITHMETIC.items():
+        methods = f"__{name}__", f"__r{name}__"
+        table[getattr(operator, f"__{name}__")] = ("** or pow()" if name == "pow" else symbol, *methods)
+        table[getattr(operator, f"i{name}")] = (f"{symbol}=", *methods, f"__i{name}__")
+    for name, (symbol, mirror) in _COMPARISONS.items():
+        table[getattr(operator, name)] = (symbol, f"__{name}__", f"__{mirror}__")
+    for name in _ONE_SIDED:
+        table[getattr(operator, name)] = ("", f"__{name}__")
+    return {function: tuple(map(sys.intern, row)) for function, row in table.items()}
+
+
+def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
+    rules = {function: "one_sided" if len(row) == 2 else "binary" for function, row in operators.items()}
+    rules |= _each(operator, " ".join(_COMPARISONS), "comparison")
+    same_name = (
+        "advance apply bind_special bump call_special closure_of dict_of exception_matches graph_break handled "
+        "is_subtype load_cell load_global lookup make_function resume run_class_body set_function_part store_cell"
+    )
+    rules |= {getattr(intrinsics, name): name for name in same_name.split()}
+    rules |= {getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")}
+    rules |= _each(intrinsics, "held_by reduced", "read_through") | _each(intrinsics, "throw reraise", "raise")
+    rules |= _each(intrinsics, "is_finished returned_by", "inspect_generator")
+    rules |= _each(builtins, "zip enumerate map filter", "combine") | _each(builtins, "locals vars", "locals")
+    rules |= _each(_abc, "_abc_instancecheck _abc_subclasscheck", "ask_abstract_class")
+    rules |= {
+        intrinsics.call_disabled: "disabled",
+        intrinsics.call_leaf: "leaf",
+        bool: "truth",
+        operator.truth: "truth",
+        operator.not_: "negation",
+        operator.contains: "contains",
+        operator.is_: "is",
+        operator.is_not: "is_not",
+        len: "length",
+        iter: "iterate",
+        reversed: "reverse",
+        id: "address",
+        object.__hash__: "address",
+        type: "type_of",
+        super: "make_super",
+        callable: "is_callable",
+        isinstance: "is_instance",
+        issubclass: "is_subclass",
+        object.__new__: "allocate",
+        type.__call__: "call_class",
+        sys.exception: "handled",
+        builtins.__import__: "set_up",
+        weakref.ref.__call__: "dereference",
+        _LRU_CACHE.__call__: "call_lru_cache",
+        contextvars.ContextVar.get: "context_get",
+        contextvars.ContextVar.set: "context_set",
+        contextvars.ContextVar.reset: "context_reset",
+        list.__getitem__: "list_getitem",
+        list.__dict__["__getitem__"]: "list_getitem",
+        tuple.__getitem__: "tuple_getitem",
+        dict.__getitem__: "dict_getitem",
+        dict.get: "dict_get",
+        dict.__contains__: "dict_contains",
+        set.__contains__: "set_contains",
+        frozenset.__contains__: "set_contains",
+    }
+    for kind in (dict, OrderedDict):
+        rules |= {kind.__setitem__: "dict_setitem", kind.__delitem__: "dict_delitem", kind.pop: "dict_pop"}
+    for sized in (list, dict, set, frozenset, deque):
+        rules[sized.__len__] = "container_length"
+    for callee in (types.FunctionType, types.MethodType, types.BuiltinFunctionType):
+        rules[vars(callee)["__call__"]] = "call_first"
+    for owner in (object, type, super, types.ModuleType, types.MethodType, threading.local):
+        rules[vars(owner)["__getattribute__"]] = "getattribute"
+    for owner in (object, type, threading.local):
+        rules |= {vars(owner)["__setattr__"]: "set_generic", vars(owner)["__delattr__"]: "delete_generic"}
+    for owner in (types.FunctionType, classmethod, staticmethod, _TUPLE_GETTER):
+        rules[vars(owner)["__get__"]] = "descriptor_get"
+    for owner in (property, types.GetSetDescriptorType, types.MemberDescriptorType):
+        methods = {"__get__": "descriptor_get", "__set__": "descriptor_set", "__delete__": "descriptor_delete"}
+        rules |= {vars(owner)[method]: rule for method, rule in methods.items()}
+    for value in vars(builtins).values():
+        if isinstance(value, type) and issubclass(value, BaseException):
+            rules[value.__init__] = "initialize_exception"
+    return rules
+
+
+def _value_rows() -> dict[Any, Row]:
+    rows: dict[Any, Row] = {}
+    for kind in (int, bool, float, complex, str, bytes, range, re.Pattern, re.Match):
+        rows |= dict.fromkeys(_own_methods(kind), "v")
+    rows |= {function: "v" for function in vars(math).values() if isinstance(function, types.BuiltinFunctionType)}
+    rows |= _each(builtins, "ascii bin bytes chr complex hex oct ord pow", "v")
+    rows |= _each(builtins, "int float str repr format hash round", ("v", library.convert))
+    rows |= _each(builtins, "min max", ("v", library.extreme))
+    rows |= _each(slice, "indices __eq__ __ne__ __repr__", "v") | _each(type, "__repr__ __or__ __ror__", "v")
+    rows |= _each(type(None), "__bool__ __repr__", "v") | _each(BaseException, "__str__ __repr__", "v")
+    return rows | {
+        operator.index: ("v", library.convert),
+        range: ("v", library.make_range),
+        sum: ("v", library.add_up),
+        math.prod: ("v", library.multiply),
+        sorted: ("v", library.sort_copy),
+        str.join: "vj",
+        bytes.join: "vj",
+        str.maketrans: "v",
+        int.from_bytes: "v",
+        sys.intern: "v",
+        os.fspath: "v",
+        KeyError.__str__: "v",
+        types.UnionType.__or__: "pv",
+        operator.itemgetter: "v",
+        operator.attrgetter: "v",
+        intrinsics.string_of: "v",
+        intrinsics.sort_order: "v",
+    }
+
+
+def _container_rows() -> dict[Any, Row]:
+    rows: dict[Any, Row] = {list: "s", tuple: "s", set: "K", frozenset: "K", dict: ("m|p", library.make_dict)}
+    for kind in (list, tuple):
+        rows |= _each(kind, "__eq__ __ne__", ("e", library.compare_sequences))
+        rows |= _each(kind, _ORDER, ("v", library.compare_sequences))
+        rows |= _each(kind, "__mul__ __rmul__", ("cv", library.with_plain_index))
+        rows |= _each(kind, "__iter__ __reversed__ __add__ copy", "c") | _each(kind, "__repr__ __hash__", "v")
+        rows |= {kind.count: "e", kind.__contains__: ("e", library.sequence_contains)}
+        rows[kind.index] = ("eev", library.sequence_index)
+    rows.pop(None)  # list.__hash__
+    rows |= _each(list, "extend __iadd__", ("!ps", library.extend_list)) | _each(list, "clear reverse", "!c")
+    rows |= _each(list, "pop __delitem__ __imul__", ("!cv", library.with_plain_index))
+    rows |= {
+        tuple.__len__: "p",
+        list.append: "!p",
+        list.insert: ("!cvp", library.with_plain_index),
+        list.__setitem__: ("!cvi", library.store_in_list),
+        list.__init__: "!cs",
+        list.remove: ("!e", library.list_remove),
+        list.sort: ("!v", library.sort_list),
+    }
+    for mapping in (dict, OrderedDict):
+        rows |= _each(mapping, "keys values items", "p") | _each(mapping, "__iter__ __reversed__", "c")
+        rows |= _each(mapping, "clear popitem", "!cv") | _each(mapping, "__eq__ __ne__ __repr__", "v")
+    rows |= _each(dict, "__eq__ __ne__", ("e", library.compare_dicts)) | _each(dict, "copy __or__ __ror__", "m")
+    rows |= _each(dict, "update __init__ __ior__", ("!cm|p", library.update_dict))
+    rows |= {dict.fromkeys: "Kp", OrderedDict.fromkeys: "Kp|p", OrderedDict.move_to_end: "!ckv"}
+    rows |= {defaultdict.__init__: "bpm|p", defaultdict.copy: "b", intrinsics.dict_of_keys: "p"}
+    for view in iterators.VIEWS:
+        rows |= _each(view, "__iter__ __reversed__", "c")
+        rows |= _each(view, "__and__ __or__ __sub__ __xor__ __rand__ __ror__ __rsub__ __rxor__ isdisjoint", "k")
+    for kind in (set, frozenset):
+        rows |= _each(kind, "union intersection difference symmetric_difference issubset issuperset isdisjoint", "K")
+        rows |= _each(kind, f"__and__ __or__ __sub__ __xor__ __rand__ __ror__ __rsub__ __rxor__ {_ORDER}", "k")
+        rows |= _each(kind, "__eq__ __ne__", "k") | _each(kind, "__iter__ copy", "c") | {kind.__repr__: "v"}
+    rows |= _each(set, "update intersection_update difference_update symmetric_difference_update __init__", "!K")
+    rows |= _each(set, "__ior__ __iand__ __isub__ __ixor__ remove", "!k") | _each(set, "clear pop", "!c")
+    rows |= _each(set, "add discard", "!pk") | {intrinsics.set_of: "k", frozenset.__hash__: "v"}
+    rows |= _each(deque, "append appendleft", "!p") | _each(deque, "extend extendleft", "!ps")
+    rows |= _each(deque, "pop popleft clear rotate reverse", "!cv") | _each(deque, "__iter__ __reversed__", "c")
+    return rows | {deque.__getitem__: "cv", deque.__setitem__: "!cvp", deque.__init__: "!csv", deque.__contains__: "e"}
+
+
+def _passing_rows() -> dict[Any, Row]:
+    """Callables that only hold on to their arguments, or look at no more than their types."""
+    rows: dict[Any, Row] = _each(intrinsics, "tuple_of list_of type_name raise_unbound", "p")
+    rows |= _each(object, f"__init__ __init_subclass__ __subclasshook__ {_ORDER}", "p|p")
+    rows |= _each(types, "CellType MethodType MappingProxyType GenericAlias", "p")
+    rows |= _each(builtins, "slice staticmethod classmethod", "p")
+    return rows | {
+        object: "p",
+        type.__init__: "p|p",
+        type.__prepare__: "p|p",
+        property: "b|b",
+        functools.partial: "p|p",
+        types.SimpleNamespace.__init__: "b|p",
+        BaseException.with_traceback: "bp",
+        type(iter(())).__iter__: "p",
+    }
+
+
+def _stand_ins() -> dict[Any, Any]:
+    proxy: Any = types.MappingProxyType
+    generator: Any = intrinsics.Generator
+    stand_ins = {
+        any: library.any_of,
+        all: library.all_of,
+        builtins.__build_class__: protocols.build_class,
+        sys.exc_info: statements.exception_info,
+        functools.reduce: library.reduce,
+        itertools.chain: iterators.chain,
+        itertools.repeat: iterators.repeat,
+        itertools.islice: iterators.islice,
+        object.__eq__: protocols.object_equal,
+        object.__ne__: protocols.object_unequal,
+        object.__str__: protocols.object_text,
+        object.__format__: protocols.object_format,
+        vars(type)["__instancecheck__"]: protocols.type_instancecheck,
+        vars(type)["__subclasscheck__"]: protocols.type_subclasscheck,
+        generator.send: iterators.generator_send,
+        generator.__next__: iterators.generator_send,
+        generator.throw: iterators.generator_throw,
+        generator.close: iterators.generator_close,
+        dict.setdefault: library.set_default,
+        OrderedDict.setdefault: library.set_default_ordered,
+        OrderedDict.__init__: library.update_ordered,
+        OrderedDict.update: library.update_ordered,
+        OrderedDict.copy: library.copy_ordered,
+        defaultdict.__missing__: library.fill_default,
+        _collections._count_elements: library.count_elements,
+        type({}.keys()).__len__: library.view_length,
+        type({}.keys()).__contains__: library.keys_contain,
+        proxy.__getitem__: library.proxy_getitem,
+        proxy.__contains__: library.proxy_contains,
+        proxy.__len__: library.proxy_length,
+        proxy.__iter__: library.proxy_iterate,
+        proxy.get: library.proxy_get,
+        proxy.keys: library.proxy_keys,
+        proxy.values: library.proxy_values,
+        proxy.items: library.proxy_items,
+        proxy.copy: library.proxy_copy,
+    }
+    callers: dict[type, Any] = {
+        functools.partial: library.call_partial,
+        staticmethod: library.call_static,
+        operator.itemgetter: library.call_itemgetter,
+        operator.attrgetter: library.call_attrgetter,
+        _core.Compiled: library.call_compiled,
+    }
+    stand_ins |= {vars(kind)["__call__"]: function for kind, function in callers.items()}
+    iterator_types: list[Any] = [*iterators.SIMPLE_ITERATORS, *iterators.ITERATOR_STEPS]
+    return stand_ins | {kind.__next__: iterators.next_or_raise for kind in iterator_types}
+
+
+def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
+    """All that the core asks for by name."""
+    helpers: dict[str, Any] = {}
+    for module in (builtins, operator, intrinsics, statements, protocols, iterators, library):
+        helpers |= vars(module)
+    mutable = (object, list, dict, set, OrderedDict, defaultdict, deque, types.SimpleNamespace)
+    return helpers | {
+        "OPERATORS": operators,
+        # For each C type that a class may derive from: the row of its `__new__`.
+        "ALLOCATORS": dict.fromkeys(mutable, "p")
+        | dict.fromkeys((int, float, str, bytes), "pv")
+        | {tuple: "ps", frozenset: "pK"},
+        "REBUILT_BY_PARTS": frozenset(mutable),
+        "SIMPLE_DESCRIPTORS": frozenset({_TUPLE_GETTER, _core.Compiled}),
+        "TRANSPARENT": frozenset(
+            {type, deque, property, staticmethod, classmethod, contextvars.ContextVar, re.Match, types.UnionType}
+            | {types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.CodeType, types.TracebackType}
+            | {types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodWrapperType, *_C_METHODS}
+        ),
+        "abc_instancecheck": _abc._abc_instancecheck,
+        "abc_subclasscheck": _abc._abc_subclasscheck,
+        "cell": types.CellType,
+        "deque": deque,
+        "deque_append": deque.append,
+        "deque_init": deque.__init__,
+        "deque_maxlen": deque.maxlen,
+        "dict_delitem": dict.__delitem__,
+        "dict_setitem": dict.__setitem__,
+        "frozenset_contains": frozenset.__contains__,
+        "list_append": list.append,
+        "lru_cache_wrapper": _LRU_CACHE,
+        "method_wrapper": types.MethodWrapperType,
+        "set_add": set.add,
+        "set_contains": set.__contains__,
+        "set_update": set.update,
+        "thread_local": threading.local,
+    }
+
+
+def install() -> None:
+    operators = _operators()
+    rows = _value_rows() | _container_rows() | _passing_rows()
+    hidden_folder = os.path.dirname(statements.store_global.__code__.co_filename) + os.sep
+    _core.set_tables(hidden_folder, _helpers(operators), _rules(operators), rows, _stand_ins())
