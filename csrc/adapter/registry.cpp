@@ -44,6 +44,13 @@ void for_each_pair(PyObject* tables, const char* field, Visit visit) {
 
 Role to_role(PyObject* number) { return static_cast<Role>(checked_status(PyLong_AsLong(number))); }
 
+EntryGuard to_guard(PyObject* guard) {
+  EntryGuard made{attribute(guard, "read"), attribute(guard, "arguments"), attribute(guard, "expected"),
+                  text_of(attribute(guard, "what").get())};
+  if (const Ref usual = attribute(guard, "usual"); usual.get() != Py_None) made.usual.push_back(to_guard(usual.get()));
+  return made;
+}
+
 // Only what lasts is worth remembering, and may be kept alive: not a user's class, nor what belongs to one.
 bool lasts(PyObject* callable) {
   PyObject* owner = callable;
@@ -73,10 +80,7 @@ void add(PyObject* tables) {
   Adapter made{Ref::borrow(tables), attribute(tables, "classify"), attribute(tables, "placeholder"),
                attribute(tables, "iterate")};
   if (made.iterate.get() == Py_None) made.iterate = {};
-  for_each_in(tables, "entry_guards", [&](PyObject* guard) {
-    made.entry_guards.push_back({attribute(guard, "read"), attribute(guard, "arguments"), attribute(guard, "expected"),
-                                 text_of(attribute(guard, "what").get())});
-  });
+  for_each_in(tables, "entry_guards", [&](PyObject* guard) { made.entry_guards.push_back(to_guard(guard)); });
   const Adapter* adapter = &all.adapters.emplace_back(std::move(made));
   add_trusted_folder(attribute(tables, "home").get());
   for (const auto& [field, sort] : {std::pair("tensor_types", Sort::kTensor), {"shared_scalars", Sort::kSharedScalar},

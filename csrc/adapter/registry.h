@@ -22,6 +22,7 @@ enum class Role : uint8_t {
   kValueRead,
   kRunsPython,
   kIdentity,
+  kTypes,
 };
 
 struct EntryGuard {
@@ -29,6 +30,7 @@ struct EntryGuard {
   Ref arguments;
   Ref expected;
   std::string what;
+  std::vector<EntryGuard> usual;  // none or one
 };
 
 struct Adapter {

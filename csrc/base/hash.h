@@ -1,6 +1,7 @@
 // Hashes, and a map from addresses that is fast enough to be asked about every value.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 

@@ -52,6 +52,12 @@ Ref follow_c_callable(Recorder& recorder, const Call& call) {
   }
   if (const Entry* entry = entry_for(call.callee)) return follow_entry(recorder, call, *entry);
   if (PyObject* stand_in = adapter::stand_in_for(call.callee)) return recorder.dispatch(stand_in, call.args, call.keywords);
+  // A framework's own tuple or list, such as a shape.
+  if (is_method && is_plain_sequence(call[0]) && !PyTuple_CheckExact(call[0]) && !PyList_CheckExact(call[0])) {
+    PyObject* inherited = _PyType_Lookup(Py_TYPE(call[0])->tp_base, PyDescr_NAME(call.callee));
+    const Entry* entry = inherited != nullptr ? entry_for(inherited) : nullptr;
+    return entry != nullptr ? follow_entry(recorder, call, *entry) : follow_pure(recorder, call);
+  }
   const adapter::Role role = recorder.unwatched([&] { return adapter::role_of(call.callee); });
   if (role != adapter::Role::kUnknown) return follow_framework(recorder, call, role);
   if (PyType_Check(call.callee) && !is_value_type(as_type(call.callee))) {

@@ -75,6 +75,12 @@ Ref list_getitem(Recorder& recorder, const Call& call) {
   return item ? item : call.make();
 }
 
+Ref list_setitem(Recorder& recorder, const Call& call) {
+  static const Row one{"cvp", 'v', true, LEGATO_HELPER("with_plain_index")};
+  static const Row many{"cvs", 'v', true, LEGATO_HELPER("store_in_list")};
+  return follow_row(recorder, call, PySlice_Check(call[1]) ? many : one);
+}
+
 Ref tuple_getitem(Recorder& recorder, const Call& call) {
   static const Row row{"pv", 'v', false, LEGATO_HELPER("with_plain_index")};
   if (recorder.trace.token(call[1]) != nullptr && recorder.trace.is_constant(call[0], true)) return follow_pure(recorder, call);
@@ -120,6 +126,7 @@ constexpr Rule kRules[] = {
     {"set_contains", set_contains, 2, 2},
     {"container_length", container_length, 1, 1},
     {"list_getitem", list_getitem, 2, 2},
+    {"list_setitem", list_setitem, 3, 3},
     {"tuple_getitem", tuple_getitem, 2, 2},
     {"context_get", context_get, 1, 2},
     {"context_set", context_set, 2, 2},

@@ -31,7 +31,7 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
     // A member of an IntEnum, say, is as good as its number.
-    if ((PyLong_Check(value) || PyUnicode_Check(value)) && origin != nullptr) return true;
+    if (PyLong_Check(value) || PyUnicode_Check(value)) return true;
     operands.refused = value;
     return false;
   }
@@ -50,11 +50,19 @@ Operands survey(Recorder& recorder, Args args) {
   return operands;
 }
 
+bool guard_usual(Trace& trace, const adapter::EntryGuard& guard) {
+  const Args args = items_of(guard.arguments.get());
+  if (call(guard.read.get(), args).get() != guard.expected.get()) return false;
+  trace.test(trace.apply(guard.read.get(), args), guard::Test::kIs, guard.expected.get());
+  return true;
+}
+
 // Whatever would let an op run the user's Python.
 void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
   std::vector<const void*>& guarded = recorder.framework.guarded_adapters;
   if (adapter == nullptr || std::ranges::count(guarded, adapter) > 0) return;
   for (const adapter::EntryGuard& guard : adapter->entry_guards) {
+    if (!guard.usual.empty() && guard_usual(recorder.trace, guard.usual.front())) continue;
     const Args args = items_of(guard.arguments.get());
     const Ref value = recorder.trace.adopt_once(
         recorder.trace.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
@@ -224,6 +232,7 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
     guard_entry(recorder, operands.adapter);
     guard_entry(recorder, adapter::owner_of(call.callee));
   }
+  if (role == Role::kTypes) return call.make();
   const bool reads = role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;
   return reads ? follow_read(recorder, call, role, operands) : follow_op(recorder, call, role, operands);
 }

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import enum
+import inspect
+import os
+import re
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,14 +27,14 @@ class Role(enum.IntEnum):
     """An op that may change an operand's data or metadata. The core also takes an op for one if it gets `out=`."""
     RANDOM = 3
     """An op whose result is not decided by its operands: a random draw, uninitialised memory."""
-    METADATA = 4
-    """Returns a value that depends on its tensors' metadata, and changes only by a write to those very tensors."""
-    SIZES = 5
-    """Metadata that is an int, or a new list or tuple of ints, which turn dynamic when they change."""
-    VOLATILE = 6
-    """Metadata that a write to another tensor can change too: gradient tracking, a version counter."""
+    MEASURE = 4
+    """An op whose result depends on its operands' sizes alone, so that reading its value is no boundary."""
+    METADATA = 5
+    """Returns a value that depends on its tensors' metadata, which only a WRITE changes."""
+    SIZES = 6
+    """Metadata that is an int, or a new list or tuple of ints."""
     STATE_READ = 7
-    """Returns a value or a handle that depends on the framework's state. It runs no Python and keeps the GIL."""
+    """Returns a value or a handle that depends on the framework's state. It changes nothing."""
     STATE_WRITE = 8
     """Changes the framework's state, and may return a value or a handle. It is replayed in order with the ops."""
     PURE = 9
@@ -41,6 +45,8 @@ class Role(enum.IntEnum):
     """May call the user's code, as `backward` does: a boundary. A Python function with this role is not inlined."""
     IDENTITY = 12
     """A `__hash__` that depends on the object's identity alone."""
+    TYPES = 13
+    """Returns a value that the exact types of its arguments decide, while the entry guards hold."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class EntryGuard:
     expected: Any
     what: str
     """What is the matter otherwise, for reports: "a torch function mode is active"."""
+    usual: EntryGuard | None = None
+    """A cheaper and stricter guard, which takes this one's place where it holds while recording."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +97,36 @@ class Adapter:
     """C subclasses of tuple or list, such as a shape, whose methods of the base's names only move items around."""
     handle_types: Sequence[type] = ()
     """Opaque objects that ops, reads and writes may take and return: a generator of random numbers, a tracer."""
+    fixed_types: Sequence[type] = ()
+    """Types of callables that are made once and never change, as C functions are."""
     shared_scalars: Sequence[type] = ()
     """Those `tensor_types` whose instances are singletons, and plain data."""
     context_variables: Sequence[Any] = ()
     """Context variables that ops read. Setting one cannot be held back to a segment's exit, so it is a boundary."""
     entry_guards: Sequence[EntryGuard] = ()
-    module_type: type | None = None
-    """The base class of models, which `jit` changes in place."""
+
+
+def roles(**names: str) -> dict[str, Role]:
+    """From `OP="a b", WRITE="c"`: the role of each name."""
+    return {name: Role[role] for role, words in names.items() for name in words.split()}
+
+
+def functions_of(owner: Any, by_name: Mapping[str, Role]) -> dict[Any, Role]:
+    """Those of the names that are Python functions in a class or a module. A release may lack any of them."""
+    found = ((inspect.getattr_static(owner, name, None), role) for name, role in by_name.items())
+    return {function: role for function, role in found if isinstance(function, types.FunctionType)}
+
+
+def home_of(module: Any) -> str:
+    return os.path.dirname(str(module.__file__)) + os.sep
+
+
+_RANDOM = re.compile("rand|empty|drop|normal(?!iz)|gaussian|uniform|bernoulli|nomial|poisson|gumbel|rrelu|sampl|_gamma")
+
+
+def role_of_op(name: str) -> Role:
+    """By the convention that Paddle and PyTorch share: a trailing underscore writes in place."""
+    if name.endswith("__"):
+        writes = name in ("__setitem__", "__delitem__") or (name.startswith("__i") and name != "__invert__")
+        return Role.WRITE if writes else Role.OP
+    return Role.WRITE if name.endswith("_") else Role.RANDOM if _RANDOM.search(name) else Role.OP

@@ -1,0 +1,168 @@
+"""`jit`, `unjit` and `reset`."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from legato import _core, _settings, frameworks
+from legato._prelude.library import call_any
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+BACKENDS = ("native", "replay")
+
+
+class Keywords(TypedDict, total=False):
+    backend: Literal["native", "replay"]
+    fullgraph: bool
+    dynamic: bool | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    backend: str = "native"
+    fullgraph: bool = False
+    dynamic: bool | None = None
+
+    @staticmethod
+    def parse(keywords: Any) -> Options:
+        names = [field.name for field in dataclasses.fields(Options)]
+        for name in keywords:
+            if name not in names:
+                raise TypeError(f"jit() has no option {name!r}; the options are {', '.join(names)}")
+        options = Options(**keywords)
+        if options.backend not in BACKENDS:
+            error = ValueError if isinstance(options.backend, str) else TypeError
+            raise error(f"there is no back end {options.backend!r}; the back ends are {', '.join(BACKENDS)}")
+        if not isinstance(options.fullgraph, bool):
+            raise TypeError(f"fullgraph must be True or False, not {options.fullgraph!r}")
+        if not isinstance(options.dynamic, bool | None):
+            raise TypeError(f"dynamic must be None, True or False, not {options.dynamic!r}")
+        return options
+
+
+# Targets own their caches. The most recent ones also outlive them, for a `jit` that is applied anew on each call.
+_shared: weakref.WeakValueDictionary[Any, _core.Cache] = weakref.WeakValueDictionary()
+_recent: collections.deque[tuple[_core.Cache, object]] = collections.deque(maxlen=32)
+_all: weakref.WeakSet[_core.Cache] = weakref.WeakSet()
+
+
+@functools.cache
+def _warn_of_no_decoder() -> None:
+    warnings.warn(f"Legato cannot interpret Python {sys.version}, so everything runs eagerly", stacklevel=1)
+
+
+def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options) -> _core.Cache | None:
+    if _settings.DISABLED:
+        return None
+    if not _core.HAS_DECODER:
+        _warn_of_no_decoder()
+        return None
+    # By address, since code objects compare by content. A stale address only costs a missed guard.
+    key = (id(function.__code__), *(id(one if function is call_any else type(one)) for one in first), options)
+    cache = _shared.get(key)
+    if cache is None:
+        cache = _shared[key] = _core.Cache(options.backend == "native", options.fullgraph, options.dynamic)
+        _recent.append((cache, function.__code__))
+        _all.add(cache)
+    return cache
+
+
+def _compile(target: Any, options: Options) -> Any:
+    function: Any = call_any
+    first: tuple[Any, ...] = (target,)
+    if isinstance(target, FunctionType):
+        function, first = target, ()
+    elif isinstance(target, MethodType) and isinstance(target.__func__, FunctionType):
+        function, first = target.__func__, (target.__self__,)
+    compiled = _core.compile(target, function, first, _cache_for(function, first, options))
+    functools.update_wrapper(compiled, target, updated=() if function is call_any else functools.WRAPPER_UPDATES)
+    compiled._options = options
+    return compiled
+
+
+def _original(callee: Any) -> Any:
+    if isinstance(callee, MethodType) and isinstance(callee.__func__, _core.Compiled):
+        return MethodType(callee.__func__._target, callee.__self__)
+    return callee._target if isinstance(callee, _core.Compiled) else callee
+
+
+def _apply(target: Any, options: Options) -> Any:
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_apply(target.__func__, options))
+    if not callable(target):
+        raise TypeError(f"jit() takes a function, a method or a module; a {type(target).__name__} cannot be called")
+    frameworks.load_adapters()
+    if not frameworks.is_model(target):
+        return _compile(_original(target), options)
+    vars(target)["forward"] = _compile(_original(target.forward), options)
+    return target
+
+
+@overload
+def jit(target: Target, /, **options: Unpack[Keywords]) -> Target: ...
+@overload
+def jit(**options: Unpack[Keywords]) -> Callable[[Target], Target]: ...
+def jit(*target: Any, **options: Any) -> Any:
+    """Compiles a function, a method, a `paddle.nn.Layer` or a `torch.nn.Module`. A module is changed in place.
+
+    backend:   "native" runs Legato's own kernels where it has them; "replay" only calls the framework's.
+    fullgraph: raise `CaptureError` at anything that cannot be recorded.
+    dynamic:   None makes a size or a number dynamic when it changes, True makes sizes so at once, False never does.
+    """
+    parsed = Options.parse(options)
+    if len(target) > 1:
+        raise TypeError("jit() takes one target; pass options by keyword")
+    return _apply(target[0], parsed) if target else functools.partial(_apply, options=parsed)
+
+
+def compiled_part(target: Any) -> _core.Compiled:
+    """What counts the calls of a compiled function, method or module."""
+    callee = target.forward if frameworks.is_model(target) else target
+    callee = callee.__func__ if isinstance(callee, MethodType) else callee
+    if not isinstance(callee, _core.Compiled):
+        name = getattr(target, "__qualname__", f"this {type(target).__name__}")
+        raise TypeError(f"{name} was not compiled with legato.jit")
+    return callee
+
+
+def unjit(target: Target) -> Target:
+    """Undoes `jit`: a module is changed back and returned, and a function's original is returned."""
+    compiled_part(target)
+    model: Any = target
+    if not frameworks.is_model(model):
+        return _original(target)  # type: ignore[no-any-return]
+    original = _original(model.forward)
+    vars(model).pop("forward", None)
+    if model.forward != original:
+        vars(model)["forward"] = original
+    return target
+
+
+def reduce_compiled(compiled: Any) -> Any:
+    """For pickle and copy: by name where that leads to it, as for a function; else as `jit` of its target."""
+    found: Any = sys.modules.get(getattr(compiled, "__module__", ""))
+    for part in getattr(compiled, "__qualname__", "").split("."):
+        found = getattr(found, part, None)
+    if found is compiled:
+        return compiled.__qualname__
+    return restore, (compiled._target, dataclasses.asdict(compiled._options))
+
+
+def restore(target: Any, options: dict[str, Any]) -> Any:
+    """Pickles name this function, so its name and its arguments must stay."""
+    return _compile(_original(target), Options.parse(options))
+
+
+def reset() -> None:
+    """Forgets all recordings and counts."""
+    _core.reset()
+    for cache in list(_all):
+        cache.clear()

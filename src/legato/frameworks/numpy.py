@@ -1,0 +1,109 @@
+"""NumPy 2: every ufunc, every function that dispatches on arrays, and the methods of arrays and scalars are ops."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from legato._prelude.tensors import iterate_rows
+from legato.frameworks.adapter import Adapter, EntryGuard, Role, home_of, role_of_op, roles
+
+_DISPATCHER = type(np.sum)
+_SCALARS = [kind for kind in set(np.sctypeDict.values()) if issubclass(kind, (np.number, np.bool))]
+_DTYPES = [type(np.dtype(kind)) for kind in _SCALARS]
+
+_ATTRIBUTES = roles(OP="T mT real imag", METADATA="ndim dtype itemsize device", SIZES="shape size nbytes strides")
+_METHODS = roles(
+    SIZES="__len__",
+    WRITE="sort partition fill put resize setflags setfield byteswap at __setstate__",
+    VALUE_READ="item tolist tobytes is_integer as_integer_ratio __bool__ __int__ __float__ __complex__ __index__ "
+    "__contains__ __hash__ __repr__ __str__ __format__",
+    UNKNOWN="tofile dump dumps __iter__ __reduce__ __reduce_ex__ __sizeof__ __dlpack__ __array_function__ __buffer__",
+)
+_FUNCTIONS = roles(
+    SIZES="shape size",
+    METADATA="ndim iscomplexobj isrealobj",
+    WRITE="copyto put place putmask put_along_axis fill_diagonal nan_to_num",
+    RANDOM="empty empty_like",
+    UNKNOWN="save savez savez_compressed savetxt",
+)
+# C functions that do not dispatch. The rest of their module changes settings or reads files.
+_CREATORS = roles(
+    OP="array asarray asanyarray ascontiguousarray asfortranarray zeros arange",
+    RANDOM="empty",
+    PURE="promote_types normalize_axis_index",
+)
+_DRAWS = roles(UNKNOWN="seed get_state set_state spawn bytes __getstate__ __setstate__ __reduce__", WRITE="shuffle")
+
+
+def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
+    if owner is np.ufunc:
+        return Role.UNKNOWN if is_attribute or name.startswith("_") else _METHODS.get(name, Role.OP)
+    if not issubclass(owner, (np.ndarray, np.generic)):
+        return Role.UNKNOWN
+    if is_attribute:
+        return _ATTRIBUTES.get(name, Role.UNKNOWN)
+    return _METHODS.get(name, role_of_op(name) if name.endswith("__") else Role.OP)
+
+
+def _classify(callee: Any) -> Role:
+    kind = type(callee)
+    if kind is np.ufunc:
+        return Role.OP
+    if isinstance(callee, type):
+        return Role.OP if callee in _SCALARS else Role.PURE if callee is np.dtype else Role.UNKNOWN
+    name = getattr(callee, "__name__", "")
+    if kind is _DISPATCHER:
+        return _FUNCTIONS.get(name, Role.OP)
+    if hasattr(callee, "__objclass__"):
+        is_attribute = kind in (types.GetSetDescriptorType, types.MemberDescriptorType)
+        return _classify_method(callee.__objclass__, name, is_attribute)
+    if getattr(np._core.multiarray, name, None) is callee:
+        return _CREATORS.get(name, Role.UNKNOWN)
+    if any(vars(generator).get(name) is callee for generator in _generators()):
+        return _DRAWS.get(name, Role.UNKNOWN if name.startswith("_") else Role.RANDOM)
+    return Role.UNKNOWN
+
+
+def _generators() -> tuple[type, ...]:
+    random = sys.modules.get("numpy.random")
+    return () if random is None else (random.RandomState, random.Generator)
+
+
+def _placeholder(kind: type) -> Any:
+    return np.empty(0) if kind is np.ndarray else kind()
+
+
+def _error_state_guard() -> tuple[EntryGuard, list[Any]]:
+    """With a function for floating-point errors, any op may call it."""
+    what = "NumPy calls a function on floating-point errors"
+    variable = getattr(np._core.umath, "_extobj_contextvar", None)
+    if variable is None:
+        return EntryGuard(np.geterrcall, (), None, what), []
+    default = contextvars.Context().run(variable.get)
+    usual = EntryGuard(contextvars.ContextVar.get, (variable,), default, what)
+    return EntryGuard(np.geterrcall, (), None, what, usual), [variable]
+
+
+def build() -> Adapter:
+    import numpy.random  # noqa: F401 (NumPy loads it lazily)
+
+    guard, variables = _error_state_guard()
+    return Adapter(
+        name="numpy",
+        home=home_of(np),
+        tensor_types=[np.ndarray, *_SCALARS],
+        classify=_classify,
+        placeholder=_placeholder,
+        iterate=iterate_rows,
+        value_types=dict.fromkeys(_DTYPES),
+        handle_types=_generators(),
+        fixed_types=[np.ufunc, _DISPATCHER, *{type(vars(generator)["random"]) for generator in _generators()}],
+        shared_scalars=[np.bool],
+        context_variables=variables,
+        entry_guards=[guard],
+    )

@@ -1,0 +1,106 @@
+"""Paddle: all that its op modules and the C methods of `Tensor` define are ops, except what is named here."""
+
+from __future__ import annotations
+
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import paddle
+
+from legato._prelude.tensors import iterate_rows
+from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, role_of_op, roles
+
+_CORE = paddle.base.libpaddle
+_OP_HOMES = (_CORE.pir.ops, _CORE.eager.ops, _CORE.eager.ops.legacy)
+_PARAMETER = paddle.base.framework.EagerParamBase
+
+_ATTRIBUTES = roles(
+    OP="data grad",
+    SIZES="shape strides offset _local_shape",
+    METADATA="dtype place type layout name stop_gradient persistable is_leaf _place_str process_mesh placements",
+)
+_METHODS = roles(
+    SIZES="stride get_strides _offset",
+    METADATA="element_size _inplace_version _is_initialized _is_dense_tensor_hold_allocation",
+    OP="numpy clone detach contiguous _copy_to _grad_ivar _getitem_dygraph _getitem_from_offset _new_shared_tensor",
+    WRITE="_setitem_dygraph clear_gradient retain_grads _zero_grads _share_buffer_to _share_underline_tensor_to "
+    "_inplace_assign _clear _clear_dataptr _bump_inplace_version",
+)
+_OPS = roles(MEASURE="shape shape64 numel", RUNS_PYTHON="py_func run_program")
+_STATE = roles(STATE_WRITE="_set_has_grad _set_amp_op_list", STATE_READ="globals _has_grad", PURE="size_of_dtype")
+_READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
+_PYTHON_METHODS = roles(
+    IDENTITY="__hash__",
+    RUNS_PYTHON="backward",
+    VALUE_READ="__bool__ __nonzero__ __int__ __float__ __complex__ __index__ __str__ __repr__ __format__ item tolist",
+)
+
+
+def _existing(names: str) -> list[Any]:
+    return [getattr(_CORE, name) for name in names.split() if hasattr(_CORE, name)]
+
+
+_HANDLES = _existing("Tracer AmpAttrs GlobalVarGetterSetterRegistry")
+
+
+def _state_accessors() -> Iterator[tuple[Any, Role]]:
+    for handle in _HANDLES:
+        for name, member in vars(handle).items():
+            if isinstance(member, property):
+                yield from ((member.fget, Role.STATE_READ), (member.fset, Role.STATE_WRITE))
+            elif name in ("__getitem__", "__contains__", "get", "is_public", "_get_amp_op_list"):
+                yield member, Role.STATE_READ
+            elif name in ("__setitem__", "_set_amp_op_list"):
+                yield member, Role.STATE_WRITE
+
+
+_ACCESSORS = {id(getattr(function, "__func__", function)): role for function, role in _state_accessors()}
+
+
+def _classify_method(name: str, is_attribute: bool) -> Role:
+    if is_attribute:
+        return _ATTRIBUTES.get(name, Role.UNKNOWN)
+    if name.endswith("_"):
+        return role_of_op(name)
+    return _METHODS.get(name, Role.METADATA if name.startswith("is_") else Role.UNKNOWN)
+
+
+def _classify(callee: Any) -> Role:
+    if isinstance(callee, type):
+        return Role.OP if callee is paddle.Tensor else Role.PURE if callee is paddle.Size else Role.UNKNOWN
+    name = getattr(callee, "__name__", "")
+    if getattr(callee, "__objclass__", None) is paddle.Tensor:
+        return _classify_method(name, isinstance(callee, types.GetSetDescriptorType))
+    if any(getattr(home, name, None) is callee for home in _OP_HOMES):
+        return _OPS.get(name, role_of_op(name))
+    if getattr(_CORE, name, None) is callee:
+        return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
+    if getattr(_CORE.eager, name, None) is callee:
+        return Role.RUNS_PYTHON if name.startswith("run_") else Role.UNKNOWN
+    return _ACCESSORS.get(id(callee), Role.UNKNOWN)
+
+
+def _placeholder(kind: type) -> Any:
+    # Any other kind is one of the handles, of which there is one each.
+    if not issubclass(kind, paddle.Tensor):
+        return _CORE.globals() if kind is type(_CORE.globals()) else _CORE._get_amp_attrs()
+    return paddle.Tensor.__new__(kind)
+
+
+def build() -> Adapter:
+    places = _existing("Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
+    enums = [paddle.dtype, _CORE.VarDesc.VarType, *_existing("AmpLevel DataLayout finfo iinfo")]
+    return Adapter(
+        name="paddle",
+        home=home_of(paddle),
+        tensor_types=[paddle.Tensor, _PARAMETER],
+        classify=_classify,
+        placeholder=_placeholder,
+        functions=functions_of(paddle.Tensor, _PYTHON_METHODS),
+        iterate=iterate_rows,
+        value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
+        sequence_types=[paddle.Size],
+        handle_types=[*_HANDLES, paddle.base.dygraph.tracer.Tracer],
+    )
