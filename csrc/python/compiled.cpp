@@ -1,7 +1,5 @@
 #include "python/compiled.h"
 
-#include <structmember.h>
-
 #include "base/helpers.h"
 
 namespace legato::python {

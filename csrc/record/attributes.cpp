@@ -1,6 +1,4 @@
 // Getting and setting attributes: the look-up order of objects, classes, modules and `super`, and descriptors.
-#include <structmember.h>
-
 #include "compat/objects.h"
 #include "record/rules.h"
 

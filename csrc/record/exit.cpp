@@ -1,6 +1,4 @@
 // A segment's exit: its effects, the objects that it built and that live on, and the state of its frames.
-#include <structmember.h>
-
 #include <algorithm>
 #include <bit>
 
