@@ -1,7 +1,258 @@
+// The module `legato.backends.native._primitives`, which lowering rules are written against. Its stub documents it.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include "lower/settings.h"
+#include "lower/symbols.h"
+#include "lower/table.h"
+
+namespace nb = nanobind;
+
+namespace legato::lower {
+namespace {
+
+PyTypeObject* symbol_type = nullptr;
+PyTypeObject* number_type = nullptr;
+PyTypeObject* draft_type = nullptr;
+
+template <class T>
+Ref wrap_any(T value) {
+  return Ref::steal(nb::cast(std::move(value)).release().ptr());
+}
+
+template <class T>
+T* unwrap(PyObject* object, PyTypeObject* type) {
+  return Py_IS_TYPE(object, type) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+}  // namespace
+
+Ref wrap(Symbol symbol) { return wrap_any(symbol); }
+Ref wrap(Number number) { return wrap_any(std::move(number)); }
+Ref wrap(Draft draft) { return wrap_any(std::move(draft)); }
+Symbol* symbol_in(PyObject* object) { return unwrap<Symbol>(object, symbol_type); }
+Number* number_in(PyObject* object) { return unwrap<Number>(object, number_type); }
+Draft* draft_in(PyObject* object) { return unwrap<Draft>(object, draft_type); }
+
+}  // namespace legato::lower
 
 namespace legato::python {
+namespace {
 
-void bind_native(nanobind::module_&) {}
+using lower::Draft;
+using lower::Number;
+using lower::Symbol;
+using native::Dims;
+using native::require;
+using native::Tensor;
+using Name = std::string_view;
+using Pair = native::Window::Pair;
+
+Dims dims_from(nb::handle sequence) {
+  require(PyTuple_Check(sequence.ptr()) || PyList_Check(sequence.ptr()), "sizes are not a list or a tuple");
+  Dims dims;
+  for (PyObject* item : items_of(sequence.ptr())) {
+    require(!dims.full(), "a tensor has too many axes");
+    int64_t value = 0;
+    require(PyLong_CheckExact(item) && nb::try_cast(nb::handle(item), value), "a size is not a plain integer");
+    require(value > -(int64_t{1} << 40) && value < int64_t{1} << 40, "a size is out of range");
+    dims.push_back(value);
+  }
+  return dims;
+}
+
+nb::object tuple_of(const Dims& dims) { return nb::steal(lower::to_tuple(dims).release()); }
+
+native::Op op_named(Name name) {
+  const auto* found = std::ranges::find_if(native::kOps, [&](const native::OpInfo& op) { return name == op.name; });
+  require(found != std::end(native::kOps), "there is no such primitive");
+  return found->op;
+}
+
+native::OptionalTensor tensor_of(const Symbol* symbol) {
+  return symbol != nullptr ? std::optional(symbol->tensor) : std::nullopt;
+}
+
+// A tensor converted to `dtype`, or a Python number as a tensor of it.
+Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
+  native::Builder& builder = draft.builder;
+  const auto converted = [&](const Tensor& tensor) {
+    return tensor.layout.dtype == dtype ? tensor : builder.convert(tensor, dtype, draft.order);
+  };
+  if (const Symbol* symbol = lower::symbol_in(value.ptr())) return converted(symbol->tensor);
+  if (Number* number = lower::number_in(value.ptr())) {
+    if (native::is_float(dtype)) {
+      if (!number->parameter) number->parameter = builder.input({ir::DType::kFloat64});
+      return converted(*number->parameter);
+    }
+    number->pinned = true;
+    value = number->value.get();
+  }
+  if (PyFloat_CheckExact(value.ptr())) return builder.constant(dtype, PyFloat_AS_DOUBLE(value.ptr()));
+  int64_t whole = value.ptr() == Py_True ? 1 : 0;
+  require(PyBool_Check(value.ptr()) || (PyLong_CheckExact(value.ptr()) && nb::try_cast(value, whole)),
+          "an operand is neither a tensor nor a plain number");
+  return builder.constant(dtype, whole);
+}
+
+Symbol map(Draft& draft, Name name, Name dtype, const nb::args& values) {
+  const native::Op op = op_named(name);
+  std::array<Tensor, 3> operands;
+  require(values.size() <= operands.size(), "an op has the wrong number of operands");
+  for (size_t i = 0; i < values.size(); ++i) {
+    operands[i] =
+        operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : lower::dtype_named(dtype));
+  }
+  return {draft.builder.map(op, std::span(operands).first(values.size()), draft.order)};
+}
+
+std::optional<Symbol> relaid(const Symbol& x, const std::optional<native::Layout>& layout) {
+  if (!layout) return std::nullopt;
+  return Symbol{{*layout, x.tensor.storage, x.tensor.offset}};
+}
+
+Dims positive_sizes(nb::handle shape) {
+  const Dims sizes = dims_from(shape);
+  double count = 1;
+  for (const int64_t size : sizes) count *= static_cast<double>(size);
+  require(std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }) && count < 1e12, "a size is out of range");
+  return sizes;
+}
+
+bool overlap(const Symbol& a, const Symbol& b) {
+  const native::Span first = native::span_of(a.tensor.layout);
+  const native::Span second = native::span_of(b.tensor.layout);
+  const int64_t distance = b.tensor.offset - a.tensor.offset;
+  if (a.tensor.storage != b.tensor.storage || (distance == 0 && a.tensor.layout == b.tensor.layout)) return false;
+  return distance + second.low <= first.high && first.low <= distance + second.high;
+}
+
+void bind_symbols(nb::module_& module) {
+  const auto symbol =
+      nb::class_<Symbol>(module, "Tensor")
+          .def_rw("is_scalar", &Symbol::is_scalar)
+          .def_prop_ro("dtype", [](const Symbol& x) { return nb::handle(lower::dtype_object(x.tensor.layout.dtype)); })
+          .def_prop_ro("ndim", [](const Symbol& x) { return x.tensor.layout.rank(); })
+          .def_prop_ro("size", [](const Symbol& x) { return x.tensor.layout.count(); })
+          .def_prop_ro("shape", [](const Symbol& x) { return tuple_of(x.tensor.layout.sizes); })
+          .def_prop_ro("strides", [](const Symbol& x) { return tuple_of(x.tensor.layout.strides); })
+          .def_prop_ro("is_row_major", [](const Symbol& x) { return native::is_row_major(x.tensor.layout); })
+          .def("overlaps", overlap)
+          .def("reshaped",
+               [](const Symbol& x, nb::handle shape) {
+                 return relaid(x, native::reshaped(x.tensor.layout, positive_sizes(shape)));
+               })
+          .def("broadcast", [](const Symbol& x, nb::handle shape) {
+            return relaid(x, native::broadcast_to(x.tensor.layout, positive_sizes(shape)));
+          });
+  const auto number =
+      nb::class_<Number>(module, "Number")
+          .def_prop_ro("kind", [](const Number& x) { return nb::handle(as_object(Py_TYPE(x.value.get()))); })
+          .def("pin", [](Number& x) {
+            x.pinned = true;
+            return nb::handle(x.value.get());
+          });
+  lower::symbol_type = as_type(symbol.inc_ref().ptr());
+  lower::number_type = as_type(number.inc_ref().ptr());
+}
+
+void bind_layers(nb::class_<Draft>& builder) {
+  const auto optional = [](const char* name) { return nb::arg(name).none(); };
+  builder
+      .def("arg_reduce",
+           [](Draft& d, Name op, const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
+      .def("gather", [](Draft& d, const Symbol& table, const Symbol& indices,
+                        bool from_end) { return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end)}; })
+      .def("softmax", [](Draft& d, const Symbol& x, bool logarithm,
+                         double least) { return Symbol{d.builder.softmax(x.tensor, logarithm, least)}; })
+      .def(
+          "normalize",
+          [](Draft& d, const Symbol& x, const Symbol* scale, const Symbol* shift, double epsilon) {
+            return Symbol{d.builder.normalize(x.tensor, tensor_of(scale), tensor_of(shift), epsilon)};
+          },
+          nb::arg("x"), optional("scale"), optional("shift"), nb::arg("epsilon"))
+      .def(
+          "matmul",
+          [](Draft& d, const Symbol& a, const Symbol& b, const Symbol* bias) {
+            return Symbol{d.builder.matmul(a.tensor, b.tensor, tensor_of(bias))};
+          },
+          nb::arg("a"), nb::arg("b"), optional("bias"))
+      .def(
+          "attention",
+          [](Draft& d, const Symbol& query, const Symbol& key, const Symbol& value, const Symbol* mask, double scale,
+             bool causal) {
+            return Symbol{d.builder.attention(query.tensor, key.tensor, value.tensor, tensor_of(mask), scale, causal)};
+          },
+          nb::arg("query"), nb::arg("key"), nb::arg("value"), optional("mask"), nb::arg("scale"), nb::arg("causal"))
+      .def("pad",
+           [](Draft& d, const Symbol& x, nb::handle before, nb::handle after, double value) {
+             return Symbol{d.builder.pad(x.tensor, dims_from(before), dims_from(after), value)};
+           })
+      .def(
+          "convolution",
+          [](Draft& d, const Symbol& x, const Symbol& weight, const Symbol* bias, Pair stride, Pair dilation,
+             Pair before, Pair after) {
+            return Symbol{
+                d.builder.convolution(x.tensor, weight.tensor, tensor_of(bias), {{}, stride, dilation, before, after})};
+          },
+          nb::arg("x"), nb::arg("weight"), optional("bias"), nb::arg("stride"), nb::arg("dilation"), nb::arg("before"),
+          nb::arg("after"))
+      .def("pool", [](Draft& d, Name op, const Symbol& x, Pair size, Pair stride, Pair before, Pair after) {
+        return Symbol{d.builder.pool(op_named(op), x.tensor, {size, stride, {1, 1}, before, after})};
+      });
+}
+
+void bind_builder(nb::module_& module) {
+  nb::class_<Draft> builder(module, "Builder");
+  builder.def("map", map)
+      .def("empty",
+           [](Draft& d, Name dtype, nb::handle shape) {
+             return Symbol{d.builder.empty(native::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
+           })
+      .def("iota", [](Draft& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
+      .def("view",
+           [](Draft& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {
+             return Symbol{d.builder.view(x.tensor, dims_from(shape), dims_from(strides), offset)};
+           })
+      .def("copy",
+           [](Draft& d, const Symbol& x, Name dtype, bool row_major) {
+             return Symbol{d.builder.convert(x.tensor, lower::dtype_named(dtype),
+                                             row_major ? native::Order::kRowMajor : d.order)};
+           })
+      .def("assign",
+           [](Draft& d, const Symbol& to, nb::handle value) {
+             const Symbol* from = lower::symbol_in(value.ptr());
+             d.builder.assign(to.tensor, from != nullptr ? from->tensor : operand(d, value, to.tensor.layout.dtype));
+           })
+      .def("reduce", [](Draft& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
+        return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
+      });
+  bind_layers(builder);
+  lower::draft_type = as_type(builder.inc_ref().ptr());
+}
+
+void translate(const std::exception_ptr& error, void* /*payload*/) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const native::Unsupported& refusal) {
+    PyErr_SetString(PyExc_NotImplementedError, refusal.what());
+  }
+}
+
+}  // namespace
+
+void bind_native(nb::module_& /*core*/) {
+  lower::read_settings();
+  nb::set_leak_warnings(false);  // tables, and with them these types, live as long as the process
+  nb::register_exception_translator(translate);
+  constexpr const char* kName = "legato.backends.native._primitives";
+  auto module = nb::borrow<nb::module_>(PyImport_AddModule(kName));
+  if (!module) throw nb::python_error();
+  bind_symbols(module);
+  bind_builder(module);
+  module.attr("instruction_set") = lower::settings().kernels->name;
+}
 
 }  // namespace legato::python

@@ -1,9 +1,64 @@
+// The `native` back end as replay sees it.
+#include "lower/compiled.h"
+#include "lower/partition.h"
 #include "runtime/region.h"
 
 namespace legato::runtime {
+namespace {
 
-std::vector<std::unique_ptr<Region>> native_regions(const ir::Graph&, bool, CompileCounts&) { return {}; }
+class NativeRegion final : public Region {
+ public:
+  NativeRegion(const ir::Graph& graph, lower::Extent extent, std::shared_ptr<lower::Compiled> compiled,
+               lower::Binding binding)
+      : Region(extent.first, extent.last),
+        graph_(graph),
+        ending_(std::move(extent.ending)),
+        compiled_(std::move(compiled)),
+        binding_(std::move(binding)) {}
 
-void clear_compile_cache() {}
+  bool run(Registers& registers) noexcept override {
+    try {
+      lower::Values values(compiled_->recipe());
+      for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
+      if (!compiled_->run(values)) return false;
+      for (const auto& [slot, id] : binding_.outputs) registers.set(id, Ref::borrow(values[slot]));
+      return true;
+    } catch (...) {
+      lower::reason_for_failure();
+      return false;
+    }
+  }
+
+  std::string print() const override {
+    std::string text =
+        "native region of statements " + std::to_string(first) + " to " + std::to_string(last - 1) + "\n";
+    text += compiled_->print();
+    if (ending_.empty()) return text;
+    return text + "ends before `" + ir::print(graph_, graph_.body.statements[last]) + "`: " + ending_ + "\n";
+  }
+
+ private:
+  const ir::Graph& graph_;
+  std::string ending_;
+  std::shared_ptr<lower::Compiled> compiled_;
+  lower::Binding binding_;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<Region>> native_regions(const ir::Graph& graph, bool take_all, CompileCounts& counts) {
+  std::vector<std::unique_ptr<Region>> regions;
+  // A lone op has nothing to fuse with, and its result would have to be allocated by the framework anyway.
+  for (lower::Extent& extent : lower::find_extents(graph, take_all ? 1 : 2)) {
+    auto [recipe, binding] = lower::make_recipe(graph, extent);
+    auto [compiled, is_hit] = lower::Compiled::find(std::move(recipe), take_all);
+    ++(is_hit ? counts.compile_hits : counts.compiles);
+    regions.push_back(
+        std::make_unique<NativeRegion>(graph, std::move(extent), std::move(compiled), std::move(binding)));
+  }
+  return regions;
+}
+
+void clear_compile_cache() { lower::Compiled::clear_cache(); }
 
 }  // namespace legato::runtime

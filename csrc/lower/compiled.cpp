@@ -1,0 +1,232 @@
+#include "lower/compiled.h"
+
+#include <bit>
+#include <list>
+
+#include "base/values.h"
+
+namespace legato::lower {
+namespace {
+
+constexpr size_t kMostRecipes = 512;
+constexpr size_t kMostVariants = 256;
+constexpr size_t kMostStepsInVariants = 100'000;
+
+// Signatures that never come back must not make native slower than replay. A plan that one run does not pay for costs
+// credit, and every other call earns some.
+constexpr int kPlanPrice = 128;
+constexpr int kMostCredit = 48 * kPlanPrice;
+constexpr int kHitIncome = 16;
+constexpr int kMissIncome = 1;
+constexpr int64_t kWorkToPlanAnOp = 400'000;
+
+constexpr int kLongestRest = 6;  // as a power of two
+
+struct CacheLine {
+  uint64_t hash;
+  std::shared_ptr<Compiled> compiled;
+};
+
+// The most recently used first.
+std::list<CacheLine>& cache() {
+  static auto& lines = *new std::list<CacheLine>;
+  return lines;
+}
+
+int64_t word_of(const void* address) { return reinterpret_cast<intptr_t>(address); }
+
+// Appends words that tell plain data apart. False for anything else. Without `by_value`, a number is only its type.
+template <class Words>
+bool describe_data(PyObject* object, bool by_value, Words& words) {
+  constexpr int64_t kExactInDouble = int64_t{1} << 53;
+  words.push_back(word_of(Py_TYPE(object)));
+  if (PyFloat_CheckExact(object)) {
+    if (by_value) words.push_back(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(object)));
+    return true;
+  }
+  if (PyLong_CheckExact(object) || PyBool_Check(object)) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (by_value || PyBool_Check(object)) words.push_back(value);
+    return overflow == 0 && (by_value || (value < kExactInDouble && value > -kExactInDouble));
+  }
+  if (!is_plain_sequence(object) && !PySlice_Check(object)) return object == Py_None || object == Py_Ellipsis;
+  words.push_back(std::ssize(parts_of(object)));
+  return std::ranges::all_of(parts_of(object), [&](PyObject* part) { return describe_data(part, true, words); });
+}
+
+template <class Words>
+uint64_t hash_of(const Words& words) {
+  uint64_t hash = 0;
+  for (const int64_t word : words) hash = mix(hash, word);
+  return hash;
+}
+
+}  // namespace
+
+std::pair<std::shared_ptr<Compiled>, bool> Compiled::find(Recipe recipe, bool take_all) {
+  const uint64_t hash = mix(recipe.hash(), take_all ? 1 : 0);
+  // Comparing constants may run Python, and so let another thread at the cache.
+  std::vector<std::shared_ptr<Compiled>> candidates;
+  for (const CacheLine& line : cache()) {
+    if (line.hash == hash) candidates.push_back(line.compiled);
+  }
+  const auto found = std::ranges::find_if(
+      candidates, [&](const auto& other) { return other->take_all_ == take_all && other->recipe_ == recipe; });
+  const bool is_hit = found != candidates.end();
+  auto compiled = is_hit ? *found : std::make_shared<Compiled>(std::move(recipe), take_all);
+  cache().remove_if([&](const CacheLine& line) { return line.compiled == compiled; });
+  cache().push_front({hash, compiled});
+  if (cache().size() > kMostRecipes) {
+    const CacheLine oldest = std::move(cache().back());
+    cache().pop_back();
+  }
+  return {std::move(compiled), is_hit};
+}
+
+void Compiled::clear_cache() { std::list<CacheLine>().swap(cache()); }
+
+Compiled::Compiled(Recipe recipe, bool take_all)
+    : recipe_(std::move(recipe)), take_all_(take_all), pinned_(recipe_.arguments.size()), credit_(kMostCredit) {}
+
+bool Compiled::decline(std::string_view reason) {
+  refusal_ = reason;
+  return false;
+}
+
+// Of the arguments that are known so far.
+bool Compiled::needs_gradient(const Values& values) const {
+  return std::ranges::any_of(recipe_.arguments, [&](int32_t slot) {
+    PyObject* object = values[slot];
+    return object != nullptr && recipe_.table->owns(as_object(Py_TYPE(object))) &&
+           recipe_.table->needs_gradient(object);
+  });
+}
+
+const char* Compiled::describe_context(Signature& signature) const {
+  for (const Table::Test& test : recipe_.table->context) {
+    const Ref state = call(test.read, test.arguments);
+    if (test.expected == Py_Ellipsis) {
+      signature.push_back(word_of(state.get()));
+    } else if (!same_value(test.expected, state.get())) {
+      return "autocast, tracing or a transform is active";
+    }
+  }
+  return nullptr;
+}
+
+const char* Compiled::describe_arguments(const Values& values, Signature& signature, Location* locations) const {
+  adapter::Memory memory;
+  for (size_t i = 0; i < recipe_.arguments.size(); ++i) {
+    PyObject* object = values[recipe_.arguments[i]];
+    if (!recipe_.table->owns(as_object(Py_TYPE(object)))) {
+      if (!describe_data(object, pinned_[i], signature))
+        return "an operand is neither a plain tensor nor a plain number";
+      continue;
+    }
+    if (!adapter::view_memory(object, memory) || !recipe_.table->can_read(object)) {
+      return "a tensor is not plain memory on the CPU";
+    }
+    locations[i] = {memory.data, memory.writable};
+    const native::Layout& layout = memory.layout;
+    signature.push_back(word_of(Py_TYPE(object)));
+    signature.push_back(layout.rank() * 256 + static_cast<int>(layout.dtype));
+    signature.append({layout.sizes.begin(), layout.sizes.end()});
+    signature.append({layout.strides.begin(), layout.strides.end()});
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Compiled::Entry> Compiled::look_up(const Signature& signature) {
+  if (latest_ && std::ranges::equal(latest_->signature, signature)) return latest_;
+  const auto [begin, end] = entries_.equal_range(hash_of(signature));
+  const auto found =
+      std::find_if(begin, end, [&](const auto& item) { return std::ranges::equal(item.second->signature, signature); });
+  if (found == end) return nullptr;
+  found->second->last_used = ++clock_;
+  return latest_ = found->second;
+}
+
+void Compiled::plan(const Values& values, Entry& entry) {
+  std::vector<bool> pinned(pinned_.size());
+  try {
+    entry.variant.emplace(recipe_, values, pinned, listing_.empty());
+    if (listing_.empty()) listing_ = entry.variant->plan().listing();
+    native::require(take_all_ || entry.variant->calls() < recipe_.ops,
+                    "nearly all its results are kept, so it gains nothing");
+  } catch (...) {
+    entry.variant.reset();
+    entry.refusal = reason_for_failure();
+  }
+  if (!entry.variant || entry.variant->plan().work() < recipe_.ops * kWorkToPlanAnOp) credit_ -= kPlanPrice;
+
+  bool changed = false;
+  for (size_t i = 0; i < pinned.size(); ++i) {
+    changed |= pinned[i] && !pinned_[i];
+    pinned_[i] = pinned_[i] || pinned[i];
+  }
+  if (!changed) return;
+  latest_.reset();
+  decltype(entries_)().swap(entries_);  // their signatures lack that number
+}
+
+void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
+  entry->signature.assign(signature.begin(), signature.end());
+  entry->last_used = ++clock_;
+  std::shared_ptr<Entry> oldest;
+  if (entries_.size() >= std::clamp<size_t>(kMostStepsInVariants / recipe_.ops, 16, kMostVariants)) {
+    const auto found = std::ranges::min_element(entries_, {}, [](const auto& item) { return item.second->last_used; });
+    oldest = std::move(found->second);
+    entries_.erase(found);
+  }
+  entries_.emplace(hash_of(signature), entry);
+  latest_.swap(entry);
+}
+
+bool Compiled::run(Values& values) {
+  constexpr const char* kGradient = "gradients are being tracked";
+  if (rest_ > 0) {
+    --rest_;
+    return false;
+  }
+  const bool tracking = recipe_.table->is_tracking_gradients();
+  if (tracking && needs_gradient(values)) return decline(kGradient);
+  Signature signature;
+  if (const char* refusal = describe_context(signature)) return decline(refusal);
+  for (const int32_t step : recipe_.prologue) {
+    if (!values.perform(recipe_.steps[step])) return decline("a check fails");
+  }
+  if (tracking && !recipe_.prologue.empty() && needs_gradient(values)) return decline(kGradient);
+
+  SmallVector<Location, 16> locations;
+  locations.resize(recipe_.arguments.size());
+  const size_t context_words = signature.size();
+  if (const char* refusal = describe_arguments(values, signature, locations.data())) return decline(refusal);
+  std::shared_ptr<Entry> entry = look_up(signature);
+  credit_ = std::min(kMostCredit, credit_ + (entry ? kHitIncome : kMissIncome));
+  if (!entry) {
+    if (credit_ < kPlanPrice && !take_all_) return decline("its inputs' sizes change too often for plans to pay");
+    entry = std::make_shared<Entry>();
+    plan(values, *entry);
+    signature.resize(context_words);  // more numbers may be pinned now
+    if (const char* refusal = describe_arguments(values, signature, locations.data())) return decline(refusal);
+    if (entry->refusal != kInterrupted) keep(entry, signature);
+  }
+  if (!entry->variant) return decline(entry->refusal);
+
+  const Variant::Outcome outcome = entry->variant->run(values, locations.data());
+  if (outcome == Variant::Outcome::kDeclined)
+    return decline("underflow is watched, or a written tensor is shared or read-only");
+  if (outcome == Variant::Outcome::kDone) {
+    failures_ = 0;
+    return true;
+  }
+  if (++failures_ > 2 && !take_all_) rest_ = 1 << std::min(failures_ - 2, kLongestRest);
+  return decline("a kernel met a floating-point error, or data that it leaves to the framework");
+}
+
+std::string Compiled::print() const {
+  return listing_ + (refusal_.empty() ? "" : "left to replay at times: " + refusal_ + "\n");
+}
+
+}  // namespace legato::lower

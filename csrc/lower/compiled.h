@@ -1,0 +1,58 @@
+// An entry of the compile cache: a recipe, and its variants by input signature. The GIL guards all of it.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "lower/variant.h"
+
+namespace legato::lower {
+
+class Compiled {
+ public:
+  // The entry for an equal recipe, and whether it was there already. With `take_all`, nothing is too small to plan.
+  static std::pair<std::shared_ptr<Compiled>, bool> find(Recipe recipe, bool take_all);
+  static void clear_cache();
+
+  Compiled(Recipe recipe, bool take_all);
+
+  const Recipe& recipe() const { return recipe_; }
+
+  // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed.
+  bool run(Values& values);
+
+  // The first plan, and why the last call that went to replay did.
+  std::string print() const;
+
+ private:
+  using Signature = SmallVector<int64_t, 128>;
+
+  struct Entry {
+    std::vector<int64_t> signature;
+    std::optional<Variant> variant;
+    std::string refusal;  // where there is no variant
+    uint64_t last_used = 0;
+  };
+
+  bool decline(std::string_view reason);
+  bool needs_gradient(const Values& values) const;
+  const char* describe_context(Signature& signature) const;
+  const char* describe_arguments(const Values& values, Signature& signature, Location* locations) const;
+  std::shared_ptr<Entry> look_up(const Signature& signature);
+  void plan(const Values& values, Entry& entry);
+  void keep(std::shared_ptr<Entry> entry, const Signature& signature);
+
+  const Recipe recipe_;
+  const bool take_all_;
+  std::vector<bool> pinned_;  // for each argument that is a number: its value is part of the signature
+  std::unordered_multimap<uint64_t, std::shared_ptr<Entry>> entries_;
+  std::shared_ptr<Entry> latest_;
+  uint64_t clock_ = 0;
+  int credit_;        // for plans that cost more to make than one run saves
+  int failures_ = 0;  // runs in a row whose kernels gave up
+  int rest_ = 0;      // calls to leave to replay before the next try
+  std::string listing_;
+  std::string refusal_;
+};
+
+}  // namespace legato::lower

@@ -1,0 +1,112 @@
+#include "lower/evaluator.h"
+
+#include "adapter/memory_numpy.h"
+#include "base/small_vector.h"
+#include "base/values.h"
+#include "lower/settings.h"
+
+namespace legato::lower {
+namespace {
+
+using native::require;
+
+// Rules refuse with NotImplementedError. Bad arguments raise what they may, and replay then raises the framework's own.
+bool is_about_statement(PyObject* error) {
+  const auto is = [&](PyObject* type) { return PyErr_GivenExceptionMatches(error, type) != 0; };
+  return is(PyExc_RuntimeError) || is(PyExc_TypeError) || is(PyExc_ValueError) || is(PyExc_LookupError) ||
+         is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_MemoryError);
+}
+
+int raise_again(void* error) {
+  restore_error(Ref::steal(static_cast<PyObject*>(error)));
+  return -1;
+}
+
+}  // namespace
+
+Operation::Operation(const ir::Graph& graph, const ir::Statement& statement)
+    : kind(statement.kind), index(statement.index), keywords(statement.keywords) {
+  if (statement.callee != ir::kNoValue && ir::is_constant(statement.callee)) {
+    callee = Ref::borrow(graph.constant(statement.callee));
+  }
+}
+
+Ref Operation::perform(Args operands) const {
+  switch (kind) {
+    case ir::Kind::kPack:
+      return pack(as_type(callee.get()), operands);
+    case ir::Kind::kItem: {
+      const bool has_item = (PyList_Check(operands[0]) || PyTuple_Check(operands[0])) && index < Py_SIZE(operands[0]);
+      return has_item ? Ref::borrow(items_of(operands[0])[index]) : Ref();
+    }
+    case ir::Kind::kCheck:
+      return same_value(operands[1], operands[0]) ? none() : Ref();
+    default:
+      return Ref::steal(invoke(callee.get(), operands, keywords.get()));
+  }
+}
+
+Evaluator::Evaluator(const Table& table)
+    : table_(table), draft_(wrap(Draft{native::Builder(*settings().kernels), table.order})) {}
+
+PyObject* Evaluator::stand_in(const Symbol& symbol) {
+  native::Layout layout = symbol.tensor.layout;
+  if (symbol.is_scalar) {
+    const uint64_t zero = 0;
+    return stand_ins_.emplace_back(native::Layout{}, adapter::numpy::new_scalar(layout.dtype, &zero)).second.get();
+  }
+  if (table_.order != native::Order::kFirstOperand) layout = native::row_major(layout.dtype, layout.sizes);
+  for (const auto& [known, tensor] : stand_ins_) {
+    if (known == layout) return tensor.get();
+  }
+  return stand_ins_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second.get();
+}
+
+Ref Evaluator::evaluate(const Operation& operation, Args operands) {
+  const Table::Entry entry = operation.callee ? table_.entry(operation.callee.get()) : Table::Entry{};
+  const bool is_op = operation.kind == ir::Kind::kOp;
+  SmallVector<PyObject*, 12> arguments;
+  if (is_op) arguments.push_back(draft_.get());
+  for (PyObject* operand : operands) {
+    if (Number* number = number_in(operand); number != nullptr && !entry.takes_numbers) {
+      number->pinned = true;
+      operand = number->value.get();
+    } else if (const Symbol* symbol = symbol_in(operand);
+               symbol != nullptr && !is_op && operation.kind != ir::Kind::kPack) {
+      const bool is_new = builder().argument_of(symbol->tensor) < 0;
+      require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
+      operand = stand_in(*symbol);
+    }
+    arguments.push_back(operand);
+  }
+  const Args args(arguments.data(), arguments.size());
+  if (is_op) {
+    require(entry.rule != nullptr, "the op has no native kernel");
+    return call(entry.rule, args, operation.keywords.get());
+  }
+  Ref result = operation.perform(args);
+  if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
+  require(static_cast<bool>(result), "a check fails");
+  return result;
+}
+
+std::string reason_for_failure() noexcept {
+  try {
+    throw;
+  } catch (const PythonError&) {
+    Ref error = take_error();
+    if (!is_about_statement(error.get())) {
+      if (Py_AddPendingCall(raise_again, error.get()) == 0) error.release();
+      return kInterrupted;
+    }
+    const Ref text = Ref::steal(PyObject_Str(error.get()));
+    PyErr_Clear();
+    if (!text) return Py_TYPE(error.get())->tp_name;
+    const bool is_refusal = PyErr_GivenExceptionMatches(error.get(), PyExc_NotImplementedError) != 0;
+    return (is_refusal ? "" : "its arguments fit no kernel: ") + text_of(text.get());
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+}  // namespace legato::lower

@@ -1,0 +1,46 @@
+// Runs statements on symbols: an op through its rule, and whatever depends only on sizes and numbers for real.
+#pragma once
+
+#include "ir/graph.h"
+#include "lower/symbols.h"
+#include "lower/table.h"
+
+namespace legato::lower {
+
+// A statement without its operands.
+struct Operation {
+  Operation(const ir::Graph& graph, const ir::Statement& statement);
+
+  // What replay does. Null with an error set if that raises; null without one if a check fails.
+  Ref perform(Args operands) const;
+
+  ir::Kind kind;
+  uint32_t index;
+  Ref callee;
+  Ref keywords;
+};
+
+class Evaluator {
+ public:
+  explicit Evaluator(const Table& table);
+
+  native::Builder& builder() { return draft_in(draft_.get())->builder; }
+
+  // Throws Unsupported, or PythonError if a rule raises.
+  Ref evaluate(const Operation& operation, Args operands);
+
+ private:
+  // A tensor of the framework with the symbol's layout and no meaningful contents, to read metadata from.
+  PyObject* stand_in(const Symbol& symbol);
+
+  const Table& table_;
+  Ref draft_;
+  std::vector<std::pair<native::Layout, Ref>> stand_ins_;
+};
+
+// Inside a `catch (...)` around lowering: why it failed. No error stays set; one that is not about the statement, such
+// as KeyboardInterrupt, is raised again when the interpreter next polls for signals.
+std::string reason_for_failure() noexcept;
+inline constexpr const char* kInterrupted = "it was interrupted";
+
+}  // namespace legato::lower

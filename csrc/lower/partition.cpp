@@ -1,0 +1,226 @@
+#include "lower/partition.h"
+
+#include "adapter/memory_numpy.h"
+
+namespace legato::lower {
+namespace {
+
+using native::require;
+
+constexpr int kMostRehearsals = 6;
+
+// Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
+// taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
+class Rehearsal {
+ public:
+  Rehearsal(const ir::Graph& graph, const Table& table, std::vector<bool>& banned)
+      : graph_(graph),
+        table_(table),
+        banned_(banned),
+        evaluator_(table),
+        values_(graph.values.size()),
+        planned_(graph.values.size()) {}
+
+  // Empty if it had to ban another op, and so must be repeated.
+  std::optional<std::vector<Extent>> find(int least_ops) {
+    std::vector<Extent> extents;
+    bool settled = true;
+    const auto close = [&](std::string ending) {
+      for (const auto& [op, value] : std::exchange(unmakeable_, {})) {
+        if (graph_.value(value).released_by < open_->last) continue;
+        banned_[op] = true;
+        settled = false;
+      }
+      if (open_ && ops_ >= least_ops) {
+        open_->ending = std::move(ending);
+        extents.push_back(std::move(*open_));
+      }
+      open_.reset();
+      ops_ = 0;
+      has_write_ = false;
+    };
+    for (uint32_t i = 0; i < graph_.body.statements.size(); ++i) {
+      const ir::Statement& statement = graph_.body.statements[i];
+      if (!open_ && (statement.kind == ir::Kind::kOp || statement.kind == ir::Kind::kPack))
+        open_ = Extent{&table_, i, i};
+      if (const char* refusal = banned_[i] ? "a result that no kernel makes is kept" : refusal_of(statement)) {
+        close(refusal);
+        continue;
+      }
+      try {
+        take(statement);
+      } catch (...) {
+        close(reason_for_failure());
+      }
+    }
+    close("");
+    return settled ? std::optional(std::move(extents)) : std::nullopt;
+  }
+
+ private:
+  Table::Entry entry_of(const ir::Statement& statement) const {
+    return ir::is_constant(statement.callee) && statement.callee != ir::kNoValue
+               ? table_.entry(graph_.constant(statement.callee))
+               : Table::Entry{};
+  }
+
+  // What can be told without an exception, which a graph full of unknown ops would pay for many times.
+  const char* refusal_of(const ir::Statement& statement) const {
+    if (statement.kind == ir::Kind::kState) return "it changes the framework's state";
+    if (statement.kind == ir::Kind::kIf || statement.kind == ir::Kind::kWhile) return "it is control flow";
+    if (statement.callee != ir::kNoValue && !ir::is_constant(statement.callee)) return "its callee is not a constant";
+    if (statement.kind == ir::Kind::kOp && entry_of(statement).rule == nullptr) return "the op has no native kernel";
+    if (statement.result != ir::kNoValue) {
+      const ir::Value& result = graph_.value(statement.result);
+      if (result.is_tensor && result.type && !table_.owns(result.type.get())) return "its result is of another type";
+    }
+    const bool is_plain = std::ranges::all_of(statement.operands, [&](ir::ValueId id) {
+      return ir::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu;
+    });
+    return is_plain ? nullptr : "a tensor is empty, or is not plain memory on the CPU";
+  }
+
+  bool is_planned(ir::ValueId id) const {
+    return !ir::is_constant(id) && planned_[ir::index_of(id)] && graph_.value(id).defined_by >= open_->first;
+  }
+
+  void take(const ir::Statement& statement) {
+    const Table::Entry entry = entry_of(statement);
+    const bool is_op = statement.kind == ir::Kind::kOp;
+    const bool is_state = statement.kind == ir::Kind::kRead && !entry.reads_layout;
+    const bool in_prologue = open_ && !is_op && statement.kind != ir::Kind::kPack && !entry.reads_layout &&
+                             std::ranges::none_of(statement.operands, [&](ir::ValueId id) { return is_planned(id); });
+    if (open_ && is_state) {
+      require(in_prologue || entry.reads_new_tensor, "it reads more of a tensor than its layout");
+      const auto is_tensor = [&](ir::ValueId id) { return !ir::is_constant(id) && graph_.value(id).is_tensor; };
+      require(!has_write_ || entry.reads_new_tensor || std::ranges::none_of(statement.operands, is_tensor),
+              "it reads what a write may have changed");
+    }
+    if (is_op) check_sequences(statement);
+    if (statement.kind != ir::Kind::kCheck && (!is_state || (open_ && !in_prologue))) rehearse(statement);
+    if (!open_) return;
+    if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;
+    open_->in_prologue.push_back(in_prologue);
+    ++open_->last;
+    ops_ += is_op ? 1 : 0;
+    has_write_ |= statement.writes;
+  }
+
+  // A plan's signature can hold a list of numbers from outside, but not one of tensors.
+  void check_sequences(const ir::Statement& statement) const {
+    for (const ir::ValueId id : statement.operands) {
+      if (ir::is_constant(id) || is_planned(id) || graph_.value(id).is_tensor) continue;
+      const uint32_t origin = graph_.value(id).defined_by;
+      if (origin == ir::kNoStatement) continue;
+      const ir::Statement& maker = graph_.body.statements[origin];
+      const auto is_tensor = [&](ir::ValueId item) { return !ir::is_constant(item) && graph_.value(item).is_tensor; };
+      require(maker.kind != ir::Kind::kOp &&
+                  (maker.kind != ir::Kind::kPack || std::ranges::none_of(maker.operands, is_tensor)),
+              "it takes a list of tensors that was made earlier");
+    }
+  }
+
+  Ref input_symbol(const ir::TensorType& type, PyObject* python_type) {
+    require(python_type == nullptr || table_.owns(python_type), "a tensor is of another type");
+    native::Dims sizes;
+    for (const int64_t size : type.sizes) sizes.push_back(size);
+    const bool is_scalar = table_.has_float_errors() && sizes.rank() == 0 && python_type != table_.result_type();
+    return wrap(Symbol{evaluator_.builder().input(native::row_major(type.dtype, sizes)), is_scalar});
+  }
+
+  // Null if it is not known.
+  Ref value_of(ir::ValueId id) {
+    if (ir::is_constant(id)) {
+      PyObject* constant = graph_.constant(id);
+      PyObject* type = as_object(Py_TYPE(constant));
+      return table_.owns(type) ? input_symbol(adapter::describe(constant), type) : Ref::borrow(constant);
+    }
+    Ref& known = values_[ir::index_of(id)];
+    const ir::Value& value = graph_.value(id);
+    if (!known && value.is_tensor) known = input_symbol(value.tensor, value.type.get());
+    return known;
+  }
+
+  void rehearse(const ir::Statement& statement) {
+    std::vector<Ref> held;
+    std::vector<PyObject*> operands;
+    for (const ir::ValueId id : statement.operands) operands.push_back(held.emplace_back(value_of(id)).get());
+    if (std::ranges::find(operands, nullptr) != operands.end()) return;
+    const int32_t first_storage = evaluator_.builder().storages();
+    Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
+    if (statement.result == ir::kNoValue) return;
+    const ir::Value& recorded = graph_.value(statement.result);
+    if (const Symbol* symbol = symbol_in(result.get())) {
+      const native::Layout& layout = symbol->tensor.layout;
+      require(recorded.is_tensor && recorded.tensor.dtype == layout.dtype &&
+                  std::ranges::equal(recorded.tensor.sizes, layout.sizes),
+              "its rule and the recording disagree on the result");
+    } else if (result.get() == Py_Ellipsis && statement.kind == ir::Kind::kItem) {
+      if (open_) unmakeable_.emplace_back(graph_.value(statement.operands[0]).defined_by, statement.result);
+    } else if (statement.kind == ir::Kind::kOp) {
+      const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
+      require(is_sequence && Py_SIZE(result.get()) == recorded.length,
+              "its rule and the recording disagree on the result");
+      const auto is_view = [&](PyObject* item) {
+        return symbol_in(item) != nullptr && symbol_in(item)->tensor.storage < first_storage;
+      };
+      if (!std::ranges::all_of(items_of(result.get()), is_view))
+        unmakeable_.emplace_back(recorded.defined_by, statement.result);
+    }
+    values_[ir::index_of(statement.result)] = std::move(result);
+  }
+
+  const ir::Graph& graph_;
+  const Table& table_;
+  std::vector<bool>& banned_;
+  Evaluator evaluator_;
+  std::vector<Ref> values_;
+  std::vector<bool> planned_;
+  std::optional<Extent> open_;
+  // Values that cannot outlive the open extent, each with its op: lists of new tensors, and results without a kernel.
+  std::vector<std::pair<uint32_t, ir::ValueId>> unmakeable_;
+  int ops_ = 0;
+  bool has_write_ = false;
+};
+
+std::vector<const Table*> tables_of(const ir::Graph& graph) {
+  std::vector<PyObject*> types;
+  std::vector<const Table*> tables;
+  for (const ir::Value& value : graph.values) {
+    if (!value.is_tensor || !value.tensor.on_cpu || !value.type) continue;
+    if (std::ranges::find(types, value.type.get()) != types.end()) continue;
+    types.push_back(value.type.get());
+    const Table* table = Table::of(as_type(value.type.get()));
+    if (table != nullptr && std::ranges::find(tables, table) == tables.end()) tables.push_back(table);
+  }
+  return tables;
+}
+
+}  // namespace
+
+std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) {
+  std::vector<Extent> extents;
+  if (std::ranges::count(graph.body.statements, ir::Kind::kOp, &ir::Statement::kind) < least_ops) return extents;
+  try {
+    for (const Table* table : tables_of(graph)) {
+      std::vector<bool> banned(graph.body.statements.size());
+      std::optional<std::vector<Extent>> found;
+      for (int i = 0; i < kMostRehearsals && !found; ++i) found = Rehearsal(graph, *table, banned).find(least_ops);
+      if (found) std::ranges::move(*found, std::back_inserter(extents));
+    }
+  } catch (...) {
+    reason_for_failure();
+    return {};
+  }
+  // Two frameworks can share a callee, such as `operator.add`, and both take an op whose operands are unknown.
+  std::ranges::stable_sort(extents, {}, &Extent::first);
+  uint32_t end = 0;
+  std::erase_if(extents, [&](const Extent& extent) {
+    if (extent.first < end) return true;
+    end = extent.last;
+    return false;
+  });
+  return extents;
+}
+
+}  // namespace legato::lower

@@ -1,0 +1,12 @@
+// Finds the runs of statements that native kernels can take.
+#pragma once
+
+#include "lower/recipe.h"
+
+namespace legato::lower {
+
+// In order and disjoint. An op is taken if its rule accepts the tensors that the recording saw, and gives the dtype and
+// the sizes that the recording saw. No error stays set.
+std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops);
+
+}  // namespace legato::lower

@@ -1,0 +1,110 @@
+#include "lower/recipe.h"
+
+#include <unordered_map>
+
+#include "base/values.h"
+
+namespace legato::lower {
+namespace {
+
+bool same_or_both_null(const Ref& a, const Ref& b) { return a && b ? same_value(a.get(), b.get()) : !a && !b; }
+
+bool same_slot(const Slot& a, const Slot& b) {
+  return a.role == b.role && a.escapes == b.escapes && a.is_operand == b.is_operand && a.length == b.length &&
+         a.type.get() == b.type.get() && same_or_both_null(a.constant, b.constant);
+}
+
+bool same_step(const Step& a, const Step& b) {
+  return a.operation.kind == b.operation.kind && a.operation.index == b.operation.index &&
+         a.operation.callee.get() == b.operation.callee.get() && a.operands == b.operands && a.result == b.result &&
+         same_or_both_null(a.operation.keywords, b.operation.keywords);
+}
+
+class RecipeMaker {
+ public:
+  RecipeMaker(const ir::Graph& graph, const Extent& extent) : graph_(graph), extent_(extent), recipe_{extent.table} {}
+
+  std::pair<Recipe, Binding> make() && {
+    for (uint32_t i = extent_.first; i < extent_.last; ++i) {
+      add(graph_.body.statements[i], extent_.in_prologue[i - extent_.first]);
+    }
+    std::ranges::sort(recipe_.arguments);
+    recipe_.arguments.erase(std::unique(recipe_.arguments.begin(), recipe_.arguments.end()), recipe_.arguments.end());
+    return {std::move(recipe_), std::move(binding_)};
+  }
+
+ private:
+  int32_t add_slot(Slot slot) {
+    recipe_.slots.push_back(std::move(slot));
+    return static_cast<int32_t>(recipe_.slots.size() - 1);
+  }
+
+  // A constant that is a tensor, as a NumPy scalar can be, is an input like any other.
+  int32_t slot_of(ir::ValueId id) {
+    if (ir::is_constant(id) && !recipe_.table->owns(as_object(Py_TYPE(graph_.constant(id))))) {
+      return add_slot({.constant = Ref::borrow(graph_.constant(id))});
+    }
+    const auto [entry, is_new] = slots_.try_emplace(id);
+    if (is_new) {
+      entry->second = add_slot({.role = Slot::Role::kInput});
+      binding_.inputs.emplace_back(entry->second, id);
+    }
+    return entry->second;
+  }
+
+  void add(const ir::Statement& statement, bool in_prologue) {
+    const auto index = static_cast<int32_t>(recipe_.steps.size());
+    Step step{Operation(graph_, statement), {}, kNoSlot};
+    step.operands.reserve(statement.operands.size());
+    for (const ir::ValueId operand : statement.operands) {
+      const int32_t slot = step.operands.emplace_back(slot_of(operand));
+      const Slot::Role role = recipe_.slots[slot].role;
+      if (!in_prologue && (role == Slot::Role::kInput || role == Slot::Role::kPrologue))
+        recipe_.arguments.push_back(slot);
+    }
+    if (statement.result != ir::kNoValue) {
+      const ir::Value& value = graph_.value(statement.result);
+      const bool escapes = value.released_by >= extent_.last;
+      const bool is_operand = statement.kind == ir::Kind::kOp && value.same_as != ir::kNoValue;
+      step.result = slots_[statement.result] = add_slot({in_prologue ? Slot::Role::kPrologue : Slot::Role::kPlanned,
+                                                         escapes, is_operand, value.length, index, value.type});
+      if (escapes) binding_.outputs.emplace_back(step.result, statement.result);
+    }
+    if (in_prologue) recipe_.prologue.push_back(index);
+    recipe_.ops += statement.kind == ir::Kind::kOp ? 1 : 0;
+    recipe_.steps.push_back(std::move(step));
+  }
+
+  const ir::Graph& graph_;
+  const Extent& extent_;
+  Recipe recipe_;
+  Binding binding_;
+  std::unordered_map<ir::ValueId, int32_t> slots_;
+};
+
+}  // namespace
+
+uint64_t Recipe::hash() const {
+  uint64_t result = mix(slots.size(), table);
+  for (const Step& step : steps) {
+    result = mix(result, step.operation.callee.get());
+    for (const int32_t operand : step.operands) result = mix(result, operand);
+  }
+  return result;
+}
+
+bool Recipe::operator==(const Recipe& other) const {
+  return table == other.table && prologue == other.prologue && std::ranges::equal(slots, other.slots, same_slot) &&
+         std::ranges::equal(steps, other.steps, same_step);
+}
+
+std::pair<Recipe, Binding> make_recipe(const ir::Graph& graph, const Extent& extent) {
+  return RecipeMaker(graph, extent).make();
+}
+
+bool fits(const Slot& slot, PyObject* result) {
+  if (slot.type && slot.type.get() != as_object(Py_TYPE(result))) return false;
+  return slot.length < 0 || ((PyList_Check(result) || PyTuple_Check(result)) && Py_SIZE(result) == slot.length);
+}
+
+}  // namespace legato::lower

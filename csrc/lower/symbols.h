@@ -1,0 +1,36 @@
+// What rules see in place of tensors and dynamic numbers, and the state that they build on.
+#pragma once
+
+#include "base/object.h"
+#include "native/builder.h"
+
+namespace legato::lower {
+
+// Two symbols are one Python object exactly where eager's tensors would be.
+struct Symbol {
+  native::Tensor tensor;
+  bool is_scalar = false;  // a NumPy scalar, not an array
+};
+
+// A Python int or float that may differ from one run to the next.
+struct Number {
+  Ref value;
+  bool pinned = false;               // the plan depends on this very value
+  native::OptionalTensor parameter;  // the float64 input that carries it otherwise
+};
+
+// A builder, and what is peculiar to its framework.
+struct Draft {
+  native::Builder builder;
+  native::Order order;
+};
+
+// The Python types are defined with the bindings. `*_in` gives null for an object of another type.
+Ref wrap(Symbol symbol);
+Ref wrap(Number number);
+Ref wrap(Draft draft);
+Symbol* symbol_in(PyObject* object);
+Number* number_in(PyObject* object);
+Draft* draft_in(PyObject* object);
+
+}  // namespace legato::lower

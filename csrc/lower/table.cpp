@@ -1,0 +1,138 @@
+#include "lower/table.h"
+
+#include <map>
+
+#include "adapter/memory_numpy.h"
+#include "native/float_flags.h"
+#include "native/program.h"
+#include "native/threads.h"
+
+namespace legato::lower {
+namespace {
+
+constexpr std::array kDTypeNames = {"",       "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",
+                                    "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+
+// Borrowed from the table, which is immutable. None gives null.
+PyObject* field(PyObject* table, const char* name) {
+  PyObject* value = attribute(table, name).get();
+  return value != Py_None ? value : nullptr;
+}
+
+Table::Test test_from(PyObject* test) {
+  return {field(test, "read"), items_of(field(test, "arguments")), attribute(test, "expected").get()};
+}
+
+std::vector<Table::Test> tests_from(PyObject* tests) {
+  std::vector<Table::Test> result;
+  for (PyObject* test : items_of(tests)) result.push_back(test_from(test));
+  return result;
+}
+
+}  // namespace
+
+Table::Table(PyObject* table)
+    : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(table, "order"))))),
+      context(tests_from(field(table, "context"))),
+      table_(Ref::borrow(table)),
+      tensor_types_(items_of(field(table, "tensor_types"))),
+      readable_(tests_from(field(table, "readable"))),
+      writable_(tests_from(field(table, "writable"))),
+      grad_enabled_(field(table, "grad_enabled")),
+      allocator_(field(table, "allocator")),
+      note_write_(field(table, "note_write")),
+      threads_(field(table, "threads")),
+      error_state_(field(table, "error_state")),
+      error_modes_(field(table, "error_modes")) {
+  if (grad_enabled_ != nullptr) constant_ = test_from(field(table, "needs_no_gradient"));
+  PyObject* callee = nullptr;
+  PyObject* rule = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(field(table, "rules"), &at, &callee, &rule) != 0;) entries_.set(callee, {rule});
+  const auto mark = [&](const char* name, bool Entry::* flag) {
+    for (PyObject* marked : items_of(field(table, name))) {
+      Entry entry = entries_.get(marked);
+      entry.*flag = true;
+      entries_.set(marked, entry);
+    }
+  };
+  mark("arithmetic", &Entry::takes_numbers);
+  mark("layout_reads", &Entry::reads_layout);
+  mark("new_tensor_reads", &Entry::reads_new_tensor);
+}
+
+const Table* Table::of(PyTypeObject* type) {
+  static auto& by_type = *new std::map<PyTypeObject*, const Table*>;
+  static auto& by_object = *new std::map<PyObject*, const Table*>;
+  if (const auto found = by_type.find(type); found != by_type.end()) return found->second;
+  const Ref object = call(imported("legato.backends.native", "table_of").get(), {as_object(type)});
+  if (object.get() == Py_None) return nullptr;
+  if (!by_object.contains(object.get())) by_object[object.get()] = new Table(object.get());
+  return by_type[type] = by_object[object.get()];  // the table keeps the type alive
+}
+
+Ref Table::allocator(const native::Layout& layout) const {
+  if (allocator_ == nullptr) return {};
+  return call(allocator_, {to_tuple(layout.sizes).get(), to_tuple(layout.strides).get(), dtype_object(layout.dtype)});
+}
+
+Ref Table::allocate(PyObject* allocator, const native::Layout& layout) const {
+  return allocator_ != nullptr ? checked(PyObject_CallNoArgs(allocator)) : adapter::numpy::new_array(layout);
+}
+
+std::optional<unsigned> Table::watched_errors() const {
+  if (error_state_ == nullptr) return 0;
+  PyObject* value = nullptr;
+  checked_status(PyContextVar_Get(error_state_, nullptr, &value));
+  Ref state = Ref::steal(value);
+  if (state && state.get() == known_error_state_.get()) return known_errors_;
+
+  const Ref modes = checked(PyObject_CallNoArgs(error_modes_));
+  const auto watches = [&](const char* error) {
+    return PyUnicode_CompareWithASCIIString(checked(PyMapping_GetItemString(modes.get(), error)).get(), "ignore") != 0;
+  };
+  std::optional<unsigned> errors;
+  if (!watches("under")) {
+    errors = (watches("invalid") ? native::kInvalid : 0) | (watches("divide") ? native::kDivideByZero : 0) |
+             (watches("over") ? native::kOverflow : 0);
+  }
+  known_errors_ = errors;
+  known_error_state_ = std::move(state);
+  return errors;
+}
+
+bool Table::is_tracking_gradients() const {
+  return grad_enabled_ != nullptr && checked(PyObject_CallNoArgs(grad_enabled_)).get() != Py_False;
+}
+
+void Table::note_write(PyObject* tensor) const {
+  if (note_write_ == nullptr) return;
+  // PyTorch's function takes any number of tensors, and Paddle's is a method.
+  call(note_write_, {Py_IS_TYPE(note_write_, &PyMethodDescr_Type) ? tensor : make_tuple({tensor}).get()});
+}
+
+int Table::threads() const {
+  if (threads_ == nullptr) return native::usable_cores();
+  return static_cast<int>(checked_status(PyLong_AsLong(checked(PyObject_CallNoArgs(threads_)).get())));
+}
+
+PyObject* dtype_object(ir::DType dtype) {
+  static std::array<PyObject*, kDTypeNames.size()> names{};
+  PyObject*& name = names[static_cast<size_t>(dtype)];
+  if (name == nullptr) name = checked(PyUnicode_InternFromString(kDTypeNames[static_cast<size_t>(dtype)])).release();
+  return name;
+}
+
+ir::DType dtype_named(std::string_view name) {
+  for (size_t i = kDTypeNames.size(); i-- > 0;) {
+    if (name == kDTypeNames[i]) return static_cast<ir::DType>(i);
+  }
+  return ir::DType::kOther;
+}
+
+Ref to_tuple(const native::Dims& dims) {
+  Ref tuple = checked(PyTuple_New(dims.rank()));
+  for (int axis = 0; axis < dims.rank(); ++axis) PyTuple_SET_ITEM(tuple.get(), axis, integer(dims[axis]).release());
+  return tuple;
+}
+
+}  // namespace legato::lower

@@ -1,0 +1,86 @@
+// One framework's lowering table. `legato.backends.native.table.Table` describes each field.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/object.h"
+#include "native/layout.h"
+
+namespace legato::lower {
+
+class Table {
+ public:
+  // `read(*arguments)` or `read(tensor)` must be `expected`. An Ellipsis stands for anything, which plans depend on.
+  struct Test {
+    PyObject* read;
+    Args arguments;
+    PyObject* expected;
+  };
+
+  // What an entry of the table is for.
+  struct Entry {
+    PyObject* rule = nullptr;
+    bool takes_numbers = false;
+    bool reads_layout = false;
+    bool reads_new_tensor = false;
+  };
+
+  // The table of the framework whose tensors have exactly this type, or null. Tables are loaded once and never freed.
+  static const Table* of(PyTypeObject* type);
+
+  Entry entry(PyObject* callee) const { return entries_.get(callee); }
+  bool owns(PyObject* type) const { return std::ranges::find(tensor_types_, type) != tensor_types_.end(); }
+  // The type of an op's result, unless that is a scalar.
+  PyObject* result_type() const { return tensor_types_.front(); }
+
+  // What `allocate` needs in order to make tensors with this layout. Throws Unsupported if the framework cannot.
+  Ref allocator(const native::Layout& layout) const;
+  Ref allocate(PyObject* allocator, const native::Layout& layout) const;
+
+  // Of these, only the first call for each error state runs Python. Empty where the framework watches underflow.
+  bool has_float_errors() const { return error_state_ != nullptr; }
+  std::optional<unsigned> watched_errors() const;
+
+  bool is_tracking_gradients() const;
+  bool needs_gradient(PyObject* tensor) const { return !passes(constant_, tensor); }
+  bool can_read(PyObject* tensor) const { return all_pass(readable_, tensor); }
+  bool can_write(PyObject* tensor) const { return all_pass(writable_, tensor); }
+  void note_write(PyObject* tensor) const;
+  int threads() const;
+
+  native::Order order;
+  std::vector<Test> context;
+
+ private:
+  explicit Table(PyObject* table);
+
+  static bool passes(const Test& test, PyObject* tensor) { return call(test.read, {tensor}).get() == test.expected; }
+  static bool all_pass(const std::vector<Test>& tests, PyObject* tensor) {
+    return std::ranges::all_of(tests, [&](const Test& test) { return passes(test, tensor); });
+  }
+
+  Ref table_;  // it owns all that is borrowed here
+  Args tensor_types_;
+  AddressMap<Entry> entries_;
+  std::vector<Test> readable_;
+  std::vector<Test> writable_;
+  Test constant_{};
+  PyObject* grad_enabled_;
+  PyObject* allocator_;
+  PyObject* note_write_;
+  PyObject* threads_;
+  PyObject* error_state_;
+  PyObject* error_modes_;
+  mutable Ref known_error_state_;
+  mutable std::optional<unsigned> known_errors_;
+};
+
+// The name of a dtype in rules, such as "float32", and back. kOther for an unknown name.
+PyObject* dtype_object(ir::DType dtype);
+ir::DType dtype_named(std::string_view name);
+
+Ref to_tuple(const native::Dims& dims);
+
+}  // namespace legato::lower

@@ -1,0 +1,141 @@
+// Runs a variant.
+#include "lower/variant.h"
+
+#include <bit>
+
+#include "adapter/memory_numpy.h"
+#include "lower/settings.h"
+#include "native/threads.h"
+
+namespace legato::lower {
+namespace {
+
+// About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
+constexpr int64_t kWorkWithoutGil = 1'000'000;
+
+}  // namespace
+
+Values::Values(const Recipe& recipe) : recipe_(recipe) {
+  slots_.resize(recipe.slots.size());
+  std::ranges::fill(slots_, nullptr);
+}
+
+Values::~Values() {
+  for (PyObject* object : owned_) Py_DECREF(object);
+}
+
+void Values::set(int32_t slot, Ref object) {
+  owned_.push_back(object.get());
+  slots_[slot] = object.release();
+}
+
+bool Values::perform(const Step& step) {
+  SmallVector<PyObject*, 12> operands;
+  for (const int32_t slot : step.operands) operands.push_back((*this)[slot]);
+  Ref result = step.operation.perform({operands.data(), operands.size()});
+  if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
+  if (!result || step.result == kNoSlot) return result.get() == Py_None;
+  if (!fits(recipe_.slots[step.result], result.get())) return false;
+  set(step.result, std::move(result));
+  return true;
+}
+
+// A number travels in the cell of its base. A written tensor must be the only way to its memory.
+bool Variant::accept_inputs(const Values& values, const Location* locations, char** bases, uint64_t* cells) const {
+  for (const Input& input : inputs_) {
+    if (!input.is_number) {
+      bases[input.base] = locations[input.argument].data;
+      continue;
+    }
+    PyObject* number = values[recipe_.arguments[input.argument]];
+    const double value = PyFloat_CheckExact(number) ? PyFloat_AS_DOUBLE(number) : PyLong_AsDouble(number);
+    cells[input.base] = std::bit_cast<uint64_t>(value);
+    bases[input.base] = reinterpret_cast<char*>(cells + input.base);
+  }
+  if (!writes_) return true;
+  for (const Input& target : inputs_) {
+    if (!target.written) continue;
+    if (!locations[target.argument].writable || !recipe_.table->can_write(values[recipe_.arguments[target.argument]]))
+      return false;
+    const auto overlaps = [&](const Input& other) {
+      return &other != &target && bases[other.base] + other.first_byte < bases[target.base] + target.end_byte &&
+             bases[target.base] + target.first_byte < bases[other.base] + other.end_byte;
+    };
+    if (std::ranges::any_of(inputs_, overlaps)) return false;
+  }
+  return true;
+}
+
+bool Variant::apply(const Action& action, Values& values, char** bases) const {
+  using Kind = Action::Kind;
+  switch (action.kind) {
+    case Kind::kAllocate:
+      values.set(action.slot, recipe_.table->allocate(action.object.get(), action.layout));
+      break;
+    case Kind::kScalar:
+      values.set(action.slot, adapter::numpy::new_scalar(action.layout.dtype, bases[action.base]));
+      return true;
+    case Kind::kAlias:
+      values.borrow(action.slot, values[action.base]);
+      return true;
+    case Kind::kKnown: {
+      PyObject* known = action.object.get();
+      values.set(action.slot, PyList_Check(known) ? make_sequence(Py_TYPE(known), items_of(known)) : action.object);
+      return true;
+    }
+    case Kind::kView:
+    case Kind::kReplay:
+      if (!values.perform(recipe_.steps[recipe_.slots[action.slot].step])) return false;
+      if (action.kind == Kind::kReplay) return true;
+  }
+  adapter::Memory memory;
+  if (!adapter::view_memory(values[action.slot], memory)) return false;
+  if (action.kind == Kind::kAllocate) bases[action.base] = memory.data;
+  return memory.data == bases[action.base] + action.offset && memory.layout.dtype == action.layout.dtype &&
+         native::same_strides(memory.layout, action.layout);
+}
+
+bool Variant::execute(native::Run& run, unsigned watched) const {
+  if (plan_->work() < 2 * native::kWorkPerThread) return run.execute(watched);
+  const native::ThreadLimit limit(settings().threads > 0 ? settings().threads : recipe_.table->threads());
+  if (plan_->work() < kWorkWithoutGil) return run.execute(watched);
+  PyThreadState* const thread = PyEval_SaveThread();
+  const bool done = run.execute(watched);
+  PyEval_RestoreThread(thread);
+  return done;
+}
+
+Variant::Outcome Variant::run(Values& values, const Location* locations) const {
+  SmallVector<char*, 32> bases;
+  SmallVector<uint64_t, 32> cells;
+  bases.resize(bases_);
+  cells.resize(bases_);
+  const std::optional<unsigned> watched = recipe_.table->watched_errors();
+  if (!watched || !accept_inputs(values, locations, bases.data(), cells.data())) return Outcome::kDeclined;
+  for (const Action& action : before_) {
+    if (!apply(action, values, bases.data())) return Outcome::kDeclined;
+  }
+  for (const Action& action : after_) {
+    if (action.kind == Action::Kind::kScalar) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
+  }
+
+  native::Run run(*plan_, bases.data());
+  if (!execute(run, *watched)) return Outcome::kGaveUp;
+  try {
+    const bool done =
+        std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
+    if (!done || (settings().verify && !verify(run, values, bases.data()))) {
+      run.undo();
+      return Outcome::kGaveUp;
+    }
+    for (const Input& input : inputs_) {
+      if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
+    }
+  } catch (...) {
+    run.undo();
+    throw;
+  }
+  return Outcome::kDone;
+}
+
+}  // namespace legato::lower

@@ -1,0 +1,106 @@
+// A recipe planned for one input signature: its kernels, and how its results become the framework's objects.
+#pragma once
+
+#include "adapter/memory.h"
+#include "base/small_vector.h"
+#include "lower/recipe.h"
+#include "native/plan.h"
+
+namespace legato::lower {
+
+// The objects in a recipe's slots during one run.
+class Values {
+ public:
+  explicit Values(const Recipe& recipe);
+  Values(const Values&) = delete;
+  Values& operator=(const Values&) = delete;
+  ~Values();
+
+  PyObject* operator[](int32_t slot) const {
+    return slots_[slot] != nullptr ? slots_[slot] : recipe_.slots[slot].constant.get();
+  }
+  void borrow(int32_t slot, PyObject* object) { slots_[slot] = object; }
+  void set(int32_t slot, Ref object);
+
+  // Really runs a step. False if a check fails or the result does not fit; throws PythonError if it raises.
+  bool perform(const Step& step);
+
+ private:
+  const Recipe& recipe_;
+  SmallVector<PyObject*, 64> slots_;
+  SmallVector<PyObject*, 16> owned_;
+};
+
+// Where a tensor among the recipe's arguments lies, as found on this call.
+struct Location {
+  char* data;
+  bool writable;
+};
+
+class Variant {
+ public:
+  enum class Outcome : uint8_t {
+    kDone,
+    kDeclined,  // before any kernel ran
+    kGaveUp,
+  };
+
+  // Throws as an Evaluator does. Sets `pinned[i]` for each number among the arguments whose value the plan depends on.
+  Variant(const Recipe& recipe, const Values& values, std::vector<bool>& pinned, bool listed);
+
+  // Puts each planned value that escapes in its slot. `locations` has an entry for each of the recipe's arguments.
+  // Unless the outcome is kDone no tensor has changed, and likewise if it throws.
+  Outcome run(Values& values, const Location* locations) const;
+
+  const native::Plan& plan() const { return *plan_; }
+  // The calls of the framework that a run still makes.
+  int calls() const { return calls_; }
+
+ private:
+  friend class Lowering;
+
+  // An argument of the recipe that is one of the program.
+  struct Input {
+    int32_t argument;  // of the recipe
+    int32_t base;
+    bool is_number = false;
+    bool written = false;
+    int64_t first_byte = 0;  // the bytes that it reaches, from its first element
+    int64_t end_byte = 0;
+  };
+
+  // One step of making the results.
+  struct Action {
+    enum class Kind : uint8_t {
+      kAllocate,  // a new tensor with `layout`, made by `object`, for `base`
+      kScalar,    // a NumPy scalar from `base`
+      kView,      // replays the slot's step, which must give `layout` at `offset` bytes from `base`
+      kReplay,    // replays the slot's step
+      kAlias,     // the object in the slot `base`
+      kKnown,     // `object`, or a copy of it if it is a list
+    };
+
+    Kind kind;
+    int32_t slot;
+    int32_t base = 0;
+    int64_t offset = 0;
+    native::Layout layout;
+    Ref object;
+  };
+
+  bool accept_inputs(const Values& values, const Location* locations, char** bases, uint64_t* cells) const;
+  bool apply(const Action& action, Values& values, char** bases) const;
+  bool execute(native::Run& run, unsigned watched) const;
+  bool verify(native::Run& run, const Values& values, char* const* bases) const;
+
+  const Recipe& recipe_;
+  std::optional<native::Plan> plan_;
+  std::vector<Input> inputs_;
+  std::vector<Action> before_;  // the kernels
+  std::vector<Action> after_;
+  int32_t bases_ = 0;
+  int calls_ = 0;
+  bool writes_ = false;
+};
+
+}  // namespace legato::lower

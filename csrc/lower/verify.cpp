@@ -1,0 +1,105 @@
+// LEGATO_VERIFY: runs a region's statements through the framework too, and compares.
+#include <cmath>
+#include <cstring>
+
+#include "lower/variant.h"
+
+namespace legato::lower {
+namespace {
+
+using native::DType;
+
+// Sums cancel, so an error is measured against the largest element, not against its own.
+constexpr double kFloat32Tolerance = 1e-4;
+constexpr double kFloat64Tolerance = 1e-11;
+
+template <class Visit>
+void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0, int64_t offset = 0) {
+  if (axis == layout.rank()) return visit(offset);
+  for (int64_t i = 0; i < layout.sizes[axis]; ++i)
+    for_offsets(layout, visit, axis + 1, offset + i * layout.strides[axis]);
+}
+
+template <class T>
+bool are_close(const native::Layout& layout, const char* want, const char* got, double tolerance) {
+  double largest = 0;
+  double error = 0;
+  for_offsets(layout, [&](int64_t offset) {
+    const double a = reinterpret_cast<const T*>(want)[offset];
+    const double b = reinterpret_cast<const T*>(got)[offset];
+    if (std::isfinite(a)) largest = std::max(largest, std::abs(a));
+    if (a == b || (std::isnan(a) && std::isnan(b))) return;
+    error = std::isfinite(a - b) ? std::max(error, std::abs(a - b)) : HUGE_VAL;
+  });
+  return error <= tolerance * std::max(largest, 1.0);
+}
+
+bool same_elements(const native::Layout& layout, const char* want, const char* got) {
+  if (layout.dtype == DType::kFloat32) return are_close<float>(layout, want, got, kFloat32Tolerance);
+  if (layout.dtype == DType::kFloat64) return are_close<double>(layout, want, got, kFloat64Tolerance);
+  const int64_t width = native::size_of(layout.dtype);
+  bool same = true;
+  for_offsets(layout,
+              [&](int64_t offset) { same &= std::memcmp(want + offset * width, got + offset * width, width) == 0; });
+  return same;
+}
+
+const char* difference(PyObject* want, PyObject* got) {
+  adapter::Memory a;
+  adapter::Memory b;
+  if (Py_TYPE(want) != Py_TYPE(got)) return "type";
+  if (!adapter::view_memory(want, a) || !adapter::view_memory(got, b)) return "memory";
+  if (a.layout.dtype != b.layout.dtype) return "dtype";
+  if (!native::same_strides(a.layout, b.layout)) return "sizes or strides";
+  return same_elements(a.layout, a.data, b.data) ? nullptr : "elements";
+}
+
+bool complain(const char* what, const Step& step) {
+  PyErr_Format(PyExc_AssertionError, "LEGATO_VERIFY: a native region and the framework disagree on the %s, at %s", what,
+               step.operation.callee ? name_of(step.operation.callee.get()).c_str() : "an item");
+  PyErr_WriteUnraisable(nullptr);
+  return false;
+}
+
+}  // namespace
+
+// The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.
+bool Variant::verify(native::Run& run, const Values& values, char* const* bases) const {
+  std::vector<std::pair<const Input*, std::string>> written;
+  for (const Input& input : inputs_) {
+    if (input.written)
+      written.emplace_back(&input,
+                           std::string(bases[input.base] + input.first_byte, input.end_byte - input.first_byte));
+  }
+  run.undo();
+
+  Values eager(recipe_);
+  for (int32_t slot = 0; slot < std::ssize(recipe_.slots); ++slot) {
+    if (recipe_.slots[slot].role == Slot::Role::kInput) eager.borrow(slot, values[slot]);
+  }
+  for (const Step& step : recipe_.steps) {
+    try {
+      if (!eager.perform(step)) return complain("outcome of a check", step);
+    } catch (const PythonError&) {
+      PyErr_Clear();
+      return complain("raising of an error", step);
+    }
+  }
+
+  for (const Step& step : recipe_.steps) {
+    if (step.result == kNoSlot || !recipe_.slots[step.result].escapes) continue;
+    if (!recipe_.table->owns(as_object(Py_TYPE(eager[step.result])))) continue;
+    if (const char* what = difference(eager[step.result], values[step.result])) return complain(what, step);
+  }
+  for (const auto& [input, bytes] : written) {
+    adapter::Memory memory;
+    adapter::view_memory(values[recipe_.arguments[input->argument]], memory);
+    if (!same_elements(memory.layout, memory.data, bytes.data() - input->first_byte)) {
+      return complain("elements of a written input", recipe_.steps.back());
+    }
+    std::ranges::copy(bytes, memory.data + input->first_byte);
+  }
+  return true;
+}
+
+}  // namespace legato::lower

@@ -1,0 +1,79 @@
+"""The native primitives, defined by the core. Whatever does not fit one raises NotImplementedError.
+
+A dtype is a name such as "float32". Strides and offsets count elements. No tensor is empty.
+"""
+
+from collections.abc import Sequence
+
+instruction_set: str
+
+class Tensor:
+    """Stands for one tensor object of eager: a rule returns the same one exactly where the op would."""
+
+    is_scalar: bool
+    """It is a NumPy scalar, not an array."""
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def is_row_major(self) -> bool: ...
+    def overlaps(self, other: Tensor, /) -> bool:
+        """Whether the two may share some elements without being the same view."""
+    def reshaped(self, shape: Sequence[int], /) -> Tensor | None:
+        """A view, if strides can express it."""
+    def broadcast(self, shape: Sequence[int], /) -> Tensor | None: ...
+
+class Number:
+    """A Python number that changes from call to call. Only the rules of a table's `arithmetic` get one."""
+
+    @property
+    def kind(self) -> type: ...
+    def pin(self) -> float:
+        """Its value. The plan then holds only for that value."""
+
+class Builder:
+    def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float) -> Tensor:
+        """An op of csrc/native/ops.h. The operands are broadcast, and converted to `dtype`."""
+    def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
+    def iota(self, count: int, /) -> Tensor: ...
+    def view(self, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Tensor: ...
+    def copy(self, x: Tensor, dtype: str, row_major: bool, /) -> Tensor: ...
+    def assign(self, to: Tensor, value: Tensor | Number | float, /) -> None: ...
+    def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, /) -> Tensor:
+        """Over the axes whose bits are set, which stay with a size of one. A sum of floats is float64."""
+    def arg_reduce(self, op: str, x: Tensor, /) -> Tensor: ...
+    def gather(self, table: Tensor, indices: Tensor, from_end: bool, /) -> Tensor: ...
+    def softmax(self, x: Tensor, logarithm: bool, least: float, /) -> Tensor: ...
+    def normalize(self, x: Tensor, scale: Tensor | None, shift: Tensor | None, epsilon: float) -> Tensor: ...
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor: ...
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, causal: bool
+    ) -> Tensor: ...
+    def pad(self, x: Tensor, before: Sequence[int], after: Sequence[int], value: float, /) -> Tensor: ...
+    def convolution(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: Sequence[int],
+        dilation: Sequence[int],
+        before: Sequence[int],
+        after: Sequence[int],
+    ) -> Tensor: ...
+    def pool(
+        self,
+        op: str,
+        x: Tensor,
+        size: Sequence[int],
+        stride: Sequence[int],
+        before: Sequence[int],
+        after: Sequence[int],
+        /,
+    ) -> Tensor: ...

@@ -1,0 +1,89 @@
+"""What the `native` back end needs to know about a framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+Rule = Callable[..., Any]
+"""Takes a Builder and then the op's own arguments, with symbols for tensors, and returns what the op would.
+
+It must raise for every call that the op would reject, and for any that it does not reproduce exactly. Such a call is
+left to the framework. So a rule simply lacks the parameters that it does not support.
+"""
+
+# How the axes of an elementwise result are ordered in memory: `native::Order` in the core.
+ROW_MAJOR, FIRST_OPERAND, UNANIMOUS = range(3)
+
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+
+class Test(NamedTuple):
+    """`read(*arguments)`, or `read(tensor)` in a test of a tensor, must give `expected`. `read` is a C callable."""
+
+    read: Callable[..., Any]
+    expected: Any
+    arguments: tuple[Any, ...] = ()
+
+
+class Table(NamedTuple):
+    """Callables are looked up by identity. Only rules and `allocator` are Python, and they run only while planning."""
+
+    tensor_types: tuple[type, ...]
+    """Exact types. The first is that of an op's result."""
+    order: int
+    rules: dict[Any, Rule]
+    arithmetic: tuple[Any, ...]
+    """The ops whose rules take a changing Python number as a Number, so that one plan serves all its values."""
+    layout_reads: tuple[Any, ...]
+    """Reads whose result depends only on a tensor's dtype and sizes, and with FIRST_OPERAND on its strides."""
+    new_tensor_reads: tuple[Any, ...] = ()
+    """Reads that give the same for every tensor that an op makes while no gradient is tracked."""
+    context: tuple[Test, ...] = ()
+    """Tested on each call. With `...` expected, any singleton will do, and each gets its own plans."""
+    readable: tuple[Test, ...] = ()
+    """What every input must pass, if its memory is to hold its values."""
+    writable: tuple[Test, ...] = ()
+    grad_enabled: Callable[[], bool] | None = None
+    needs_no_gradient: Test | None = None
+    allocator: Callable[[tuple[int, ...], tuple[int, ...], str], Callable[[], Any]] | None = None
+    """From sizes, strides and dtype to a C callable that makes such tensors. None for NumPy, which the core calls."""
+    note_write: Callable[[Any], Any] | None = None
+    """Bumps a version counter. It is a method of the tensor, or else a function of a tuple of tensors."""
+    threads: Callable[[], int] | None = None
+    """None for all usable cores."""
+    error_state: Any = None
+    """A context variable whose value changes whenever the result of `error_modes` does."""
+    error_modes: Callable[[], dict[str, str]] | None = None
+    """As `numpy.geterr`."""
+
+
+class Rules:
+    """Collects rules by the names of their ops. A name stands for that attribute of every namespace that has it."""
+
+    def __init__(self, *namespaces: Any) -> None:
+        self.namespaces = namespaces
+        self.rules: dict[Any, Rule] = {}
+        self.arithmetic: list[Any] = []
+
+    def named(self, names: str) -> tuple[Any, ...]:
+        found = [getattr(space, name, None) for name in names.split() for space in self.namespaces]
+        return tuple(callee for callee in found if callee is not None)
+
+    def add(self, names: str, rule: Rule, *, arithmetic: bool = False) -> None:
+        callees = self.named(names)
+        self.rules.update(dict.fromkeys(callees, rule))
+        if arithmetic:
+            self.arithmetic.extend(callees)
+
+    def __call__(self, names: str) -> Callable[[AnyRule], AnyRule]:
+        def register(rule: AnyRule) -> AnyRule:
+            self.add(names, rule)
+            return rule
+
+        return register
+
+
+def require(condition: object, otherwise: str = "no kernel takes these arguments") -> None:
+    if not condition:
+        raise NotImplementedError(otherwise)
