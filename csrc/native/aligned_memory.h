@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
-#include <new>
 #include <utility>
 
 namespace legato::native {
@@ -18,13 +17,7 @@ class AlignedMemory {
  public:
   // At least `bytes` bytes that start on a cache line. Growing loses the contents.
   char* reserve(int64_t bytes) {
-    if (bytes > capacity_) {
-      capacity_ = 0;
-      data_.reset();
-      data_.reset(static_cast<char*>(std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine))));
-      if (!data_) throw std::bad_alloc();
-      capacity_ = bytes;
-    }
+    if (bytes > capacity_) grow(bytes);
     return data_.get();
   }
   int64_t capacity() const { return capacity_; }
@@ -35,6 +28,8 @@ class AlignedMemory {
   }
 
  private:
+  void grow(int64_t bytes);
+
   struct Free {
     void operator()(char* data) const { std::free(data); }
   };

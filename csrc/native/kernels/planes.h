@@ -7,12 +7,22 @@
 
 namespace legato::native::LEGATO_ISA {
 
-// The lanes `kFirst`, `kFirst + 2`... of two vectors side by side.
-template <int kFirst, class T>
-LEGATO_INLINE Vector<T> every_other(Vector<T> low, Vector<T> high) {
+// The even lanes of two vectors side by side.
+template <class T>
+LEGATO_INLINE Vector<T> evens(Vector<T> low, Vector<T> high) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane + kFirst)...));
+    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane)...));
   }(std::make_integer_sequence<int, kLanes<T>>{});
+}
+
+// The lanes of one half of two vectors, in turns.
+template <int kHalf, class T>
+LEGATO_INLINE Vector<T> interleaved(Vector<T> even, Vector<T> odd) {
+  constexpr int kWidth = kLanes<T>;
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Vector<T>(
+        __builtin_shufflevector(even.data, odd.data, (kLane % 2 * kWidth + (kHalf * kWidth + kLane) / 2)...));
+  }(std::make_integer_sequence<int, kWidth>{});
 }
 
 // A padded channel, split into one plane for each remainder of its coordinates by the window's strides. Whatever the
@@ -50,48 +60,63 @@ class Planes {
 
   // Copies a channel into planes that were cleared once. Rows go in ascending order, and spill only padding.
   void fill(T* planes, const T* channel, T padding) const {
-    for (int64_t y = 0; y < phases_[0]; ++y) {
-      const auto [first_row, rows] = inside(0, y, height_, rows_);
-      for (int64_t x = 0; x < phases_[1]; ++x, planes += rows_ * pitch_) {
-        const auto [first_column, columns] = inside(1, x, width_, pitch_);
-        const T* from = channel + (first_row * window_.stride[0] + y - window_.before[0]) * width_ +
-                        first_column * window_.stride[1] + x - window_.before[1];
-        T* to = planes + first_row * pitch_ + first_column;
-        for (int64_t row = 0; row < rows && columns > 0; ++row, from += window_.stride[0] * width_, to += pitch_) {
-          copy_row(to, from, columns, Vector<T>(padding));
-        }
-      }
-    }
+    if (window_.stride[1] == 1) return fill<1>(planes, channel, Vector<T>(padding));
+    if (window_.stride[1] == 2) return fill<2>(planes, channel, Vector<T>(padding));
+    fill<0>(planes, channel, Vector<T>(padding));
   }
 
  private:
   int64_t reach(int axis) const { return (window_.size[axis] - 1) * window_.dilation[axis]; }
 
   // The first and the number of a plane's `count` rows or columns that are not padding.
-  std::pair<int64_t, int64_t> inside(int axis, int64_t phase, int64_t size, int64_t count) const {
-    const int64_t stride = window_.stride[axis];
+  LEGATO_INLINE std::pair<int64_t, int64_t> inside(int axis, int64_t phase, int64_t size, int64_t count) const {
     const auto reaching = [&](int64_t edge) {
-      return stride == 1 ? edge : divide_up(std::max<int64_t>(edge - phase, 0), stride);
+      const auto distance = static_cast<uint64_t>(std::max<int64_t>(edge - phase, 0));
+      const auto stride = static_cast<uint64_t>(window_.stride[axis]);
+      return static_cast<int64_t>(stride <= 2 ? (distance + stride - 1) >> (stride - 1)
+                                              : (distance + stride - 1) / stride);
     };
     const int64_t first = reaching(window_.before[axis]);
     return {first, std::min(count, reaching(window_.before[axis] + size)) - first};
   }
 
-  LEGATO_INLINE void copy_row(T* to, const T* from, int64_t count, Vector<T> padding) const {
+  // `kStride` is the horizontal one, or zero for any.
+  template <int kStride>
+  void fill(T* planes, const T* channel, Vector<T> padding) const {
+    const int64_t step = window_.stride[0] * width_;
+    for (int64_t y = 0; y < phases_[0]; ++y) {
+      const auto [first_row, rows] = inside(0, y, height_, rows_);
+      for (int64_t x = 0; x < phases_[1]; ++x, planes += rows_ * pitch_) {
+        const auto [first_column, columns] = inside(1, x, width_, pitch_);
+        const T* from = channel + first_row * step + (y - window_.before[0]) * width_ +
+                        first_column * window_.stride[1] + x - window_.before[1];
+        if (columns > 0)
+          copy_rows<kStride>(planes + first_row * pitch_ + first_column, from, step, rows, columns, padding);
+      }
+    }
+  }
+
+  template <int kStride>
+  LEGATO_INLINE void copy_rows(T* to, const T* from, int64_t step, int64_t rows, int64_t count,
+                               Vector<T> padding) const {
     constexpr int64_t kWidth = kLanes<T>;
-    int64_t at = 0;
-    if (window_.stride[1] == 1) {
-      for (; at + kWidth <= count; at += kWidth) store(to + at, load(from + at));
-      if (at < count) store(to + at, load_first(from + at, count - at, padding));
-    } else if (window_.stride[1] == 2) {
-      for (; at + kWidth < count; at += kWidth)
-        store(to + at, every_other<0>(load(from + 2 * at), load(from + 2 * at + kWidth)));
-      const int64_t left = 2 * (count - at) - 1;
-      const Vector<T> low = load_first(from + 2 * at, std::min(left, kWidth), padding);
-      const Vector<T> high = left > kWidth ? load_first(from + 2 * at + kWidth, left - kWidth, padding) : padding;
-      store(to + at, every_other<0>(low, high));
-    } else {
-      for (; at < count; ++at) to[at] = from[at * window_.stride[1]];
+    const int64_t pitch = pitch_;
+    const int64_t last = (count - 1) / kWidth * kWidth;     // where a row's last vector starts
+    const int64_t left = (count - last - 1) * kStride + 1;  // and how many elements it may read
+    const int64_t low = std::min(left, kWidth);
+    const int64_t high = left - low;
+    for (; rows > 0; --rows, to += pitch, from += step) {
+      if constexpr (kStride == 1) {
+        for (int64_t at = 0; at < last; at += kWidth) store(to + at, load(from + at));
+        store(to + last, load_first(from + last, low, padding));
+      } else if constexpr (kStride == 2) {
+        for (int64_t at = 0; at < last; at += kWidth)
+          store(to + at, evens(load(from + 2 * at), load(from + 2 * at + kWidth)));
+        const T* const end = from + 2 * last;
+        store(to + last, evens(load_first(end, low, padding), load_first(end + kWidth, high, padding)));
+      } else {
+        for (int64_t at = 0; at < count; ++at) to[at] = from[at * window_.stride[1]];
+      }
     }
   }
 

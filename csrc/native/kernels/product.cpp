@@ -9,62 +9,10 @@ constexpr int64_t kSumLength = 256;  // products added up in a register before t
 constexpr int64_t kInnerRows = 4;    // up to so many rows, dot products beat broadcasting
 constexpr int64_t kFewRows = 48;     // up to so many, copying b costs more than it gains
 
-// Cuts columns into panels of whole vectors, as equal as can be: a narrow last one would leave registers idle.
-template <class T>
-struct PanelCuts {
-  explicit PanelCuts(int64_t columns)
-      : vectors(divide_up(columns, kLanes<T>)),
-        count(divide_up(vectors, kMaxVectors)),
-        widest(divide_up(vectors, count)),
-        wide_panels(vectors - (widest - 1) * count) {}
-
-  int64_t width(int64_t panel) const { return (panel < wide_panels ? widest : widest - 1) * kLanes<T>; }
-
-  int64_t vectors;
-  int64_t count;
-  int64_t widest;  // in vectors
-  int64_t wide_panels;
-};
-
 // The rows of the next register tile. The last two tiles share what is left.
 LEGATO_INLINE int64_t next_rows(int64_t left, int64_t most) {
   return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
-
-// Spreads the prefetching of a block of rows over `calls` register tiles of `depth` steps.
-template <class T>
-class BlockAhead {
- public:
-  BlockAhead(int64_t rows, int64_t length, int64_t stride, int64_t calls, int64_t depth) {
-    const bool adjacent = stride == length;
-    const int64_t run_bytes = (adjacent ? rows * length : length) * int64_t{sizeof(T)};
-    pieces_ = adjacent ? calls : std::max<int64_t>(1, calls / rows);
-    step_ = divide_up(run_bytes, pieces_ * depth);
-    piece_bytes_ = step_ * depth;
-    stride_bytes_ = stride * int64_t{sizeof(T)};
-  }
-
-  void aim(const T* block) {
-    row_ = reinterpret_cast<const char*>(block);
-    piece_ = 0;
-  }
-  Prefetch next() {
-    const Prefetch prefetch{row_ + piece_ * piece_bytes_, step_};
-    if (++piece_ == pieces_) {
-      piece_ = 0;
-      row_ += stride_bytes_;
-    }
-    return prefetch;
-  }
-
- private:
-  const char* row_ = nullptr;
-  int64_t piece_ = 0;
-  int64_t pieces_;
-  int64_t step_;
-  int64_t piece_bytes_;
-  int64_t stride_bytes_;
-};
 
 // One task of a packed product: a few panels of b stay in the cache while rows of a pass by.
 template <class T>
@@ -240,6 +188,10 @@ void pack_matrix(T* panel, int64_t width, Matrix<const T> b, int64_t rows, int64
   const int64_t last = width - kLanes<T>;
   for (const T* from = b.data; rows > 0; --rows, from += b.row_stride, panel += width) {
     LEGATO_UNROLL
+    for (int64_t at = 0; at < kMaxVectors * kLanes<T>; at += kCacheLine / sizeof(T)) {
+      __builtin_prefetch(from + 2 * width + at, 0, 2);  // for the panel after the next
+    }
+    LEGATO_UNROLL
     for (int64_t at = 0; at < (kMaxVectors - 1) * kLanes<T>; at += kLanes<T>) {
       if (at < last) store(panel + at, load(from + at));
     }
@@ -257,12 +209,9 @@ bool multiply(const Product<T>& p, const Panels<T>& b) {
   const int64_t fitting = kPacked / std::min(columns, round_up(p.columns, kLanes<T>));
   const int64_t packed_depth = p.depth <= fitting ? p.depth : std::max(kSumLength, fitting / kSumLength * kSumLength);
 
-  // Threads share out the columns. Where those are too few they cut the rows too, and each packs for itself.
   const int64_t work = std::max(p.work(), p.rows * p.depth * int64_t{sizeof(T)} / 2);
-  const int64_t threads = threads_for(work);
   const int64_t blocks = divide_up(p.columns, columns);
-  const bool even = blocks % threads == 0 || blocks >= 4 * threads;
-  const int64_t rows = round_up(divide_up(p.rows, even ? 1 : std::max<int64_t>(2, divide_up(threads, blocks))), 4);
+  const int64_t rows = rows_per_task(p.rows, blocks, work);
   const int64_t bands = divide_up(p.rows, rows);
   return parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {

@@ -11,12 +11,16 @@ from legato.backends.native.table import require
 
 BOOL, INTEGER, FLOAT = range(3)
 KINDS: dict[Any, int] = {
-    "bool": BOOL, "float32": FLOAT, "float64": FLOAT, bool: BOOL, int: INTEGER, float: FLOAT,
+    "bool": BOOL,
+    "float32": FLOAT,
+    "float64": FLOAT,
+    bool: BOOL,
+    int: INTEGER,
+    float: FLOAT,
     **dict.fromkeys(("int8", "uint8", "int16", "int32", "int64"), INTEGER),
 }
 
 MIRRORED = {"gt": "lt", "ge": "le"}
-COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def kind_of(value: Any) -> int:

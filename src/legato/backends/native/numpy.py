@@ -15,6 +15,14 @@ from legato.backends.native.table import UNANIMOUS, Rule, Rules, Table, require
 
 DEFAULT_DTYPES = {BOOL: "bool", INTEGER: "int64", FLOAT: "float64"}
 DTYPE_NAMES = {np.dtype(name).num: name for name in KINDS if type(name) is str}
+COMPARISONS = {
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
 MOST_MULTIPLICATIONS = 1 << 24  # beyond this, a product is as well off with NumPy's BLAS
 
 functions, methods, operators = Rules(np, np._core.umath), Rules(np.ndarray), Rules(operator)
@@ -131,9 +139,10 @@ def add_binary(compute: Rule, ufunc: str, name: str = "") -> None:
 
     takes_numbers = compute is not matmul
     functions.add(ufunc, as_ufunc(compute, 2), arithmetic=takes_numbers)
-    operators.add(name, lambda b, x, y: unwrapped(compute(b, x, y)), arithmetic=takes_numbers)
+    if name:
+        operators.add(f"__{name}__", lambda b, x, y: unwrapped(compute(b, x, y)), arithmetic=takes_numbers)
     if name and takes_numbers:
-        operators.add("i" + name.rstrip("_"), in_place, arithmetic=True)
+        operators.add(f"__i{name}__", in_place, arithmetic=True)
 
 
 for _name in ("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh", "rint"):
@@ -150,9 +159,14 @@ functions.add("square", as_ufunc(square, 1))
 functions.add("logical_not", as_ufunc(logical("invert"), 1))
 for _name in ("and", "or", "xor"):
     functions.add(f"logical_{_name}", as_ufunc(logical(f"bit_{_name}"), 2))
-for _row in ["add add add", " sub subtract sub", " mul multiply mul", " div divide truediv", " floor_div floor_divide floordiv", "mod remainder mod", " max maximum", " min minimum", " bit_and bitwise_and and_", " bit_or bitwise_or or_", "bit_xor bitwise_xor xor", " lt less lt", " le less_equal le", " gt greater gt", " ge greater_equal ge", " eq equal eq", "ne not_equal ne"]:
-    _op, *_names = _row.split()
-    add_binary(binary(_op), *_names)
+for _op, _ufunc in {"add": "add", "sub": "subtract", "mul": "multiply", "mod": "remainder", **COMPARISONS}.items():
+    add_binary(binary(_op), _ufunc, _op)
+for _name in ("and", "or", "xor"):
+    add_binary(binary(f"bit_{_name}"), f"bitwise_{_name}", _name)
+add_binary(binary("div"), "divide", "truediv")
+add_binary(binary("floor_div"), "floor_divide", "floordiv")
+add_binary(binary("max"), "maximum")
+add_binary(binary("min"), "minimum")
 add_binary(power, "power", "pow")
 add_binary(matmul, "matmul", "matmul")
 

@@ -19,6 +19,7 @@ from legato.backends.native.table import ROW_MAJOR, Rule, Rules, Table, Test, re
 CPU = core.CPUPlace()
 DTYPE_NAMES = {getattr(paddle, name): name for name in KINDS if type(name) is str}
 IN_PLACE = ("add", "subtract", "multiply", "divide", "scale", "clip", "relu", "tanh", "exp", "sqrt", "silu", "sigmoid")
+ORDERINGS = {"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"}
 SOFTMAX_FLOOR = -64.0  # Paddle's softmax lets no input fall further below the largest
 
 rule, methods, operators = Rules(paddle._C_ops), Rules(core.eager.Tensor), Rules(operator)
@@ -139,9 +140,12 @@ for _name in ("abs", "sqrt", "floor", "ceil", "exp", "expm1", "log", "log2", "lo
     op(_name, unary(_name))
 for _name in ("tanh", "erf", "sigmoid", "silu", "hardswish"):
     op(_name, unary(_name))
-for _row in ["add add", " sub subtract", " mul multiply", " div divide", " floor_div floor_divide", " mod remainder", " lt less_than", "le less_equal", " gt greater_than", " ge greater_equal", " bit_and bitwise_and", " bit_or bitwise_or", " bit_xor bitwise_xor"]:
-    op(_row.split()[1], binary(_row.split()[0]))
+for _name, _function in {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", **ORDERINGS}.items():
+    op(_function, binary(_name))
+op("floor_divide", binary("floor_div"))
+op("remainder", binary("mod"))
 for _name in ("and", "or", "xor"):
+    op(f"bitwise_{_name}", binary(f"bit_{_name}"))
     op(f"logical_{_name}", logical(f"bit_{_name}"))
 for _name, _special in {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv"}.items():
     add_operator(_special, operation(_name), has_mirror=True)

@@ -116,8 +116,6 @@ def add_binary(compute: Rule, names: str, special: str = "") -> None:
         for rules in (methods, operators):
             rules.add(f"__{special}__", compute, arithmetic=True)
             rules.add(f"__i{special}__", in_place(compute), arithmetic=True)
-        operators.add(f"{special} {special}_", compute, arithmetic=True)
-        operators.add(f"i{special}", in_place(compute), arithmetic=True)
 
 
 def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
@@ -152,10 +150,14 @@ for _name in ("neg", "abs", "floor", "ceil", "trunc", "silu", "hardswish"):
 for _name in ("neg", "abs", "invert"):
     methods.add(f"__{_name}__", unary(_name, on_floats=False))
     operators.add(_name, unary(_name, on_floats=False))
-for _row in ["add add add", " sub sub sub", " mul mul mul", " div div truediv", " floor_div floor_divide floordiv", " mod remainder mod", "max maximum", " min minimum", " bit_and bitwise_and and", " bit_or bitwise_or or", " bit_xor bitwise_xor xor"]:
-    _op, *_names = _row.split()
-    add_binary(binary(_op), *_names)
-for _name in arithmetic.COMPARISONS:
+for _name in ("and", "or", "xor"):
+    add_binary(binary(f"bit_{_name}"), f"bitwise_{_name}", _name)
+add_binary(binary("div"), "div divide true_divide", "truediv")
+add_binary(binary("floor_div"), "floor_divide", "floordiv")
+add_binary(binary("mod"), "remainder", "mod")
+add_binary(binary("max"), "maximum")
+add_binary(binary("min"), "minimum")
+for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):
     add_binary(binary(_name), _name, _name)
 add_binary(power, "pow", "pow")
 for _op, _name in {"add": "__radd__", "mul": "__rmul__"}.items():

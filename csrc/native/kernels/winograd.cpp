@@ -1,0 +1,267 @@
+// A tile is 2x2 outputs, computed from 4x4 inputs. Inputs and weights are transformed to 16 points each, the sum over
+// the channels is one matrix product for each point, and the 16 sums are transformed back. Larger tiles would save more
+// multiplications, but have several times the error of a direct convolution.
+#include "native/kernels/convolution.h"
+
+namespace legato::native::LEGATO_ISA {
+namespace {
+
+using T = float;
+using V = Vector<T>;
+
+constexpr int kPoints = 16;
+constexpr int kTaps = 9;
+constexpr int64_t kWidth = kLanes<T>;
+constexpr int64_t kMostTiles = kRegisters == 32 ? 128 : 72;  // in a block, for which the weights are transformed once
+constexpr int64_t kTransformedInputs = 4608;  // for one point: all sixteen stay in the second-level cache
+
+// Keeps the points' arrays from falling into the same sets of the cache, and leaves room for a vector to spill.
+constexpr int64_t point_stride(int64_t elements) { return round_up(elements, 32) + 48; }
+
+LEGATO_INLINE void transform_inputs(V& a, V& b, V& c, V& d) {
+  const V sum = b + c;
+  a = a - c;
+  d = b - d;
+  c = c - b;
+  b = sum;
+}
+
+// From the three taps in a, b and c.
+LEGATO_INLINE void transform_taps(V& a, V& b, V& c, V& d) {
+  const V ends = (a + c) * T(0.5);
+  d = c;
+  c = xsimd::fnma(b, V(T(0.5)), ends);
+  b = xsimd::fma(b, V(T(0.5)), ends);
+}
+
+// The filters of up to one vector of channels, one tap to a vector.
+LEGATO_INLINE void load_taps(V (&points)[kPoints], const T* filters, int64_t count) {
+  LEGATO_UNROLL
+  for (int first = 0; first < kTaps; first += kWidth) {
+    V square[kWidth];
+    LEGATO_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      const T* const from = filters + i * kTaps + first;
+      const int64_t left = (count - i) * kTaps - first;
+      square[i] = left >= kWidth ? load(from) : load_first(from, std::max<int64_t>(left, 0), V(T(0)));
+    }
+    xsimd::transpose(square, square + kWidth);
+    LEGATO_UNROLL
+    for (int tap = first; tap < std::min<int>(kTaps, first + kWidth); ++tap)
+      points[tap / 3 * 4 + tap % 3] = square[tap - first];
+  }
+}
+
+LEGATO_INLINE void transform_filters(T* to, int64_t stride, const T* filters, int64_t count) {
+  V p[kPoints];
+  load_taps(p, filters, count);
+  LEGATO_UNROLL
+  for (int i = 0; i < 3; ++i) transform_taps(p[4 * i], p[4 * i + 1], p[4 * i + 2], p[4 * i + 3]);
+  LEGATO_UNROLL
+  for (int j = 0; j < 4; ++j) {
+    transform_taps(p[j], p[4 + j], p[8 + j], p[12 + j]);
+    LEGATO_UNROLL
+    for (int i = 0; i < 4; ++i) store(to + (4 * i + j) * stride, p[4 * i + j]);
+  }
+}
+
+// Some filters on a block of tiles.
+class Task {
+ public:
+  Task(const Convolution<T>& convolution, const PaddedImage<T>& image, Range filters, Range tiles, int64_t chunk)
+      : c_(convolution),
+        image_(image),
+        filters_(filters),
+        tiles_(tiles),
+        cuts_(tiles.count),
+        chunk_(chunk),
+        most_rows_(rows_for(cuts_.widest)),
+        row_(cuts_.vectors * kWidth),
+        input_stride_(point_stride(chunk * row_)),
+        weight_stride_(point_stride(most_rows_ * round_up(chunk, kWidth))),
+        sums_size_(kPoints * most_rows_ * row_) {
+    const int64_t sums = (chunk < c_.channels ? divide_up(filters.count, most_rows_) : 1) * sums_size_;
+    inputs_ = static_cast<T*>(
+        scratch(ScratchLevel::kPanels, (kPoints * (input_stride_ + weight_stride_) + sums) * sizeof(T)));
+    weights_ = inputs_ + kPoints * input_stride_;
+    sums_ = weights_ + kPoints * weight_stride_;
+  }
+
+  bool run() {
+    bool finite = true;
+    for (int64_t channel = 0; channel < c_.channels; channel += chunk_) {
+      const Range channels{channel, std::min(chunk_, c_.channels - channel)};
+      for (int64_t panel = 0, at = 0; panel < cuts_.count; at += cuts_.width(panel++))
+        pack_inputs(channels, at, cuts_.width(panel));
+      T* sums = sums_;
+      for (int64_t row = 0; row < filters_.count; row += most_rows_) {
+        const Range filters{filters_.first + row, std::min(most_rows_, filters_.count - row)};
+        pack_weights(filters, channels);
+        multiply_points(sums, filters, channels);
+        for (int64_t i = 0; i < filters.count && channel + chunk_ >= c_.channels; ++i)
+          finite &= finish(sums + i * row_, filters.first + i);
+        if (chunk_ < c_.channels) sums += sums_size_;
+      }
+    }
+    return finite;
+  }
+
+ private:
+  const T* filter_at(int64_t filter, int64_t channel) const {
+    return c_.weights + (filter * c_.channels + channel) * kTaps;
+  }
+
+  void pack_inputs(Range channels, int64_t at, int64_t width) const {
+    const int64_t used = std::min(width, tiles_.count - at);
+    const Moves<T> moves({tiles_.first + at, used}, divide_up(c_.width, 2), image_.pitch);
+    const PaddedImage<T> image = image_;
+    const int64_t stride = input_stride_;
+    const int64_t rows[] = {0, image.offsets[4], image.offsets[8], image.offsets[12]};
+    const int64_t odd = image.offsets[1];
+    const T* channel = image.channels + channels.first * image.channel_size;
+    T* panel = inputs_ + at * channels.count;
+    for (int64_t left = channels.count; left > 0; --left, channel += image.channel_size, panel += width) {
+      for (int64_t move = 0; move < moves.count; ++move) {
+        const T* const from = channel + moves.from[move];
+        T* const to = panel + moves.to[move];
+        V p[kPoints];
+        LEGATO_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          LEGATO_UNROLL
+          for (int j = 0; j < 4; ++j) p[4 * i + j] = load(from + rows[i] + j % 2 * odd + j / 2);
+          transform_inputs(p[4 * i], p[4 * i + 1], p[4 * i + 2], p[4 * i + 3]);
+        }
+        LEGATO_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          transform_inputs(p[j], p[4 + j], p[8 + j], p[12 + j]);
+          LEGATO_UNROLL
+          for (int i = 0; i < 4; ++i) store(to + (4 * i + j) * stride, p[4 * i + j]);
+        }
+      }
+      for (int point = 0; point < kPoints && used < width; ++point) store(panel + point * stride + used, V(T(0)));
+    }
+  }
+
+  void pack_weights(Range filters, Range channels) const {
+    const int64_t stride = weight_stride_;
+    const T* const end = filter_at(c_.filters, 0);
+    for (int64_t row = 0; row < filters.count; ++row) {
+      const T* from = filter_at(filters.first + row, channels.first);
+      T* const to = weights_ + row * round_up(chunk_, kWidth);
+      for (int64_t at = 0; at < channels.count; at += kWidth, from += kWidth * kTaps) {
+        // Whole vectors reach into the filters that follow, where there are any.
+        if (end - from >= (kWidth + 2) * kTaps) {
+          transform_filters(to + at, stride, from, kWidth + 2);
+        } else {
+          transform_last_filters(to + at, stride, from, (end - from) / kTaps);
+        }
+      }
+    }
+  }
+
+  [[gnu::noinline]] static void transform_last_filters(T* to, int64_t stride, const T* filters, int64_t count) {
+    transform_filters(to, stride, filters, count);
+  }
+
+  void multiply_points(T* sums, Range filters, Range channels) const {
+    BlockAhead<T> ahead(most_rows_, channels.count * kTaps, c_.channels * kTaps, kPoints * cuts_.count, channels.count);
+    ahead.aim(filter_at(filters.first + filters.count, channels.first));
+    for (int point = 0; point < kPoints; ++point) {
+      for (int64_t panel = 0, at = 0; panel < cuts_.count; at += cuts_.width(panel++)) {
+        const int64_t width = cuts_.width(panel);
+        outer_tile_for<T>(filters.count,
+                          width / kWidth)({{weights_ + point * weight_stride_, round_up(chunk_, kWidth), 1},
+                                           inputs_ + point * input_stride_ + at * channels.count,
+                                           width,
+                                           channels.count,
+                                           sums + point * most_rows_ * row_ + at,
+                                           row_,
+                                           kWidth,
+                                           channels.first > 0,
+                                           ahead.next()});
+      }
+    }
+  }
+
+  // False if an output is not finite.
+  bool finish(const T* sums, int64_t filter) const {
+    T outputs[2][2 * kMostTiles];  // the tiles' upper rows, and their lower ones
+    const int64_t stride = most_rows_ * row_;
+    V unusual(T(0));
+    for (int64_t at = 0; at < tiles_.count; at += kWidth) {
+      V rows[2][4];
+      LEGATO_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        const auto point = [&](int i) { return load(sums + (4 * i + j) * stride + at); };
+        rows[0][j] = point(0) + (point(1) + point(2));
+        rows[1][j] = (point(1) - point(2)) - point(3);
+      }
+      LEGATO_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const V left = rows[i][0] + (rows[i][1] + rows[i][2]);
+        const V right = (rows[i][1] - rows[i][2]) - rows[i][3];
+        unusual = xsimd::fma(left + right, V(T(0)), unusual);
+        store(outputs[i] + 2 * at, interleaved<0>(left, right));
+        store(outputs[i] + 2 * at + kWidth, interleaved<1>(left, right));
+      }
+    }
+    const int64_t across = divide_up(c_.width, 2);
+    for (int64_t done = 0, y = tiles_.first / across * 2, x = tiles_.first % across * 2; done < 2 * tiles_.count;
+         y += 2, x = 0) {
+      const int64_t count = std::min(2 * across - x, 2 * tiles_.count - done);
+      for (int i = 0; i < 2 && y + i < c_.height; ++i) {
+        c_.epilogue.apply(c_.output + (filter * c_.height + y + i) * c_.width + x, outputs[i] + done,
+                          std::min(count, c_.width - x), c_.first_filter + filter);
+      }
+      done += count;
+    }
+    return !xsimd::any(xsimd::isnan(unusual));
+  }
+
+  const Convolution<T>& c_;
+  const PaddedImage<T>& image_;
+  Range filters_;
+  Range tiles_;
+  PanelCuts<T> cuts_;
+  int64_t chunk_;  // channels at a time
+  int64_t most_rows_;
+  int64_t row_;  // the tiles, filled up to whole vectors
+  int64_t input_stride_;
+  int64_t weight_stride_;
+  int64_t sums_size_;  // for one register tile's filters
+  T* inputs_;
+  T* weights_;
+  T* sums_;
+};
+
+}  // namespace
+
+bool convolve_by_winograd(const Convolution<T>& c) {
+  constexpr Window::Pair kOnes{1, 1};
+  const int64_t tiles = divide_up(c.height, 2) * divide_up(c.width, 2);
+  if (c.window.size != Window::Pair{3, 3} || c.window.stride != kOnes || c.window.dilation != kOnes) return false;
+  if (std::min(c.channels, c.filters) < 32 || std::min(c.height, c.width) < 6 || tiles < 16) return false;
+
+  const Window of_tiles{{4, 4}, {2, 2}, kOnes, c.window.before, {}};
+  const PaddedImage<T> image(c, Planes<T>(of_tiles, c.input, divide_up(c.height, 2), divide_up(c.width, 2)));
+  const int64_t block = round_up(divide_up(tiles, divide_up(tiles, kMostTiles)), kWidth);
+  const int64_t chunk =
+      round_up(divide_up(c.channels, divide_up(c.channels, std::min<int64_t>(128, kTransformedInputs / block))), 8);
+  const int64_t work = c.filters * c.channels * tiles * kPoints / 2;
+  const int64_t blocks = divide_up(tiles, block);
+  const int64_t rows = rows_per_task(c.filters, blocks, work);
+  const int64_t bands = divide_up(c.filters, rows);
+  return parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
+    bool finite = true;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t filter = task % bands * rows;
+      const int64_t tile = task / bands * block;
+      finite &=
+          Task(c, image, {filter, std::min(rows, c.filters - filter)}, {tile, std::min(block, tiles - tile)}, chunk)
+              .run();
+    }
+    return finite;
+  });
+}
+
+}  // namespace legato::native::LEGATO_ISA
