@@ -1,0 +1,108 @@
+"""Compares compiled functions with eager: values, types, strides, sharing, writes, warnings and errors."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import legato
+
+FRAMEWORKS = ("numpy", "torch", "paddle")
+SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5)
+
+
+class Framework:
+    def __init__(self, name):
+        self.name = name
+        self.lib = pytest.importorskip(name)
+
+    def tensor(self, array):
+        array = np.array(array)
+        return array if self.name == "numpy" else self.lib.as_tensor(array)
+
+    def random(self, seed, *shape, dtype="float32", special=False):
+        generator = np.random.default_rng(seed)
+        values = generator.standard_normal(shape)
+        if dtype == "bool":
+            return self.tensor(values > 0)
+        if "int" in dtype:
+            return self.tensor((values * 5 + np.sign(values) * 2).astype("int64").astype(dtype))
+        if special:
+            values = np.where(generator.random(shape) < 0.4, generator.choice(SPECIAL, shape), values)
+        return self.tensor(values.astype(dtype))
+
+    def permuted(self, x, axes):
+        return x.permute(axes) if self.name == "torch" else x.transpose(axes)
+
+    def function(self, source, parameters):
+        """From an expression, or from statements that end with one, divided by semicolons."""
+        *statements, result = source.split("; ")
+        names = {"lib": self.lib, "F": getattr(getattr(self.lib, "nn", None), "functional", None)}
+        exec(f"def function({parameters}): {'; '.join([*statements, f'return {result}'])}", names)
+        return names["function"]
+
+    def memory(self, x):
+        """An array of its values, the address of its first element, and its strides in elements."""
+        if self.name == "numpy":
+            return np.array(x), x.ctypes.data if type(x) is np.ndarray else -1, [s // x.itemsize for s in x.strides]
+        return np.array(x.detach().numpy()), x.data_ptr(), x.stride() if self.name == "torch" else x.strides
+
+    def observe(self, function, arguments):
+        """What a call leaves behind: a description that must be equal, and arrays that must be close."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                result = function(*arguments)
+            except Exception as error:
+                result = (type(error), str(error).splitlines()[0])
+        facts, arrays, seen = [str(warning.message) for warning in caught], [], []
+        pending = [result, arguments]
+        while pending:
+            value = pending.pop()
+            facts.append(type(value))
+            if isinstance(value, (tuple, list)):
+                pending.extend(value)
+            elif not hasattr(value, "shape") or isinstance(value, type):
+                facts.append(value)
+            else:
+                array, address, strides = self.memory(value)
+                sharing = [(value is other, address == start) for other, start in seen if address > 0]
+                facts.append((array.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1]))
+                facts.append(sharing)
+                seen.append((value, address))
+                arrays.append(array)
+        return facts, arrays
+
+
+def assert_close(got, want, exact):
+    if exact or want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+    else:
+        tolerance = 200 * np.finfo(want.dtype).eps
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale / 10)
+    if exact and want.dtype.kind == "f":
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def compare(fw, function, makers, *, exact=False):
+    """Calls it compiled and eagerly on each maker's arguments, and gives the compiled function."""
+    compiled = legato.jit(function)
+    for make in makers:
+        want_facts, want = fw.observe(function, make())
+        got_facts, got = fw.observe(compiled, make())
+        assert got_facts == want_facts
+        for got_array, want_array in zip(got, want, strict=True):
+            assert_close(got_array, want_array, exact)
+    return compiled
+
+
+def programs(compiled):
+    return [str(program) for segment in legato.explain(compiled).segments for program in segment.programs]
+
+
+def assert_all_native(compiled):
+    """One region took everything from its first op on, and never left a call to replay."""
+    assert legato.stats(compiled).native_statements > 0, programs(compiled)
+    (program,) = programs(compiled)
+    assert "ends before" not in program and "left to replay" not in program, program

@@ -1,0 +1,246 @@
+"""Regions as a whole: what they take, what they leave to replay, and what they keep between calls."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from native_support import FRAMEWORKS, Framework, assert_all_native, compare, programs
+
+import legato
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def fw(request):
+    return Framework(request.param)
+
+
+@pytest.fixture(params=["torch", "paddle"])
+def autograd(request):
+    return Framework(request.param)
+
+
+def run_python(code, **variables):
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True, check=False)
+
+
+def python_calls(function, *arguments):
+    """The Python functions that run under a call. A profiler would make the call eager, so the rules are wrapped."""
+    from legato.backends.native import arithmetic
+
+    calls, original = [], arithmetic.binary
+    arithmetic.binary = lambda *operands: calls.append(operands[1]) or original(*operands)
+    try:
+        function(*arguments)
+    finally:
+        arithmetic.binary = original
+    return calls
+
+
+def test_a_chain_is_one_loop(fw):
+    function = fw.function("lib.tanh(x * y + 1) * x - y", "x, y")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 300, 70), fw.random(2, 70))] * 3)
+    assert_all_native(compiled)
+    assert programs(compiled)[0].count("loop |") == 1
+
+
+def test_an_op_without_a_kernel_splits_the_region(fw):
+    function = fw.function("z = lib.cumsum(x * 2 + 1, 0); z * z - x", "x")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 6, 5),)] * 3)
+    first, _second = programs(compiled)
+    assert "cumsum" in first and "no native kernel" in first
+    assert 0 < legato.stats(compiled).native_statements < legato.stats(compiled).statements
+
+
+def test_new_sizes_get_new_plans(fw):
+    function = fw.function("((x * 2).reshape([x.shape[0] * 2, -1]) / x.shape[0], x.shape[0] + 1)", "x")
+    compiled = compare(fw, function, [lambda rows=rows: (fw.random(1, rows, 4),) for rows in (3, 3, 4, 5, 6, 7)])
+    before = legato.stats(compiled)
+    compiled(fw.random(1, 9, 4))
+    after = legato.stats(compiled)
+    assert after.native_statements > before.native_statements
+    assert (after.recordings, after.compiles) == (before.recordings, before.compiles)
+
+
+def test_one_plan_serves_a_changing_number(fw):
+    function = fw.function("(x + rate * 0.5) / rate", "x, rate")
+    compiled = compare(fw, function, [lambda i=i: (fw.random(1, 8), 0.1 * i) for i in range(1, 7)], exact=True)
+    before = legato.stats(compiled).native_statements
+    assert python_calls(compiled, fw.random(1, 8), 0.77) == []
+    assert legato.stats(compiled).native_statements > before
+    assert python_calls(compiled, fw.random(1, 9), 0.77) != []
+
+
+def test_a_changing_index_gets_a_plan_for_each_value(fw):
+    function = fw.function("(x[n] + n) * x[: n + 1]", "x, n")
+    compiled = compare(fw, function, [lambda n=n: (fw.random(1, 6, 3), n) for n in (2, 3, 4, 5, 3, 6, -2, 4)])
+    assert legato.stats(compiled).native_statements > 0
+
+
+def test_equal_regions_compile_once(fw):
+    legato.reset()
+    sources = ("x * 3 + 1", "x * 3 + 1", "x * 3 + 1.0")
+    functions = [compare(fw, fw.function(source, "x"), [lambda: (fw.random(1, 4),)] * 3) for source in sources]
+    assert [(legato.stats(f).compiles, legato.stats(f).compile_hits) for f in functions] == [(1, 0), (0, 1), (1, 0)]
+
+
+def test_written_arguments_may_overlap(fw):
+    def overlapping(start):
+        base = fw.random(1, 16)
+        return base[:8], base[start : start + 8], base
+
+    function = fw.function("a[:] = a * 3 + 1; a + b", "a, b, base")
+    compiled = compare(fw, function, [lambda start=start: overlapping(start) for start in (8, 8, 8, 3, 0, 8)], exact=True)
+    assert legato.stats(compiled).native_statements > 0
+
+
+def test_a_bad_index_raises_after_the_writes_before_it():
+    fw = Framework("torch")
+    function = fw.function("x += 1; rows = F.embedding(i, x); x *= 2; rows", "x, i")
+    makers = [lambda index=index: (fw.random(1, 4, 3), fw.tensor([1, index])) for index in (2, 3, 0, 4, -1, 2)]
+    assert legato.stats(compare(fw, function, makers, exact=True)).native_statements > 0
+
+
+@pytest.mark.parametrize("mode", ["warn", "raise", "ignore"])
+def test_numpy_hears_of_floating_point_errors(mode):
+    fw = Framework("numpy")
+    function = fw.function("x -= 1; unused = lib.log(x); x *= 2; lib.exp(x) / x", "x")
+    with np.errstate(all=mode, under="ignore"):
+        compiled = compare(fw, function, [lambda v=v: (fw.tensor([3.0, v]),) for v in (2, 2, 2, 1, 0, 900, 2)])
+    assert ("floating-point error" in programs(compiled)[0]) == (mode != "ignore")
+
+
+def test_numpy_hears_of_underflow():
+    fw = Framework("numpy")
+    with np.errstate(under="warn"):
+        compare(fw, fw.function("x * x + 1", "x"), [lambda v=v: (fw.tensor([v]),) for v in (1.0, 1.0, 1.0, 1e-200)])
+
+
+def test_numpy_keeps_read_only_arrays():
+    def make(writeable):
+        x = np.ones(4)
+        x.flags.writeable = writeable
+        return (x,)
+
+    fw = Framework("numpy")
+    compare(fw, fw.function("x *= 2; x + 1", "x"), [lambda w=w: make(w) for w in (True, True, True, False)])
+
+
+def test_gradients_are_left_to_replay(autograd):
+    compiled = legato.jit(autograd.function("(x * x + x).sum()", "x"))
+    for _ in range(3):
+        compiled(autograd.random(1, 4))
+    x = autograd.random(1, 4).requires_grad_()
+    compiled(x).backward()
+    np.testing.assert_allclose(x.grad.numpy(), 2 * x.detach().numpy() + 1, rtol=1e-6)
+    assert legato.stats(compiled).native_statements > 0
+
+
+def test_a_write_invalidates_a_saved_tensor(autograd):
+    def double(x):
+        x[:] = x * 2
+
+    compiled = legato.jit(double)
+    for _ in range(3):
+        x, weight = autograd.random(1, 4), autograd.random(2, 4).requires_grad_()
+        loss = (x * weight).sum()
+        compiled(x)
+    assert legato.stats(compiled).native_statements > 0
+    with pytest.raises(RuntimeError, match=r"(?i)inplace"):
+        loss.backward()
+
+
+def test_changed_weights_are_seen(autograd):
+    nn = autograd.lib.nn
+    net = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 4))
+    compiled, x = legato.jit(lambda x: net(x)), autograd.random(1, 2, 8)
+    with autograd.lib.no_grad():
+        for seed in range(4):
+            weight = net[0].weight
+            (weight.data.copy_ if autograd.name == "torch" else weight.set_value)(autograd.random(seed, *weight.shape))
+            np.testing.assert_allclose(compiled(x).numpy(), net(x).numpy(), atol=1e-5)
+    assert_all_native(compiled)
+
+
+def test_torch_contexts_and_lazy_negation():
+    fw = Framework("torch")
+    torch = fw.lib
+    function = fw.function("x @ x + i * 0.5", "x, i")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 4, 4), fw.tensor([1]))] * 3)
+    x, i = fw.random(1, 4, 4), fw.tensor([1])
+    torch.testing.assert_close(compiled(x._neg_view(), i), function(x._neg_view(), i))
+    with torch.autocast("cpu"):
+        assert torch.equal(compiled(x, i), function(x, i))
+    with torch.inference_mode():
+        assert compiled(x, i).is_inference()
+    with torch.autograd.forward_ad.dual_level():
+        result = compiled(torch.autograd.forward_ad.make_dual(x, x), i)
+        assert torch.autograd.forward_ad.unpack_dual(result).tangent is not None
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert compiled(x, i).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_threads_share_a_region():
+    def function(x):
+        return (np.tanh(x * 2) + x).sum(axis=1)
+
+    compiled, errors = legato.jit(function), []
+
+    def work(seed):
+        for rows in [300, 301, 302] * 5:
+            x = np.random.default_rng(seed).standard_normal((rows, 500))
+            errors.append(abs(compiled(x) - function(x)).max())
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(errors) == 60 and max(errors) < 1e-11
+    assert legato.stats(compiled).native_statements > 0
+
+
+def test_results_do_not_depend_on_the_threads_and_self_checks_pass():
+    code = """
+import hashlib, numpy as np, legato
+def step(x):
+    x[1:] = np.tanh(x[:-1] * x[1:])
+    return x.sum(axis=0) @ x[:512], (x * x).sum()
+step = legato.jit(step)
+for _ in range(3):
+    row, total = step(np.random.default_rng(0).standard_normal((2048, 512)).astype("float32"))
+assert legato.stats(step).native_statements > 0
+print(hashlib.sha1(row).hexdigest(), repr(total))
+"""
+    runs = [run_python(code, LEGATO_NUM_THREADS=threads, LEGATO_VERIFY=verify) for threads, verify in ("10", "30", "21")]
+    assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 3
+    assert len({run.stdout for run in runs}) == 1
+
+
+def test_self_check_finds_a_wrong_rule():
+    code = """
+import numpy as np, legato
+from legato.backends.native import numpy as rules
+rules.TABLE.rules[np.sin] = rules.TABLE.rules[np.cos]
+f = legato.jit(lambda x: np.sin(x) * 2)
+print(all(f(np.zeros(3))[0] == 0 for _ in range(4)))
+"""
+    run = run_python(code, LEGATO_VERIFY="1")
+    assert run.stdout == "True\n" and "disagree on the elements" in run.stderr
+
+
+def test_the_instruction_set_can_be_capped():
+    code = "import legato; from legato.backends.native._primitives import instruction_set; print(instruction_set)"
+    assert run_python(code, LEGATO_ISA="baseline").stdout == "baseline\n"
+    assert run_python(code, LEGATO_ISA="avx2").stdout in ("baseline\n", "avx2\n")
+
+
+@pytest.mark.parametrize(("variable", "value"), [("LEGATO_ISA", "sse9"), *[("LEGATO_NUM_THREADS", v) for v in ("0", "two", "2.5")]])
+def test_a_bad_setting_is_reported(variable, value):
+    run = run_python("import legato", **{variable: value})
+    assert run.returncode != 0 and f"{variable} must be" in run.stderr and repr(value) in run.stderr
