@@ -67,7 +67,9 @@ class Framework:
             else:
                 array, address, strides = self.memory(value)
                 sharing = [(value is other, address == start) for other, start in seen if address > 0]
-                facts.append((array.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1]))
+                facts.append(
+                    (array.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1])
+                )
                 facts.append(sharing)
                 seen.append((value, address))
                 arrays.append(array)

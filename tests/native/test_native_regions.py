@@ -23,7 +23,9 @@ def autograd(request):
 
 
 def run_python(code, **variables):
-    return subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True, check=False
+    )
 
 
 def python_calls(function, *arguments):
@@ -92,7 +94,9 @@ def test_written_arguments_may_overlap(fw):
         return base[:8], base[start : start + 8], base
 
     function = fw.function("a[:] = a * 3 + 1; a + b", "a, b, base")
-    compiled = compare(fw, function, [lambda start=start: overlapping(start) for start in (8, 8, 8, 3, 0, 8)], exact=True)
+    compiled = compare(
+        fw, function, [lambda start=start: overlapping(start) for start in (8, 8, 8, 3, 0, 8)], exact=True
+    )
     assert legato.stats(compiled).native_statements > 0
 
 
@@ -217,7 +221,9 @@ for _ in range(3):
 assert legato.stats(step).native_statements > 0
 print(hashlib.sha1(row).hexdigest(), repr(total))
 """
-    runs = [run_python(code, LEGATO_NUM_THREADS=threads, LEGATO_VERIFY=verify) for threads, verify in ("10", "30", "21")]
+    runs = [
+        run_python(code, LEGATO_NUM_THREADS=threads, LEGATO_VERIFY=verify) for threads, verify in ("10", "30", "21")
+    ]
     assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 3
     assert len({run.stdout for run in runs}) == 1
 
@@ -240,7 +246,9 @@ def test_the_instruction_set_can_be_capped():
     assert run_python(code, LEGATO_ISA="avx2").stdout in ("baseline\n", "avx2\n")
 
 
-@pytest.mark.parametrize(("variable", "value"), [("LEGATO_ISA", "sse9"), *[("LEGATO_NUM_THREADS", v) for v in ("0", "two", "2.5")]])
+@pytest.mark.parametrize(
+    ("variable", "value"), [("LEGATO_ISA", "sse9"), *[("LEGATO_NUM_THREADS", v) for v in ("0", "two", "2.5")]]
+)
 def test_a_bad_setting_is_reported(variable, value):
     run = run_python("import legato", **{variable: value})
     assert run.returncode != 0 and f"{variable} must be" in run.stderr and repr(value) in run.stderr
