@@ -23,6 +23,7 @@ enum class Role : uint8_t {
   kRunsPython,
   kIdentity,
   kTypes,
+  kOpaque,
 };
 
 struct EntryGuard {

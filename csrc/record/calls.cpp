@@ -151,6 +151,7 @@ constexpr Rule kRules[] = {
     {"disabled", disabled, 1, Rule::kMany, true},
     {"graph_break", graph_break, 0, 0},
     {"leaf", leaf, 1, Rule::kMany, true},
+    {"warn", follow_warning, 1, 3, true},
     {"set_up", set_up, 0, Rule::kMany, true},
 };
 

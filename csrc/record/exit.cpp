@@ -58,6 +58,7 @@ class ExitBuilder {
     if (object == nullptr) return ir::kNoValue;
     if (const uint32_t known = built_.get(object)) return ValueId{known - 1};
     if (Origin* origin = trace_.outside(object)) {
+      if (origin->is_address) refuse(object);
       const ValueId id = trace_.value_of(*origin);
       if (!origin->place.at_entry() && !ir::is_constant(id)) graph_.body.results.push_back(id);
       return remember(object, id);
@@ -210,7 +211,7 @@ class ExitBuilder {
   // Results that only garbage holds, or a view, end with the graph.
   void release_the_rest() {
     for (const Origin& origin : trace_.all_origins()) {
-      if (origin.place.at_entry() || built_.get(origin.object) == static_cast<uint32_t>(origin.place.value) + 1) continue;
+      if (origin.place.at_entry() || origin.is_address || built_.get(origin.object) == static_cast<uint32_t>(origin.place.value) + 1) continue;
       const ir::Value& value = graph_.value(origin.place.value);
       if (value.is_tensor && value.released_by == ir::kNoStatement) trace_.release(origin.place.value);
     }

@@ -26,6 +26,12 @@ Ref contents_of(PyObject* container) { return call(LEGATO_HELPER("contents_of"),
 
 Ref size_of(PyObject* container) { return call(LEGATO_HELPER("size_of"), {container}); }
 
+// Under `catch_warnings(record=True)`, any op may append to this list.
+bool collects_warnings(PyObject* list) {
+  PyObject* show = PyDict_GetItem(LEGATO_HELPER("warnings_globals"), LEGATO_NAME("_showwarnmsg_impl"));
+  return show != nullptr && PyCFunction_Check(show) && PyCFunction_GET_SELF(show) == list;
+}
+
 bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
 
 bool is_thread_local(PyObject* object) { return PyObject_TypeCheck(object, as_type(LEGATO_HELPER("thread_local"))) != 0; }
@@ -44,6 +50,9 @@ Shadow* Heap::touch(PyObject* object) {
   Origin* origin = trace_.outside(object);
   if (origin == nullptr) return nullptr;
   if (!origin->place.at_entry()) throw Stop{.reason = "the insides of " + brief(object) + " are read or written"};
+  if (PyList_CheckExact(object) && !trace_.recording.graph.body.statements.empty() && collects_warnings(object)) {
+    throw Stop{Stop::Kind::kQuiet};
+  }
   if (!origin->shadow) origin->shadow = std::make_unique<Shadow>();
   origin->shadow->in_use = origin->shadow->in_use || has_written_;
   return origin->shadow.get();
@@ -185,14 +194,14 @@ void Heap::note_key(Shadow& shadow, PyObject* key, PyObject* note) {
 
 Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
   guard::Step step{.load = Load::kDictItem, .from = source};
-  if (is_atom(key)) {
+  if (is_atom(key) && trace_.token(key) == nullptr) {
     step.key = Ref::borrow(trace_.original(key));
   } else if (trace_.is_at_entry(key)) {
     step.load = Load::kDictItemAt;
     step.operands = {trace_.source_of(key)};
   } else {
     // The key was built here. If it goes by identity, no outside dict can hold it.
-    if (Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) expand(dict);
+    if (!is_atom(key) && Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) expand(dict);
     return real_item(dict, key);
   }
   return trace_.adopt_once(trace_.load(std::move(step)), [&] { return real_item(dict, key); });

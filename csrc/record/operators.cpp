@@ -72,7 +72,7 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
 Ref operate(Recorder& recorder, const Call& call, bool compares) {
   PyObject* left = call[0];
   PyObject* right = call[1];
-  if (is_atom(left) && is_atom(right)) return try_pure(recorder, call, 'v');
+  if (is_atom(left) && is_atom(right)) return follow_pure(recorder, call);
   const Operator op(call.callee);
   const std::vector<Attempt> attempts = attempts_for(recorder, op, left, right, compares);
   const bool has_tensor = adapter::is_tensor(left) || adapter::is_tensor(right);
@@ -116,7 +116,7 @@ Ref one_sided(Recorder& recorder, const Call& call) {
 Ref truth(Recorder& recorder, const Call& call) {
   if (call.size() == 0) return boolean(false);
   PyObject* object = call[0];
-  if (is_atom(object)) return try_pure(recorder, {LEGATO_HELPER("truth"), call.args}, 'v');
+  if (is_atom(object)) return follow_pure(recorder, {LEGATO_HELPER("truth"), call.args});
   if (const Ref method = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__bool__"))) {
     if (is_written_in_c(method.get())) return call_special(recorder, method.get(), object, {});
     return recorder.dispatch(LEGATO_HELPER("truth_by_method"), {method.get(), object});
@@ -177,6 +177,12 @@ Ref address(Recorder& recorder, const Call& call) {
   Trace& trace = recorder.trace;
   if (trace.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
   const Origin* origin = trace.origin_of(call[0]);
+  if (origin == nullptr && !trace.is_constant(call[0], true)) {
+    Ref number = call.make();
+    trace.add_address(number.get());
+    recorder.note_birth(number.get());
+    return number;
+  }
   if (origin == nullptr || !origin->place.at_entry() || origin->original != nullptr) {
     throw Stop{.reason = name_of(call.callee) + "() takes the address of " + brief(call[0]) + ", which a replay does not make"};
   }

@@ -27,6 +27,7 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   }
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(value));
   Origin* origin = trace.origin_of(value);
+  if (origin != nullptr && origin->is_address) trace.pin(*origin);
   if (origin != nullptr && !origin->pinned && !origin->place.at_entry()) operands.at_entry = false;
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
@@ -89,6 +90,10 @@ Ref answer(Recorder& recorder, const Call& call) {
   if (journal == nullptr || journal->is_spent()) {
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : call.args) args.push_back(recorder.trace.original(arg));
+    interp::Frame* frame = recorder.trace.blamed_frame();
+    compat::FrameView view{};
+    if (frame != nullptr) view = {frame->function(), frame->code->object, frame->instruction().offset};
+    const compat::StandIns stand_in({&view, frame != nullptr ? 1U : 0U}, nullptr);
     if (PyObject* result = invoke(call.callee, args, call.keywords)) return Ref::steal(result);
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", take_error()};
   }
@@ -210,11 +215,38 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
 
 }  // namespace
 
+// A warning is a statement: it must come on each call, in its place among the ops, and it may raise.
+Ref follow_warning(Recorder& recorder, const Call& call) {
+  PyObject* parts[] = {call[0], Py_None, nullptr};
+  for (size_t i = 1; i < call.size(); ++i) {
+    PyObject* name = i < call.positional() ? nullptr : PyTuple_GET_ITEM(call.keywords, i - call.positional());
+    const auto is = [&](const char* word) { return PyUnicode_CompareWithASCIIString(name, word) == 0; };
+    if (name != nullptr && !is("category") && !is("stacklevel")) stop_at_unknown(call);
+    parts[name == nullptr ? i : is("category") ? 1 : 2] = call[i];
+  }
+  Trace& trace = recorder.trace;
+  const auto visible = std::ranges::count_if(recorder.machine().stack(), [](const auto& at) { return !at.frame->code->hidden; });
+  if (!PyUnicode_CheckExact(parts[0]) || !are_operands(recorder, Args(parts).first(2)) || visible == 0 ||
+      (parts[2] != nullptr && !PyLong_CheckExact(parts[2]))) {
+    stop_at_unknown(call);
+  }
+  if (parts[2] != nullptr) trace.pin(parts[2]);
+  const Py_ssize_t level = parts[2] != nullptr ? std::max<Py_ssize_t>(PyNumber_AsSsize_t(parts[2], nullptr), 1) : 1;
+  // A replay has one frame for it, below which lies the caller's.
+  trace.frames_skipped = std::min(level, visible) - 1;
+  const std::unique_ptr<Trace, void (*)(Trace*)> scope(&trace, [](Trace* one) { one->frames_skipped = 0; });
+  const Ref remaining = integer(level - static_cast<Py_ssize_t>(trace.frames_skipped));
+  parts[2] = remaining.get();
+  const Call plain{call.callee, parts};
+  return add_statement(recorder, plain, ir::Kind::kOp, answer(recorder, plain), Adopt::kFresh, false, false);
+}
+
 bool are_operands(Recorder& recorder, Args args) { return survey(recorder, args).refused == nullptr; }
 
 Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kPure) return follow_pure(recorder, call);
   if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
+  if (role == Role::kOpaque) stop_at_unknown(call);
   if (role == Role::kRunsPython) {
     throw Stop{.reason = name_of(call.callee) + "() may run any Python", .hint = "call it outside the compiled function"};
   }

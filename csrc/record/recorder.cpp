@@ -25,6 +25,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
   ++calls_;
   in_call_ = true;
+  importing_ = false;
   const std::unique_ptr<bool, void (*)(bool*)> scope(&in_call_, [](bool* flag) { *flag = false; });
   Ref result = dispatch(callable, args, keywords);
   if (result && Py_REFCNT(result.get()) == 1 && !is_scalar(result.get())) note_birth(result.get());
@@ -93,7 +94,9 @@ void Recorder::spoil(uint64_t site, std::string reason) noexcept {
 }
 
 void Recorder::started(PyCodeObject* code) noexcept {
-  if (unwatched_ > 0 || spoiled_ || adapter::is_library_file(code->co_filename)) return;
+  // A module that an op loads on its first use may run anything, but only once.
+  importing_ = importing_ || (in_call_ && PyUnicode_CompareWithASCIIString(code->co_name, "_find_and_load") == 0);
+  if (unwatched_ > 0 || importing_ || spoiled_ || adapter::is_library_file(code->co_filename)) return;
   spoil(in_call_ ? machine_.site() : 0, "C code calls " + text_of(code->co_qualname) + "() here, which cannot be followed");
 }
 

@@ -82,6 +82,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   std::pair<size_t, int32_t> outermost_loop_{SIZE_MAX, 0};  // depth and instruction
   int unwatched_ = 0;
   bool in_call_ = false;
+  bool importing_ = false;
   bool spoiled_ = false;
 };
 

@@ -126,6 +126,10 @@ class Survey {
   }
 
   bool deep(PyObject* value, char letter, int depth) {
+    if (const Origin* token = recorder_.trace.token(value); token != nullptr && token->is_address) {
+      derivable = false;
+      return letter != 'v';
+    }
     if (is_atom(value)) return shallow(value);
     if (depth > kDeepest) return false;
     if (adapter::is_tensor(value)) return tensor(value, letter);

@@ -73,6 +73,7 @@ bool overrides(Recorder& recorder, PyTypeObject* type, std::initializer_list<PyO
 
 // ops.cpp
 bool are_operands(Recorder& recorder, Args args);
+Ref follow_warning(Recorder& recorder, const Call& call);
 Ref follow_framework(Recorder& recorder, const Call& call, adapter::Role role);
 
 // calls.cpp

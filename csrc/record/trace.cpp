@@ -36,6 +36,8 @@ PyObject* packer_for(PyObject* object) {
   return PyList_Check(object) ? LEGATO_HELPER("list_of") : LEGATO_HELPER("tuple_of");
 }
 
+[[noreturn]] void refuse_address() { throw Stop{.reason = "the id() of an object that was made in this call is used as a number"}; }
+
 bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
 
 }  // namespace
@@ -114,6 +116,14 @@ Origin& Trace::track(PyObject* object, Place place) {
   Origin& origin = storage_.emplace_back(Origin{object, place});
   origins_.set(object, &origin);
   return origin;
+}
+
+void Trace::add_address(PyObject* number) {
+  hold(number);
+  Origin& origin = track(number, {});
+  origin.original = number;
+  origin.is_address = true;
+  ++token_count_;
 }
 
 void Trace::hold(PyObject* object) {
@@ -241,6 +251,7 @@ void Trace::pin(PyObject* value) {
 }
 
 void Trace::pin(Origin& token) {
+  if (token.is_address) refuse_address();
   if (std::exchange(token.pinned, true)) return;
   require_equal(token.place, token.original, false);
 }
@@ -270,6 +281,7 @@ ValueId Trace::input(Source source) {
 }
 
 ValueId Trace::value_of(Origin& origin) {
+  if (origin.is_address) refuse_address();
   if (origin.pinned) return constant(origin.original);
   if (!origin.place.at_entry()) return origin.place.value;
   const Step& step = recording.steps[origin.place.source];
@@ -306,14 +318,19 @@ ValueId Trace::emit(ir::Statement statement, bool has_result) {
   return graph.body.statements.emplace_back(std::move(statement)).result;
 }
 
-Location Trace::location() {
+interp::Frame* Trace::blamed_frame() const {
+  size_t skipped = 0;
   for (size_t i = machine_.depth(); i-- > 0;) {
-    const interp::Frame& frame = *machine_.stack()[i].frame;
-    if (frame.code->hidden) continue;
-    return {checked(PyWeakref_NewRef(frame.function(), nullptr)), Ref::borrow(frame.code->object),
-            frame.instruction().offset};
+    interp::Frame* frame = machine_.stack()[i].frame;
+    if (!frame->code->hidden && skipped++ == frames_skipped) return frame;
   }
-  return {};
+  return nullptr;
+}
+
+Location Trace::location() {
+  const interp::Frame* frame = blamed_frame();
+  if (frame == nullptr) return {};
+  return {checked(PyWeakref_NewRef(frame->function(), nullptr)), Ref::borrow(frame->code->object), frame->instruction().offset};
 }
 
 void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {

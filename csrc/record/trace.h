@@ -46,6 +46,7 @@ struct Origin {
   PyObject* original = nullptr;  // of a token
   bool pinned = false;           // a token whose value has been guarded or checked
   bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
+  bool is_address = false;       // a token for the `id` of a built object: good as a key, and for nothing else
   bool compared = false;         // its identity has mattered
   std::unique_ptr<Shadow> shadow;
 };
@@ -78,6 +79,8 @@ class Trace {
   bool is_fixed(PyObject* object) const;
   bool is_built_class(PyObject* object) const { return built_classes_.get(object); }
   void add_built_class(PyObject* type);
+  // `number`, which must be unshared, is the address of an object that a replay does not make.
+  void add_address(PyObject* number);
   Origin& track(PyObject* object, Place place);
   // Keeps it alive until the recording ends, with one reference however often it is asked.
   void hold(PyObject* object);
@@ -126,7 +129,12 @@ class Trace {
   void sweep(bool all);
   size_t size() const { return recording.steps.size() + recording.graph.body.statements.size(); }
 
+  // The frame that an op's warnings name, or null: the innermost that is not hidden, after passing over
+  // `frames_skipped` of those.
+  interp::Frame* blamed_frame() const;
+
   Recording recording;
+  size_t frames_skipped = 0;
   // The types of tensors that a catch-up is adopting, the next one last.
   std::vector<ir::TensorType> journal_tensors;
 

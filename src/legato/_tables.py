@@ -38,6 +38,7 @@ import re
 import sys
 import threading
 import types
+import warnings
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
@@ -122,6 +123,7 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
         type.__call__: "call_class",
         sys.exception: "handled",
         builtins.__import__: "set_up",
+        warnings.warn: "warn",
         weakref.ref.__call__: "dereference",
         _LRU_CACHE.__call__: "call_lru_cache",
         contextvars.ContextVar.get: "context_get",
@@ -337,6 +339,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "set_contains": set.__contains__,
         "set_update": set.update,
         "thread_local": threading.local,
+        "warnings_globals": vars(warnings),
     }
 
 

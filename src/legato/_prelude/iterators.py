@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
 from operator import attrgetter, index, is_, itemgetter
@@ -263,8 +263,8 @@ def islice(iterable: Any, first: Any, /, *more: Any) -> Iterator[Any]:
     return call_disabled(itertools.islice, iterable, first, *more)  # type: ignore[no-any-return]
 
 
-_SAMPLES: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0), set(), {}, {}.values(), {}.items(), OrderedDict())
-_BACKWARD: tuple[Any, ...] = ([], (), {}, {}.values(), {}.items())
+_SAMPLES: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0), set(), {}, {}.values(), {}.items(), OrderedDict(), deque())
+_BACKWARD: tuple[Any, ...] = ([], (), deque(), {}, {}.values(), {}.items())
 SIMPLE_ITERATORS = frozenset({type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD})
 ITERATOR_STEPS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
 _SELF_ITERATORS = SIMPLE_ITERATORS | {*ITERATOR_STEPS, Generator, GeneratorType}

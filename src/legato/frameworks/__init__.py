@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
+import warnings
 
 from legato import _core
 
@@ -24,7 +25,10 @@ def load_adapters() -> None:
         return
     with _lock:
         for name in list(filter(_is_imported, _waiting)):
-            _core.add_adapter(importlib.import_module(f"{__name__}.{name}").build())
+            try:
+                _core.add_adapter(importlib.import_module(f"{__name__}.{name}").build())
+            except (AttributeError, ImportError, KeyError, TypeError) as error:
+                warnings.warn(f"Legato does not know this release of {name}, whose ops run eagerly: {error}", stacklevel=1)
             _waiting.remove(name)
 
 

@@ -47,6 +47,8 @@ class Role(enum.IntEnum):
     """A `__hash__` that depends on the object's identity alone."""
     TYPES = 13
     """Returns a value that the exact types of its arguments decide, while the entry guards hold."""
+    OPAQUE = 14
+    """A Python function that is better one boundary than inlined, with many inside it."""
 
 
 @dataclass(frozen=True)

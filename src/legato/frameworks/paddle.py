@@ -29,11 +29,13 @@ _METHODS = roles(
     "_inplace_assign _clear _clear_dataptr _bump_inplace_version",
 )
 _OPS = roles(MEASURE="shape shape64 numel", RUNS_PYTHON="py_func run_program")
-_STATE = roles(STATE_WRITE="_set_has_grad _set_amp_op_list", STATE_READ="globals _has_grad", PURE="size_of_dtype")
+_STATE = roles(
+    STATE_WRITE="_set_has_grad _set_amp_op_list", STATE_READ="globals _has_grad", PURE="size_of_dtype broadcast_shape"
+)
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
-    RUNS_PYTHON="backward",
+    RUNS_PYTHON="backward register_hook",
     VALUE_READ="__bool__ __nonzero__ __int__ __float__ __complex__ __index__ __str__ __repr__ __format__ item tolist",
 )
 
@@ -46,6 +48,7 @@ _HANDLES = _existing("Tracer AmpAttrs GlobalVarGetterSetterRegistry")
 
 
 def _state_accessors() -> Iterator[tuple[Any, Role]]:
+    yield _CORE.pir.Program.random_seed.fget, Role.STATE_READ
     for handle in _HANDLES:
         for name, member in vars(handle).items():
             if isinstance(member, property):
@@ -102,5 +105,5 @@ def build() -> Adapter:
         iterate=iterate_rows,
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=[paddle.Size],
-        handle_types=[*_HANDLES, paddle.base.dygraph.tracer.Tracer],
+        handle_types=[*_HANDLES, _CORE.pir.Program, paddle.base.dygraph.tracer.Tracer],
     )

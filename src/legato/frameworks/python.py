@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import enum
 import functools
+import logging
+import random
 import re
 from collections import namedtuple
 
-from legato.frameworks.adapter import Adapter, Role, home_of
+from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, roles
 
 
 def build() -> Adapter:
@@ -19,7 +22,10 @@ def build() -> Adapter:
         tensor_types=(),
         classify=lambda _: Role.UNKNOWN,
         placeholder=lambda _: None,
-        functions={enum.Enum.__hash__: Role.IDENTITY},
+        functions={enum.Enum.__hash__: Role.IDENTITY}
+        | functions_of(random.Random, {name: Role.OPAQUE for name in random.__all__})
+        | functions_of(logging.Logger, roles(OPAQUE="_log"))
+        | functions_of(copy, roles(OPAQUE="deepcopy")),
         value_types={re.Pattern: None},
         fixed_types=(field, contextvars.ContextVar),
     )

@@ -34,12 +34,12 @@ _STATE = roles(
     TYPES="_has_torch_function _has_torch_function_unary _has_torch_function_variadic",
     STATE_WRITE="_set_grad_enabled _set_fwd_grad_enabled _set_multithreading_enabled clear_autocast_cache "
     "autocast_increment_nesting autocast_decrement_nesting",
-    PURE="_parse_to _infer_size",
+    PURE="_parse_to _infer_size _log_api_usage_once",
     UNKNOWN="_get_function_stack_at _get_dispatch_stack_at",
 )
 _READS_STATE = re.compile("_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_accelerator_get[A-Z]")
 _PYTHON_METHODS = roles(
-    IDENTITY="__hash__", RUNS_PYTHON="backward", VALUE_READ="__repr__ __format__ __contains__"
+    IDENTITY="__hash__", RUNS_PYTHON="backward register_hook", VALUE_READ="__repr__ __format__ __contains__"
 )
 
 
@@ -72,7 +72,7 @@ def _classify(callee: Any) -> Role:
     name = getattr(callee, "__name__", "")
     if hasattr(callee, "__objclass__"):
         return _classify_method(callee.__objclass__, name, isinstance(callee, types.GetSetDescriptorType))
-    if name == "apply" and isinstance(getattr(callee, "__self__", None), _C._FunctionMeta):
+    if name == "apply" and isinstance(getattr(callee, "__self__", None), torch.autograd.function.FunctionMeta):
         return Role.RUNS_PYTHON
     return _classify_function(callee, name) if isinstance(callee, types.BuiltinFunctionType) else Role.UNKNOWN
 
