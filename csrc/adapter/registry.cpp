@@ -39,7 +39,8 @@ void for_each_in(PyObject* tables, const char* field, Visit visit) {
 template <class Visit>
 void for_each_pair(PyObject* tables, const char* field, Visit visit) {
   const Ref mapping = attribute(tables, field);
-  for_each_in(tables, field, [&](PyObject* key) { visit(key, checked(PyObject_GetItem(mapping.get(), key)).release()); });
+  for_each_in(tables, field,
+              [&](PyObject* key) { visit(key, checked(PyObject_GetItem(mapping.get(), key)).release()); });
 }
 
 Role to_role(PyObject* number) { return static_cast<Role>(checked_status(PyLong_AsLong(number))); }
@@ -62,14 +63,16 @@ bool lasts(PyObject* callable) {
 Verdict verdict_on(PyObject* callable) {
   Registry& all = registry();
   Verdict verdict = all.verdicts.get(callable);
-  if (verdict.role != Role::kUnknown || PyFunction_Check(callable) || verdict.asked == all.adapters.size()) return verdict;
+  if (verdict.role != Role::kUnknown || PyFunction_Check(callable) || verdict.asked == all.adapters.size())
+    return verdict;
   const bool is_new = verdict.asked == 0;
   for (; verdict.role == Role::kUnknown && verdict.asked < all.adapters.size(); ++verdict.asked) {
     verdict.adapter = &all.adapters[verdict.asked];
     verdict.role = to_role(call(verdict.adapter->classify.get(), {callable}).get());
   }
   if (verdict.role == Role::kUnknown) verdict.adapter = nullptr;
-  if (verdict.role != Role::kUnknown || lasts(callable)) all.verdicts.set(is_new ? Py_NewRef(callable) : callable, verdict);
+  if (verdict.role != Role::kUnknown || lasts(callable))
+    all.verdicts.set(is_new ? Py_NewRef(callable) : callable, verdict);
   return verdict;
 }
 
@@ -83,8 +86,10 @@ void add(PyObject* tables) {
   for_each_in(tables, "entry_guards", [&](PyObject* guard) { made.entry_guards.push_back(to_guard(guard)); });
   const Adapter* adapter = &all.adapters.emplace_back(std::move(made));
   add_trusted_folder(attribute(tables, "home").get());
-  for (const auto& [field, sort] : {std::pair("tensor_types", Sort::kTensor), {"shared_scalars", Sort::kSharedScalar},
-                                    {"handle_types", Sort::kHandle}, {"fixed_types", Sort::kFixed}}) {
+  for (const auto& [field, sort] : {std::pair("tensor_types", Sort::kTensor),
+                                    {"shared_scalars", Sort::kSharedScalar},
+                                    {"handle_types", Sort::kHandle},
+                                    {"fixed_types", Sort::kFixed}}) {
     for_each_in(tables, field, [&](PyObject* type) { all.types.set(type, {adapter, sort}); });
   }
   for_each_in(tables, "sequence_types", [](PyObject* type) { add_sequence_type(as_type(type)); });

@@ -49,7 +49,7 @@ std::string brief_at(PyObject* value, int depth) {
     PyErr_Clear();
     return name ? text_of(name.get()) : "<module>";
   }
-  if (PyCallable_Check(value) != 0) return name_of(value);
+  if (PyCallable_Check(value) != 0 || Py_IS_TYPE(value, &PyGetSetDescr_Type)) return name_of(value);
   if (has_harmless_repr(value)) {
     if (const Ref repr = Ref::steal(PyObject_Repr(value))) {
       std::string text = text_of(repr.get());

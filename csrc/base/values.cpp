@@ -34,9 +34,9 @@ bool same_range(PyObject* expected, PyObject* actual) {
 }  // namespace
 
 bool is_atom(PyObject* object) {
-  return object == Py_None || PyBool_Check(object) || is_scalar(object) || object == done() ||
-         object == Py_Ellipsis || object == Py_NotImplemented || PyBytes_CheckExact(object) ||
-         PyComplex_CheckExact(object) || PyRange_Check(object) || is_value_type(Py_TYPE(object));
+  return object == Py_None || PyBool_Check(object) || is_scalar(object) || object == done() || object == Py_Ellipsis ||
+         object == Py_NotImplemented || PyBytes_CheckExact(object) || PyComplex_CheckExact(object) ||
+         PyRange_Check(object) || is_value_type(Py_TYPE(object));
 }
 
 void add_value_type(PyTypeObject* type, PyObject* equal) {

@@ -9,8 +9,11 @@ namespace legato::bytecode {
 
 bool Lowering::lower(int opcode, int argument) {
   switch (opcode) {
-    case PRECALL: break;
-    case LOAD_CLOSURE: load_local(argument); break;
+    case PRECALL:
+      break;
+    case LOAD_CLOSURE:
+      load_local(argument);
+      break;
     case LOAD_GLOBAL:
       if ((argument & 1) != 0) push(nullptr);
       load_global(name_at(argument >> 1));
@@ -21,18 +24,34 @@ bool Lowering::lower(int opcode, int argument) {
       push(variable_at(argument));
       invoke("load_name_or_cell", 3);
       break;
-    case LOAD_ASSERTION_ERROR: push(PyExc_AssertionError); break;
-    case LOAD_ATTR: load_attribute(name_at(argument)); break;
+    case LOAD_ASSERTION_ERROR:
+      push(PyExc_AssertionError);
+      break;
+    case LOAD_ATTR:
+      load_attribute(name_at(argument));
+      break;
     case LOAD_METHOD:
       load_attribute(name_at(argument));
       push(nullptr);
       break;
-    case BINARY_SUBSCR: invoke("getitem", 2); break;
-    case UNARY_POSITIVE: invoke("pos", 1); break;
-    case COMPARE_OP: compare(argument); break;
-    case LIST_TO_TUPLE: invoke("tuple", 1); break;
-    case BUILD_CONST_KEY_MAP: invoke("dict_of_keys", argument + 1); break;
-    case DICT_MERGE: merge_keywords(argument, 2); break;
+    case BINARY_SUBSCR:
+      invoke("getitem", 2);
+      break;
+    case UNARY_POSITIVE:
+      invoke("pos", 1);
+      break;
+    case COMPARE_OP:
+      compare(argument);
+      break;
+    case LIST_TO_TUPLE:
+      invoke("tuple", 1);
+      break;
+    case BUILD_CONST_KEY_MAP:
+      invoke("dict_of_keys", argument + 1);
+      break;
+    case DICT_MERGE:
+      merge_keywords(argument, 2);
+      break;
     case FORMAT_VALUE: {
       constexpr const char* kConversions[] = {nullptr, "str", "repr", "ascii"};
       const bool has_spec = (argument & 4) != 0;
@@ -45,8 +64,12 @@ bool Lowering::lower(int opcode, int argument) {
       break;
     }
 
-    case KW_NAMES: keywords_ = constant_at(argument); break;
-    case CALL: emit(Op::kCall, argument + 2, std::exchange(keywords_, nullptr)); break;
+    case KW_NAMES:
+      keywords_ = constant_at(argument);
+      break;
+    case CALL:
+      emit(Op::kCall, argument + 2, std::exchange(keywords_, nullptr));
+      break;
     case CALL_FUNCTION_EX:
       invoke("apply", 2 + (argument & 1));
       swap(2);
@@ -60,21 +83,39 @@ bool Lowering::lower(int opcode, int argument) {
       }
       break;
 
-    case POP_JUMP_FORWARD_IF_TRUE: jump_on_truth(true, forward(argument)); break;
-    case POP_JUMP_FORWARD_IF_FALSE: jump_on_truth(false, forward(argument)); break;
-    case POP_JUMP_BACKWARD_IF_TRUE: jump_on_truth(true, backward(argument)); break;
-    case POP_JUMP_BACKWARD_IF_FALSE: jump_on_truth(false, backward(argument)); break;
-    case POP_JUMP_FORWARD_IF_NONE: jump(forward(argument), Op::kJumpIf, Py_None); break;
-    case POP_JUMP_FORWARD_IF_NOT_NONE: jump(forward(argument), Op::kJumpUnless, Py_None); break;
-    case POP_JUMP_BACKWARD_IF_NONE: jump(backward(argument), Op::kJumpIf, Py_None); break;
-    case POP_JUMP_BACKWARD_IF_NOT_NONE: jump(backward(argument), Op::kJumpUnless, Py_None); break;
+    case POP_JUMP_FORWARD_IF_TRUE:
+      jump_on_truth(true, forward(argument));
+      break;
+    case POP_JUMP_FORWARD_IF_FALSE:
+      jump_on_truth(false, forward(argument));
+      break;
+    case POP_JUMP_BACKWARD_IF_TRUE:
+      jump_on_truth(true, backward(argument));
+      break;
+    case POP_JUMP_BACKWARD_IF_FALSE:
+      jump_on_truth(false, backward(argument));
+      break;
+    case POP_JUMP_FORWARD_IF_NONE:
+      jump(forward(argument), Op::kJumpIf, Py_None);
+      break;
+    case POP_JUMP_FORWARD_IF_NOT_NONE:
+      jump(forward(argument), Op::kJumpUnless, Py_None);
+      break;
+    case POP_JUMP_BACKWARD_IF_NONE:
+      jump(backward(argument), Op::kJumpIf, Py_None);
+      break;
+    case POP_JUMP_BACKWARD_IF_NOT_NONE:
+      jump(backward(argument), Op::kJumpUnless, Py_None);
+      break;
     case JUMP_IF_TRUE_OR_POP:
     case JUMP_IF_FALSE_OR_POP:
       copy(1);
       jump_on_truth(opcode == JUMP_IF_TRUE_OR_POP, forward(argument));
       pop();
       break;
-    case FOR_ITER: for_iter(forward(argument)); break;
+    case FOR_ITER:
+      for_iter(forward(argument));
+      break;
     case SEND: {
       // The loop's own yield and jump follow, and are never reached.
       const size_t first_jump = jumps_.size();
@@ -97,8 +138,11 @@ bool Lowering::lower(int opcode, int argument) {
       copy(2);
       invoke("exit_with_exception", 2);
       break;
-    case PREP_RERAISE_STAR: invoke("merge_groups", 2); break;
-    default: return false;
+    case PREP_RERAISE_STAR:
+      invoke("merge_groups", 2);
+      break;
+    default:
+      return false;
   }
   return true;
 }

@@ -11,25 +11,46 @@ namespace legato::bytecode {
 bool Lowering::lower_common(int opcode, int argument) {
   switch (opcode) {
     case NOP:
-    case RESUME: break;
-    case POP_TOP: pop(); break;
-    case PUSH_NULL: push(nullptr); break;
-    case COPY: copy(argument); break;
-    case SWAP: swap(argument); break;
-    case LOAD_CONST: push(constant_at(argument)); break;
+    case RESUME:
+      break;
+    case POP_TOP:
+      pop();
+      break;
+    case PUSH_NULL:
+      push(nullptr);
+      break;
+    case COPY:
+      copy(argument);
+      break;
+    case SWAP:
+      swap(argument);
+      break;
+    case LOAD_CONST:
+      push(constant_at(argument));
+      break;
 
     // Variables.
-    case LOAD_FAST: load_local(argument); break;
-    case STORE_FAST: store_local(argument); break;
+    case LOAD_FAST:
+      load_local(argument);
+      break;
+    case STORE_FAST:
+      store_local(argument);
+      break;
     case DELETE_FAST:
       load_local(argument);
       pop();
       push(nullptr);
       store_local(argument);
       break;
-    case MAKE_CELL: make_cell(argument); break;
-    case COPY_FREE_VARS: copy_free_variables(argument); break;
-    case LOAD_DEREF: load_cell(argument); break;
+    case MAKE_CELL:
+      make_cell(argument);
+      break;
+    case COPY_FREE_VARS:
+      copy_free_variables(argument);
+      break;
+    case LOAD_DEREF:
+      load_cell(argument);
+      break;
     case STORE_DEREF:
       emit(Op::kLoadRaw, kFirstLocal + argument);
       swap(2);
@@ -69,7 +90,9 @@ bool Lowering::lower_common(int opcode, int argument) {
       emit(Op::kLoadRaw, kNamespaceSlot);
       perform("set_up_annotations", 1);
       break;
-    case LOAD_BUILD_CLASS: load_global(LEGATO_NAME("__build_class__")); break;
+    case LOAD_BUILD_CLASS:
+      load_global(LEGATO_NAME("__build_class__"));
+      break;
 
     // Attributes, items and operators.
     case STORE_ATTR:
@@ -87,15 +110,25 @@ bool Lowering::lower_common(int opcode, int argument) {
       swap(3);
       perform("setitem", 3);
       break;
-    case DELETE_SUBSCR: perform("delitem", 2); break;
-    case BINARY_OP: binary(argument); break;
-    case UNARY_NEGATIVE: invoke("neg", 1); break;
-    case UNARY_INVERT: invoke("invert", 1); break;
+    case DELETE_SUBSCR:
+      perform("delitem", 2);
+      break;
+    case BINARY_OP:
+      binary(argument);
+      break;
+    case UNARY_NEGATIVE:
+      invoke("neg", 1);
+      break;
+    case UNARY_INVERT:
+      invoke("invert", 1);
+      break;
     case UNARY_NOT:
       truth();
       invoke("not_", 1);
       break;
-    case IS_OP: invoke(argument != 0 ? "is_not" : "is_", 2); break;
+    case IS_OP:
+      invoke(argument != 0 ? "is_not" : "is_", 2);
+      break;
     case CONTAINS_OP:
       swap(2);
       invoke("contains", 2);
@@ -103,18 +136,42 @@ bool Lowering::lower_common(int opcode, int argument) {
       break;
 
     // Containers.
-    case BUILD_TUPLE: invoke("tuple_of", argument); break;
-    case BUILD_LIST: invoke("list_of", argument); break;
-    case BUILD_SET: invoke("set_of", argument); break;
-    case BUILD_MAP: invoke("dict_of", 2 * argument); break;
-    case BUILD_SLICE: invoke("slice", argument); break;
-    case BUILD_STRING: invoke("string_of", argument); break;
-    case LIST_APPEND: add_to("list_append", argument, 1); break;
-    case LIST_EXTEND: add_to("extend_starred", argument, 1); break;
-    case SET_ADD: add_to("set_add", argument, 1); break;
-    case SET_UPDATE: add_to("set_update", argument, 1); break;
-    case MAP_ADD: add_to("setitem", argument, 2); break;
-    case DICT_UPDATE: add_to("update_starred", argument, 1); break;
+    case BUILD_TUPLE:
+      invoke("tuple_of", argument);
+      break;
+    case BUILD_LIST:
+      invoke("list_of", argument);
+      break;
+    case BUILD_SET:
+      invoke("set_of", argument);
+      break;
+    case BUILD_MAP:
+      invoke("dict_of", 2 * argument);
+      break;
+    case BUILD_SLICE:
+      invoke("slice", argument);
+      break;
+    case BUILD_STRING:
+      invoke("string_of", argument);
+      break;
+    case LIST_APPEND:
+      add_to("list_append", argument, 1);
+      break;
+    case LIST_EXTEND:
+      add_to("extend_starred", argument, 1);
+      break;
+    case SET_ADD:
+      add_to("set_add", argument, 1);
+      break;
+    case SET_UPDATE:
+      add_to("set_update", argument, 1);
+      break;
+    case MAP_ADD:
+      add_to("setitem", argument, 2);
+      break;
+    case DICT_UPDATE:
+      add_to("update_starred", argument, 1);
+      break;
     case UNPACK_SEQUENCE:
       emit(Op::kUnpack, argument, helper("unpack"));
       emit(Op::kSpread, argument);
@@ -127,14 +184,28 @@ bool Lowering::lower_common(int opcode, int argument) {
       break;
 
     // Control.
-    case JUMP_FORWARD: jump(forward(argument)); break;
+    case JUMP_FORWARD:
+      jump(forward(argument));
+      break;
     case JUMP_BACKWARD:
-    case JUMP_BACKWARD_NO_INTERRUPT: jump(backward(argument)); break;
-    case GET_ITER: invoke("iter", 1); break;
-    case GET_YIELD_FROM_ITER: invoke("iter", 1); break;
-    case RETURN_VALUE: emit(Op::kReturn); break;
-    case RETURN_GENERATOR: emit(Op::kSuspend); break;
-    case YIELD_VALUE: emit(Op::kYield); break;
+    case JUMP_BACKWARD_NO_INTERRUPT:
+      jump(backward(argument));
+      break;
+    case GET_ITER:
+      invoke("iter", 1);
+      break;
+    case GET_YIELD_FROM_ITER:
+      invoke("iter", 1);
+      break;
+    case RETURN_VALUE:
+      emit(Op::kReturn);
+      break;
+    case RETURN_GENERATOR:
+      emit(Op::kSuspend);
+      break;
+    case YIELD_VALUE:
+      emit(Op::kYield);
+      break;
 
     // Exceptions.
     case RAISE_VARARGS:
@@ -146,14 +217,18 @@ bool Lowering::lower_common(int opcode, int argument) {
         invoke("throw", 1);
       }
       break;
-    case RERAISE: reraise(); break;
+    case RERAISE:
+      reraise();
+      break;
     case PUSH_EXC_INFO:
       emit(Op::kLoadRaw, kHandledSlot);
       swap(2);
       copy(1);
       emit(Op::kStore, kHandledSlot);
       break;
-    case POP_EXCEPT: emit(Op::kStore, kHandledSlot); break;
+    case POP_EXCEPT:
+      emit(Op::kStore, kHandledSlot);
+      break;
     case CHECK_EXC_MATCH:
       copy(2);
       invoke("exception_matches", 2);
@@ -198,7 +273,8 @@ bool Lowering::lower_common(int opcode, int argument) {
       push_number(argument);
       invoke("match_class", 4);
       break;
-    default: return false;
+    default:
+      return false;
   }
   return true;
 }

@@ -136,10 +136,10 @@ void Lowering::jump_on_truth(bool truth, int target) {
 }
 
 void Lowering::binary(int index) {
-  constexpr const char* kNames[] = {
-      "add",     "and_",      "floordiv", "lshift",   "matmul", "mul",  "mod",  "or_",     "pow",  "rshift",
-      "sub",     "truediv",   "xor",      "iadd",     "iand",   "ifloordiv", "ilshift", "imatmul", "imul", "imod",
-      "ior",     "ipow",      "irshift",  "isub",     "itruediv", "ixor", "getitem"};
+  constexpr const char* kNames[] = {"add",  "and_",      "floordiv", "lshift",   "matmul",  "mul",    "mod",
+                                    "or_",  "pow",       "rshift",   "sub",      "truediv", "xor",    "iadd",
+                                    "iand", "ifloordiv", "ilshift",  "imatmul",  "imul",    "imod",   "ior",
+                                    "ipow", "irshift",   "isub",     "itruediv", "ixor",    "getitem"};
   invoke(kNames[index], 2);
 }
 

@@ -88,7 +88,9 @@ Stamp dict_stamp([[maybe_unused]] PyObject* dict) {
 #endif
 }
 
-Stamp type_stamp(PyTypeObject* type) { return type->tp_version_tag != 0 ? Stamp{&type->tp_version_tag, false} : Stamp{}; }
+Stamp type_stamp(PyTypeObject* type) {
+  return type->tp_version_tag != 0 ? Stamp{&type->tp_version_tag, false} : Stamp{};
+}
 
 PyObject** dict_place([[maybe_unused]] PyObject* object) {
 #if PY_VERSION_HEX < 0x030C0000

@@ -86,9 +86,14 @@ class ShortcutPlanner {
     PyObject* from = step.from != kNoSource ? now_[step.from] : nullptr;
     switch (step.load) {
       case Load::kConstant:
-      case Load::kAgain: return true;
-      case Load::kWeak: alive(step.key); return true;
-      case Load::kField: word(&field_at(from, step.word)); return true;
+      case Load::kAgain:
+        return true;
+      case Load::kWeak:
+        alive(step.key);
+        return true;
+      case Load::kField:
+        word(&field_at(from, step.word));
+        return true;
       case Load::kDict: {
         PyObject** place = compat::dict_place(from);
         if (place != nullptr) word(place);
@@ -108,8 +113,10 @@ class ShortcutPlanner {
         if (PyList_Check(from)) word(&reinterpret_cast<PyListObject*>(from)->ob_item);
         if (value != nullptr) word(&items_of(from)[step.word < 0 ? step.word + Py_SIZE(from) : step.word]);
         return true;
-      case Load::kLookup: return stamp(as_type(from));
-      default: return false;
+      case Load::kLookup:
+        return stamp(as_type(from));
+      default:
+        return false;
     }
   }
 
@@ -117,18 +124,29 @@ class ShortcutPlanner {
   bool fix_test(const Step& step, PyObject* value) {
     if (compares_registers(step.test) && !fixed_[step.number]) return false;
     switch (step.test) {
-      case Test::kType: word(&value->ob_type); [[fallthrough]];
-      case Test::kIsWeak: alive(step.expected); return true;
+      case Test::kType:
+        word(&value->ob_type);
+        [[fallthrough]];
+      case Test::kIsWeak:
+        alive(step.expected);
+        return true;
       case Test::kEqual:
         if (!is_frozen(value)) return false;
         if (value != step.expected.get()) shortcut_.kept_.push_back(Ref::borrow(value));
         return true;
-      case Test::kLength: word(&reinterpret_cast<PyVarObject*>(value)->ob_size); return true;
-      case Test::kWord: word(&field_at(value, step.word)); return true;
+      case Test::kLength:
+        word(&reinterpret_cast<PyVarObject*>(value)->ob_size);
+        return true;
+      case Test::kWord:
+        word(&field_at(value, step.word));
+        return true;
       case Test::kSubtype:
-      case Test::kNotSubtype: return stamp(as_type(value));
-      case Test::kDistinct: return std::ranges::all_of(step.operands, [&](Source source) { return fixed_[source]; });
-      default: return true;
+      case Test::kNotSubtype:
+        return stamp(as_type(value));
+      case Test::kDistinct:
+        return std::ranges::all_of(step.operands, [&](Source source) { return fixed_[source]; });
+      default:
+        return true;
     }
   }
 

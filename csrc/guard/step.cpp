@@ -54,21 +54,37 @@ void Loaded::truncate(size_t size) {
 inline bool Loaded::load(const Step& step, PyObject*& value) const {
   PyObject* from = step.from != kNoSource ? values_[step.from] : nullptr;
   switch (step.load) {
-    case Load::kRoot: value = Py_NewRef(roots_[step.word]); return true;
-    case Load::kConstant: value = Py_NewRef(step.key.get()); return true;
-    case Load::kWeak: value = Py_XNewRef(referent(step.key.get())); return value != nullptr;
-    case Load::kAgain: value = Py_XNewRef(from); return true;
-    case Load::kField: value = Py_XNewRef(field_at(from, step.word)); return true;
-    case Load::kDict: value = PyObject_GenericGetDict(from, nullptr); return value != nullptr;
-    case Load::kDictItem: return dict_item(from, step.key.get(), value);
-    case Load::kDictItemAt: return dict_item(from, values_[step.operands[0]], value);
+    case Load::kRoot:
+      value = Py_NewRef(roots_[step.word]);
+      return true;
+    case Load::kConstant:
+      value = Py_NewRef(step.key.get());
+      return true;
+    case Load::kWeak:
+      value = Py_XNewRef(referent(step.key.get()));
+      return value != nullptr;
+    case Load::kAgain:
+      value = Py_XNewRef(from);
+      return true;
+    case Load::kField:
+      value = Py_XNewRef(field_at(from, step.word));
+      return true;
+    case Load::kDict:
+      value = PyObject_GenericGetDict(from, nullptr);
+      return value != nullptr;
+    case Load::kDictItem:
+      return dict_item(from, step.key.get(), value);
+    case Load::kDictItemAt:
+      return dict_item(from, values_[step.operands[0]], value);
     case Load::kItem: {
       const Args items = items_of(from);
       const auto index = static_cast<size_t>(step.word < 0 ? step.word + Py_SIZE(from) : step.word);
       value = index < items.size() ? Py_NewRef(items[index]) : nullptr;
       return true;
     }
-    case Load::kLookup: value = Py_XNewRef(_PyType_Lookup(as_type(from), step.key.get())); return true;
+    case Load::kLookup:
+      value = Py_XNewRef(_PyType_Lookup(as_type(from), step.key.get()));
+      return true;
     case Load::kApply: {
       SmallVector<PyObject*, 8> args;
       for (const Source operand : step.operands) args.push_back(values_[operand]);
@@ -81,20 +97,31 @@ inline bool Loaded::load(const Step& step, PyObject*& value) const {
 
 inline bool Loaded::passes(const Step& step, PyObject* value) const {
   switch (step.test) {
-    case Test::kNone: return true;
-    case Test::kAbsent: return value == nullptr;
-    case Test::kIs: return value == step.expected.get();
-    case Test::kIsWeak: return value != nullptr && value == referent(step.expected.get());
-    case Test::kType: return value != nullptr && as_object(Py_TYPE(value)) == referent(step.expected.get());
-    case Test::kEqual: return value == step.expected.get() || same_value(step.expected.get(), value);
-    case Test::kLength: return Py_SIZE(value) == static_cast<Py_ssize_t>(step.number);
-    case Test::kWord: return reinterpret_cast<uintptr_t>(field_at(value, step.word)) == step.number;
-    case Test::kSame: return value == values_[step.number];
-    case Test::kDifferent: return value != values_[step.number];
+    case Test::kNone:
+      return true;
+    case Test::kAbsent:
+      return value == nullptr;
+    case Test::kIs:
+      return value == step.expected.get();
+    case Test::kIsWeak:
+      return value != nullptr && value == referent(step.expected.get());
+    case Test::kType:
+      return value != nullptr && as_object(Py_TYPE(value)) == referent(step.expected.get());
+    case Test::kEqual:
+      return value == step.expected.get() || same_value(step.expected.get(), value);
+    case Test::kLength:
+      return Py_SIZE(value) == static_cast<Py_ssize_t>(step.number);
+    case Test::kWord:
+      return reinterpret_cast<uintptr_t>(field_at(value, step.word)) == step.number;
+    case Test::kSame:
+      return value == values_[step.number];
+    case Test::kDifferent:
+      return value != values_[step.number];
     case Test::kSubtype:
     case Test::kNotSubtype:
       return (PyType_IsSubtype(as_type(value), as_type(values_[step.number])) != 0) == (step.test == Test::kSubtype);
-    case Test::kDistinct: return are_distinct(step);
+    case Test::kDistinct:
+      return are_distinct(step);
   }
   return false;
 }

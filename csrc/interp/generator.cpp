@@ -21,7 +21,9 @@ PyObject* send(PyObject* self, PyObject* value) {
 PyObject* raise_in(PyObject* self, PyObject* args) {
   return call_method(LEGATO_HELPER("generator_throw"), self, items_of(args));
 }
-PyObject* close(PyObject* self, PyObject* /*unused*/) { return call_method(LEGATO_HELPER("generator_close"), self, {}); }
+PyObject* close(PyObject* self, PyObject* /*unused*/) {
+  return call_method(LEGATO_HELPER("generator_close"), self, {});
+}
 
 PyObject* next(PyObject* self) {
   return for_python([&]() -> Ref {
@@ -46,7 +48,8 @@ PyObject* represent(PyObject* self) {
 }
 
 PyObject* has_status(PyObject* self, void* status) {
-  return PyBool_FromLong(static_cast<long>(as_frame(self).state.status == static_cast<Status>(reinterpret_cast<uintptr_t>(status))));
+  return PyBool_FromLong(
+      static_cast<long>(as_frame(self).state.status == static_cast<Status>(reinterpret_cast<uintptr_t>(status))));
 }
 void* closure_for(Status status) { return reinterpret_cast<void*>(static_cast<uintptr_t>(status)); }
 

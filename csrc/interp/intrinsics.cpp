@@ -93,11 +93,13 @@ Ref apply(Args args) {
     throw_error(PyExc_TypeError, "%U argument after * must be an iterable, not %.200s",
                 call(LEGATO_HELPER("describe_function"), {args[0]}).get(), Py_TYPE(args[1])->tp_name);
   }
-  return checked(PyObject_Call(args[0], tuple_from(args[1]).get(), args.size() > 2 ? expect(args[2], &PyDict_Type) : nullptr));
+  return checked(
+      PyObject_Call(args[0], tuple_from(args[1]).get(), args.size() > 2 ? expect(args[2], &PyDict_Type) : nullptr));
 }
 
 Ref advance(Args args) {
-  if (PyIter_Check(args[0]) == 0) throw_error(PyExc_TypeError, "'%.200s' object is not an iterator", Py_TYPE(args[0])->tp_name);
+  if (PyIter_Check(args[0]) == 0)
+    throw_error(PyExc_TypeError, "'%.200s' object is not an iterator", Py_TYPE(args[0])->tp_name);
   if (PyObject* item = PyIter_Next(args[0])) return Ref::steal(item);
   if (PyErr_Occurred() != nullptr) throw PythonError{};
   return Ref::borrow(done());
@@ -131,13 +133,15 @@ Ref peek(Args args) {
 Ref bump(Args args) { return integer(compat::enumerate_count(expect(args[0], &PyEnum_Type))++); }
 
 Ref held_by(Args args) {
-  PyObject* held = first_held(args[0], [](PyObject* object) { return !PyType_Check(object) && !PyTuple_Check(object); });
+  PyObject* held =
+      first_held(args[0], [](PyObject* object) { return !PyType_Check(object) && !PyTuple_Check(object); });
   return Ref::borrow(held != nullptr ? held : Py_None);
 }
 
 // The C type whose slots read a container, whatever its class overrides.
 PyTypeObject* reader_of(PyObject* container) {
-  for (PyTypeObject* type : {&PyList_Type, &PyODict_Type, &PyDict_Type, &PySet_Type, &PyFrozenSet_Type, &PyTuple_Type}) {
+  for (PyTypeObject* type :
+       {&PyList_Type, &PyODict_Type, &PyDict_Type, &PySet_Type, &PyFrozenSet_Type, &PyTuple_Type}) {
     if (PyObject_TypeCheck(container, type) != 0) return type;
   }
   PyTypeObject* deque = as_type(LEGATO_HELPER("deque"));
@@ -214,7 +218,8 @@ Ref cached(Args args) {
   if (keywords != nullptr && Py_SIZE(keywords) + 2 > static_cast<Py_ssize_t>(args.size())) {
     throw_error(PyExc_TypeError, "there are more names than arguments");
   }
-  Ref found = compat::peek_lru_cache(expect(args[0], as_type(LEGATO_HELPER("lru_cache_wrapper"))), args.subspan(2), keywords);
+  Ref found =
+      compat::peek_lru_cache(expect(args[0], as_type(LEGATO_HELPER("lru_cache_wrapper"))), args.subspan(2), keywords);
   return found ? found : Ref::borrow(done());
 }
 
@@ -223,7 +228,9 @@ Ref resume_generator(Args args) {
   return resume(expect(args[0], &generator_type), throwing ? expect_exception(args[1]) : args[1], throwing);
 }
 
-Ref is_finished(Args args) { return boolean(as_frame(expect(args[0], &generator_type)).state.status == Status::kFinished); }
+Ref is_finished(Args args) {
+  return boolean(as_frame(expect(args[0], &generator_type)).state.status == Status::kFinished);
+}
 
 Ref returned_by(Args args) {
   PyObject* value = as_frame(expect(args[0], &generator_type)).slots[bytecode::kReturnedSlot];
@@ -261,7 +268,8 @@ PyObject* call_first(PyObject* /*module*/, PyObject* const* args, Py_ssize_t cou
   return nullptr;
 }
 PyMethodDef define_call(const char* name) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first)), METH_FASTCALL | METH_KEYWORDS, nullptr};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first)), METH_FASTCALL | METH_KEYWORDS,
+          nullptr};
 }
 
 Ref tuple_of(Args args) { return make_tuple(args); }
@@ -276,6 +284,7 @@ PyMethodDef definitions[] = {
     define<cached, 2>("cached"),
     define_call("call_disabled"),
     define_call("call_leaf"),
+    define_call("call_unrecorded"),
     define<nothing, 0>("graph_break"),
     define<call_special, 2>("call_special"),
     define<closure_of, 1>("closure_of"),

@@ -114,7 +114,9 @@ void Machine::pop_to(size_t depth) {
 }
 
 uint64_t Machine::site() {
-  const auto site_of = [](const Activation& at) { return mix(mix(at.path, at.frame->code), at.frame->state.next) | 1U; };
+  const auto site_of = [](const Activation& at) {
+    return mix(mix(at.path, at.frame->code), at.frame->state.next) | 1U;
+  };
   size_t known = stack_.size() - 1;
   while (known > 0 && stack_[known].path == 0) --known;
   for (size_t i = known + 1; i < stack_.size(); ++i) stack_[i].path = site_of(stack_[i - 1]);
@@ -160,7 +162,9 @@ void Machine::execute(Observer& observer) {
   const int number = instruction.number;
   PyObject** const end = frame.end();
   switch (instruction.op) {
-    case Op::kConstant: frame.push(Py_XNewRef(instruction.object)); break;
+    case Op::kConstant:
+      frame.push(Py_XNewRef(instruction.object));
+      break;
     case Op::kLoad:
     case Op::kLoadRaw:
       if (activation.unread != nullptr && activation.unread[number] != 0) observer.read(activation, number);
@@ -169,10 +173,18 @@ void Machine::execute(Observer& observer) {
       }
       frame.push(Py_XNewRef(frame.slots[number]));
       break;
-    case Op::kStore: store(activation, number, frame.pop()); break;
-    case Op::kPop: frame.pop(); break;
-    case Op::kCopy: frame.push(Py_XNewRef(end[-number])); break;
-    case Op::kSwap: std::swap(end[-1], end[-number]); break;
+    case Op::kStore:
+      store(activation, number, frame.pop());
+      break;
+    case Op::kPop:
+      frame.pop();
+      break;
+    case Op::kCopy:
+      frame.push(Py_XNewRef(end[-number]));
+      break;
+    case Op::kSwap:
+      std::swap(end[-1], end[-number]);
+      break;
     case Op::kSpread: {
       LEGATO_ASSERT(PyTuple_Check(end[-1]) && Py_SIZE(end[-1]) == number);
       const Ref tuple = frame.pop();
@@ -189,14 +201,16 @@ void Machine::execute(Observer& observer) {
       if (PyBool_Check(end[-1])) break;
       [[fallthrough]];
     case Op::kInvoke:
-    case Op::kReraise: return call(observer, instruction.object, {end - number, end}, nullptr, number);
+    case Op::kReraise:
+      return call(observer, instruction.object, {end - number, end}, nullptr, number);
     case Op::kCall: {
       PyObject** first = end - number;
       if (first[0] == nullptr) return call(observer, first[1], {first + 2, end}, instruction.object, number);
       const bool has_self = number < 2 || first[1] != nullptr;
       return call(observer, first[0], {first + (has_self ? 1 : 2), end}, instruction.object, number);
     }
-    case Op::kJump: return jump(observer, number);
+    case Op::kJump:
+      return jump(observer, number);
     case Op::kJumpIf:
     case Op::kJumpUnless: {
       const bool same = frame.pop().get() == instruction.object;

@@ -13,7 +13,8 @@ std::string typed(const Graph& graph, ValueId id) {
   const Value& value = graph.value(id);
   if (!value.is_tensor) return text;
   text += std::string(": ") + dtype_name(value.tensor.dtype) + "[";
-  for (size_t i = 0; i < value.tensor.sizes.size(); ++i) text += (i > 0 ? ", " : "") + std::to_string(value.tensor.sizes[i]);
+  for (size_t i = 0; i < value.tensor.sizes.size(); ++i)
+    text += (i > 0 ? ", " : "") + std::to_string(value.tensor.sizes[i]);
   return text + "]";
 }
 
@@ -29,7 +30,8 @@ std::string joined(const Graph& graph, std::span<const ValueId> ids, PyObject* k
   return text;
 }
 
-void print_block(const Graph& graph, const Block& block, const std::string& indent, const char* ending, std::string& text) {
+void print_block(const Graph& graph, const Block& block, const std::string& indent, const char* ending,
+                 std::string& text) {
   for (const Statement& statement : block.statements) {
     text += indent + print(graph, statement) + "\n";
     for (const Block& nested : statement.blocks) print_block(graph, nested, indent + "    ", "yield", text);
@@ -43,12 +45,17 @@ std::string print(const Graph& graph, const Statement& statement) {
   const std::string operands = joined(graph, statement.operands, statement.keywords.get());
   const std::string target = statement.result != kNoValue ? typed(graph, statement.result) + " = " : "";
   switch (statement.kind) {
-    case Kind::kItem: return target + operands + "[" + std::to_string(statement.index) + "]";
+    case Kind::kItem:
+      return target + operands + "[" + std::to_string(statement.index) + "]";
     case Kind::kCheck:
-      return "check " + operand_text(graph, statement.operands[0]) + " == " + operand_text(graph, statement.operands[1]);
-    case Kind::kIf: return joined(graph, statement.outputs) + " = if " + operands + ":";
-    case Kind::kWhile: return joined(graph, statement.outputs) + " = while from " + operands + ":";
-    default: return target + operand_text(graph, statement.callee) + "(" + operands + ")";
+      return "check " + operand_text(graph, statement.operands[0]) +
+             " == " + operand_text(graph, statement.operands[1]);
+    case Kind::kIf:
+      return joined(graph, statement.outputs) + " = if " + operands + ":";
+    case Kind::kWhile:
+      return joined(graph, statement.outputs) + " = while from " + operands + ":";
+    default:
+      return target + operand_text(graph, statement.callee) + "(" + operands + ")";
   }
 }
 

@@ -83,7 +83,8 @@ PyTypeObject* compiled_type() {
   type.tp_name = "legato._core.Compiled";
   type.tp_doc = "A compiled function, as `legato.jit` returns it.";
   type.tp_basicsize = sizeof(Compiled);
-  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+  type.tp_flags =
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION;
   type.tp_vectorcall_offset = offsetof(Compiled, vectorcall);
   type.tp_dictoffset = offsetof(Compiled, dict);
   type.tp_weaklistoffset = offsetof(Compiled, weak_references);

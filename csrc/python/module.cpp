@@ -25,7 +25,8 @@ Compiled::State& state_of(nb::handle compiled) {
 }
 
 nb::dict counts_of(nb::handle compiled) {
-  const runtime::Counts& counts = compiled.is_none() ? runtime::Tally::process : state_of(compiled).current_target().tally.own;
+  const runtime::Counts& counts =
+      compiled.is_none() ? runtime::Tally::process : state_of(compiled).current_target().tally.own;
   using nb::literals::operator""_a;
   return nb::cast<nb::dict>(nb::borrow(as_object(&PyDict_Type))(
       "calls"_a = counts.calls, "replays"_a = counts.replays, "recordings"_a = counts.recordings,
@@ -65,7 +66,9 @@ nb::tuple report_on(nb::handle compiled) {
 }
 
 std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool> dynamic) {
-  const record::Dynamic mode = !dynamic ? record::Dynamic::kWhenChanged : *dynamic ? record::Dynamic::kAlways : record::Dynamic::kNever;
+  const record::Dynamic mode = !dynamic   ? record::Dynamic::kWhenChanged
+                               : *dynamic ? record::Dynamic::kAlways
+                                          : record::Dynamic::kNever;
   return std::make_shared<Cache>(runtime::Options{native, fullgraph, mode});
 }
 
@@ -78,8 +81,12 @@ void bind_set_up(nb::module_& module) {
   });
   module.def("configure", [](bool record_all, bool verify, nb::object capture_error, nb::object load_adapters,
                              nb::set topics, nb::object log) {
-    runtime::settings = {record_all, verify, capture_error.release().ptr(), load_adapters.release().ptr(),
-                         topics.release().ptr(), log.release().ptr()};
+    runtime::settings = {record_all,
+                         verify,
+                         capture_error.release().ptr(),
+                         load_adapters.release().ptr(),
+                         topics.release().ptr(),
+                         log.release().ptr()};
   });
   module.def("add_adapter", [](nb::handle tables) { adapter::add(tables.ptr()); });
   module.def("add_library_folder", [](const nb::str& folder) { adapter::add_trusted_folder(folder.ptr()); });

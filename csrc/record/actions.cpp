@@ -66,7 +66,9 @@ Ref set_cause(Args operands, uint64_t /*word*/) {
 
 Ref new_function(Args operands, uint64_t /*word*/) { return checked(PyFunction_New(operands[0], operands[1])); }
 
-Ref new_frame(Args operands, uint64_t /*word*/) { return interp::new_frame(operands[1], bytecode::code_of(operands[0])); }
+Ref new_frame(Args operands, uint64_t /*word*/) {
+  return interp::new_frame(operands[1], bytecode::code_of(operands[0]));
+}
 
 Ref set_slots(Args operands, uint64_t word) {
   PyObject** slot = interp::as_frame(operands[0]).slots + word;

@@ -99,7 +99,8 @@ bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
   if (depth > kDeepestTuple || !(is_plain_sequence(value) || PySlice_Check(value))) return false;
   if (PyList_Check(value) && !is_fresh(how)) return false;
   const Args parts = parts_of(value);
-  if (static_cast<Py_ssize_t>(parts.size()) > kLongestWatched && how != Adopt::kDerived) return is_constant(value, !is_fresh(how));
+  if (static_cast<Py_ssize_t>(parts.size()) > kLongestWatched && how != Adopt::kDerived)
+    return is_constant(value, !is_fresh(how));
   bool steady = true;
   for (size_t i = 0; i < parts.size(); ++i) steady = is_steady(parts[i], mix(key, i), how, depth + 1) && steady;
   return steady;
@@ -107,7 +108,8 @@ bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
 
 Place Trace::item_of(Place place, PyObject* sequence, size_t index) {
   if (!place.at_entry()) {
-    return {.value = emit({.kind = ir::Kind::kItem, .index = static_cast<uint32_t>(index), .operands = {place.value}}, true)};
+    return {.value = emit({.kind = ir::Kind::kItem, .index = static_cast<uint32_t>(index), .operands = {place.value}},
+                          true)};
   }
   if (PySlice_Check(sequence)) {
     return {load({.load = Load::kField,
@@ -120,7 +122,8 @@ Place Trace::item_of(Place place, PyObject* sequence, size_t index) {
 Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth) {
   const Args parts = parts_of(value);
   if (is_steady(value, key, how, depth)) {
-    require_equal(place, frozen_copy(value).get(), dynamic_ != Dynamic::kNever && std::ranges::any_of(parts, is_scalar));
+    require_equal(place, frozen_copy(value).get(),
+                  dynamic_ != Dynamic::kNever && std::ranges::any_of(parts, is_scalar));
     return frozen_copy(value);
   }
   require_type(place, value);
@@ -230,7 +233,8 @@ Ref Trace::adopt_tensor(ValueId id, PyObject* value) {
     static PyMethodDef definition = {"on_death", on_death, METH_O, nullptr};
     death_callback_ = checked(PyCFunction_New(&definition, checked(PyCapsule_New(this, nullptr, nullptr)).get()));
   }
-  by_weak_reference_.set(weak_references_.emplace_back(checked(PyWeakref_NewRef(value, death_callback_.get()))).get(), &origin);
+  by_weak_reference_.set(weak_references_.emplace_back(checked(PyWeakref_NewRef(value, death_callback_.get()))).get(),
+                         &origin);
   return result;
 }
 
@@ -253,11 +257,13 @@ void Trace::require_identity(Source source, PyObject* value) {
   if (step.load == Load::kConstant || step.load == Load::kWeak) return;
   if (PyType_Check(value) || PyModule_Check(value)) {
     test(source, Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
-  } else if (PyCFunction_Check(value) && PyCFunction_GET_SELF(value) != nullptr && PyType_Check(PyCFunction_GET_SELF(value))) {
+  } else if (PyCFunction_Check(value) && PyCFunction_GET_SELF(value) != nullptr &&
+             PyType_Check(PyCFunction_GET_SELF(value))) {
     // A class's C method is made anew by each look-up.
     require_type({source}, value);
     test_word(source, value, offsetof(PyCFunctionObject, m_ml));
-    adopt(load({.load = Load::kField, .from = source, .word = offsetof(PyCFunctionObject, m_self)}), PyCFunction_GET_SELF(value));
+    adopt(load({.load = Load::kField, .from = source, .word = offsetof(PyCFunctionObject, m_self)}),
+          PyCFunction_GET_SELF(value));
   } else {
     test(source, Test::kIs, value);
   }

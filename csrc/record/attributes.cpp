@@ -31,7 +31,8 @@ bool can_get(Recorder& recorder, PyObject* object) {
 
 bool can_set(Recorder& recorder, PyObject* object) {
   if (is_immutable(Py_TYPE(object))) return Py_TYPE(object)->tp_descr_set != nullptr;
-  return has_method(recorder, object, LEGATO_NAME("__set__")) || has_method(recorder, object, LEGATO_NAME("__delete__"));
+  return has_method(recorder, object, LEGATO_NAME("__set__")) ||
+         has_method(recorder, object, LEGATO_NAME("__delete__"));
 }
 
 Found in_class(Recorder& recorder, Ref value, PyObject* instance, PyTypeObject* owner) {
@@ -67,20 +68,22 @@ Found find_in_super(Recorder& recorder, PyObject* object, PyObject* name) {
   }
   if (!value) return find_in_object(recorder, object, name);
   const Ref instance = field(1, "__self__");
-  return in_class(recorder, std::move(value), instance.get() == start.get() ? nullptr : instance.get(), as_type(start.get()));
+  return in_class(recorder, std::move(value), instance.get() == start.get() ? nullptr : instance.get(),
+                  as_type(start.get()));
 }
 
 // False if `getattribute` is not one that is spelled out here.
 bool find(Recorder& recorder, PyObject* getattribute, PyObject* object, PyObject* name, Found& found) {
   if (is_slot(getattribute, PySuper_Type.tp_getattro)) {
     found = find_in_super(recorder, object, name);
-  } else if (is_slot(getattribute, thread_local_type()->tp_getattro) && PyUnicode_Compare(name, LEGATO_NAME("__dict__")) == 0) {
+  } else if (is_slot(getattribute, thread_local_type()->tp_getattro) &&
+             PyUnicode_Compare(name, LEGATO_NAME("__dict__")) == 0) {
     found = {recorder.heap.instance_dict(object)};
-  } else if (PyType_Check(object) ? wrapped_slot(getattribute) != nullptr && !is_slot(getattribute, PyObject_GenericGetAttr)
-                                  : is_slot(getattribute, PyObject_GenericGetAttr) ||
-                                        is_slot(getattribute, PyModule_Type.tp_getattro) ||
-                                        is_slot(getattribute, PyMethod_Type.tp_getattro) ||
-                                        is_slot(getattribute, thread_local_type()->tp_getattro)) {
+  } else if (PyType_Check(object)
+                 ? wrapped_slot(getattribute) != nullptr && !is_slot(getattribute, PyObject_GenericGetAttr)
+                 : is_slot(getattribute, PyObject_GenericGetAttr) || is_slot(getattribute, PyModule_Type.tp_getattro) ||
+                       is_slot(getattribute, PyMethod_Type.tp_getattro) ||
+                       is_slot(getattribute, thread_local_type()->tp_getattro)) {
     found = find_in_object(recorder, object, name);
   } else {
     return false;
@@ -119,7 +122,8 @@ Ref getattribute(Recorder& recorder, const Call& call) {
   if (found.value) return take(recorder, found);
   const Ref other = last_resort(recorder, call[0]);
   if (!other) return call.make();  // an AttributeError
-  return PyModule_Check(call[0]) ? recorder.dispatch(other.get(), {name}) : recorder.dispatch(LEGATO_HELPER("getattr"), {other.get(), name});
+  return PyModule_Check(call[0]) ? recorder.dispatch(other.get(), {name})
+                                 : recorder.dispatch(LEGATO_HELPER("getattr"), {other.get(), name});
 }
 
 Ref get(Recorder& recorder, PyObject* object, PyObject* name) {
@@ -130,9 +134,11 @@ Ref get(Recorder& recorder, PyObject* object, PyObject* name) {
   const Ref fallback = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__getattr__"));
   if (!fallback) {
     PyObject* const args[] = {object, name};
-    return is_spelled_out ? getattribute(recorder, {method.get(), args}) : call_special(recorder, method.get(), object, {&name, 1});
+    return is_spelled_out ? getattribute(recorder, {method.get(), args})
+                          : call_special(recorder, method.get(), object, {&name, 1});
   }
-  if (is_spelled_out && !found.value && !last_resort(recorder, object)) return call_special(recorder, fallback.get(), object, {&name, 1});
+  if (is_spelled_out && !found.value && !last_resort(recorder, object))
+    return call_special(recorder, fallback.get(), object, {&name, 1});
   return recorder.dispatch(LEGATO_HELPER("get_or_fall_back"), {method.get(), fallback.get(), object, name});
 }
 
@@ -187,7 +193,8 @@ Ref read_c_attribute(Recorder& recorder, PyObject* descriptor, PyObject* object)
     const Ref value = recorder.heap.field(object, member->offset, "<slot>");
     return value ? value : call.make();
   }
-  if (PyTuple_Check(object) && object_member(descriptor) != nullptr && recorder.trace.origin_of(object) == nullptr) return call.make();
+  if (PyTuple_Check(object) && object_member(descriptor) != nullptr && recorder.trace.origin_of(object) == nullptr)
+    return call.make();
   if (is_named(descriptor, "__dict__")) {
     if (!PyType_Check(object)) {
       if (Ref dict = recorder.heap.instance_dict(object)) return dict;
@@ -214,7 +221,8 @@ Ref part_of(Recorder& recorder, PyObject* descriptor, PyTypeObject* type, PyObje
 Ref get_in_c(Recorder& recorder, descrgetfunc get, PyObject* descriptor, PyObject* instance, PyTypeObject* owner) {
   const auto real = [&] { return checked(get(descriptor, instance, as_object(owner))); };
   if (only_binds(descriptor)) return real();
-  if (get == PyStaticMethod_Type.tp_descr_get) return part_of(recorder, descriptor, &PyStaticMethod_Type, LEGATO_NAME("__func__"));
+  if (get == PyStaticMethod_Type.tp_descr_get)
+    return part_of(recorder, descriptor, &PyStaticMethod_Type, LEGATO_NAME("__func__"));
   if (get == PyClassMethod_Type.tp_descr_get) {
     const Ref function = part_of(recorder, descriptor, &PyClassMethod_Type, LEGATO_NAME("__func__"));
     if (function && can_get(recorder, function.get()) && PY_MINOR_VERSION < 13) {
@@ -227,7 +235,8 @@ Ref get_in_c(Recorder& recorder, descrgetfunc get, PyObject* descriptor, PyObjec
     return instance != nullptr ? checked(PyMethod_New(function.get(), instance)) : function;
   }
   if (is_one_of(Py_TYPE(descriptor), LEGATO_HELPER("SIMPLE_DESCRIPTORS"))) return real();
-  const bool is_c_attribute = Py_IS_TYPE(descriptor, &PyGetSetDescr_Type) || Py_IS_TYPE(descriptor, &PyMemberDescr_Type);
+  const bool is_c_attribute =
+      Py_IS_TYPE(descriptor, &PyGetSetDescr_Type) || Py_IS_TYPE(descriptor, &PyMemberDescr_Type);
   if (!is_c_attribute && get != PyProperty_Type.tp_descr_get) {
     throw Stop{.reason = "the descriptor " + brief(descriptor) + " is not known to the recorder"};
   }
@@ -241,7 +250,8 @@ Ref descriptor_get(Recorder& recorder, const Call& call) {
   PyObject* instance = call[1] != Py_None ? call[1] : nullptr;
   PyObject* owner = call.size() > 2 && call[2] != Py_None ? call[2] : as_object(Py_TYPE(call[1]));
   if (!PyType_Check(owner) || (instance == nullptr && owner == as_object(Py_TYPE(Py_None)))) stop_at_unknown(call);
-  return get_in_c(recorder, reinterpret_cast<descrgetfunc>(wrapped_slot(call.callee)), call[0], instance, as_type(owner));
+  return get_in_c(recorder, reinterpret_cast<descrgetfunc>(wrapped_slot(call.callee)), call[0], instance,
+                  as_type(owner));
 }
 
 Ref bind_special(Recorder& recorder, const Call& call) {
@@ -255,7 +265,8 @@ Ref descriptor_set(Recorder& recorder, const Call& call) {
   PyObject* object = call[1];
   PyObject* value = call.size() > 2 ? call[2] : nullptr;
   if (PyObject_TypeCheck(descriptor, &PyProperty_Type) != 0) {
-    const Ref function = part_of(recorder, descriptor, &PyProperty_Type, value != nullptr ? LEGATO_NAME("fset") : LEGATO_NAME("fdel"));
+    const Ref function =
+        part_of(recorder, descriptor, &PyProperty_Type, value != nullptr ? LEGATO_NAME("fset") : LEGATO_NAME("fdel"));
     return function ? recorder.dispatch(function.get(), call.args.subspan(1)) : call.make();
   }
   if (PyObject_TypeCheck(object, PyDescr_TYPE(descriptor)) == 0) return call.make();  // a TypeError
@@ -270,7 +281,8 @@ Ref descriptor_set(Recorder& recorder, const Call& call) {
     }
   } else if (adapter::is_tensor(object) && !is_named(descriptor, "__class__") && !is_named(descriptor, "__dict__")) {
     return follow_framework(recorder, call, adapter::Role::kWrite);
-  } else if (is_transparent(descriptor) && recorder.trace.outside(object) == nullptr && !is_named(descriptor, "__class__") &&
+  } else if (is_transparent(descriptor) && recorder.trace.outside(object) == nullptr &&
+             !is_named(descriptor, "__class__") &&
              (value == nullptr || !is_named(descriptor, "args") || admit(recorder, value, 's'))) {
     if (value != nullptr) recorder.trace.pin(value);
     return call.make();
@@ -284,10 +296,12 @@ Ref set_generic(Recorder& recorder, const Call& call) {
   PyObject* name = checked_name(recorder, call);
   PyObject* value = call.size() > 2 ? call[2] : nullptr;
   const bool is_class = PyType_Check(object);
-  if (is_class && (is_immutable(as_type(object)) || is_slot(call.callee, PyObject_GenericSetAttr))) return call.make();  // a TypeError
+  if (is_class && (is_immutable(as_type(object)) || is_slot(call.callee, PyObject_GenericSetAttr)))
+    return call.make();  // a TypeError
   const Ref descriptor = recorder.heap.lookup(Py_TYPE(object), name);
   if (descriptor && can_set(recorder, descriptor.get())) {
-    const Ref method = recorder.heap.lookup(Py_TYPE(descriptor.get()), value != nullptr ? LEGATO_NAME("__set__") : LEGATO_NAME("__delete__"));
+    const Ref method = recorder.heap.lookup(Py_TYPE(descriptor.get()),
+                                            value != nullptr ? LEGATO_NAME("__set__") : LEGATO_NAME("__delete__"));
     if (!method) stop_at_unknown(call);
     PyObject* const args[] = {object, value};
     return call_special(recorder, method.get(), descriptor.get(), Args(args).first(call.size() - 1));
@@ -305,7 +319,8 @@ Ref set_generic(Recorder& recorder, const Call& call) {
 
 Ref setattr(Recorder& recorder, const Call& call) {
   checked_name(recorder, call);
-  const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), call.size() > 2 ? LEGATO_NAME("__setattr__") : LEGATO_NAME("__delattr__"));
+  const Ref method =
+      recorder.heap.lookup(Py_TYPE(call[0]), call.size() > 2 ? LEGATO_NAME("__setattr__") : LEGATO_NAME("__delattr__"));
   return call_special(recorder, method.get(), call[0], call.args.subspan(1));
 }
 
@@ -331,7 +346,8 @@ constexpr Rule kRules[] = {
 std::span<const Rule> attribute_rules() { return kRules; }
 
 Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance, PyTypeObject* owner) {
-  if (is_immutable(Py_TYPE(descriptor))) return get_in_c(recorder, Py_TYPE(descriptor)->tp_descr_get, descriptor, instance, owner);
+  if (is_immutable(Py_TYPE(descriptor)))
+    return get_in_c(recorder, Py_TYPE(descriptor)->tp_descr_get, descriptor, instance, owner);
   const Ref method = recorder.heap.lookup(Py_TYPE(descriptor), LEGATO_NAME("__get__"));
   return recorder.dispatch(method.get(), {descriptor, instance != nullptr ? instance : Py_None, as_object(owner)});
 }

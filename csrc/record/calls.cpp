@@ -29,7 +29,8 @@ Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
   if (entry.stand_in != nullptr) return inline_function(recorder, {entry.stand_in, call.args, call.keywords});
   if (entry.rule == nullptr) return follow_row(recorder, call, entry.row);
   const Rule& rule = *entry.rule;
-  if (call.positional() < rule.fewest || call.size() > rule.most || (call.keywords != nullptr && !rule.takes_keywords)) {
+  if (call.positional() < rule.fewest || call.size() > rule.most ||
+      (call.keywords != nullptr && !rule.takes_keywords)) {
     stop_at_unknown(call);
   }
   return rule.follow(recorder, call);
@@ -41,7 +42,8 @@ Ref follow_function(Recorder& recorder, const Call& call) {
     return recorder.dispatch(stand_in, call.args, call.keywords);
   }
   const adapter::Role role = adapter::role_of(call.callee);
-  if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity) return follow_framework(recorder, call, role);
+  if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity)
+    return follow_framework(recorder, call, role);
   return inline_function(recorder, call);
 }
 
@@ -51,7 +53,8 @@ Ref follow_c_callable(Recorder& recorder, const Call& call) {
     return call.make();  // a TypeError
   }
   if (const Entry* entry = entry_for(call.callee)) return follow_entry(recorder, call, *entry);
-  if (PyObject* stand_in = adapter::stand_in_for(call.callee)) return recorder.dispatch(stand_in, call.args, call.keywords);
+  if (PyObject* stand_in = adapter::stand_in_for(call.callee))
+    return recorder.dispatch(stand_in, call.args, call.keywords);
   // A framework's own tuple or list, such as a shape.
   if (is_method && is_plain_sequence(call[0]) && !PyTuple_CheckExact(call[0]) && !PyList_CheckExact(call[0])) {
     PyObject* inherited = _PyType_Lookup(Py_TYPE(call[0])->tp_base, PyDescr_NAME(call.callee));
@@ -133,13 +136,19 @@ Ref disabled(Recorder& /*recorder*/, const Call& call) {
   throw Stop{.reason = name_of(call[0]) + "() is marked to run in CPython", .hint = "remove the marker"};
 }
 
+Ref unrecorded(Recorder& /*recorder*/, const Call& call) {
+  throw Stop{.reason = name_of(call[0]) + "() gets arguments that the recorder cannot follow"};
+}
+
 Ref graph_break(Recorder& /*recorder*/, const Call& /*call*/) {
   throw Stop{.reason = "graph_break() is called", .hint = "remove the call"};
 }
 
 // The user vouches that the function touches only its tensors.
 Ref leaf(Recorder& recorder, const Call& call) {
-  return recorder.unwatched([&] { return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kWrite); });
+  return recorder.unwatched([&] {
+    return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kWrite);
+  });
 }
 
 constexpr Rule kRules[] = {
@@ -149,6 +158,7 @@ constexpr Rule kRules[] = {
     {"dereference", dereference, 1, 1},
     {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
     {"disabled", disabled, 1, Rule::kMany, true},
+    {"unrecorded", unrecorded, 1, Rule::kMany, true},
     {"graph_break", graph_break, 0, 0},
     {"leaf", leaf, 1, Rule::kMany, true},
     {"warn", follow_warning, 1, 3, true},
@@ -171,7 +181,8 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   const bytecode::Code& code = bytecode::code_of(object.get());
   if (!code.rejection.empty()) throw Stop{.reason = name_of(call.callee) + "() runs in CPython: " + code.rejection};
   interp::Machine& machine = recorder.machine();
-  if (!code.hidden && (machine.depth() > kDeepestInlining || static_cast<int>(machine.depth()) + 8 > compat::recursion_room())) {
+  if (!code.hidden &&
+      (machine.depth() > kDeepestInlining || static_cast<int>(machine.depth()) + 8 > compat::recursion_room())) {
     throw Stop{.reason = "calls are nested more than " + std::to_string(machine.depth() - 1) + " deep"};
   }
   GuardedDefaults guarded(recorder.heap);
@@ -206,11 +217,13 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   if (PyCFunction_Check(callable)) {
     PyObject* method = unbound_method(callable);
     if (method == nullptr) return follow_c_callable(*this, call);
-    return dispatch(method, {heap.field(callable, offsetof(PyCFunctionObject, m_self), "__self__").get()}, args, keywords);
+    return dispatch(method, {heap.field(callable, offsetof(PyCFunctionObject, m_self), "__self__").get()}, args,
+                    keywords);
   }
   if (type == &PyMethod_Type) {
     const Ref function = heap.field(callable, offsetof(PyMethodObject, im_func), "__func__");
-    return dispatch(function.get(), {heap.field(callable, offsetof(PyMethodObject, im_self), "__self__").get()}, args, keywords);
+    return dispatch(function.get(), {heap.field(callable, offsetof(PyMethodObject, im_self), "__self__").get()}, args,
+                    keywords);
   }
   if (type == &PyInstanceMethod_Type) {
     return dispatch(heap.field(callable, offsetof(PyInstanceMethodObject, func), "__func__").get(), args, keywords);
@@ -218,7 +231,8 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   if (type == as_type(LEGATO_HELPER("method_wrapper"))) {
     // It has two fields: the slot wrapper, and the object.
     const Ref method = heap.field(callable, sizeof(PyObject), "__func__");
-    return dispatch(method.get(), {heap.field(callable, sizeof(PyObject) + sizeof(void*), "__self__").get()}, args, keywords);
+    return dispatch(method.get(), {heap.field(callable, sizeof(PyObject) + sizeof(void*), "__self__").get()}, args,
+                    keywords);
   }
   const Ref method = heap.lookup(type, LEGATO_NAME("__call__"));
   if (!method) return call.make();  // a TypeError

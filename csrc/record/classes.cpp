@@ -29,11 +29,13 @@ void refuse_finalizer(Recorder& recorder, PyTypeObject* type) {
 
 // type.__new__(metaclass, name, bases, names)
 Ref make_class(Recorder& recorder, const Call& call) {
-  if (call.size() != 4 || !PyTuple_CheckExact(call[2]) || !PyDict_CheckExact(call[3]) || !admit(recorder, call[1], 'v')) {
+  if (call.size() != 4 || !PyTuple_CheckExact(call[2]) || !PyDict_CheckExact(call[3]) ||
+      !admit(recorder, call[1], 'v')) {
     stop_at_unknown(call);
   }
   recorder.heap.expand(call[3]);
-  bool runs_python = PyDict_GetItemString(call[3], "__module__") == nullptr || overrides(recorder, as_type(call[0]), {LEGATO_NAME("mro")});
+  bool runs_python = PyDict_GetItemString(call[3], "__module__") == nullptr ||
+                     overrides(recorder, as_type(call[0]), {LEGATO_NAME("mro")});
   for (PyObject* base : items_of(call[2])) {
     const Ref hook = PyType_Check(base) ? recorder.heap.lookup(as_type(base), LEGATO_NAME("__init_subclass__")) : Ref();
     runs_python = runs_python || !hook || !Py_IS_TYPE(hook.get(), &PyClassMethodDescr_Type);
@@ -62,9 +64,12 @@ Ref allocate(Recorder& recorder, const Call& call) {
   if (base == &PyType_Type) return make_class(recorder, call);
   if (is_exception_class(base)) return make_exception(recorder, call, type, 1);
   if (PyObject* letters = is_immutable(base) ? PyDict_GetItem(LEGATO_HELPER("ALLOCATORS"), as_object(base)) : nullptr) {
-    return follow_row(recorder, call, {text_of(letters), base == &PyBaseObject_Type || base->tp_init != PyBaseObject_Type.tp_init ? 'p' : 'v'});
+    return follow_row(
+        recorder, call,
+        {text_of(letters), base == &PyBaseObject_Type || base->tp_init != PyBaseObject_Type.tp_init ? 'p' : 'v'});
   }
-  throw Stop{.reason = std::string("an instance of ") + type->tp_name + " is made, whose C type is not known to the recorder"};
+  throw Stop{.reason = std::string("an instance of ") + type->tp_name +
+                       " is made, whose C type is not known to the recorder"};
 }
 
 Ref initialize_exception(Recorder& recorder, const Call& call) {
@@ -89,7 +94,8 @@ Ref is_callable(Recorder& recorder, const Call& call) {
 bool tells_its_type(Recorder& recorder, PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   if (interp::is_generator(object) || PyWeakref_CheckProxy(object)) return false;
-  return recorder.heap.lookup(type, LEGATO_NAME("__class__")).get() == _PyType_Lookup(&PyBaseObject_Type, LEGATO_NAME("__class__")) &&
+  return recorder.heap.lookup(type, LEGATO_NAME("__class__")).get() ==
+             _PyType_Lookup(&PyBaseObject_Type, LEGATO_NAME("__class__")) &&
          !overrides(recorder, type, {LEGATO_NAME("__getattribute__")});
 }
 
@@ -104,7 +110,8 @@ Verdict derives(Recorder& recorder, PyTypeObject* type, PyObject* classes, PyObj
     return Verdict::kNo;
   }
   if (hook == LEGATO_NAME("__instancecheck__") && classes == as_object(type)) return Verdict::kYes;
-  if (!PyType_Check(classes) || recorder.heap.lookup(Py_TYPE(classes), hook).get() != _PyType_Lookup(&PyType_Type, hook)) {
+  if (!PyType_Check(classes) ||
+      recorder.heap.lookup(Py_TYPE(classes), hook).get() != _PyType_Lookup(&PyType_Type, hook)) {
     return Verdict::kNeedsCall;
   }
   return recorder.heap.is_subtype(type, as_type(classes)) ? Verdict::kYes : Verdict::kNo;
@@ -118,7 +125,9 @@ Ref is_instance(Recorder& recorder, const Call& call) {
 }
 
 Ref is_subclass(Recorder& recorder, const Call& call) {
-  const Verdict verdict = PyType_Check(call[0]) ? derives(recorder, as_type(call[0]), call[1], LEGATO_NAME("__subclasscheck__")) : Verdict::kNeedsCall;
+  const Verdict verdict = PyType_Check(call[0])
+                              ? derives(recorder, as_type(call[0]), call[1], LEGATO_NAME("__subclasscheck__"))
+                              : Verdict::kNeedsCall;
   if (verdict != Verdict::kNeedsCall) return boolean(verdict == Verdict::kYes);
   return recorder.dispatch(LEGATO_HELPER("subclass_by_protocol"), call.args);
 }
@@ -163,14 +172,17 @@ Ref make_super(Recorder& recorder, const Call& call) {
   Ref instance = Ref::borrow(call.size() > 1 ? call[1] : nullptr);
   interp::Frame* frame = recorder.frames.visible();
   if (call.size() == 0 && frame != nullptr && frame->code->class_cell >= 0 && frame->code->object->co_argcount > 0) {
-    const auto contents = [&](PyObject* cell) { return recorder.heap.field(cell, offsetof(PyCellObject, ob_ref), "cell_contents"); };
+    const auto contents = [&](PyObject* cell) {
+      return recorder.heap.field(cell, offsetof(PyCellObject, ob_ref), "cell_contents");
+    };
     type = contents(recorder.frames.slot(*frame, frame->code->class_cell));
     instance = Ref::borrow(recorder.frames.slot(*frame, bytecode::kFirstLocal));
     if (frame->code->first_is_cell) instance = contents(instance.get());
   }
   if (!type || !instance || !PyType_Check(type.get())) stop_at_unknown(call);
-  const bool fits = (PyType_Check(instance.get()) && recorder.heap.is_subtype(as_type(instance.get()), as_type(type.get()))) ||
-                    recorder.heap.is_subtype(Py_TYPE(instance.get()), as_type(type.get()));
+  const bool fits =
+      (PyType_Check(instance.get()) && recorder.heap.is_subtype(as_type(instance.get()), as_type(type.get()))) ||
+      recorder.heap.is_subtype(Py_TYPE(instance.get()), as_type(type.get()));
   if (!fits) stop_at_unknown(call);
   return legato::call(call.callee, {type.get(), instance.get()});
 }
@@ -208,7 +220,8 @@ Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* key
   if (is_immutable(type) && is_exception_class(type)) return make_exception(recorder, call, type, 0);
   if (type->tp_new == nullptr) return call.make();  // a TypeError
   const Ref create = recorder.heap.lookup(type, LEGATO_NAME("__new__"));
-  if (is_immutable(type) && type != &PyType_Type && PyDict_GetItem(LEGATO_HELPER("ALLOCATORS"), call.callee) == nullptr) {
+  if (is_immutable(type) && type != &PyType_Type &&
+      PyDict_GetItem(LEGATO_HELPER("ALLOCATORS"), call.callee) == nullptr) {
     stop_at_unknown(call);
   }
   refuse_finalizer(recorder, type);

@@ -6,7 +6,8 @@ namespace {
 
 void admit_key(Recorder& recorder, const Call& call, PyObject* key) {
   if (admit(recorder, key, 'k')) return;
-  throw Stop{.reason = name_of(call.callee) + "() gets the key " + brief(key) + ", whose hash or equality cannot be followed"};
+  throw Stop{.reason = name_of(call.callee) + "() gets the key " + brief(key) +
+                       ", whose hash or equality cannot be followed"};
 }
 
 Ref find(Recorder& recorder, const Call& call) {
@@ -58,7 +59,7 @@ Ref set_contains(Recorder& recorder, const Call& call) {
 Ref container_length(Recorder& recorder, const Call& call) { return recorder.heap.length(call[0]); }
 
 Ref list_getitem(Recorder& recorder, const Call& call) {
-  static const Row whole{"cv", 'v', false, LEGATO_HELPER("with_plain_index")};
+  static const Row whole{"cn", 'v', false, LEGATO_HELPER("with_plain_index")};
   if (!PyLong_CheckExact(call[1])) return follow_row(recorder, call, whole);
   Trace& trace = recorder.trace;
   const Origin* index = trace.token(call[1]);
@@ -67,7 +68,9 @@ Ref list_getitem(Recorder& recorder, const Call& call) {
   if (index != nullptr && index->place.at_entry() && shadow != nullptr && !shadow->written && !shadow->expanded &&
       number >= -Py_SIZE(call[0]) && number < Py_SIZE(call[0])) {
     const Source list = trace.origin_of(call[0])->place.source;
-    const Source item = trace.load({.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {list, index->place.source}});
+    const Source item = trace.load({.load = guard::Load::kApply,
+                                    .from = trace.constant_source(call.callee),
+                                    .operands = {list, index->place.source}});
     return trace.adopt(item, call.make().get());
   }
   trace.pin(call[1]);
@@ -82,8 +85,9 @@ Ref list_setitem(Recorder& recorder, const Call& call) {
 }
 
 Ref tuple_getitem(Recorder& recorder, const Call& call) {
-  static const Row row{"pv", 'v', false, LEGATO_HELPER("with_plain_index")};
-  if (recorder.trace.token(call[1]) != nullptr && recorder.trace.is_constant(call[0], true)) return follow_pure(recorder, call);
+  static const Row row{"pn", 'v', false, LEGATO_HELPER("with_plain_index")};
+  if (recorder.trace.token(call[1]) != nullptr && recorder.trace.is_constant(call[0], true))
+    return follow_pure(recorder, call);
   return follow_row(recorder, call, row);
 }
 
@@ -91,7 +95,9 @@ Ref tuple_getitem(Recorder& recorder, const Call& call) {
 Ref context_get(Recorder& recorder, const Call& call) {
   if (!recorder.context_sets[call[0]].empty()) return call.make();
   Trace& trace = recorder.trace;
-  const auto read = [&](Args args) { return trace.adopt(trace.apply(call.callee, args), legato::call(call.callee, args).get()); };
+  const auto read = [&](Args args) {
+    return trace.adopt(trace.apply(call.callee, args), legato::call(call.callee, args).get());
+  };
   PyObject* const probe[] = {call[0], done()};
   if (Ref value = read(probe); value.get() != done()) return value;
   return call.size() > 1 ? Ref::borrow(call[1]) : read(call.args);
@@ -116,20 +122,13 @@ Ref context_reset(Recorder& recorder, const Call& call) {
 }
 
 constexpr Rule kRules[] = {
-    {"dict_getitem", dict_getitem, 2, 2},
-    {"dict_get", dict_get, 2, 3},
-    {"dict_contains", dict_contains, 2, 2},
-    {"dict_setitem", dict_setitem, 3, 3},
-    {"dict_delitem", dict_delitem, 2, 2},
-    {"dict_pop", dict_pop, 2, 3},
-    {"dict_of", dict_of, 0, Rule::kMany},
-    {"set_contains", set_contains, 2, 2},
-    {"container_length", container_length, 1, 1},
-    {"list_getitem", list_getitem, 2, 2},
-    {"list_setitem", list_setitem, 3, 3},
-    {"tuple_getitem", tuple_getitem, 2, 2},
-    {"context_get", context_get, 1, 2},
-    {"context_set", context_set, 2, 2},
+    {"dict_getitem", dict_getitem, 2, 2},         {"dict_get", dict_get, 2, 3},
+    {"dict_contains", dict_contains, 2, 2},       {"dict_setitem", dict_setitem, 3, 3},
+    {"dict_delitem", dict_delitem, 2, 2},         {"dict_pop", dict_pop, 2, 3},
+    {"dict_of", dict_of, 0, Rule::kMany},         {"set_contains", set_contains, 2, 2},
+    {"container_length", container_length, 1, 1}, {"list_getitem", list_getitem, 2, 2},
+    {"list_setitem", list_setitem, 3, 3},         {"tuple_getitem", tuple_getitem, 2, 2},
+    {"context_get", context_get, 1, 2},           {"context_set", context_set, 2, 2},
     {"context_reset", context_reset, 2, 2},
 };
 

@@ -94,8 +94,11 @@ class ExitBuilder {
     PyTypeObject* base = c_base(type);
     // A framework's class may hide C fields behind a heap type.
     const bool is_plain = is_plain_sequence(object) || _PyType_Lookup(type, LEGATO_NAME("__new__")) == nullptr ||
-                          std::ranges::none_of(items_of(type->tp_mro), [](PyObject* one) { return adapter::type_info(as_type(one)).adapter != nullptr; });
-    if (is_plain && (is_one_of(base, LEGATO_HELPER("REBUILT_BY_PARTS")) || is_plain_sequence(object) || is_simple_exception(object, base))) {
+                          std::ranges::none_of(items_of(type->tp_mro), [](PyObject* one) {
+                            return adapter::type_info(as_type(one)).adapter != nullptr;
+                          });
+    if (is_plain && (is_one_of(base, LEGATO_HELPER("REBUILT_BY_PARTS")) || is_plain_sequence(object) ||
+                     is_simple_exception(object, base))) {
       return rebuild_instance(object);
     }
     return rebuild_by_recipe(object);
@@ -103,7 +106,8 @@ class ExitBuilder {
 
   static bool is_simple_exception(PyObject* object, PyTypeObject* base) {
     if (!PyExceptionInstance_Check(object) || Ref::steal(PyException_GetTraceback(object))) return false;
-    return base->tp_new == as_type(PyExc_BaseException)->tp_new && PyErr_GivenExceptionMatches(object, PyExc_UnicodeError) == 0;
+    return base->tp_new == as_type(PyExc_BaseException)->tp_new &&
+           PyErr_GivenExceptionMatches(object, PyExc_UnicodeError) == 0;
   }
 
   void set_field(PyObject* object, ValueId id, Py_ssize_t offset) {
@@ -118,7 +122,8 @@ class ExitBuilder {
     }
     if (Py_TYPE(object)->tp_dictoffset == 0) return;
     const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
-    if (PyDict_GET_SIZE(dict.get()) > 0 || Py_REFCNT(dict.get()) > 2) add(actions::set_dict, {id, value_of(dict.get())});
+    if (PyDict_GET_SIZE(dict.get()) > 0 || Py_REFCNT(dict.get()) > 2)
+      add(actions::set_dict, {id, value_of(dict.get())});
   }
 
   // Empty first and filled afterwards, so that its parts can lead back to it.
@@ -129,7 +134,8 @@ class ExitBuilder {
       const Ref contents = call(LEGATO_HELPER("contents_of"), {object});
       if (container == as_type(LEGATO_HELPER("deque"))) {
         const Ref bound = checked(invoke(LEGATO_HELPER("deque_maxlen"), {&object, 1}, nullptr));
-        add(actions::call, values_of({ir::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
+        add(actions::call,
+            values_of({ir::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
       }
       std::vector<ValueId> operands{id};
       for (PyObject* item : items_of(contents.get())) {
@@ -151,12 +157,13 @@ class ExitBuilder {
 
   ValueId rebuild_function(PyObject* object) {
     const auto& function = *reinterpret_cast<PyFunctionObject*>(object);
-    const ValueId id = remember(object, add(actions::new_function, {value_of(function.func_code), value_of(function.func_globals)}));
+    const ValueId id =
+        remember(object, add(actions::new_function, {value_of(function.func_code), value_of(function.func_globals)}));
     for (const size_t offset : {offsetof(PyFunctionObject, func_closure), offsetof(PyFunctionObject, func_defaults),
-                                offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_annotations),
-                                offsetof(PyFunctionObject, func_dict), offsetof(PyFunctionObject, func_name),
-                                offsetof(PyFunctionObject, func_qualname), offsetof(PyFunctionObject, func_doc),
-                                offsetof(PyFunctionObject, func_module)}) {
+                                offsetof(PyFunctionObject, func_kwdefaults),
+                                offsetof(PyFunctionObject, func_annotations), offsetof(PyFunctionObject, func_dict),
+                                offsetof(PyFunctionObject, func_name), offsetof(PyFunctionObject, func_qualname),
+                                offsetof(PyFunctionObject, func_doc), offsetof(PyFunctionObject, func_module)}) {
       set_field(object, id, static_cast<Py_ssize_t>(offset));
     }
     return id;
@@ -176,7 +183,8 @@ class ExitBuilder {
 
   ValueId rebuild_frame(PyObject* object) {
     const interp::Frame& frame = interp::as_frame(object);
-    const ValueId id = add_whole(object, actions::new_frame, {value_of(frame.slots[bytecode::kCodeSlot]), value_of(frame.function())});
+    const ValueId id =
+        add_whole(object, actions::new_frame, {value_of(frame.slots[bytecode::kCodeSlot]), value_of(frame.function())});
     add(actions::set_state, {id}, std::bit_cast<uint64_t>(frame.state));
     set_slots(frame, id, [&](int slot) { return slot < frame.state.top; });
     return id;
@@ -195,7 +203,8 @@ class ExitBuilder {
     add(actions::set_state, {id}, state);
   }
 
-  // The prelude knows how to make iterators, views, bound methods and the like: (callee, args, follow-up, its argument).
+  // The prelude knows how to make iterators, views, bound methods and the like: (callee, args, follow-up, its
+  // argument).
   ValueId rebuild_by_recipe(PyObject* object) {
     // An iterator takes its place in a container as that is when it is made.
     if (PyIter_Check(object) != 0 && (!effects_are_done_ || !unfinished_.empty())) refuse(object);
@@ -203,7 +212,8 @@ class ExitBuilder {
     if (recipe.get() == Py_None) refuse(object);
     trace_.hold(recipe.get());
     const Args parts = items_of(recipe.get());
-    const ValueId id = add_whole(object, actions::call, values_of({ir::kNoValue, value_of(parts[0])}, items_of(parts[1])));
+    const ValueId id =
+        add_whole(object, actions::call, values_of({ir::kNoValue, value_of(parts[0])}, items_of(parts[1])));
     if (parts.size() > 2) add(actions::call, {ir::kNoValue, value_of(parts[2]), id, value_of(parts[3])});
     return id;
   }
@@ -211,7 +221,9 @@ class ExitBuilder {
   // Results that only garbage holds, or a view, end with the graph.
   void release_the_rest() {
     for (const Origin& origin : trace_.all_origins()) {
-      if (origin.place.at_entry() || origin.is_address || built_.get(origin.object) == static_cast<uint32_t>(origin.place.value) + 1) continue;
+      if (origin.place.at_entry() || origin.is_address ||
+          built_.get(origin.object) == static_cast<uint32_t>(origin.place.value) + 1)
+        continue;
       const ir::Value& value = graph_.value(origin.place.value);
       if (value.is_tensor && value.released_by == ir::kNoStatement) trace_.release(origin.place.value);
     }

@@ -31,8 +31,8 @@ Frames::~Frames() {
 
 OutsideFrame& Frames::add(Frame& frame, Source source) {
   const auto count = static_cast<size_t>(frame.code->slot_count);
-  OutsideFrame& added =
-      outside_.emplace_back(OutsideFrame{&frame, source, frame.state, std::vector<uint8_t>(count), std::vector<PyObject*>(count)});
+  OutsideFrame& added = outside_.emplace_back(
+      OutsideFrame{&frame, source, frame.state, std::vector<uint8_t>(count), std::vector<PyObject*>(count)});
   for (int i = 0; i < frame.state.top; ++i) {
     added.unread[i] = 1;
     added.read[i] = done();
@@ -59,7 +59,7 @@ PyObject* Frames::slot(Frame& frame, int index) {
   if (index >= frame.code->stack_start) {
     step.label = "<temporary>";
   } else {
-    step.name = index >= bytecode::kFirstLocal ? items_of(frame.code->names.get())[index - bytecode::kFirstLocal]
+    step.name = index >= bytecode::kFirstLocal     ? items_of(frame.code->names.get())[index - bytecode::kFirstLocal]
                 : index == bytecode::kFunctionSlot ? frame.code->object->co_name
                                                    : nullptr;
   }

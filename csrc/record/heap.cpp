@@ -34,7 +34,9 @@ bool collects_warnings(PyObject* list) {
 
 bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
 
-bool is_thread_local(PyObject* object) { return PyObject_TypeCheck(object, as_type(LEGATO_HELPER("thread_local"))) != 0; }
+bool is_thread_local(PyObject* object) {
+  return PyObject_TypeCheck(object, as_type(LEGATO_HELPER("thread_local"))) != 0;
+}
 
 }  // namespace
 
@@ -73,7 +75,8 @@ void Heap::add_call(PyObject* callee, Args args, PyObject* keywords) {
 Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
   const auto real = [&] { return Ref::borrow(field_at(object, offset)); };
   const Shadow* shadow = touch(object);
-  if (shadow == nullptr || std::ranges::count(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first) > 0) {
+  if (shadow == nullptr ||
+      std::ranges::count(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first) > 0) {
     return real();
   }
   const Source from = trace_.origin_of(object)->place.source;
@@ -178,7 +181,8 @@ bool Heap::is_subtype(PyTypeObject* type, PyTypeObject* base) {
     return result;
   }
   const Source wanted = trace_.source_of(as_object(base));
-  const Source source = trace_.load({.load = Load::kAgain, .from = trace_.source_of(as_object(type)), .operands = {wanted}});
+  const Source source =
+      trace_.load({.load = Load::kAgain, .from = trace_.source_of(as_object(type)), .operands = {wanted}});
   trace_.test(source, result ? Test::kSubtype : Test::kNotSubtype, nullptr, wanted);
   return result;
 }
@@ -255,8 +259,10 @@ Ref Heap::length(PyObject* container) {
   if (shadow != nullptr && shadow->written && !PyList_Check(container)) expand(container);
   if (shadow == nullptr || shadow->expanded) return size_of(container);
   const Source from = trace_.origin_of(container)->place.source;
-  const Source source = trace_.load({.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("size_of")), .operands = {from}});
-  Ref at_entry = trace_.adopt_once(source, [&] { return shadow->written ? integer(shadow->entry_size) : size_of(container); });
+  const Source source =
+      trace_.load({.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("size_of")), .operands = {from}});
+  Ref at_entry =
+      trace_.adopt_once(source, [&] { return shadow->written ? integer(shadow->entry_size) : size_of(container); });
   if (!shadow->written) return at_entry;
   const Ref appended = integer(Py_SIZE(container) - shadow->entry_size);
   PyObject* const terms[] = {at_entry.get(), appended.get()};
@@ -272,8 +278,9 @@ bool Heap::set_contains(PyObject* set, PyObject* key) {
     expand(set);
   } else {
     PyObject* const args[] = {set, key};
-    trace_.adopt(trace_.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"), args),
-                 result ? Py_True : Py_False);
+    trace_.adopt(
+        trace_.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"), args),
+        result ? Py_True : Py_False);
   }
   return result;
 }
@@ -291,12 +298,14 @@ void Heap::expand(PyObject* container) {
     expand_list(container, source, *shadow);
   } else {
     if (!shadow->entry_items) shadow->entry_items = contents_of(container);
-    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), shadow->entry_items.get(), Adopt::kConstant);
+    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), shadow->entry_items.get(),
+                 Adopt::kConstant);
     if (PyDict_Check(container)) {
       expand_dict(container, source, *shadow);
     } else if (!PyAnySet_Check(container)) {
       PyObject* bound = LEGATO_HELPER("deque_maxlen");
-      trace_.adopt(trace_.apply(bound, {&container, 1}), checked(invoke(bound, {&container, 1}, nullptr)).get(), Adopt::kConstant);
+      trace_.adopt(trace_.apply(bound, {&container, 1}), checked(invoke(bound, {&container, 1}, nullptr)).get(),
+                   Adopt::kConstant);
     }
   }
   shadow->expanded = true;
@@ -347,7 +356,8 @@ void Heap::guard_aliases() {
   std::vector<Source> compared;
   std::vector<PyTypeObject*> families;
   for (const Origin& origin : trace_.all_origins()) {
-    if (origin.compared && origin.place.at_entry() && !trace_.is_fixed(origin.object)) compared.push_back(origin.place.source);
+    if (origin.compared && origin.place.at_entry() && !trace_.is_fixed(origin.object))
+      compared.push_back(origin.place.source);
     if (!origin.shadow || !origin.shadow->written) continue;
     sources.push_back(origin.place.source);
     if (std::ranges::count(families, family_of(origin.object)) == 0) families.push_back(family_of(origin.object));

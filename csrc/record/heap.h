@@ -65,7 +65,7 @@ class Heap {
 
   Trace& trace_;
   bool has_written_ = false;
-  Ref written_class_names_;    // a set
+  Ref written_class_names_;     // a set
   AddressMap<bool> own_dicts_;  // of results on which the segment has set attributes
 };
 

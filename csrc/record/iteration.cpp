@@ -29,8 +29,10 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   Heap& heap = recorder.heap;
   Shadow& shadow = *heap.touch(iterator);
   if (shadow.is_spent) return Ref::borrow(done());
-  if (shadow.advanced == 0) shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
-  const Shadow* container = container_type(shadow.entry_items.get()) != nullptr ? heap.touch(shadow.entry_items.get()) : nullptr;
+  if (shadow.advanced == 0)
+    shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
+  const Shadow* container =
+      container_type(shadow.entry_items.get()) != nullptr ? heap.touch(shadow.entry_items.get()) : nullptr;
   const Ref zero = integer(0);
   PyObject* const now[] = {iterator, zero.get()};
   const Ref item = Ref::steal(invoke(LEGATO_HELPER("peek"), now, nullptr));
@@ -58,7 +60,8 @@ bool advances_by_itself(Recorder& recorder, PyObject* iterator) {
   if (!counts && !Py_IS_TYPE(iterator, &PyZip_Type)) return false;
   const Ref state = call(LEGATO_HELPER("reduced"), {iterator});
   const Args inner = items_of(items_of(state.get())[0]);
-  return std::ranges::all_of(counts ? inner.first(1) : inner, [&](PyObject* part) { return advances_by_itself(recorder, part); });
+  return std::ranges::all_of(counts ? inner.first(1) : inner,
+                             [&](PyObject* part) { return advances_by_itself(recorder, part); });
 }
 
 Ref advance(Recorder& recorder, const Call& call) {
@@ -73,7 +76,8 @@ Ref advance(Recorder& recorder, const Call& call) {
   }
   const Ref method = recorder.heap.lookup(Py_TYPE(iterator), LEGATO_NAME("__next__"));
   if (!method) return call.make();  // a TypeError
-  if (!is_written_in_c(method.get())) return recorder.dispatch(LEGATO_HELPER("advance_by_method"), {method.get(), iterator});
+  if (!is_written_in_c(method.get()))
+    return recorder.dispatch(LEGATO_HELPER("advance_by_method"), {method.get(), iterator});
   throw Stop{.reason = "an item is taken from a " + std::string(Py_TYPE(iterator)->tp_name) + " that was made outside",
              .hint = "pass a list instead"};
 }
@@ -94,7 +98,8 @@ Ref bump(Recorder& recorder, const Call& call) {
 Ref iterate(Recorder& recorder, const Call& call) {
   if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("call_until"), call.args);
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
-  if (adapter::is_tensor(call[0]) && info.adapter->iterate) return recorder.dispatch(info.adapter->iterate.get(), call.args);
+  if (adapter::is_tensor(call[0]) && info.adapter->iterate)
+    return recorder.dispatch(info.adapter->iterate.get(), call.args);
   const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__iter__"));
   if (method && is_written_in_c(method.get())) return call_special(recorder, method.get(), call[0], {});
   return recorder.dispatch(LEGATO_HELPER("iterate_by_protocol"), call.args);
@@ -116,7 +121,8 @@ Ref combine(Recorder& recorder, const Call& call) {
     if (Py_TYPE(call[i])->tp_iter == PyObject_SelfIter) continue;
     const Ref from = integer(static_cast<Py_ssize_t>(first));
     const Ref to = integer(static_cast<Py_ssize_t>(last));
-    return recorder.dispatch(LEGATO_HELPER("call_on_iterators"), {call.callee, from.get(), to.get()}, call.args, call.keywords);
+    return recorder.dispatch(LEGATO_HELPER("call_on_iterators"), {call.callee, from.get(), to.get()}, call.args,
+                             call.keywords);
   }
   for (PyObject* option : call.args.subspan(last)) {
     if (!admit(recorder, option, 'v')) stop_at_unknown(call);

@@ -52,7 +52,8 @@ bool declines(const Attempt& attempt, PyObject* other) {
   return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !formats && PyObject_TypeCheck(other, owner) == 0;
 }
 
-std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObject* left, PyObject* right, bool compares) {
+std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObject* left, PyObject* right,
+                                  bool compares) {
   Heap& heap = recorder.heap;
   std::vector<Attempt> attempts;
   if (op.in_place != nullptr) attempts.push_back({heap.lookup(Py_TYPE(left), op.in_place), false});
@@ -64,7 +65,9 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
                             (compares || reflected.get() != heap.lookup(Py_TYPE(left), op.reflected).get());
     attempts.insert(attempts.end() - (goes_first ? 1 : 0), {std::move(reflected), true});
   }
-  std::erase_if(attempts, [&](const Attempt& attempt) { return !attempt.method || declines(attempt, attempt.swapped ? left : right); });
+  std::erase_if(attempts, [&](const Attempt& attempt) {
+    return !attempt.method || declines(attempt, attempt.swapped ? left : right);
+  });
   std::ranges::stable_partition(attempts, [](const Attempt& attempt) { return !concatenates_or_repeats(attempt); });
   return attempts;
 }
@@ -78,16 +81,17 @@ Ref operate(Recorder& recorder, const Call& call, bool compares) {
   const bool has_tensor = adapter::is_tensor(left) || adapter::is_tensor(right);
   if (has_tensor && !attempts.empty()) {
     const Attempt& first = attempts.front();
-    if (is_written_in_c(first.method.get()) && adapter::is_tensor(first.swapped ? right : left) && are_operands(recorder, call.args) &&
-        !std::ranges::any_of(attempts, concatenates_or_repeats)) {
+    if (is_written_in_c(first.method.get()) && adapter::is_tensor(first.swapped ? right : left) &&
+        are_operands(recorder, call.args) && !std::ranges::any_of(attempts, concatenates_or_repeats)) {
       const bool writes = op.in_place != nullptr && recorder.heap.lookup(Py_TYPE(left), op.in_place);
       return follow_framework(recorder, call, writes ? Role::kWrite : Role::kOp);
     }
   }
-  const bool in_c = std::ranges::all_of(attempts, [](const Attempt& attempt) { return is_written_in_c(attempt.method.get()); });
+  const bool in_c =
+      std::ranges::all_of(attempts, [](const Attempt& attempt) { return is_written_in_c(attempt.method.get()); });
   const bool is_equality = call.callee == LEGATO_HELPER("eq") || call.callee == LEGATO_HELPER("ne");
   if (compares && in_c && !has_tensor) {
-    if (Ref result = try_pure(recorder, call, is_equality ? 'e' : 'v')) return result;
+    if (Ref result = try_pure(recorder, call, is_equality ? 'e' : 'n')) return result;
   }
   SmallVector<PyObject*, 9> args;
   args.append({{op.symbol, left, right}});
@@ -144,7 +148,8 @@ Ref length(Recorder& recorder, const Call& call) {
 
 Ref contains(Recorder& recorder, const Call& call) {
   const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__contains__"));
-  if (method && is_written_in_c(method.get())) return call_special(recorder, method.get(), call[0], call.args.subspan(1));
+  if (method && is_written_in_c(method.get()))
+    return call_special(recorder, method.get(), call[0], call.args.subspan(1));
   return recorder.dispatch(LEGATO_HELPER("contains_by_protocol"), call.args);
 }
 
@@ -161,10 +166,12 @@ bool are_same(Recorder& recorder, PyObject* left, PyObject* right) {
   if (first == nullptr || second == nullptr || trace.is_fixed(left) || trace.is_fixed(right)) return false;
   const bool result = trace.original(left) == trace.original(right);
   if (first->place.at_entry() && second->place.at_entry()) {
-    trace.test(first->place.source, result ? guard::Test::kSame : guard::Test::kDifferent, nullptr, second->place.source);
+    trace.test(first->place.source, result ? guard::Test::kSame : guard::Test::kDifferent, nullptr,
+               second->place.source);
   } else {
     PyObject* const args[] = {left, right};
-    trace.check(trace.emit_call(ir::Kind::kScalar, LEGATO_HELPER("is_"), args, nullptr), result ? Py_True : Py_False, false);
+    trace.check(trace.emit_call(ir::Kind::kScalar, LEGATO_HELPER("is_"), args, nullptr), result ? Py_True : Py_False,
+                false);
   }
   return result;
 }
@@ -184,17 +191,20 @@ Ref address(Recorder& recorder, const Call& call) {
     return number;
   }
   if (origin == nullptr || !origin->place.at_entry() || origin->original != nullptr) {
-    throw Stop{.reason = name_of(call.callee) + "() takes the address of " + brief(call[0]) + ", which a replay does not make"};
+    throw Stop{.reason = name_of(call.callee) + "() takes the address of " + brief(call[0]) +
+                         ", which a replay does not make"};
   }
-  const Source source = trace.load({.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {origin->place.source}});
+  const Source source = trace.load(
+      {.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {origin->place.source}});
   return trace.adopt(source, call.make().get(), Adopt::kDerived);
 }
 
 constexpr Rule kRules[] = {
-    {"binary", binary, 2, 2},     {"comparison", comparison, 2, 2}, {"one_sided", one_sided, 1, 3},
-    {"truth", truth, 0, 1},       {"negation", negation, 1, 1},     {"length", length, 1, 1},
-    {"contains", contains, 2, 2}, {"is", is, 2, 2},                 {"is_not", is_not, 2, 2},
-    {"address", address, 1, 1},
+    {"binary", binary, 2, 2},       {"comparison", comparison, 2, 2},
+    {"one_sided", one_sided, 1, 3}, {"truth", truth, 0, 1},
+    {"negation", negation, 1, 1},   {"length", length, 1, 1},
+    {"contains", contains, 2, 2},   {"is", is, 2, 2},
+    {"is_not", is_not, 2, 2},       {"address", address, 1, 1},
 };
 
 }  // namespace

@@ -23,7 +23,8 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   Trace& trace = recorder.trace;
   if ((is_plain_sequence(value) || PySlice_Check(value)) && depth < kDeepest) {
     if (PyList_Check(value)) recorder.heap.expand(value);
-    return std::ranges::all_of(parts_of(value), [&](PyObject* part) { return survey(recorder, part, operands, depth + 1); });
+    return std::ranges::all_of(parts_of(value),
+                               [&](PyObject* part) { return survey(recorder, part, operands, depth + 1); });
   }
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(value));
   Origin* origin = trace.origin_of(value);
@@ -100,7 +101,8 @@ Ref answer(Recorder& recorder, const Call& call) {
   Journal::Answer& given = journal->answers[journal->next];
   if (given.callee != call.callee) throw Stop{.reason = "the program took another path"};
   ++journal->next;
-  if (given.raised) throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
+  if (given.raised)
+    throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
   recorder.trace.journal_tensors.assign(given.tensors.rbegin(), given.tensors.rend());
   return std::move(given.value);
 }
@@ -128,7 +130,8 @@ Query new_query(Recorder& recorder, const Call& call) {
 }
 
 // Adds the call as a statement, and adopts its result.
-Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref& result, Adopt how, bool known, bool writes) {
+Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref& result, Adopt how, bool known,
+                  bool writes) {
   Trace& trace = recorder.trace;
   std::vector<Query>& journal = trace.recording.journal;
   trace.sweep(false);
@@ -138,7 +141,9 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;
-  Ref adopted = has_result ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known) : result;
+  Ref adopted = has_result
+                    ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known)
+                    : result;
   if (trace.is_constant(adopted.get(), false)) {
     query.constant = PyList_Check(adopted.get()) ? pack(Py_TYPE(adopted.get()), items_of(adopted.get())) : adopted;
     if (has_result && trace.recording.graph.value(id).released_by == ir::kNoStatement) trace.release(id);
@@ -150,7 +155,8 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
 Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
   Ref result = answer(recorder, call);
   // `tensor == None` is False by the types alone.
-  const bool by_type = PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
+  const bool by_type =
+      PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
   if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite)) stop_at_value(call, result);
   if (role == Role::kStateWrite) {
     ++recorder.framework.state_writes;
@@ -193,15 +199,19 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   const bool gives_tensor = role == Role::kValueRead && adapter::is_tensor(result.get());
   if (operands.at_entry && writes == 0 && !gives_tensor) return read_at_entry(recorder, call, result, how);
   if (!is_result(result.get(), true)) {
-    throw Stop{.reason = name_of(call.callee) + "() gives " + brief(result.get()) + ", which cannot be checked", .outcome = result};
+    throw Stop{.reason = name_of(call.callee) + "() gives " + brief(result.get()) + ", which cannot be checked",
+               .outcome = result};
   }
-  std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(call.callee), reinterpret_cast<uintptr_t>(call.keywords), writes};
+  std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(call.callee), reinterpret_cast<uintptr_t>(call.keywords),
+                            writes};
   bool repeatable = role != Role::kValueRead;
   for (PyObject* arg : call.args) {
     repeatable = repeatable && !is_plain_sequence(arg) && !PySlice_Check(arg);
     if (repeatable) key.push_back(static_cast<uint32_t>(recorder.trace.operand(arg)));
   }
-  const auto copy = [](const Ref& value) { return PyList_Check(value.get()) ? pack(Py_TYPE(value.get()), items_of(value.get())) : value; };
+  const auto copy = [](const Ref& value) {
+    return PyList_Check(value.get()) ? pack(Py_TYPE(value.get()), items_of(value.get())) : value;
+  };
   std::vector<Query>& journal = recorder.trace.recording.journal;
   if (const auto earlier = state.reads.find(key); repeatable && earlier != state.reads.end()) {
     journal.push_back(earlier->second.second);
@@ -209,7 +219,8 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
     return copy(earlier->second.first);
   }
   Ref adopted = add_statement(recorder, call, ir::Kind::kRead, result, how, true, false);
-  if (repeatable && !adapter::is_tensor(adopted.get())) state.reads.emplace(std::move(key), std::pair(copy(adopted), journal.back()));
+  if (repeatable && !adapter::is_tensor(adopted.get()))
+    state.reads.emplace(std::move(key), std::pair(copy(adopted), journal.back()));
   return adopted;
 }
 
@@ -225,7 +236,8 @@ Ref follow_warning(Recorder& recorder, const Call& call) {
     parts[name == nullptr ? i : is("category") ? 1 : 2] = call[i];
   }
   Trace& trace = recorder.trace;
-  const auto visible = std::ranges::count_if(recorder.machine().stack(), [](const auto& at) { return !at.frame->code->hidden; });
+  const auto visible =
+      std::ranges::count_if(recorder.machine().stack(), [](const auto& at) { return !at.frame->code->hidden; });
   if (!PyUnicode_CheckExact(parts[0]) || !are_operands(recorder, Args(parts).first(2)) || visible == 0 ||
       (parts[2] != nullptr && !PyLong_CheckExact(parts[2]))) {
     stop_at_unknown(call);
@@ -248,16 +260,18 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
   if (role == Role::kOpaque) stop_at_unknown(call);
   if (role == Role::kRunsPython) {
-    throw Stop{.reason = name_of(call.callee) + "() may run any Python", .hint = "call it outside the compiled function"};
+    throw Stop{.reason = name_of(call.callee) + "() may run any Python",
+               .hint = "call it outside the compiled function"};
   }
   // A Python function is only known by its identity.
-  if (const Origin* origin = recorder.trace.origin_of(call.callee); 
+  if (const Origin* origin = recorder.trace.origin_of(call.callee);
       origin != nullptr && PyFunction_Check(call.callee) && adapter::owner_of(call.callee) != nullptr) {
     recorder.trace.test(origin->place.source, guard::Test::kIs, call.callee);
   }
   const Operands operands = survey(recorder, call.args);
   if (operands.refused != nullptr) {
-    throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) + ", which is neither a plain tensor nor plain data"};
+    throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) +
+                         ", which is neither a plain tensor nor plain data"};
   }
   if (role == Role::kValueRead && !operands.known) stop_at_value(call);
   if (role != Role::kStateRead && role != Role::kStateWrite) {
@@ -265,7 +279,8 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
     guard_entry(recorder, adapter::owner_of(call.callee));
   }
   if (role == Role::kTypes) return call.make();
-  const bool reads = role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;
+  const bool reads =
+      role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;
   return reads ? follow_read(recorder, call, role, operands) : follow_op(recorder, call, role, operands);
 }
 

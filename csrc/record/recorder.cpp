@@ -97,13 +97,16 @@ void Recorder::started(PyCodeObject* code) noexcept {
   // A module that an op loads on its first use may run anything, but only once.
   importing_ = importing_ || (in_call_ && PyUnicode_CompareWithASCIIString(code->co_name, "_find_and_load") == 0);
   if (unwatched_ > 0 || importing_ || spoiled_ || adapter::is_library_file(code->co_filename)) return;
-  spoil(in_call_ ? machine_.site() : 0, "C code calls " + text_of(code->co_qualname) + "() here, which cannot be followed");
+  spoil(in_call_ ? machine_.site() : 0,
+        "C code calls " + text_of(code->co_qualname) + "() here, which cannot be followed");
 }
 
 void Recorder::resumed(PyObject* generator) noexcept {
   if (unwatched_ > 0) return;
   const uint64_t birth = trace.origin_of(generator) == nullptr ? births_.get(generator) : 0;
-  spoil(birth != 0 ? birth : in_call_ ? machine_.site() : 0,
+  spoil(birth != 0 ? birth
+        : in_call_ ? machine_.site()
+                   : 0,
         "the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) +
             "() is dropped before it ends, which runs its clean-up");
 }

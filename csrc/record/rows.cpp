@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kDeepest = 24;
 
+bool is_value(char letter) { return letter == 'v' || letter == 'n'; }
+
 bool is_dict_view(PyObject* object) {
   return PyDictKeys_Check(object) || PyDictValues_Check(object) || PyDictItems_Check(object);
 }
@@ -32,15 +34,22 @@ class Survey {
   explicit Survey(Recorder& recorder, bool takes_known = false) : recorder_(recorder), takes_known_(takes_known) {}
 
   bool admit(PyObject* value, char letter) {
-    if (letter == 'v' || letter == 'j' || letter == 'e' || letter == 'k') return deep(value, letter == 'j' ? 'v' : letter, 0);
+    if (is_value(letter) || letter == 'j' || letter == 'e' || letter == 'k')
+      return deep(value, letter == 'j' ? 'v' : letter, 0);
     derivable = false;
     switch (letter) {
-      case 'b': return recorder_.trace.outside(value) == nullptr;
-      case 'c': return !is_collection(value) || shallow(value);
-      case 's': return is_collection(value) && shallow(value) && !iterates_in_python(value);
-      case 'K': return admit(value, 's') && (is_atom(value) || all_deep(items_of(contents(value).get()), 'k', 0));
-      case 'm': return mapping(value);
-      default: return true;
+      case 'b':
+        return recorder_.trace.outside(value) == nullptr;
+      case 'c':
+        return !is_collection(value) || shallow(value);
+      case 's':
+        return is_collection(value) && shallow(value) && !iterates_in_python(value);
+      case 'K':
+        return admit(value, 's') && (is_atom(value) || all_deep(items_of(contents(value).get()), 'k', 0));
+      case 'm':
+        return mapping(value);
+      default:
+        return true;
     }
   }
 
@@ -68,7 +77,8 @@ class Survey {
 
   bool mapping(PyObject* value) {
     if (PyDict_Check(value)) {
-      return !overrides(recorder_, Py_TYPE(value), {LEGATO_NAME("__iter__"), LEGATO_NAME("keys"), LEGATO_NAME("__getitem__")}) &&
+      return !overrides(recorder_, Py_TYPE(value),
+                        {LEGATO_NAME("__iter__"), LEGATO_NAME("keys"), LEGATO_NAME("__getitem__")}) &&
              shallow(value);
     }
     if (!is_plain_sequence(value)) return false;
@@ -85,15 +95,15 @@ class Survey {
   bool has_python_protocol(PyTypeObject* type, char letter) {
     if (letter == 'k') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__hash__")});
     if (letter == 'e') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__ne__")});
-    return overrides(recorder_, type,
-                     {LEGATO_NAME("__eq__"), LEGATO_NAME("__lt__"), LEGATO_NAME("__iter__"), LEGATO_NAME("__repr__"),
-                      LEGATO_NAME("__str__"), LEGATO_NAME("__format__")});
+    return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__lt__"), LEGATO_NAME("__iter__")}) ||
+           (letter == 'v' &&
+            overrides(recorder_, type, {LEGATO_NAME("__repr__"), LEGATO_NAME("__str__"), LEGATO_NAME("__format__")}));
   }
 
   bool tensor(PyObject* value, char letter) {
     Origin* origin = recorder_.trace.origin_of(value);
     if (origin == nullptr) return false;
-    if (letter == 'v' && takes_known_ && origin->known) return has_known_tensor = true;
+    if (is_value(letter) && takes_known_ && origin->known) return has_known_tensor = true;
     // As a key it goes by identity: `==` is never reached, since equal hashes mean the same address.
     const Ref hash = recorder_.heap.lookup(Py_TYPE(value), LEGATO_NAME("__hash__"));
     const bool by_identity = hash && (wrapped_slot(hash.get()) == reinterpret_cast<void*>(PyBaseObject_Type.tp_hash) ||
@@ -121,14 +131,15 @@ class Survey {
     derivable = false;
     const Origin* origin = recorder_.trace.origin_of(value);
     if (origin == nullptr) return;
-    if (Py_TYPE(value)->tp_weaklistoffset == 0) return recorder_.trace.test(origin->place.source, guard::Test::kIs, value);
+    if (Py_TYPE(value)->tp_weaklistoffset == 0)
+      return recorder_.trace.test(origin->place.source, guard::Test::kIs, value);
     recorder_.trace.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
   }
 
   bool deep(PyObject* value, char letter, int depth) {
     if (const Origin* token = recorder_.trace.token(value); token != nullptr && token->is_address) {
       derivable = false;
-      return letter != 'v';
+      return !is_value(letter);
     }
     if (is_atom(value)) return shallow(value);
     if (depth > kDeepest) return false;
@@ -138,7 +149,7 @@ class Survey {
     if (is_collection(value)) return collection(value, letter, depth);
     if (is_scalar_subclass(value)) return fix(value), true;
     if (recorder_.trace.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
-    if (letter == 'v') {
+    if (is_value(letter)) {
       derivable = false;
       return PyExceptionInstance_Check(value) && recorder_.trace.origin_of(value) == nullptr &&
              deep(reinterpret_cast<PyBaseExceptionObject*>(value)->args, letter, depth + 1);
@@ -191,7 +202,8 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
   if (recorder.trace.outside(call[0]) == nullptr) return call.make();
   std::vector<Ref> copies;
   std::vector<PyObject*> args{call[0]};
-  for (size_t i = 1; i < call.size(); ++i) args.push_back(copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
+  for (size_t i = 1; i < call.size(); ++i)
+    args.push_back(copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
   recorder.heap.prepare_write(call[0]);
   Ref result = call.make();
   recorder.heap.add_call(call.callee, args, call.keywords);
@@ -201,12 +213,14 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
 Ref refuse(Recorder& recorder, const Call& call, const Row& row, size_t index) {
   if (row.fallback != nullptr) return recorder.dispatch(row.fallback, {call.callee}, call.args, call.keywords);
   const char letter = letter_at(call, row, index);
-  if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() && !PyList_CheckExact(call[index])) {
+  if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() &&
+      !PyList_CheckExact(call[index])) {
     const Ref place = integer(static_cast<Py_ssize_t>(index));
     return recorder.dispatch(LEGATO_HELPER("call_drained"), {call.callee, place.get()}, call.args, call.keywords);
   }
   if (adapter::is_tensor(call[index])) {
-    throw Stop{.reason = name_of(call.callee) + "() reads a tensor's value", .hint = "use the framework's own function"};
+    throw Stop{.reason = name_of(call.callee) + "() reads a tensor's value",
+               .hint = "use the framework's own function"};
   }
   throw Stop{.reason = name_of(call.callee) + "() is given " + brief(call[index]) + ", which is not plain data"};
 }
@@ -240,7 +254,7 @@ Ref follow_pure(Recorder& recorder, const Call& call) {
 }
 
 Ref follow_row(Recorder& recorder, const Call& call, const Row& row) {
-  Survey survey(recorder, row.fallback == nullptr && !row.writes && (row.letters == "v" || row.letters == "vj"));
+  Survey survey(recorder, row.fallback == nullptr && !row.writes && is_value(row.letters[0]));
   for (size_t i = 0; i < call.size(); ++i) {
     if (!survey.admit(call[i], letter_at(call, row, i))) return refuse(recorder, call, row, i);
   }

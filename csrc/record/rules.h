@@ -93,7 +93,8 @@ Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* key
 
 inline bool is_written_in_c(PyObject* method) {
   if (PyInstanceMethod_Check(method)) method = PyInstanceMethod_GET_FUNCTION(method);
-  return Py_IS_TYPE(method, &PyWrapperDescr_Type) || Py_IS_TYPE(method, &PyMethodDescr_Type) || PyCFunction_Check(method);
+  return Py_IS_TYPE(method, &PyWrapperDescr_Type) || Py_IS_TYPE(method, &PyMethodDescr_Type) ||
+         PyCFunction_Check(method);
 }
 
 // The C function behind a slot wrapper, or null.

@@ -2,6 +2,8 @@
 #include "record/trace.h"
 
 #include <algorithm>
+#include <bit>
+#include <functional>
 
 #include "adapter/memory.h"
 #include "adapter/registry.h"
@@ -36,7 +38,9 @@ PyObject* packer_for(PyObject* object) {
   return PyList_Check(object) ? LEGATO_HELPER("list_of") : LEGATO_HELPER("tuple_of");
 }
 
-[[noreturn]] void refuse_address() { throw Stop{.reason = "the id() of an object that was made in this call is used as a number"}; }
+[[noreturn]] void refuse_address() {
+  throw Stop{.reason = "the id() of an object that was made in this call is used as a number"};
+}
 
 bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
 
@@ -44,7 +48,7 @@ bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_C
 
 bool History::varies(uint64_t key, PyObject* scalar) {
   constexpr uint64_t kVaries = 0;
-  const uint64_t hash = PyFloat_CheckExact(scalar) ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
+  const uint64_t hash = PyFloat_CheckExact(scalar)  ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
                         : PyLong_CheckExact(scalar) ? PyLong_AsUnsignedLongLongMask(scalar)
                                                     : PyObject_Hash(scalar);
   const uint64_t seen = mix(1, hash) | 1U;
@@ -149,13 +153,18 @@ Source Trace::add_step(Step step) {
   return recording.steps.size() - 1;
 }
 
-Source Trace::load(Step step) {
-  const uint64_t hash = step.load_hash();
-  for (auto [at, end] = loads_.equal_range(hash); at != end; ++at) {
-    if (recording.steps[at->second].loads_as(step)) return at->second;
+template <class Same>
+Source Trace::find_or_add(Step& step, uint64_t hash, Same same) {
+  const auto key = [&] { return reinterpret_cast<const void*>(hash | 1U); };
+  for (; const uint32_t known = loads_.get(key()); hash += 2) {
+    if (std::invoke(same, recording.steps[known - 1], step)) return known - 1;
   }
-  return loads_.emplace(hash, add_step(std::move(step)))->second;
+  const Source source = add_step(std::move(step));
+  loads_.set(key(), source + 1);
+  return source;
 }
+
+Source Trace::load(Step step) { return find_or_add(step, step.load_hash(), &Step::loads_as); }
 
 Source Trace::constant_source(PyObject* object) {
   if (is_fixed(object) && !is_permanent(object)) {
@@ -183,11 +192,7 @@ void Trace::test(Source source, Test test, PyObject* expected, uint64_t number) 
     recording.steps.back() = std::move(step);
     return;
   }
-  const uint64_t hash = mix(mix(step.load_hash(), static_cast<uint64_t>(test)), number);
-  for (auto [at, end] = loads_.equal_range(hash); at != end; ++at) {
-    if (recording.steps[at->second] == step) return;
-  }
-  loads_.emplace(hash, add_step(std::move(step)));
+  find_or_add(step, mix(mix(step.load_hash(), static_cast<uint64_t>(test)), number), std::equal_to());
 }
 
 void Trace::test_word(Source source, PyObject* object, Py_ssize_t offset, PyObject* keep) {
@@ -206,7 +211,8 @@ void Trace::test_distinct(std::vector<Source> sources, size_t leading) {
 bool Trace::is_at_entry(PyObject* object) {
   const Origin* origin = origins_.get(object);
   if (origin != nullptr && !PyList_Check(object)) return origin->pinned || origin->place.at_entry();
-  if (has_parts(object)) return std::ranges::all_of(parts_of(object), [&](PyObject* part) { return is_at_entry(part); });
+  if (has_parts(object))
+    return std::ranges::all_of(parts_of(object), [&](PyObject* part) { return is_at_entry(part); });
   return is_constant(object, true) || is_fixed(object);
 }
 
@@ -299,7 +305,8 @@ ValueId Trace::operand(PyObject* object) {
 
 ValueId Trace::emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result) {
   ir::Statement statement{.kind = kind, .keywords = Ref::borrow(keywords)};
-  statement.callee = kind == ir::Kind::kPack || adapter::owner_of(callee) != nullptr ? constant(callee) : operand(callee);
+  statement.callee =
+      kind == ir::Kind::kPack || adapter::owner_of(callee) != nullptr ? constant(callee) : operand(callee);
   std::vector<ValueId> packs;
   for (PyObject* arg : args) {
     const ValueId id = statement.operands.emplace_back(operand(arg));
@@ -312,7 +319,8 @@ ValueId Trace::emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* k
 
 ValueId Trace::emit(ir::Statement statement, bool has_result) {
   ir::Graph& graph = recording.graph;
-  if (has_result) statement.result = graph.add_value({.defined_by = static_cast<uint32_t>(graph.body.statements.size())});
+  if (has_result)
+    statement.result = graph.add_value({.defined_by = static_cast<uint32_t>(graph.body.statements.size())});
   recording.sites.push_back(machine_.site());
   recording.locations.push_back(statement.kind == ir::Kind::kOp ? location() : Location{});
   return graph.body.statements.emplace_back(std::move(statement)).result;
@@ -330,7 +338,8 @@ interp::Frame* Trace::blamed_frame() const {
 Location Trace::location() {
   const interp::Frame* frame = blamed_frame();
   if (frame == nullptr) return {};
-  return {checked(PyWeakref_NewRef(frame->function(), nullptr)), Ref::borrow(frame->code->object), frame->instruction().offset};
+  return {checked(PyWeakref_NewRef(frame->function(), nullptr)), Ref::borrow(frame->code->object),
+          frame->instruction().offset};
 }
 
 void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {

@@ -30,9 +30,9 @@ struct Place {
 struct Shadow {
   bool expanded = false;  // all its items have been adopted, so the real container can be read freely
   bool written = false;
-  bool in_use = false;       // touched after the segment's first write to anything
+  bool in_use = false;  // touched after the segment's first write to anything
   bool is_class_dict = false;
-  bool is_spent = false;  // an iterator that has run out
+  bool is_spent = false;      // an iterator that has run out
   Py_ssize_t entry_size = 0;  // of a list that has grown
   Py_ssize_t advanced = 0;    // of an iterator
   Ref entry_items;            // a dict's keys, or a set's or a deque's items, before the first write
@@ -159,6 +159,8 @@ class Trace {
   Place item_of(Place place, PyObject* sequence, size_t index);
   Ref frozen_copy(PyObject* value) const;
   Source add_step(guard::Step step);
+  template <class Same>
+  Source find_or_add(guard::Step& step, uint64_t hash, Same same);
   ValueId emit(ir::Statement statement, bool has_result);
   Location location();
   static PyObject* on_death(PyObject* capsule, PyObject* weak);
@@ -173,7 +175,7 @@ class Trace {
   AddressMap<bool> built_classes_;
   AddressMap<uint32_t> constants_;  // one more than the index
   std::vector<Ref> held_;
-  std::vector<PyObject*> mortals_;                   // held objects whose death runs Python
+  std::vector<PyObject*> mortals_;                    // held objects whose death runs Python
   std::vector<std::pair<Ref, Origin*>> unwatchable_;  // results that have no weak references
   std::vector<Ref> weak_references_;
   Ref death_callback_;
@@ -181,7 +183,7 @@ class Trace {
   bool adopting_known_ = false;
 
   // For each step.
-  std::unordered_multimap<uint64_t, Source> loads_;
+  AddressMap<uint32_t> loads_;   // by hash: one more than the source
   std::vector<uint64_t> paths_;  // a hash of the way there, which is the same in every recording
   std::vector<Adopted> adopted_;
   std::vector<ValueId> inputs_;

@@ -25,9 +25,10 @@ Ref load_global(Recorder& recorder, const Call& call) {
   if (!PyDict_CheckExact(globals.get())) stop_at_unknown(call);
   if (Ref value = recorder.heap.item(globals.get(), call[1])) return value;
   // A function that was made here took its builtins from its globals.
-  const Ref builtins = recorder.trace.origin_of(call[0]) != nullptr
-                           ? recorder.heap.field(call[0], offsetof(PyFunctionObject, func_builtins), "__builtins__")
-                           : trust(recorder.trace, Ref::borrow(reinterpret_cast<PyFunctionObject*>(call[0])->func_builtins));
+  const Ref builtins =
+      recorder.trace.origin_of(call[0]) != nullptr
+          ? recorder.heap.field(call[0], offsetof(PyFunctionObject, func_builtins), "__builtins__")
+          : trust(recorder.trace, Ref::borrow(reinterpret_cast<PyFunctionObject*>(call[0])->func_builtins));
   if (!PyDict_CheckExact(builtins.get())) stop_at_unknown(call);
   const Ref value = recorder.heap.item(builtins.get(), call[1]);
   return value ? value : call.make();
@@ -79,8 +80,11 @@ Ref locals(Recorder& recorder, const Call& call) {
   std::vector<Ref> values;
   for (size_t i = 0; i < variables.size(); ++i) {
     Ref value = Ref::borrow(recorder.frames.slot(frame, bytecode::kFirstLocal + static_cast<int>(i)));
-    const bool is_cell = static_cast<int>(i) >= frame.code->object->co_nlocals || PySequence_Contains(cells.get(), variables[i]) == 1;
-    values.push_back(is_cell && value && PyCell_Check(value.get()) ? recorder.heap.field(value.get(), kCellContents, "cell_contents") : value);
+    const bool is_cell =
+        static_cast<int>(i) >= frame.code->object->co_nlocals || PySequence_Contains(cells.get(), variables[i]) == 1;
+    values.push_back(is_cell && value && PyCell_Check(value.get())
+                         ? recorder.heap.field(value.get(), kCellContents, "cell_contents")
+                         : value);
   }
   // Until Python 3.13, each call in a frame updates one dict.
   if (!names) names = checked(PyDict_New());

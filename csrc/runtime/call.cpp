@@ -99,10 +99,13 @@ class Call {
     return !at_entry;
   }
 
-  static void verify_hit(const Segment& segment, Args frames) { LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps)); }
+  static void verify_hit(const Segment& segment, Args frames) {
+    LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps));
+  }
 
   static void verify_miss(const Position& position, Args frames) {
-    for (const auto& variant : std::vector(position.variants)) LEGATO_ASSERT(!guard::Loaded(frames).run(variant->steps));
+    for (const auto& variant : std::vector(position.variants))
+      LEGATO_ASSERT(!guard::Loaded(frames).run(variant->steps));
   }
 
   void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places) {
@@ -129,9 +132,12 @@ class Call {
         position.history.splits.insert(site);
       }
       const bool has_answer = !failure.journal.answers.empty() && statement.kind == ir::Kind::kCheck;
-      note_miss({ir::print(segment.graph, statement),
-                 statement.kind == ir::Kind::kCheck ? brief(segment.graph.constant(statement.operands[1])) : "as recorded",
-                 has_answer && segment.may_turn_dynamic.contains(failure.statement) ? brief(failure.journal.answers.back().value.get()) : "another result"});
+      note_miss(
+          {ir::print(segment.graph, statement),
+           statement.kind == ir::Kind::kCheck ? brief(segment.graph.constant(statement.operands[1])) : "as recorded",
+           has_answer && segment.may_turn_dynamic.contains(failure.statement)
+               ? brief(failure.journal.answers.back().value.get())
+               : "another result"});
       position.remove(&segment);
     }
     record(position, &failure.journal);
@@ -170,8 +176,10 @@ class Call {
 
   // Whether the segment that ends so is worth having. It may turn the stop into a boundary.
   bool is_worth_keeping(Position& position, Stop& stop) {
-    if (stop.kind == Stop::Kind::kSetUp && ++position.set_ups > kMostSetUps && !discarding_) stop.kind = Stop::Kind::kBoundary;
-    const bool is_one_off = stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position.raises++ == 0);
+    if (stop.kind == Stop::Kind::kSetUp && ++position.set_ups > kMostSetUps && !discarding_)
+      stop.kind = Stop::Kind::kBoundary;
+    const bool is_one_off =
+        stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position.raises++ == 0);
     return !is_one_off;
   }
 
@@ -181,7 +189,8 @@ class Call {
     } catch (const record::Unrebuildable& object) {
       if (object.birthplace != 0) {
         program_.marks.stops.try_emplace(
-            object.birthplace, Stop{.reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
+            object.birthplace,
+            Stop{.reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
       }
     } catch (const Stop&) {
       return std::nullopt;
@@ -209,23 +218,28 @@ class Call {
         exception = take_error();
       }
       program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
-      const bool keep = (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
+      const bool keep =
+          (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
       if (keep) recording = finish(recorder);
     }
-    target_.tally.add(&Counts::record_seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    target_.tally.add(&Counts::record_seconds,
+                      std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
     if (!recording && !discarding_) ++position.wasted;
     if (exception) {
       restore_error(std::move(exception));
       throw PythonError{};
     }
     if (journal != nullptr && !journal->is_spent()) {
-      throw_error(PyExc_RuntimeError, "an op failed in a compiled function whose Python state another thread has changed meanwhile");
+      throw_error(PyExc_RuntimeError,
+                  "an op failed in a compiled function whose Python state another thread has changed meanwhile");
     }
-    const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary || (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
+    const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary ||
+                                      (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
     const std::shared_ptr<const Boundary> boundary = is_boundary ? report(*stop) : nullptr;
     const bool leaves_an_instruction = stop && stop->kind != Stop::Kind::kCut && stop->kind != Stop::Kind::kSpoiled;
     // The next call will not come by the position where this one goes on, so what it records there is of no use.
-    discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled || (discarding_ && stop->kind == Stop::Kind::kCut));
+    discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled ||
+                           (discarding_ && stop->kind == Stop::Kind::kCut));
     if (recording) {
       auto segment = std::make_shared<Segment>(std::move(*recording));
       segment->boundary = boundary;

@@ -24,7 +24,8 @@ class Answers {
     if (value.length >= 0) return sequence(id, tensors);
     if (value.is_tensor) tensors.push_back(value.tensor);
     Ref& placeholder = placeholders_[ir::index_of(id)];
-    if (!placeholder) placeholder = call(adapter::type_info(as_type(value.type.get())).adapter->placeholder.get(), {value.type.get()});
+    if (!placeholder)
+      placeholder = call(adapter::type_info(as_type(value.type.get())).adapter->placeholder.get(), {value.type.get()});
     return placeholder;
   }
 

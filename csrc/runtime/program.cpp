@@ -18,7 +18,8 @@ bool stands_at(const interp::Machine& machine, const Position& position) {
 }  // namespace
 
 void Position::add(std::shared_ptr<Segment> segment) {
-  const size_t freed = std::erase_if(variants, [](const auto& variant) { return std::ranges::any_of(variant->steps, &guard::Step::is_dead); });
+  const size_t freed = std::erase_if(
+      variants, [](const auto& variant) { return std::ranges::any_of(variant->steps, &guard::Step::is_dead); });
   recordings -= std::min<uint32_t>(recordings, freed);
   variants.push_back(std::move(segment));
   remove(nullptr);
@@ -53,14 +54,16 @@ std::shared_ptr<const Boundary> Program::intern(Boundary boundary) {
 }
 
 void Program::note(Miss miss) {
-  log("misses", [&] { return miss.file + ":" + std::to_string(miss.line) + ": " + miss.guard + " failed on " + miss.new_value; });
+  log("misses",
+      [&] { return miss.file + ":" + std::to_string(miss.line) + ": " + miss.guard + " failed on " + miss.new_value; });
   if (misses.size() == kMostMissesKept) misses.pop_front();
   misses.push_back(std::move(miss));
 }
 
 std::vector<std::shared_ptr<Segment>> Program::segments() const {
   std::vector<std::shared_ptr<Segment>> all;
-  for (const auto& [site, position] : positions_) all.insert(all.end(), position.variants.begin(), position.variants.end());
+  for (const auto& [site, position] : positions_)
+    all.insert(all.end(), position.variants.begin(), position.variants.end());
   std::ranges::sort(all, {}, [](const auto& segment) { return segment->number; });
   return all;
 }

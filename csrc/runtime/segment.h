@@ -49,7 +49,7 @@ class Segment : public record::Recording {
   std::shared_ptr<const guard::Shortcut> shortcut;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
   std::shared_ptr<const Boundary> boundary;
-  std::string start;  // a file and a line
+  std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
 
@@ -66,6 +66,7 @@ class Segment : public record::Recording {
 record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, Ref exception);
 
 // Runs a block's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
-uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last, Registers& registers);
+uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
+                        Registers& registers);
 
 }  // namespace legato::runtime

@@ -25,7 +25,9 @@ void log(const char* topic, Text text) {
   const Ref name = checked(PyUnicode_FromString(topic));
   if (checked_status(PySet_Contains(settings.topics, name.get())) == 0) return;
   const std::string message = text();
-  call(settings.log, {name.get(), checked(PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "replace")).get()});
+  call(settings.log,
+       {name.get(),
+        checked(PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "replace")).get()});
 }
 
 }  // namespace legato::runtime

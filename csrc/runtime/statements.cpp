@@ -51,7 +51,8 @@ bool run_nested(const Segment& segment, const Statement& statement, Registers& r
 }
 
 bool run(const Segment& segment, const Statement& statement, const record::Location* location, Registers& registers) {
-  if (statement.kind == Kind::kCheck) return same_value(registers[statement.operands[1]], registers[statement.operands[0]]);
+  if (statement.kind == Kind::kCheck)
+    return same_value(registers[statement.operands[1]], registers[statement.operands[0]]);
   if (!statement.blocks.empty()) return run_nested(segment, statement, registers);
   SmallVector<PyObject*, 16> args;
   for (const ir::ValueId operand : statement.operands) args.push_back(registers[operand]);
@@ -78,7 +79,8 @@ bool run(const Segment& segment, const Statement& statement, const record::Locat
 
 }  // namespace
 
-uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last, Registers& registers) {
+uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
+                        Registers& registers) {
   const bool is_body = &block == &segment.graph.body;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = block.statements[i];

@@ -123,7 +123,10 @@ def explain(target: Any) -> Report:
     return Report(
         getattr(compiled, "__qualname__", type(compiled._target).__name__),
         stats(compiled),
-        tuple(Segment(start, graph, Lines(guards), Lines(programs), *rest) for start, graph, guards, programs, *rest in segments),
+        tuple(
+            Segment(start, graph, Lines(guards), Lines(programs), *rest)
+            for start, graph, guards, programs, *rest in segments
+        ),
         tuple(Boundary(*boundary) for boundary in boundaries),
         tuple(Miss(*miss) for miss in misses),
     )

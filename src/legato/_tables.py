@@ -12,6 +12,7 @@ first argument is changed, and a letter after `|` is that of the keyword argumen
     p  passed along, and not looked at
     b  likewise, but it must have been built in this segment
     v  a value: plain data, all the way down
+    n  as `v`, but only computed with or ordered, and never printed
     e  compared with `==`: plain data, or objects that go by identity
     k  a key: as `e`, and hashed
     s  iterated over, one level deep; any iterable but a builtin container is first drained into a list
@@ -103,6 +104,7 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     rules |= {
         intrinsics.call_disabled: "disabled",
         intrinsics.call_leaf: "leaf",
+        intrinsics.call_unrecorded: "unrecorded",
         bool: "truth",
         operator.truth: "truth",
         operator.not_: "negation",
@@ -161,20 +163,22 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
 
 def _value_rows() -> dict[Any, Row]:
     rows: dict[Any, Row] = {}
-    for kind in (int, bool, float, complex, str, bytes, range, re.Pattern, re.Match):
+    for kind in (int, float, complex, str, bytes, range, re.Pattern, re.Match):
         rows |= dict.fromkeys(_own_methods(kind), "v")
-    rows |= {function: "v" for function in vars(math).values() if isinstance(function, types.BuiltinFunctionType)}
+    for kind in (int, bool, float, complex):
+        rows |= {method: "n" for method in _own_methods(kind) if method.__name__ != "__format__"}
+    rows |= {function: "n" for function in vars(math).values() if isinstance(function, types.BuiltinFunctionType)}
     rows |= _each(builtins, "ascii bin bytes chr complex hex oct ord pow", "v")
     rows |= _each(builtins, "int float str repr format hash round", ("v", library.convert))
-    rows |= _each(builtins, "min max", ("v", library.extreme))
+    rows |= _each(builtins, "min max", ("n", library.extreme))
     rows |= _each(slice, "indices __eq__ __ne__ __repr__", "v") | _each(type, "__repr__ __or__ __ror__", "v")
     rows |= _each(type(None), "__bool__ __repr__", "v") | _each(BaseException, "__str__ __repr__", "v")
     return rows | {
         operator.index: ("v", library.convert),
-        range: ("v", library.make_range),
-        sum: ("v", library.add_up),
-        math.prod: ("v", library.multiply),
-        sorted: ("v", library.sort_copy),
+        range: ("n", library.make_range),
+        sum: ("n", library.add_up),
+        math.prod: ("n", library.multiply),
+        sorted: ("n", library.sort_copy),
         str.join: "vj",
         bytes.join: "vj",
         str.maketrans: "v",
@@ -186,7 +190,7 @@ def _value_rows() -> dict[Any, Row]:
         operator.itemgetter: "v",
         operator.attrgetter: "v",
         intrinsics.string_of: "v",
-        intrinsics.sort_order: "v",
+        intrinsics.sort_order: "n",
     }
 
 
@@ -194,8 +198,8 @@ def _container_rows() -> dict[Any, Row]:
     rows: dict[Any, Row] = {list: "s", tuple: "s", set: "K", frozenset: "K", dict: ("m|p", library.make_dict)}
     for kind in (list, tuple):
         rows |= _each(kind, "__eq__ __ne__", ("e", library.compare_sequences))
-        rows |= _each(kind, _ORDER, ("v", library.compare_sequences))
-        rows |= _each(kind, "__mul__ __rmul__", ("cv", library.with_plain_index))
+        rows |= _each(kind, _ORDER, ("n", library.compare_sequences))
+        rows |= _each(kind, "__mul__ __rmul__", ("cn", library.with_plain_index))
         rows |= _each(kind, "__iter__ __reversed__ __add__ copy", "c") | _each(kind, "__repr__ __hash__", "v")
         rows |= {kind.count: "e", kind.__contains__: ("e", library.sequence_contains)}
         rows[kind.index] = ("eev", library.sequence_index)
@@ -208,7 +212,7 @@ def _container_rows() -> dict[Any, Row]:
         list.insert: ("!cvp", library.with_plain_index),
         list.__init__: "!cs",
         list.remove: ("!e", library.list_remove),
-        list.sort: ("!v", library.sort_list),
+        list.sort: ("!n", library.sort_list),
     }
     for mapping in (dict, OrderedDict):
         rows |= _each(mapping, "keys values items", "p") | _each(mapping, "__iter__ __reversed__", "c")

@@ -16,8 +16,8 @@ from legato._core.intrinsics import (
     advance,
     bind_special,
     bump,
-    call_disabled,
     call_special,
+    call_unrecorded,
     held_by,
     is_finished,
     is_subtype,
@@ -260,10 +260,23 @@ def islice(iterable: Any, first: Any, /, *more: Any) -> Iterator[Any]:
     if type(start) is int and type(step) is int and start >= 0 < step and (stop is None or type(stop) is int):  # noqa: SIM102
         if stop is None or stop >= 0:
             return _slice(iter(iterable), start, stop, step)
-    return call_disabled(itertools.islice, iterable, first, *more)  # type: ignore[no-any-return]
+    return call_unrecorded(itertools.islice, iterable, first, *more)  # type: ignore[no-any-return]
 
 
-_SAMPLES: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0), set(), {}, {}.values(), {}.items(), OrderedDict(), deque())
+_SAMPLES: tuple[Any, ...] = (
+    [],
+    (),
+    "",
+    "\u0101",
+    b"",
+    range(0),
+    set(),
+    {},
+    {}.values(),
+    {}.items(),
+    OrderedDict(),
+    deque(),
+)
 _BACKWARD: tuple[Any, ...] = ([], (), deque(), {}, {}.values(), {}.items())
 SIMPLE_ITERATORS = frozenset({type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD})
 ITERATOR_STEPS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}

@@ -13,8 +13,8 @@ from typing import Any
 from legato._core.intrinsics import (
     DONE,
     advance,
-    call_disabled,
     call_special,
+    call_unrecorded,
     held_by,
     is_subtype,
     lookup,
@@ -114,7 +114,7 @@ def with_plain_index(callee: Any, sequence: Any, place: Any, /, *rest: Any) -> A
             return callee(sequence, slice(*[None if part is None else index(part) for part in parts]), *rest)
     elif type(place) is not int and lookup(type(place), "__index__") is not DONE:
         return callee(sequence, index(place), *rest)
-    return call_disabled(callee, sequence, place, *rest)
+    return call_unrecorded(callee, sequence, place, *rest)
 
 
 def store_in_list(callee: Any, items: list[Any], place: Any, value: Any, /) -> Any:
@@ -139,7 +139,7 @@ def sequence_contains(callee: Any, sequence: Any, wanted: Any, /) -> bool:
 
 def sequence_index(callee: Any, sequence: Any, wanted: Any, /, *bounds: Any) -> Any:
     if bounds:
-        return call_disabled(callee, sequence, wanted, *bounds)
+        return call_unrecorded(callee, sequence, wanted, *bounds)
     place = _find(sequence, wanted)
     if place < 0:
         raise ValueError(f"{wanted!r} is not in list" if callee is list.index else "tuple.index(x): x not in tuple")
@@ -197,7 +197,7 @@ def all_of(iterable: Any, /) -> bool:
 
 def add_up(callee: Any, iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
-        return call_disabled(callee, iterable, start)
+        return call_unrecorded(callee, iterable, start)
     iterator = iter(iterable)
     # Leading numbers are left to the builtin, which may add floats more exactly than `+` does.
     numbers = []
@@ -220,7 +220,7 @@ def multiply(callee: Any, iterable: Any, /, *, start: Any = 1) -> Any:
 
 def extreme(callee: Any, first: Any, /, *more: Any, key: Any = None, default: Any = DONE) -> Any:
     if more and default is not DONE:
-        return call_disabled(callee, first, *more, key=key, default=default)
+        return call_unrecorded(callee, first, *more, key=key, default=default)
     best = best_key = DONE
     for item in (first, *more) if more else first:
         item_key = item if key is None else key(item)
@@ -269,7 +269,7 @@ def convert(callee: Any, value: Any = DONE, /, *args: Any, **keywords: Any) -> A
             if method is not DONE and method is not None:
                 given = ("",) if callee is format and not args else () if args == (None,) else args
                 return _converted(callee, name, wanted, call_special(method, value, *given))
-    return call_disabled(callee, **keywords) if value is DONE else call_disabled(callee, value, *args, **keywords)
+    return call_unrecorded(callee, **keywords) if value is DONE else call_unrecorded(callee, value, *args, **keywords)
 
 
 def _converted(callee: Any, name: str, wanted: Any, result: Any) -> Any:
@@ -278,7 +278,7 @@ def _converted(callee: Any, name: str, wanted: Any, result: Any) -> Any:
     if callee is hash and type(result) is int:
         return result if -(1 << 63) <= result < 1 << 63 and result != -1 else hash(result)
     # The real builtin knows what to make of an odd result: an error, a warning or a conversion.
-    return call_disabled(callee, type(type_name(result), (), {name: lambda *_: result})())
+    return call_unrecorded(callee, type(type_name(result), (), {name: lambda *_: result})())
 
 
 def make_range(callee: Any, /, *bounds: Any) -> Any:
@@ -295,7 +295,7 @@ def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def call_itemgetter(getter: Any, source: Any, /) -> Any:
     keys = reduced(getter)[0]
-    return source[keys[0]] if len(keys) == 1 else tuple([source[key] for key in keys])  # noqa: C409
+    return source[keys[0]] if len(keys) == 1 else tuple([source[key] for key in keys])
 
 
 def call_attrgetter(getter: Any, source: Any, /) -> Any:

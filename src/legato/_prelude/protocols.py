@@ -9,8 +9,8 @@ from typing import Any
 from legato._core.intrinsics import (
     DONE,
     bind_special,
-    call_disabled,
     call_special,
+    call_unrecorded,
     is_subtype,
     lookup,
     run_class_body,
@@ -170,7 +170,7 @@ def instance_by_protocol(instance: Any, classes: Any) -> bool:
         return False
     check = lookup(type(classes), "__instancecheck__")
     if check is DONE:
-        return bool(call_disabled(isinstance, instance, classes))
+        return bool(call_unrecorded(isinstance, instance, classes))
     return bool(call_special(check, classes, instance))
 
 
@@ -183,7 +183,7 @@ def subclass_by_protocol(kind: Any, classes: Any) -> bool:
         return False
     check = lookup(type(classes), "__subclasscheck__")
     if check is DONE:
-        return bool(call_disabled(issubclass, kind, classes))
+        return bool(call_unrecorded(issubclass, kind, classes))
     return bool(call_special(check, classes, kind))
 
 
@@ -197,7 +197,7 @@ def type_instancecheck(kind: type, instance: Any, /) -> bool:
 def type_subclasscheck(kind: type, other: Any, /) -> bool:
     if is_subtype(type(other), type):
         return is_subtype(other, kind)
-    return bool(call_disabled(type.__subclasscheck__, kind, other))
+    return bool(call_unrecorded(type.__subclasscheck__, kind, other))
 
 
 def abstract_instance(kind: Any, instance: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from legato._core.intrinsics import call_disabled
+from legato._core.intrinsics import call_unrecorded
 
 
 def _rows(tensor: Any, count: int) -> Iterator[Any]:
@@ -17,5 +17,5 @@ def iterate_rows(tensor: Any) -> Iterator[Any]:
     """`iter(tensor)`, by the tensor's length rather than until an op fails."""
     shape = tensor.shape
     if len(shape) == 0:
-        return call_disabled(iter, tensor)  # type: ignore[no-any-return]
+        return call_unrecorded(iter, tensor)  # type: ignore[no-any-return]
     return _rows(tensor, shape[0])

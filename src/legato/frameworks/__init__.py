@@ -28,7 +28,9 @@ def load_adapters() -> None:
             try:
                 _core.add_adapter(importlib.import_module(f"{__name__}.{name}").build())
             except (AttributeError, ImportError, KeyError, TypeError) as error:
-                warnings.warn(f"Legato does not know this release of {name}, whose ops run eagerly: {error}", stacklevel=1)
+                warnings.warn(
+                    f"Legato does not know this release of {name}, whose ops run eagerly: {error}", stacklevel=1
+                )
             _waiting.remove(name)
 
 

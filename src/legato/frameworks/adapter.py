@@ -44,7 +44,7 @@ class Role(enum.IntEnum):
     RUNS_PYTHON = 11
     """May call the user's code, as `backward` does: a boundary. A Python function with this role is not inlined."""
     IDENTITY = 12
-    """A `__hash__` that depends on the object's identity alone."""
+    """A method, such as a `__hash__`, that depends on the object's identity alone. C code may call it unseen."""
     TYPES = 13
     """Returns a value that the exact types of its arguments decide, while the entry guards hold."""
     OPAQUE = 14

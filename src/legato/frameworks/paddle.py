@@ -24,7 +24,8 @@ _ATTRIBUTES = roles(
 _METHODS = roles(
     SIZES="stride get_strides _offset",
     METADATA="element_size _inplace_version _is_initialized _is_dense_tensor_hold_allocation",
-    OP="numpy clone detach contiguous _copy_to _grad_ivar _getitem_dygraph _getitem_from_offset _new_shared_tensor",
+    OP="numpy clone detach contiguous _copy_to _grad_ivar _getitem_dygraph _getitem_from_offset _new_shared_tensor "
+    "_tensor_use_gpudnn",
     WRITE="_setitem_dygraph clear_gradient retain_grads _zero_grads _share_buffer_to _share_underline_tensor_to "
     "_inplace_assign _clear _clear_dataptr _bump_inplace_version",
 )

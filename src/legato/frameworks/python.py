@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import abc
 import contextvars
 import copy
 import enum
 import functools
 import logging
+import os
 import random
 import re
+import sys
+import threading
 from collections import namedtuple
 
 from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, roles
+
+_NAMING = roles(IDENTITY="__hash__ __repr__ __str__ __format__")
+_READS = (sys.getrecursionlimit, sys.gettrace, sys.getprofile, os.getpid, threading.get_ident, abc.get_cache_token)
 
 
 def build() -> Adapter:
@@ -20,10 +27,11 @@ def build() -> Adapter:
         name="python",
         home=home_of(functools),
         tensor_types=(),
-        classify=lambda _: Role.UNKNOWN,
+        classify=lambda callee: Role.STATE_READ if any(callee is read for read in _READS) else Role.UNKNOWN,
         placeholder=lambda _: None,
-        functions={enum.Enum.__hash__: Role.IDENTITY}
-        | functions_of(random.Random, {name: Role.OPAQUE for name in random.__all__})
+        functions=functions_of(enum.Enum, _NAMING)
+        | functions_of(enum.Flag, _NAMING)
+        | functions_of(random.Random, dict.fromkeys(random.__all__, Role.OPAQUE))
         | functions_of(logging.Logger, roles(OPAQUE="_log"))
         | functions_of(copy, roles(OPAQUE="deepcopy")),
         value_types={re.Pattern: None},

@@ -1,0 +1,46 @@
+"""The C++ core. None of it is public."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from legato._core import intrinsics as intrinsics
+from legato.frameworks.adapter import Adapter
+
+HAS_DECODER: bool
+
+class Cache:
+    """The recordings that compiled targets with the same code and options share."""
+
+    def __init__(self, native: bool, fullgraph: bool, dynamic: bool | None) -> None: ...
+    def clear(self) -> None: ...
+
+class Compiled:
+    _target: Any
+    _options: Any
+    def __call__(self, *args: Any, **keywords: Any) -> Any: ...
+
+def compile(wrapped: Any, function: FunctionType, first: tuple[Any, ...], cache: Cache | None) -> Compiled:
+    """`function(*first, ...)` must do what `wrapped(...)` does. Without a cache, every call goes to `wrapped`."""
+
+def counts(compiled: Compiled | None) -> dict[str, Any]: ...
+def report(compiled: Compiled) -> tuple[list[Any], list[Any], list[Any]]:
+    """The fields of its segments, boundaries and misses."""
+
+def reset() -> None:
+    """Zeroes all counts and empties the compile cache."""
+
+def set_tables(
+    hidden_folder: str, helpers: dict[str, Any], rules: dict[Any, str], rows: dict[Any, Any], stand_ins: dict[Any, Any]
+) -> None: ...
+def configure(
+    record_all: bool,
+    verify: bool,
+    capture_error: type[Exception],
+    load_adapters: Callable[[], None],
+    topics: set[str],
+    log: Callable[[str, str], None],
+) -> None: ...
+def add_adapter(adapter: Adapter) -> None: ...
+def add_library_folder(folder: str) -> None:
+    """Python from there may run under an op."""
