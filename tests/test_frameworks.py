@@ -1,0 +1,207 @@
+"""Modules, gradients, contexts, random state and sizes."""
+
+import contextlib
+import copy
+import pickle
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from scenarios import ALL, AUTOGRAD, Library, like_eager, on
+
+import legato
+
+
+def small_net(lib):
+    nn = lib.nn
+    norm = nn.BatchNorm1D if lib.name == "paddle" else nn.BatchNorm1d
+    return nn.Sequential(nn.Linear(3, 4), norm(4), nn.Dropout(0.3), nn.Tanh(), nn.Linear(4, 2))
+
+
+@like_eager(*AUTOGRAD, replays=6)
+def test_training_and_evaluation(jit, lib):
+    model = jit(small_net(lib))
+    for training in (True,) * 4 + (False,) * 4:
+        model.train() if training else model.eval()
+        loss = model(lib.new(5, 3)).sum()
+        loss.backward()
+        yield loss, [one.grad for one in model.parameters()], list(model.state_dict().values())
+
+
+@like_eager(*AUTOGRAD, replays=8)
+def test_changes_to_a_model_are_seen(jit, lib):
+    model = jit(small_net(lib))
+    model.eval()
+    add_hook = model[0].register_forward_post_hook if lib.name == "paddle" else model[0].register_forward_hook
+    changes = [
+        lambda: None,
+        lambda: setattr(model[0], "weight", lib.nn.Linear(3, 4).weight),
+        lambda: add_hook(lambda module, inputs, output: output * 2),
+        lambda: setattr(model, "3", lib.nn.ReLU()),
+        lambda: model[2].train(),
+    ]
+    for change in changes:
+        change()
+        yield [model(lib.new(2, 3)) for _ in range(5)]
+
+
+@on(*AUTOGRAD)
+def test_second_instance_and_copies_use_their_own_weights(lib):
+    first, second = lib.nn.Linear(3, 2), lib.nn.Linear(3, 2)
+    keys = list(first.state_dict())
+    assert legato.jit(first, backend="replay") is first
+    legato.jit(second, backend="replay")
+    x = lib.new(2, 3)
+    first(x)
+    clones = [copy.deepcopy(second)] + ([pickle.loads(pickle.dumps(second))] if lib.name == "torch" else [])
+    for model in (second, *clones):
+        with lib.no_grad():
+            model.weight[0, 0] = float(lib.new()[0])
+        assert model(x).tolist() == type(model).forward(model, x).tolist()
+        assert (legato.stats(model).replays, legato.stats(model).recordings) == (1, 0)
+    assert list(first.state_dict()) == keys
+    assert legato.unjit(first) is first
+    assert "forward" not in vars(first)
+
+
+@like_eager(*AUTOGRAD, replays=4)
+def test_grad_modes_nest_and_follow_the_caller(jit, lib):
+    @lib.no_grad()
+    def frozen(x):
+        yield x * 2, lib.is_grad_enabled()
+        with lib.enable_grad():
+            live = x * 3
+        yield live
+
+    f = jit(lambda x: (*frozen(x), x * 4, (x * 5).requires_grad))
+    for enabled in (True, True, True, False, False, True):
+        with lib.set_grad_enabled(enabled):
+            yield f(lib.new(grad=True)), lib.is_grad_enabled()
+
+
+@like_eager("torch", replays=4)
+def test_autocast_and_inference_mode(jit, lib):
+    torch = lib.module
+
+    @jit
+    def f(a):
+        with torch.autocast("cpu", torch.bfloat16):
+            low = a @ a
+        with torch.inference_mode():
+            frozen = a * 2
+        return low, low.dtype == (a @ a).dtype, frozen.is_inference()
+
+    for outer in [contextlib.nullcontext()] * 3 + [torch.autocast("cpu", torch.bfloat16)] * 3:
+        with outer:
+            yield f(lib.new(2, 2, grad=True))
+
+
+@like_eager("torch", whole=False, replays=2)
+def test_modes_and_subclasses_see_every_op(jit, lib):
+    torch, seen = lib.module, []
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), keywords=None):
+            seen.append(function.__name__)
+            return function(*args, **keywords or {})
+
+    class Subclass(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), keywords=None):
+            seen.append("subclass")
+            return super().__torch_function__(function, types, args, keywords)
+
+    f = jit(lambda x: torch.tanh(x * 2))
+    for context, kind in [(contextlib.nullcontext, torch.Tensor), (Mode, torch.Tensor), (contextlib.nullcontext, Subclass)]:
+        for _ in range(3):
+            x = lib.new().as_subclass(kind)
+            with context():
+                result = f(x)
+            yield result.tolist(), seen
+
+
+@like_eager(*ALL, replays=6, recordings=4)
+def test_sizes_turn_dynamic(jit, lib):
+    @jit
+    def f(x):
+        rows, columns = x.shape
+        flat = (x * 2).reshape([rows * columns])
+        return flat[: flat.shape[0] // 2] / len(x), rows
+
+    for rows in range(2, 12):
+        yield f(lib.new(rows, 4))
+
+
+@like_eager(*ALL, replays=4)
+def test_branch_on_a_size_that_depends_on_data(jit, lib):
+    @jit
+    def f(x, log):
+        log.append(x * 2)
+        positive = x[x > 0]
+        return positive * 2 if positive.shape[0] > 1 else -x
+
+    for signs in [(1, 1, -1), (1, 1, 1), (1, -1, -1), (-1, -1, -1)] * 4:
+        log = []
+        yield f(abs(lib.new()) * lib.of(signs), log), log
+
+
+@like_eager(*ALL, replays=2)
+def test_iteration_over_a_tensor_guards_its_length(jit, lib):
+    f = jit(lambda x: sum(row * 2 for row in x))
+    for rows in (2, 2, 3, 2):
+        yield f(lib.new(rows, 3))
+
+
+@like_eager(replays=3)
+def test_numpy_functions_scalars_and_generators(jit, lib):
+    generator = np.random.default_rng(3)
+
+    @jit
+    def f(x, out):
+        np.add(x, generator.normal(size=3), out)
+        return np.median(out), (x > 0).any(), np.where(x > 0, x, np.float32(2)), x / float(np.sqrt(x.shape[0])), x.T
+
+    for _ in range(4):
+        out = np.zeros(3)
+        yield f(lib.new(), out), out
+
+
+@like_eager(whole=False, replays=2)
+def test_numpy_error_callback_sees_earlier_effects(jit, lib):
+    log = []
+
+    @jit
+    def f(x):
+        log.append("before")
+        return x / 0
+
+    for mode in ("ignore",) * 3 + ("call",) * 3:
+        with np.errstate(all=mode, call=(lambda *_: log.append("called")) if mode == "call" else None):
+            yield f(lib.new()), log
+
+
+def real_models():
+    if find_spec("paddle"):
+        yield from (("paddle", name) for name in ("resnet18", "mobilenet_v3_small"))
+    if find_spec("transformers"):
+        yield from (("torch", name) for name in ("Bert", "GPT2", "Llama"))
+
+
+@pytest.mark.parametrize(("framework", "name"), list(real_models()))
+def test_real_model_is_one_segment(framework, name):
+    lib = Library(framework)
+    if framework == "paddle":
+        model = getattr(lib.vision.models, name)()
+        inputs = [lib.new(1, 3, 32, 32) for _ in range(3)]
+    else:
+        import transformers
+
+        sizes = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "vocab_size": 99}
+        model = getattr(transformers, f"{name}Model")(getattr(transformers, f"{name}Config")(**sizes))
+        inputs = [lib.randint(0, 99, (1, 7)) for _ in range(3)]
+    model.eval()
+    with lib.no_grad():
+        wanted = [model(x)[0].tolist() for x in inputs]
+        legato.jit(model, backend="replay", fullgraph=True)
+        assert [model(x)[0].tolist() for x in inputs] == wanted
+    assert (legato.stats(model).recordings, legato.stats(model).replays) == (1, 2)

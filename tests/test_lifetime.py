@@ -1,0 +1,94 @@
+"""Objects die when they would in eager."""
+
+import gc
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+from scenarios import ALL, AUTOGRAD, like_eager
+
+import legato
+
+
+@pytest.fixture(autouse=True)
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@like_eager(*ALL, replays=4)
+def test_arguments_and_results_are_not_kept(jit, lib):
+    class Batch:
+        pass
+
+    f = jit(lambda batch: [batch.x * 2])
+    for _ in range(5):
+        batch = Batch()
+        batch.x = lib.new()
+        watched = [weakref.ref(one) for one in (batch, batch.x, f(batch)[0])]
+        del batch
+        yield [one() is None for one in watched]
+
+
+@like_eager(*AUTOGRAD, replays=4)
+def test_models_and_their_classes_are_not_kept(jit, lib):
+    f = jit(lambda model, x: model(x).detach())
+
+    class Model(lib.nn.Linear):
+        pass
+
+    model = Model(3, 2)
+    watched = [weakref.ref(one) for one in (Model, model, model.weight)]
+    yield [f(model, lib.new()) for _ in range(5)]
+    del model, Model
+    gc.collect()
+    yield [one() is None for one in watched]
+
+
+@like_eager(whole=False, replays=2)
+def test_finalizers_run_in_their_place(jit, lib):
+    class Noted:
+        def __init__(self, log):
+            self.log = log
+
+        def __del__(self):
+            self.log.append("finalized")
+
+    def unfinished(log):
+        try:
+            yield
+        finally:
+            log.append("cleaned")
+
+    @jit
+    def f(x, log):
+        noted, generator = Noted(log), unfinished(log)
+        next(generator)
+        log.append(x * 2)
+        del noted
+        log.append("between")
+        del generator
+        log.append("end")
+
+    for _ in range(6):
+        log = []
+        yield f(lib.new(), log), log
+
+
+def test_temporaries_are_freed_while_recording_and_replaying():
+    @legato.jit(backend="replay")
+    def f(x):
+        for _ in range(50):
+            x = x + 1
+        return x
+
+    x = np.zeros(100_000)
+    for _ in range(2):
+        tracemalloc.start()
+        f(x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 3 * x.nbytes
+    assert legato.stats(f).replays == 1

@@ -1,0 +1,185 @@
+"""The object model, and dataclasses through it."""
+
+import dataclasses
+import enum
+import typing
+
+from scenarios import ALL, like_eager
+
+
+@like_eager(replays=2)
+def test_attribute_lookup_order_is_guarded(jit, lib):
+    class Lazy:
+        def __get__(self, instance, owner):
+            return 3
+
+    class Base:
+        gain = 2
+
+        def __getattr__(self, name):
+            return 7
+
+    class Settings(Base):
+        pass
+
+    settings = Settings()
+    f = jit(lambda x: x * settings.gain)
+    changes = [
+        lambda: None,
+        lambda: setattr(Settings, "gain", Lazy()),
+        lambda: setattr(settings, "gain", 4),
+        lambda: setattr(Settings, "gain", property(lambda _: 5)),
+        lambda: setattr(settings, "__class__", Base),
+        lambda: setattr(settings, "__dict__", {}),
+        lambda: delattr(Base, "gain"),
+    ]
+    for change in changes:
+        change()
+        yield [f(lib.new()) for _ in range(4)]
+
+
+@like_eager(replays=3)
+def test_methods_of_every_kind_and_super(jit, lib):
+    class Root:
+        __slots__ = ("gain", "spare")
+
+        def __init__(self, gain):
+            self.gain = gain
+
+        def apply(self, x):
+            return x * self.gain
+
+        @classmethod
+        def make(cls, gain):
+            return cls(gain)
+
+        @staticmethod
+        def shift(x):
+            return x + 1
+
+    class Mixin:
+        __slots__ = ()
+
+        def apply(self, x):
+            return super().apply(x) - 1
+
+    class Both(Mixin, Root):
+        __slots__ = ()
+
+    @jit
+    def f(x, kind):
+        made = kind.make(x + 2)
+        return made.shift(made.apply(x)), made, made.apply
+
+    for kind in (Both, Both, Both, Root, Root):
+        result, made, method = f(lib.new(), kind)
+        yield result, made.gain, hasattr(made, "spare"), method.__self__ is made
+
+
+@like_eager(*ALL, replays=3)
+def test_operators_reflect_and_fall_back(jit, lib):
+    class Scale:
+        __array_ufunc__ = None
+
+        def __init__(self, gain):
+            self.gain = gain
+
+        def __mul__(self, other):
+            return Scale(self.gain * other) if isinstance(other, int) else NotImplemented
+
+        def __rmul__(self, other):
+            return other * self.gain
+
+        def __eq__(self, other):
+            return self.gain == getattr(other, "gain", None)
+
+        def __len__(self):
+            return self.gain
+
+        def __getitem__(self, index):
+            return (10, 20)[index]
+
+        def __format__(self, spec):
+            return f"<{spec}>"
+
+    @jit
+    def f(x, scale):
+        scale *= 2
+        return x * (3 * scale), scale != Scale(4), not scale, list(scale), 20 in scale, f"{scale:w}", [scale] == [1]
+
+    for gain in (2, 2, 2, 0, 0):
+        yield f(lib.new(), Scale(gain))
+
+
+@like_eager(replays=3)
+def test_metaclasses_enums_and_named_tuples(jit, lib):
+    class Counting(type):
+        made = 0
+
+        def __call__(cls, *args):
+            Counting.made += 1
+            return super().__call__(*args)
+
+    class Box(metaclass=Counting):
+        def __new__(cls, value):
+            return value if value is None else super().__new__(cls)
+
+        def __init__(self, value):
+            self.value = value
+
+    class Mode(enum.IntEnum):
+        OFF = 0
+        ON = 1
+
+    class Pair(typing.NamedTuple):
+        left: object
+        right: int = 4
+
+    @jit
+    def f(x, mode):
+        pair = Pair(Box(x * int(mode)))._replace(right=mode + 1)
+        return pair, Box(None), mode is Mode.ON, Mode(1).name, {Mode.ON: "on"}.get(mode), mode > Mode.OFF
+
+    for mode in [Mode.ON] * 4 + [Mode.OFF] * 2:
+        yield f(lib.new(), mode), Counting.made
+
+
+@like_eager(*ALL, replays=3)
+def test_dataclasses_are_rebuilt_without_running_again(jit, lib):
+    built = []
+
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Gain:
+        value: int = 2
+
+    @dataclasses.dataclass
+    class State:
+        data: object
+        gain: Gain = Gain()
+        notes: list = dataclasses.field(default_factory=list)
+        shift: dataclasses.InitVar[int] = 0
+
+        def __post_init__(self, shift):
+            built.append(shift)
+            self.data = self.data + shift
+
+    @jit
+    def f(state, gain):
+        state.notes.append(state.gain == gain)
+        state.data = state.data * gain.value
+        return dataclasses.replace(state, gain=Gain(gain.value + 1), shift=1)
+
+    for value in (2, 2, 2, 3, 4):
+        state = State(lib.new())
+        yield f(state, Gain(value)), state, built
+
+
+@like_eager(replays=2)
+def test_objects_as_keys_may_become_one(jit, lib):
+    class Key:
+        pass
+
+    f = jit(lambda x, a, b: (x * len({a, b}), a is b, [a].count(b), {a: 1}.get(b)))
+    one, other = Key(), Key()
+    for pair in [(one, other)] * 3 + [(one, one)] * 2 + [(other, one)]:
+        yield f(lib.new(), *pair)
