@@ -5,7 +5,9 @@ import pytest
 # The core reads its switches on import.
 os.environ.setdefault("LEGATO_VERIFY", "1")
 
-import legato
+pytest.register_assert_rewrite("scenarios")
+
+import legato  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

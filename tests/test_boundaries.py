@@ -30,7 +30,7 @@ def test_branch_inside_a_generator_a_loop_a_with_and_a_try(jit, lib):
         yield f(lib.new() + shift, log), log
 
 
-@like_eager(*ALL, whole=False, replays=4, recordings=4)
+@like_eager(*ALL, whole=False, replays=4, recordings=5)
 def test_item_turns_dynamic(jit, lib):
     @jit
     def f(x):
@@ -164,7 +164,7 @@ def test_deep_recursion(jit, lib):
     def down(x, depth):
         return x + 1 if depth == 0 else down(x, depth - 1)
 
-    f = jit(down)
+    f = jit(lambda x, depth: down(x * 2, depth))
     for depth in (500, 500, 500, -1):
         result = outcome(f, lib.new(), depth)
         yield type(result) if depth < 0 else result

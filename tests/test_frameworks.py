@@ -18,7 +18,7 @@ def small_net(lib):
     return nn.Sequential(nn.Linear(3, 4), norm(4), nn.Dropout(0.3), nn.Tanh(), nn.Linear(4, 2))
 
 
-@like_eager(*AUTOGRAD, replays=6)
+@like_eager(*AUTOGRAD, replays=5)
 def test_training_and_evaluation(jit, lib):
     model = jit(small_net(lib))
     for training in (True,) * 4 + (False,) * 4:

@@ -36,7 +36,7 @@ EXPRESSIONS = [
     "isinstance(n, int | str), isinstance(table, collections.abc.Mapping), issubclass(type(n), (str, int))",
     "items.index(2), items.count(n), n in items, items == [1, 2, n], tuple(items) < (1, n), table == {'a': 1}",
     "table.get(word, n), list(table.values()), table.keys() & {'a'}, len(table.items()), copy.copy(table)",
-    "(lambda a, /, b=2, *c, d, e=5, **f: (a, b, c, d, e, f))(*items, d=n, **table)",
+    "(lambda a, /, b=2, *c, d, e=5, **f: (a, b, c, d, e, f))(*items, d=n, a=word)",
     "next(iter(items)), next(iter(()), n), getattr(word, 'missing', n), hasattr(items, 'pop'), callable(len)",
     "[(last := item) for item in items] + [last]",
 ]

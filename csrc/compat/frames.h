@@ -51,6 +51,8 @@ class FrameWatch {
   virtual void started(PyCodeObject* code) noexcept = 0;
   // The same for a generator that Legato interprets.
   virtual void resumed(PyObject* generator) noexcept = 0;
+  // One of those is dying, with clean-up to run. True if the watch keeps it, to close it itself.
+  virtual bool adopts(PyObject* generator) noexcept = 0;
   static FrameWatch* current();
 
  private:

@@ -39,8 +39,8 @@ PyObject* next(PyObject* self) {
 
 void finalize(PyObject* self) {
   if (!has_pending_cleanup(self)) return;
-  const ErrorSetAside aside;
-  if (!Ref::steal(close(self, nullptr))) PyErr_WriteUnraisable(self);
+  compat::FrameWatch* watch = compat::FrameWatch::current();
+  if (watch == nullptr || !watch->adopts(self)) close_dropped(self);
 }
 
 PyObject* represent(PyObject* self) {
@@ -132,6 +132,11 @@ Ref resume(PyObject* generator, PyObject* value, bool throwing) {
   machine.resume(generator, value, throwing);
   machine.run(plain);
   return std::move(machine.result);
+}
+
+void close_dropped(PyObject* generator) {
+  const ErrorSetAside aside;
+  if (!Ref::steal(close(generator, nullptr))) PyErr_WriteUnraisable(generator);
 }
 
 bool has_pending_cleanup(PyObject* generator) {

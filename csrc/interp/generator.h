@@ -13,6 +13,9 @@ bool check_resumable(PyObject* generator, PyObject* value, bool throwing);
 // Runs it to its next `yield`, and gives the value or `done()`.
 Ref resume(PyObject* generator, PyObject* value, bool throwing);
 
+// As its finalizer does: an exception is only reported.
+void close_dropped(PyObject* generator);
+
 // Whether closing it now would run any of its code.
 bool has_pending_cleanup(PyObject* generator);
 

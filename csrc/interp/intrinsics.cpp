@@ -176,6 +176,12 @@ Ref reraise(Args args) {
   throw PythonError{};
 }
 
+Ref report_unraisable(Args args) {
+  restore_error(Ref::borrow(expect_exception(args[0])));
+  PyErr_WriteUnraisable(args[1]);
+  return none();
+}
+
 Ref handled(Args /*args*/) {
   PyObject* exception = PyErr_GetHandledException();
   return exception != nullptr ? Ref::steal(exception) : none();
@@ -306,6 +312,7 @@ PyMethodDef definitions[] = {
     define<raise, 1>("throw"),
     define<raise_unbound, 1>("raise_unbound"),
     define<reduced, 1>("reduced"),
+    define<report_unraisable, 2>("report_unraisable"),
     define<reraise, 1>("reraise"),
     define<resume_generator, 3>("resume"),
     define<returned_by, 1>("returned_by"),

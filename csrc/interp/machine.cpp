@@ -35,7 +35,7 @@ Ref without_stop_iteration(Ref exception) {
 }  // namespace
 
 Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
-  if (Ref frame = bind_hidden(callable, args, keywords)) {
+  if (Ref frame = machine_.depth() < Machine::kDeepest ? bind_hidden(callable, args, keywords) : Ref()) {
     machine_.push(std::move(frame));
     return {};
   }
@@ -219,8 +219,15 @@ void Machine::execute(Observer& observer) {
     }
     case Op::kReturn: {
       const bool generator = frame.code->is_generator;
+      const bool interjected = frame.function() == LEGATO_HELPER("drop_generator");
+      if (stack_.size() == 1) {
+        // What dies with the last frame's variables may leave the observer with more to do.
+        for (int slot = bytecode::kFirstLocal; slot < frame.code->stack_start; ++slot) store(activation, slot, {});
+        if (observer.has_more_to_run()) return;
+      }
       Ref value = frame.pop();
       finish_frame(value);
+      if (interjected) return;
       return deliver(generator ? Ref::borrow(done()) : std::move(value));
     }
     case Op::kYield:

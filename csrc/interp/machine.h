@@ -34,7 +34,9 @@ class Observer {
   // A call has raised this exception, which is new to the machine.
   virtual void raised(PyObject* /*exception*/) {}
   // Before each instruction, while `attentive` is set.
+  // It may push a frame of the helper `drop_generator`, whose return leaves the frame below as it was.
   virtual void attend() {}
+  virtual bool has_more_to_run() const { return false; }
 
   bool attentive = false;
 
@@ -47,6 +49,9 @@ void poll();
 
 class Machine {
  public:
+  // Deeper calls run in CPython, which raises RecursionError in its own time.
+  static constexpr size_t kDeepest = 400;
+
   Machine() = default;
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;

@@ -82,7 +82,7 @@ bool find(Recorder& recorder, PyObject* getattribute, PyObject* object, PyObject
   } else if (PyType_Check(object)
                  ? wrapped_slot(getattribute) != nullptr && !is_slot(getattribute, PyObject_GenericGetAttr)
                  : is_slot(getattribute, PyObject_GenericGetAttr) || is_slot(getattribute, PyModule_Type.tp_getattro) ||
-                       is_slot(getattribute, PyMethod_Type.tp_getattro) ||
+                       is_slot(getattribute, PyMethod_Type.tp_getattro) || is_slot(getattribute, as_type(LEGATO_HELPER("UnionType"))->tp_getattro) ||
                        is_slot(getattribute, thread_local_type()->tp_getattro)) {
     found = find_in_object(recorder, object, name);
   } else {
@@ -234,7 +234,8 @@ Ref get_in_c(Recorder& recorder, descrgetfunc get, PyObject* descriptor, PyObjec
     const Ref function = recorder.heap.field(descriptor, offsetof(PyInstanceMethodObject, func), "__func__");
     return instance != nullptr ? checked(PyMethod_New(function.get(), instance)) : function;
   }
-  if (is_one_of(Py_TYPE(descriptor), LEGATO_HELPER("SIMPLE_DESCRIPTORS"))) return real();
+  // A named tuple's field, or a callable that binds as a function does.
+  if (adapter::type_info(Py_TYPE(descriptor)).sort == adapter::Sort::kFixed || Py_IS_TYPE(descriptor, as_type(LEGATO_HELPER("Compiled")))) return real();
   const bool is_c_attribute =
       Py_IS_TYPE(descriptor, &PyGetSetDescr_Type) || Py_IS_TYPE(descriptor, &PyMemberDescr_Type);
   if (!is_c_attribute && get != PyProperty_Type.tp_descr_get) {

@@ -6,9 +6,6 @@
 namespace legato::record {
 namespace {
 
-// Deeper calls run in CPython.
-constexpr size_t kDeepestInlining = 400;
-
 class GuardedDefaults final : public interp::Defaults {
  public:
   explicit GuardedDefaults(Heap& heap) : heap_(heap) {}
@@ -181,8 +178,7 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   const bytecode::Code& code = bytecode::code_of(object.get());
   if (!code.rejection.empty()) throw Stop{.reason = name_of(call.callee) + "() runs in CPython: " + code.rejection};
   interp::Machine& machine = recorder.machine();
-  if (!code.hidden &&
-      (machine.depth() > kDeepestInlining || static_cast<int>(machine.depth()) + 8 > compat::recursion_room())) {
+  if (machine.depth() >= interp::Machine::kDeepest || static_cast<int>(machine.depth()) + 8 > compat::recursion_room()) {
     throw Stop{.reason = "calls are nested more than " + std::to_string(machine.depth() - 1) + " deep"};
   }
   GuardedDefaults guarded(recorder.heap);

@@ -203,11 +203,17 @@ class ExitBuilder {
     add(actions::set_state, {id}, state);
   }
 
+  bool is_unfinished(PyObject* container) const {
+    const Origin* origin = trace_.origin_of(container);
+    if (origin == nullptr) return std::ranges::count(unfinished_, container) > 0;
+    return !effects_are_done_ && origin->shadow && origin->shadow->written && container_type(container) != nullptr;
+  }
+
   // The prelude knows how to make iterators, views, bound methods and the like: (callee, args, follow-up, its
   // argument).
   ValueId rebuild_by_recipe(PyObject* object) {
     // An iterator takes its place in a container as that is when it is made.
-    if (PyIter_Check(object) != 0 && (!effects_are_done_ || !unfinished_.empty())) refuse(object);
+    if (PyIter_Check(object) != 0 && is_unfinished(call(LEGATO_HELPER("held_by"), {object}).get())) refuse(object);
     const Ref recipe = call(LEGATO_HELPER("recipe_for"), {object});
     if (recipe.get() == Py_None) refuse(object);
     trace_.hold(recipe.get());

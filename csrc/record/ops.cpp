@@ -1,6 +1,7 @@
 // Calls into a framework: ops, reads of metadata and state, and writes to state.
 #include <algorithm>
 
+#include "adapter/memory_numpy.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -138,6 +139,13 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   const bool has_result = result.get() != Py_None || kind == ir::Kind::kRead;
   const ValueId id = trace.emit_call(kind, call.callee, call.args, call.keywords, has_result);
   trace.recording.graph.body.statements.back().writes = writes;
+  const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
+  for (size_t i = call.size(); kind == ir::Kind::kOp && !writes && is_operator && i-- > 0;) {
+    const Origin* origin = trace.origin_of(call[i]);
+    if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() && adapter::numpy::is_array(call[i])) {
+      trace.recording.locations.back().temporary = static_cast<int>(i);
+    }
+  }
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;

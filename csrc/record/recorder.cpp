@@ -2,6 +2,7 @@
 
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "interp/generator.h"
 
 namespace legato::record {
 namespace {
@@ -19,6 +20,11 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       marks_(marks),
       history_(history) {
   attentive = !trace.mortals().empty();
+}
+
+Recorder::~Recorder() {
+  ++unwatched_;
+  for (const Ref& generator : dropped_) interp::close_dropped(generator.get());
 }
 
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
@@ -79,7 +85,20 @@ uint64_t Recorder::birthplace(PyObject* object) const {
   return PyTraceBack_Check(object) || PyFrame_Check(object) ? last_raise_ : births_.get(object);
 }
 
+bool Recorder::adopts(PyObject* generator) noexcept {
+  if (unwatched_ > 0 || births_.get(generator) == 0 || trace.origin_of(generator) != nullptr) return false;
+  dropped_.push_back(Ref::borrow(generator));
+  return attentive = true;
+}
+
 void Recorder::attend() {
+  // The first to die is the last to be pushed, and so the first to run.
+  for (; !dropped_.empty(); dropped_.pop_back()) {
+    PyObject* drop = LEGATO_HELPER("drop_generator");
+    PyObject* generator = dropped_.back().get();
+    interp::Defaults none;
+    machine_.push(interp::bind(drop, bytecode::code_of(PyFunction_GET_CODE(drop)), {&generator, 1}, nullptr, none));
+  }
   if (is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
   // Only the recording keeps it alive, and its finalizer is due.
@@ -103,12 +122,7 @@ void Recorder::started(PyCodeObject* code) noexcept {
 
 void Recorder::resumed(PyObject* generator) noexcept {
   if (unwatched_ > 0) return;
-  const uint64_t birth = trace.origin_of(generator) == nullptr ? births_.get(generator) : 0;
-  spoil(birth != 0 ? birth
-        : in_call_ ? machine_.site()
-                   : 0,
-        "the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) +
-            "() is dropped before it ends, which runs its clean-up");
+  spoil(in_call_ ? machine_.site() : 0, "C code resumes the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) + "() here");
 }
 
 Recording Recorder::finish() {

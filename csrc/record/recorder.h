@@ -19,9 +19,11 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // With a journal, this is a catch-up.
   Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal);
 
+  ~Recorder() override;
+
   // After the machine has finished or thrown a Stop.
   Recording finish();
-  bool is_spoiled() const { return spoiled_; }
+  bool is_spoiled() const { return spoiled_ || has_more_to_run(); }
 
   // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
   Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
@@ -67,6 +69,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   void looped() override;
   void raised(PyObject* exception) override;
   void attend() override;
+  bool has_more_to_run() const override { return !dropped_.empty(); }
+  bool adopts(PyObject* generator) noexcept override;
   void started(PyCodeObject* code) noexcept override;
   void resumed(PyObject* generator) noexcept override;
 
@@ -77,6 +81,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   Marks& marks_;
   History& history_;
   AddressMap<uint64_t> births_;
+  std::deque<Ref> dropped_;  // generators that have yet to be closed
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
   std::pair<size_t, int32_t> outermost_loop_{SIZE_MAX, 0};  // depth and instruction

@@ -40,6 +40,7 @@ struct Location {
   Ref function;  // a weak reference; null if there was no such frame
   Ref code;
   int offset = 0;
+  int temporary = -1;  // the operand of an operator that no variable held, and that no handler can see again
 };
 
 struct Recording {

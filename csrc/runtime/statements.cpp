@@ -1,4 +1,5 @@
 // The `replay` back end: a graph's statements, one call each.
+#include "adapter/temporaries.h"
 #include "base/values.h"
 #include "compat/frames.h"
 #include "runtime/segment.h"
@@ -21,6 +22,9 @@ PyObject* invoke_at(const record::Location& location, PyObject* callee, Args arg
   if (!function) return invoke(callee, args, keywords);
   const compat::FrameView view{function.get(), reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
   const compat::StandIns stand_in({&view, 1}, nullptr);
+  if (Ref result; location.temporary >= 0 && adapter::compute_into_temporary(callee, args, location.temporary, result)) {
+    return result.release();
+  }
   return invoke(callee, args, keywords);
 }
 

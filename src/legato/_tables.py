@@ -89,6 +89,7 @@ def _operators() -> dict[Any, tuple[str, ...]]:
 
 
 def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
+    owner: Any
     rules = {function: "one_sided" if len(row) == 2 else "binary" for function, row in operators.items()}
     rules |= _each(operator, " ".join(_COMPARISONS), "comparison")
     same_name = (
@@ -146,7 +147,7 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
         rules[sized.__len__] = "container_length"
     for callee in (types.FunctionType, types.MethodType, types.BuiltinFunctionType):
         rules[vars(callee)["__call__"]] = "call_first"
-    for owner in (object, type, super, types.ModuleType, types.MethodType, threading.local):
+    for owner in (object, type, super, types.ModuleType, types.MethodType, types.UnionType, threading.local):
         rules[vars(owner)["__getattribute__"]] = "getattribute"
     for owner in (object, type, threading.local):
         rules |= {vars(owner)["__setattr__"]: "set_generic", vars(owner)["__delattr__"]: "delete_generic"}
@@ -195,6 +196,7 @@ def _value_rows() -> dict[Any, Row]:
 
 
 def _container_rows() -> dict[Any, Row]:
+    kind: Any
     rows: dict[Any, Row] = {list: "s", tuple: "s", set: "K", frozenset: "K", dict: ("m|p", library.make_dict)}
     for kind in (list, tuple):
         rows |= _each(kind, "__eq__ __ne__", ("e", library.compare_sequences))
@@ -320,7 +322,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         | dict.fromkeys((int, float, str, bytes), "pv")
         | {tuple: "ps", frozenset: "pK"},
         "REBUILT_BY_PARTS": frozenset(mutable),
-        "SIMPLE_DESCRIPTORS": frozenset({_TUPLE_GETTER, _core.Compiled}),
+        "Compiled": _core.Compiled,
         "TRANSPARENT": frozenset(
             {type, deque, property, staticmethod, classmethod, contextvars.ContextVar, re.Match, types.UnionType}
             | {types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.CodeType, types.TracebackType}

@@ -23,6 +23,7 @@ from legato._core.intrinsics import (
     is_subtype,
     lookup,
     reduced,
+    report_unraisable,
     reraise,
     resume,
     returned_by,
@@ -71,6 +72,14 @@ def generator_close(generator: Any, /) -> None:
         return
     if value is not DONE:
         raise RuntimeError("generator ignored GeneratorExit")
+
+
+def drop_generator(generator: Any) -> None:
+    """Its finalizer. It must not raise, since it runs between two instructions."""
+    try:
+        generator_close(generator)
+    except BaseException as error:
+        report_unraisable(error, generator)
 
 
 def delegate_send(value: Any, receiver: Any) -> tuple[bool, Any]:

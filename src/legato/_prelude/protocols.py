@@ -190,7 +190,7 @@ def subclass_by_protocol(kind: Any, classes: Any) -> bool:
 def type_instancecheck(kind: type, instance: Any, /) -> bool:
     if is_subtype(type(instance), kind):
         return True
-    claimed = getattr(instance, "__class__", None)
+    claimed: Any = getattr(instance, "__class__", None)
     return is_subtype(type(claimed), type) and is_subtype(claimed, kind)
 
 

@@ -19,3 +19,10 @@ def iterate_rows(tensor: Any) -> Iterator[Any]:
     if len(shape) == 0:
         return call_unrecorded(iter, tensor)  # type: ignore[no-any-return]
     return _rows(tensor, shape[0])
+
+
+def iterate_unbound(tensor: Any) -> Any:
+    """`iter(tensor)` for a framework that takes all rows at once. Their count is then a guard, and not a check."""
+    if tensor.dim() > 0:
+        range(tensor.size(0))
+    return tensor.__iter__()

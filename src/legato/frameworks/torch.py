@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from legato._prelude.tensors import iterate_unbound
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _C = torch._C
@@ -100,6 +101,7 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions | functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad")),
+        iterate=iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),
