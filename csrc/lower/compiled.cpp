@@ -89,11 +89,6 @@ void Compiled::clear_cache() { std::list<CacheLine>().swap(cache()); }
 Compiled::Compiled(Recipe recipe, bool take_all)
     : recipe_(std::move(recipe)), take_all_(take_all), pinned_(recipe_.arguments.size()), credit_(kMostCredit) {}
 
-bool Compiled::decline(std::string_view reason) {
-  refusal_ = reason;
-  return false;
-}
-
 // Of the arguments that are known so far.
 bool Compiled::needs_gradient(const Values& values) const {
   return std::ranges::any_of(recipe_.arguments, [&](int32_t slot) {
@@ -183,7 +178,11 @@ void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   latest_.swap(entry);
 }
 
-bool Compiled::run(Values& values) {
+bool Compiled::run(Values& values, std::string& refusal) {
+  const auto decline = [&](std::string_view reason) {
+    refusal = reason;
+    return false;
+  };
   constexpr const char* kGradient = "gradients are being tracked";
   if (rest_ > 0) {
     --rest_;
@@ -192,7 +191,7 @@ bool Compiled::run(Values& values) {
   const bool tracking = recipe_.table->is_tracking_gradients();
   if (tracking && needs_gradient(values)) return decline(kGradient);
   Signature signature;
-  if (const char* refusal = describe_context(signature)) return decline(refusal);
+  if (const char* reason = describe_context(signature)) return decline(reason);
   for (const int32_t step : recipe_.prologue) {
     if (!values.perform(recipe_.steps[step])) return decline("a check fails");
   }
@@ -201,7 +200,7 @@ bool Compiled::run(Values& values) {
   SmallVector<Location, 16> locations;
   locations.resize(recipe_.arguments.size());
   const size_t context_words = signature.size();
-  if (const char* refusal = describe_arguments(values, signature, locations.data())) return decline(refusal);
+  if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
   std::shared_ptr<Entry> entry = look_up(signature);
   credit_ = std::min(kMostCredit, credit_ + (entry ? kHitIncome : kMissIncome));
   if (!entry) {
@@ -209,7 +208,7 @@ bool Compiled::run(Values& values) {
     entry = std::make_shared<Entry>();
     plan(values, *entry);
     signature.resize(context_words);  // more numbers may be pinned now
-    if (const char* refusal = describe_arguments(values, signature, locations.data())) return decline(refusal);
+    if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
     if (entry->refusal != kInterrupted) keep(entry, signature);
   }
   if (!entry->variant) return decline(entry->refusal);
@@ -223,10 +222,6 @@ bool Compiled::run(Values& values) {
   }
   if (++failures_ > 2 && !take_all_) rest_ = 1 << std::min(failures_ - 2, kLongestRest);
   return decline("a kernel met a floating-point error, or data that it leaves to the framework");
-}
-
-std::string Compiled::print() const {
-  return listing_ + (refusal_.empty() ? "" : "left to replay at times: " + refusal_ + "\n");
 }
 
 }  // namespace legato::lower

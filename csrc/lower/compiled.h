@@ -18,11 +18,12 @@ class Compiled {
 
   const Recipe& recipe() const { return recipe_; }
 
-  // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed.
-  bool run(Values& values);
+  // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed,
+  // and `refusal` may say why.
+  bool run(Values& values, std::string& refusal);
 
-  // The first plan, and why the last call that went to replay did.
-  std::string print() const;
+  // Of the first plan.
+  const std::string& listing() const { return listing_; }
 
  private:
   using Signature = SmallVector<int64_t, 128>;
@@ -34,7 +35,6 @@ class Compiled {
     uint64_t last_used = 0;
   };
 
-  bool decline(std::string_view reason);
   bool needs_gradient(const Values& values) const;
   const char* describe_context(Signature& signature) const;
   const char* describe_arguments(const Values& values, Signature& signature, Location* locations) const;
@@ -52,7 +52,6 @@ class Compiled {
   int failures_ = 0;  // runs in a row whose kernels gave up
   int rest_ = 0;      // calls to leave to replay before the next try
   std::string listing_;
-  std::string refusal_;
 };
 
 }  // namespace legato::lower

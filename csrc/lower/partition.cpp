@@ -31,13 +31,13 @@ class Rehearsal {
         banned_[op] = true;
         settled = false;
       }
-      if (open_ && ops_ >= least_ops) {
+      if (open_ && ops_ >= least_ops && computes_) {
         open_->ending = std::move(ending);
         extents.push_back(std::move(*open_));
       }
       open_.reset();
       ops_ = 0;
-      has_write_ = false;
+      has_write_ = computes_ = false;
     };
     for (uint32_t i = 0; i < graph_.body.statements.size(); ++i) {
       const ir::Statement& statement = graph_.body.statements[i];
@@ -145,9 +145,14 @@ class Rehearsal {
     std::vector<Ref> held;
     std::vector<PyObject*> operands;
     for (const ir::ValueId id : statement.operands) operands.push_back(held.emplace_back(value_of(id)).get());
-    if (std::ranges::find(operands, nullptr) != operands.end()) return;
+    if (std::ranges::find(operands, nullptr) != operands.end()) {
+      computes_ |= statement.kind == ir::Kind::kOp;
+      return;
+    }
+    const size_t nodes = evaluator_.builder().nodes();
     const int32_t first_storage = evaluator_.builder().storages();
     Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
+    computes_ |= evaluator_.builder().nodes() > nodes;
     if (statement.result == ir::kNoValue) return;
     const ir::Value& recorded = graph_.value(statement.result);
     if (const Symbol* symbol = symbol_in(result.get())) {
@@ -181,6 +186,7 @@ class Rehearsal {
   std::vector<std::pair<uint32_t, ir::ValueId>> unmakeable_;
   int ops_ = 0;
   bool has_write_ = false;
+  bool computes_ = false;  // it may do more than make views
 };
 
 std::vector<const Table*> tables_of(const ir::Graph& graph) {

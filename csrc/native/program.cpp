@@ -36,7 +36,8 @@ void print_view(std::ostream& out, const Program& program, const View& view) {
 
 bool may_give_up(const Node& node) {
   if (node.kind == Kind::kMap) return node.op == Op::kFloorDiv || node.op == Op::kMod;
-  return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool;
+  return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool ||
+         node.kind == Kind::kAttention;
 }
 
 std::optional<double> constant_value(const Program& program, const View& view) {

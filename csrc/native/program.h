@@ -44,7 +44,7 @@ enum class Kind : uint8_t {
   kSoftmax,      // x. Along the last axis
   kNormalize,    // x, [scale], [shift]. To mean 0 and variance 1 along the last axis
   kMatmul,       // a, b, [bias]. The leading axes are a batch, and agree
-  kAttention,    // query, key, value, [mask to add]. All are [batch, head, position, feature]
+  kAttention,    // query, key, value, [mask to add]. All are [batch, head, position, feature]. Gives up as kPool
   kConvolution,  // x, weight, [bias], [scale], [shift], [residual]. x is [batch, channel, height, width]
   kPool,         // x. The largest (`op` is kMax) or the mean of each window; gives up where that is not finite
 };

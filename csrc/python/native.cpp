@@ -211,6 +211,7 @@ void bind_builder(nb::module_& module) {
            [](Draft& d, Name dtype, nb::handle shape) {
              return Symbol{d.builder.empty(native::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
            })
+      .def("is_new", [](Draft& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
       .def("iota", [](Draft& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
       .def("view",
            [](Draft& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {

@@ -20,11 +20,11 @@ class NativeRegion final : public Region {
     try {
       lower::Values values(compiled_->recipe());
       for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
-      if (!compiled_->run(values)) return false;
+      if (!compiled_->run(values, refusal_)) return false;
       for (const auto& [slot, id] : binding_.outputs) registers.set(id, Ref::borrow(values[slot]));
       return true;
     } catch (...) {
-      lower::reason_for_failure();
+      refusal_ = lower::reason_for_failure();
       return false;
     }
   }
@@ -32,7 +32,8 @@ class NativeRegion final : public Region {
   std::string print() const override {
     std::string text =
         "native region of statements " + std::to_string(first) + " to " + std::to_string(last - 1) + "\n";
-    text += compiled_->print();
+    text += compiled_->listing();
+    if (!refusal_.empty()) text += "left to replay at times: " + refusal_ + "\n";
     if (ending_.empty()) return text;
     return text + "ends before `" + ir::print(graph_, graph_.body.statements[last]) + "`: " + ending_ + "\n";
   }
@@ -40,6 +41,7 @@ class NativeRegion final : public Region {
  private:
   const ir::Graph& graph_;
   std::string ending_;
+  std::string refusal_;  // the latest
   std::shared_ptr<lower::Compiled> compiled_;
   lower::Binding binding_;
 };

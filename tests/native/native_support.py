@@ -104,7 +104,7 @@ def programs(compiled):
 
 
 def assert_all_native(compiled):
-    """One region took everything from its first op on, and never left a call to replay."""
+    """Regions took everything from the first op on, and never left a call to replay."""
     assert legato.stats(compiled).native_statements > 0, programs(compiled)
-    (program,) = programs(compiled)
-    assert "ends before" not in program and "left to replay" not in program, program
+    for program in programs(compiled):
+        assert "ends before" not in program and "left to replay" not in program, program

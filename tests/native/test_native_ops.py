@@ -9,59 +9,81 @@ from native_support import FRAMEWORKS, Framework, assert_all_native, compare
 # In these, x and y are floats of the sizes (3, 4, 5), r is (5,), w is (5, 6), i and j are integers and m is a mask.
 # An empty name stands for all frameworks.
 EXACT = {
-    "": """x + y | x - r | x * y | x / y | x + 2 | 2.5 - x | x * 0.3 | -0.0 * x | x / 0.3 | 3 / x | -x | abs(x)
-        x < y | x >= 0.5 | 0 < x | i + j | i * 3 | 7 - i | i // j | i % 3 | i == j | i != 2 | m & (x > y) | ~m | i ^ j
-        lib.sqrt(abs(x)) | lib.square(x) | lib.floor(x) | lib.ceil(x) | lib.where(m, x, y) | x.clip(-0.5, 1)
-        lib.logical_not(m) | i.sum(axis=1) | m.sum() | m.any(axis=0) | m.all(axis=-1) | i.argmax(axis=1) | x.argmin()
-        x[1] | x[:, 1:3] | x[..., ::2] | x[None, :, -1] | x[1, 2, 3] | x[:, None] * y | (x + y)[1:, 2]
-        x.reshape([12, -1]) | (x * 2).reshape([-1]) | x[:, 1:].reshape([-1]) * 2 | x[:, :1].squeeze(1) | w.T | x.flatten()
-        lib.concatenate([x, y], 1) | lib.stack([x, y * 2], 2) | lib.zeros([2, 3]) + 1
-        x[1] = y[0]; x | x[:, 2] = 7.0; x + 1 | z = x * 2; v = z[1]; z[1, 1:] = r; (v, z, v * 2) | x += y; x""",
-    "numpy": """x ** 2 | abs(x) ** 0.5 | i / j | i * 0.5 | x * i | x + lib.float64(2) | x[0, 0, 0] * y[1, 1, 1] | lib.rint(x)
+    "": """
+        x + y | x - r | x * y | x / y | x + 2 | 2.5 - x | x * 0.3 | -0.0 * x | x / 0.3 | 3 / x | -x | abs(x) | x < y
+        x >= 0.5 | 0 < x | i + j | i * 3 | 7 - i | i // j | i % 3 | i == j | i != 2 | m & (x > y) | ~m | i ^ j
+        lib.square(x) | lib.floor(x) | lib.ceil(x) | lib.where(m, x, y) | x.clip(-0.5, 1) | lib.logical_not(m)
+        i.sum(axis=1) | m.sum() | m.any(axis=0) | m.all(axis=-1) | i.argmax(axis=1) | x.argmin() | x[1] | x[:, 1:3]
+        x[..., ::2] | x[None, :, -1] | x[1, 2, 3] | x[:, None] * y | (x + y)[1:, 2] | x.reshape([12, -1])
+        (x * 2).reshape([-1]) | x[:, 1:].reshape([-1]) * 2 | x[:, :1].squeeze(1) | w.T | x.flatten()
+        lib.concatenate([x, y], 1) | lib.stack([x, y * 2], 2) | lib.zeros([2, 3]) + 1 | x[1] = y[0]; x
+        x[:, 2] = 7.0; x + 1 | z = x * 2; v = z[1]; z[1, 1:] = r; (v, z, v * 2) | x += y; x
+    """,
+    "numpy": """
+        x ** 2 | abs(x) ** 0.5 | i / j | i * 0.5 | x * i | x + lib.float64(2) | x[0, 0, 0] * y[1, 1, 1] | lib.rint(x)
         lib.add(x, y, out=x) | lib.multiply(x, 2, y) | x[1:] += x[:-1]; x | x[::-1] = x; x | x[..., ::-1] + y | x.copy()
-        x.astype("float64") | (x * 9).astype(lib.int32) | lib.copy(x) | lib.where(m, 1, 0.5) | lib.asarray(x) | x.ravel()
-        x.transpose(2, 0, 1) | x.swapaxes(0, 1) + 1 | lib.zeros_like(w) | x[abs(j[0, 0]) % 3] | lib.add.reduce(i, 1)
-        lib.logical_or(m, x > 0) | x.argmax(axis=1, keepdims=True) | i.max(axis=(0, 2)) | lib.min(i) | x[0, 0, 0, ...]""",
-    "torch": """x ** 2 | x.pow(3) | i / j | i * 0.5 | x * i | x + y[0, 0, 0].double() | x.round() | x.reciprocal() | x == y
-        x.add_(y) | x.mul_(2).clamp_(min=0) | F.relu(x) | F.relu(x * 2, inplace=True) | F.hardtanh(x, 0.0, 6.0) | F.relu6(x)
-        F.leaky_relu(x, 0.2) | x.masked_fill(m, -1e9) | lib.where(m, x, 0) | x.double() | x.to(lib.float64) | i.float()
-        x.to("cpu") | x.type_as(i) | x.clone() | x.detach() | x.permute(2, 0, 1) + 1 | x.transpose(0, 2).contiguous()
-        (x * 2).contiguous().view(-1, 5) | r.expand(2, -1) | r.expand_as(x) * y | x.unsqueeze(-1) | x.narrow(1, 1, 2)
-        x.split(3, dim=2) | (x + 1).chunk(2, 1) | x.unbind(1) | lib.arange(2, 12, 2) * r | lib.full((2,), 3) | lib.ones_like(w)
-        F.pad(x, (1, 2, 0, 1), value=3.0) | F.embedding(j.abs() % 5, w) | w[j[0, 0] % 5] | F.dropout(x, training=False)
-        y.copy_(r) | a, b = i.max(1); (a, b) | i.amin(dim=(0, 1), keepdim=True) | F.hardswish(x) | F.hardsigmoid(x)""",
-    "paddle": """lib.add(x, y) | lib.subtract(x, r) | lib.multiply(x, y) | lib.divide(x, y) | lib.scale(x, 0.3, 0.7) | x.add_(y)
-        F.relu(x) | F.relu6(x) | F.leaky_relu(x, 0.2) | F.hardtanh(x) | x.astype("float64") | i.astype("float32") | x.clone()
-        x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5]) | lib.full([2], 3, "int64")
-        a, b = lib.split(x, 2, 1); a * b | a, b = lib.split(x, [1, 4], 2); (a, b) | F.dropout(x, training=False)
-        F.embedding(j.abs() % 5, w) | F.embedding(j.abs() % 5, w, padding_idx=2) | i.max(axis=1) | lib.maximum(x, y)""",
+        x.astype("float64") | (x * 9).astype(lib.int32) | lib.copy(x) | lib.where(m, 1, 0.5) | lib.asarray(x)
+        x.ravel() | x.transpose(2, 0, 1) | x.swapaxes(0, 1) + 1 | lib.zeros_like(w) | x[abs(j[0, 0]) % 3]
+        lib.add.reduce(i, 1) | lib.logical_or(m, x > 0) | x.argmax(axis=1, keepdims=True) | i.max(axis=(0, 2))
+        lib.min(i) | x[0, 0, 0, ...]
+    """,
+    "torch": """
+        x ** 2 | x.pow(3) | i / j | i * 0.5 | x * i | x + y[0, 0, 0].double() | x.round() | x.reciprocal() | x == y
+        x.add_(y) | x.mul_(2).clamp_(min=0) | F.relu(x) | F.relu(x * 2, inplace=True) | F.hardtanh(x, 0.0, 6.0)
+        F.relu6(x) | F.leaky_relu(x, 0.2) | x.masked_fill(m, -1e9) | lib.where(m, x, 0) | x.double() | x.to(lib.float64)
+        i.float() | x.to("cpu") | x.type_as(i) | x.clone() | x.detach() | x.permute(2, 0, 1) + 1
+        x.transpose(0, 2).contiguous() | (x * 2).contiguous().view(-1, 5) | r.expand(2, -1) | r.expand_as(x) * y
+        x.unsqueeze(-1) | x.narrow(1, 1, 2) | x.split(3, dim=2) | (x + 1).chunk(2, 1) | x.unbind(1)
+        lib.arange(2, 12, 2) * r | lib.full((2,), 3) | lib.ones_like(w) | F.pad(x, (1, 2, 0, 1), value=3.0)
+        F.embedding(j.abs() % 5, w) | w[j[0, 0] % 5] | F.dropout(x, training=False) | y.copy_(r)
+        a, b = i.max(1); (a, b) | i.amin(dim=(0, 1), keepdim=True) | F.hardswish(x) | F.hardsigmoid(x)
+    """,
+    "paddle": """
+        lib.add(x, y) | lib.subtract(x, r) | lib.multiply(x, y) | lib.divide(x, y) | lib.scale(x, 0.3, 0.7) | x.add_(y)
+        F.relu(x) | F.relu6(x) | F.leaky_relu(x, 0.2) | F.hardtanh(x) | x.astype("float64") | i.astype("float32")
+        x.clone() | x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5])
+        lib.full([2], 3, "int64") | a, b = lib.split(x, 2, 1); a * b | a, b = lib.split(x, [1, 4], 2); (a, b)
+        F.dropout(x, training=False) | F.embedding(j.abs() % 5, w) | F.embedding(j.abs() % 5, w, padding_idx=2)
+        i.max(axis=1) | lib.maximum(x, y)
+    """,
 }
 ROUNDED = {
-    "": """lib.exp(x) | lib.tanh(x) | lib.sin(x) | lib.cos(x) | lib.log(abs(x)) | lib.log1p(abs(x)) | lib.expm1(x) | abs(x) ** 1.7
-        abs(x) ** y | lib.maximum(x, y) | lib.minimum(x, r) | x.sum() | x.sum(axis=1) | x.mean(axis=(0, 2)) | x.mean(-1)
-        x.max() | lib.amin(x, 1) | x @ w | r @ w | x @ r | r @ r | x @ y.mT | lib.matmul(x[0], w)""",
-    "numpy": """lib.sum(x, axis=0, keepdims=True) | i.mean() | lib.sqrt(abs(i)) | x.var(axis=1) | lib.std(x, ddof=1)
-        lib.dot(x[0], w) | lib.arctan(x) | 2 ** x""",
-    "torch": """x.sigmoid() | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, approximate="tanh") | x.softmax(-1)
-        F.softmax(x, 1) | F.log_softmax(x, -1) | F.layer_norm(x, (5,), r, r) | F.layer_norm(x, (4, 5)) | x.var(-1) | x.std()
-        x.var(1, unbiased=False, keepdim=True) | F.linear(x, w.t(), w[0]) | lib.addmm(w[0], x[0], w) | lib.bmm(x, y.mT)
-        F.scaled_dot_product_attention(x[None], y[None], x[None]) | F.adaptive_avg_pool2d(x[None], 1)
+    "": """
+        lib.sqrt(abs(x)) | lib.exp(x) | lib.tanh(x) | lib.sin(x) | lib.cos(x) | lib.log(abs(x)) | lib.log1p(abs(x))
+        lib.expm1(x) | abs(x) ** 1.7 | abs(x) ** y | lib.maximum(x, y) | lib.minimum(x, r) | x.sum() | x.sum(axis=1)
+        x.mean(axis=(0, 2)) | x.mean(-1) | x.max() | lib.amin(x, 1) | x @ w | r @ w | x @ r | r @ r | x @ y.mT
+        lib.matmul(x[0], w)
+    """,
+    "numpy": """
+        lib.sum(x, axis=0, keepdims=True) | i.mean() | lib.sqrt(abs(i)) | x.var(axis=1) | lib.std(x, ddof=1)
+        lib.dot(x[0], w) | lib.arctan(x) | 2 ** x
+    """,
+    "torch": """
+        x.sigmoid() | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, approximate="tanh") | x.softmax(-1)
+        F.softmax(x, 1) | F.log_softmax(x, -1) | F.layer_norm(x, (5,), r, r) | F.layer_norm(x, (4, 5)) | x.var(-1)
+        x.std() | x.var(1, unbiased=False, keepdim=True) | F.linear(x, w.t(), w[0]) | lib.addmm(w[0], x[0], w)
+        lib.bmm(x, y.mT) | F.scaled_dot_product_attention(x[None], y[None], x[None]) | F.adaptive_avg_pool2d(x[None], 1)
         F.scaled_dot_product_attention(x[None], y[None, :, 1:], x[None, :, 1:], is_causal=True, scale=0.3)
         F.scaled_dot_product_attention(x[None], y[None, :1], x[None, :1], m[0, :, :4] & m[1, :, :1], enable_gqa=True)
         F.conv2d(x[None], y.view(5, 3, 2, 2), r, 2, 1) | F.conv2d(F.pad(x[None], (0, 1, 2, 0)), y[:, None], groups=3)
-        F.batch_norm(x.view(4, 5, 3), r, r * r + 1, r, None) | F.max_pool2d(x[None], 3, 2, 1) | F.avg_pool2d(x[None], 2)""",
-    "paddle": """F.sigmoid(x) | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, True) | F.softmax(x) | x ** 2
-        F.softmax(x * 100, 1) | F.log_softmax(x * 100) | F.layer_norm(x, [5], r, r) | F.layer_norm(x, [4, 5]) | F.hardswish(x)
-        F.hardsigmoid(x) | F.linear(x, w, w[0]) | lib.matmul(x, y, transpose_y=True) | lib.bmm(x, y.mT)
-        F.conv2d(x[None], y.reshape([5, 3, 2, 2]), r, 2, 1) | F.conv2d(x[None], y[:, None], padding=[0, 1, 2, 0], groups=3)
-        F.batch_norm(x.reshape([4, 5, 3]), r, r * r + 1, r, r) | F.max_pool2d(x[None], 3, 2, 1) | F.avg_pool2d(x[None], 2)
-        F.adaptive_avg_pool2d(x[None], 1) | F.adaptive_avg_pool2d(x[None], [2, 1])""",
+        F.batch_norm(x.view(4, 5, 3), r, r * r + 1, r, None) | F.max_pool2d(x[None], 3, 2, 1) | F.avg_pool2d(x[None], 2)
+    """,
+    "paddle": """
+        F.sigmoid(x) | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, True) | F.softmax(x) | x ** 2
+        F.softmax(x * 100, 1) | F.log_softmax(x * 100) | F.layer_norm(x, [5], r, r) | F.layer_norm(x, [4, 5])
+        F.hardswish(x) | F.hardsigmoid(x) | F.linear(x, w, w[0]) | lib.matmul(x, y, transpose_y=True) | lib.bmm(x, y.mT)
+        F.conv2d(x[None], y.reshape([5, 3, 2, 2]), r, 2, 1)
+        F.conv2d(x[None], y[:, None], padding=[0, 1, 2, 0], groups=3)
+        F.batch_norm(x.reshape([4, 5, 3]), r, r * r + 1, r, r) | F.max_pool2d(x[None], 3, 2, 1)
+        F.avg_pool2d(x[None], 2) | F.adaptive_avg_pool2d(x[None], 1) | F.adaptive_avg_pool2d(x[None], [2, 1])
+    """,
 }
 
 CASES = [
     pytest.param(name, source.strip(), table is EXACT, id=f"{name}: {source.strip()}")
     for table, name in itertools.product((EXACT, ROUNDED), FRAMEWORKS)
     for source in f"{table['']}\n{table[name]}".replace(" | ", "\n").splitlines()
+    if source.strip()
 ]
 
 
@@ -76,9 +98,11 @@ def arguments(fw, seed, dtype="float32", integers="int64", special=False, orders
 
 
 def function_of(fw, source):
-    """It starts with an op of its own, so that a refusal of the one under test shows as the end of a region."""
+    """It starts with enough ops for a region, so that a refusal of the one under test shows as that region's end."""
     *statements, result = source.split("; ")
-    return fw.function("; ".join(["first = r + r", *statements, f"first, ({result})"]), "x, y, r, w, i, j, m")
+    return fw.function(
+        "; ".join(["first = r + r + r + r + r + r + r", *statements, f"first, ({result})"]), "x, y, r, w, i, j, m"
+    )
 
 
 @pytest.mark.parametrize(("name", "source", "exact"), CASES)

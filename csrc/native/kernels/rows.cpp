@@ -153,6 +153,7 @@ bool attention(const Node& node, char* const* bases) {
       const View& out = node.output;
       done &= multiply<T>({rows, value.sizes[3], keys, {scores, keys, 1}, start(out, first), out.strides[2]},
                           matrix(value, 0), nullptr);
+      for (int64_t row = 0; row < rows; ++row) done &= is_finite(start(out, first + row), value.sizes[3]);
     }
     return done;
   });

@@ -156,6 +156,13 @@ LEGATO_INLINE Vector<T> hardswish(Vector<T> x) {
   return x * clamp(x + T(3), V(T(0)), V(T(6))) / T(6);
 }
 
+template <class T>
+LEGATO_INLINE bool is_finite(const T* row, int64_t count) {
+  Vector<T> unusual(T(0));  // turns NaN at the first element that is not
+  for_vectors<T>(count, [&](auto step) { unusual |= step.get(row) * T(0); });
+  return !xsimd::any(xsimd::isnan(unusual));
+}
+
 // NaN if either is, and b on a tie.
 template <class T>
 LEGATO_INLINE Vector<T> maximum(Vector<T> a, Vector<T> b) {

@@ -78,12 +78,8 @@ bool pool(const Node& node, char* const* bases) {
   const Window& window = node.attributes.window;
   const V divisor(node.op == Op::kMax ? T(1) : static_cast<T>(window.size[0] * window.size[1]));
   const auto finish = [&](T* out, const T* totals, int64_t count, int64_t /*channel*/) {
-    V unusual(T(0));  // turns NaN at the first total that is not finite
-    for_vectors<T>(count, [&](auto step) {
-      unusual += step.get(totals) * T(0);
-      step.put(out, step.get(totals) / divisor);
-    });
-    return !xsimd::any(xsimd::isnan(unusual));
+    for_vectors<T>(count, [&](auto step) { step.put(out, step.get(totals) / divisor); });
+    return is_finite(totals, count);
   };
   if (node.op != Op::kMax) return slide<T>(node, bases, 0, nullptr, [](V total, V x, V) { return total + x; }, finish);
   return slide<T>(node, bases, -kInfinity<T>, nullptr, [](V total, V x, V) { return maximum(x, total); }, finish);

@@ -323,6 +323,17 @@ def filled(value: float | None) -> tuple[Rule, Rule]:
     return new, like
 
 
+def scalar(dtype: str) -> Rule:
+    def rule(b: Builder, value: Any, /) -> Tensor:
+        result = b.empty(dtype, ())
+        b.assign(result, value)
+        return unwrapped(result)
+
+    return rule
+
+
+for _name in ("float32", "float64"):
+    functions.add(_name, scalar(_name), arithmetic=True)
 for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
     functions.add(_name, filled(_value)[0])
     functions.add(f"{_name}_like", filled(_value)[1])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 import os
+import struct
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +30,11 @@ rule, methods, operators = Rules(paddle._C_ops), Rules(core.eager.Tensor), Rules
 def name_of(dtype: Any) -> str:
     require(type(dtype) is core.DataType, "there is no kernel for this type")
     return DTYPE_NAMES[dtype]
+
+
+def single(setting: float) -> float:
+    """Some settings reach their kernel as float32, whatever the tensor's type."""
+    return float(struct.unpack("f", struct.pack("f", arithmetic.real(setting)))[0])
 
 
 def op(names: str, compute: Rule) -> None:
@@ -84,6 +91,7 @@ def power(b: Builder, x: Tensor, y: Any) -> Tensor:
         return b.map("pow", x.dtype, x, y)
     require(kind_of(x) == FLOAT)
     if arithmetic.real(y) not in (2, 3):
+        require(x.dtype == "float32" or single(y) == y)
         return b.map("pow", x.dtype, x, y)
     squared = b.map("mul", x.dtype, x, x)
     return squared if y == 2 else b.map("mul", x.dtype, squared, x)
@@ -126,14 +134,8 @@ def logical(name: str) -> Rule:
     return compute
 
 
-def single_precision(compute: Rule) -> Rule:
-    """For an op whose settings reach its kernel as float32."""
-
-    def checked(b: Builder, x: Tensor, *settings: Any) -> Any:
-        require(x.dtype == "float32")
-        return compute(b, x, *settings)
-
-    return checked
+def hardsigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
+    return arithmetic.clamp(b, scale(b, x, single(slope), single(offset), True), 0, 1)
 
 
 for _name in ("abs", "sqrt", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
@@ -180,12 +182,9 @@ op("rsqrt", lambda b, x: layers.rsqrt(b, x, x.dtype))
 op("reciprocal", lambda b, x: b.map("div", x.dtype, 1, x))
 op("relu6", lambda b, x: arithmetic.clamp(b, x, 0, 6))
 op("clip", arithmetic.clamp)
-op("hardtanh", single_precision(arithmetic.clamp))
-op("leaky_relu", single_precision(layers.leaky_relu))
-op(
-    "hardsigmoid",
-    single_precision(lambda b, x, slope, offset: arithmetic.clamp(b, scale(b, x, slope, offset, True), 0, 1)),
-)
+op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high)))
+op("leaky_relu", layers.leaky_relu)
+op("hardsigmoid", hardsigmoid)
 op(
     "gelu",
     lambda b, x, approximate=False: layers.gelu(
@@ -253,7 +252,7 @@ operators.add("matmul imatmul", matmul)
 @rule("layer_norm")
 def layer_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, axis: int) -> Tensor:
     require(all(part is None or part.ndim == 1 for part in (weight, bias)))
-    return layers.layer_norm(b, x, axis, weight, bias, epsilon)
+    return layers.layer_norm(b, x, axis, weight, bias, single(epsilon))
 
 
 @rule("batch_norm batch_norm_")
@@ -261,7 +260,7 @@ def batch_norm(b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: An
     is_test, _momentum, epsilon, data_format, _use_global_stats, trainable_statistics = settings
     require(is_test and not trainable_statistics and data_format == "NCHW", "batch statistics have no kernel")
     # The other results are for training, and `...` stands for a result that must not be used.
-    return layers.batch_norm(b, x, mean, variance, weight, bias, epsilon), ..., ..., ..., ..., ...
+    return layers.batch_norm(b, x, mean, variance, weight, bias, single(epsilon)), ..., ..., ..., ..., ...
 
 
 @rule("dropout")
@@ -356,6 +355,12 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     b.assign(place, value)
 
 
+def set_attribute(b: Builder, descriptor: Any, x: Tensor, value: Any) -> None:
+    """Paddle's factories end with this, which changes nothing."""
+    require(descriptor is core.eager.Tensor.stop_gradient and value is True and b.is_new(x), "it sets an attribute")
+
+
+rule.rules[types.GetSetDescriptorType.__set__] = set_attribute
 op("concat", shapes.concatenate)
 op("stack", shapes.stack)
 rule.add("split_with_num", lambda b, x, count, axis: split(b, x, [x.shape[axis] // count] * count, axis))
