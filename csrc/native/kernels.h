@@ -26,12 +26,17 @@ using TileKernel = void (*)(const Patch& patch, void* tile);
 // Runs a node that is neither kMap nor kReduce. A view's `buffer` is an index into `bases`. False: it gives up.
 using NodeKernel = bool (*)(const Node& node, char* const* bases);
 
+// What is done to a value with another operand.
+enum class Link : uint8_t { kAdd, kSub, kSubFrom, kMul };
+
 // Each function gives null where there is no such kernel.
 struct Kernels {
   const char* name;
 
   // Bit i of `scalars` says that operand i is one element, which stands for all.
   MapKernel (*map)(Op op, DType dtype, unsigned scalars);
+  // (a first b) second c, rounded after each.
+  MapKernel (*pair)(Link first, Link second, DType dtype, unsigned scalars);
   MapKernel (*convert)(DType from, DType to);
 
   TileKernel (*load)(DType dtype);

@@ -49,6 +49,7 @@ class LoopCompiler {
     order_axes();
     shape_tiles();
     choose_shared_axis();
+    join_pairs();
     find_last_uses();
     place_results();
     emit();
@@ -65,6 +66,7 @@ class LoopCompiler {
     int operand = kNone;  // of a load; of a computed value, the one that it is written straight to
     int slot = kNone;
     int last_use = kNone;
+    std::optional<std::pair<Link, Link>> pair;  // it also does the work of the value that was its operand
   };
 
   // A view, and the value that it holds at this point of the group.
@@ -225,6 +227,38 @@ class LoopCompiler {
     return operand.strides.back() == 0 && (loop_.tile_rows == 1 || operand.strides[sizes_.rank() - 2] == 0);
   }
 
+  bool is_scalar(const Value& value) const {
+    return value.source != nullptr && value.slot == kNone && is_uniform(loop_.operands[value.operand]);
+  }
+
+  // What a sum or a product of floats does to its operand `side`.
+  static std::optional<Link> link_of(const Value& value, int side) {
+    if (value.node == nullptr || value.pair || !is_float(value.dtype)) return std::nullopt;
+    if (value.node->op == Op::kSub) return side == 0 ? Link::kSub : Link::kSubFrom;
+    if (value.node->op == Op::kAdd) return Link::kAdd;
+    return value.node->op == Op::kMul ? std::optional(Link::kMul) : std::nullopt;
+  }
+
+  void join_pairs() {
+    std::vector<int> uses(values_.size());
+    for (const Result& result : results_) ++uses[result.value];
+    for (const Value& value : values_) {
+      for (const int in : value.in) {
+        if (in != kNone) ++uses[in];
+      }
+    }
+    for (Value& value : values_) {
+      for (int side = 0; side < 2 && link_of(value, side); ++side) {
+        Value& inner = values_[value.in[side]];
+        if (uses[value.in[side]] != 1 || !link_of(inner, 0)) continue;
+        const int lead = is_scalar(values_[inner.in[0]]) ? 1 : 0;
+        value.pair = {*link_of(inner, lead), *link_of(value, side)};
+        value.in = {inner.in[lead], inner.in[1 - lead], value.in[1 - side]};
+        inner = {inner.dtype};
+      }
+    }
+  }
+
   void find_last_uses() {
     for (int i = 0; i < std::ssize(values_); ++i) {
       for (const int in : values_[i].in) {
@@ -266,19 +300,20 @@ class LoopCompiler {
     return value.slot;
   }
 
+  MapKernel kernel_for(const Value& value, unsigned scalars) const {
+    const DType dtype = value.node->inputs.back().dtype;
+    if (value.pair) return kernels_.pair(value.pair->first, value.pair->second, dtype, scalars);
+    if (value.node->op != Op::kCopy) return kernels_.map(value.node->op, dtype, scalars);
+    return scalars == 0 ? kernels_.convert(dtype, value.dtype) : nullptr;
+  }
+
+  // A scalar that no kernel takes as one is spread over a register.
   Loop::Instruction select(const Value& value) {
-    const Node& node = *value.node;
-    const int arity = info(node.op).arity;
-    const DType dtype = node.inputs.back().dtype;
+    const int arity = value.pair ? 3 : info(value.node->op).arity;
     unsigned scalars = 0;
-    for (int i = 0; i < arity; ++i) {
-      const Value& in = values_[value.in[i]];
-      if (in.source != nullptr && in.slot == kNone && is_uniform(loop_.operands[in.operand])) scalars |= 1U << i;
-    }
-    if (node.op == Op::kCopy) scalars = 0;
-    while (scalars != 0 && kernels_.map(node.op, dtype, scalars) == nullptr) scalars &= scalars - 1;
-    Loop::Instruction instruction{node.op == Op::kCopy ? kernels_.convert(dtype, value.dtype)
-                                                       : kernels_.map(node.op, dtype, scalars)};
+    for (int i = 0; i < arity; ++i) scalars |= is_scalar(values_[value.in[i]]) ? 1U << i : 0;
+    while (scalars != 0 && kernel_for(value, scalars) == nullptr) scalars &= scalars - 1;
+    Loop::Instruction instruction{kernel_for(value, scalars)};
     for (int i = 0; i < arity; ++i) {
       Value& in = values_[value.in[i]];
       instruction.in[i] = (scalars >> i & 1U) != 0 ? in.operand : slot_of(in);

@@ -7,6 +7,7 @@
 // clang-format off
 #define LEGATO_OPS(OP)                                                                     \
   OP(Copy,      "copy",      1) /* converts to the result's type */                       \
+  OP(Bounded,   "bounded",   1) /* a itself; gives up on an infinity */                    \
   OP(Neg,       "neg",       1)                                                            \
   OP(Abs,       "abs",       1)                                                            \
   OP(Not,       "invert",    1) /* of each bit; of the truth for bool */                   \

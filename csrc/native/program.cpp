@@ -35,7 +35,7 @@ void print_view(std::ostream& out, const Program& program, const View& view) {
 }  // namespace
 
 bool may_give_up(const Node& node) {
-  if (node.kind == Kind::kMap) return node.op == Op::kFloorDiv || node.op == Op::kMod;
+  if (node.kind == Kind::kMap) return node.op == Op::kBounded || node.op == Op::kFloorDiv || node.op == Op::kMod;
   return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool ||
          node.kind == Kind::kAttention;
 }

@@ -2,39 +2,11 @@
 #include <cmath>
 
 #include "native/float_flags.h"
+#include "native/kernels/map.h"
 #include "native/kernels/vector_math.h"
 
 namespace legato::native::LEGATO_ISA {
 namespace {
-
-template <class T, bool kScalar>
-struct Operand {
-  LEGATO_INLINE explicit Operand(const void* data) : elements(static_cast<const T*>(data)) {
-    if constexpr (kScalar) same = Vector<T>(*elements);
-  }
-  LEGATO_INLINE Vector<T> at(auto step) const { return kScalar ? same : step.get(elements); }
-
-  const T* elements;
-  Vector<T> same{};
-};
-
-template <class T, class F, unsigned kScalars>
-[[gnu::flatten]] bool map(void* out, const void* a, const void* b, const void* c, int64_t count) {
-  using V = Vector<T>;
-  const Operand<T, (kScalars & 1U) != 0> first(a);
-  const Operand<T, (kScalars & 2U) != 0> second(b);
-  const Operand<T, (kScalars & 4U) != 0> third(c);
-  T* const result = static_cast<T*>(out);
-  if constexpr (std::is_invocable_v<F, V>) {
-    for_vectors<T, 2>(count, [&](auto step) { step.put(result, F{}(first.at(step))); });
-  } else if constexpr (std::is_invocable_v<F, V, V>) {
-    for_vectors<T, 4>(count, [&](auto step) { step.put(result, F{}(first.at(step), second.at(step))); });
-  } else {
-    for_vectors<T, 2>(count,
-                      [&](auto step) { step.put(result, F{}(first.at(step), second.at(step), third.at(step))); });
-  }
-  return true;
-}
 
 template <class T, class F>
 MapKernel unary(unsigned scalars, F /*function*/) {
@@ -115,6 +87,17 @@ bool double_erf(void* out, const void* a, const void* /*b*/, const void* /*c*/, 
   return true;
 }
 
+template <class T>
+bool unless_infinite(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  Vector<T> largest(T(0));
+  for_vectors<T>(count, [&](auto step) {
+    const Vector<T> x = step.get(static_cast<const T*>(a));
+    largest = larger(xsimd::abs(x), largest);
+    step.put(static_cast<T*>(out), x);
+  });
+  return !xsimd::any(largest == Vector<T>(kInfinity<T>));
+}
+
 // Without a rounding instruction, xsimd goes through integers and loses the sign of a zero.
 template <class T>
 LEGATO_INLINE Vector<T> with_sign_of(Vector<T> x, Vector<T> rounded) {
@@ -126,6 +109,7 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
   using V = Vector<T>;
   // clang-format off
   switch (op) {
+    case Op::kBounded:   return scalars == 0 ? unless_infinite<T> : nullptr;
     case Op::kNeg:       return unary<T>(scalars, [](V a) { return a ^ V(T(-0.0)); });
     case Op::kAbs:       return unary<T>(scalars, [](V a) { return xsimd::abs(a); });
     case Op::kSqrt:      return unary<T>(scalars, [](V a) { return xsimd::sqrt(a); });

@@ -177,7 +177,8 @@ LEGATO_INLINE auto for_number(DType dtype, const Choose& choose) -> decltype(cho
 MapKernel float_kernel(Op op, DType dtype, unsigned scalars);     // elementwise.cpp
 MapKernel discrete_kernel(Op op, DType dtype, unsigned scalars);  // discrete.cpp
 MapKernel convert_kernel(DType from, DType to);
-TileKernel load_kernel(DType dtype);  // tiles.cpp
+MapKernel pair_kernel(Link first, Link second, DType dtype, unsigned scalars);  // pairs.cpp
+TileKernel load_kernel(DType dtype);                                            // tiles.cpp
 TileKernel store_kernel(DType dtype);
 TileKernel accumulate_kernel(Op op, DType dtype);
 NodeKernel row_kernel(Kind kind, DType dtype);     // rows.cpp

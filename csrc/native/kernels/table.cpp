@@ -20,7 +20,7 @@ NodeKernel node_kernel(Kind kind, DType dtype) {
 }  // namespace
 
 extern const Kernels kKernels;
-const Kernels kKernels{LEGATO_NAME_OF(LEGATO_ISA), map_kernel, convert_kernel, load_kernel, store_kernel,
+const Kernels kKernels{LEGATO_NAME_OF(LEGATO_ISA), map_kernel, pair_kernel, convert_kernel, load_kernel, store_kernel,
                        accumulate_kernel,          node_kernel};
 
 }  // namespace legato::native::LEGATO_ISA

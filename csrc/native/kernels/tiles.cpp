@@ -89,12 +89,35 @@ LEGATO_INLINE T reduce_row(const T* row, int64_t count) {
   return total;
 }
 
+// Adds a vector's worth of short rows to adjacent totals, with one transposing sum for all of them.
+template <class T, class Total>
+LEGATO_INLINE void sum_rows(Total* totals, const T* rows, int64_t columns) {
+  Vector<T> partial[kLanes<T>];
+  LEGATO_UNROLL
+  for (int row = 0; row < kLanes<T>; ++row) partial[row] = Vector<T>(T(0));
+  for_vectors<T>(columns, [&](auto step) {
+    LEGATO_UNROLL
+    for (int row = 0; row < kLanes<T>; ++row) partial[row] += step.get(rows + row * columns, 0);
+  });
+  T sums[kLanes<T>];
+  store(sums, xsimd::haddp(partial));
+  for (int row = 0; row < kLanes<T>; ++row) totals[row] += sums[row];
+}
+
 template <Op kOp, class T, class Total>
 void accumulate_tile(const Patch& patch, void* tile) {
   const auto [data, rows, columns, row_stride, column_stride] = patch;
   Total* totals = reinterpret_cast<Total*>(data);
   const T* from = static_cast<const T*>(tile);
-  for (int64_t row = 0; row < rows; ++row, from += columns, totals += row_stride) {
+  int64_t row = 0;
+  if constexpr (kOp == Op::kAdd && std::is_floating_point_v<T>) {
+    for (; column_stride == 0 && row_stride == 1 && row + kLanes<T> <= rows; row += kLanes<T>) {
+      sum_rows(totals, from, columns);
+      totals += kLanes<T>;
+      from += kLanes<T> * columns;
+    }
+  }
+  for (; row < rows; ++row, from += columns, totals += row_stride) {
     if (column_stride == 0) {
       *totals = combine<kOp, Total>(*totals, reduce_row<kOp>(from, columns));
       continue;

@@ -134,11 +134,16 @@ def logical(name: str) -> Rule:
     return compute
 
 
+def sqrt(b: Builder, x: Tensor) -> Tensor:
+    """In float32, the root of an infinity is NaN or not depending on its place in the tensor."""
+    return b.map("sqrt", x.dtype, b.map("bounded", x.dtype, x) if x.dtype == "float32" else x)
+
+
 def hardsigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
     return arithmetic.clamp(b, scale(b, x, single(slope), single(offset), True), 0, 1)
 
 
-for _name in ("abs", "sqrt", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
+for _name in ("abs", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
     op(_name, unary(_name))
 for _name in ("tanh", "erf", "sigmoid", "silu", "hardswish"):
     op(_name, unary(_name))
@@ -172,6 +177,7 @@ op("pow elementwise_pow", power)
 op("maximum", extreme("max"))
 op("minimum", extreme("min"))
 op("scale", scale)
+op("sqrt", sqrt)
 op("where", where)
 op("logical_not", logical("invert"))
 op("bitwise_not", unary("invert"))
