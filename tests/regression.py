@@ -22,7 +22,7 @@ funcattrs functools generators genexps global grammar index isinstance iter keyw
 named_expressions opcodes operator ordered_dict patma positional_only_arg property raise richcmp scope set setcomps slice
 sort subclassinit super tuple unary unpack unpack_ex with yield_from
 """.split()  # noqa: SIM905
-SECONDS_PER_MODULE = 900
+SECONDS_PER_MODULE = 300
 
 
 def flatten(suite):

@@ -72,7 +72,9 @@ Ref Trace::adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int d
 bool Trace::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
   if (how == Adopt::kDerived) return true;
   if (how == Adopt::kConstant || dynamic_ == Dynamic::kNever) return false;
-  return history_.varies(key, scalar) || (how == Adopt::kSizes && dynamic_ == Dynamic::kAlways);
+  if (history_.varies(key, scalar)) return true;
+  return how == Adopt::kSizes && PyLong_CheckExact(scalar) &&
+         (dynamic_ == Dynamic::kAlways || history_.marked_sizes.contains(PyNumber_AsSsize_t(scalar, nullptr)));
 }
 
 Ref Trace::adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how) {
@@ -184,6 +186,10 @@ Ref Trace::adopt_object(Place place, PyObject* value) {
     require_type(place, value);
     // An immutable scalar from outside is more often a setting than data.
     track(value, place).known = sort == adapter::Sort::kTensor && Py_TYPE(value)->tp_weaklistoffset == 0;
+    if (sort == adapter::Sort::kTensor) {
+      const Ref sizes = call(LEGATO_HELPER("marked_sizes"), {value});
+      for (PyObject* size : items_of(sizes.get())) history_.marked_sizes.insert(PyNumber_AsSsize_t(size, nullptr));
+    }
     if (PyCFunction_Check(value)) test_word(place.source, value, offsetof(PyCFunctionObject, m_ml));
     if (Py_IS_TYPE(value, &PyMemberDescr_Type) || Py_IS_TYPE(value, &PyGetSetDescr_Type)) {
       static_assert(offsetof(PyMemberDescrObject, d_member) == offsetof(PyGetSetDescrObject, d_getset));

@@ -33,6 +33,20 @@ Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
   return rule.follow(recorder, call);
 }
 
+// The function of the prelude to inline for one that a framework has marked, or null.
+PyObject* marker_on(Recorder& recorder, const Call& call) {
+  PyObject* code = PyFunction_GET_CODE(call.callee);
+  if (bytecode::code_of(code).hidden) return nullptr;
+  PyObject* owner = as_object(Py_TYPE(call.size() > 0 ? call[0] : Py_None));
+  // Only an outside function's address is its own for the whole recording.
+  const bool is_outside = recorder.trace.origin_of(call.callee) != nullptr;
+  const void* key = reinterpret_cast<const void*>(mix(mix(0, is_outside ? call.callee : code), owner) | 1U);
+  if (recorder.unmarked.get(key)) return nullptr;
+  const Ref marker = recorder.unwatched([&] { return legato::call(LEGATO_HELPER("marker_for"), {call.callee, owner}); });
+  recorder.unmarked.set(key, marker.get() == Py_None);
+  return marker.get() != Py_None ? marker.get() : nullptr;
+}
+
 Ref follow_function(Recorder& recorder, const Call& call) {
   if (PyObject* stand_in = adapter::stand_in_for(call.callee)) {
     recorder.trace.test(recorder.trace.source_of(call.callee), guard::Test::kIs, call.callee);
@@ -41,6 +55,7 @@ Ref follow_function(Recorder& recorder, const Call& call) {
   const adapter::Role role = adapter::role_of(call.callee);
   if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity)
     return follow_framework(recorder, call, role);
+  if (PyObject* marker = marker_on(recorder, call)) return recorder.dispatch(marker, {call.callee}, call.args, call.keywords);
   return inline_function(recorder, call);
 }
 
@@ -143,8 +158,10 @@ Ref graph_break(Recorder& /*recorder*/, const Call& /*call*/) {
 
 // The user vouches that the function touches only its tensors.
 Ref leaf(Recorder& recorder, const Call& call) {
+  const Origin* origin = recorder.trace.outside(call[0]);
+  if (origin == nullptr) throw Stop{.reason = "the leaf " + name_of(call[0]) + "() was made in this call"};
   return recorder.unwatched([&] {
-    return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kWrite);
+    return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kLeaf);
   });
 }
 

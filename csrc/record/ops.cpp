@@ -13,6 +13,7 @@ using adapter::Sort;
 constexpr int kDeepest = 24;
 
 struct Operands {
+  bool takes_objects = false;
   PyObject* refused = nullptr;
   bool known = true;     // no tensor among them holds the user's data
   bool at_entry = true;  // each has a source or is a constant
@@ -34,7 +35,7 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
     // A member of an IntEnum, say, is as good as its number.
-    if (PyLong_Check(value) || PyUnicode_Check(value)) return true;
+    if (PyLong_Check(value) || PyUnicode_Check(value) || (operands.takes_objects && origin != nullptr)) return true;
     operands.refused = value;
     return false;
   }
@@ -45,8 +46,8 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   return true;
 }
 
-Operands survey(Recorder& recorder, Args args) {
-  Operands operands;
+Operands survey(Recorder& recorder, Args args, bool takes_objects = false) {
+  Operands operands{takes_objects};
   for (PyObject* arg : args) {
     if (!survey(recorder, arg, operands, 0)) break;
   }
@@ -165,16 +166,16 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   // `tensor == None` is False by the types alone.
   const bool by_type =
       PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
-  if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite)) stop_at_value(call, result);
+  if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf)) stop_at_value(call, result);
   if (role == Role::kStateWrite) {
     ++recorder.framework.state_writes;
     return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
   }
   // A NumPy function's `out` may come by position.
-  const bool writes = role == Role::kWrite || has_out_argument(call) ||
+  const bool writes = role == Role::kWrite || role == Role::kLeaf || has_out_argument(call) ||
                       (call.size() > 1 && result.get() != Py_None && result.get() != call[0] &&
                        std::ranges::count(call.args, result.get()) > 0);
-  const bool known = role == Role::kMeasure || (role != Role::kRandom && operands.known);
+  const bool known = role == Role::kMeasure || (role != Role::kRandom && role != Role::kLeaf && operands.known);
   if (writes) ++recorder.framework.tensor_writes;
   if (writes && !known) {
     for (Origin* tensor : operands.tensors) tensor->known = false;
@@ -276,7 +277,7 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
       origin != nullptr && PyFunction_Check(call.callee) && adapter::owner_of(call.callee) != nullptr) {
     recorder.trace.test(origin->place.source, guard::Test::kIs, call.callee);
   }
-  const Operands operands = survey(recorder, call.args);
+  const Operands operands = survey(recorder, call.args, role == Role::kLeaf);
   if (operands.refused != nullptr) {
     throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) +
                          ", which is neither a plain tensor nor plain data"};

@@ -59,6 +59,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
     std::map<std::vector<uint64_t>, std::pair<Ref, Query>> reads;  // by callee, operands and the count of writes
   } framework;
 
+  AddressMap<bool> unmarked;  // by a hash of the function and its first argument's type
+
   // For each context variable, the effects of the `set` calls that no `reset` has undone, with their tokens.
   std::map<PyObject*, std::vector<std::pair<size_t, Ref>>> context_sets;
 

@@ -86,6 +86,7 @@ struct History {
 
   std::unordered_map<uint64_t, uint64_t> values;
   std::unordered_set<uint64_t> splits;
+  std::unordered_set<Py_ssize_t> marked_sizes;  // any size that equals one of these is dynamic
 };
 
 enum class Dynamic : uint8_t { kWhenChanged, kAlways, kNever };

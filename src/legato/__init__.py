@@ -3,6 +3,7 @@
 from legato import _settings
 from legato._errors import CaptureError
 from legato._jit import jit, reset, unjit
+from legato._markers import disable, graph_break, leaf, mark_dynamic
 from legato._reports import Boundary, Miss, Report, Segment, Stats, explain, stats
 
 __all__ = [
@@ -12,8 +13,8 @@ __all__ = [
     "Report",
     "Segment",
     "Stats",
-    "explain",
-    "jit",
+    "disable", "explain", "graph_break",
+    "jit", "leaf", "mark_dynamic",
     "reset",
     "stats",
     "unjit",

@@ -45,7 +45,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from legato import _core
+from legato import _core, frameworks
 from legato._core import intrinsics
 from legato._prelude import iterators, library, protocols, statements
 
@@ -340,6 +340,8 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "frozenset_contains": frozenset.__contains__,
         "list_append": list.append,
         "lru_cache_wrapper": _LRU_CACHE,
+        "marked_sizes": frameworks.marked_sizes,
+        "marker_for": frameworks.marker_for,
         "method_wrapper": types.MethodWrapperType,
         "set_add": set.add,
         "set_contains": set.__contains__,

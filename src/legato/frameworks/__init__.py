@@ -6,10 +6,14 @@ import importlib
 import sys
 import threading
 import warnings
+from types import FunctionType
+from typing import Any
 
-from legato import _core
+from legato import _core, _markers
+from legato.frameworks.adapter import Adapter
 
 _waiting = ["numpy", "torch", "paddle"]
+_loaded: list[Adapter] = []
 _lock = threading.RLock()
 _MODULE_CLASSES = (("torch.nn", "Module"), ("paddle.nn", "Layer"))
 
@@ -26,7 +30,9 @@ def load_adapters() -> None:
     with _lock:
         for name in list(filter(_is_imported, _waiting)):
             try:
-                _core.add_adapter(importlib.import_module(f"{__name__}.{name}").build())
+                adapter = importlib.import_module(f"{__name__}.{name}").build()
+                _core.add_adapter(adapter)
+                _loaded.append(adapter)
             except (AttributeError, ImportError, KeyError, TypeError) as error:
                 warnings.warn(
                     f"Legato does not know this release of {name}, whose ops run eagerly: {error}", stacklevel=1
@@ -37,3 +43,20 @@ def load_adapters() -> None:
 def is_model(value: object) -> bool:
     """Whether it is a `torch.nn.Module` or a `paddle.nn.Layer`."""
     return any(isinstance(value, getattr(sys.modules.get(home), name, ())) for home, name in _MODULE_CLASSES)
+
+
+def marker_for(function: FunctionType, owner: type) -> Any:
+    """What to inline for a function that bears a framework's marker, or None. `owner` is its first argument's type."""
+    for adapter in _loaded:
+        if adapter.marker is not None and (replacement := adapter.marker(function, owner)) is not None:
+            return replacement
+    return None
+
+
+def marked_sizes(tensor: Any) -> list[int]:
+    """The sizes of the axes that `mark_dynamic` or a framework's own marker has named."""
+    axes = [*_markers.dynamic_axes.get(id(tensor), ())]
+    if attributes := getattr(tensor, "__dict__", None):
+        for adapter in _loaded:
+            axes += attributes.get(adapter.dynamic_axes, ())
+    return [tensor.shape[axis] for axis in axes if -len(tensor.shape) <= axis < len(tensor.shape)]

@@ -106,6 +106,10 @@ class Adapter:
     context_variables: Sequence[Any] = ()
     """Context variables that ops read. Setting one cannot be held back to a segment's exit, so it is a boundary."""
     entry_guards: Sequence[EntryGuard] = ()
+    marker: Callable[[types.FunctionType, type], Any] | None = None
+    """For a Python function and its first argument's type: one of the prelude's `run_*` markers, or None."""
+    dynamic_axes: str = ""
+    """The attribute in which the framework's own marker lists a tensor's dynamic axes."""
 
 
 def roles(**names: str) -> dict[str, Role]:

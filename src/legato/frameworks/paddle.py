@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import paddle
 
+from legato._prelude import markers
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, role_of_op, roles
 
 _CORE = paddle.base.libpaddle
+_HOME = home_of(paddle)
+_OPTIONS = "___jit_transform_options___"
 _OP_HOMES = (_CORE.pir.ops, _CORE.eager.ops, _CORE.eager.ops.legacy)
 _PARAMETER = paddle.base.framework.EagerParamBase
 
@@ -93,12 +97,26 @@ def _placeholder(kind: type) -> Any:
     return paddle.Tensor.__new__(kind)
 
 
+def _marker(function: types.FunctionType, owner: type) -> Any:
+    if function.__code__.co_filename.startswith(_HOME):
+        is_break = function is getattr(sys.modules.get("paddle.jit.sot.psdb"), "breakgraph", None)
+        return markers.run_graph_break if is_break else None
+    is_forward = function.__name__ == "forward" and issubclass(owner, paddle.nn.Layer)
+    config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
+    if config is not None and (
+        function in config.break_graph_functions or (is_forward and owner in config.break_graph_layer_classes)
+    ):
+        return markers.run_disabled
+    options = getattr(function, _OPTIONS, None) or (getattr(owner, _OPTIONS, None) if is_forward else None)
+    return markers.run_leaf if options is not None and not options.need_transform(options.ToStaticMode.SOT) else None
+
+
 def build() -> Adapter:
     places = _existing("Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
     enums = [paddle.dtype, _CORE.VarDesc.VarType, *_existing("AmpLevel DataLayout finfo iinfo")]
     return Adapter(
         name="paddle",
-        home=home_of(paddle),
+        home=_HOME,
         tensor_types=[paddle.Tensor, _PARAMETER],
         classify=_classify,
         placeholder=_placeholder,
@@ -107,4 +125,6 @@ def build() -> Adapter:
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=[paddle.Size],
         handle_types=[*_HANDLES, _CORE.pir.Program, paddle.base.dygraph.tracer.Tracer],
+        marker=_marker,
+        dynamic_axes=getattr(paddle.jit.marker, "DYNAMIC_DIMS_ATTR_NAME", ""),
     )

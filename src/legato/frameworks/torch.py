@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+import sys
 import types
 from typing import Any
 
 import torch
 
+from legato._prelude import markers
 from legato._prelude.tensors import iterate_unbound
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _C = torch._C
+_HOME = home_of(torch)
+_KEEPS_DYNAMO_AWAY = torch._disable_dynamo(len).__code__
 _OP_HOMES = [getattr(_C, name, None) for name in ("_VariableFunctions", "_nn", "_linalg", "_fft", "_special")]
 _LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
 
@@ -84,6 +88,20 @@ def _placeholder(kind: type) -> Any:
     return torch.empty(0) if kind is torch.Tensor else torch.nn.Parameter(torch.empty(0))
 
 
+def _marker(function: types.FunctionType, _: type) -> Any:
+    code = function.__code__
+    if code is _KEEPS_DYNAMO_AWAY:
+        return markers.run_wrapped
+    if "torch._dynamo" not in sys.modules:
+        return None
+    if function is getattr(torch._dynamo, "graph_break", None):
+        return markers.run_graph_break
+    if code.co_filename.startswith(_HOME):
+        return markers.run_disabled if vars(function).get("_torchdynamo_disable") else None
+    allowed = getattr(getattr(torch._dynamo, "trace_rules", None), "_allowed_callable_ids", None)
+    return markers.run_leaf if id(function) in (getattr(allowed, "function_ids", None) or ()) else None
+
+
 def _entry_guards() -> list[EntryGuard]:
     return [
         EntryGuard(_C._is_torch_function_mode_enabled, (), False, "a torch function mode is active"),
@@ -96,7 +114,7 @@ def build() -> Adapter:
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
     return Adapter(
         name="torch",
-        home=home_of(torch),
+        home=_HOME,
         tensor_types=[torch.Tensor, torch.nn.Parameter],
         classify=_classify,
         placeholder=_placeholder,
@@ -108,4 +126,6 @@ def build() -> Adapter:
         sequence_types=[torch.Size],
         handle_types=[torch.Generator, _C._InferenceMode],
         entry_guards=_entry_guards(),
+        marker=_marker,
+        dynamic_axes="_dynamo_dynamic_indices",
     )

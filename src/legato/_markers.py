@@ -1,0 +1,63 @@
+"""`disable`, `leaf`, `graph_break` and `mark_dynamic`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import weakref
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any, TypeVar
+
+from legato._core import intrinsics
+from legato._prelude import markers
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+graph_break = intrinsics.graph_break
+
+# The marked axes of each tensor, by its address: not every tensor can take an attribute.
+dynamic_axes: dict[int, frozenset[int]] = {}
+
+
+def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_mark(target.__func__, wrap, marker))
+    if not callable(target):
+        raise TypeError(f"{marker}() takes a function or a class; a {type(target).__name__} cannot be called")
+    if not isinstance(target, type):
+        return functools.update_wrapper(wrap(target), target, updated=())
+    name = "forward" if hasattr(target, "forward") else "__call__"
+    method = inspect.getattr_static(target, name)
+    if not isinstance(method, FunctionType):
+        raise TypeError(f"{marker}() marks a class's forward or __call__ method, and {target.__name__} has neither")
+    setattr(target, name, _mark(method, wrap, marker))
+    return target
+
+
+def disable(target: Target) -> Target:
+    """The function always runs in CPython, as a boundary. Of a class, its `forward` or else its `__call__` does."""
+    return _mark(target, markers.disabled, "disable")  # type: ignore[no-any-return]
+
+
+def leaf(target: Target) -> Target:
+    """The function is one statement, really called on each replay. You vouch that it touches only its tensors.
+
+    Of a class, this marks its `forward` or else its `__call__`.
+    """
+    return _mark(target, markers.as_leaf, "leaf")  # type: ignore[no-any-return]
+
+
+def mark_dynamic(tensor: Any, dims: int | Iterable[int]) -> None:
+    """These sizes of the tensor are dynamic from the first call that gets it."""
+    if not hasattr(tensor, "shape"):
+        raise TypeError(f"mark_dynamic() takes a tensor, not a {type(tensor).__name__}")
+    axes = [operator.index(axis) for axis in (dims if isinstance(dims, Iterable) else [dims])]
+    rank = len(tensor.shape)
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise IndexError(f"mark_dynamic() got axis {axis} of a tensor with {rank} axes")
+    if id(tensor) not in dynamic_axes:
+        weakref.finalize(tensor, dynamic_axes.pop, id(tensor))
+    dynamic_axes[id(tensor)] = dynamic_axes.get(id(tensor), frozenset()) | {axis % rank for axis in axes}

@@ -1,0 +1,39 @@
+"""What `disable` and `leaf` return, and what is inlined for a function that a framework has marked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from legato._core.intrinsics import call_disabled, call_leaf, graph_break
+
+
+def disabled(function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        return call_disabled(function, *args, **keywords)
+
+    return wrapper
+
+
+def as_leaf(function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        return call_leaf(function, *args, **keywords)
+
+    return wrapper
+
+
+def run_disabled(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return call_disabled(function, *args, **keywords)
+
+
+def run_leaf(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return call_leaf(function, *args, **keywords)
+
+
+def run_wrapped(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """For a wrapper that only keeps another compiler away."""
+    return function.__wrapped__(*args, **keywords)
+
+
+def run_graph_break(function: Any, /, *args: Any, **keywords: Any) -> None:
+    graph_break()
