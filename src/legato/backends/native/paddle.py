@@ -375,6 +375,7 @@ rule.add("squeeze", lambda b, x, axes: shapes.squeeze(b, x, axes if axes != [] e
 rule.add("expand", lambda b, x, shape: b.copy(shapes.expand(x, shape), x.dtype, True))
 rule.add("cast", lambda b, x, dtype: b.copy(x, name_of(dtype), True))
 rule.add("assign", lambda b, x: b.copy(x, x.dtype, True))
+methods.add("_tensor_use_gpudnn", lambda b, x, use: shapes.index(b, x, ...))
 methods.add("clone", rule.rules[paddle._C_ops.assign])
 
 
@@ -397,7 +398,7 @@ TABLE = Table(
     else {},
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
     layout_reads=methods.named("shape dtype place type is_dist is_dense is_sparse _is_initialized _numel element_size"),
-    new_tensor_reads=methods.named("stop_gradient _tensor_use_gpudnn"),
+    new_tensor_reads=methods.named("stop_gradient"),
     readable=(Test(core.eager.Tensor.is_dist, False),),
     grad_enabled=core._has_grad,
     needs_no_gradient=Test(operator.attrgetter("stop_gradient"), True),
