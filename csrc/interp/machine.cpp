@@ -23,6 +23,23 @@ void store(Activation& activation, int slot, Ref value) {
   Py_XDECREF(std::exchange(activation.frame->slots[slot], value.release()));
 }
 
+// A traceback's frame is a snapshot. It gets the variables only once the exception leaves the frame: until then a
+// handler may still delete them, to free their memory.
+Ref with_entry(Ref exception, Frame& frame, bool is_new, bool leaves) {
+  compat::FrameView view = frame.view();
+  if (!leaves) view.locals = nullptr;
+  if (!is_new) {
+    const Ref first = Ref::steal(leaves ? PyException_GetTraceback(exception.get()) : nullptr);
+    const auto* entry = reinterpret_cast<PyTracebackObject*>(first.get());
+    if (entry == nullptr || Ref::steal(as_object(PyFrame_GetCode(entry->tb_frame))).get() != as_object(view.code)) return exception;
+    view.offset = entry->tb_lasti;
+    PyException_SetTraceback(exception.get(), entry->tb_next != nullptr ? as_object(entry->tb_next) : Py_None);
+  }
+  restore_error(std::move(exception));
+  compat::add_traceback(view);
+  return take_error();
+}
+
 // PEP 479: a StopIteration must not leave a generator.
 Ref without_stop_iteration(Ref exception) {
   if (PyErr_GivenExceptionMatches(exception.get(), PyExc_StopIteration) == 0) return exception;
@@ -280,12 +297,9 @@ void Machine::unwind(Ref exception, bool add_entry) {
   for (; !stack_.empty(); add_entry = true) {
     Activation& activation = stack_.back();
     Frame& frame = *activation.frame;
-    if (add_entry && !frame.code->hidden) {
-      restore_error(std::move(exception));
-      compat::add_traceback(frame.view());
-      exception = take_error();
-    }
-    if (const int32_t index = frame.instruction().handler; index != bytecode::kNoHandler) {
+    const int32_t index = frame.instruction().handler;
+    if (!frame.code->hidden) exception = with_entry(std::move(exception), frame, add_entry, index == bytecode::kNoHandler);
+    if (index != bytecode::kNoHandler) {
       const bytecode::Handler& handler = frame.code->handlers[index];
       if (handler.depth != bytecode::Handler::kKeepStack) {
         while (frame.state.top > frame.code->stack_start + handler.depth) store(activation, --frame.state.top, {});

@@ -69,6 +69,8 @@ Ref advance(Recorder& recorder, const Call& call) {
   if (interp::is_generator(iterator)) return resume(recorder, iterator, Py_None, false);
   if (advances_by_itself(recorder, iterator)) return call.make();
   if (is_simple(iterator)) return advance_outside(recorder, iterator);
+  // Near the end of its C counter, an `enumerate` goes over to another.
+  if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > PY_SSIZE_T_MAX / 2) stop_at_unknown(call);
   if (is_immutable(Py_TYPE(iterator))) {
     if (PyObject* step = PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)))) {
       return recorder.dispatch(step, call.args);
@@ -84,7 +86,6 @@ Ref advance(Recorder& recorder, const Call& call) {
 
 Ref bump(Recorder& recorder, const Call& call) {
   Shadow* shadow = recorder.heap.touch(call[0]);
-  if (compat::enumerate_count(call[0]) == PY_SSIZE_T_MAX) stop_at_unknown(call);
   if (shadow == nullptr) return call.make();
   const Ref state = read_through(recorder, LEGATO_HELPER("reduced"), call[0]);
   const Ref taken = integer(shadow->advanced++);

@@ -48,8 +48,9 @@ bool declines(const Attempt& attempt, PyObject* other) {
   if (owner == &PyLong_Type || owner == &PyBool_Type) return !PyLong_Check(other);
   if (owner == &PyFloat_Type) return !PyLong_Check(other) && !PyFloat_Check(other);
   if (owner == &PyComplex_Type) return !PyLong_Check(other) && !PyFloat_Check(other) && !PyComplex_Check(other);
-  const bool formats = PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__mod__") == 0;
-  return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !formats && PyObject_TypeCheck(other, owner) == 0;
+  const bool takes_anything = PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__mod__") == 0 ||
+                              PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__ior__") == 0;
+  return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !takes_anything && PyObject_TypeCheck(other, owner) == 0;
 }
 
 std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObject* left, PyObject* right,
@@ -120,6 +121,7 @@ Ref one_sided(Recorder& recorder, const Call& call) {
 Ref truth(Recorder& recorder, const Call& call) {
   if (call.size() == 0) return boolean(false);
   PyObject* object = call[0];
+  if (object == Py_NotImplemented) stop_at_unknown(call);  // it warns
   if (is_atom(object)) return follow_pure(recorder, {LEGATO_HELPER("truth"), call.args});
   if (const Ref method = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__bool__"))) {
     if (is_written_in_c(method.get())) return call_special(recorder, method.get(), object, {});

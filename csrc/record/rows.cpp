@@ -119,6 +119,8 @@ class Survey {
   }
 
   bool collection(PyObject* value, char letter, int depth) {
+    // It would print its factory.
+    if (letter == 'v' && PyObject_TypeCheck(value, as_type(LEGATO_HELPER("defaultdict"))) != 0) return false;
     derivable = derivable && is_plain_sequence(value);
     if (!PyTuple_Check(value)) shallow(value);
     if (PyDict_Check(value) && !all_deep(items_of(checked(PyDict_Values(value)).get()), letter, depth)) return false;

@@ -233,7 +233,10 @@ bool Trace::is_constant(PyObject* value, bool frozen, int depth) const {
   const auto all_constant = [&](Args parts) {
     return std::ranges::all_of(parts, [&](PyObject* part) { return is_constant(part, frozen, depth + 1); });
   };
-  if (PyFrozenSet_CheckExact(value)) return all_constant(items_of(tuple_from(value).get()));
+  if (PyFrozenSet_CheckExact(value)) {
+    const Ref items = tuple_from(value);
+    return std::ranges::all_of(items_of(items.get()), is_atom) && all_constant(items_of(items.get()));
+  }
   return has_parts(value) && all_constant(parts_of(value));
 }
 

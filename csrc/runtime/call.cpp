@@ -63,7 +63,8 @@ class Call {
       } catch (const PythonError&) {
         machine_.interrupt();
       }
-      advance(false);
+      // A boundary may have started a debugger, which must see the callees' lines.
+      compat::is_traced() ? machine_.step(plain_) : void(advance(false));
     }
     return std::move(machine_.result);
   }

@@ -331,6 +331,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "abc_instancecheck": _abc._abc_instancecheck,
         "abc_subclasscheck": _abc._abc_subclasscheck,
         "cell": types.CellType,
+        "defaultdict": defaultdict,
         "deque": deque,
         "deque_append": deque.append,
         "deque_init": deque.__init__,
