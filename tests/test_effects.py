@@ -169,3 +169,18 @@ def test_builtin_and_function_changes_are_seen(jit, lib):
     yield f(lib.new())
     names["scale"].__code__ = (lambda x, by: x - by).__code__
     yield f(lib.new())
+
+
+@like_eager(whole=False, replays=2)
+def test_end_of_an_outside_iterator_is_not_taken_for_an_item(jit, lib):
+    items = [object(), object(), object()]
+
+    @jit
+    def f(x):
+        for _ in items:
+            x = x * 2
+            print(end="")
+        return x
+
+    for _ in range(4):
+        yield f(lib.new())

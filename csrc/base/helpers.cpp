@@ -16,7 +16,12 @@ PyObject* helper(const char* name) {
 }
 
 PyObject* done() {
-  static PyObject* const sentinel = PyObject_CallNoArgs(as_object(&PyBaseObject_Type));
+  // Of a type of its own, so that no guard on another object's type lets it pass.
+  static PyObject* const sentinel = [] {
+    static PyType_Slot slots[] = {{}};
+    static PyType_Spec type = {"legato.done", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots};
+    return call(checked(PyType_FromSpec(&type)).get(), {}).release();
+  }();
   return sentinel;
 }
 

@@ -30,7 +30,8 @@ Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
       (call.keywords != nullptr && !rule.takes_keywords)) {
     stop_at_unknown(call);
   }
-  return rule.follow(recorder, call);
+  PyObject* owner = PyCFunction_Check(call.callee) ? PyCFunction_GET_SELF(call.callee) : nullptr;
+  return rule.follow(recorder, {owner != nullptr && PyModule_Check(owner) ? entry.callable : call.callee, call.args, call.keywords});
 }
 
 // The function of the prelude to inline for one that a framework has marked, or null.

@@ -137,10 +137,12 @@ class ExitBuilder {
         add(actions::call,
             values_of({ir::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
       }
+      if (container == &PyDict_Type && PyDict_GET_SIZE(object) != Py_SIZE(contents.get())) refuse(object);
       std::vector<ValueId> operands{id};
       for (PyObject* item : items_of(contents.get())) {
         operands.push_back(value_of(item));
         if (container == &PyDict_Type) operands.push_back(value_of(PyDict_GetItem(object, item)));
+        if (operands.back() == ir::kNoValue) refuse(object);  // an OrderedDict that was changed as a plain dict
       }
       if (operands.size() > 1) add(actions::fill, std::move(operands));
       unfinished_.pop_back();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "adapter/registry.h"
 #include "base/helpers.h"
 #include "compat/objects.h"
 #include "record/actions.h"
@@ -30,6 +31,16 @@ Ref size_of(PyObject* container) { return call(LEGATO_HELPER("size_of"), {contai
 bool collects_warnings(PyObject* list) {
   PyObject* show = PyDict_GetItem(LEGATO_HELPER("warnings_globals"), LEGATO_NAME("_showwarnmsg_impl"));
   return show != nullptr && PyCFunction_Check(show) && PyCFunction_GET_SELF(show) == list;
+}
+
+bool hashes_in_c(PyObject* key, int depth) {
+  constexpr int kDeepest = 16;
+  if (is_atom(key)) return true;
+  for (PyObject* name : {LEGATO_NAME("__hash__"), LEGATO_NAME("__eq__")}) {
+    PyObject* method = _PyType_Lookup(Py_TYPE(key), name);
+    if (PyFunction_Check(method) && adapter::role_of(method) != adapter::Role::kIdentity && !adapter::is_tensor(key)) return false;
+  }
+  return !PyTuple_Check(key) || (depth < kDeepest && std::ranges::all_of(items_of(key), [&](PyObject* item) { return hashes_in_c(item, depth + 1); }));
 }
 
 bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
@@ -205,7 +216,10 @@ Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
     step.operands = {trace_.source_of(key)};
   } else {
     // The key was built here. If it goes by identity, no outside dict can hold it.
-    if (!is_atom(key) && Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) expand(dict);
+    if (!is_atom(key) && Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) {
+      if (expanding_ == dict) throw Stop{.reason = "an outside dict has a key that no guard can look up"};
+      expand(dict);
+    }
     return real_item(dict, key);
   }
   return trace_.adopt_once(trace_.load(std::move(step)), [&] { return real_item(dict, key); });
@@ -298,6 +312,9 @@ void Heap::expand(PyObject* container) {
     expand_list(container, source, *shadow);
   } else {
     if (!shadow->entry_items) shadow->entry_items = contents_of(container);
+    if (PyDict_Check(container) && !hashes_in_c(shadow->entry_items.get(), 0)) {
+      throw Stop{.reason = "an outside dict is read whole, whose keys hash or compare in Python"};
+    }
     trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), shadow->entry_items.get(),
                  Adopt::kConstant);
     if (PyDict_Check(container)) {
@@ -322,6 +339,7 @@ void Heap::expand_list(PyObject* list, Source source, Shadow& shadow) {
 }
 
 void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
+  expanding_ = dict;
   for (PyObject* key : items_of(shadow.entry_items.get())) {
     if (Origin* origin = trace_.origin_of(key)) compare(*origin);
     if (was_written(shadow, key)) continue;

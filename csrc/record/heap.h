@@ -65,6 +65,7 @@ class Heap {
 
   Trace& trace_;
   bool has_written_ = false;
+  PyObject* expanding_ = nullptr;  // the dict whose expansion began last
   Ref written_class_names_;     // a set
   AddressMap<bool> own_dicts_;  // of results on which the segment has set attributes
 };

@@ -119,7 +119,7 @@ Ref one_sided(Recorder& recorder, const Call& call) {
 }
 
 Ref truth(Recorder& recorder, const Call& call) {
-  if (call.size() == 0) return boolean(false);
+  if (call.size() == 0) return call.make();
   PyObject* object = call[0];
   if (object == Py_NotImplemented) stop_at_unknown(call);  // it warns
   if (is_atom(object)) return follow_pure(recorder, {LEGATO_HELPER("truth"), call.args});

@@ -51,6 +51,7 @@ struct Row {
 };
 
 struct Entry {
+  PyObject* callable = nullptr;  // as the tables have it; a module that is imported afresh has another
   const Rule* rule = nullptr;
   Row row;
   PyObject* stand_in = nullptr;

@@ -53,7 +53,8 @@ void add_entries(PyObject* table, Make make) {
   PyObject* callable = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t place = 0; PyDict_Next(table, &place, &callable, &value) != 0;) {
-    entries.set(key_of(callable), &storage->emplace_back(make(value)));
+    storage->emplace_back(make(value)).callable = callable;
+    entries.set(key_of(callable), &storage->back());
   }
 }
 

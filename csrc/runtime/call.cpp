@@ -195,6 +195,10 @@ class Call {
       }
     } catch (const Stop&) {
       return std::nullopt;
+    } catch (const PythonError&) {
+      // The program has run, and only its recording is lost.
+      if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+      PyErr_Clear();
     }
     return std::nullopt;
   }

@@ -31,6 +31,9 @@ from legato._core.intrinsics import (
     skip,
     type_name,
 )
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
 
 
 def _outcome(generator: Any, value: Any) -> Any:
@@ -94,7 +97,13 @@ def delegate_send(value: Any, receiver: Any) -> tuple[bool, Any]:
 
 def delegate_throw(exception: BaseException, receiver: Any) -> tuple[bool, Any]:
     closing = isinstance(exception, GeneratorExit)
-    method = getattr(receiver, "close" if closing else "throw", None)
+    try:
+        method = getattr(receiver, "close" if closing else "throw", None)
+    except Exception as error:
+        if not closing:
+            raise
+        method = None
+        report_unraisable(error, receiver)
     if method is not None and closing:
         method()
     if method is None or closing:

@@ -22,6 +22,9 @@ from legato._core.intrinsics import (
     sort_order,
     type_name,
 )
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
 
 
 def _drain(iterable: Any) -> list[Any]:

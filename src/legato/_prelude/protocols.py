@@ -16,6 +16,9 @@ from legato._core.intrinsics import (
     run_class_body,
     type_name,
 )
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
 
 
 def bind_and_call(method: Any, instance: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -17,6 +17,9 @@ from legato._core.intrinsics import (
     lookup,
     type_name,
 )
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
 
 _SEQUENCE_FLAG, _MAPPING_FLAG, _MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from legato._core.intrinsics import call_unrecorded
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
 
 
 def _rows(tensor: Any, count: int) -> Iterator[Any]:
