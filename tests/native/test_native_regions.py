@@ -252,3 +252,16 @@ def test_the_instruction_set_can_be_capped():
 def test_a_bad_setting_is_reported(variable, value):
     run = run_python("import legato", **{variable: value})
     assert run.returncode != 0 and f"{variable} must be" in run.stderr and repr(value) in run.stderr
+
+
+@pytest.mark.parametrize("options", ["", ", is_causal=True", ", k[..., 0].unsqueeze(-2) > -1"])
+def test_attention_over_several_blocks_of_queries(options):
+    fw = Framework("torch")
+    function = fw.function(f"F.scaled_dot_product_attention(q, k, k * 2{options})", "q, k")
+    assert_all_native(compare(fw, function, [lambda: (fw.random(1, 2, 3, 130, 20), fw.random(2, 2, 3, 101, 20))] * 3))
+
+
+def test_transposed_operands_larger_than_a_tile(fw):
+    for dtype in ("float32", "float64", "int32", "int64"):
+        makers = [lambda dtype=dtype: (fw.random(1, 75, 130, dtype=dtype), fw.random(2, 130, 75, dtype=dtype))] * 3
+        assert_all_native(compare(fw, fw.function("x + y.T - x * x", "x, y"), makers, exact=True))

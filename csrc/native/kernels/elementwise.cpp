@@ -87,6 +87,10 @@ bool double_erf(void* out, const void* a, const void* /*b*/, const void* /*c*/, 
   return true;
 }
 
+MapKernel erf_kernel(unsigned scalars, bool is_double) {
+  return is_double && scalars == 0 ? double_erf : unary<float>(scalars, [](Vector<float> a) { return erf(a); });
+}
+
 template <class T>
 bool unless_infinite(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   Vector<T> largest(T(0));
@@ -131,7 +135,7 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
     case Op::kSin:       return library<T>(scalars, [](V a) { return sine<0>(a); }, LEGATO_EXACT(sin));
     case Op::kCos:       return library<T>(scalars, [](V a) { return sine<1>(a); }, LEGATO_EXACT(cos));
     case Op::kAtan:      return LEGATO_LIBRARY(atan);
-    case Op::kErf:       return sizeof(T) == 8 && scalars == 0 ? double_erf : LEGATO_LIBRARY(erf);
+    case Op::kErf:       return erf_kernel(scalars, sizeof(T) == 8);
     case Op::kAdd:       return binary<T>(scalars, [](V a, V b) { return a + b; });
     case Op::kSub:       return binary<T>(scalars, [](V a, V b) { return a - b; });
     case Op::kMul:       return binary<T>(scalars, [](V a, V b) { return a * b; });

@@ -48,30 +48,6 @@ void multiply_block(const Product<T>& p, const Panels<T>& b, Range rows, Range c
   }
 }
 
-// Copies to rows of adjacent elements. It is fast where the columns of `from` are adjacent elements.
-template <class T>
-void copy_matrix(T* to, int64_t to_stride, Matrix<const T> from, int64_t rows, int64_t columns) {
-  using V = Vector<T>;
-  constexpr int64_t kSide = kLanes<T>;
-  const int64_t square_rows = from.row_stride == 1 ? rows / kSide * kSide : 0;
-  const int64_t square_columns = columns / kSide * kSide;
-  for (int64_t column = 0; column < square_columns; column += kSide) {
-    for (int64_t row = 0; row < square_rows; row += kSide) {
-      V square[kSide];
-      LEGATO_UNROLL
-      for (int64_t i = 0; i < kSide; ++i) square[i] = load(from.data + row + (column + i) * from.column_stride);
-      xsimd::transpose(square, square + kSide);
-      LEGATO_UNROLL
-      for (int64_t i = 0; i < kSide; ++i) store(to + (row + i) * to_stride + column, square[i]);
-    }
-  }
-  for (int64_t row = square_columns == columns ? square_rows : 0; row < rows; ++row) {
-    for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
-      to[row * to_stride + column] = *from.at(row, column);
-    }
-  }
-}
-
 template <class T>
 void add_row(T* c, int64_t c_stride, int64_t rows, int64_t columns, const T* bias) {
   for (int64_t row = 0; row < rows; ++row, c += c_stride) {
@@ -158,18 +134,48 @@ void multiply_in_place(const Product<T>& p, Matrix<const T> b, Range columns, in
   }
 }
 
+// One row: the result is a weighted sum of b's rows, a few of which are read side by side from end to end.
+template <class T>
+[[gnu::flatten]] void add_up_rows(const Product<T>& p, Matrix<const T> b, Range columns) {
+  using V = Vector<T>;
+  constexpr int kTogether = 8;
+  T* const c = p.c + columns.first;
+  for (int64_t k = 0; k < p.depth; k += kTogether) {
+    const int64_t count = std::min<int64_t>(kTogether, p.depth - k);
+    const T* const rows = b.at(k, columns.first);
+    const int64_t stride = b.row_stride;
+    V factors[kTogether];
+    LEGATO_UNROLL
+    for (int64_t i = 0; i < kTogether; ++i) factors[i] = V(*p.a.at(0, k + std::min(i, count - 1)));
+    const auto sweep = [&](auto used) {
+      for_vectors<T, 2>(columns.count, [&](auto step) {
+        V sum = factors[0] * step.get(rows, 0);
+        LEGATO_UNROLL
+        for (int i = 1; i < kTogether; ++i) {
+          if (i < used) sum = xsimd::fma(factors[i], step.get(rows + i * stride, 0), sum);
+        }
+        step.put(c, sum + (k > 0 ? step.get(c, 0) : V(T(0))));
+      });
+    };
+    count == kTogether ? sweep(std::integral_constant<int, kTogether>{}) : sweep(count);
+  }
+}
+
 template <class T>
 bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const T* bias) {
-  constexpr int64_t kCachedBytes = 64 << 10;
+  constexpr int64_t kBandBytes = 64 << 10;
   constexpr int64_t kMostColumns = 4096;
-  const int64_t band = p.depth * p.columns * int64_t{sizeof(T)} <= kCachedBytes ? 128 : p.rows > kInnerRows ? 32 : 16;
+  const int64_t fitting = kBandBytes / (p.columns * int64_t{sizeof(T)}) / 16 * 16;
+  const int64_t band = p.rows <= kInnerRows ? std::clamp<int64_t>(fitting, 16, 128)
+                       : p.depth <= 64      ? p.depth
+                                            : std::clamp<int64_t>(fitting, 32, 128);
   const int64_t work = streaming_work(p);
   const int64_t parts = round_up(divide_up(p.columns, kMostColumns), threads_for(work));
   const int64_t width = round_up(divide_up(p.columns, parts), 2 * kLanes<T>);
   return parallel_for(divide_up(p.columns, width), work, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       const Range columns{part * width, std::min(width, p.columns - part * width)};
-      multiply_in_place(p, b, columns, band);
+      p.rows == 1 ? add_up_rows(p, b, columns) : multiply_in_place(p, b, columns, band);
       if (bias != nullptr) add_row(p.c + columns.first, p.c_stride, p.rows, columns.count, bias + columns.first);
     }
     return true;
@@ -177,6 +183,29 @@ bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const T* bias) {
 }
 
 }  // namespace
+
+template <class T>
+void copy_matrix(T* to, int64_t to_stride, Matrix<const T> from, int64_t rows, int64_t columns) {
+  using V = Vector<T>;
+  constexpr int64_t kSide = kLanes<T>;
+  const int64_t square_rows = from.row_stride == 1 ? rows / kSide * kSide : 0;
+  const int64_t square_columns = columns / kSide * kSide;
+  for (int64_t column = 0; column < square_columns; column += kSide) {
+    for (int64_t row = 0; row < square_rows; row += kSide) {
+      V square[kSide];
+      LEGATO_UNROLL
+      for (int64_t i = 0; i < kSide; ++i) square[i] = load(from.data + row + (column + i) * from.column_stride);
+      xsimd::transpose(square, square + kSide);
+      LEGATO_UNROLL
+      for (int64_t i = 0; i < kSide; ++i) store(to + (row + i) * to_stride + column, square[i]);
+    }
+  }
+  for (int64_t row = square_columns == columns ? square_rows : 0; row < rows; ++row) {
+    for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
+      to[row * to_stride + column] = *from.at(row, column);
+    }
+  }
+}
 
 template <class T>
 void pack_matrix(T* panel, int64_t width, Matrix<const T> b, int64_t rows, int64_t columns) {
@@ -239,6 +268,8 @@ bool multiply(const Product<T>& p, Matrix<const T> b, const T* bias) {
   return multiply(p, MatrixPanels<T>(p, b, bias));
 }
 
+template void copy_matrix(float*, int64_t, Matrix<const float>, int64_t, int64_t);
+template void copy_matrix(double*, int64_t, Matrix<const double>, int64_t, int64_t);
 template void pack_matrix(float*, int64_t, Matrix<const float>, int64_t, int64_t);
 template void pack_matrix(double*, int64_t, Matrix<const double>, int64_t, int64_t);
 template bool multiply(const Product<float>&, const Panels<float>&);

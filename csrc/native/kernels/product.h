@@ -61,6 +61,10 @@ bool multiply(const Product<T>& product, const Panels<T>& b);
 template <class T>
 bool multiply(const Product<T>& product, Matrix<const T> b, const T* bias);
 
+// Copies to rows of adjacent elements. It is made for a `from` whose columns are adjacent elements.
+template <class T>
+void copy_matrix(T* to, int64_t to_stride, Matrix<const T> from, int64_t rows, int64_t columns);
+
 // What `Panels::pack` does, for a b that is laid out.
 template <class T>
 void pack_matrix(T* panel, int64_t width, Matrix<const T> b, int64_t rows, int64_t columns);

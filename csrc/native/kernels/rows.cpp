@@ -128,7 +128,10 @@ bool attention(const Node& node, char* const* bases) {
   const int64_t blocks = divide_up(queries, kBlock);
   const int64_t work = query.sizes[0] * heads * queries * key.sizes[2] * (query.sizes[3] + 20);
   return parallel_for(query.sizes[0] * heads * blocks, work, [&](int64_t begin, int64_t end) {
-    T* const scores = static_cast<T*>(scratch(ScratchLevel::kKernel, kBlock * key.sizes[2] * sizeof(T)));
+    // Where several blocks meet the same keys, those are transposed once.
+    const int64_t stride = round_up(key.sizes[2], 32) + 16;
+    T* const scores = static_cast<T*>(scratch(ScratchLevel::kKernel, (kBlock + key.sizes[3]) * stride * sizeof(T)));
+    T* const transposed = scores + kBlock * stride;
     bool done = true;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % blocks * kBlock;
@@ -142,16 +145,20 @@ bool attention(const Node& node, char* const* bases) {
       const auto matrix = [&](const View& view, int64_t row) {
         return Matrix<const T>{start(view, row), view.strides[2], view.strides[3]};
       };
-      done &= multiply<T>({rows, keys, query.sizes[3], matrix(query, first), scores, keys}, matrix(key, 0).transposed(),
-                          nullptr);
+      Matrix<const T> by_feature = matrix(key, 0).transposed();
+      if (blocks > 1) {
+        if (task == begin || first == 0) copy_matrix(transposed, stride, by_feature, key.sizes[3], key.sizes[2]);
+        by_feature = {transposed, stride, 1};
+      }
+      done &= multiply<T>({rows, keys, query.sizes[3], matrix(query, first), scores, stride}, by_feature, nullptr);
       const T* const added = mask ? start(mask, first) : nullptr;
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t visible = node.attributes.causal ? std::min(first + row + 1, keys) : keys;
-        weigh<T>(scores + row * keys, keys, visible, node.attributes.scale,
+        weigh<T>(scores + row * stride, keys, visible, node.attributes.scale,
                  mask ? added + row * mask.strides[2] : nullptr);
       }
       const View& out = node.output;
-      done &= multiply<T>({rows, value.sizes[3], keys, {scores, keys, 1}, start(out, first), out.strides[2]},
+      done &= multiply<T>({rows, value.sizes[3], keys, {scores, stride, 1}, start(out, first), out.strides[2]},
                           matrix(value, 0), nullptr);
       for (int64_t row = 0; row < rows; ++row) done &= is_finite(start(out, first + row), value.sizes[3]);
     }

@@ -1,4 +1,5 @@
 // Moving tiles from and to strided memory, and reducing them.
+#include "native/kernels/product.h"
 #include "native/kernels/vector_math.h"
 
 namespace legato::native::LEGATO_ISA {
@@ -25,6 +26,10 @@ void load_tile(const Patch& patch, void* tile) {
   const auto [data, rows, columns, row_stride, column_stride] = patch;
   const T* from = reinterpret_cast<const T*>(data);
   T* to = static_cast<T*>(tile);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (row_stride == 1 && column_stride > 1)
+      return copy_matrix<T>(to, columns, {from, 1, column_stride}, rows, columns);
+  }
   for (int64_t row = 0; row < rows; ++row, from += row_stride, to += columns) {
     if constexpr (std::is_floating_point_v<T>) {
       if (column_stride == 0) {

@@ -5,7 +5,7 @@
 
 namespace legato::native::LEGATO_ISA {
 
-// The highest power comes first. All the series here are Chebyshev fits.
+// The highest power comes first. All the series here are fits that keep the largest error small.
 template <class T, size_t kCount>
 LEGATO_INLINE Vector<T> polynomial(const T (&factors)[kCount], Vector<T> x) {
   Vector<T> sum(factors[0]);
@@ -100,6 +100,20 @@ LEGATO_INLINE Vector<T> tanh(Vector<T> x) {
   const V power = parts.power_of_two(parts.rounded);
   const V e = xsimd::fma(power, parts.fraction, power - T(1));
   return (e / (e + T(2))) | (x & V(T(-0.0)));
+}
+
+// `kNear` approximates erf(x) / x - 1 in x^2 up to 1, and `kFar` log(1 - erf(x)) in x - 1 from there to 4.
+LEGATO_INLINE Vector<float> erf(Vector<float> x) {
+  using V = Vector<float>;
+  static constexpr float kNear[] = {7.88911954e-05F, -0.000802084128F, 0.00518953534F, -0.0268544446F,
+                                    0.112836002F,    -0.376126271F,    0.128379166F};
+  static constexpr float kFar[] = {-0.00115042412F, 0.00902601426F, -0.0410259191F,
+                                   -0.84322697F,    -2.63895853F,   -1.84960561F};
+  const V magnitude = smaller(V(4.0F), xsimd::abs(x));
+  const V near = xsimd::fma(polynomial(kNear, magnitude * magnitude), magnitude, magnitude);
+  const SplitExp<float> tail(polynomial(kFar, magnitude - 1.0F));
+  const V far = xsimd::fnma(tail.fraction + 1.0F, tail.power_of_two(tail.rounded), V(1.0F));
+  return xsimd::select(magnitude > V(1.0F), far, near) | (x & V(-0.0F));
 }
 
 template <class T>
