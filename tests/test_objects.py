@@ -1,5 +1,6 @@
 """The object model, and dataclasses through it."""
 
+import copy
 import dataclasses
 import enum
 import typing
@@ -183,3 +184,25 @@ def test_objects_as_keys_may_become_one(jit, lib):
     one, other = Key(), Key()
     for pair in [(one, other)] * 3 + [(one, one)] * 2 + [(other, one)]:
         yield f(lib.new(), *pair)
+
+
+@like_eager(replays=3)
+def test_deep_copy_of_plain_objects(jit, lib):
+    class Settings:
+        pass
+
+    f = jit(lambda x, settings: (x * 2, copy.deepcopy(settings)))
+    for shared in (False, False, False, True, True):
+        settings = Settings()
+        settings.sizes = [1, "two", (3.0,)]
+        settings.others = {"sizes": settings.sizes if shared else [1, "two", (3.0,)], "self": settings}
+        yield f(lib.new(), settings), settings
+
+
+@like_eager(replays=2)
+def test_addresses_meet_plain_numbers(jit, lib):
+    items = [[], [], []]
+    known = [id(items[0])]
+    f = jit(lambda x, item: x * (2 if id(item) in set(known) else 3))
+    for index in (1, 1, 2, 0, 0, 1):
+        yield f(lib.new(), items[index])

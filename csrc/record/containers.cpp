@@ -30,7 +30,8 @@ Ref dict_contains(Recorder& recorder, const Call& call) { return boolean(static_
 
 Ref dict_setitem(Recorder& recorder, const Call& call) {
   admit_key(recorder, call, call[1]);
-  PyObject* const args[] = {call[0], recorder.trace.original(call[1]), call[2]};
+  PyObject* key = recorder.trace.token(call[1]) != nullptr ? call[1] : recorder.trace.original(call[1]);
+  PyObject* const args[] = {call[0], key, call[2]};
   return recorder.heap.change_item(call.callee, args, true);
 }
 

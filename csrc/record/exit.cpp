@@ -58,7 +58,7 @@ class ExitBuilder {
     if (object == nullptr) return ir::kNoValue;
     if (const uint32_t known = built_.get(object)) return ValueId{known - 1};
     if (Origin* origin = trace_.outside(object)) {
-      if (origin->is_address) refuse(object);
+      if (origin->is_nowhere()) refuse(object);
       const ValueId id = trace_.value_of(*origin);
       if (!origin->place.at_entry() && !ir::is_constant(id)) graph_.body.results.push_back(id);
       return remember(object, id);

@@ -185,20 +185,20 @@ Ref is_not(Recorder& recorder, const Call& call) { return boolean(!are_same(reco
 Ref address(Recorder& recorder, const Call& call) {
   Trace& trace = recorder.trace;
   if (trace.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
-  const Origin* origin = trace.origin_of(call[0]);
-  if (origin == nullptr && !trace.is_constant(call[0], true)) {
-    Ref number = call.make();
+  Origin* origin = trace.origin_of(call[0]);
+  Ref number = call.make();
+  if (origin == nullptr || origin->original != nullptr) {
     trace.add_address(number.get());
     recorder.note_birth(number.get());
     return number;
   }
-  if (origin == nullptr || !origin->place.at_entry() || origin->original != nullptr) {
-    throw Stop{.reason = name_of(call.callee) + "() takes the address of " + brief(call[0]) +
-                         ", which a replay does not make"};
-  }
+  if (!origin->place.at_entry()) throw Stop{.reason = name_of(call.callee) + "() takes the address of an op's result"};
+  recorder.heap.compare(*origin);
   const Source source = trace.load(
       {.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {origin->place.source}});
-  return trace.adopt(source, call.make().get(), Adopt::kDerived);
+  Ref token = trace.adopt(source, number.get(), Adopt::kDerived);
+  trace.origin_of(token.get())->is_address = true;
+  return token;
 }
 
 constexpr Rule kRules[] = {

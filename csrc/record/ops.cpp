@@ -30,7 +30,7 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   }
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(value));
   Origin* origin = trace.origin_of(value);
-  if (origin != nullptr && origin->is_address) trace.pin(*origin);
+  if (origin != nullptr && origin->is_nowhere()) trace.pin(*origin);
   if (origin != nullptr && !origin->pinned && !origin->place.at_entry()) operands.at_entry = false;
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {

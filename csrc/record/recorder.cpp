@@ -127,6 +127,7 @@ void Recorder::resumed(PyObject* generator) noexcept {
 
 Recording Recorder::finish() {
   unwatched([&] { build_exit(*this); });
+  trace.pin_addresses_if_needed();
   heap.guard_aliases();
   return std::move(trace.recording);
 }

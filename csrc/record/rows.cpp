@@ -139,7 +139,7 @@ class Survey {
   }
 
   bool deep(PyObject* value, char letter, int depth) {
-    if (const Origin* token = recorder_.trace.token(value); token != nullptr && token->is_address) {
+    if (const Origin* token = recorder_.trace.token(value); token != nullptr && (token->is_nowhere() || (token->is_address && letter == 'k'))) {
       derivable = false;
       return !is_value(letter);
     }

@@ -130,6 +130,12 @@ void Trace::add_address(PyObject* number) {
   ++token_count_;
 }
 
+void Trace::pin_addresses_if_needed() {
+  for (size_t i = 0; has_possible_address_ && i < storage_.size(); ++i) {
+    if (storage_[i].is_address && !storage_[i].is_nowhere()) pin(storage_[i]);
+  }
+}
+
 void Trace::hold(PyObject* object) {
   if (is_held_.get(object)) return;
   is_held_.set(object, true);
@@ -260,7 +266,7 @@ void Trace::pin(PyObject* value) {
 }
 
 void Trace::pin(Origin& token) {
-  if (token.is_address) refuse_address();
+  if (token.is_nowhere()) refuse_address();
   if (std::exchange(token.pinned, true)) return;
   require_equal(token.place, token.original, false);
 }
@@ -290,7 +296,7 @@ ValueId Trace::input(Source source) {
 }
 
 ValueId Trace::value_of(Origin& origin) {
-  if (origin.is_address) refuse_address();
+  if (origin.is_nowhere()) refuse_address();
   if (origin.pinned) return constant(origin.original);
   if (!origin.place.at_entry()) return origin.place.value;
   const Step& step = recording.steps[origin.place.source];

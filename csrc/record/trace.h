@@ -46,9 +46,12 @@ struct Origin {
   PyObject* original = nullptr;  // of a token
   bool pinned = false;           // a token whose value has been guarded or checked
   bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
-  bool is_address = false;       // a token for the `id` of a built object: good as a key, and for nothing else
+  bool is_address = false;       // a token for an `id`, which needs no pin to be a key
   bool compared = false;         // its identity has mattered
   std::unique_ptr<Shadow> shadow;
+
+  // The address of an object that a replay does not make: it is good as a key, and for nothing else.
+  bool is_nowhere() const { return is_address && !place.at_entry(); }
 };
 
 enum class Adopt : uint8_t {
@@ -81,6 +84,8 @@ class Trace {
   void add_built_class(PyObject* type);
   // `number`, which must be unshared, is the address of an object that a replay does not make.
   void add_address(PyObject* number);
+  // Addresses as keys are told apart by the guards on their objects. That is not enough if a plain number may be one.
+  void pin_addresses_if_needed();
   Origin& track(PyObject* object, Place place);
   // Keeps it alive until the recording ends, with one reference however often it is asked.
   void hold(PyObject* object);
@@ -181,6 +186,7 @@ class Trace {
   Ref death_callback_;
   size_t token_count_ = 0;
   bool adopting_known_ = false;
+  bool has_possible_address_ = false;
 
   // For each step.
   AddressMap<uint32_t> loads_;   // by hash: one more than the source

@@ -184,14 +184,14 @@ class Call {
     return !is_one_off;
   }
 
-  std::optional<record::Recording> finish(record::Recorder& recorder) {
+  std::optional<record::Recording> finish(record::Recorder& recorder, bool ends_call) {
     try {
       return recorder.finish();
     } catch (const record::Unrebuildable& object) {
       if (object.birthplace != 0) {
         program_.marks.stops.try_emplace(
             object.birthplace,
-            Stop{.reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
+            Stop{.kind = ends_call ? Stop::Kind::kBoundary : Stop::Kind::kQuiet, .reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
       }
     } catch (const Stop&) {
       return std::nullopt;
@@ -225,7 +225,7 @@ class Call {
       program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
       const bool keep =
           (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
-      if (keep) recording = finish(recorder);
+      if (keep) recording = finish(recorder, !stop);
     }
     target_.tally.add(&Counts::record_seconds,
                       std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());

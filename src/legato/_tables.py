@@ -271,6 +271,8 @@ def _stand_ins() -> dict[Any, Any]:
         object.__eq__: protocols.object_equal,
         object.__ne__: protocols.object_unequal,
         object.__str__: protocols.object_text,
+        object.__reduce_ex__: protocols.object_reduce,
+        object.__getstate__: protocols.object_state,
         object.__format__: protocols.object_format,
         vars(type)["__instancecheck__"]: protocols.type_instancecheck,
         vars(type)["__subclasscheck__"]: protocols.type_subclasscheck,

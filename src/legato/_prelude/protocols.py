@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from operator import index
 from types import CellType, FunctionType, GenericAlias, UnionType
 from typing import Any
@@ -19,6 +20,9 @@ from legato._core.intrinsics import (
 from legato._prelude import BUILTINS
 
 __builtins__ = BUILTINS
+
+_IMMUTABLE_FLAG = 1 << 8
+_NEW_OBJECT = vars(copyreg)["__newobj__"]
 
 
 def bind_and_call(method: Any, instance: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -94,6 +98,30 @@ def object_format(instance: Any, spec: str, /) -> str:
     if spec != "":
         raise TypeError(f"unsupported format string passed to {type_name(instance)}.__format__")
     return str(instance)
+
+
+def _is_plain_class(kind: type) -> bool:
+    """Its instances are a `__dict__` and nothing more."""
+    for base in kind.__mro__[:-1]:
+        names = base.__dict__
+        if base.__flags__ & _IMMUTABLE_FLAG or "__slots__" in names or type(names.get("__new__")) is type(len):
+            return False
+    return lookup(kind, "__getnewargs__") is DONE and lookup(kind, "__getnewargs_ex__") is DONE
+
+
+def object_reduce(instance: Any, protocol: int, /) -> Any:
+    kind = type(instance)
+    if lookup(kind, "__reduce__") is not object.__reduce__:
+        return instance.__reduce__()
+    if protocol < 2 or kind is object or not _is_plain_class(kind):
+        return call_unrecorded(object.__reduce_ex__, instance, protocol)
+    return _NEW_OBJECT, (kind,), instance.__getstate__(), None, None
+
+
+def object_state(instance: Any, /) -> Any:
+    if type(instance) is object or not _is_plain_class(type(instance)):
+        return call_unrecorded(object.__getstate__, instance)
+    return object.__getattribute__(instance, "__dict__") or None
 
 
 def negate(value: Any) -> bool:

@@ -41,6 +41,7 @@ _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
     RUNS_PYTHON="backward register_hook",
+    OPAQUE="__deepcopy__",
     VALUE_READ="__bool__ __nonzero__ __int__ __float__ __complex__ __index__ __str__ __repr__ __format__ item tolist",
 )
 

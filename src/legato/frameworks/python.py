@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import contextvars
-import copy
 import enum
 import functools
 import logging
@@ -32,8 +31,7 @@ def build() -> Adapter:
         functions=functions_of(enum.Enum, _NAMING)
         | functions_of(enum.Flag, _NAMING)
         | functions_of(random.Random, dict.fromkeys(random.__all__, Role.OPAQUE))
-        | functions_of(logging.Logger, roles(OPAQUE="_log"))
-        | functions_of(copy, roles(OPAQUE="deepcopy")),
+        | functions_of(logging.Logger, roles(OPAQUE="_log")),
         value_types={re.Pattern: None},
         fixed_types=(field, contextvars.ContextVar),
     )

@@ -44,7 +44,7 @@ _STATE = roles(
 )
 _READS_STATE = re.compile("_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_accelerator_get[A-Z]")
 _PYTHON_METHODS = roles(
-    IDENTITY="__hash__", RUNS_PYTHON="backward register_hook", VALUE_READ="__repr__ __format__ __contains__"
+    IDENTITY="__hash__", RUNS_PYTHON="backward register_hook", OPAQUE="__deepcopy__", VALUE_READ="__repr__ __format__ __contains__"
 )
 
 
@@ -112,6 +112,7 @@ def _entry_guards() -> list[EntryGuard]:
 
 def build() -> Adapter:
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
+    functions[vars(torch.autograd.Function)["apply"].__func__] = Role.RUNS_PYTHON
     return Adapter(
         name="torch",
         home=_HOME,
