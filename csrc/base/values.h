@@ -39,6 +39,12 @@ inline Ref tuple_from(PyObject* iterable) { return checked(PySequence_Tuple(iter
 // Types that C defines cannot change, so nothing that is read from one needs a guard.
 inline bool is_immutable(PyTypeObject* type) { return PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0; }
 
+// For a base that C defines. It is several times as fast as `PyType_IsSubtype`, above all where the answer is no.
+inline bool derives_from(const PyTypeObject* type, const PyTypeObject* base) {
+  while (type != nullptr && type != base) type = type->tp_base;
+  return type != nullptr;
+}
+
 // The first object that `object` holds and of which `wanted` is true, or null.
 PyObject* first_held(PyObject* object, bool (*wanted)(PyObject*));
 

@@ -224,8 +224,9 @@ Ref cached(Args args) {
   if (keywords != nullptr && Py_SIZE(keywords) + 2 > static_cast<Py_ssize_t>(args.size())) {
     throw_error(PyExc_TypeError, "there are more names than arguments");
   }
-  Ref found =
-      compat::peek_lru_cache(expect(args[0], as_type(LEGATO_HELPER("lru_cache_wrapper"))), args.subspan(2), keywords);
+  // By its slot, since each import of `_functools` makes the type anew.
+  if (Py_TYPE(args[0])->tp_call != as_type(LEGATO_HELPER("lru_cache_wrapper"))->tp_call) throw_error(PyExc_TypeError, "expected an lru_cache");
+  Ref found = compat::peek_lru_cache(args[0], args.subspan(2), keywords);
   return found ? found : Ref::borrow(done());
 }
 

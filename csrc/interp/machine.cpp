@@ -148,13 +148,17 @@ PyObject* Machine::handled() const {
 }
 
 void Machine::run(Observer& observer, size_t until_depth) {
-  while (stack_.size() > until_depth) step(observer);
+  while (stack_.size() > until_depth) advance(observer, until_depth);
 }
 
-void Machine::step(Observer& observer) {
+void Machine::step(Observer& observer) { advance(observer, SIZE_MAX); }
+
+void Machine::advance(Observer& observer, size_t until_depth) {
   if (!thrown_) {
     try {
-      execute(observer);
+      do {
+ execute(observer);
+ } while (stack_.size() > until_depth && !thrown_);
       if (!thrown_) return;
     } catch (const PythonError&) {
       Ref exception = take_error();
@@ -170,7 +174,7 @@ void Machine::step(Observer& observer) {
 
 void Machine::interrupt() { unwind(take_error(), true); }
 
-void Machine::execute(Observer& observer) {
+[[gnu::always_inline]] inline void Machine::execute(Observer& observer) {
   if (observer.attentive) observer.attend();
   Activation& activation = stack_.back();
   if (!activation.entered) observer.enter(activation);
@@ -259,7 +263,7 @@ void Machine::execute(Observer& observer) {
   ++frame.state.next;
 }
 
-void Machine::call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands) {
+[[gnu::always_inline]] inline void Machine::call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands) {
   Frame& frame = top();
   Ref value = observer.call(callable, args, keywords);
   for (int i = 0; i < operands; ++i) frame.pop();

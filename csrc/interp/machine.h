@@ -81,6 +81,8 @@ class Machine {
   Ref result;
 
  private:
+  // At least one instruction, and at most until the next exception has found its handler.
+  void advance(Observer& observer, size_t until_depth);
   void execute(Observer& observer);
   void call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands);
   void jump(Observer& observer, int32_t target);

@@ -30,6 +30,7 @@ Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
       (call.keywords != nullptr && !rule.takes_keywords)) {
     stop_at_unknown(call);
   }
+  if (call.callee == entry.callable) return rule.follow(recorder, call);
   PyObject* owner = PyCFunction_Check(call.callee) ? PyCFunction_GET_SELF(call.callee) : nullptr;
   return rule.follow(recorder, {owner != nullptr && PyModule_Check(owner) ? entry.callable : call.callee, call.args, call.keywords});
 }
@@ -118,6 +119,9 @@ Ref call_first(Recorder& recorder, const Call& call) {
 Ref dereference(Recorder& recorder, const Call& call) {
   const Origin* origin = recorder.trace.origin_of(call[0]);
   if (origin == nullptr) stop_at_unknown(call);
+  // If only the recording keeps it alive, the program has let go of it.
+  const PyObject* target = referent(call[0]);
+  if (target != nullptr && target->ob_refcnt == 1 && recorder.trace.holds(target)) throw Stop{Stop::Kind::kCut};
   return read_through(recorder, call.callee, call[0]);
 }
 
@@ -228,7 +232,8 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   const Call call{callable, args, keywords};
   PyTypeObject* type = Py_TYPE(callable);
   if (type == &PyFunction_Type) return follow_function(*this, call);
-  if (PyCFunction_Check(callable)) {
+  if (const Entry* entry = entry_for_function(callable)) return follow_entry(*this, call, *entry);
+  if (derives_from(type, &PyCFunction_Type)) {
     PyObject* method = unbound_method(callable);
     if (method == nullptr) return follow_c_callable(*this, call);
     return dispatch(method, {heap.field(callable, offsetof(PyCFunctionObject, m_self), "__self__").get()}, args,

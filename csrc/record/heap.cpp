@@ -46,7 +46,7 @@ bool hashes_in_c(PyObject* key, int depth) {
 bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
 
 bool is_thread_local(PyObject* object) {
-  return PyObject_TypeCheck(object, as_type(LEGATO_HELPER("thread_local"))) != 0;
+  return derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("thread_local")));
 }
 
 }  // namespace
@@ -54,9 +54,10 @@ bool is_thread_local(PyObject* object) {
 PyTypeObject* container_type(PyObject* object) {
   if (PyList_Check(object)) return &PyList_Type;
   if (PyDict_Check(object)) return &PyDict_Type;
-  if (PyAnySet_Check(object)) return PySet_Check(object) ? &PySet_Type : &PyFrozenSet_Type;
-  PyTypeObject* deque = as_type(LEGATO_HELPER("deque"));
-  return PyObject_TypeCheck(object, deque) != 0 ? deque : nullptr;
+  for (PyTypeObject* type : {&PySet_Type, &PyFrozenSet_Type, as_type(LEGATO_HELPER("deque"))}) {
+    if (derives_from(Py_TYPE(object), type)) return type;
+  }
+  return nullptr;
 }
 
 Shadow* Heap::touch(PyObject* object) {

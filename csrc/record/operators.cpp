@@ -76,6 +76,9 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
 Ref operate(Recorder& recorder, const Call& call, bool compares) {
   PyObject* left = call[0];
   PyObject* right = call[1];
+  if (is_scalar(left) && is_scalar(right) && recorder.trace.token(left) == nullptr && recorder.trace.token(right) == nullptr) {
+    return call.make();
+  }
   if (is_atom(left) && is_atom(right)) return follow_pure(recorder, call);
   const Operator op(call.callee);
   const std::vector<Attempt> attempts = attempts_for(recorder, op, left, right, compares);

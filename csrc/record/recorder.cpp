@@ -10,6 +10,10 @@ namespace {
 // Past this many statements, or ten times as many guards, a loop is rolled.
 constexpr size_t kBudget = 20000;
 
+bool is_always_rebuilt(PyObject* object) {
+  return is_scalar(object) || PyTuple_CheckExact(object) || PyMethod_Check(object) || PyDict_CheckExact(object);
+}
+
 }  // namespace
 
 Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal)
@@ -34,7 +38,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   importing_ = false;
   const std::unique_ptr<bool, void (*)(bool*)> scope(&in_call_, [](bool* flag) { *flag = false; });
   Ref result = dispatch(callable, args, keywords);
-  if (result && Py_REFCNT(result.get()) == 1 && !is_scalar(result.get())) note_birth(result.get());
+  if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
   attentive = attentive || !trace.mortals().empty();
   return result;
 }

@@ -11,7 +11,8 @@ constexpr int kDeepest = 24;
 bool is_value(char letter) { return letter == 'v' || letter == 'n'; }
 
 bool is_dict_view(PyObject* object) {
-  return PyDictKeys_Check(object) || PyDictValues_Check(object) || PyDictItems_Check(object);
+  const PyTypeObject* type = Py_TYPE(object);
+  return derives_from(type, &PyDictKeys_Type) || derives_from(type, &PyDictValues_Type) || derives_from(type, &PyDictItems_Type);
 }
 
 // C code iterates over it with no help from Python, and without using it up.
@@ -212,11 +213,17 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
   return result;
 }
 
+// Not a method's own object, nor a set or a dict, which C reads without their `__iter__`.
+bool needs_draining(const Call& call, size_t index) {
+  const bool is_self = index == 0 && !PyType_Check(call.callee) && !PyCFunction_Check(call.callee);
+  PyObject* value = call[index];
+  return !is_self && !PyList_CheckExact(value) && !PyAnySet_Check(value) && !PyDict_CheckExact(value);
+}
+
 Ref refuse(Recorder& recorder, const Call& call, const Row& row, size_t index) {
   if (row.fallback != nullptr) return recorder.dispatch(row.fallback, {call.callee}, call.args, call.keywords);
   const char letter = letter_at(call, row, index);
-  if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() &&
-      !PyList_CheckExact(call[index])) {
+  if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() && needs_draining(call, index)) {
     const Ref place = integer(static_cast<Py_ssize_t>(index));
     return recorder.dispatch(LEGATO_HELPER("call_drained"), {call.callee, place.get()}, call.args, call.keywords);
   }

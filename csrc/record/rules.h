@@ -60,6 +60,8 @@ struct Entry {
 // The tables of `legato._tables`: dicts by callable.
 void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins);
 const Entry* entry_for(PyObject* callable);
+// A short cut, for the very functions of modules that the tables name.
+const Entry* entry_for_function(PyObject* callable);
 
 // rows.cpp
 Ref follow_row(Recorder& recorder, const Call& call, const Row& row);

@@ -7,6 +7,7 @@ namespace legato::record {
 namespace {
 
 AddressMap<const Entry*> entries;
+AddressMap<const Entry*> functions;
 
 // The C function itself, where there is one: it is wrapped anew for each class, or each time that it is bound.
 const void* key_of(PyObject* callable) {
@@ -55,6 +56,7 @@ void add_entries(PyObject* table, Make make) {
   for (Py_ssize_t place = 0; PyDict_Next(table, &place, &callable, &value) != 0;) {
     storage->emplace_back(make(value)).callable = callable;
     entries.set(key_of(callable), &storage->back());
+    if (PyCFunction_Check(callable)) functions.set(callable, &storage->back());
   }
 }
 
@@ -65,6 +67,8 @@ void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins) {
   add_entries(stand_ins, [](PyObject* function) { return Entry{.stand_in = function}; });
   add_entries(rules, [](PyObject* name) { return Entry{.rule = &rule_named(name)}; });
 }
+
+const Entry* entry_for_function(PyObject* callable) { return functions.get(callable); }
 
 const Entry* entry_for(PyObject* callable) { return entries.get(key_of(callable)); }
 

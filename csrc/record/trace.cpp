@@ -90,7 +90,7 @@ PyObject* Trace::original(PyObject* object) const {
 bool Trace::is_fixed(PyObject* object) const {
   if (PyType_Check(object)) return !is_built_class(object);
   const PyTypeObject* type = Py_TYPE(object);
-  if (PyModule_Check(object) || type == &PyCode_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
+  if (derives_from(type, &PyModule_Type) || type == &PyCode_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
       type == &PyClassMethodDescr_Type) {
     return true;
   }
@@ -98,7 +98,7 @@ bool Trace::is_fixed(PyObject* object) const {
     PyTypeObject* owner = PyDescr_TYPE(object);
     return is_immutable(owner) || adapter::type_info(owner).adapter != nullptr;
   }
-  if (PyCFunction_Check(object)) return unbound_method(object) == nullptr;
+  if (derives_from(type, &PyCFunction_Type)) return unbound_method(object) == nullptr;
   if (PyFunction_Check(object)) {
     return PyFunction_GET_CLOSURE(object) == nullptr && bytecode::code_of(PyFunction_GET_CODE(object)).hidden;
   }

@@ -89,6 +89,7 @@ class Trace {
   Origin& track(PyObject* object, Place place);
   // Keeps it alive until the recording ends, with one reference however often it is asked.
   void hold(PyObject* object);
+  bool holds(const PyObject* object) const { return is_held_.get(object); }
   std::span<PyObject* const> mortals() const { return mortals_; }
   std::deque<Origin>& all_origins() { return storage_; }
 

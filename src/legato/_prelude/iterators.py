@@ -347,6 +347,8 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
         return kind, (tuple(value),)
     if kind is partial:
         return kind, (value.func,), kind.__setstate__, (value.func, value.args, value.keywords, vars(value) or None)
+    if kind is type(iter(set())):  # a rebuilt set may have another order
+        return None
     if kind in SIMPLE_ITERATORS or kind in ITERATOR_STEPS or kind is itemgetter or kind is attrgetter:
         try:
             callee, args, *state = value.__reduce__()
