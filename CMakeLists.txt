@@ -31,6 +31,19 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE legato_core)
 
+# The kernels keep their flags, so that a compiler cache can share them with the ordinary build.
+option(LEGATO_QUICK_BUILD "Compile all but the kernels as quickly as possible, for tests" OFF)
+if(LEGATO_QUICK_BUILD)
+  target_precompile_headers(legato_core PRIVATE csrc/base/object.h <algorithm> <chrono> <deque> <functional> <map>
+                            <memory> <optional> <unordered_map> <unordered_set> <vector>)
+  file(GLOB compat_sources csrc/compat/*.cpp)
+  set_source_files_properties(${compat_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  foreach(target legato_core _core nanobind-static)
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
+endif()
+
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION legato)
 else()

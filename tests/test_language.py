@@ -138,7 +138,8 @@ def test_class_statement(jit, lib):
             def apply(self, value):
                 return super().apply(value) + 1
 
-        return Derived().apply(x), Base.__annotations__
+        # Lazy annotations are evaluated by CPython, which is a boundary.
+        return Derived().apply(x), sys.version_info < (3, 14) and Base.__annotations__
 
     for gain in (2, 2, 2, 3, 4):
         yield f(lib.new(), gain)

@@ -1,4 +1,4 @@
-// The opcodes that mean the same in every CPython version that has them.
+// The opcodes that have not changed since CPython 3.11, or only in the newest version.
 #include "base/helpers.h"
 #include "bytecode/lowering.h"
 #include "compat/version.h"
@@ -70,9 +70,7 @@ bool Lowering::lower_common(int opcode, int argument) {
       break;
     case LOAD_NAME:
       emit(Op::kLoadRaw, kNamespaceSlot);
-      push_function();
-      push(name_at(argument));
-      invoke("load_name", 3);
+      load_name(name_at(argument));
       break;
     case STORE_NAME:
       emit(Op::kLoadRaw, kNamespaceSlot);
@@ -191,11 +189,14 @@ bool Lowering::lower_common(int opcode, int argument) {
     case JUMP_BACKWARD_NO_INTERRUPT:
       jump(backward(argument));
       break;
+#if PY_MINOR_VERSION <= 14
     case GET_ITER:
-      invoke("iter", 1);
-      break;
     case GET_YIELD_FROM_ITER:
       invoke("iter", 1);
+      break;
+#endif
+    case CALL:
+      emit(Op::kCall, argument + 2, std::exchange(keywords_, nullptr));
       break;
     case RETURN_VALUE:
       emit(Op::kReturn);
@@ -245,11 +246,11 @@ bool Lowering::lower_common(int opcode, int argument) {
     }
 
     // Imports and patterns.
+#if PY_MINOR_VERSION <= 14
     case IMPORT_NAME:
-      push_function();
-      push(name_at(argument));
-      invoke("import_name", 4);
+      import_name(name_at(argument));
       break;
+#endif
     case IMPORT_FROM:
       copy(1);
       push(name_at(argument));

@@ -1,5 +1,7 @@
 #include "bytecode/lowering.h"
 
+#include <algorithm>
+
 #include "base/helpers.h"
 #include "compat/version.h"
 
@@ -12,7 +14,7 @@ Lowering::Lowering(Code& code) : code_(code), bytes_(checked(PyCode_GetCode(code
 
 void Lowering::run() {
   read_handlers();
-  const auto* bytes = reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes_.get()));
+  const uint8_t* const bytes = this->bytes();
   const int size = static_cast<int>(PyBytes_GET_SIZE(bytes_.get()));
   starts_.assign(size / 2 + 1, 0);
   size_t range = 0;
@@ -26,7 +28,7 @@ void Lowering::run() {
     const int opcode = bytes[offset_];
     argument = argument << 8 | bytes[offset_ + 1];
     if (opcode == EXTENDED_ARG) continue;
-    if (!lower(opcode, argument) && !lower_common(opcode, argument)) {
+    if (!lower(opcode, argument)) {
       const Ref names = imported("opcode", "opname");
       code_.rejection = "it uses the instruction " + text_of(items_of(names.get())[opcode]);
       code_.instructions.clear();
@@ -35,6 +37,28 @@ void Lowering::run() {
     argument = 0;
   }
   resolve();
+}
+
+bool Lowering::lower(int opcode, int argument) {
+  constexpr bool (Lowering::* kDecoders[])(int, int) = {
+      &Lowering::lower_common,
+#if PY_MINOR_VERSION <= 13
+      &Lowering::lower_311,
+#endif
+#if PY_MINOR_VERSION >= 12
+      &Lowering::lower_312,
+#endif
+#if PY_MINOR_VERSION >= 13
+      &Lowering::lower_313,
+#endif
+#if PY_MINOR_VERSION >= 14
+      &Lowering::lower_314,
+#endif
+#if PY_MINOR_VERSION >= 15
+      &Lowering::lower_315,
+#endif
+  };
+  return std::ranges::any_of(kDecoders, [&](auto decoder) { return (this->*decoder)(opcode, argument); });
 }
 
 // The table is a list of numbers in groups of six bits, the highest first; bit 6 says that a group follows.
@@ -49,9 +73,13 @@ void Lowering::read_handlers() {
   };
   while (byte < end) {
     const int start = 2 * number();
-    covered_.push_back({start, start + 2 * number()});
+    const int length = 2 * number();
     const int target = 2 * number();
     const int depth = number();
+#if PY_MINOR_VERSION >= 12
+    if (only_converts_stop_iteration(target)) continue;
+#endif
+    covered_.push_back({start, start + length});
     code_.handlers.push_back({target, depth >> 1, (depth & 1) != 0});
   }
 }
@@ -69,6 +97,11 @@ void Lowering::push_number(int number) { push(code_.owned.emplace_back(integer(n
 
 void Lowering::pop(int count) {
   for (int i = 0; i < count; ++i) emit(Op::kPop);
+}
+
+void Lowering::pop_second() {
+  swap(2);
+  pop();
 }
 
 void Lowering::invoke(const char* helper_name, int count) { emit(Op::kInvoke, count, helper(helper_name)); }
@@ -99,6 +132,18 @@ void Lowering::load_global(PyObject* name) {
 void Lowering::load_attribute(PyObject* name) {
   push(name);
   invoke("getattr", 2);
+}
+
+void Lowering::load_name(PyObject* name) {
+  push_function();
+  push(name);
+  invoke("load_name", 3);
+}
+
+void Lowering::load_name_or_cell(int index) {
+  emit(Op::kLoadRaw, kFirstLocal + index);
+  push(variable_at(index));
+  invoke("load_name_or_cell", 3);
 }
 
 void Lowering::load_cell(int index) {
@@ -148,14 +193,15 @@ void Lowering::compare(int index) {
   invoke(kNames[index], 2);
 }
 
-void Lowering::for_iter(int target) {
-  copy(1);
+void Lowering::convert(int conversion) {
+  constexpr const char* kNames[] = {"str", "repr", "ascii"};
+  invoke(kNames[conversion - 1], 1);
+}
+
+void Lowering::advance(int depth) {
+  copy(depth);
   invoke("advance", 1);
   copy(1);
-  const size_t more = skip(Op::kJumpUnless, done());
-  pop(2);
-  jump(target);
-  land(more);
 }
 
 void Lowering::add_to(const char* helper_name, int depth, int count) {
@@ -170,19 +216,25 @@ void Lowering::merge_keywords(int depth, int function) {
   perform("merge_keywords", 3);
 }
 
+void Lowering::make_function() {
+  push_function();
+  invoke("make_function", 2);
+}
+
 // With [part, function] on the stack; it leaves the function.
 void Lowering::set_function_part(int flag) {
   push_number(flag);
   invoke("set_function_part", 3);
 }
 
-void Lowering::yield_from(int target) {
+// The bytecode's own yield and jump follow, and are never reached.
+void Lowering::yield_from() {
   const int send = here();
   copy(2);
   invoke("delegate_send", 2);
   const int answered = here();
   emit(Op::kSpread, 2);
-  jump(target, Op::kJumpIf, Py_True);
+  const size_t finished = skip(Op::kJumpIf, Py_True);
   emit(Op::kYield);
   code_.instructions.back().handler = static_cast<int32_t>(code_.handlers.size());
   emit(Op::kJump, send);
@@ -190,6 +242,19 @@ void Lowering::yield_from(int target) {
   copy(2);
   invoke("delegate_throw", 2);
   emit(Op::kJump, answered);
+  land(finished);
+}
+
+void Lowering::exit_with_exception(int depth) {
+  copy(depth);
+  copy(2);
+  invoke("exit_with_exception", 2);
+}
+
+void Lowering::import_name(PyObject* name) {
+  push_function();
+  push(name);
+  invoke("import_name", 4);
 }
 
 void Lowering::reraise() { emit(Op::kReraise, 1, helper("reraise")); }

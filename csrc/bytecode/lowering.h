@@ -15,12 +15,18 @@ class Lowering {
   void run();
 
  private:
-  // One definition for each CPython version. False for an opcode that it does not know.
+  // False for an opcode that it does not know.
   bool lower(int opcode, int argument);
-  // The opcodes that mean the same in every version that has them.
+  // Each knows the opcodes that got their meaning in that version, for as long as they keep it.
+  bool lower_311(int opcode, int argument);
+  bool lower_312(int opcode, int argument);
+  bool lower_313(int opcode, int argument);
+  bool lower_314(int opcode, int argument);
+  bool lower_315(int opcode, int argument);
   bool lower_common(int opcode, int argument);
 
   // Operands of the bytecode. Offsets are in bytes; `next_` is past the instruction's caches.
+  const uint8_t* bytes() const { return reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes_.get())); }
   PyObject* constant_at(int index) const { return PyTuple_GET_ITEM(code_.object->co_consts, index); }
   PyObject* name_at(int index) const { return PyTuple_GET_ITEM(code_.object->co_names, index); }
   PyObject* variable_at(int index) const { return PyList_GET_ITEM(code_.names.get(), index); }
@@ -35,6 +41,7 @@ class Lowering {
   void pop(int count = 1);
   void copy(int depth) { emit(Op::kCopy, depth); }
   void swap(int depth) { emit(Op::kSwap, depth); }
+  void pop_second();
   void invoke(const char* helper_name, int count);
   // As `invoke`, and drops the result.
   void perform(const char* helper_name, int count);
@@ -49,6 +56,9 @@ class Lowering {
   void store_local(int index) { emit(Op::kStore, kFirstLocal + index); }
   void load_global(PyObject* name);
   void load_attribute(PyObject* name);
+  // These two look in the namespace on the stack first.
+  void load_name(PyObject* name);
+  void load_name_or_cell(int index);
   void load_cell(int index);
   void make_cell(int index);
   void copy_free_variables(int count);
@@ -56,17 +66,29 @@ class Lowering {
   void jump_on_truth(bool truth, int target);
   void binary(int index);
   void compare(int index);
-  // Pops the iterator and jumps when it is exhausted.
-  void for_iter(int target);
+  // `!s`, `!r` or `!a`, counting from one.
+  void convert(int conversion);
+  // Pushes the next item of the iterator at `depth`, or `done()`, twice.
+  void advance(int depth);
   // Adds the top `count` values to the container that lies `depth` below them.
   void add_to(const char* helper_name, int depth, int count);
   // `function` is how far below the dict the callable lies.
   void merge_keywords(int depth, int function);
+  // With a callable, a null, and `count` values: the positional arguments and perhaps the keywords.
+  void apply(int count);
+  void make_function();
   void set_function_part(int flag);
   // The whole loop of a `yield from`, with [receiver, value] on the stack. It leaves [receiver, result].
-  void yield_from(int target);
+  void yield_from();
+  // `depth` is that of the `__exit__` method.
+  void exit_with_exception(int depth);
+  void import_name(PyObject* name);
+  // For the intrinsics that make type parameters and aliases, which take `count` operands.
+  void leave_to_cpython(int intrinsic, int count);
   void reraise();
 
+  // Since 3.12 a handler spans each generator, to do what the machine does by itself.
+  bool only_converts_stop_iteration(int target) const;
   void read_handlers();
   void resolve();
 

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "compat/internals.h"
+#include "compat/frame_layout.h"
 
 namespace legato::compat {
 namespace {
@@ -13,7 +13,19 @@ thread_local FrameWatch* watch = nullptr;
 
 FrameWatch* FrameWatch::current() { return watch; }
 
-bool is_traced() { return PyThreadState_Get()->c_tracefunc != nullptr; }
+bool is_traced() {
+  const PyThreadState* thread = PyThreadState_Get();
+#if LEGATO_HAS_DECODER && PY_MINOR_VERSION >= 12
+  // The first two of `sys.monitoring`'s tools are the debugger and the coverage tool. The last two are CPython's own.
+  constexpr unsigned kUsersTools = 0x3F;
+  const PyInterpreterState* interpreter = thread->interp;
+  if (interpreter->monitoring_tool_names[0] != nullptr || interpreter->monitoring_tool_names[1] != nullptr ||
+      (interpreter->monitors.tools[PY_MONITORING_EVENT_LINE] & kUsersTools) != 0) {
+    return true;
+  }
+#endif
+  return thread->c_tracefunc != nullptr;
+}
 
 #if LEGATO_HAS_DECODER
 namespace {
@@ -23,39 +35,37 @@ int watchers = 0;
 _PyFrameEvalFunction outer_hook = nullptr;
 
 PyObject* hook(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing) {
-  if (watch != nullptr && thread->interp->gc.collecting == 0) watch->started(frame->f_code);
+  if (watch != nullptr && thread->interp->gc.collecting == 0) watch->started(code_in(frame));
   return outer_hook(thread, frame, throwing);
 }
 
 size_t words_of(const PyCodeObject* code) { return sizeof(_PyInterpreterFrame) / sizeof(void*) + code->co_nlocalsplus; }
 
 void link(PyThreadState* thread, _PyInterpreterFrame* frame, const FrameView& view) {
-  auto* function = reinterpret_cast<PyFunctionObject*>(view.function);
-  frame->f_func = function;
+  const auto* function = reinterpret_cast<PyFunctionObject*>(view.function);
+  const int count = view.code->co_nlocalsplus;
+  std::memset(static_cast<void*>(frame), 0, offsetof(_PyInterpreterFrame, localsplus));
+  // CPython expects a cell for each free variable, unless the frame looks cleared.
+  set_up(frame, view.function, view.code, std::max(view.offset / 2, view.code->_co_firsttraceable),
+         view.locals != nullptr ? count : 0);
   frame->f_globals = function->func_globals;
   frame->f_builtins = function->func_builtins;
   frame->f_locals = view.names != nullptr ? Py_XNewRef(*view.names) : nullptr;
-  frame->f_code = view.code;
-  frame->frame_obj = nullptr;
-  frame->prev_instr = _PyCode_CODE(view.code) + std::max(view.offset / 2, view.code->_co_firsttraceable);
-  frame->stacktop = view.code->co_nlocalsplus;
-  frame->is_entry = true;
   frame->owner = FRAME_OWNED_BY_THREAD;
-  for (int i = 0; i < frame->stacktop; ++i) {
-    frame->localsplus[i] = view.locals != nullptr ? Py_XNewRef(view.locals[i]) : nullptr;
-  }
-  frame->previous = std::exchange(thread->cframe->current_frame, frame);
+  for (int i = 0; i < count; ++i) frame->localsplus[i] = hold(view.locals != nullptr ? view.locals[i] : nullptr);
+  frame->previous = std::exchange(top_frame(thread), frame);
 }
 
 // Someone kept the frame object, which now has to own what it shows.
-void hand_over(_PyInterpreterFrame* frame, PyFrameObject* object) {
+void hand_over(_PyInterpreterFrame* frame, const FrameView& view, PyFrameObject* object) {
   const ErrorSetAside aside;
   PyFrameObject* back = PyFrame_GetBack(object);
   PyErr_Clear();
   auto* copy = reinterpret_cast<_PyInterpreterFrame*>(object->_f_frame_data);
-  std::memcpy(copy, frame, offsetof(_PyInterpreterFrame, localsplus) + frame->stacktop * sizeof(PyObject*));
-  Py_INCREF(copy->f_func);
-  Py_INCREF(copy->f_code);
+  std::memcpy(copy, frame, offsetof(_PyInterpreterFrame, localsplus) + view.code->co_nlocalsplus * sizeof(void*));
+  finish_move(copy, frame);
+  Py_INCREF(view.function);
+  Py_INCREF(view.code);
   copy->frame_obj = nullptr;
   copy->previous = nullptr;
   copy->owner = FRAME_OWNED_BY_FRAME_OBJECT;
@@ -65,15 +75,15 @@ void hand_over(_PyInterpreterFrame* frame, PyFrameObject* object) {
 }
 
 void unlink(PyThreadState* thread, const FrameView& view) {
-  _PyInterpreterFrame* frame = thread->cframe->current_frame;
+  _PyInterpreterFrame* frame = top_frame(thread);
   if (view.names != nullptr && *view.names == nullptr) *view.names = Py_XNewRef(frame->f_locals);
   PyFrameObject* object = frame->frame_obj;
   const bool kept = object != nullptr && Py_REFCNT(object) > 1;
-  if (kept) hand_over(frame, object);
-  thread->cframe->current_frame = frame->previous;
+  if (kept) hand_over(frame, view, object);
+  top_frame(thread) = frame->previous;
   Py_XDECREF(object);
   if (kept) return;
-  for (int i = 0; i < frame->stacktop; ++i) Py_XDECREF(frame->localsplus[i]);
+  for (int i = 0; i < view.code->co_nlocalsplus; ++i) let_go(frame->localsplus[i]);
   Py_XDECREF(frame->f_locals);
 }
 
@@ -89,19 +99,19 @@ StandIns::StandIns(std::span<const FrameView> frames, PyObject* handled)
     link(thread_, reinterpret_cast<_PyInterpreterFrame*>(place), view);
     place += words_of(view.code);
   }
-  thread_->recursion_remaining -= static_cast<int>(frames.size());
+  calls_left(thread_) -= static_cast<int>(frames.size());
   handled_.exc_value = Py_XNewRef(handled);
   handled_.previous_item = std::exchange(thread_->exc_info, &handled_);
 }
 
 StandIns::~StandIns() {
   thread_->exc_info = handled_.previous_item;
-  thread_->recursion_remaining += static_cast<int>(views_.size());
+  calls_left(thread_) += static_cast<int>(views_.size());
   for (size_t i = views_.size(); i-- > 0;) unlink(thread_, views_[i]);
   Py_XDECREF(handled_.exc_value);
 }
 
-int recursion_room() { return PyThreadState_Get()->recursion_remaining; }
+int recursion_room() { return calls_left(PyThreadState_Get()); }
 
 FrameWatch::FrameWatch() : outer_(std::exchange(watch, this)) {
   PyInterpreterState* interpreter = PyInterpreterState_Get();

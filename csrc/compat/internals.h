@@ -11,5 +11,12 @@
 #undef _PyGC_FINALIZED
 #include <internal/pycore_frame.h>
 #include <internal/pycore_interp.h>
+#if PY_MINOR_VERSION >= 14
+#include <internal/pycore_ceval.h>
+#include <internal/pycore_interpframe.h>
+#endif
+#if PY_MINOR_VERSION >= 15
+#include <internal/pycore_lazyimportobject.h>
+#endif
 #undef Py_BUILD_CORE
 #endif

@@ -46,13 +46,13 @@ Ref lru_key(const LruCache& cache, Args args, PyObject* keywords) {
   if (cache.typed != 0) {
     for (PyObject* arg : args) parts.push_back(as_object(Py_TYPE(arg)));
   }
-  return make_tuple(parts);
+  return legato::make_tuple(parts);
 }
 
 Ref unshared_int(PyObject* number) {
   int overflow = 0;
   const long value = PyLong_AsLongAndOverflow(number, &overflow);
-  constexpr long kUnshared = 1000;
+  constexpr long kUnshared = 10000;
   if (overflow != 0) return checked(PyNumber_Negative(checked(PyNumber_Negative(number)).get()));
   if (value <= -kUnshared || value >= kUnshared) return checked(PyLong_FromLong(value));
   // Small ints are shared, so a larger one gets this one's sign and digit.
@@ -80,24 +80,40 @@ Ref unshared_copy(PyObject* scalar) {
   return copy;
 }
 
+// The tag is deprecated since 3.12, and gone in 3.14.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 Stamp dict_stamp([[maybe_unused]] PyObject* dict) {
-#if PY_VERSION_HEX < 0x030C0000
-  return {&reinterpret_cast<PyDictObject*>(dict)->ma_version_tag, true};
-#else
-  return {};
+#if PY_MINOR_VERSION <= 13
+  const auto& fields = *reinterpret_cast<PyDictObject*>(dict);
+  // In 3.13 an instance writes to the values that it shares with its `__dict__`, and may leave the tag alone.
+  if (PY_MINOR_VERSION <= 12 || fields.ma_values == nullptr) return {&fields.ma_version_tag, true};
 #endif
+  return {};
 }
+#pragma GCC diagnostic pop
 
 Stamp type_stamp(PyTypeObject* type) {
   return type->tp_version_tag != 0 ? Stamp{&type->tp_version_tag, false} : Stamp{};
 }
 
 PyObject** dict_place([[maybe_unused]] PyObject* object) {
-#if PY_VERSION_HEX < 0x030C0000
+#if LEGATO_HAS_DECODER
   return _PyObject_GetDictPtr(object);
 #else
   return nullptr;
 #endif
+}
+
+void set_dict(PyObject* object, PyObject* dict) {
+#if PY_MINOR_VERSION == 13
+  // In 3.13.0 the public function leaves the object reading the values that it holds inline.
+  if (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)) {
+    checked_status(_PyObject_SetManagedDict(object, dict));
+    return;
+  }
+#endif
+  checked_status(PyObject_GenericSetDict(object, dict, nullptr));
 }
 
 PyObject* dict_of_type(PyTypeObject* type) {
@@ -107,6 +123,41 @@ PyObject* dict_of_type(PyTypeObject* type) {
   return Ref::steal(PyType_GetDict(type)).get();
 #endif
 }
+
+std::span<const size_t> newer_function_fields() {
+#if PY_MINOR_VERSION == 11
+  return {};
+#else
+  static constexpr size_t kOffsets[] = {
+      offsetof(PyFunctionObject, func_typeparams),
+#if PY_MINOR_VERSION >= 14
+      offsetof(PyFunctionObject, func_annotate),
+#endif
+  };
+  return kOffsets;
+#endif
+}
+
+#if LEGATO_HAS_DECODER && PY_MINOR_VERSION >= 15
+bool is_lazy_import(PyObject* value) { return value != nullptr && PyLazyImport_CheckExact(value); }
+
+bool has_lazy_submodule(PyObject* module, PyObject* name) {
+  PyObject* pending = PySys_GetObject("lazy_modules");
+  PyObject* parent = PyDict_GetItem(PyModule_GetDict(module), LEGATO_NAME("__name__"));
+  if (pending == nullptr || !PyAnySet_Check(pending) || parent == nullptr || !PyUnicode_Check(parent)) return false;
+  return checked_status(PySet_Contains(pending, checked(PyUnicode_FromFormat("%U.%U", parent, name)).get())) == 1;
+}
+
+Ref load_lazy_global(const PyFunctionObject& function, PyObject* name) {
+  _PyStackRef value = PyStackRef_NULL;
+  _PyEval_LoadGlobalStackRef(function.func_globals, function.func_builtins, name, &value);
+  return checked(PyStackRef_IsNull(value) ? nullptr : PyStackRef_AsPyObjectSteal(value));
+}
+#else
+bool is_lazy_import(PyObject* /*value*/) { return false; }
+bool has_lazy_submodule(PyObject* /*module*/, PyObject* /*name*/) { return false; }
+Ref load_lazy_global(const PyFunctionObject& /*function*/, PyObject* /*name*/) { return {}; }
+#endif
 
 Py_ssize_t& enumerate_count(PyObject* enumerate) { return reinterpret_cast<Enumerate*>(enumerate)->count; }
 

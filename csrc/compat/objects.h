@@ -22,8 +22,20 @@ Stamp type_stamp(PyTypeObject* type);
 // Where an object keeps its `__dict__`, once it has one. Null if that cannot be told.
 PyObject** dict_place(PyObject* object);
 
+// `object.__dict__ = dict`, whatever its class overrides.
+void set_dict(PyObject* object, PyObject* dict);
+
 // The dict behind a class's `__dict__`.
 PyObject* dict_of_type(PyTypeObject* type);
+
+// The offsets of the objects that a function holds in this Python, but not in 3.11.
+std::span<const size_t> newer_function_fields();
+
+// Since 3.15 a module's name may stand for an import that its first use carries out. `value` may be null.
+bool is_lazy_import(PyObject* value);
+bool has_lazy_submodule(PyObject* module, PyObject* name);
+// For a global that is a lazy import: carries it out, and rebinds the name.
+Ref load_lazy_global(const PyFunctionObject& function, PyObject* name);
 
 // The next number that an `enumerate` gives.
 Py_ssize_t& enumerate_count(PyObject* enumerate);

@@ -3,7 +3,7 @@
 
 #include "base/object.h"
 
-#if PY_VERSION_HEX < 0x030C0000 && !defined(Py_GIL_DISABLED)
+#if PY_VERSION_HEX < 0x03100000 && !defined(Py_GIL_DISABLED)
 #define LEGATO_HAS_DECODER 1
 #else
 #define LEGATO_HAS_DECODER 0

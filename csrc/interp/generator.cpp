@@ -73,6 +73,13 @@ PyObject* delegate(PyObject* self, void* /*unused*/) {
   return Py_NewRef(delegates ? frame.end()[-1] : Py_None);
 }
 
+#if PY_MINOR_VERSION >= 15
+PyObject* state_name(PyObject* self, void* /*unused*/) {
+  constexpr const char* kNames[] = {"GEN_RUNNING", "GEN_CREATED", "GEN_SUSPENDED", "GEN_CLOSED"};
+  return PyUnicode_InternFromString(kNames[static_cast<size_t>(as_frame(self).state.status)]);
+}
+#endif
+
 PyMethodDef methods[] = {
     {"send", send, METH_O, nullptr},
     {"throw", raise_in, METH_VARARGS, nullptr},
@@ -90,6 +97,9 @@ PyGetSetDef attributes[] = {
     {"gi_suspended", has_status, nullptr, nullptr, closure_for(Status::kSuspended)},
     {"gi_frame", frame_object},
     {"gi_yieldfrom", delegate},
+#if PY_MINOR_VERSION >= 15
+    {"gi_state", state_name},
+#endif
     {},
 };
 

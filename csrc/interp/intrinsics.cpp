@@ -33,7 +33,9 @@ Ref raise_unbound(Args args) {
 Ref load_global(Args args) {
   for (PyObject* names : {as_function(args[0]).func_globals, as_function(args[0]).func_builtins}) {
     if (PyDict_CheckExact(names)) {
-      if (PyObject* value = PyDict_GetItem(names, args[1])) return Ref::borrow(value);
+      PyObject* value = PyDict_GetItem(names, args[1]);
+      if (compat::is_lazy_import(value)) return compat::load_lazy_global(as_function(args[0]), args[1]);
+      if (value != nullptr) return Ref::borrow(value);
       continue;
     }
     if (PyObject* value = PyObject_GetItem(names, args[1])) return Ref::steal(value);
@@ -63,6 +65,12 @@ Ref make_function(Args args) {
 Ref set_function_part(Args args) {
   PyFunctionObject& function = as_function(args[1]);
   const long flag = checked_status(PyLong_AsLong(args[2]));
+#if PY_MINOR_VERSION >= 14
+  if (flag == 16) {
+    Py_XSETREF(function.func_annotate, Py_NewRef(args[0]));
+    return Ref::borrow(args[1]);
+  }
+#endif
   PyObject*& part = flag == 1   ? function.func_defaults
                     : flag == 2 ? function.func_kwdefaults
                     : flag == 4 ? function.func_annotations
@@ -90,8 +98,7 @@ Ref dict_of_keys(Args args) {
 
 Ref apply(Args args) {
   if (!PyTuple_CheckExact(args[1]) && Py_TYPE(args[1])->tp_iter == nullptr && PySequence_Check(args[1]) == 0) {
-    throw_error(PyExc_TypeError, "%U argument after * must be an iterable, not %.200s",
-                call(LEGATO_HELPER("describe_function"), {args[0]}).get(), Py_TYPE(args[1])->tp_name);
+    return call_hidden(LEGATO_HELPER("apply_iterable"), args);  // a TypeError
   }
   return checked(
       PyObject_Call(args[0], tuple_from(args[1]).get(), args.size() > 2 ? expect(args[2], &PyDict_Type) : nullptr));

@@ -63,6 +63,7 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
   PyObject* result = nullptr;
   {
     const compat::StandIns stand_ins(views, machine_.handled());
+    if (compat::recursion_room() < 0) throw_error(PyExc_RecursionError, "maximum recursion depth exceeded");
     const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
     result = PyObject_Vectorcall(callable, args.data(), args.size() - named, keywords);
   }

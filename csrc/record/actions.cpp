@@ -4,6 +4,7 @@
 
 #include "base/helpers.h"
 #include "base/values.h"
+#include "compat/objects.h"
 #include "interp/frame.h"
 
 namespace legato::record {
@@ -45,7 +46,7 @@ Ref set_field(Args operands, uint64_t word) {
 }
 
 Ref set_dict(Args operands, uint64_t /*word*/) {
-  checked_status(PyObject_GenericSetDict(operands[0], operands[1], nullptr));
+  compat::set_dict(operands[0], operands[1]);
   return {};
 }
 

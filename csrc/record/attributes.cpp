@@ -48,6 +48,9 @@ Found find_in_object(Recorder& recorder, PyObject* object, PyObject* name) {
     return own.value ? own : found;
   }
   Ref own = recorder.heap.instance_attribute(object, name);
+  if (PyModule_Check(object) && (own ? compat::is_lazy_import(own.get()) : compat::has_lazy_submodule(object, name))) {
+    stop_at_lazy_import(name);
+  }
   return own ? Found{std::move(own)} : found;
 }
 
@@ -101,7 +104,8 @@ Ref last_resort(Recorder& recorder, PyObject* object) {
 bool only_binds(PyObject* descriptor) {
   const PyTypeObject* type = Py_TYPE(descriptor);
   return type == &PyFunction_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
-         type == &PyClassMethodDescr_Type;
+         type == &PyClassMethodDescr_Type || type == &PyMethod_Type ||
+         (PY_MINOR_VERSION >= 14 && type == as_type(LEGATO_HELPER("partial")));
 }
 
 Ref take(Recorder& recorder, const Found& found) {

@@ -193,6 +193,10 @@ void stop_at_unknown(const Call& call) {
              .hint = "move the call out of the compiled function, or accept the boundary"};
 }
 
+void stop_at_lazy_import(PyObject* name) {
+  throw Stop{Stop::Kind::kSetUp, "the first use of " + text_of(name) + " loads a module", "import it without `lazy`"};
+}
+
 Ref inline_function(Recorder& recorder, const Call& call) {
   const Ref object = recorder.trace.is_fixed(call.callee)
                          ? Ref::borrow(PyFunction_GET_CODE(call.callee))

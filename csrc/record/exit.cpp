@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compat/objects.h"
 #include "record/actions.h"
 #include "record/rules.h"
 
@@ -168,6 +169,7 @@ class ExitBuilder {
                                 offsetof(PyFunctionObject, func_doc), offsetof(PyFunctionObject, func_module)}) {
       set_field(object, id, static_cast<Py_ssize_t>(offset));
     }
+    for (const size_t offset : compat::newer_function_fields()) set_field(object, id, static_cast<Py_ssize_t>(offset));
     return id;
   }
 

@@ -1,4 +1,5 @@
 // Globals, cells, closures, and what a frame knows: its locals and the exception that it is handling.
+#include "compat/objects.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -23,14 +24,19 @@ Ref load_global(Recorder& recorder, const Call& call) {
   if (is_hidden(call[0])) return trust(recorder.trace, call.make());
   const Ref globals = globals_of(recorder, call[0]);
   if (!PyDict_CheckExact(globals.get())) stop_at_unknown(call);
-  if (Ref value = recorder.heap.item(globals.get(), call[1])) return value;
+  const auto find_in = [&](PyObject* names) {
+    Ref value = recorder.heap.item(names, call[1]);
+    if (compat::is_lazy_import(value.get())) stop_at_lazy_import(call[1]);
+    return value;
+  };
+  if (Ref value = find_in(globals.get())) return value;
   // A function that was made here took its builtins from its globals.
   const Ref builtins =
       recorder.trace.origin_of(call[0]) != nullptr
           ? recorder.heap.field(call[0], offsetof(PyFunctionObject, func_builtins), "__builtins__")
           : trust(recorder.trace, Ref::borrow(reinterpret_cast<PyFunctionObject*>(call[0])->func_builtins));
   if (!PyDict_CheckExact(builtins.get())) stop_at_unknown(call);
-  const Ref value = recorder.heap.item(builtins.get(), call[1]);
+  const Ref value = find_in(builtins.get());
   return value ? value : call.make();
 }
 
@@ -73,7 +79,10 @@ Ref locals(Recorder& recorder, const Call& call) {
   if (call.size() > 0) return recorder.dispatch(LEGATO_HELPER("vars_of"), call.args);
   interp::Frame& frame = users_frame(recorder, call);
   Ref names = Ref::borrow(recorder.frames.slot(frame, bytecode::kNamespaceSlot));
-  if ((frame.code->object->co_flags & CO_OPTIMIZED) == 0) return names;
+  if ((frame.code->object->co_flags & CO_OPTIMIZED) == 0) {
+    if (frame.code->object->co_nlocals > 0) stop_at_unknown(call);  // it may be in an inlined comprehension
+    return names;
+  }
   if (names && recorder.trace.origin_of(names.get()) != nullptr) throw Stop{Stop::Kind::kQuiet};
   const Ref cells = attribute(as_object(frame.code->object), "co_cellvars");
   const Args variables = items_of(frame.code->names.get());

@@ -47,7 +47,7 @@ from typing import Any
 
 from legato import _core, frameworks
 from legato._core import intrinsics
-from legato._prelude import iterators, library, protocols, statements
+from legato._prelude import iterators, library, newer_syntax, protocols, statements
 
 Row = str | tuple[str, Any]
 
@@ -307,6 +307,8 @@ def _stand_ins() -> dict[Any, Any]:
         _core.Compiled: library.call_compiled,
     }
     stand_ins |= {vars(kind)["__call__"]: function for kind, function in callers.items()}
+    stand_ins |= _each(operator, "is_none", library.is_none) | _each(operator, "is_not_none", library.is_not_none)
+    stand_ins |= newer_syntax.STAND_INS
     iterator_types: list[Any] = [*iterators.SIMPLE_ITERATORS, *iterators.ITERATOR_STEPS]
     return stand_ins | {kind.__next__: iterators.next_or_raise for kind in iterator_types}
 
@@ -314,7 +316,7 @@ def _stand_ins() -> dict[Any, Any]:
 def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
     """All that the core asks for by name."""
     helpers: dict[str, Any] = {}
-    for module in (builtins, operator, intrinsics, statements, protocols, iterators, library):
+    for module in (builtins, operator, intrinsics, statements, protocols, iterators, library, newer_syntax):
         helpers |= vars(module)
     mutable = (object, list, dict, set, OrderedDict, defaultdict, deque, types.SimpleNamespace)
     return helpers | {
@@ -356,6 +358,6 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
 
 def install() -> None:
     operators = _operators()
-    rows = _value_rows() | _container_rows() | _passing_rows()
+    rows = _value_rows() | _container_rows() | _passing_rows() | newer_syntax.ROWS
     hidden_folder = os.path.dirname(statements.store_global.__code__.co_filename) + os.sep
     _core.set_tables(hidden_folder, _helpers(operators), _rules(operators), rows, _stand_ins())

@@ -9,6 +9,7 @@ from functools import partial
 from operator import attrgetter, index, is_, itemgetter
 from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
 from typing import Any
+from warnings import warn
 
 from legato._core.intrinsics import (
     DONE,
@@ -31,7 +32,8 @@ from legato._core.intrinsics import (
     skip,
     type_name,
 )
-from legato._prelude import BUILTINS
+from legato._prelude import BUILTINS, messages, newer_syntax
+from legato._prelude.messages import MINOR
 
 __builtins__ = BUILTINS
 
@@ -49,7 +51,11 @@ def generator_send(generator: Any, value: Any = None, /) -> Any:
     return _outcome(generator, resume(generator, value, False))
 
 
-def generator_throw(generator: Any, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
+def generator_throw(generator: Any, kind: Any, value: Any = DONE, traceback: Any = None, /) -> Any:
+    if value is DONE:
+        value = None
+    elif MINOR >= 12:
+        warn(messages.OLD_THROW, DeprecationWarning, stacklevel=1)
     if traceback is not None and type(traceback) is not TracebackType:
         raise TypeError("throw() third argument must be a traceback object")
     if isinstance(kind, type) and issubclass(kind, BaseException):
@@ -68,15 +74,16 @@ def generator_throw(generator: Any, kind: Any, value: Any = None, traceback: Any
     return _outcome(generator, resume(generator, value, True))
 
 
-def generator_close(generator: Any, /) -> None:
+def generator_close(generator: Any, /) -> Any:
     if is_finished(generator):
-        return
+        return None
     try:
         value = resume(generator, GeneratorExit(), True)
     except GeneratorExit:
-        return
+        return None
     if value is not DONE:
         raise RuntimeError("generator ignored GeneratorExit")
+    return returned_by(generator) if MINOR >= 13 else None
 
 
 def drop_generator(generator: Any) -> None:
@@ -132,7 +139,7 @@ def iterate_by_protocol(iterable: Any) -> Any:
         raise TypeError(f"'{type_name(iterable)}' object is not iterable")
     iterator = call_special(method, iterable)
     if lookup(type(iterator), "__next__") is DONE:
-        raise TypeError(f"iter() returned non-iterator of type '{type_name(iterator)}'")
+        raise TypeError(messages.bad_iterator(iterable, iterator))
     return iterator
 
 
@@ -156,7 +163,7 @@ def _call_until(function: Any, sentinel: Any) -> Iterator[Any]:
 
 def call_until(function: Any, sentinel: Any) -> Iterator[Any]:
     if not callable(function):
-        raise TypeError("iter(v, w): v must be callable")
+        raise TypeError(messages.SENTINEL_NEEDS_CALLABLE)
     return _call_until(function, sentinel)
 
 
@@ -203,7 +210,7 @@ def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
     return items
 
 
-def _refuse_uneven(iterators: tuple[Any, ...], count: int) -> None:
+def _refuse_uneven(name: str, iterators: tuple[Any, ...], count: int) -> None:
     problem = "shorter"
     if count == 0:
         problem = "longer"
@@ -212,7 +219,7 @@ def _refuse_uneven(iterators: tuple[Any, ...], count: int) -> None:
             count += 1
     if count < len(iterators):
         others = " 1" if count == 1 else f"s 1-{count}"
-        raise ValueError(f"zip() argument {count + 1} is {problem} than argument{others}")
+        raise ValueError(f"{name}() argument {count + 1} is {problem} than argument{others}")
 
 
 def advance_zip(zipped: Any) -> Any:
@@ -221,7 +228,7 @@ def advance_zip(zipped: Any) -> Any:
     if items and len(items) == len(iterators):
         return tuple(items)
     if strict:
-        _refuse_uneven(iterators, len(items))
+        _refuse_uneven("zip", iterators, len(items))
     return DONE
 
 
@@ -231,8 +238,10 @@ def advance_enumerate(counted: Any) -> Any:
 
 
 def advance_map(mapped: Any) -> Any:
-    parts = reduced(mapped)[0]
+    parts, strict = reduced(mapped)
     items = _advance_all(parts[1:])
+    if strict:
+        _refuse_uneven("map", parts[1:], len(items))
     try:
         return parts[0](*items) if len(items) == len(parts) - 1 else DONE
     except StopIteration:
@@ -341,6 +350,8 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
         method = lookup(owner, value.__name__)
         fits = type(method) in _C_METHODS and bind_special(method, value.__self__) == value
         return (bind_special, (method, value.__self__)) if fits else None
+    if kind in newer_syntax.ARGUMENTS:
+        return kind, newer_syntax.ARGUMENTS[kind](value)
     if kind is super:
         return kind, (value.__thisclass__, value.__self__)
     if kind is frozenset:

@@ -5,6 +5,7 @@ A fallback gets the real callable first. It is used when an argument is more tha
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import OrderedDict
 from operator import index
@@ -20,9 +21,8 @@ from legato._core.intrinsics import (
     lookup,
     reduced,
     sort_order,
-    type_name,
 )
-from legato._prelude import BUILTINS
+from legato._prelude import BUILTINS, messages
 
 __builtins__ = BUILTINS
 
@@ -53,7 +53,7 @@ def _store_pairs(store: Any, target: Any, source: Any, keywords: dict[str, Any])
     elif source is not DONE:
         for number, pair in enumerate(source):
             if lookup(type(pair), "__iter__") is DONE and lookup(type(pair), "__getitem__") is DONE:
-                raise TypeError(f"cannot convert dictionary update sequence element #{number} to a sequence")
+                raise messages.not_a_pair(number)
             pair = tuple(pair)
             if len(pair) != 2:
                 raise ValueError(f"dictionary update sequence element #{number} has length {len(pair)}; 2 is required")
@@ -145,7 +145,7 @@ def sequence_index(callee: Any, sequence: Any, wanted: Any, /, *bounds: Any) -> 
         return call_unrecorded(callee, sequence, wanted, *bounds)
     place = _find(sequence, wanted)
     if place < 0:
-        raise ValueError(f"{wanted!r} is not in list" if callee is list.index else "tuple.index(x): x not in tuple")
+        raise ValueError(messages.not_in_list(wanted) if callee is list.index else "tuple.index(x): x not in tuple")
     return place
 
 
@@ -198,6 +198,9 @@ def all_of(iterable: Any, /) -> bool:
     return True
 
 
+_NUMBERS = frozenset({int, bool, float, complex})
+
+
 def add_up(callee: Any, iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
         return call_unrecorded(callee, iterable, start)
@@ -205,7 +208,7 @@ def add_up(callee: Any, iterable: Any, /, start: Any = 0) -> Any:
     # Leading numbers are left to the builtin, which may add floats more exactly than `+` does.
     numbers = []
     item = advance(iterator)
-    while (type(item) is float or type(item) is int) and (type(start) is float or type(start) is int):
+    while type(item) in _NUMBERS and type(start) in _NUMBERS:
         numbers.append(item)
         item = advance(iterator)
     total = callee(numbers, start) if numbers else start
@@ -243,7 +246,12 @@ def sort_list(callee: Any, items: list[Any], /, *, key: Any = None, reverse: Any
     list.__setitem__(items, slice(None), sort_copy(sorted, list.copy(items), key=key, reverse=reverse))
 
 
-def reduce(function: Any, iterable: Any, initial: Any = DONE, /) -> Any:
+def reduce(function: Any, iterable: Any, initial: Any = DONE, /, **keywords: Any) -> Any:
+    if keywords:
+        if messages.MINOR < 14 or initial is not DONE or list(keywords) != ["initial"]:
+            given = () if initial is DONE else (initial,)
+            return call_unrecorded(functools.reduce, function, iterable, *given, **keywords)
+        initial = keywords["initial"]
     for item in iterable:
         initial = item if initial is DONE else function(initial, item)
     if initial is DONE:
@@ -271,25 +279,45 @@ def convert(callee: Any, value: Any = DONE, /, *args: Any, **keywords: Any) -> A
             method = lookup(type(value), name)
             if method is not DONE and method is not None:
                 given = ("",) if callee is format and not args else () if args == (None,) else args
-                return _converted(callee, name, wanted, call_special(method, value, *given))
+                return _converted(callee, type(value), name, wanted, call_special(method, value, *given))
     return call_unrecorded(callee, **keywords) if value is DONE else call_unrecorded(callee, value, *args, **keywords)
 
 
-def _converted(callee: Any, name: str, wanted: Any, result: Any) -> Any:
+def _converted(callee: Any, kind: type, name: str, wanted: Any, result: Any) -> Any:
     if wanted is None or (type(result) is wanted and callee is not hash):
         return result
     if callee is hash and type(result) is int:
         return result if -(1 << 63) <= result < 1 << 63 and result != -1 else hash(result)
     # The real builtin knows what to make of an odd result: an error, a warning or a conversion.
-    return call_unrecorded(callee, type(type_name(result), (), {name: lambda *_: result})())
+    names = {name: lambda *_: result, "__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    return call_unrecorded(callee, type(kind.__name__, (), names)())
 
 
 def make_range(callee: Any, /, *bounds: Any) -> Any:
     return callee(*[index(bound) for bound in bounds])
 
 
+_PLACEHOLDER = getattr(functools, "Placeholder", DONE)
+
+
 def call_partial(bound: Any, /, *args: Any, **keywords: Any) -> Any:
-    return bound.func(*bound.args, *args, **{**bound.keywords, **keywords})
+    first = bound.args
+    if _PLACEHOLDER is not DONE and (holes := [place for place, arg in enumerate(first) if arg is _PLACEHOLDER]):
+        if len(args) < len(holes):
+            return call_unrecorded(functools.partial.__call__, bound, *args, **keywords)
+        first = list(first)
+        for number, place in enumerate(holes):
+            first[place] = args[number]
+        args = args[len(holes) :]
+    return bound.func(*first, *args, **{**bound.keywords, **keywords})
+
+
+def is_none(value: Any, /) -> bool:
+    return value is None
+
+
+def is_not_none(value: Any, /) -> bool:
+    return value is not None
 
 
 def call_static(method: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -17,7 +17,7 @@ from legato._core.intrinsics import (
     run_class_body,
     type_name,
 )
-from legato._prelude import BUILTINS
+from legato._prelude import BUILTINS, messages
 
 __builtins__ = BUILTINS
 
@@ -129,9 +129,11 @@ def negate(value: Any) -> bool:
 
 
 def truth_by_method(method: Any, instance: Any) -> Any:
+    if method is None:
+        return call_unrecorded(bool, instance)
     result = call_special(method, instance)
     if result is not True and result is not False:
-        raise TypeError(f"__bool__ should return bool, returned {type_name(result)}")
+        raise TypeError(messages.bad_truth(instance, result))
     return result
 
 
@@ -156,7 +158,7 @@ def contains_by_protocol(container: Any, wanted: Any) -> bool:
     if method is not DONE:
         return bool(call_special(method, container, wanted))
     if lookup(kind, "__iter__") is DONE and lookup(kind, "__getitem__") is DONE:
-        raise TypeError(f"argument of type '{type_name(container)}' is not iterable")
+        raise TypeError(messages.not_a_container(container))
     for item in container:  # noqa: SIM110
         if item is wanted or item == wanted:
             return True

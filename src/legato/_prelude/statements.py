@@ -17,7 +17,8 @@ from legato._core.intrinsics import (
     lookup,
     type_name,
 )
-from legato._prelude import BUILTINS
+from legato._prelude import BUILTINS, messages
+from legato._prelude.messages import describe_function
 
 __builtins__ = BUILTINS
 
@@ -94,7 +95,7 @@ def unpack(value: Any, count: int) -> tuple[Any, ...]:
     iterator = _iterator_to_unpack(value)
     taken = _take(iterator, count, f"{count}")
     if advance(iterator) is not DONE:
-        raise ValueError(f"too many values to unpack (expected {count})")
+        raise ValueError(messages.too_many_values(value, count))
     return tuple(taken)
 
 
@@ -110,22 +111,14 @@ def unpack_starred(value: Any, before: int, after: int) -> tuple[Any, ...]:
 
 def extend_starred(items: list[Any], more: Any) -> None:
     if type(more) is not tuple and not is_iterable(more):
-        raise TypeError(f"Value after * must be an iterable, not {type_name(more)}")
+        raise TypeError(messages.bad_star(more))
     items.extend(more)
 
 
 def update_starred(items: dict[Any, Any], more: Any) -> None:
     if type(more) is not dict and not hasattr(more, "keys"):
-        raise TypeError(f"'{type_name(more)}' object is not a mapping")
+        raise TypeError(messages.not_a_mapping(more))
     items.update(more)
-
-
-def describe_function(function: Any) -> str:
-    name = getattr(function, "__qualname__", DONE)
-    if name is DONE:
-        return str(function)
-    module = getattr(function, "__module__", None)
-    return f"{name}()" if module is None or module == "builtins" else f"{module}.{name}()"
 
 
 def merge_keywords(more: Any, keywords: dict[str, Any], function: Any) -> None:
@@ -133,7 +126,7 @@ def merge_keywords(more: Any, keywords: dict[str, Any], function: Any) -> None:
         keywords.update(more)
         return
     if type(more) is not dict and not hasattr(more, "keys"):
-        raise TypeError(f"{describe_function(function)} argument after ** must be a mapping, not {type_name(more)}")
+        raise TypeError(messages.bad_double_star_argument(function, more))
     plain = lookup(type(more), "__iter__") is dict.__iter__
     for key in list(dict.keys(more) if plain else more.keys()):
         if key in keywords:
@@ -143,7 +136,7 @@ def merge_keywords(more: Any, keywords: dict[str, Any], function: Any) -> None:
 
 def apply_iterable(function: Any, args: Any, keywords: Any = None) -> Any:
     if not is_iterable(args):
-        raise TypeError(f"{describe_function(function)} argument after * must be an iterable, not {type_name(args)}")
+        raise TypeError(messages.bad_star_argument(function, args))
     return function(*tuple(args)) if keywords is None else function(*tuple(args), **keywords)
 
 
@@ -237,16 +230,15 @@ def merge_groups(original: Any, outcomes: list[Any]) -> Any:
     return BaseExceptionGroup("", raised) if len(raised) > 1 else raised[0]
 
 
+def context_method(manager: Any, name: str) -> Any:
+    method = lookup(type(manager), name)
+    if method is DONE:
+        raise TypeError(messages.not_a_context_manager(manager, name))
+    return bind_special(method, manager)
+
+
 def context_methods(manager: Any) -> tuple[Any, Any]:
-    complaint = "object does not support the context manager protocol"
-    enter = lookup(type(manager), "__enter__")
-    if enter is DONE:
-        raise TypeError(f"'{type_name(manager)}' {complaint}")
-    enter = bind_special(enter, manager)
-    leave = lookup(type(manager), "__exit__")
-    if leave is DONE:
-        raise TypeError(f"'{type_name(manager)}' {complaint} (missed __exit__ method)")
-    return enter, bind_special(leave, manager)
+    return context_method(manager, "__enter__"), context_method(manager, "__exit__")
 
 
 def exit_with_exception(leave: Any, exception: BaseException) -> Any:
@@ -333,7 +325,7 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 def match_class(subject: Any, kind: Any, keywords: tuple[str, ...], count: int) -> tuple[Any, ...] | None:
     if not isinstance(kind, type):
-        raise TypeError("called match pattern must be a type")
+        raise TypeError(messages.NOT_A_CLASS_PATTERN)
     if not isinstance(subject, kind):
         return None
     values = []
