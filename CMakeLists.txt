@@ -25,15 +25,21 @@ file(GLOB core_sources CONFIGURE_DEPENDS
      csrc/ir/*.cpp csrc/lower/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp)
 add_library(legato_core OBJECT ${core_sources})
 target_include_directories(legato_core PUBLIC csrc)
-target_link_libraries(legato_core PUBLIC Python::Module legato_native)
+set(LEGATO_BUILT_KERNELS "" CACHE FILEPATH "Another build's legato_native. The rest then compiles quickly, for tests")
+if(LEGATO_BUILT_KERNELS)
+  find_package(Threads REQUIRED)
+  get_directory_property(dlpack_folder DIRECTORY csrc/native DEFINITION LEGATO_DLPACK)
+  target_include_directories(legato_core SYSTEM PUBLIC "${dlpack_folder}")
+  target_link_libraries(legato_core PUBLIC Python::Module "${LEGATO_BUILT_KERNELS}" Threads::Threads)
+else()
+  target_link_libraries(legato_core PUBLIC Python::Module legato_native)
+endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE legato_core)
 
-# The kernels keep their flags, so that a compiler cache can share them with the ordinary build.
-option(LEGATO_QUICK_BUILD "Compile all but the kernels as quickly as possible, for tests" OFF)
-if(LEGATO_QUICK_BUILD)
+if(LEGATO_BUILT_KERNELS)
   target_precompile_headers(legato_core PRIVATE csrc/base/object.h <algorithm> <chrono> <deque> <functional> <map>
                             <memory> <optional> <unordered_map> <unordered_set> <vector>)
   file(GLOB compat_sources csrc/compat/*.cpp)

@@ -6,6 +6,7 @@ A fallback gets the real callable first. It is used when an argument is more tha
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections import OrderedDict
 from operator import index
@@ -310,6 +311,16 @@ def call_partial(bound: Any, /, *args: Any, **keywords: Any) -> Any:
             first[place] = args[number]
         args = args[len(holes) :]
     return bound.func(*first, *args, **{**bound.keywords, **keywords})
+
+
+def shadowed_dict(kind: type) -> Any:
+    """For `inspect.getattr_static`, which would go through weak references and a cache."""
+    return _FIND_SHADOWED(*[lambda base=base: base for base in _MRO.__get__(kind)])
+
+
+_MRO = vars(type)["__mro__"]
+_FIND_SHADOWED: Any = inspect.unwrap(getattr(inspect, "_shadowed_dict_from_weakref_mro_tuple", len))
+INSPECT_STAND_INS = {} if _FIND_SHADOWED is len else {vars(inspect)["_shadowed_dict"]: shadowed_dict}
 
 
 def is_none(value: Any, /) -> bool:

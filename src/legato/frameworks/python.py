@@ -14,6 +14,7 @@ import sys
 import threading
 from collections import namedtuple
 
+from legato._prelude.library import INSPECT_STAND_INS
 from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, roles
 
 _NAMING = roles(IDENTITY="__hash__ __repr__ __str__ __format__")
@@ -32,6 +33,7 @@ def build() -> Adapter:
         | functions_of(enum.Flag, _NAMING)
         | functions_of(random.Random, dict.fromkeys(random.__all__, Role.OPAQUE))
         | functions_of(logging.Logger, roles(OPAQUE="_log")),
+        stand_ins=INSPECT_STAND_INS,
         value_types={re.Pattern: None},
         fixed_types=(field, contextvars.ContextVar),
     )
