@@ -1,5 +1,6 @@
 """What differs between CPython's versions. Programs are text here, since an older Python could not parse them."""
 
+import builtins
 import collections
 import contextlib
 import functools
@@ -39,6 +40,7 @@ def one_then_five():
 
 
 NAMES = {
+    "FROZEN": getattr(builtins, "frozendict", dict)(a=2),
     "Base": Base,
     "Plain": Outer.Plain,
     "collections": collections,
@@ -180,6 +182,7 @@ PROGRAMS = [
         except KeyError as error:
             return x, error.args
     """),
+    case(11, "inverting a bool", "return x, ~(n > 2)", whole=False),
     case(11, "a partial in a class", "return x, holder.loose(n)", whole=sys.version_info[:2] != (3, 13)),
     case(11, "annotations of a function that escapes", """
         def g(a: int, b: Plain = n) -> str:
@@ -242,6 +245,13 @@ PROGRAMS = [
         views = list(table), list(table.items()), len(table.keys()), 'a' in table.keys(), table.keys() & {'a'}
         return table['a'], table.get('c'), len(table), 'b' in table, views, {**table}, dict(table), table == {}
     """, whole=False),
+    case(15, "a dict meets a frozen one", """
+        table, mine = frozendict(a=x, b=n), {'c': 1}
+        same = mine
+        mine |= table
+        return same, mine | table, repr(table | {}), {'a': x, 'b': n} == table, 'a' in reversed(table)
+    """, whole=False),
+    case(15, "look-ups in a frozen dict", "return x * FROZEN['a'], FROZEN.get('b', n), 'a' in FROZEN"),
 ]  # fmt: skip
 
 

@@ -159,6 +159,14 @@ bool has_lazy_submodule(PyObject* /*module*/, PyObject* /*name*/) { return false
 Ref load_lazy_global(const PyFunctionObject& /*function*/, PyObject* /*name*/) { return {}; }
 #endif
 
+bool is_frozen_dict([[maybe_unused]] PyTypeObject* type) {
+#if PY_MINOR_VERSION >= 15
+  return PyType_IsSubtype(type, &PyFrozenDict_Type) != 0;
+#else
+  return false;
+#endif
+}
+
 Py_ssize_t& enumerate_count(PyObject* enumerate) { return reinterpret_cast<Enumerate*>(enumerate)->count; }
 
 Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords) {

@@ -37,6 +37,9 @@ bool has_lazy_submodule(PyObject* module, PyObject* name);
 // For a global that is a lazy import: carries it out, and rebinds the name.
 Ref load_lazy_global(const PyFunctionObject& function, PyObject* name);
 
+// A `frozendict` (since 3.15), or a subclass.
+bool is_frozen_dict(PyTypeObject* type);
+
 // The next number that an `enumerate` gives.
 Py_ssize_t& enumerate_count(PyObject* enumerate);
 

@@ -303,6 +303,7 @@ bool Heap::set_contains(PyObject* set, PyObject* key) {
 void Heap::expand(PyObject* container) {
   Shadow* shadow = touch(container);
   if (shadow == nullptr || shadow->expanded) return;
+  if (compat::is_frozen_dict(Py_TYPE(container))) throw Stop{.reason = "a frozendict is read whole"};
   if (PyLong_AsSsize_t(size_of(container).get()) > kLargestContainer) {
     throw Stop{.reason = "an outside " + std::string(Py_TYPE(container)->tp_name) + " of more than " +
                          std::to_string(kLargestContainer) + " items is read whole",

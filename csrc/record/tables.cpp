@@ -1,6 +1,7 @@
 // What the recorder knows about CPython's own callables.
 #include <deque>
 
+#include "compat/objects.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -13,6 +14,8 @@ AddressMap<const Entry*> functions;
 const void* key_of(PyObject* callable) {
   if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) return reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+  // A frozendict shares slots with dict, but nothing here can follow it as a whole.
+  if (wrapped_slot(callable) != nullptr && compat::is_frozen_dict(PyDescr_TYPE(callable))) return callable;
   if (void* slot = wrapped_slot(callable); slot != nullptr && slot != reinterpret_cast<void*>(PyVectorcall_Call)) {
     const void* name = reinterpret_cast<PyWrapperDescrObject*>(callable)->d_base;
     return reinterpret_cast<const void*>(mix(mix(0, slot), name) | 1U);

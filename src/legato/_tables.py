@@ -143,6 +143,9 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     }
     for kind in (dict, OrderedDict):
         rules |= {kind.__setitem__: "dict_setitem", kind.__delitem__: "dict_delitem", kind.pop: "dict_pop"}
+    if sys.version_info >= (3, 15):
+        frozen = builtins.frozendict
+        rules |= {frozen.__getitem__: "dict_getitem", frozen.get: "dict_get", frozen.__contains__: "dict_contains"}
     for sized in (list, dict, set, frozenset, deque):
         rules[sized.__len__] = "container_length"
     for callee in (types.FunctionType, types.MethodType, types.BuiltinFunctionType):
@@ -168,6 +171,8 @@ def _value_rows() -> dict[Any, Row]:
         rows |= dict.fromkeys(_own_methods(kind), "v")
     for kind in (int, bool, float, complex):
         rows |= {method: "n" for method in _own_methods(kind) if method.__name__ != "__format__"}
+    if sys.version_info >= (3, 12):
+        del rows[bool.__invert__]  # it warns
     rows |= {function: "n" for function in vars(math).values() if isinstance(function, types.BuiltinFunctionType)}
     rows |= _each(builtins, "ascii bin bytes chr complex hex oct ord pow", "v")
     rows |= _each(builtins, "int float str repr format hash round", ("v", library.convert))

@@ -390,9 +390,11 @@ def proxy_copy(proxy: Any, /) -> Any:
     return held_by(proxy).copy()
 
 
-def view_length(view: Any, /) -> int:
-    return dict.__len__(held_by(view))
+def view_length(view: Any, /) -> Any:
+    held = held_by(view)
+    return dict.__len__(held) if is_subtype(type(held), dict) else call_unrecorded(len, view)
 
 
-def keys_contain(view: Any, key: Any, /) -> bool:
-    return dict.__contains__(held_by(view), key)
+def keys_contain(view: Any, key: Any, /) -> Any:
+    held = held_by(view)
+    return dict.__contains__(held, key) if is_subtype(type(held), dict) else call_unrecorded(view.__contains__, key)
