@@ -21,7 +21,7 @@ dict dictcomps dictviews dynamic enum enumerate except_star exception_group exce
 funcattrs functools generators genexps global grammar index isinstance iter keywordonlyarg list listcomps metaclass
 named_expressions opcodes operator ordered_dict patma positional_only_arg property raise richcmp scope set setcomps slice
 sort subclassinit super tuple unary unpack unpack_ex with yield_from
-""".split()  # noqa: SIM905
+""".split()
 SECONDS_PER_MODULE = 300
 
 
@@ -75,7 +75,9 @@ def compare(name):
     for test, wanted in eager.items():
         if wanted["rounds"][0] is None:
             got = compiled.get(test, crashed)
-            failures = [text for text, other in zip(got["rounds"], wanted["rounds"], strict=False) if text and not other]
+            failures = [
+                text for text, other in zip(got["rounds"], wanted["rounds"], strict=False) if text and not other
+            ]
             rows.append((test, next(iter(failures), None), got.get("interpreted", False), got.get("replayed", False)))
     return rows
 
@@ -97,7 +99,9 @@ def main():
     for test, failure, *_ in rows:
         if failure:
             print(f"{test}: {failure if args.v else failure.strip().splitlines()[-1][:160]}")
-    passed, interpreted, replayed = (sum(column) for column in zip(*((not f, i, r) for _, f, i, r in rows), strict=True))
+    passed, interpreted, replayed = (
+        sum(column) for column in zip(*((not f, i, r) for _, f, i, r in rows), strict=True)
+    )
     shares = ", ".join(
         f"{count} {what} ({count / len(rows):.1%})"
         for count, what in ((passed, "pass"), (interpreted, "were interpreted"), (replayed, "were replayed"))

@@ -90,7 +90,9 @@ def freeze(value, numbers):
         return kind, str(value), freeze(value.__cause__, numbers), freeze(value.__context__, numbers)
     if isinstance(value, set | frozenset):
         return kind, sorted(map(repr, value))
-    parts = list(value.items() if isinstance(value, dict) else value if isinstance(value, list | collections.deque) else ())
+    parts = list(
+        value.items() if isinstance(value, dict) else value if isinstance(value, list | collections.deque) else ()
+    )
     names = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
     names = names or [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     parts += [(name, getattr(value, name, "unset")) for name in names]

@@ -206,6 +206,8 @@ def test_python_without_a_decoder_runs_eagerly_with_one_warning():
 
 
 def test_function_without_tensor_work_goes_back_to_cpython():
-    source = "import legato\nf = legato.jit(lambda n: n + 1)\nprint([f(1) for _ in range(5)], legato.stats(f).fallbacks)"
+    source = (
+        "import legato\nf = legato.jit(lambda n: n + 1)\nprint([f(1) for _ in range(5)], legato.stats(f).fallbacks)"
+    )
     assert run_python(source).stdout == "[2, 2, 2, 2, 2] 4\n"
     assert run_python(source, LEGATO_RECORD_ALL="1").stdout == "[2, 2, 2, 2, 2] 0\n"

@@ -112,7 +112,11 @@ def test_modes_and_subclasses_see_every_op(jit, lib):
             return super().__torch_function__(function, types, args, keywords)
 
     f = jit(lambda x: torch.tanh(x * 2))
-    for context, kind in [(contextlib.nullcontext, torch.Tensor), (Mode, torch.Tensor), (contextlib.nullcontext, Subclass)]:
+    for context, kind in [
+        (contextlib.nullcontext, torch.Tensor),
+        (Mode, torch.Tensor),
+        (contextlib.nullcontext, Subclass),
+    ]:
         for _ in range(3):
             x = lib.new().as_subclass(kind)
             with context():
@@ -205,3 +209,42 @@ def test_real_model_is_one_segment(framework, name):
         legato.jit(model, backend="replay", fullgraph=True)
         assert [model(x)[0].tolist() for x in inputs] == wanted
     assert (legato.stats(model).recordings, legato.stats(model).replays) == (1, 2)
+
+
+@like_eager(*AUTOGRAD, whole=False, replays=20)
+def test_whole_training_step(jit, lib):
+    model = small_net(lib)
+    if lib.name == "torch":
+        optimizer = lib.optim.Adam(model.parameters(), 0.01)
+        schedule, clear = lib.optim.lr_scheduler.StepLR(optimizer, 3), optimizer.zero_grad
+    else:
+        schedule = lib.optimizer.lr.StepDecay(0.01, 3)
+        optimizer = lib.optimizer.Adam(schedule, parameters=model.parameters())
+        clear = optimizer.clear_grad
+
+    @jit
+    def step(x):
+        clear()
+        loss = (model(x) ** 2).mean()
+        loss.backward()
+        lib.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        schedule.step()
+        return loss.detach()
+
+    yield [step(lib.new(6, 3)) for _ in range(30)], list(model.state_dict().values())
+
+
+@pytest.mark.skipif(not find_spec("transformers"), reason="needs transformers")
+def test_generation_reaches_a_steady_state():
+    import transformers
+
+    lib = Library("torch")
+    sizes = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=99, **sizes)).eval()
+    prompts = [lib.randint(3, 99, (1, length)) for length in range(4, 10)]
+    wanted = [model.generate(prompt, max_new_tokens=6, eos_token_id=None).tolist() for prompt in prompts]
+    legato.jit(model, backend="replay", fullgraph=True)
+    assert [model.generate(prompt, max_new_tokens=6, eos_token_id=None).tolist() for prompt in prompts] == wanted
+    assert legato.stats(model).recordings <= 4
+    assert legato.stats(model).replays >= 32

@@ -19,7 +19,8 @@ PyObject* done() {
   // Of a type of its own, so that no guard on another object's type lets it pass.
   static PyObject* const sentinel = [] {
     static PyType_Slot slots[] = {{}};
-    static PyType_Spec type = {"legato.done", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots};
+    static PyType_Spec type = {"legato.done", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+                               slots};
     return call(checked(PyType_FromSpec(&type)).get(), {}).release();
   }();
   return sentinel;

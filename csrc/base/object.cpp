@@ -138,7 +138,10 @@ std::string name_of(PyObject* callable) {
   if (PyFunction_Check(callable)) return text_of(reinterpret_cast<PyFunctionObject*>(callable)->func_qualname);
   if (PyMethod_Check(callable)) return name_of(PyMethod_GET_FUNCTION(callable));
   if (PyInstanceMethod_Check(callable)) return name_of(PyInstanceMethod_GET_FUNCTION(callable));
-  if (PyCFunction_Check(callable)) return reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
+  if (PyCFunction_Check(callable)) {
+    const char* name = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml->ml_name;
+    return *name != '\0' ? name : "<C property>";
+  }
   // Descriptors, ufuncs and other callables of C types. Any other type's look-up might run the user's code.
   if (PyType_HasFeature(Py_TYPE(callable), Py_TPFLAGS_IMMUTABLETYPE)) {
     for (const char* field : {"__qualname__", "__name__"}) {

@@ -51,7 +51,7 @@ void Loaded::truncate(size_t size) {
   }
 }
 
-inline bool Loaded::load(const Step& step, PyObject*& value) const {
+[[gnu::always_inline]] inline bool Loaded::load(const Step& step, PyObject*& value) const {
   PyObject* from = step.from != kNoSource ? values_[step.from] : nullptr;
   switch (step.load) {
     case Load::kRoot:
@@ -95,7 +95,7 @@ inline bool Loaded::load(const Step& step, PyObject*& value) const {
   return false;
 }
 
-inline bool Loaded::passes(const Step& step, PyObject* value) const {
+[[gnu::always_inline]] inline bool Loaded::passes(const Step& step, PyObject* value) const {
   switch (step.test) {
     case Test::kNone:
       return true;

@@ -26,8 +26,8 @@ int clear(PyObject* self) {
 
 void deallocate(PyObject* self) {
   Frame& frame = as_frame(self);
-  PyObject_GC_UnTrack(self);
   if (is_generator(self)) {
+    PyObject_GC_UnTrack(self);
     if (frame.weak_references != nullptr) PyObject_ClearWeakRefs(self);
     PyObject_GC_Track(self);
     if (PyObject_CallFinalizerFromDealloc(self) != 0) return;
@@ -36,14 +36,16 @@ void deallocate(PyObject* self) {
   clear(self);
   Py_DECREF(frame.slots[bytecode::kFunctionSlot]);
   Py_DECREF(frame.slots[bytecode::kCodeSlot]);
-  PyObject_GC_Del(self);
+  Py_TYPE(self)->tp_free(self);
 }
 
 void prepare(PyTypeObject& type, const char* name) {
   type.tp_name = name;
   type.tp_basicsize = offsetof(Frame, slots);
   type.tp_itemsize = sizeof(PyObject*);
-  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+  // Only a generator can be part of a cycle: nothing but a running machine holds any other frame.
+  if (&type == &generator_type) type.tp_flags |= Py_TPFLAGS_HAVE_GC;
   type.tp_traverse = traverse;
   type.tp_clear = clear;
   type.tp_dealloc = deallocate;
@@ -110,7 +112,8 @@ compat::FrameView Frame::view() {
 }
 
 Ref new_frame(PyObject* function, const bytecode::Code& code) {
-  Frame* frame = PyObject_GC_NewVar(Frame, code.is_generator ? &generator_type : &frame_type, code.slot_count);
+  Frame* frame = code.is_generator ? PyObject_GC_NewVar(Frame, &generator_type, code.slot_count)
+                                   : PyObject_NewVar(Frame, &frame_type, code.slot_count);
   Ref owner = checked(as_object(frame));
   frame->code = &code;
   frame->weak_references = nullptr;
@@ -118,7 +121,6 @@ Ref new_frame(PyObject* function, const bytecode::Code& code) {
   std::fill_n(frame->slots, code.slot_count, nullptr);
   frame->slots[bytecode::kCodeSlot] = Py_NewRef(as_object(code.object));
   frame->slots[bytecode::kFunctionSlot] = Py_NewRef(function);
-  // Only a generator can be part of a cycle: nothing but a running machine holds any other frame.
   if (code.is_generator) PyObject_GC_Track(frame);
   return owner;
 }

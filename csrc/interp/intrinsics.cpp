@@ -232,7 +232,8 @@ Ref cached(Args args) {
     throw_error(PyExc_TypeError, "there are more names than arguments");
   }
   // By its slot, since each import of `_functools` makes the type anew.
-  if (Py_TYPE(args[0])->tp_call != as_type(LEGATO_HELPER("lru_cache_wrapper"))->tp_call) throw_error(PyExc_TypeError, "expected an lru_cache");
+  if (Py_TYPE(args[0])->tp_call != as_type(LEGATO_HELPER("lru_cache_wrapper"))->tp_call)
+    throw_error(PyExc_TypeError, "expected an lru_cache");
   Ref found = compat::peek_lru_cache(args[0], args.subspan(2), keywords);
   return found ? found : Ref::borrow(done());
 }

@@ -31,7 +31,8 @@ Ref with_entry(Ref exception, Frame& frame, bool is_new, bool leaves) {
   if (!is_new) {
     const Ref first = Ref::steal(leaves ? PyException_GetTraceback(exception.get()) : nullptr);
     const auto* entry = reinterpret_cast<PyTracebackObject*>(first.get());
-    if (entry == nullptr || Ref::steal(as_object(PyFrame_GetCode(entry->tb_frame))).get() != as_object(view.code)) return exception;
+    if (entry == nullptr || Ref::steal(as_object(PyFrame_GetCode(entry->tb_frame))).get() != as_object(view.code))
+      return exception;
     view.offset = entry->tb_lasti;
     PyException_SetTraceback(exception.get(), entry->tb_next != nullptr ? as_object(entry->tb_next) : Py_None);
   }
@@ -158,8 +159,8 @@ void Machine::advance(Observer& observer, size_t until_depth) {
   if (!thrown_) {
     try {
       do {
- execute(observer);
- } while (stack_.size() > until_depth && !thrown_);
+        execute(observer);
+      } while (stack_.size() > until_depth && !thrown_);
       if (!thrown_) return;
     } catch (const PythonError&) {
       Ref exception = take_error();
@@ -264,7 +265,8 @@ void Machine::interrupt() { unwind(take_error(), true); }
   ++frame.state.next;
 }
 
-[[gnu::always_inline]] inline void Machine::call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands) {
+[[gnu::always_inline]] inline void Machine::call(Observer& observer, PyObject* callable, Args args, PyObject* keywords,
+                                                 int operands) {
   Frame& frame = top();
   Ref value = observer.call(callable, args, keywords);
   for (int i = 0; i < operands; ++i) frame.pop();
@@ -303,7 +305,8 @@ void Machine::unwind(Ref exception, bool add_entry) {
     Activation& activation = stack_.back();
     Frame& frame = *activation.frame;
     const int32_t index = frame.instruction().handler;
-    if (!frame.code->hidden) exception = with_entry(std::move(exception), frame, add_entry, index == bytecode::kNoHandler);
+    if (!frame.code->hidden)
+      exception = with_entry(std::move(exception), frame, add_entry, index == bytecode::kNoHandler);
     if (index != bytecode::kNoHandler) {
       const bytecode::Handler& handler = frame.code->handlers[index];
       if (handler.depth != bytecode::Handler::kKeepStack) {

@@ -73,7 +73,8 @@ bool Trace::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
   if (how == Adopt::kDerived) return true;
   if (PyLong_CheckExact(scalar)) {
     constexpr uint64_t kLowestAddress = 1U << 22U;
-    has_possible_address_ = has_possible_address_ || PyLong_AsUnsignedLongLongMask(scalar) - kLowestAddress < (1ULL << 56U);
+    has_possible_address_ =
+        has_possible_address_ || PyLong_AsUnsignedLongLongMask(scalar) - kLowestAddress < (1ULL << 56U);
   }
   if (how == Adopt::kConstant || dynamic_ == Dynamic::kNever) return false;
   if (history_.varies(key, scalar)) return true;

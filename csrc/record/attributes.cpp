@@ -85,7 +85,8 @@ bool find(Recorder& recorder, PyObject* getattribute, PyObject* object, PyObject
   } else if (PyType_Check(object)
                  ? wrapped_slot(getattribute) != nullptr && !is_slot(getattribute, PyObject_GenericGetAttr)
                  : is_slot(getattribute, PyObject_GenericGetAttr) || is_slot(getattribute, PyModule_Type.tp_getattro) ||
-                       is_slot(getattribute, PyMethod_Type.tp_getattro) || is_slot(getattribute, as_type(LEGATO_HELPER("UnionType"))->tp_getattro) ||
+                       is_slot(getattribute, PyMethod_Type.tp_getattro) ||
+                       is_slot(getattribute, as_type(LEGATO_HELPER("UnionType"))->tp_getattro) ||
                        is_slot(getattribute, thread_local_type()->tp_getattro)) {
     found = find_in_object(recorder, object, name);
   } else {
@@ -239,7 +240,9 @@ Ref get_in_c(Recorder& recorder, descrgetfunc get, PyObject* descriptor, PyObjec
     return instance != nullptr ? checked(PyMethod_New(function.get(), instance)) : function;
   }
   // A named tuple's field, or a callable that binds as a function does.
-  if (adapter::type_info(Py_TYPE(descriptor)).sort == adapter::Sort::kFixed || Py_IS_TYPE(descriptor, as_type(LEGATO_HELPER("Compiled")))) return real();
+  if (adapter::type_info(Py_TYPE(descriptor)).sort == adapter::Sort::kFixed ||
+      Py_IS_TYPE(descriptor, as_type(LEGATO_HELPER("Compiled"))))
+    return real();
   const bool is_c_attribute =
       Py_IS_TYPE(descriptor, &PyGetSetDescr_Type) || Py_IS_TYPE(descriptor, &PyMemberDescr_Type);
   if (!is_c_attribute && get != PyProperty_Type.tp_descr_get) {

@@ -32,7 +32,8 @@ Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
   }
   if (call.callee == entry.callable) return rule.follow(recorder, call);
   PyObject* owner = PyCFunction_Check(call.callee) ? PyCFunction_GET_SELF(call.callee) : nullptr;
-  return rule.follow(recorder, {owner != nullptr && PyModule_Check(owner) ? entry.callable : call.callee, call.args, call.keywords});
+  return rule.follow(
+      recorder, {owner != nullptr && PyModule_Check(owner) ? entry.callable : call.callee, call.args, call.keywords});
 }
 
 // The function of the prelude to inline for one that a framework has marked, or null.
@@ -44,7 +45,8 @@ PyObject* marker_on(Recorder& recorder, const Call& call) {
   const bool is_outside = recorder.trace.origin_of(call.callee) != nullptr;
   const void* key = reinterpret_cast<const void*>(mix(mix(0, is_outside ? call.callee : code), owner) | 1U);
   if (recorder.unmarked.get(key)) return nullptr;
-  const Ref marker = recorder.unwatched([&] { return legato::call(LEGATO_HELPER("marker_for"), {call.callee, owner}); });
+  const Ref marker =
+      recorder.unwatched([&] { return legato::call(LEGATO_HELPER("marker_for"), {call.callee, owner}); });
   recorder.unmarked.set(key, marker.get() == Py_None);
   return marker.get() != Py_None ? marker.get() : nullptr;
 }
@@ -57,7 +59,8 @@ Ref follow_function(Recorder& recorder, const Call& call) {
   const adapter::Role role = adapter::role_of(call.callee);
   if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity)
     return follow_framework(recorder, call, role);
-  if (PyObject* marker = marker_on(recorder, call)) return recorder.dispatch(marker, {call.callee}, call.args, call.keywords);
+  if (PyObject* marker = marker_on(recorder, call))
+    return recorder.dispatch(marker, {call.callee}, call.args, call.keywords);
   return inline_function(recorder, call);
 }
 
@@ -121,6 +124,7 @@ Ref dereference(Recorder& recorder, const Call& call) {
   if (origin == nullptr) stop_at_unknown(call);
   // If only the recording keeps it alive, the program has let go of it.
   const PyObject* target = referent(call[0]);
+  recorder.trace.stop_verifying();  // which holds references of its own
   if (target != nullptr && target->ob_refcnt == 1 && recorder.trace.holds(target)) throw Stop{Stop::Kind::kCut};
   return read_through(recorder, call.callee, call[0]);
 }
@@ -157,7 +161,10 @@ Ref unrecorded(Recorder& /*recorder*/, const Call& call) {
   throw Stop{.reason = name_of(call[0]) + "() gets arguments that the recorder cannot follow"};
 }
 
-Ref graph_break(Recorder& /*recorder*/, const Call& /*call*/) {
+Ref graph_break(Recorder& recorder, const Call& /*call*/) {
+  // A framework's own breaks are meant for its own compiler.
+  const interp::Frame* caller = recorder.frames.visible();
+  if (caller != nullptr && adapter::is_library_file(caller->code->object->co_filename)) return none();
   throw Stop{.reason = "graph_break() is called", .hint = "remove the call"};
 }
 
@@ -165,9 +172,8 @@ Ref graph_break(Recorder& /*recorder*/, const Call& /*call*/) {
 Ref leaf(Recorder& recorder, const Call& call) {
   const Origin* origin = recorder.trace.outside(call[0]);
   if (origin == nullptr) throw Stop{.reason = "the leaf " + name_of(call[0]) + "() was made in this call"};
-  return recorder.unwatched([&] {
-    return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kLeaf);
-  });
+  return recorder.unwatched(
+      [&] { return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kLeaf); });
 }
 
 constexpr Rule kRules[] = {
@@ -204,7 +210,8 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   const bytecode::Code& code = bytecode::code_of(object.get());
   if (!code.rejection.empty()) throw Stop{.reason = name_of(call.callee) + "() runs in CPython: " + code.rejection};
   interp::Machine& machine = recorder.machine();
-  if (machine.depth() >= interp::Machine::kDeepest || static_cast<int>(machine.depth()) + 8 > compat::recursion_room()) {
+  if (machine.depth() >= interp::Machine::kDeepest ||
+      static_cast<int>(machine.depth()) + 8 > compat::recursion_room()) {
     throw Stop{.reason = "calls are nested more than " + std::to_string(machine.depth() - 1) + " deep"};
   }
   GuardedDefaults guarded(recorder.heap);

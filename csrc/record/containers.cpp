@@ -106,6 +106,7 @@ Ref context_get(Recorder& recorder, const Call& call) {
 
 Ref context_set(Recorder& recorder, const Call& call) {
   if (adapter::is_read_by_ops(call[0])) throw Stop{.reason = "a setting that ops read is changed"};
+  recorder.trace.stop_verifying();
   Ref token = call.make();
   recorder.note_birth(token.get());
   recorder.context_sets[call[0]].emplace_back(recorder.heap.effects.size(), token);

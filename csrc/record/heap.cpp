@@ -38,16 +38,17 @@ bool hashes_in_c(PyObject* key, int depth) {
   if (is_atom(key)) return true;
   for (PyObject* name : {LEGATO_NAME("__hash__"), LEGATO_NAME("__eq__")}) {
     PyObject* method = _PyType_Lookup(Py_TYPE(key), name);
-    if (PyFunction_Check(method) && adapter::role_of(method) != adapter::Role::kIdentity && !adapter::is_tensor(key)) return false;
+    if (PyFunction_Check(method) && adapter::role_of(method) != adapter::Role::kIdentity && !adapter::is_tensor(key))
+      return false;
   }
-  return !PyTuple_Check(key) || (depth < kDeepest && std::ranges::all_of(items_of(key), [&](PyObject* item) { return hashes_in_c(item, depth + 1); }));
+  return !PyTuple_Check(key) ||
+         (depth < kDeepest &&
+          std::ranges::all_of(items_of(key), [&](PyObject* item) { return hashes_in_c(item, depth + 1); }));
 }
 
 bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
 
-bool is_thread_local(PyObject* object) {
-  return derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("thread_local")));
-}
+bool is_thread_local(PyObject* object) { return derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("thread_local"))); }
 
 }  // namespace
 
@@ -98,6 +99,7 @@ Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
 void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
   if (Shadow* shadow = touch(object)) {
     shadow->written = has_written_ = true;
+    trace_.stop_verifying();
     const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
     if (earlier != shadow->written_fields.end()) {
       effects[earlier->second].operands[1] = Ref::borrow(value);
@@ -364,6 +366,7 @@ bool Heap::prepare_write(PyObject* container) {
     shadow->entry_items = contents_of(container);
   }
   shadow->written = has_written_ = true;
+  trace_.stop_verifying();
   return true;
 }
 

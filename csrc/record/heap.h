@@ -66,8 +66,8 @@ class Heap {
   Trace& trace_;
   bool has_written_ = false;
   PyObject* expanding_ = nullptr;  // the dict whose expansion began last
-  Ref written_class_names_;     // a set
-  AddressMap<bool> own_dicts_;  // of results on which the segment has set attributes
+  Ref written_class_names_;        // a set
+  AddressMap<bool> own_dicts_;     // of results on which the segment has set attributes
 };
 
 // A list, a dict, a set or a deque, or an instance of a subclass: the C type that it is one of. Else null.

@@ -70,7 +70,8 @@ Ref advance(Recorder& recorder, const Call& call) {
   if (advances_by_itself(recorder, iterator)) return call.make();
   if (is_simple(iterator)) return advance_outside(recorder, iterator);
   // Near the end of its C counter, an `enumerate` goes over to another.
-  if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > PY_SSIZE_T_MAX / 2) stop_at_unknown(call);
+  if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > PY_SSIZE_T_MAX / 2)
+    stop_at_unknown(call);
   if (is_immutable(Py_TYPE(iterator))) {
     if (PyObject* step = PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)))) {
       return recorder.dispatch(step, call.args);

@@ -50,7 +50,8 @@ bool declines(const Attempt& attempt, PyObject* other) {
   if (owner == &PyComplex_Type) return !PyLong_Check(other) && !PyFloat_Check(other) && !PyComplex_Check(other);
   const bool takes_anything = PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__mod__") == 0 ||
                               PyUnicode_CompareWithASCIIString(PyDescr_NAME(method), "__ior__") == 0;
-  return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !takes_anything && PyObject_TypeCheck(other, owner) == 0;
+  return (is_builtin_sequence(owner) || owner == &PyDict_Type) && !takes_anything &&
+         PyObject_TypeCheck(other, owner) == 0;
 }
 
 std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObject* left, PyObject* right,
@@ -76,7 +77,8 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
 Ref operate(Recorder& recorder, const Call& call, bool compares) {
   PyObject* left = call[0];
   PyObject* right = call[1];
-  if (is_scalar(left) && is_scalar(right) && recorder.trace.token(left) == nullptr && recorder.trace.token(right) == nullptr) {
+  if (is_scalar(left) && is_scalar(right) && recorder.trace.token(left) == nullptr &&
+      recorder.trace.token(right) == nullptr) {
     return call.make();
   }
   if (is_atom(left) && is_atom(right)) return follow_pure(recorder, call);

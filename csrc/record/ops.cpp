@@ -65,8 +65,9 @@ bool guard_usual(Trace& trace, const adapter::EntryGuard& guard) {
 void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
   std::vector<const void*>& guarded = recorder.framework.guarded_adapters;
   if (adapter == nullptr || std::ranges::count(guarded, adapter) > 0) return;
+  const bool state_is_the_entrys = recorder.framework.state_writes == 0 && recorder.journal == nullptr;
   for (const adapter::EntryGuard& guard : adapter->entry_guards) {
-    if (!guard.usual.empty() && guard_usual(recorder.trace, guard.usual.front())) continue;
+    if (!guard.usual.empty() && state_is_the_entrys && guard_usual(recorder.trace, guard.usual.front())) continue;
     const Args args = items_of(guard.arguments.get());
     const Ref value = recorder.trace.adopt_once(
         recorder.trace.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
@@ -143,7 +144,8 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
   for (size_t i = call.size(); kind == ir::Kind::kOp && !writes && is_operator && i-- > 0;) {
     const Origin* origin = trace.origin_of(call[i]);
-    if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() && adapter::numpy::is_array(call[i])) {
+    if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
+        adapter::numpy::is_array(call[i])) {
       trace.recording.locations.back().temporary = static_cast<int>(i);
     }
   }
@@ -163,12 +165,15 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
 
 Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
   Ref result = answer(recorder, call);
+  if (role == Role::kStateWrite || role == Role::kLeaf) recorder.trace.stop_verifying();
   // `tensor == None` is False by the types alone.
   const bool by_type =
       PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
-  if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf)) stop_at_value(call, result);
+  if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf))
+    stop_at_value(call, result);
   if (role == Role::kStateWrite) {
     ++recorder.framework.state_writes;
+    recorder.framework.guarded_adapters.clear();
     return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
   }
   // A NumPy function's `out` may come by position.

@@ -126,10 +126,12 @@ void Recorder::started(PyCodeObject* code) noexcept {
 
 void Recorder::resumed(PyObject* generator) noexcept {
   if (unwatched_ > 0) return;
-  spoil(in_call_ ? machine_.site() : 0, "C code resumes the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) + "() here");
+  spoil(in_call_ ? machine_.site() : 0,
+        "C code resumes the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) + "() here");
 }
 
 Recording Recorder::finish() {
+  trace.stop_verifying();
   unwatched([&] { build_exit(*this); });
   trace.pin_addresses_if_needed();
   heap.guard_aliases();

@@ -12,7 +12,8 @@ bool is_value(char letter) { return letter == 'v' || letter == 'n'; }
 
 bool is_dict_view(PyObject* object) {
   const PyTypeObject* type = Py_TYPE(object);
-  return derives_from(type, &PyDictKeys_Type) || derives_from(type, &PyDictValues_Type) || derives_from(type, &PyDictItems_Type);
+  return derives_from(type, &PyDictKeys_Type) || derives_from(type, &PyDictValues_Type) ||
+         derives_from(type, &PyDictItems_Type);
 }
 
 // C code iterates over it with no help from Python, and without using it up.
@@ -140,7 +141,8 @@ class Survey {
   }
 
   bool deep(PyObject* value, char letter, int depth) {
-    if (const Origin* token = recorder_.trace.token(value); token != nullptr && (token->is_nowhere() || (token->is_address && letter == 'k'))) {
+    if (const Origin* token = recorder_.trace.token(value);
+        token != nullptr && (token->is_nowhere() || (token->is_address && letter == 'k'))) {
       derivable = false;
       return !is_value(letter);
     }

@@ -90,8 +90,8 @@ PyObject* Trace::original(PyObject* object) const {
 bool Trace::is_fixed(PyObject* object) const {
   if (PyType_Check(object)) return !is_built_class(object);
   const PyTypeObject* type = Py_TYPE(object);
-  if (derives_from(type, &PyModule_Type) || type == &PyCode_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
-      type == &PyClassMethodDescr_Type) {
+  if (derives_from(type, &PyModule_Type) || type == &PyCode_Type || type == &PyMethodDescr_Type ||
+      type == &PyWrapperDescr_Type || type == &PyClassMethodDescr_Type) {
     return true;
   }
   if (type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type) {
@@ -188,6 +188,22 @@ Source Trace::apply(PyObject* callee, Args args, PyObject* keywords) {
   return load(std::move(step));
 }
 
+void Trace::verify_guards() {
+  for (const interp::Activation& activation : machine_.stack()) roots_.push_back(as_object(activation.frame));
+  verified_ = std::make_unique<guard::Loaded>(roots_);
+}
+
+void Trace::verify() {
+  if (!verified_) return;
+  if (!verified_->run(recording.steps)) {
+    const std::string guard = guard::describe_test(recording.steps, verified_->size() - 1);
+    verified_.reset();
+    throw_error(PyExc_SystemError, "a bug in Legato: the guard `%s` fails on the call that made it", guard.c_str());
+  }
+  // Its references would keep the recorder from seeing an object die.
+  if (!mortals_.empty()) verified_.reset();
+}
+
 void Trace::test(Source source, Test test, PyObject* expected, uint64_t number) {
   const bool joins = source + 1 == recording.steps.size() && recording.steps.back().test == Test::kNone;
   Step step = joins ? std::move(recording.steps.back()) : Step{.from = source};
@@ -196,9 +212,10 @@ void Trace::test(Source source, Test test, PyObject* expected, uint64_t number) 
   step.number = number;
   if (joins) {
     recording.steps.back() = std::move(step);
-    return;
+    return verify();
   }
   find_or_add(step, mix(mix(step.load_hash(), static_cast<uint64_t>(test)), number), std::equal_to());
+  verify();
 }
 
 void Trace::test_word(Source source, PyObject* object, Py_ssize_t offset, PyObject* keep) {
@@ -207,6 +224,7 @@ void Trace::test_word(Source source, PyObject* object, Py_ssize_t offset, PyObje
             .word = offset,
             .number = reinterpret_cast<uintptr_t>(field_at(object, offset)),
             .expected = Ref::borrow(keep)});
+  verify();
 }
 
 void Trace::test_distinct(std::vector<Source> sources, size_t leading) {

@@ -93,6 +93,10 @@ class Trace {
   std::span<PyObject* const> mortals() const { return mortals_; }
   std::deque<Origin>& all_origins() { return storage_; }
 
+  // From now until the first write to anything, each guard is run as it is made, and must pass.
+  void verify_guards();
+  void stop_verifying() { verified_.reset(); }
+
   // Sources and guards.
   Source load(guard::Step step);
   Source constant_source(PyObject* object);
@@ -169,6 +173,7 @@ class Trace {
   Source find_or_add(guard::Step& step, uint64_t hash, Same same);
   ValueId emit(ir::Statement statement, bool has_result);
   Location location();
+  void verify();
   static PyObject* on_death(PyObject* capsule, PyObject* weak);
 
   interp::Machine& machine_;
@@ -188,6 +193,9 @@ class Trace {
   size_t token_count_ = 0;
   bool adopting_known_ = false;
   bool has_possible_address_ = false;
+
+  std::vector<PyObject*> roots_;
+  std::unique_ptr<guard::Loaded> verified_;
 
   // For each step.
   AddressMap<uint32_t> loads_;   // by hash: one more than the source

@@ -191,7 +191,8 @@ class Call {
       if (object.birthplace != 0) {
         program_.marks.stops.try_emplace(
             object.birthplace,
-            Stop{.kind = ends_call ? Stop::Kind::kBoundary : Stop::Kind::kQuiet, .reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
+            Stop{.kind = ends_call ? Stop::Kind::kBoundary : Stop::Kind::kQuiet,
+                 .reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
       }
     } catch (const Stop&) {
       return std::nullopt;
@@ -215,6 +216,7 @@ class Call {
     Ref exception;
     {
       record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal);
+      if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
       try {
         machine_.run(recorder);
       } catch (Stop& thrown) {

@@ -22,7 +22,8 @@ PyObject* invoke_at(const record::Location& location, PyObject* callee, Args arg
   if (!function) return invoke(callee, args, keywords);
   const compat::FrameView view{function.get(), reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
   const compat::StandIns stand_in({&view, 1}, nullptr);
-  if (Ref result; location.temporary >= 0 && adapter::compute_into_temporary(callee, args, location.temporary, result)) {
+  if (Ref result;
+      location.temporary >= 0 && adapter::compute_into_temporary(callee, args, location.temporary, result)) {
     return result.release();
   }
   return invoke(callee, args, keywords);

@@ -62,7 +62,9 @@ def generator_throw(generator: Any, kind: Any, value: Any = DONE, traceback: Any
         if not isinstance(value, kind):
             value = kind() if value is None else kind(*value) if isinstance(value, tuple) else kind(value)
         if not isinstance(value, BaseException):
-            value = TypeError(f"calling {kind!r} should have returned an instance of BaseException, not {type_name(value)}")
+            value = TypeError(
+                f"calling {kind!r} should have returned an instance of BaseException, not {type_name(value)}"
+            )
     elif not isinstance(kind, BaseException):
         raise TypeError(f"exceptions must be classes or instances deriving from BaseException, not {type_name(kind)}")
     elif value is not None:

@@ -61,7 +61,7 @@ class EntryGuard:
     what: str
     """What is the matter otherwise, for reports: "a torch function mode is active"."""
     usual: EntryGuard | None = None
-    """A cheaper and stricter guard, which takes this one's place where it holds while recording."""
+    """A cheaper and stricter guard, which takes this one's place where it holds, until a write to state."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,10 @@ class Adapter:
     """Context variables that ops read. Setting one cannot be held back to a segment's exit, so it is a boundary."""
     entry_guards: Sequence[EntryGuard] = ()
     marker: Callable[[types.FunctionType, type], Any] | None = None
-    """For a Python function and its first argument's type: one of the prelude's `run_*` markers, or None."""
+    """For a Python function and its first argument's type: None, or a function of the prelude to inline in its place.
+
+    That gets the function, and then its arguments.
+    """
     dynamic_axes: str = ""
     """The attribute in which the framework's own marker lists a tensor's dynamic axes."""
 

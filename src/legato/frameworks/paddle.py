@@ -35,7 +35,9 @@ _METHODS = roles(
 )
 _OPS = roles(MEASURE="shape shape64 numel", RUNS_PYTHON="py_func run_program")
 _STATE = roles(
-    STATE_WRITE="_set_has_grad _set_amp_op_list", STATE_READ="globals _has_grad", PURE="size_of_dtype broadcast_shape"
+    STATE_WRITE="_set_has_grad _set_amp_op_list _set_warmup",
+    STATE_READ="globals _has_grad",
+    PURE="size_of_dtype broadcast_shape",
 )
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
 _PYTHON_METHODS = roles(

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import types
 from typing import Any
 
 import torch
+from torch.utils import _foreach_utils
 
-from legato._prelude import markers
-from legato._prelude.tensors import iterate_unbound
+from legato._prelude import markers, tensors
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _C = torch._C
 _HOME = home_of(torch)
-_KEEPS_DYNAMO_AWAY = torch._disable_dynamo(len).__code__
+_REPLACED = {
+    id(function.__code__): replacement
+    for function, replacement in (
+        (torch._disable_dynamo(len), markers.run_wrapped),
+        (torch.autograd.profiler.record_function.__enter__, tensors.enter_profiled),
+        (torch.autograd.profiler.record_function.__exit__, tensors.leave_profiled),
+        (inspect.unwrap(_foreach_utils._group_tensors_by_device_and_dtype), tensors.group_tensors),
+    )
+}
 _OP_HOMES = [getattr(_C, name, None) for name in ("_VariableFunctions", "_nn", "_linalg", "_fft", "_special")]
 _LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
 
@@ -42,9 +51,14 @@ _STATE = roles(
     PURE="_parse_to _infer_size _log_api_usage_once",
     UNKNOWN="_get_function_stack_at _get_dispatch_stack_at",
 )
-_READS_STATE = re.compile("_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_accelerator_get[A-Z]")
+_READS_STATE = re.compile(
+    "_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_profiler_enabled|_accelerator_get[A-Z]"
+)
 _PYTHON_METHODS = roles(
-    IDENTITY="__hash__", RUNS_PYTHON="backward register_hook", OPAQUE="__deepcopy__", VALUE_READ="__repr__ __format__ __contains__"
+    IDENTITY="__hash__",
+    RUNS_PYTHON="backward register_hook",
+    OPAQUE="__deepcopy__",
+    VALUE_READ="__repr__ __format__ __contains__",
 )
 
 
@@ -59,7 +73,7 @@ def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
 def _classify_function(callee: Any, name: str) -> Role:
     if any(getattr(home, name, None) is callee for home in _OP_HOMES):
         return _STATE.get(name, _OPS.get(name, role_of_op(name)))
-    if getattr(_C, name, None) is callee or getattr(_C._functorch, name, None) is callee:
+    if any(getattr(home, name, None) is callee for home in (_C, _C._functorch, _C._autograd)):
         if name.startswith("set_autocast_"):
             return Role.STATE_WRITE
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
@@ -90,8 +104,8 @@ def _placeholder(kind: type) -> Any:
 
 def _marker(function: types.FunctionType, _: type) -> Any:
     code = function.__code__
-    if code is _KEEPS_DYNAMO_AWAY:
-        return markers.run_wrapped
+    if id(code) in _REPLACED:
+        return _REPLACED[id(code)]
     if "torch._dynamo" not in sys.modules:
         return None
     if function is getattr(torch._dynamo, "graph_break", None):
@@ -103,10 +117,13 @@ def _marker(function: types.FunctionType, _: type) -> Any:
 
 
 def _entry_guards() -> list[EntryGuard]:
+    saves_nothing = EntryGuard(torch.is_grad_enabled, (), False, "")
     return [
         EntryGuard(_C._is_torch_function_mode_enabled, (), False, "a torch function mode is active"),
         EntryGuard(_C._len_torch_dispatch_stack, (), 0, "a torch dispatch mode is active"),
-        EntryGuard(_C._autograd._top_saved_tensors_default_hooks, (True,), None, "saved-tensor hooks are active"),
+        EntryGuard(
+            _C._autograd._top_saved_tensors_default_hooks, (True,), None, "saved-tensor hooks are active", saves_nothing
+        ),
     ]
 
 
@@ -120,7 +137,7 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions | functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad")),
-        iterate=iterate_unbound,
+        iterate=tensors.iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),
