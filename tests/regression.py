@@ -19,8 +19,8 @@ MODULES = """
 augassign binop bool builtin call class compare contains contextlib copy dataclasses decorators defaultdict deque descr
 dict dictcomps dictviews dynamic enum enumerate except_star exception_group exception_variations exceptions fstring
 funcattrs functools generators genexps global grammar index isinstance iter keywordonlyarg list listcomps metaclass
-named_expressions opcodes operator ordered_dict patma positional_only_arg property raise richcmp scope set setcomps slice
-sort subclassinit super tuple unary unpack unpack_ex with yield_from
+named_expressions opcodes operator ordered_dict patma positional_only_arg property raise richcmp scope set setcomps
+slice sort subclassinit super tuple unary unpack unpack_ex with yield_from
 """.split()
 SECONDS_PER_MODULE = 300
 

@@ -230,7 +230,12 @@ def test_generators_send_throw_close_and_delegate(jit, lib):
 def test_iterators_escape_half_used(jit, lib):
     @jit
     def f(x, table):
-        iterators = [(x * n for n in range(3)), iter(table.items()), enumerate(zip([x, x + 1], "ab")), reversed([x, 2])]
+        iterators = [
+            (x * n for n in range(3)),
+            iter(table.items()),
+            enumerate(zip([x, -x], "ab", strict=True)),
+            reversed([x, 2]),
+        ]
         return [next(one) for one in iterators], iterators
 
     for _ in range(4):

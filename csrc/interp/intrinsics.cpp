@@ -277,14 +277,17 @@ Ref closure_of(Args args) {
 }
 Ref nothing(Args /*args*/) { return none(); }
 
+// Python takes two builtins with one C function for equal, so each that the tables tell apart needs its own instance.
+template <int>
 PyObject* call_first(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   if (count > 0) return PyObject_Vectorcall(args[0], args + 1, count - 1, keywords);
   PyErr_SetString(PyExc_TypeError, "expected a callable");
   return nullptr;
 }
+template <int kInstance>
 PyMethodDef define_call(const char* name) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first)), METH_FASTCALL | METH_KEYWORDS,
-          nullptr};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first<kInstance>)),
+          METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
 Ref tuple_of(Args args) { return make_tuple(args); }
@@ -297,9 +300,9 @@ PyMethodDef definitions[] = {
     define<bind_special, 2>("bind_special"),
     define<bump, 1>("bump"),
     define<cached, 2>("cached"),
-    define_call("call_disabled"),
-    define_call("call_leaf"),
-    define_call("call_unrecorded"),
+    define_call<0>("call_disabled"),
+    define_call<1>("call_leaf"),
+    define_call<2>("call_unrecorded"),
     define<nothing, 0>("graph_break"),
     define<call_special, 2>("call_special"),
     define<closure_of, 1>("closure_of"),

@@ -6,6 +6,7 @@ must not call the user's code, which would find the handled exception as its `__
 """
 
 import builtins
+from typing import Any
 
-BUILTINS = dict(vars(builtins))
+BUILTINS: Any = dict(vars(builtins))
 """Each module's `__builtins__`: a program that patches a builtin must not change what a statement does."""

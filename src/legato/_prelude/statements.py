@@ -269,7 +269,7 @@ def _find_loaded(name: str, package: Any, wanted: Any, level: int) -> Any:
     return module
 
 
-def import_name(level: int, wanted: Any, function: FunctionType, name: str) -> Any:
+def import_name(level: int, wanted: Any, function: Any, name: str) -> Any:
     names = function.__globals__
     importer = function.__builtins__.get("__import__", DONE)
     if importer is DONE:
