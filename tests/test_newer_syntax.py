@@ -28,6 +28,11 @@ class Base:
         return x * 2
 
 
+@typing.runtime_checkable
+class HasGain(typing.Protocol):
+    gain: int
+
+
 def instance_with(**methods):
     return type("Odd", (), methods)()
 
@@ -42,6 +47,7 @@ def one_then_five():
 NAMES = {
     "FROZEN": getattr(builtins, "frozendict", dict)(a=2),
     "Base": Base,
+    "HasGain": HasGain,
     "Plain": Outer.Plain,
     "collections": collections,
     "contextlib": contextlib,
@@ -52,6 +58,7 @@ NAMES = {
     "typing": typing,
     "pause": legato.graph_break,
     "plain": Outer.Plain(),
+    "with_gain": instance_with(gain=1),
     "only_enter": instance_with(__enter__=lambda self: self),
     "only_exit": instance_with(__exit__=lambda *_: None),
     "only_async": instance_with(__aenter__=lambda self: self, __aexit__=lambda *_: None),
@@ -194,6 +201,7 @@ PROGRAMS = [
         with contextlib.ExitStack() as stack:
             return stack.enter_context(contextlib.nullcontext(x)), inspect.getattr_static(Base, 'scale')
     """),
+    case(12, "protocols", "return x, isinstance(plain, HasGain), isinstance(with_gain, HasGain)"),
     case(12, "type parameters", """
         def g[T: int, U: (str, bytes), *Ts, **P](a: T, b=n) -> U:
             return a * b

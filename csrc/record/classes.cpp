@@ -141,7 +141,9 @@ Ref ask_abstract_class(Recorder& recorder, const Call& call) {
   if (!PyType_Check(call[0]) || (!of_instance && !PyType_Check(call[1]))) stop_at_unknown(call);
   Trace& trace = recorder.trace;
   PyObject* type = of_instance ? as_object(Py_TYPE(call[1])) : call[1];
-  const auto ask = [&] { return recorder.unwatched([&] { return call.make(); }); };
+  // A protocol refuses the question unless it comes from a frame of the abc module.
+  PyObject* asker = of_instance ? LEGATO_HELPER("abc_module_instancecheck") : call.callee;
+  const auto ask = [&] { return recorder.unwatched([&] { return legato::call(asker, call.args); }); };
   if (trace.is_built_class(type) || trace.is_built_class(call[0]) || interp::is_generator(call[1])) return ask();
   Ref result = ask();
   PyObject* const args[] = {call[0], type};

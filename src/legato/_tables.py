@@ -28,6 +28,7 @@ from __future__ import annotations
 
 import _abc  # type: ignore[import-not-found]
 import _collections  # type: ignore[import-not-found]
+import abc
 import builtins
 import contextvars
 import functools
@@ -338,6 +339,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
             | {types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodWrapperType, *_C_METHODS}
         ),
         "abc_instancecheck": _abc._abc_instancecheck,
+        "abc_module_instancecheck": vars(abc.ABCMeta)["__instancecheck__"],
         "abc_subclasscheck": _abc._abc_subclasscheck,
         "cell": types.CellType,
         "defaultdict": defaultdict,
