@@ -36,7 +36,8 @@ else()
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
-nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
+# A free-threaded Python runs everything eagerly, so the extension need not switch the GIL back on.
+nanobind_add_module(_core FREE_THREADED NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE legato_core)
 
 if(LEGATO_BUILT_KERNELS)

@@ -40,6 +40,8 @@ DISABLED = _switch("LEGATO_DISABLE")
 
 def start() -> None:
     """Hands the core its tables and its settings."""
+    if not _core.HAS_DECODER:
+        return
     _tables.install()
     _core.add_adapter(python.build())
     _core.add_library_folder("<frozen ")

@@ -17,24 +17,21 @@ COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any, list, 
 
 
 def _code_of_intrinsic(number: int, count: int) -> CodeType:
-    """A function of one instruction. In each of these lambdas, that is the one before the return."""
+    """Code that applies an intrinsic to its arguments: a lambda's, with the instruction before the return replaced."""
     code = (lambda first: -first).__code__ if count == 1 else (lambda first, second: first is second).__code__
     instruction = bytes([opmap[f"CALL_INTRINSIC_{count}"], number])
     return code.replace(co_code=code.co_code[:-4] + instruction + code.co_code[-2:])
 
 
-def _run_intrinsic(operands: tuple[Any, ...], number: int, parent: FunctionType) -> Any:
+def make_type_parameter(operands: tuple[Any, ...], number: int, parent: FunctionType) -> Any:
     function = FunctionType(_code_of_intrinsic(number, len(operands)), parent.__globals__)
     function.__module__ = parent.__module__  # which a type alias takes for its own
     return function(*operands)
 
 
-_run_intrinsic.__qualname__ = "<type parameters>"
-
-
 def run_intrinsic(operands: tuple[Any, ...], number: int, parent: FunctionType) -> Any:
     """For type parameters and aliases. Only CPython's own instruction can make them so that they evaluate lazily."""
-    return call_unrecorded(_run_intrinsic, operands, number, parent)
+    return call_unrecorded(make_type_parameter, operands, number, parent)
 
 
 if sys.version_info >= (3, 14):

@@ -25,7 +25,7 @@ def _is_imported(name: str) -> bool:
 
 def load_adapters() -> None:
     """Loads those of the frameworks that have been imported since the last call."""
-    if not any(map(_is_imported, _waiting)):
+    if not _core.HAS_DECODER or not any(map(_is_imported, _waiting)):
         return
     with _lock:
         for name in list(filter(_is_imported, _waiting)):
