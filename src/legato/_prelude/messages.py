@@ -12,14 +12,24 @@ __builtins__ = BUILTINS
 
 MINOR = sys.version_info.minor
 
-NOT_A_CLASS_PATTERN = (
-    "class pattern must refer to a class"
-    if MINOR >= 15
-    else f"called match pattern must be a {'class' if MINOR >= 12 else 'type'}"
-)
-SENTINEL_NEEDS_CALLABLE = (
-    "iter(object, sentinel): object must be callable" if MINOR == 12 else "iter(v, w): v must be callable"
-)
+
+def _complaint_of(mistake: Any) -> str:
+    """CPython's own words, for those that are fixed. Some differ even between the releases of one version."""
+    try:
+        mistake(0)
+    except TypeError as error:
+        return str(error)
+    raise AssertionError("it was no mistake")
+
+
+def _match_as_class(value: Any) -> None:
+    match value:
+        case value():
+            pass
+
+
+NOT_A_CLASS_PATTERN = _complaint_of(_match_as_class)
+SENTINEL_NEEDS_CALLABLE = _complaint_of(lambda value: iter(value, value))
 OLD_THROW = "the (type, exc, tb) signature of throw() is deprecated, use the single-arg signature instead."
 
 
