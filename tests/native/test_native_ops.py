@@ -1,7 +1,6 @@
 """Each rule against the framework's own op."""
 
 import functools
-import itertools
 
 import pytest
 from native_support import FRAMEWORKS, Framework, assert_all_native, compare
@@ -79,11 +78,17 @@ ROUNDED = {
     """,
 }
 
+
+def sources(table, name):
+    lines = f"{table['']}\n{table[name]}".replace(" | ", "\n").splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
 CASES = [
-    pytest.param(name, source.strip(), table is EXACT, id=f"{name}: {source.strip()}")
-    for table, name in itertools.product((EXACT, ROUNDED), FRAMEWORKS)
-    for source in f"{table['']}\n{table[name]}".replace(" | ", "\n").splitlines()
-    if source.strip()
+    (name, source, table is EXACT)
+    for table in (EXACT, ROUNDED)
+    for name in FRAMEWORKS
+    for source in sources(table, name)
 ]
 
 
@@ -126,3 +131,78 @@ def test_op_equals_eager_on_other_types_strides_and_special_values(name, source,
     ]
     makers = [functools.partial(arguments, fw, seed, **options) for options in variations for seed in range(2)]
     compare(fw, function_of(fw, source), makers, exact=exact)
+
+
+# These are errors, or corners that a rule could get wrong. Whether they run natively is left open.
+CORNERS = {
+    "": """
+        x + w | x[3] | x[0, 0, 0, 0] | x[..., ...] | x[::0] | x[True] | x[1.0] | x[2:1] + 1 | x[[0, 1]] | x[m]
+        x[..., None, 1] | x.reshape([7, -1]) | x.reshape([-1, -1]) | x.reshape([-2, 30]) | x.sum(axis=3)
+        x.sum(axis=(1, 1)) | x.sum(axis=()) | x[0, 0, 0].sum(axis=0) | m + m | m - m | m * 2 | m * x | -m | abs(m)
+        i // 0 | i % (j * 0) | i // -1 | x // 2 | x % 2 | i + 2**40 | i * 2**70 | x * 1e300 | x + True | i ** 2
+        i + 0.5 | i < 0.5 | i / 2 | x ** 0 | x ** -1 | 0 ** x | m ** 2 | lib.sqrt(i) | lib.floor(i)
+        lib.exp(m) | i.mean() | m.max() | m.argmax() | x.any() | x == x | x != 0.5 | x @ x | i @ i.mT | w @ r
+        x.clip(1, -1) | i.clip(-1, 2) | x.clip(None, 0.5) | x.clip(float("nan"), 1) | x & y | i += 0.5; i | i += x; i
+        r += x; r | x[0] = y; x | i[0] = 2.7; i | i[0] = x[0]; i | m[0] = 3; m | x[0] = y[:1]; x | x[1:] = x[:-1]; x
+        x[:, 0] = x[:, 1]; x | i[0] = 2**31; i | x[0] = i[0]; x | x *= x; x | x[0] += 1; x | lib.concatenate([x, i])
+        lib.concatenate([x, r]) | lib.concatenate([x]) | lib.stack([x, x[1:]]) | lib.zeros([0, 2]) | lib.where(x, x, y)
+        lib.where(m, x, i) | lib.maximum(x, 0) | x[:1].squeeze(1) | x.squeeze() | r.flatten() | x.astype("uint8")
+        x.astype("float16") | x.argmax(axis=0) | (x * 2)[::-1] | x[0, 0, 0][None] | x[0, 0, 0].reshape([1])
+        x[:, :1].sum(axis=1) | x[:1] * r | (r[:, None] * r).T + w[:, 1:] | x[:, None] @ w | x.max(axis=1, keepdims=True)
+    """,
+    "numpy": """
+        i[0, 0, 0] * 2**62 | -i[0, 0, 0] | x[0, 0, 0] ** 0.5 | s = x.sum(); s += 1; s | x.sum().astype("float64")
+        x.sum().copy() | lib.add(x, y, out=i) | lib.add(x, y, dtype="float64") | lib.add(r, r, out=x)
+        lib.add(x, 1, where=m, out=y) | x.sum(dtype="float64") | x.astype("float32", copy=False) | x.astype(">f4")
+        x.reshape(3, 4, 5) | x.reshape(60, order="F") | lib.float32(x) | lib.float64(x.sum()) | lib.dot(x, w)
+        lib.dot(r, 2) | x[0, 0, 0, ...] + 1 | lib.copy(x.sum()) | lib.add(1, 2) | lib.sqrt(2.0) | lib.where(True, x, y)
+        lib.where(m[0, 0, 0], 1.0, x[0, 0, 0]) | lib.zeros_like(x.T) | lib.zeros(3, int) | lib.zeros(())
+        x.astype("int8") + x.astype("int8") | i.astype("uint8") / 255 | x[i[0, 0, 0] % 3] | lib.expand_dims(x, (0, 1))
+        lib.transpose(x.sum()) | x.sum().T | x.sum(axis=0).sum(axis=0).sum(axis=0).sum(axis=0) | x.T.ravel()
+        x.T.copy() | x.T.astype("float64") | x[:, ::2].reshape(-1) | lib.concatenate(x) | x.T @ x[:, 0]
+        lib.maximum.reduce(x) | lib.multiply.reduce(x) | lib.logical_and.reduce(x) | lib.add.reduce(m, None)
+        x.T.argmax(1)
+    """,
+    "torch": """
+        x.add(y, alpha=2) | lib.add(x, y, out=y) | x.div(y, rounding_mode="floor") | r.expand(2, 5).add_(1)
+        lib.add(2, x) | x[1:].add_(x[:-1]) | x.mT.view(-1) | x.view(lib.int32) | x.to(lib.float16) | x.to(i)
+        x.to(x, copy=True) | x.sum(dtype=lib.float64) | x.max(1) | x.max(1).values * 2 | x.max(y)
+        x.softmax(0, lib.float64) | i.softmax(0) | x.fill_(y) | x.fill_(r[0]) | x.copy_(2.0) | i.copy_(x)
+        x.masked_fill(m[None, None], 0) | i.masked_fill(m, 0.5) | x.masked_fill(m.mT.contiguous().mT, 2) | F.relu(i)
+        F.gelu(i) | F.hardtanh(x, 1.0, -1.0) | x.clamp(r, r + 1) | F.embedding(j, w) | F.embedding(x, w)
+        F.layer_norm(x, (4,)) | F.linear(x, w) | F.linear(r, w.T, r[:1]) | x.split(0) | F.pad(x, (-1, 1))
+        F.pad(x, (0, 0)) | F.pad(i, (1, 1)) | F.pad(x, (1, 1), "reflect") | F.dropout(x, 0.0) | x.chunk(7)
+        F.conv2d(x, y.view(5, 3, 2, 2)) | F.conv2d(x.permute(2, 0, 1)[None], y.reshape(3, 5, 2, 2)) | F.max_pool2d(x, 2)
+        F.max_pool2d(x[None], 2, ceil_mode=True)
+        x.sum().flatten() | F.avg_pool2d(x[None], 3, 1, 1) | F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False)
+        F.adaptive_avg_pool2d(x[None], 3) | lib.cat([x.permute(2, 0, 1)[None]] * 2)
+        lib.stack([x.permute(2, 0, 1)] * 2) | lib.cat([x, lib.zeros(0)]) | x.T | lib.arange(0, 1, 0.1)
+        lib.arange(5, dtype=lib.float32) | lib.arange(3, 0) | lib.zeros(2, requires_grad=True)
+        lib.ones(2, dtype=lib.int32) | lib.zeros_like(x.mT) | x.var(0, correction=3) | r.expand(3, 5).clone()
+        x.narrow(1, -2, 2) | r.expand(3, 5) + 1 | x[:, ::2].clone() | x.mT.double() | x.mT.exp() | w.T.softmax(0)
+        w.T.sum(0, keepdim=True) | w.T @ w | i.int() + i[0, 0, 0] | i + x[0, 0, 0].double() | m + 1.5 | x.mT.pow(2)
+        2 ** x.mT | x.mT.argmax(0) | x.sum().squeeze(0)
+    """,
+    "paddle": """
+        x + y.astype("float64") | lib.add(x, y, alpha=2) | lib.add(x, y, out=y) | x.sum(dtype="float64")
+        x.sum(1, keepdim=True) | x.mT.add_(y.mT) | x.scale_(2.0, 1.0) | x[0].add_(y[0]) | x.scale(2.0, 1.0, False)
+        i.scale(2.0) | lib.pow(i, 2) | x.mT.reshape([-1]) | x.mT.reshape([3, 5, 2, 2]) | x.mT.unsqueeze(0)
+        x[:, :1].mT.squeeze() | x.mT.flatten(0, 1) | x.reshape([0, 0, 0, 0]) | x.unsqueeze([0, 2])
+        x.transpose([0, 0, 1]) | x.expand([2, -1, 4, 5]) | x.mT.clone() | lib.split(x, 3, 1) | lib.split(x, [1, -1], 1)
+        F.embedding(j, w) | F.softmax(x.sum()) | F.linear(r, w, w[0]) | lib.full([2], 0.1, "float64")
+        lib.full([2], 2.5, "int32") | lib.full([], True, "bool") | F.gelu(x.mT) | x.mT.cast("float32")
+        F.avg_pool2d(x[None], 3, 1, 1) | F.avg_pool2d(x[None], 3, 1, 1, exclusive=False)
+        F.max_pool2d(x[None], 2, ceil_mode=True) | F.conv2d(x[None], y.reshape([5, 3, 2, 2]), padding="SAME")
+        F.dropout(x, 0.5, training=False, mode="downscale_in_infer") | (i * 100003 * 100003 * 100003) + 1
+        (i * 100003 * 100003 * 100003) * 3 | i.clip(-1, 2) | x.clip(0.1, 0.7) | x[0] = 0.1; x
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "source"), [(name, source) for name in FRAMEWORKS for source in sources(CORNERS, name)]
+)
+def test_corner_equals_eager(name, source):
+    fw = Framework(name)
+    variations = [{}, {}, {"dtype": "float64", "integers": "int32"}, {"dtype": "float64", "integers": "int32"}]
+    compare(fw, function_of(fw, source), [functools.partial(arguments, fw, 1, **options) for options in variations])

@@ -1,29 +1,9 @@
 // What the kernels with a sliding window share: a padded copy of the input, and a convolution's last steps.
 #pragma once
 
-#include <utility>
-
 #include "native/kernels/vector_math.h"
 
 namespace legato::native::LEGATO_ISA {
-
-// The even lanes of two vectors side by side.
-template <class T>
-LEGATO_INLINE Vector<T> evens(Vector<T> low, Vector<T> high) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane)...));
-  }(std::make_integer_sequence<int, kLanes<T>>{});
-}
-
-// The lanes of one half of two vectors, in turns.
-template <int kHalf, class T>
-LEGATO_INLINE Vector<T> interleaved(Vector<T> even, Vector<T> odd) {
-  constexpr int kWidth = kLanes<T>;
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return Vector<T>(
-        __builtin_shufflevector(even.data, odd.data, (kLane % 2 * kWidth + (kHalf * kWidth + kLane) / 2)...));
-  }(std::make_integer_sequence<int, kWidth>{});
-}
 
 // A padded channel, split into one plane for each remainder of its coordinates by the window's strides. Whatever the
 // strides, the elements that one tap of the window meets along a row of the output are then adjacent.

@@ -195,7 +195,7 @@ void copy_matrix(T* to, int64_t to_stride, Matrix<const T> from, int64_t rows, i
       V square[kSide];
       LEGATO_UNROLL
       for (int64_t i = 0; i < kSide; ++i) square[i] = load(from.data + row + (column + i) * from.column_stride);
-      xsimd::transpose(square, square + kSide);
+      transpose<T>(square);
       LEGATO_UNROLL
       for (int64_t i = 0; i < kSide; ++i) store(to + (row + i) * to_stride + column, square[i]);
     }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 #include <xsimd/xsimd.hpp>
 
 #include "native/aligned_memory.h"
@@ -137,6 +138,45 @@ LEGATO_INLINE Vector<T> smaller(Vector<T> a, Vector<T> b) {
   return a.data < b.data ? a.data : b.data;
 #else
   return xsimd::select(a < b, a, b);
+#endif
+}
+
+// The even lanes of two vectors side by side.
+template <class T>
+LEGATO_INLINE Vector<T> evens(Vector<T> low, Vector<T> high) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane)...));
+  }(std::make_integer_sequence<int, kLanes<T>>{});
+}
+
+// The lanes of one half of two vectors, in turns.
+template <int kHalf, class T>
+LEGATO_INLINE Vector<T> interleaved(Vector<T> even, Vector<T> odd) {
+  constexpr int kWidth = kLanes<T>;
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Vector<T>(
+        __builtin_shufflevector(even.data, odd.data, (kLane % 2 * kWidth + (kHalf * kWidth + kLane) / 2)...));
+  }(std::make_integer_sequence<int, kWidth>{});
+}
+
+template <class T>
+LEGATO_INLINE void transpose(Vector<T> (&square)[kLanes<T>]) {
+#ifdef __AVX512F__
+  // xsimd would go through memory. Dealing the lanes out in turns, once for each bit of a lane's number, transposes.
+  constexpr int kHalf = kLanes<T> / 2;
+  LEGATO_UNROLL
+  for (int round = 1; round < kLanes<T>; round *= 2) {
+    Vector<T> dealt[kLanes<T>];
+    LEGATO_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      dealt[2 * i] = interleaved<0>(square[i], square[i + kHalf]);
+      dealt[2 * i + 1] = interleaved<1>(square[i], square[i + kHalf]);
+    }
+    LEGATO_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) square[i] = dealt[i];
+  }
+#else
+  xsimd::transpose(square, square + kLanes<T>);
 #endif
 }
 

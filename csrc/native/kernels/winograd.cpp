@@ -45,7 +45,7 @@ LEGATO_INLINE void load_taps(V (&points)[kPoints], const T* filters, int64_t cou
       const int64_t left = (count - i) * kTaps - first;
       square[i] = left >= kWidth ? load(from) : load_first(from, std::max<int64_t>(left, 0), V(T(0)));
     }
-    xsimd::transpose(square, square + kWidth);
+    transpose<T>(square);
     LEGATO_UNROLL
     for (int tap = first; tap < std::min<int>(kTaps, first + kWidth); ++tap)
       points[tap / 3 * 4 + tap % 3] = square[tap - first];
