@@ -144,6 +144,7 @@ class Rehearsal {
   void rehearse(const ir::Statement& statement) {
     std::vector<Ref> held;
     std::vector<PyObject*> operands;
+    operands.reserve(statement.operands.size());
     for (const ir::ValueId id : statement.operands) operands.push_back(held.emplace_back(value_of(id)).get());
     if (std::ranges::find(operands, nullptr) != operands.end()) {
       computes_ |= statement.kind == ir::Kind::kOp;

@@ -1,6 +1,8 @@
 // Runs a variant.
 #include "lower/variant.h"
 
+#include <unistd.h>
+
 #include <bit>
 
 #include "adapter/memory_numpy.h"
@@ -12,6 +14,16 @@ namespace {
 
 // About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
 constexpr int64_t kWorkWithoutGil = 1'000'000;
+
+// Once the interpreter is shutting down, CPython ends a daemon thread here by unwinding its stack, which would abort
+// the process at the first function that cannot throw. So the thread waits for the exit instead.
+void take_gil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    for (;;) pause();
+  }
+}
 
 }  // namespace
 
@@ -101,7 +113,7 @@ bool Variant::execute(native::Run& run, unsigned watched) const {
   if (plan_->work() < kWorkWithoutGil) return run.execute(watched);
   PyThreadState* const thread = PyEval_SaveThread();
   const bool done = run.execute(watched);
-  PyEval_RestoreThread(thread);
+  take_gil(thread);
   return done;
 }
 

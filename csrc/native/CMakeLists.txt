@@ -32,9 +32,6 @@ target_link_libraries(legato_native PUBLIC Threads::Threads)
 # Compiles the kernels into the namespace `isa`, with the remaining arguments as flags.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(kernels/discrete.cpp kernels/tiles.cpp PROPERTIES COMPILE_OPTIONS -O3)
-# On x86, GCC interleaves independent chains of arithmetic only when asked to.
-set_source_files_properties(kernels/elementwise.cpp PROPERTIES COMPILE_OPTIONS
-                            "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 function(legato_add_kernels isa)
   add_library(legato_${isa} OBJECT ${kernel_sources})
   target_include_directories(legato_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/csrc")

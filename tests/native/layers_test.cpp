@@ -118,7 +118,7 @@ std::vector<float> convolve(const Kernels& kernels, const Dims& sizes, int64_t f
 }
 
 TEST_P(Layers, RandomConvolutions) {
-  std::mt19937 generator(0);
+  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
   const auto pick = [&](int64_t low, int64_t high) {
     return std::uniform_int_distribution<int64_t>(low, high)(generator);
   };
@@ -156,10 +156,10 @@ TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
     Session s(kernels());
     return s.run<float>(s.builder.pool(Op::kMax, s.input(x, sizes), w));
   };
-  std::vector<double> want;
-  for (int64_t i = 0; i < int64_t{6} * 6 * 18; ++i) {
-    want.push_back(fold(&x[i / 108 * 11 * 35], sizes, w, i / 18 % 6, i % 18, -9,
-                        [](double total, double element, int64_t) { return std::max(total, element); }));
+  std::vector<double> want(size_t{6} * 6 * 18);
+  for (int64_t i = 0; i < std::ssize(want); ++i) {
+    want[i] = fold(&x[i / 108 * 11 * 35], sizes, w, i / 18 % 6, i % 18, -9,
+                   [](double total, double element, int64_t) { return std::max(total, element); });
   }
   EXPECT_TRUE(are_near(pool(), want, 0));
   x[100] = NAN;

@@ -46,7 +46,7 @@ double ulps(T got, long double want) {
 template <class T>
 double largest_error(const Kernels& kernels, const Function& function) {
   std::vector<T> x = random_values<T>(200'001, 1);
-  std::mt19937 generator(2);
+  std::mt19937 generator(2);  // NOLINT(bugprone-random-generator-seed)
   std::uniform_real_distribution<double> exponent(-std::log2(function.high) - 20, 0);
   for (size_t i = 0; i < x.size(); ++i) {
     const double even = function.low + (x[i] + 1.0) / 2 * (function.high - function.low);

@@ -228,6 +228,22 @@ print(hashlib.sha1(row).hexdigest(), repr(total))
     assert len({run.stdout for run in runs}) == 1
 
 
+def test_the_process_may_end_while_a_daemon_thread_is_in_a_kernel():
+    code = """
+import threading, numpy as np, legato
+f, x, running = legato.jit(lambda x: np.tanh(x * 2) + 1), np.ones(200_000), threading.Event()
+def work():
+    while True:
+        f(x)
+        if legato.stats(f).native_statements > 30:
+            running.set()
+threading.Thread(target=work, daemon=True).start()
+assert running.wait(30)
+"""
+    run = run_python(code)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
 def test_self_check_finds_a_wrong_rule():
     code = """
 import numpy as np, legato

@@ -13,6 +13,7 @@ namespace {
 template <class From, class To, class F>
 bool map_one(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   LEGATO_INDEPENDENT
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number
   for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = static_cast<To>(F{}(static_cast<const From*>(a)[i]));
   return true;
 }

@@ -52,7 +52,7 @@ template <class T, class Fast, class Exact>
     V y = Fast{}(x);
     y = xsimd::select((x == zero) & (y == zero), x, y);  // the odd functions keep the sign of a zero
     const auto subnormal = (x != zero) & (xsimd::abs(x) < V(std::numeric_limits<T>::min()));
-    const auto unusual = subnormal | xsimd::isnan((x - x) + (y - y));
+    const auto unusual = subnormal | xsimd::isnan(x * zero + y * zero);
     if (xsimd::any(unusual)) [[unlikely]]
       y = mend<T>(x, y, unusual.mask(), Exact{}, errors);
     T* to = static_cast<T*>(out) + at;
