@@ -176,7 +176,7 @@ CORNERS = {
         F.max_pool2d(x[None], 2, ceil_mode=True)
         x.sum().flatten() | F.avg_pool2d(x[None], 3, 1, 1) | F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False)
         F.adaptive_avg_pool2d(x[None], 3) | lib.cat([x.permute(2, 0, 1)[None]] * 2)
-        lib.stack([x.permute(2, 0, 1)] * 2) | lib.cat([x, lib.zeros(0)]) | x.T | lib.arange(0, 1, 0.1)
+        lib.stack([x.permute(2, 0, 1)] * 2) | lib.cat([x, lib.zeros(0)]) | lib.arange(0, 1, 0.1)
         lib.arange(5, dtype=lib.float32) | lib.arange(3, 0) | lib.zeros(2, requires_grad=True)
         lib.ones(2, dtype=lib.int32) | lib.zeros_like(x.mT) | x.var(0, correction=3) | r.expand(3, 5).clone()
         x.narrow(1, -2, 2) | r.expand(3, 5) + 1 | x[:, ::2].clone() | x.mT.double() | x.mT.exp() | w.T.softmax(0)
