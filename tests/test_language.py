@@ -32,6 +32,8 @@ EXPRESSIONS = [
     "math.prod(items), math.sqrt(n), functools.reduce(operator.add, items, n)",
     "functools.partial(dict, a=1)(b=n), operator.itemgetter(0, -1)(items), operator.attrgetter('real')(n)",
     "list(itertools.chain(items, itertools.islice(itertools.repeat(word), 1, n)))",
+    "list(itertools.product(itertools.accumulate(items), 'ab')), list(itertools.zip_longest(items, word))",
+    "list(itertools.starmap(pow, itertools.pairwise(itertools.chain.from_iterable([items, [n]]))))",
     "collections.Counter(word), collections.OrderedDict(table), collections.deque(items, 2)",
     "isinstance(n, int | str), isinstance(table, collections.abc.Mapping), issubclass(type(n), (str, int))",
     "items.index(2), items.count(n), n in items, items == [1, 2, n], tuple(items) < (1, n), table == {'a': 1}",

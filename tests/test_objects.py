@@ -166,7 +166,7 @@ def test_dataclasses_are_rebuilt_without_running_again(jit, lib):
 
     @jit
     def f(state, gain):
-        state.notes.append(state.gain == gain)
+        state.notes.append((state.gain == gain, repr(Gain(7))))
         state.data = state.data * gain.value
         return dataclasses.replace(state, gain=Gain(gain.value + 1), shift=1)
 

@@ -24,6 +24,7 @@ enum class Role : uint8_t {
   kIdentity,
   kTypes,
   kOpaque,
+  kSetUp,
   kLeaf,  // not an adapter's: a write that may take any outside object, and return plain data
 };
 

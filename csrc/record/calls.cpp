@@ -129,6 +129,15 @@ Ref dereference(Recorder& recorder, const Call& call) {
   return read_through(recorder, call.callee, call[0]);
 }
 
+// Without a callback, a weak reference to an outside object is as good as a source.
+Ref refer_weakly(Recorder& recorder, const Call& call) {
+  Trace& trace = recorder.trace;
+  const Origin* origin = trace.outside(call[0]);
+  if (origin == nullptr || !origin->place.at_entry() || PyList_Check(call[0])) stop_at_unknown(call);
+  const Ref weak = call.make();
+  return trace.adopt(trace.apply(call.callee, call.args), weak.get());
+}
+
 // A hit is a source. It is also an effect, since it counts and makes the entry the most recent.
 Ref call_lru_cache(Recorder& recorder, const Call& call) {
   Trace& trace = recorder.trace;
@@ -181,6 +190,7 @@ constexpr Rule kRules[] = {
     {"call_special", call_special_rule, 2, Rule::kMany},
     {"call_first", call_first, 1, Rule::kMany, true},
     {"dereference", dereference, 1, 1},
+    {"refer_weakly", refer_weakly, 1, 1},
     {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
     {"disabled", disabled, 1, Rule::kMany, true},
     {"unrecorded", unrecorded, 1, Rule::kMany, true},

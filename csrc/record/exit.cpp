@@ -187,6 +187,8 @@ class ExitBuilder {
 
   ValueId rebuild_frame(PyObject* object) {
     const interp::Frame& frame = interp::as_frame(object);
+    // It stands in for an iterator of CPython's, which the caller may want to pickle or to copy.
+    if (frame.code->hidden && recorder_.machine().depth() == 0) refuse(object);
     const ValueId id =
         add_whole(object, actions::new_frame, {value_of(frame.slots[bytecode::kCodeSlot]), value_of(frame.function())});
     add(actions::set_state, {id}, std::bit_cast<uint64_t>(frame.state));

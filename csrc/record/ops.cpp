@@ -272,6 +272,7 @@ bool are_operands(Recorder& recorder, Args args) { return survey(recorder, args)
 Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kPure) return follow_pure(recorder, call);
   if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
+  if (role == Role::kSetUp) throw Stop{Stop::Kind::kSetUp, name_of(call.callee) + "() fills a cache"};
   if (role == Role::kOpaque) stop_at_unknown(call);
   if (role == Role::kRunsPython) {
     throw Stop{.reason = name_of(call.callee) + "() may run any Python",

@@ -97,7 +97,9 @@ class Survey {
   bool has_python_protocol(PyTypeObject* type, char letter) {
     if (letter == 'k') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__hash__")});
     if (letter == 'e') return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__ne__")});
-    return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__lt__"), LEGATO_NAME("__iter__")}) ||
+    return overrides(recorder_, type, {LEGATO_NAME("__eq__"), LEGATO_NAME("__lt__")}) ||
+           (!PyType_FastSubclass(type, Py_TPFLAGS_LONG_SUBCLASS) &&
+            overrides(recorder_, type, {LEGATO_NAME("__iter__")})) ||
            (letter == 'v' &&
             overrides(recorder_, type, {LEGATO_NAME("__repr__"), LEGATO_NAME("__str__"), LEGATO_NAME("__format__")}));
   }
@@ -152,10 +154,15 @@ class Survey {
     if (PySlice_Check(value)) return all_deep(parts_of(value), letter, depth);
     if (has_python_protocol(Py_TYPE(value), letter)) return false;
     if (is_collection(value)) return collection(value, letter, depth);
+    if (PyWeakref_CheckRefExact(value) && letter == 'k') {
+      const Ref target = read_through(recorder_, LEGATO_HELPER("dereference"), value);
+      return target.get() != Py_None && deep(target.get(), letter, depth + 1);
+    }
     if (is_scalar_subclass(value)) return fix(value), true;
     if (recorder_.trace.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
     if (is_value(letter)) {
       derivable = false;
+      if (Py_IS_TYPE(value, as_type(LEGATO_HELPER("match_type")))) return recorder_.trace.origin_of(value) == nullptr;
       return PyExceptionInstance_Check(value) && recorder_.trace.origin_of(value) == nullptr &&
              deep(reinterpret_cast<PyBaseExceptionObject*>(value)->args, letter, depth + 1);
     }
@@ -203,6 +210,25 @@ char letter_at(const Call& call, const Row& row, size_t index) {
   return index >= call.positional() ? row.keyword_letter : row.letters[std::min(index, row.letters.size() - 1)];
 }
 
+// A guard against recursion, as in a dataclass's `repr`, adds an object's address to a set and discards it again.
+// No set can have held the address of a new object, so the two cancel out.
+bool takes_back_address(Recorder& recorder, const Call& call) {
+  if (call.callee != LEGATO_HELPER("set_discard")) return false;
+  const Args parts = PyTuple_CheckExact(call[1]) ? items_of(call[1]) : call.args.subspan(1);
+  const auto is_new = [&](PyObject* part) {
+    const Origin* token = recorder.trace.token(part);
+    return token != nullptr && token->is_nowhere();
+  };
+  std::vector<Effect>& effects = recorder.heap.effects;
+  const auto added = std::find_if(effects.rbegin(), effects.rend(), [&](const Effect& effect) {
+    return effect.operands.size() == 4 && effect.operands[1].get() == LEGATO_HELPER("set_add") &&
+           effect.operands[2].get() == call[0] && effect.operands[3].get() == call[1];
+  });
+  if (!std::ranges::any_of(parts, is_new) || added == effects.rend()) return false;
+  *added = {};
+  return true;
+}
+
 Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
   if (recorder.trace.outside(call[0]) == nullptr) return call.make();
   std::vector<Ref> copies;
@@ -211,7 +237,7 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
     args.push_back(copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
   recorder.heap.prepare_write(call[0]);
   Ref result = call.make();
-  recorder.heap.add_call(call.callee, args, call.keywords);
+  if (!takes_back_address(recorder, call)) recorder.heap.add_call(call.callee, args, call.keywords);
   return result;
 }
 

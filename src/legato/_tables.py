@@ -32,7 +32,6 @@ import abc
 import builtins
 import contextvars
 import functools
-import itertools
 import math
 import operator
 import os
@@ -48,7 +47,7 @@ from typing import Any
 
 from legato import _core, frameworks
 from legato._core import intrinsics
-from legato._prelude import iterators, library, newer_syntax, protocols, statements
+from legato._prelude import iterators, itertools, library, newer_syntax, protocols, statements
 
 Row = str | tuple[str, Any]
 
@@ -128,6 +127,7 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
         sys.exception: "handled",
         builtins.__import__: "set_up",
         warnings.warn: "warn",
+        weakref.ref: "refer_weakly",
         weakref.ref.__call__: "dereference",
         _LRU_CACHE.__call__: "call_lru_cache",
         contextvars.ContextVar.get: "context_get",
@@ -271,9 +271,7 @@ def _stand_ins() -> dict[Any, Any]:
         builtins.__build_class__: protocols.build_class,
         sys.exc_info: statements.exception_info,
         functools.reduce: library.reduce,
-        itertools.chain: iterators.chain,
-        itertools.repeat: iterators.repeat,
-        itertools.islice: iterators.islice,
+        **itertools.STAND_INS,
         object.__eq__: protocols.object_equal,
         object.__ne__: protocols.object_unequal,
         object.__str__: protocols.object_text,
@@ -347,6 +345,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "deque_append": deque.append,
         "deque_init": deque.__init__,
         "deque_maxlen": deque.maxlen,
+        "dereference": weakref.ref.__call__,
         "dict_delitem": dict.__delitem__,
         "dict_setitem": dict.__setitem__,
         "frozenset_contains": frozenset.__contains__,
@@ -354,9 +353,11 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "lru_cache_wrapper": _LRU_CACHE,
         "marked_sizes": frameworks.marked_sizes,
         "marker_for": frameworks.marker_for,
+        "match_type": re.Match,
         "method_wrapper": types.MethodWrapperType,
         "set_add": set.add,
         "set_contains": set.__contains__,
+        "set_discard": set.discard,
         "set_update": set.update,
         "thread_local": threading.local,
         "warnings_globals": vars(warnings),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
-from operator import attrgetter, index, is_, itemgetter
+from operator import attrgetter, is_, itemgetter
 from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
 from typing import Any
 from warnings import warn
@@ -18,7 +17,6 @@ from legato._core.intrinsics import (
     bind_special,
     bump,
     call_special,
-    call_unrecorded,
     held_by,
     is_finished,
     is_subtype,
@@ -259,39 +257,6 @@ def advance_filter(filtered: Any) -> Any:
                 return item
         except StopIteration:
             return DONE
-
-
-def chain(*iterables: Any) -> Iterator[Any]:
-    for iterable in iterables:
-        for item in iterable:  # noqa: UP028
-            yield item
-
-
-def _repeat(value: Any, times: int | None) -> Iterator[Any]:
-    while times is None or times > 0:
-        yield value
-        times = None if times is None else times - 1
-
-
-def repeat(object: Any, times: Any = DONE) -> Iterator[Any]:
-    return _repeat(object, None if times is DONE else index(times))
-
-
-def _slice(iterator: Any, start: int, stop: int | None, step: int) -> Iterator[Any]:
-    place = 0
-    while (stop is None or place < max(start, stop)) and (item := advance(iterator)) is not DONE:
-        if place >= start and (place - start) % step == 0:
-            yield item
-        place += 1
-
-
-def islice(iterable: Any, first: Any, /, *more: Any) -> Iterator[Any]:
-    bounds = slice(first, *more)
-    start, stop, step = bounds.start or 0, bounds.stop, 1 if bounds.step is None else bounds.step
-    if type(start) is int and type(step) is int and start >= 0 < step and (stop is None or type(stop) is int):  # noqa: SIM102
-        if stop is None or stop >= 0:
-            return _slice(iter(iterable), start, stop, step)
-    return call_unrecorded(itertools.islice, iterable, first, *more)  # type: ignore[no-any-return]
 
 
 _SAMPLES: tuple[Any, ...] = (

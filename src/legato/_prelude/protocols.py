@@ -230,6 +230,8 @@ def type_instancecheck(kind: type, instance: Any, /) -> bool:
 def type_subclasscheck(kind: type, other: Any, /) -> bool:
     if is_subtype(type(other), type):
         return is_subtype(other, kind)
+    if not isinstance(getattr(other, "__bases__", None), tuple):
+        raise TypeError("issubclass() arg 1 must be a class")
     return bool(call_unrecorded(type.__subclasscheck__, kind, other))
 
 

@@ -49,6 +49,8 @@ class Role(enum.IntEnum):
     """Returns a value that the exact types of its arguments decide, while the entry guards hold."""
     OPAQUE = 14
     """A Python function that is better one boundary than inlined, with many inside it."""
+    SET_UP = 15
+    """It fills a cache, and so is not called again. The recording is dropped, but that is no boundary."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from legato._prelude.tensors import iterate_rows
-from legato.frameworks.adapter import Adapter, EntryGuard, Role, home_of, role_of_op, roles
+from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _DISPATCHER = type(np.sum)
 _SCALARS = [kind for kind in set(np.sctypeDict.values()) if issubclass(kind, (np.number, np.bool))]
@@ -26,7 +26,7 @@ _METHODS = roles(
 )
 _FUNCTIONS = roles(
     SIZES="shape size",
-    METADATA="ndim iscomplexobj isrealobj",
+    METADATA="ndim iscomplexobj isrealobj result_type can_cast",
     WRITE="copyto put place putmask put_along_axis fill_diagonal nan_to_num",
     RANDOM="empty empty_like",
     UNKNOWN="save savez savez_compressed savetxt",
@@ -99,6 +99,7 @@ def build() -> Adapter:
         tensor_types=[np.ndarray, *_SCALARS],
         classify=_classify,
         placeholder=_placeholder,
+        functions=functions_of(np.finfo, roles(SET_UP="_init")) | functions_of(np, roles(OP="eye identity")),
         iterate=iterate_rows,
         value_types=dict.fromkeys(_DTYPES),
         handle_types=_generators(),

@@ -32,6 +32,7 @@ def build() -> Adapter:
         functions=functions_of(enum.Enum, _NAMING)
         | functions_of(enum.Flag, _NAMING)
         | functions_of(random.Random, dict.fromkeys(random.__all__, Role.OPAQUE))
+        | functions_of(sys.modules.get("re._compiler"), roles(SET_UP="compile"))
         | functions_of(logging.Logger, roles(OPAQUE="_log")),
         stand_ins=INSPECT_STAND_INS,
         value_types={re.Pattern: None},
