@@ -68,7 +68,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   SmallVector<PyObject*, 12> arguments;
   if (is_op) arguments.push_back(draft_.get());
   for (PyObject* operand : operands) {
-    if (Number* number = number_in(operand); number != nullptr && !entry.takes_numbers) {
+    if (Number* number = number_in(operand); number != nullptr && !(is_op && entry.takes_numbers)) {
       number->pinned = true;
       operand = number->value.get();
     } else if (const Symbol* symbol = symbol_in(operand);

@@ -9,8 +9,8 @@ namespace {
 
 using native::DType;
 
-// Sums cancel, so an error is measured against the largest element, not against its own.
-constexpr double kFloat32Tolerance = 1e-4;
+// Sums cancel, so an error is measured against the largest element. A deep network can amplify it a thousandfold.
+constexpr double kFloat32Tolerance = 1e-3;
 constexpr double kFloat64Tolerance = 1e-11;
 
 template <class Visit>

@@ -81,6 +81,11 @@ def test_a_changing_index_gets_a_plan_for_each_value(fw):
     assert legato.stats(compiled).native_statements > 0
 
 
+def test_a_changing_number_meets_a_changing_size(fw):
+    function = fw.function("z = x * 2; z * z * (n + z.shape[0])", "x, n")
+    assert_all_native(compare(fw, function, [lambda n=n: (fw.random(1, n + 2), n) for n in (2, 2, 3, 4, 5, 6)]))
+
+
 def test_equal_regions_compile_once(fw):
     legato.reset()
     sources = ("x * 3 + 1", "x * 3 + 1", "x * 3 + 1.0")
