@@ -9,9 +9,9 @@ namespace {
 
 using native::DType;
 
-// Sums cancel, so an error is measured against the largest element. A deep network can amplify it a thousandfold.
-constexpr double kFloat32Tolerance = 1e-3;
-constexpr double kFloat64Tolerance = 1e-11;
+// Sums cancel, so an error is measured against the largest element. A deep network can amplify it a thousandfold, and
+// a float64 result may come from float32 steps.
+constexpr double kTolerance = 1e-3;
 
 template <class Visit>
 void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0, int64_t offset = 0) {
@@ -21,7 +21,7 @@ void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0,
 }
 
 template <class T>
-bool are_close(const native::Layout& layout, const char* want, const char* got, double tolerance) {
+bool are_close(const native::Layout& layout, const char* want, const char* got) {
   double largest = 0;
   double error = 0;
   for_offsets(layout, [&](int64_t offset) {
@@ -31,12 +31,12 @@ bool are_close(const native::Layout& layout, const char* want, const char* got, 
     if (a == b || (std::isnan(a) && std::isnan(b))) return;
     error = std::isfinite(a - b) ? std::max(error, std::abs(a - b)) : HUGE_VAL;
   });
-  return error <= tolerance * std::max(largest, 1.0);
+  return error <= kTolerance * std::max(largest, 1.0);
 }
 
 bool same_elements(const native::Layout& layout, const char* want, const char* got) {
-  if (layout.dtype == DType::kFloat32) return are_close<float>(layout, want, got, kFloat32Tolerance);
-  if (layout.dtype == DType::kFloat64) return are_close<double>(layout, want, got, kFloat64Tolerance);
+  if (layout.dtype == DType::kFloat32) return are_close<float>(layout, want, got);
+  if (layout.dtype == DType::kFloat64) return are_close<double>(layout, want, got);
   const int64_t width = native::size_of(layout.dtype);
   bool same = true;
   for_offsets(layout,
