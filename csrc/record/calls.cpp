@@ -123,9 +123,9 @@ Ref dereference(Recorder& recorder, const Call& call) {
   const Origin* origin = recorder.trace.origin_of(call[0]);
   if (origin == nullptr) stop_at_unknown(call);
   // If only the recording keeps it alive, the program has let go of it.
-  const PyObject* target = referent(call[0]);
+  PyObject* target = referent(call[0]);
   recorder.trace.stop_verifying();  // which holds references of its own
-  if (target != nullptr && target->ob_refcnt == 1 && recorder.trace.holds(target)) throw Stop{Stop::Kind::kCut};
+  if (target != nullptr && Py_REFCNT(target) == 1 && recorder.trace.holds(target)) throw Stop{Stop::Kind::kCut};
   return read_through(recorder, call.callee, call[0]);
 }
 
