@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import pickle
+import signal
 import sys
 import threading
 
@@ -211,3 +212,22 @@ def test_function_without_tensor_work_goes_back_to_cpython():
     )
     assert run_python(source).stdout == "[2, 2, 2, 2, 2] 4\n"
     assert run_python(source, LEGATO_RECORD_ALL="1").stdout == "[2, 2, 2, 2, 2] 0\n"
+
+
+def test_a_signal_stops_a_compiled_loop():
+    @legato.jit(backend="replay")
+    def forever(x):
+        while True:
+            x = x + 1
+
+    def stop(*_):
+        raise SystemExit
+
+    before = signal.signal(signal.SIGALRM, stop)
+    try:
+        for seconds in (0.005, 1):  # while it records, and while it replays
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            with pytest.raises(SystemExit):
+                forever(ONES)
+    finally:
+        signal.signal(signal.SIGALRM, before)

@@ -248,3 +248,31 @@ def test_generation_reaches_a_steady_state():
     assert [model.generate(prompt, max_new_tokens=6, eos_token_id=None).tolist() for prompt in prompts] == wanted
     assert legato.stats(model).recordings <= 4
     assert legato.stats(model).replays >= 32
+
+
+@like_eager(whole=False, replays=2)
+def test_items_of_an_object_array_see_earlier_effects(jit, lib):
+    log = []
+
+    class Item:
+        def __add__(self, other):
+            log.append(len(log))
+
+    @jit
+    def f(x):
+        log.append("before")
+        return len(x + 1), len(log)
+
+    for holds_objects in (False,) * 4 + (True,) * 2:
+        yield f(np.array([Item()]) if holds_objects else lib.new()), log
+
+
+@like_eager("torch", whole=False, replays=2)
+def test_result_may_turn_out_to_be_the_operand(jit, lib):
+    @jit
+    def f(x):
+        x.contiguous().tag = 1
+        return hasattr(x, "tag")
+
+    for transposed in (True, True, True, False, False, True):
+        yield f(lib.new(2, 3).T if transposed else lib.new(2, 3))

@@ -81,8 +81,10 @@ Verdict verdict_on(PyObject* callable) {
 void add(PyObject* tables) {
   Registry& all = registry();
   Adapter made{Ref::borrow(tables), attribute(tables, "classify"), attribute(tables, "placeholder"),
-               attribute(tables, "iterate")};
-  if (made.iterate.get() == Py_None) made.iterate = {};
+               attribute(tables, "iterate"), attribute(tables, "holds_objects")};
+  for (Ref* optional : {&made.iterate, &made.holds_objects}) {
+    if (optional->get() == Py_None) *optional = {};
+  }
   for_each_in(tables, "entry_guards", [&](PyObject* guard) { made.entry_guards.push_back(to_guard(guard)); });
   const Adapter* adapter = &all.adapters.emplace_back(std::move(made));
   add_trusted_folder(attribute(tables, "home").get());

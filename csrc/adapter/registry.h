@@ -40,7 +40,8 @@ struct Adapter {
   Ref tables;  // the Python object
   Ref classify;
   Ref placeholder;
-  Ref iterate;  // or null
+  Ref iterate;        // or null
+  Ref holds_objects;  // or null
   std::vector<EntryGuard> entry_guards;
 };
 

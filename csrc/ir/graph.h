@@ -27,6 +27,7 @@ struct Value {
   Ref type;           // the exact type that replay insists on; null where guards or a check cover it
   TensorType tensor;  // as recorded; replay promises none of it
   bool is_tensor = false;
+  bool must_be_new = false;             // nothing else may hold it, since the segment gives it attributes
   uint32_t defined_by = kNoStatement;   // an index into the body; kNoStatement for an input
   uint32_t released_by = kNoStatement;  // likewise; kNoStatement if the exit needs it, and for an input
   ValueId same_as = kNoValue;           // an earlier value that this one must be (an in-place op returns its operand)

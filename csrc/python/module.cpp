@@ -116,7 +116,7 @@ NB_MODULE(_core, module) {
   module.def(
       "compile",
       [](nb::handle wrapped, nb::handle function, const nb::tuple& first, std::shared_ptr<Cache> cache) {
-        PyObject* argument = first.size() > 0 ? first[0].ptr() : nullptr;
+        PyObject* argument = !first.empty() ? first[0].ptr() : nullptr;
         return nb::steal(new_compiled(wrapped.ptr(), function.ptr(), argument, std::move(cache)).release());
       },
       nb::arg("wrapped"), nb::arg("function"), nb::arg("first"), nb::arg("cache").none());

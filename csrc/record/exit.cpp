@@ -21,6 +21,7 @@ class ExitBuilder {
     for (const Effect& effect : recorder_.heap.effects) {
       if (effect.run == nullptr) continue;
       std::vector<ValueId> operands;
+      operands.reserve(effect.operands.size());
       for (const Ref& operand : effect.operands) operands.push_back(value_of(operand.get()));
       add(effect.run, std::move(operands), effect.word);
     }

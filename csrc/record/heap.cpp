@@ -141,6 +141,9 @@ void Heap::set_instance_attribute(PyObject* object, PyObject* name, PyObject* va
     if (PyDict_GET_SIZE(dict.get()) == 0) own_dicts_.set(dict.get(), true);
     if (own_dicts_.get(dict.get())) {
       checked_status(PyObject_GenericSetAttr(object, name, value));
+      ir::Graph& graph = trace_.recording.graph;
+      ir::Value& result = graph.value(origin->place.value);
+      result.must_be_new = graph.body.statements[result.defined_by].kind == ir::Kind::kOp;
       return add_effect(actions::set_instance_attribute, 0, {object, name, value});
     }
   }

@@ -130,9 +130,21 @@ void Recorder::resumed(PyObject* generator) noexcept {
         "C code resumes the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) + "() here");
 }
 
+void Recorder::guard_against_objects() {
+  std::deque<Origin>& origins = trace.all_origins();
+  for (size_t i = 0, count = origins.size(); i < count; ++i) {
+    if (!origins[i].place.at_entry() || origins[i].known || !adapter::is_tensor(origins[i].object)) continue;
+    PyObject* tensor = origins[i].object;
+    if (PyObject* ask = adapter::type_info(Py_TYPE(tensor)).adapter->holds_objects.get()) {
+      trace.adopt(trace.apply(ask, {&tensor, 1}), legato::call(ask, {tensor}).get());
+    }
+  }
+}
+
 Recording Recorder::finish() {
   trace.stop_verifying();
   unwatched([&] { build_exit(*this); });
+  if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();
   heap.guard_aliases();
   return std::move(trace.recording);

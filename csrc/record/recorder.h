@@ -78,6 +78,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
   void obey_marks();
+  void guard_against_objects();
   void spoil(uint64_t site, std::string reason) noexcept;
 
   Marks& marks_;

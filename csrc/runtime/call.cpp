@@ -95,7 +95,7 @@ class Call {
     }
     loaded.truncate(0);
     if (settings.verify && position.tree == tree) verify_miss(position, frames);
-    if (may_record(position, std::move(miss))) return record(position, nullptr), true;
+    if (may_record(position, miss)) return record(position, nullptr), true;
     if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
     return !at_entry;
   }
@@ -149,8 +149,12 @@ class Call {
     program_.note(std::move(miss));
   }
 
-  bool may_record(Position& position, guard::Miss miss) {
-    if (position.wasted >= kMostRecordings && !std::has_single_bit(++position.wasted)) return false;
+  bool may_record(Position& position, guard::Miss& miss) {
+    const Ref found = std::move(miss.found);  // which must not outlive its place in the program
+    if (position.wasted >= kMostRecordings) {
+      ++position.wasted;
+      if (!std::has_single_bit(position.wasted)) return false;
+    }
     const auto* variant = static_cast<const Segment*>(miss.variant);
     if (variant != nullptr) ++position.misses[variant->step_sites[miss.step]];
     if (position.recordings >= kMostRecordings + position.reprieves * kRecordingsPerReprieve) {
@@ -170,7 +174,7 @@ class Call {
     }
     if (variant != nullptr) {
       note_miss({guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
-                 guard::describe_found(variant->steps[miss.step], miss.found.get())});
+                 guard::describe_found(variant->steps[miss.step], found.get())});
     }
     return true;
   }

@@ -56,7 +56,8 @@ class Answers {
 
 }  // namespace
 
-record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, Ref exception) {
+record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed,
+                             const Ref& exception) {
   const ir::Kind kind = segment.graph.body.statements[failed].kind;
   const bool is_query = kind == ir::Kind::kOp || kind == ir::Kind::kState || kind == ir::Kind::kRead;
   size_t count = 0;

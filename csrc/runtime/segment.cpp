@@ -68,9 +68,9 @@ std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const gu
     run_exit(registers, machine);
     return std::nullopt;
   }
-  Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
+  const Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
   const bool raised = static_cast<bool>(exception);
-  return Failure{next, raised, make_journal(*this, registers, next, std::move(exception))};
+  return Failure{next, raised, make_journal(*this, registers, next, exception)};
 }
 
 void Segment::run_exit(Registers& registers, interp::Machine& machine) const {

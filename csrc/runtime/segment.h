@@ -63,7 +63,7 @@ class Segment : public record::Recording {
 };
 
 // The answers that the graph's calls have given, up to the statement that failed.
-record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, Ref exception);
+record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception);
 
 // Runs a block's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
 uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,

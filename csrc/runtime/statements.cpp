@@ -12,7 +12,7 @@ using ir::Statement;
 
 bool is_as_recorded(const ir::Value& value, PyObject* result, const Registers& registers) {
   return (!value.type || as_object(Py_TYPE(result)) == value.type.get()) &&
-         (value.length < 0 || Py_SIZE(result) == value.length) &&
+         (!value.must_be_new || Py_REFCNT(result) == 1) && (value.length < 0 || Py_SIZE(result) == value.length) &&
          (value.same_as == ir::kNoValue || registers[value.same_as] == result);
 }
 

@@ -108,6 +108,8 @@ class Adapter:
     context_variables: Sequence[Any] = ()
     """Context variables that ops read. Setting one cannot be held back to a segment's exit, so it is a boundary."""
     entry_guards: Sequence[EntryGuard] = ()
+    holds_objects: Callable[[Any], bool] | None = None
+    """A C callable: whether ops on this tensor call its items' methods, which would not see held-back effects."""
     marker: Callable[[types.FunctionType, type], Any] | None = None
     """For a Python function and its first argument's type: None, or a function of the prelude to inline in its place.
 

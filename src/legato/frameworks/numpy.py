@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import operator
 import sys
 import types
 from typing import Any
@@ -107,4 +108,5 @@ def build() -> Adapter:
         shared_scalars=[np.bool],
         context_variables=variables,
         entry_guards=[guard],
+        holds_objects=operator.attrgetter("dtype.hasobject"),
     )
