@@ -9,6 +9,11 @@ namespace {
 // NumPy's own threshold: below it the allocator is cheap.
 constexpr int64_t kFewestBytes = int64_t{256} * 1024;
 
+bool is_large_array(PyObject* object, Memory& memory) {
+  return numpy::is_array(object) && numpy::view_memory(object, memory) &&
+         memory.layout.count() * native::size_of(memory.layout.dtype) >= kFewestBytes;
+}
+
 const char* ufunc_for(PyObject* callee, bool is_float) {
   if (callee == LEGATO_HELPER("add")) return "add";
   if (callee == LEGATO_HELPER("sub")) return "subtract";
@@ -28,14 +33,18 @@ bool keeps_layout(PyObject* other, const native::Layout& layout) {
 
 }  // namespace
 
+bool is_worth_reusing(PyObject* temporary) {
+  Memory memory;
+  return is_large_array(temporary, memory);
+}
+
 bool compute_into_temporary(PyObject* callee, Args args, size_t spare, Ref& result) {
   PyObject* temporary = args[spare];
   Memory memory;
-  if (Py_REFCNT(temporary) != 1 || !numpy::is_array(temporary) || !numpy::view_memory(temporary, memory)) return false;
+  if (Py_REFCNT(temporary) != 1 || !is_large_array(temporary, memory)) return false;
   const native::Layout& layout = memory.layout;
-  if (layout.count() * native::size_of(layout.dtype) < kFewestBytes || layout.dtype == ir::DType::kBool ||
-      !memory.writable || !native::is_row_major(layout) || attribute(temporary, "base").get() != Py_None ||
-      (args.size() == 2 && !keeps_layout(args[1 - spare], layout))) {
+  if (layout.dtype == ir::DType::kBool || !memory.writable || !native::is_row_major(layout) ||
+      attribute(temporary, "base").get() != Py_None || (args.size() == 2 && !keeps_layout(args[1 - spare], layout))) {
     return false;
   }
   if (callee == LEGATO_HELPER("pow") && spare == 0 && native::is_float(layout.dtype)) {

@@ -6,6 +6,8 @@
 
 namespace legato::adapter {
 
+bool is_worth_reusing(PyObject* temporary);
+
 // If callee(args) can be computed into `args[spare]`, which nothing else holds, does that and returns true.
 // `result` is then null if the op raised.
 bool compute_into_temporary(PyObject* callee, Args args, size_t spare, Ref& result);

@@ -30,6 +30,17 @@ inline PyObject* invoke(PyObject* callee, Args args, PyObject* keywords) {
   if (Py_IS_TYPE(callee, &PyGetSetDescr_Type) || Py_IS_TYPE(callee, &PyMemberDescr_Type)) {
     return Py_TYPE(callee)->tp_descr_get(callee, args[0], nullptr);
   }
+  // The operators and most reads of state, without the three calls that would lead to them.
+  if (keywords == nullptr && PyCFunction_CheckExact(callee)) {
+    const auto& function = *reinterpret_cast<PyCFunctionObject*>(callee);
+    const PyMethodDef& method = *function.m_ml;
+    if (method.ml_flags == METH_NOARGS && args.empty()) return method.ml_meth(function.m_self, nullptr);
+    if (method.ml_flags == METH_FASTCALL) {
+      using Fast = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
+      return reinterpret_cast<Fast>(reinterpret_cast<void*>(method.ml_meth))(function.m_self, args.data(),
+                                                                             std::ssize(args));
+    }
+  }
   const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
   return PyObject_Vectorcall(callee, args.data(), args.size() - named, keywords);
 }

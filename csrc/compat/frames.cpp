@@ -111,6 +111,12 @@ StandIns::~StandIns() {
   Py_XDECREF(handled_.exc_value);
 }
 
+void StandIns::move_to(int offset) {
+  const FrameView& view = views_.front();
+  set_up(reinterpret_cast<_PyInterpreterFrame*>(memory_.data()), view.function, view.code,
+         std::max(offset / 2, view.code->_co_firsttraceable), 0);
+}
+
 int recursion_room() { return calls_left(PyThreadState_Get()); }
 
 FrameWatch::FrameWatch() : outer_(std::exchange(watch, this)) {
@@ -132,6 +138,7 @@ FrameWatch::~FrameWatch() {
 
 StandIns::StandIns(std::span<const FrameView> frames, PyObject*) : thread_(nullptr), views_(frames) {}
 StandIns::~StandIns() = default;
+void StandIns::move_to(int) {}
 int recursion_room() { return 0; }
 FrameWatch::FrameWatch() : outer_(nullptr) {}
 FrameWatch::~FrameWatch() = default;

@@ -23,6 +23,9 @@ class StandIns {
   StandIns& operator=(const StandIns&) = delete;
   ~StandIns();
 
+  // Moves the only frame, which has no locals, to another of its bytecodes.
+  void move_to(int offset);
+
  private:
   PyThreadState* thread_;
   std::span<const FrameView> views_;

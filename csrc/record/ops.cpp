@@ -1,7 +1,7 @@
 // Calls into a framework: ops, reads of metadata and state, and writes to state.
 #include <algorithm>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/temporaries.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -145,7 +145,7 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   for (size_t i = call.size(); kind == ir::Kind::kOp && !writes && is_operator && i-- > 0;) {
     const Origin* origin = trace.origin_of(call[i]);
     if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
-        adapter::numpy::is_array(call[i])) {
+        adapter::is_worth_reusing(call[i])) {
       trace.recording.locations.back().temporary = static_cast<int>(i);
     }
   }

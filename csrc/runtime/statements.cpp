@@ -16,18 +16,27 @@ bool is_as_recorded(const ir::Value& value, PyObject* result, const Registers& r
          (value.same_as == ir::kNoValue || registers[value.same_as] == result);
 }
 
-// An op's warnings name the line that called it.
-PyObject* invoke_at(const record::Location& location, PyObject* callee, Args args, PyObject* keywords) {
-  const Ref function = Ref::borrow(location.function ? referent(location.function.get()) : nullptr);
-  if (!function) return invoke(callee, args, keywords);
-  const compat::FrameView view{function.get(), reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
-  const compat::StandIns stand_in({&view, 1}, nullptr);
-  if (Ref result;
-      location.temporary >= 0 && adapter::compute_into_temporary(callee, args, location.temporary, result)) {
-    return result.release();
+// An op's warnings name the line that called it. One stand-in frame serves a run of ops from one function.
+class Locator {
+ public:
+  void go_to(const record::Location& location) {
+    PyObject* function = location.function ? referent(location.function.get()) : nullptr;
+    if (function != nullptr && function == function_.get() && location.code.get() == as_object(view_.code)) {
+      return stand_in_->move_to(location.offset);
+    }
+    stand_in_.reset();
+    function_ = Ref::borrow(function);
+    view_ = {function, reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
+    if (function != nullptr) stand_in_.reset(new (memory_) compat::StandIns({&view_, 1}, nullptr));
   }
-  return invoke(callee, args, keywords);
-}
+
+ private:
+  Ref function_;
+  compat::FrameView view_{};
+  // Not a `std::optional`, whose two kilobytes GCC clears.
+  alignas(compat::StandIns) std::byte memory_[sizeof(compat::StandIns)];
+  std::unique_ptr<compat::StandIns, decltype([](compat::StandIns* made) { std::destroy_at(made); })> stand_in_;
+};
 
 bool run_block(const Segment& segment, const ir::Block& block, Registers& registers) {
   const auto size = static_cast<uint32_t>(block.statements.size());
@@ -55,7 +64,8 @@ bool run_nested(const Segment& segment, const Statement& statement, Registers& r
   return true;
 }
 
-bool run(const Segment& segment, const Statement& statement, const record::Location* location, Registers& registers) {
+[[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,
+                                       Registers& registers) {
   if (statement.kind == Kind::kCheck)
     return same_value(registers[statement.operands[1]], registers[statement.operands[0]]);
   if (!statement.blocks.empty()) return run_nested(segment, statement, registers);
@@ -66,9 +76,7 @@ bool run(const Segment& segment, const Statement& statement, const record::Locat
     result = Ref::borrow(parts_of(args[0])[statement.index]);
   } else if (statement.kind == Kind::kPack) {
     result = Ref::steal(for_python([&] { return pack(as_type(registers[statement.callee]), args); }));
-  } else if (location != nullptr) {
-    result = Ref::steal(invoke_at(*location, registers[statement.callee], args, statement.keywords.get()));
-  } else {
+  } else if (temporary < 0 || !adapter::compute_into_temporary(registers[statement.callee], args, temporary, result)) {
     result = Ref::steal(invoke(registers[statement.callee], args, statement.keywords.get()));
   }
   if (!result) return false;
@@ -86,11 +94,13 @@ bool run(const Segment& segment, const Statement& statement, const record::Locat
 
 uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
                         Registers& registers) {
+  Locator locator;
   const bool is_body = &block == &segment.graph.body;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = block.statements[i];
     const bool is_located = is_body && statement.kind == Kind::kOp;
-    if (!run(segment, statement, is_located ? &segment.locations[i] : nullptr, registers)) return i;
+    if (is_located) locator.go_to(segment.locations[i]);
+    if (!run(segment, statement, is_located ? segment.locations[i].temporary : -1, registers)) return i;
     for (const ir::ValueId id : statement.releases) registers.take(id);
   }
   return last;
