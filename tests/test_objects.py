@@ -206,3 +206,19 @@ def test_addresses_meet_plain_numbers(jit, lib):
     f = jit(lambda x, item: x * (2 if id(item) in set(known) else 3))
     for index in (1, 1, 2, 0, 0, 1):
         yield f(lib.new(), items[index])
+
+
+@like_eager(whole=False, replays=2)
+def test_address_of_a_constant_is_remembered_outside(jit, lib):
+    seen = {}
+
+    @jit
+    def f(x):
+        known = id("a constant") in seen
+        seen[id("a constant")] = True
+        return x * 2, known
+
+    for forget in (True, True, True, False, False, False, True):
+        if forget:
+            seen.clear()
+        yield f(lib.new())

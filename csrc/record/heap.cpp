@@ -231,8 +231,14 @@ Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
   return trace_.adopt_once(trace_.load(std::move(step)), [&] { return real_item(dict, key); });
 }
 
+// It may be a constant's, which an outside container can know from an earlier segment. No guard can ask for it.
+void Heap::refuse_address(PyObject* key) {
+  if (Origin* token = trace_.token(key); token != nullptr && token->is_nowhere()) trace_.pin(*token);
+}
+
 Ref Heap::item(PyObject* dict, PyObject* key) {
   const Shadow* shadow = touch(dict);
+  if (shadow != nullptr) refuse_address(key);
   if (shadow == nullptr || shadow->expanded || was_written(*shadow, key)) return real_item(dict, key);
   return entry_item(dict, trace_.origin_of(dict)->place.source, key);
 }
@@ -292,6 +298,7 @@ Ref Heap::length(PyObject* container) {
 
 bool Heap::set_contains(PyObject* set, PyObject* key) {
   const Shadow* shadow = touch(set);
+  if (shadow != nullptr) refuse_address(key);
   const bool result = checked_status(PySet_Contains(set, key)) == 1;
   if (shadow == nullptr || shadow->expanded) return result;
   if (shadow->written || !trace_.is_at_entry(key)) {

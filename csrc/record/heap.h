@@ -58,6 +58,7 @@ class Heap {
  private:
   void add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands);
   Ref entry_item(PyObject* dict, Source source, PyObject* key);
+  void refuse_address(PyObject* key);
   bool was_written(const Shadow& shadow, PyObject* key);
   void note_key(Shadow& shadow, PyObject* key, PyObject* note);
   void expand_dict(PyObject* dict, Source source, Shadow& shadow);

@@ -106,6 +106,8 @@ def _is_plain_class(kind: type) -> bool:
         names = base.__dict__
         if base.__flags__ & _IMMUTABLE_FLAG or "__slots__" in names or type(names.get("__new__")) is type(len):
             return False
+    if kind.__dict__.get("__slotnames__"):
+        return False
     return lookup(kind, "__getnewargs__") is DONE and lookup(kind, "__getnewargs_ex__") is DONE
 
 
