@@ -184,3 +184,19 @@ def test_end_of_an_outside_iterator_is_not_taken_for_an_item(jit, lib):
 
     for _ in range(4):
         yield f(lib.new())
+
+
+@like_eager(whole=False, replays=3)
+def test_context_variable_is_reset_after_a_boundary(jit, lib):
+    gain = contextvars.ContextVar("gain", default=1)
+
+    @jit
+    def f(x):
+        token = gain.set(2)
+        print(end="")
+        x = x * gain.get()
+        gain.reset(token)
+        return x * gain.get()
+
+    for _ in range(4):
+        yield f(lib.new()), gain.get()

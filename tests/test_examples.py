@@ -53,4 +53,4 @@ def test_pretrained_minilm_gives_the_embeddings_of_eager():
         assert word in line and related in line
     assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-5
     replays, calls, _ = capture_counts(example.stdout)
-    assert replays == calls - 2  # the first batch is recorded, and so is the first of another size
+    assert replays == calls - 1

@@ -111,6 +111,7 @@ Ref context_set(Recorder& recorder, const Call& call) {
   recorder.note_birth(token.get());
   recorder.context_sets[call[0]].emplace_back(recorder.heap.effects.size(), token);
   recorder.heap.add_call(call.callee, call.args);
+  recorder.heap.effects.back().result = token;
   return token;
 }
 

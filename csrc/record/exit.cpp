@@ -23,7 +23,8 @@ class ExitBuilder {
       std::vector<ValueId> operands;
       operands.reserve(effect.operands.size());
       for (const Ref& operand : effect.operands) operands.push_back(value_of(operand.get()));
-      add(effect.run, std::move(operands), effect.word);
+      const ValueId id = add(effect.run, std::move(operands), effect.word);
+      if (effect.result) remember(effect.result.get(), id);
     }
     effects_are_done_ = true;
     interp::Machine& machine = recorder_.machine();

@@ -10,6 +10,7 @@ struct Effect {
   Ref (*run)(Args operands, uint64_t word);  // null once it has been undone
   uint64_t word;
   std::vector<Ref> operands;  // they are rebuilt in their final state
+  Ref result;                 // an object that only this effect can make again, or null
 };
 
 class Heap {
