@@ -276,3 +276,12 @@ def test_result_may_turn_out_to_be_the_operand(jit, lib):
 
     for transposed in (True, True, True, False, False, True):
         yield f(lib.new(2, 3).T if transposed else lib.new(2, 3))
+
+
+@like_eager("torch", replays=2)
+def test_layers_are_built_inside_after_dynamo_has_run(jit, lib):
+    lib.compile(lambda x: x + 1, backend="eager")(lib.new())
+    layers = lib.nn.Sequential(lib.nn.Tanh(), lib.nn.ReLU())
+    f = jit(lambda x: layers[:1](x))
+    for _ in range(3):
+        yield f(lib.new())

@@ -37,3 +37,7 @@ def run_wrapped(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def run_graph_break(function: Any, /, *args: Any, **keywords: Any) -> None:
     graph_break()
+
+
+def run_nothing(function: Any, /, *args: Any, **keywords: Any) -> None:
+    """For another compiler's book-keeping."""

@@ -110,6 +110,9 @@ def _marker(function: types.FunctionType, _: type) -> Any:
         return None
     if function is getattr(torch._dynamo, "graph_break", None):
         return markers.run_graph_break
+    # Once Dynamo has run, every new module is noted for it. One that it has not seen is simply taken for older.
+    if code.co_qualname == "GenerationTracker.tag" and code.co_filename.startswith(_HOME):
+        return markers.run_nothing
     if code.co_filename.startswith(_HOME):
         return markers.run_disabled if vars(function).get("_torchdynamo_disable") else None
     allowed = getattr(getattr(torch._dynamo, "trace_rules", None), "_allowed_callable_ids", None)
