@@ -51,7 +51,6 @@ class Options:
 # Targets own their caches. The most recent ones also outlive them, for a `jit` that is applied anew on each call.
 _shared: weakref.WeakValueDictionary[Any, _core.Cache] = weakref.WeakValueDictionary()
 _recent: collections.deque[tuple[_core.Cache, object]] = collections.deque(maxlen=32)
-_all: weakref.WeakSet[_core.Cache] = weakref.WeakSet()
 
 
 @functools.cache
@@ -71,7 +70,6 @@ def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options)
     if cache is None:
         cache = _shared[key] = _core.Cache(options.backend == "native", options.fullgraph, options.dynamic)
         _recent.append((cache, function.__code__))
-        _all.add(cache)
     return cache
 
 
@@ -164,5 +162,5 @@ def restore(target: Any, options: dict[str, Any]) -> Any:
 def reset() -> None:
     """Forgets all recordings and counts."""
     _core.reset()
-    for cache in list(_all):
+    for cache in list(_shared.values()):
         cache.clear()

@@ -194,32 +194,25 @@ def _alternatives(classes: Any) -> Any:
     return classes.__args__ if type(classes) is UnionType else classes if is_subtype(type(classes), tuple) else None
 
 
-def instance_by_protocol(instance: Any, classes: Any) -> bool:
-    if type(instance) is classes:
-        return True
+def _ask_classes(builtin: Any, hook: str, subject: Any, classes: Any) -> bool:
     alternatives = _alternatives(classes)
     if alternatives is not None:
         for one in tuple.__iter__(alternatives):  # noqa: SIM110
-            if isinstance(instance, one):
+            if builtin(subject, one):
                 return True
         return False
-    check = lookup(type(classes), "__instancecheck__")
+    check = lookup(type(classes), hook)
     if check is DONE:
-        return bool(call_unrecorded(isinstance, instance, classes))
-    return bool(call_special(check, classes, instance))
+        return bool(call_unrecorded(builtin, subject, classes))
+    return bool(call_special(check, classes, subject))
+
+
+def instance_by_protocol(instance: Any, classes: Any) -> bool:
+    return type(instance) is classes or _ask_classes(isinstance, "__instancecheck__", instance, classes)
 
 
 def subclass_by_protocol(kind: Any, classes: Any) -> bool:
-    alternatives = _alternatives(classes)
-    if alternatives is not None:
-        for one in tuple.__iter__(alternatives):  # noqa: SIM110
-            if issubclass(kind, one):
-                return True
-        return False
-    check = lookup(type(classes), "__subclasscheck__")
-    if check is DONE:
-        return bool(call_unrecorded(issubclass, kind, classes))
-    return bool(call_special(check, classes, kind))
+    return _ask_classes(issubclass, "__subclasscheck__", kind, classes)
 
 
 def type_instancecheck(kind: type, instance: Any, /) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import operator
-import sys
 import types
 from typing import Any
 
@@ -14,6 +13,7 @@ from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _DISPATCHER = type(np.sum)
+_GENERATORS = (np.random.RandomState, np.random.Generator)
 _SCALARS = [kind for kind in set(np.sctypeDict.values()) if issubclass(kind, (np.number, np.bool))]
 _DTYPES = [type(np.dtype(kind)) for kind in _SCALARS]
 
@@ -65,14 +65,9 @@ def _classify(callee: Any) -> Role:
         return _classify_method(callee.__objclass__, name, is_attribute)
     if getattr(np._core.multiarray, name, None) is callee:
         return _CREATORS.get(name, Role.UNKNOWN)
-    if any(vars(generator).get(name) is callee for generator in _generators()):
+    if any(vars(generator).get(name) is callee for generator in _GENERATORS):
         return _DRAWS.get(name, Role.UNKNOWN if name.startswith("_") else Role.RANDOM)
     return Role.UNKNOWN
-
-
-def _generators() -> tuple[type, ...]:
-    random = sys.modules.get("numpy.random")
-    return () if random is None else (random.RandomState, random.Generator)
 
 
 def _placeholder(kind: type) -> Any:
@@ -91,8 +86,6 @@ def _error_state_guard() -> tuple[EntryGuard, list[Any]]:
 
 
 def build() -> Adapter:
-    import numpy.random  # noqa: F401 (NumPy loads it lazily)
-
     guard, variables = _error_state_guard()
     return Adapter(
         name="numpy",
@@ -103,8 +96,8 @@ def build() -> Adapter:
         functions=functions_of(np.finfo, roles(SET_UP="_init")) | functions_of(np, roles(OP="eye identity")),
         iterate=iterate_rows,
         value_types=dict.fromkeys(_DTYPES),
-        handle_types=_generators(),
-        fixed_types=[np.ufunc, _DISPATCHER, *{type(vars(generator)["random"]) for generator in _generators()}],
+        handle_types=_GENERATORS,
+        fixed_types=[np.ufunc, _DISPATCHER, *{type(vars(generator)["random"]) for generator in _GENERATORS}],
         shared_scalars=[np.bool],
         context_variables=variables,
         entry_guards=[guard],
