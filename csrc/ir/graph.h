@@ -66,6 +66,7 @@ struct Statement {
 struct Block {
   std::vector<Statement> statements;
   std::vector<ValueId> results;
+  bool never_ran = false;  // so it is empty, and to reach it is to leave the graph
 };
 
 struct Graph {
