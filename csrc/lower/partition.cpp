@@ -8,15 +8,18 @@ namespace {
 using native::require;
 
 constexpr int kMostRehearsals = 6;
+constexpr const char* kNoKernel = "the op has no native kernel";
 
 // Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
 // taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
 class Rehearsal {
  public:
-  Rehearsal(const ir::Graph& graph, const Table& table, std::vector<bool>& banned)
+  // `reasons` is null, or gets one for each statement that is not taken.
+  Rehearsal(const ir::Graph& graph, const Table& table, std::vector<bool>& banned, std::vector<std::string>* reasons)
       : graph_(graph),
         table_(table),
         banned_(banned),
+        reasons_(reasons),
         evaluator_(table),
         values_(graph.values.size()),
         planned_(graph.values.size()) {}
@@ -25,7 +28,8 @@ class Rehearsal {
   std::optional<std::vector<Extent>> find(int least_ops) {
     std::vector<Extent> extents;
     bool settled = true;
-    const auto close = [&](std::string ending) {
+    const auto close = [&](uint32_t before, std::string ending) {
+      explain(before, before + 1, ending);
       for (const auto& [op, value] : std::exchange(unmakeable_, {})) {
         if (graph_.value(value).released_by < open_->last) continue;
         banned_[op] = true;
@@ -34,6 +38,8 @@ class Rehearsal {
       if (open_ && ops_ >= least_ops && computes_) {
         open_->ending = std::move(ending);
         extents.push_back(std::move(*open_));
+      } else if (open_ && ops_ > 0) {
+        explain(open_->first, open_->last, computes_ ? "a lone op has nothing to fuse with" : "views need no kernel");
       }
       open_.reset();
       ops_ = 0;
@@ -44,20 +50,27 @@ class Rehearsal {
       if (!open_ && (statement.kind == ir::Kind::kOp || statement.kind == ir::Kind::kPack))
         open_ = Extent{&table_, i, i};
       if (const char* refusal = banned_[i] ? "a result that no kernel makes is kept" : refusal_of(statement)) {
-        close(refusal);
+        close(i, refusal);
         continue;
       }
       try {
         take(statement);
       } catch (...) {
-        close(reason_for_failure());
+        close(i, reason_for_failure());
       }
     }
-    close("");
+    close(static_cast<uint32_t>(graph_.body.statements.size()), "");
     return settled ? std::optional(std::move(extents)) : std::nullopt;
   }
 
  private:
+  // Where a graph mixes frameworks, the one that knows the op has the better reason.
+  void explain(uint32_t first, uint32_t last, const std::string& reason) {
+    for (uint32_t i = first; reasons_ != nullptr && i < last && i < reasons_->size(); ++i) {
+      if (reason != kNoKernel || (*reasons_)[i].empty()) (*reasons_)[i] = reason;
+    }
+  }
+
   Table::Entry entry_of(const ir::Statement& statement) const {
     return ir::is_constant(statement.callee) && statement.callee != ir::kNoValue
                ? table_.entry(graph_.constant(statement.callee))
@@ -69,7 +82,7 @@ class Rehearsal {
     if (statement.kind == ir::Kind::kState) return "it changes the framework's state";
     if (statement.kind == ir::Kind::kIf || statement.kind == ir::Kind::kWhile) return "it is control flow";
     if (statement.callee != ir::kNoValue && !ir::is_constant(statement.callee)) return "its callee is not a constant";
-    if (statement.kind == ir::Kind::kOp && entry_of(statement).rule == nullptr) return "the op has no native kernel";
+    if (statement.kind == ir::Kind::kOp && entry_of(statement).rule == nullptr) return kNoKernel;
     if (statement.result != ir::kNoValue) {
       const ir::Value& result = graph_.value(statement.result);
       if (result.is_tensor && result.type && !table_.owns(result.type.get())) return "its result is of another type";
@@ -179,6 +192,7 @@ class Rehearsal {
   const ir::Graph& graph_;
   const Table& table_;
   std::vector<bool>& banned_;
+  std::vector<std::string>* reasons_;
   Evaluator evaluator_;
   std::vector<Ref> values_;
   std::vector<bool> planned_;
@@ -203,16 +217,14 @@ std::vector<const Table*> tables_of(const ir::Graph& graph) {
   return tables;
 }
 
-}  // namespace
-
-std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) {
+std::vector<Extent> partition(const ir::Graph& graph, int least_ops, std::vector<std::string>* reasons) {
   std::vector<Extent> extents;
-  if (std::ranges::count(graph.body.statements, ir::Kind::kOp, &ir::Statement::kind) < least_ops) return extents;
   try {
     for (const Table* table : tables_of(graph)) {
       std::vector<bool> banned(graph.body.statements.size());
       std::optional<std::vector<Extent>> found;
-      for (int i = 0; i < kMostRehearsals && !found; ++i) found = Rehearsal(graph, *table, banned).find(least_ops);
+      for (int i = 0; i < kMostRehearsals && !found; ++i)
+        found = Rehearsal(graph, *table, banned, reasons).find(least_ops);
       if (found) std::ranges::move(*found, std::back_inserter(extents));
     }
   } catch (...) {
@@ -228,6 +240,25 @@ std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) {
     return false;
   });
   return extents;
+}
+
+}  // namespace
+
+std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) {
+  if (std::ranges::count(graph.body.statements, ir::Kind::kOp, &ir::Statement::kind) < least_ops) return {};
+  return partition(graph, least_ops, nullptr);
+}
+
+std::vector<std::string> find_refusals(const ir::Graph& graph, int least_ops) {
+  std::vector<std::string> reasons(graph.body.statements.size());
+  const std::vector<Extent> extents = partition(graph, least_ops, &reasons);
+  for (size_t i = 0; i < reasons.size(); ++i) {
+    if (!reasons[i].empty()) continue;
+    const bool is_op = graph.body.statements[i].kind == ir::Kind::kOp;
+    reasons[i] = is_op ? "its tensors are not plain memory on the CPU" : "it is not tensor work";
+  }
+  for (const Extent& extent : extents) std::fill(reasons.begin() + extent.first, reasons.begin() + extent.last, "");
+  return reasons;
 }
 
 }  // namespace legato::lower

@@ -9,4 +9,7 @@ namespace legato::lower {
 // the sizes that the recording saw. No error stays set.
 std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops);
 
+// For each statement: why it is in none of those extents, or nothing if it is in one.
+std::vector<std::string> find_refusals(const ir::Graph& graph, int least_ops);
+
 }  // namespace legato::lower

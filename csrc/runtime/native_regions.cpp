@@ -1,7 +1,8 @@
 // The `native` back end as replay sees it.
+#include "runtime/native_regions.h"
+
 #include "lower/compiled.h"
 #include "lower/partition.h"
-#include "runtime/region.h"
 
 namespace legato::runtime {
 namespace {
@@ -38,6 +39,8 @@ class NativeRegion final : public Region {
     return text + "ends before `" + ir::print(graph_, graph_.body.statements[last]) + "`: " + ending_ + "\n";
   }
 
+  const std::string& refusal() const { return refusal_; }
+
  private:
   const ir::Graph& graph_;
   std::string ending_;
@@ -46,12 +49,14 @@ class NativeRegion final : public Region {
   lower::Binding binding_;
 };
 
+// A lone op has nothing to fuse with, and its result would have to be allocated by the framework anyway.
+int least_ops(bool take_all) { return take_all ? 1 : 2; }
+
 }  // namespace
 
 std::vector<std::unique_ptr<Region>> native_regions(const ir::Graph& graph, bool take_all, CompileCounts& counts) {
   std::vector<std::unique_ptr<Region>> regions;
-  // A lone op has nothing to fuse with, and its result would have to be allocated by the framework anyway.
-  for (lower::Extent& extent : lower::find_extents(graph, take_all ? 1 : 2)) {
+  for (lower::Extent& extent : lower::find_extents(graph, least_ops(take_all))) {
     auto [recipe, binding] = lower::make_recipe(graph, extent);
     auto [compiled, is_hit] = lower::Compiled::find(std::move(recipe), take_all);
     ++(is_hit ? counts.compile_hits : counts.compiles);
@@ -59,6 +64,20 @@ std::vector<std::unique_ptr<Region>> native_regions(const ir::Graph& graph, bool
         std::make_unique<NativeRegion>(graph, std::move(extent), std::move(compiled), std::move(binding)));
   }
   return regions;
+}
+
+std::vector<std::string> replay_reasons(const ir::Graph& graph, std::span<const std::unique_ptr<Region>> regions,
+                                        bool take_all) {
+  std::vector<std::string> reasons = lower::find_refusals(graph, least_ops(take_all));
+  for (std::string& reason : reasons) {
+    if (reason.empty()) reason = "the segment has not been compiled yet";
+  }
+  for (const auto& region : regions) {
+    const auto* native = dynamic_cast<const NativeRegion*>(region.get());
+    std::fill(reasons.begin() + region->first, reasons.begin() + region->last,
+              native != nullptr ? native->refusal() : "");
+  }
+  return reasons;
 }
 
 void clear_compile_cache() { lower::Compiled::clear_cache(); }
