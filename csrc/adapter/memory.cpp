@@ -1,7 +1,5 @@
 #include "adapter/memory.h"
 
-#include <dlpack/dlpack.h>
-
 #include <deque>
 
 #include "adapter/memory_numpy.h"
@@ -67,19 +65,6 @@ DType dtype_of(DLDataType type) {
   }
 }
 
-bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
-  try {
-    const Exporter& exporter = exporter_of(tensor);
-    if (exporter.api == nullptr) return false;
-    if (exporter.is_initialized && call(exporter.is_initialized.get(), {tensor}).get() != Py_True) return false;
-    checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
-    return exported.ndim >= 0;
-  } catch (...) {
-    PyErr_Clear();
-    return false;
-  }
-}
-
 bool view_exported(const DLTensor& exported, Memory& memory) {
   native::Layout& layout = memory.layout;
   layout.dtype = dtype_of(exported.dtype);
@@ -94,12 +79,25 @@ bool view_exported(const DLTensor& exported, Memory& memory) {
     layout.sizes.push_back(exported.shape[axis]);
     layout.strides.push_back(exported.strides[axis]);
   }
-  return (reinterpret_cast<intptr_t>(memory.data) & (native::size_of(layout.dtype) - 1)) == 0;
+  return true;  // even if it is not aligned: weights that are mapped from a file often are not
 }
 
 bool is_numpy(PyObject* object) { return numpy::is_array(object) || numpy::is_scalar(object); }
 
 }  // namespace
+
+bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
+  try {
+    const Exporter& exporter = exporter_of(tensor);
+    if (exporter.api == nullptr) return false;
+    if (exporter.is_initialized && call(exporter.is_initialized.get(), {tensor}).get() != Py_True) return false;
+    checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
+    return exported.ndim >= 0;
+  } catch (...) {
+    PyErr_Clear();
+    return false;
+  }
+}
 
 bool view_memory(PyObject* tensor, Memory& memory) noexcept {
   if (is_numpy(tensor)) return numpy::view_memory(tensor, memory);

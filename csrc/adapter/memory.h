@@ -1,6 +1,8 @@
 // Tensors as plain memory, through DLPack's C exchange API or NumPy's binary interface.
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include "base/object.h"
 #include "ir/tensor_type.h"
 #include "native/layout.h"
@@ -14,7 +16,10 @@ struct Memory {
   bool writable = false;
 };
 
-// False unless the tensor is dense, on the CPU, aligned and in the machine's byte order. Never sets an error.
+// A borrowed view of a framework's dense tensor, on any device. Never sets an error.
+bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept;
+
+// False unless the tensor is dense, on the CPU and in the machine's byte order. Never sets an error.
 // It says nothing of gradient tracking, nor of lazy negation.
 bool view_memory(PyObject* tensor, Memory& memory) noexcept;
 

@@ -1,5 +1,6 @@
 #include "lower/settings.h"
 
+#include <cctype>
 #include <charconv>
 #include <cstdlib>
 
@@ -10,9 +11,14 @@ namespace {
 
 Settings current;
 
+// In lower case, and without the spaces around it.
 std::string variable(const char* name) {
+  constexpr const char* kSpaces = " \t\r\n";
   const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+  std::string text = value != nullptr ? value : "";
+  text.erase(text.find_last_not_of(kSpaces) + 1).erase(0, text.find_first_not_of(kSpaces));
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 int parse_threads(const std::string& text) {
@@ -35,7 +41,7 @@ void read_settings() {
   }
   current.threads = parse_threads(variable("LEGATO_NUM_THREADS"));
   const std::string verify = variable("LEGATO_VERIFY");
-  current.verify = !verify.empty() && verify != "0";
+  current.verify = !verify.empty() && verify != "0" && verify != "false" && verify != "no" && verify != "off";
 }
 
 const Settings& settings() { return current; }
