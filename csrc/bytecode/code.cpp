@@ -1,7 +1,10 @@
 #include "bytecode/code.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <memory>
+#include <string_view>
 
 #include "bytecode/lowering.h"
 #include "compat/version.h"
@@ -43,6 +46,15 @@ void describe_variables(Code& code) {
   code.slot_count = code.stack_start + code.object->co_stacksize + kSpareStack;
 }
 
+// A debugger can only step through a frame of CPython's own.
+bool starts_debugger(const Code& code) {
+  const char* hook = std::getenv("PYTHONBREAKPOINT");
+  if (hook != nullptr && std::string_view(hook) == "0") return false;
+  return std::ranges::any_of(items_of(code.object->co_names), [](PyObject* name) {
+    return name == LEGATO_NAME("breakpoint") || name == LEGATO_NAME("set_trace");
+  });
+}
+
 void decode_into(Code& code) {
   const int flags = code.object->co_flags;
   code.is_generator = (flags & CO_GENERATOR) != 0;
@@ -51,6 +63,8 @@ void decode_into(Code& code) {
   describe_variables(code);
   if ((flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_ITERABLE_COROUTINE)) != 0) {
     code.rejection = "it is a coroutine";
+  } else if (!code.hidden && starts_debugger(code)) {
+    code.rejection = "it may start a debugger";
   } else if (code.slot_count > std::numeric_limits<uint16_t>::max()) {
     code.rejection = "it has too many variables";
   } else {

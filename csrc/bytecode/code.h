@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -73,7 +74,8 @@ struct Code {
   int32_t class_cell = -1;     // the slot of the free variable `__class__`
   bool first_is_cell = false;  // the first parameter lives in a cell
   bool is_generator = false;
-  bool hidden = false;  // Legato's own Python: trusted, and absent from tracebacks
+  bool hidden = false;                   // Legato's own Python: trusted, and absent from tracebacks
+  mutable std::optional<bool> is_users;  // what `record::is_users` has found
 
   int line_at(int32_t instruction) const { return PyCode_Addr2Line(object, instructions[instruction].offset); }
 };

@@ -1,21 +1,74 @@
 #include "python/compiled.h"
 
+#include <algorithm>
+#include <map>
+#include <mutex>
+
 #include "base/helpers.h"
+#include "runtime/profiler.h"
 
 namespace legato::python {
 namespace {
 
 uint64_t generation = 1;
+bool is_paused = false;
+
+// No Python runs under the lock, which only a free-threaded Python needs.
+struct Registry {
+  std::mutex lock;
+  uint64_t made = 0;
+  std::map<uint64_t, Compiled::State*> living;  // by serial
+  std::vector<Compiled::State> dead;
+  bool keeps_dead = false;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // never freed: Python is gone by the time that statics are
+  return *instance;
+}
+
+void add_state(std::vector<Compiled::State>& states, Compiled::State& state) {
+  if (state.current_target().tally.own.calls == 0) return;
+  const auto twin = std::ranges::find_if(
+      states, [&](const Compiled::State& one) { return one.cache == state.cache && one.name == state.name; });
+  twin != states.end() ? twin->target.add(state.target) : states.push_back(state);
+}
+
+void retire(Compiled::State& state) {
+  const std::scoped_lock lock(registry().lock);
+  registry().living.erase(state.serial);
+  if (registry().keeps_dead) add_state(registry().dead, state);
+}
+
+// A method goes by the class of its object, which may only have inherited it.
+std::string title_of(PyObject* wrapped) {
+  if (!PyMethod_Check(wrapped) || PyType_Check(PyMethod_GET_SELF(wrapped))) return name_of(wrapped);
+  const std::string name = name_of(wrapped);
+  return std::string(Py_TYPE(PyMethod_GET_SELF(wrapped))->tp_name) + "." + name.substr(name.rfind('.') + 1);
+}
 
 Compiled& as_compiled(PyObject* object) { return *reinterpret_cast<Compiled*>(object); }
 
+[[gnu::cold]] void announce(Compiled& self, Args args, PyObject* keywords) {
+  self.state->has_been_called = true;
+  if (runtime::hooks.first_call == nullptr) return;
+  SmallVector<PyObject*, 16> all;
+  all.push_back(as_object(&self));
+  all.append(args);
+  call(runtime::hooks.first_call, all, keywords);
+}
+
 Ref run(Compiled& self, Args args, PyObject* keywords) {
+  if (is_paused) return {};
+  if (!self.state->has_been_called) announce(self, args, keywords);
   runtime::Target& target = self.state->current_target();
-  if (!self.state->cache) {
+  if (!self.state->cache || (self.enabled != nullptr && checked(PyObject_CallNoArgs(self.enabled)).get() != Py_True)) {
     target.tally.add(&runtime::Counts::calls);
     target.tally.add(&runtime::Counts::fallbacks);
     return {};
   }
+  const runtime::profiler::Span span(runtime::profiler::Activity::kCall, &target.tally,
+                                     [&] { return self.state->name; });
   const std::shared_ptr<runtime::Program> program = self.state->current_program();
   if (self.first == nullptr) return runtime::call_compiled(*program, target, self.function, args, keywords);
   SmallVector<PyObject*, 16> all;
@@ -35,7 +88,7 @@ PyObject* vectorcall(PyObject* object, PyObject* const* args, size_t flagged_cou
 
 int traverse(PyObject* object, visitproc visit, void* arg) {
   const Compiled& self = as_compiled(object);
-  for (PyObject* held : {self.wrapped, self.function, self.first, self.dict}) Py_VISIT(held);
+  for (PyObject* held : {self.wrapped, self.function, self.first, self.enabled, self.dict}) Py_VISIT(held);
   return 0;
 }
 
@@ -44,7 +97,8 @@ void deallocate(PyObject* object) {
   const Compiled& self = as_compiled(object);
   PyObject_GC_UnTrack(object);
   if (self.weak_references != nullptr) PyObject_ClearWeakRefs(object);
-  for (PyObject* held : {self.wrapped, self.function, self.first, self.dict}) Py_XDECREF(held);
+  for (PyObject* held : {self.wrapped, self.function, self.first, self.enabled, self.dict}) Py_XDECREF(held);
+  retire(*self.state);
   delete self.state;
   PyObject_GC_Del(object);
 }
@@ -62,7 +116,9 @@ PyObject* reduce(PyObject* object, PyObject* /*unused*/) {
 }
 
 PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
-PyMemberDef members[] = {{"_target", T_OBJECT_EX, offsetof(Compiled, wrapped), READONLY, nullptr}, {}};
+PyMemberDef members[] = {{"_target", T_OBJECT_EX, offsetof(Compiled, wrapped), READONLY, nullptr},
+                         {"_enabled", T_OBJECT_EX, offsetof(Compiled, enabled), 0, nullptr},
+                         {}};
 PyGetSetDef attributes[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
 
 }  // namespace
@@ -103,6 +159,9 @@ PyTypeObject* compiled_type() {
 Ref new_compiled(PyObject* wrapped, PyObject* function, PyObject* first, std::shared_ptr<Cache> cache) {
   if (!PyFunction_Check(function)) throw_error(PyExc_TypeError, "expected a Python function");
   auto state = std::make_unique<Compiled::State>(Compiled::State{std::move(cache)});
+  state->name = title_of(wrapped);
+  const auto& code = *reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function));
+  if (first != wrapped) state->place = {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)};
   Ref object = checked(PyType_GenericAlloc(compiled_type(), 0));
   Compiled& self = as_compiled(object.get());
   self.vectorcall = vectorcall;
@@ -110,10 +169,29 @@ Ref new_compiled(PyObject* wrapped, PyObject* function, PyObject* first, std::sh
   self.function = Py_NewRef(function);
   self.first = Py_XNewRef(first);
   self.state = state.release();
+  const std::scoped_lock lock(registry().lock);
+  registry().living.emplace(self.state->serial = ++registry().made, self.state);
   return object;
 }
 
+std::vector<Compiled::State> all_states() {
+  const std::scoped_lock lock(registry().lock);
+  std::vector<Compiled::State> states = registry().dead;
+  for (const auto& [serial, state] : registry().living) add_state(states, *state);
+  std::ranges::sort(states, {}, &Compiled::State::serial);
+  return states;
+}
+
+void keep_dead_states() { registry().keeps_dead = true; }
+
+void pause_all(bool paused) { is_paused = paused; }
+
 void reset_all() {
+  std::vector<Compiled::State> dead;
+  {
+    const std::scoped_lock lock(registry().lock);
+    dead.swap(registry().dead);
+  }
   ++generation;
   runtime::Tally::process = {};
   runtime::clear_compile_cache();

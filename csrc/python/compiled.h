@@ -22,6 +22,10 @@ struct Compiled {
     std::shared_ptr<Cache> cache;  // null if everything runs eagerly
     runtime::Target target;
     uint64_t generation = 0;
+    std::string name;
+    runtime::Line place;  // of its function, unless that is Legato's own
+    uint64_t serial = 0;
+    bool has_been_called = false;
   };
 
   PyObject base;
@@ -29,6 +33,7 @@ struct Compiled {
   PyObject* wrapped;
   PyObject* function;  // the Python function that stands for it
   PyObject* first;     // its first argument, or null
+  PyObject* enabled;   // null, or a C callable: calls run eagerly unless it returns True
   PyObject* dict;
   PyObject* weak_references;
   State* state;
@@ -36,6 +41,15 @@ struct Compiled {
 
 PyTypeObject* compiled_type();
 Ref new_compiled(PyObject* wrapped, PyObject* function, PyObject* first, std::shared_ptr<Cache> cache);
+
+// Copies of the states of all targets that have been called, the oldest first. Those with one name and one cache are
+// added up.
+std::vector<Compiled::State> all_states();
+// From now on, that includes the targets that have died.
+void keep_dead_states();
+
+// While paused, every call runs eagerly and is not counted.
+void pause_all(bool paused);
 
 // Makes every target forget its recordings and counts.
 void reset_all();

@@ -16,54 +16,9 @@ namespace nb = nanobind;
 namespace legato::python {
 
 void bind_native(nb::module_& module);
+void bind_reports(nb::module_& core);
 
 namespace {
-
-Compiled::State& state_of(nb::handle compiled) {
-  if (!Py_IS_TYPE(compiled.ptr(), compiled_type())) throw nb::type_error("expected a compiled function");
-  return *reinterpret_cast<Compiled*>(compiled.ptr())->state;
-}
-
-nb::dict counts_of(nb::handle compiled) {
-  const runtime::Counts& counts =
-      compiled.is_none() ? runtime::Tally::process : state_of(compiled).current_target().tally.own;
-  using nb::literals::operator""_a;
-  return nb::cast<nb::dict>(nb::borrow(as_object(&PyDict_Type))(
-      "calls"_a = counts.calls, "replays"_a = counts.replays, "recordings"_a = counts.recordings,
-      "boundaries"_a = counts.boundaries, "catch_ups"_a = counts.catch_ups, "fallbacks"_a = counts.fallbacks,
-      "statements"_a = counts.statements, "native_statements"_a = counts.native_statements,
-      "compiles"_a = counts.compiles, "compile_hits"_a = counts.compile_hits,
-      "record_seconds"_a = counts.record_seconds, "compile_seconds"_a = counts.compile_seconds));
-}
-
-nb::tuple describe(const runtime::Segment& segment) {
-  nb::list guards;
-  for (guard::Source i = 0; i < segment.steps.size(); ++i) {
-    if (segment.steps[i].test != guard::Test::kNone) guards.append(guard::describe_test(segment.steps, i));
-  }
-  nb::list programs;
-  for (const auto& region : segment.regions) programs.append(region->print());
-  return nb::make_tuple(segment.start, ir::print(segment.graph), nb::tuple(guards), nb::tuple(programs),
-                        segment.graph.body.statements.size(), segment.hits);
-}
-
-nb::tuple report_on(nb::handle compiled) {
-  Compiled::State& state = state_of(compiled);
-  nb::list segments;
-  nb::list boundaries;
-  nb::list misses;
-  for (const auto& boundary : std::vector(state.current_target().boundaries)) {
-    boundaries.append(nb::make_tuple(boundary->reason, boundary->file, boundary->line, boundary->hint));
-  }
-  if (state.cache) {
-    const std::shared_ptr<runtime::Program> program = state.current_program();
-    for (const auto& segment : program->segments()) segments.append(describe(*segment));
-    for (const runtime::Miss& miss : std::deque(program->misses)) {
-      misses.append(nb::make_tuple(miss.guard, miss.old_value, miss.new_value, miss.file, miss.line));
-    }
-  }
-  return nb::make_tuple(segments, boundaries, misses);
-}
 
 std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool> dynamic) {
   const record::Dynamic mode = !dynamic   ? record::Dynamic::kWhenChanged
@@ -120,9 +75,8 @@ NB_MODULE(_core, module) {
         return nb::steal(new_compiled(wrapped.ptr(), function.ptr(), argument, std::move(cache)).release());
       },
       nb::arg("wrapped"), nb::arg("function"), nb::arg("first"), nb::arg("cache").none());
-  module.def("counts", &counts_of, nb::arg("compiled").none());
-  module.def("report", &report_on);
   module.def("reset", &reset_all);
   bind_set_up(module);
   bind_native(module);
+  bind_reports(module);
 }

@@ -41,6 +41,8 @@ struct Location {
   Ref code;
   int offset = 0;
   int temporary = -1;  // the operand of an operator that no variable held, and that no handler can see again
+  Ref users_code;      // the same of `users_frame`, for reports
+  int users_offset = 0;
 };
 
 struct Recording {

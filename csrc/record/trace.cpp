@@ -57,6 +57,21 @@ bool History::varies(uint64_t key, PyObject* scalar) {
   return last == kVaries;
 }
 
+bool is_users(const bytecode::Code& code) {
+  if (!code.is_users) code.is_users = !code.hidden && !adapter::is_library_file(code.object->co_filename);
+  return *code.is_users;
+}
+
+const interp::Frame* users_frame(const interp::Machine& machine) {
+  const interp::Frame* visible = nullptr;
+  for (size_t i = machine.depth(); i-- > 0;) {
+    const interp::Frame* frame = machine.stack()[i].frame;
+    if (is_users(*frame->code)) return frame;
+    if (visible == nullptr && !frame->code->hidden) visible = frame;
+  }
+  return visible;
+}
+
 PyObject* unbound_method(PyObject* callable) {
   if (!PyCFunction_Check(callable)) return nullptr;
   const auto& function = *reinterpret_cast<PyCFunctionObject*>(callable);
@@ -365,8 +380,12 @@ interp::Frame* Trace::blamed_frame() const {
 Location Trace::location() {
   const interp::Frame* frame = blamed_frame();
   if (frame == nullptr) return {};
-  return {checked(PyWeakref_NewRef(frame->function(), nullptr)), Ref::borrow(frame->code->object),
-          frame->instruction().offset};
+  const interp::Frame& users = *users_frame(machine_);
+  return {.function = checked(PyWeakref_NewRef(frame->function(), nullptr)),
+          .code = Ref::borrow(frame->code->object),
+          .offset = frame->instruction().offset,
+          .users_code = Ref::borrow(users.code->object),
+          .users_offset = users.instruction().offset};
 }
 
 void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {

@@ -204,6 +204,11 @@ class Trace {
   std::vector<ValueId> inputs_;
 };
 
+// Neither hidden, nor a framework's, nor the standard library's.
+bool is_users(const bytecode::Code& code);
+// The innermost frame of such code; failing that, the innermost that is not hidden; or null.
+const interp::Frame* users_frame(const interp::Machine& machine);
+
 // A C method that is bound to an object, as the method in its class; else null.
 PyObject* unbound_method(PyObject* callable);
 

@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
 
 #include "adapter/registry.h"
 #include "record/recorder.h"
+#include "runtime/profiler.h"
 #include "runtime/settings.h"
 
 namespace legato::runtime {
 namespace {
 
+using profiler::Activity;
 using record::Stop;
 
 // Recordings at one position. Each reprieve allows a few more.
@@ -44,6 +45,12 @@ std::string guards_text(const guard::Steps& steps) {
   return text;
 }
 
+// Why there is another recording: a miss, and the instruction that needed what failed.
+struct Cause {
+  Miss miss;
+  uint64_t site;
+};
+
 class Call {
  public:
   Call(Program& program, Target& target) : program_(program), target_(target) {}
@@ -72,6 +79,7 @@ class Call {
  private:
   // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
   bool advance(bool at_entry) {
+    profiler::Span guards(Activity::kGuards, &target_.tally, [] { return "guards"; });
     Position& position = program_.position_of(machine_);
     SmallVector<PyObject*, 8> frames;
     for (const interp::Activation& activation : machine_.stack()) frames.push_back(as_object(activation.frame));
@@ -81,6 +89,7 @@ class Call {
       const std::shared_ptr<const guard::Shortcut> shortcut = segment->shortcut;
       if (shortcut->run(loaded)) {
         if (settings.verify) verify_hit(*segment, frames);
+        guards.end();
         return replay(position, *segment, loaded, shortcut->outputs()), true;
       }
     }
@@ -91,11 +100,14 @@ class Call {
       if (position.last != *segment && position.tree == tree) position.last = *segment;
       (*segment)->learn(loaded);
       miss.found = {};
+      guards.end();
       return replay(position, **segment, loaded, (*segment)->sources), true;
     }
     loaded.truncate(0);
     if (settings.verify && position.tree == tree) verify_miss(position, frames);
-    if (may_record(position, miss)) return record(position, nullptr), true;
+    guards.end();
+    std::optional<Cause> cause;
+    if (may_record(position, miss, cause)) return record(position, nullptr, std::move(cause)), true;
     if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
     return !at_entry;
   }
@@ -110,19 +122,39 @@ class Call {
   }
 
   void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places) {
+    const auto name = [&] { return "segment " + std::to_string(segment.number); };
+    profiler::Span compiling(Activity::kCompiling, nullptr, name);
+    if (segment.hits > 0) compiling.cancel();
     if (program_.options.native) segment.compile(target_.tally);
+    compiling.end();
     replayed_ = true;
     ++segment.hits;
-    std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally);
+    profiler::Span running(Activity::kSegment, &target_.tally, name);
+    std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally, trail_);
+    if (const double seconds = running.end(); seconds > 0) {
+      ++segment.notes.timed_replays;
+      segment.notes.seconds += seconds;
+    }
     if (failure) return catch_up(position, segment, *failure);
     discarding_ = false;
     if (segment.boundary) target_.note(segment.boundary);
-    if (segment.leaves_an_instruction) machine_.step(plain_);
+    if (segment.leaves_an_instruction) cross(segment.boundary.get(), plain_);
+  }
+
+  // Runs the instruction that a segment has left.
+  void cross(const Boundary* boundary, interp::Observer& observer) {
+    const profiler::Span span(Activity::kBoundary, &target_.tally, [&] {
+      return boundary != nullptr ? boundary->file + ":" + std::to_string(boundary->line) + ": " + boundary->reason
+                                 : "an instruction between segments";
+    });
+    machine_.step(observer);
+    trail_.crossed(machine_);
   }
 
   void catch_up(Position& position, Segment& segment, Failure& failure) {
     target_.tally.add(&Counts::catch_ups);
     discarding_ = failure.raised;
+    std::optional<Cause> cause;
     if (!failure.raised) {
       const ir::Statement& statement = segment.graph.body.statements[failure.statement];
       const uint64_t site = segment.sites[failure.statement];
@@ -133,23 +165,19 @@ class Call {
         position.history.splits.insert(site);
       }
       const bool has_answer = !failure.journal.answers.empty() && statement.kind == ir::Kind::kCheck;
-      note_miss(
+      cause = Cause{
           {ir::print(segment.graph, statement),
            statement.kind == ir::Kind::kCheck ? brief(segment.graph.constant(statement.operands[1])) : "as recorded",
            has_answer && segment.may_turn_dynamic.contains(failure.statement)
                ? brief(failure.journal.answers.back().value.get())
-               : "another result"});
+               : "another result"},
+          site};
       position.remove(&segment);
     }
-    record(position, &failure.journal);
+    record(position, &failure.journal, std::move(cause));
   }
 
-  void note_miss(Miss miss) {
-    locate(machine_, miss.file, miss.line);
-    program_.note(std::move(miss));
-  }
-
-  bool may_record(Position& position, guard::Miss& miss) {
+  bool may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause) {
     const Ref found = std::move(miss.found);  // which must not outlive its place in the program
     if (position.wasted >= kMostRecordings) {
       ++position.wasted;
@@ -173,8 +201,10 @@ class Call {
       position.misses.clear();
     }
     if (variant != nullptr) {
-      note_miss({guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
-                 guard::describe_found(variant->steps[miss.step], found.get())});
+      cause =
+          Cause{{guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
+                 guard::describe_found(variant->steps[miss.step], found.get())},
+                variant->step_sites[miss.step]};
     }
     return true;
   }
@@ -208,12 +238,19 @@ class Call {
     return std::nullopt;
   }
 
-  void record(Position& position, record::Journal* journal) {
+  // A site is only a hash, so its line is found by running up to it.
+  void run_to(Cause& cause, record::Recorder& recorder) {
+    while (machine_.depth() > 0 && machine_.site() != cause.site) machine_.step(recorder);
+    if (machine_.depth() > 0) cause.miss.place = locate(machine_);
+  }
+
+  void record(Position& position, record::Journal* journal, std::optional<Cause> cause) {
     call(settings.load_adapters, {});
-    const auto began = std::chrono::steady_clock::now();
-    std::string file;
-    int line = 0;
-    locate(machine_, file, line);
+    const int64_t began = profiler::now();
+    Notes notes{locate(machine_), call(hooks.contexts, {})};
+    profiler::Span span(Activity::kRecording, nullptr, [&] { return notes.start.text(); });
+    if (cause) cause->miss.place = notes.start;
+    uint64_t number = 0;
     recorded_ = true;
     std::optional<Stop> stop;
     std::optional<record::Recording> recording;
@@ -222,6 +259,7 @@ class Call {
       record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal);
       if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
       try {
+        if (cause) run_to(*cause, recorder);
         machine_.run(recorder);
       } catch (Stop& thrown) {
         stop = std::move(thrown);
@@ -232,9 +270,14 @@ class Call {
       const bool keep =
           (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
       if (keep) recording = finish(recorder, !stop);
+      if (recording) trail_.recorded(number = ++program_.recorded, *recording, recorder.trace, notes);
     }
-    target_.tally.add(&Counts::record_seconds,
-                      std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    span.end();
+    target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
+    if (cause) {
+      cause->miss.segment = number;
+      program_.note(std::move(cause->miss));
+    }
     if (!recording && !discarding_) ++position.wasted;
     if (exception) {
       restore_error(std::move(exception));
@@ -255,19 +298,20 @@ class Call {
       auto segment = std::make_shared<Segment>(std::move(*recording));
       segment->boundary = boundary;
       segment->leaves_an_instruction = leaves_an_instruction;
-      segment->start = file + ":" + std::to_string(line);
+      segment->number = number;
+      segment->start = notes.start.text();
+      segment->notes = std::move(notes);
       keep(position, std::move(segment));
     }
     if (stop && stop->outcome) {
       Given given(machine_, *stop);
-      machine_.step(given);
+      cross(boundary.get(), given);
     } else if (leaves_an_instruction) {
-      machine_.step(plain_);
+      cross(boundary.get(), plain_);
     }
   }
 
   void keep(Position& position, std::shared_ptr<Segment> segment) {
-    segment->number = ++program_.recorded;
     ++position.recordings;
     target_.tally.add(&Counts::recordings);
     log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
@@ -277,11 +321,11 @@ class Call {
 
   // Under `fullgraph` it ends the call: `finally` blocks run, but no handler can keep the error from the caller.
   std::shared_ptr<const Boundary> report(const Stop& stop) {
-    Boundary found{stop.reason, stop.hint};
-    locate(machine_, found.file, found.line);
-    std::shared_ptr<const Boundary> boundary = program_.intern(std::move(found));
+    const Line place = locate(machine_);
+    std::shared_ptr<const Boundary> boundary =
+        program_.intern({stop.reason, stop.hint, place.file, place.line, stack_of(machine_)});
     target_.note(boundary);
-    if (!program_.options.fullgraph) return boundary;
+    if (!program_.options.fullgraph && !forbids_boundary(machine_)) return boundary;
     const Ref error = capture_error(*boundary);
     restore_error(error);
     machine_.interrupt();
@@ -294,6 +338,7 @@ class Call {
   Target& target_;
   interp::Machine machine_;
   interp::Observer plain_{machine_};
+  Trail trail_;
   bool replayed_ = false;
   bool recorded_ = false;
   bool discarding_ = false;
@@ -316,6 +361,11 @@ void reject(Program& program, Target& target, const bytecode::Code& code) {
   throw PythonError{};
 }
 
+Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::shared_ptr<const Boundary>& boundary) {
+  const auto known = std::ranges::find(all, boundary, &Target::Crossing::boundary);
+  return known != all.end() ? *known : all.emplace_back(Target::Crossing{boundary, 0});
+}
+
 bool stays_asleep(Program& program, Args args) {
   if (program.sleep == 0) return false;
   if (!program.slept_on_tensors && std::ranges::any_of(args, adapter::is_tensor)) program.sleep = 1;
@@ -325,9 +375,13 @@ bool stays_asleep(Program& program, Args args) {
 }  // namespace
 
 void Target::note(const std::shared_ptr<const Boundary>& boundary) {
-  if (std::ranges::find(boundaries, boundary) != boundaries.end()) return;
-  boundaries.push_back(boundary);
-  tally.add(&Counts::boundaries);
+  if (crossing_of(boundaries, boundary).count++ == 0) tally.add(&Counts::boundaries);
+}
+
+void Target::add(const Target& other) {
+  for_each_count([&](const char* /*name*/, auto member) { tally.own.*member += other.tally.own.*member; });
+  for (const Crossing& crossing : other.boundaries) crossing_of(boundaries, crossing.boundary).count += crossing.count;
+  tally.own.boundaries = boundaries.size();
 }
 
 Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords) {

@@ -7,10 +7,17 @@ namespace legato::runtime {
 
 // What belongs to one compiled function or module, rather than to the program that it may share with others.
 struct Target {
+  struct Crossing {
+    std::shared_ptr<const Boundary> boundary;
+    uint64_t count;
+  };
+
   void note(const std::shared_ptr<const Boundary>& boundary);
+  // Takes on the counts of another target of the same program. The process's counts stay as they are.
+  void add(const Target& other);
 
   Tally tally;
-  std::vector<std::shared_ptr<const Boundary>> boundaries;
+  std::vector<Crossing> boundaries;
 };
 
 // Calls the Python function `function`. Null with no error set means that CPython should make the call.

@@ -54,8 +54,7 @@ std::shared_ptr<const Boundary> Program::intern(Boundary boundary) {
 }
 
 void Program::note(Miss miss) {
-  log("misses",
-      [&] { return miss.file + ":" + std::to_string(miss.line) + ": " + miss.guard + " failed on " + miss.new_value; });
+  log("misses", [&] { return miss.place.text() + ": " + miss.guard + " failed on " + miss.new_value; });
   if (misses.size() == kMostMissesKept) misses.pop_front();
   misses.push_back(std::move(miss));
 }
@@ -65,6 +64,15 @@ std::vector<std::shared_ptr<Segment>> Program::segments() const {
   for (const auto& [site, position] : positions_)
     all.insert(all.end(), position.variants.begin(), position.variants.end());
   std::ranges::sort(all, {}, [](const auto& segment) { return segment->number; });
+  return all;
+}
+
+std::vector<Program::Recorded> Program::positions() const {
+  std::vector<Recorded> all;
+  for (const auto& [site, position] : positions_) {
+    if (!position.variants.empty()) all.push_back({position.recordings, position.variants});
+  }
+  std::ranges::sort(all, {}, [](const Recorded& one) { return one.variants.front()->number; });
   return all;
 }
 

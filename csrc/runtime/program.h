@@ -21,8 +21,8 @@ struct Miss {
   std::string guard;
   std::string old_value;
   std::string new_value;
-  std::string file;
-  int line = 0;
+  Line place;            // that needed it
+  uint64_t segment = 0;  // the number of the one that was recorded instead, if any was kept
 };
 
 struct Position {
@@ -54,6 +54,12 @@ class Program {
   void note(Miss miss);
   // In the order of their recording.
   std::vector<std::shared_ptr<Segment>> segments() const;
+  // The same by position.
+  struct Recorded {
+    uint32_t recordings;  // those too that have been replaced since
+    std::vector<std::shared_ptr<Segment>> variants;
+  };
+  std::vector<Recorded> positions() const;
 
   const Options options;
   record::Marks marks;

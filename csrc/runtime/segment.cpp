@@ -2,8 +2,9 @@
 
 #include <chrono>
 
-#include "adapter/registry.h"
+#include "runtime/profiler.h"
 #include "runtime/settings.h"
+#include "runtime/traced.h"
 
 namespace legato::runtime {
 namespace {
@@ -12,21 +13,6 @@ namespace {
 constexpr size_t kFewestStepsToCut = 16;
 
 }  // namespace
-
-void locate(const interp::Machine& machine, std::string& file, int& line) {
-  const interp::Frame* chosen = nullptr;
-  for (const interp::Activation& activation : machine.stack()) {
-    const bytecode::Code& code = *activation.frame->code;
-    if (code.hidden) continue;
-    if (chosen == nullptr || !adapter::is_library_file(code.object->co_filename) ||
-        adapter::is_library_file(chosen->code->object->co_filename)) {
-      chosen = activation.frame;
-    }
-  }
-  if (chosen == nullptr) return;
-  file = text_of(chosen->code->object->co_filename);
-  line = std::max(chosen->code->line_at(chosen->state.next), chosen->code->object->co_firstlineno);
-}
 
 Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {}
 
@@ -45,26 +31,29 @@ void Segment::compile(Tally& tally) {
 }
 
 std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
-                                       interp::Machine& machine, Tally& tally) const {
+                                       interp::Machine& machine, Tally& tally, Trail& trail) {
   Registers registers(graph);
   for (size_t i = 0; i < places.size(); ++i) registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
   loaded.truncate(0);
   const auto size = static_cast<uint32_t>(graph.body.statements.size());
+  const bool is_traced = profiler::tracers > 0;
+  const auto run = is_traced ? trace_statements : run_statements;
   uint32_t next = 0;
   bool failed = false;
   for (const auto& region : std::span(regions)) {
-    next = run_statements(*this, graph.body, next, region->first, registers);
+    next = run(*this, graph.body, next, region->first, registers);
     failed = next < region->first;
     if (failed) break;
-    if (!region->run(registers)) continue;
+    if (!(is_traced ? trace_region(graph, *region, registers) : region->run(registers))) continue;
     tally.add(&Counts::native_statements, region->last - region->first);
     for (; next < region->last; ++next) {
       for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }
   }
-  if (!failed) next = run_statements(*this, graph.body, next, size, registers);
+  if (!failed) next = run(*this, graph.body, next, size, registers);
   tally.add(&Counts::statements, next);
   if (next == size) {
+    trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
     run_exit(registers, machine);
     return std::nullopt;
   }

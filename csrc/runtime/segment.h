@@ -8,20 +8,10 @@
 #include "interp/machine.h"
 #include "record/recording.h"
 #include "runtime/counts.h"
+#include "runtime/notes.h"
 #include "runtime/region.h"
 
 namespace legato::runtime {
-
-// Something that could not be recorded, at the user's own line.
-struct Boundary {
-  std::string reason;
-  std::string hint;
-  std::string file;
-  int line = 0;
-};
-
-// The line that a report should name: the innermost that is not a framework's or the standard library's.
-void locate(const interp::Machine& machine, std::string& file, int& line);
 
 // Why a replay did not reach its exit.
 struct Failure {
@@ -40,7 +30,7 @@ class Segment : public record::Recording {
   // With the guards' values in `loaded`: those at `places` are the graph's inputs. It lets go of them when done.
   // On success the machine stands at the exit; on failure it has not moved.
   std::optional<Failure> replay(guard::Loaded& loaded, std::span<const guard::Source> places, interp::Machine& machine,
-                                Tally& tally) const;
+                                Tally& tally, Trail& trail);
 
   // The guards have passed the long way. Learns from that how to pass them the short way.
   void learn(const guard::Loaded& loaded);
@@ -52,6 +42,7 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
+  Notes notes;
 
  private:
   void run_exit(Registers& registers, interp::Machine& machine) const;

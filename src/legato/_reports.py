@@ -1,14 +1,16 @@
-"""`stats` and `explain`."""
+"""`stats`, `explain`, and the records that they return. `_explain` fills those in and prints them."""
 
 from __future__ import annotations
 
-import linecache
-import textwrap
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from legato import _core
 from legato._jit import compiled_part
+from legato._text import counted
+
+PROCESS = "All compiled functions"
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,19 @@ class Stats:
     """Regions found in the compile cache."""
     record_seconds: float
     compile_seconds: float
+    timed_calls: int = 0
+    """Calls under `legato.profile`. Only those add to the times below."""
+    guard_seconds: float = 0.0
+    kernel_seconds: float = 0.0
+    """In replaying graphs, by Legato's kernels or by the framework's."""
+    boundary_seconds: float = 0.0
 
 
 def stats(target: Any = None) -> Stats:
     """The counts of a compiled function, method or module, or without one those of the whole process."""
-    return Stats(**_core.counts(None if target is None else compiled_part(target)))
+    if target is None:
+        return Stats(**_core.reports.process_counts())
+    return Stats(**_core.reports.history_of(compiled_part(target)).counts())
 
 
 class Lines(tuple[str, ...]):
@@ -49,6 +59,90 @@ class Lines(tuple[str, ...]):
 
     def __str__(self) -> str:
         return "\n".join(self)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of the program."""
+
+    file: str
+    line: int
+    function: str
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Boundary:
+    reason: str
+    file: str
+    line: int
+    hint: str
+    source: str = ""
+    count: int = 0
+    """How often it was crossed."""
+    stack: tuple[Place, ...] = ()
+    """The user's calls that first led to it, the outermost first. The last is its own line."""
+    target: str = ""
+    """The name of the compiled function."""
+
+    def __str__(self) -> str:
+        details = [self.source, self.hint and f"Hint: {self.hint}."]
+        return "\n    ".join([f"{self.file}:{self.line}: {self.reason}", *filter(None, details)])
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A guard or a check that failed, and so led to another recording. The line is the one that needed it."""
+
+    guard: str
+    old: str
+    new: str
+    file: str
+    line: int
+    source: str = ""
+    segment: int | None = None
+    """The number of the segment that was recorded because of it."""
+    target: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.guard} (was {self.old}, is {self.new})"
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    kind: str
+    """One of "op", "state", "check", "control" and "value"."""
+    name: str
+    """What it calls."""
+    native: bool
+    reason: str
+    """Why it is not native."""
+    place: Place | None
+    """For an op, the user's line."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output of a graph."""
+
+    name: str
+    """As in the graph's text."""
+    dtype: str
+    symbolic: tuple[int | str, ...]
+    """With a symbol for each size that is dynamic or was seen to change. Sizes that went together share one."""
+    shapes: tuple[tuple[int, ...], ...]
+    """The real ones, on the recorded call and on a sample of the replays."""
+    source: str = ""
+    """For an input, where it is read from."""
+    made_by: tuple[tuple[int, str], ...] = ()
+    """For an input, the earlier segments that it came from, each with its name there."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.symbolic))}]"
 
 
 @dataclass(frozen=True)
@@ -61,72 +155,125 @@ class Segment:
     """Its regions, as their back end got them. They are made at the first replay."""
     statements: int
     hits: int
+    number: int = 0
+    """Among those of its function, in the order of recording."""
+    target: str = ""
+    place: Place | None = None
+    """Where it begins."""
+    contexts: tuple[str, ...] = ()
+    """The grad mode and the autocast state in which it was recorded, and its own changes to such state."""
+    body: tuple[Statement, ...] = ()
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    after: tuple[tuple[int, int], ...] = ()
+    """The segments that have come right before it, each with how often."""
+    boundary: Boundary | None = None
+    """At which it ends."""
+    returns: bool = False
+    timed_replays: int = 0
+    seconds: float = 0.0
+    """Of those replays."""
+
+    @property
+    def ops(self) -> tuple[Statement, ...]:
+        """The statements that do tensor work."""
+        return tuple(statement for statement in self.body if statement.kind in ("op", "control"))
+
+    @property
+    def input_share(self) -> float:
+        """The share of its tensor inputs that earlier segments made."""
+        return sum(bool(tensor.made_by) for tensor in self.inputs) / max(len(self.inputs), 1)
 
     def __str__(self) -> str:
-        counts = f"{_counted(self.statements, 'statement')}, {_counted(len(self.guards), 'guard')}"
-        return f"{self.start}: {counts}, {_counted(len(self.programs), 'region')}, {_counted(self.hits, 'replay')}"
+        counts = f"{counted(self.statements, 'statement')}, {counted(len(self.guards), 'guard')}"
+        return f"{self.start}: {counts}, {counted(len(self.programs), 'region')}, {counted(self.hits, 'replay')}"
 
 
 @dataclass(frozen=True)
-class Boundary:
-    reason: str
-    file: str
-    line: int
-    hint: str
+class GuardTree:
+    """Guards that are run once for all that lies below them."""
 
-    def __str__(self) -> str:
-        details = [linecache.getline(self.file, self.line).strip(), self.hint and f"Hint: {self.hint}."]
-        return "\n    ".join([f"{self.file}:{self.line}: {self.reason}", *filter(None, details)])
+    guards: Lines
+    segments: tuple[int, ...]
+    """Those that need no further guard."""
+    branches: tuple[GuardTree, ...]
 
 
 @dataclass(frozen=True)
-class Miss:
-    """A guard or a check that failed, and so led to another recording."""
+class Position:
+    """A point in the program at which segments begin."""
 
-    guard: str
-    old: str
-    new: str
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.guard} (was {self.old}, is {self.new})"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    place: Place
+    recordings: int
+    guard_tree: GuardTree
 
 
 @dataclass(frozen=True)
+class Function:
+    """One compiled target's part of a report."""
+
+    name: str
+    place: Place | None
+    stats: Stats
+    positions: tuple[Position, ...]
+    segments: tuple[Segment, ...]
+    boundaries: tuple[Boundary, ...]
+    misses: tuple[Miss, ...]
+
+
+@dataclass(frozen=True, repr=False)
 class Report:
+    """What `explain` returns. It prints for the terminal, and a notebook shows its page."""
+
     name: str
     stats: Stats
     segments: tuple[Segment, ...]
     boundaries: tuple[Boundary, ...]
     misses: tuple[Miss, ...]
+    functions: tuple[Function, ...] = ()
+    """The same by compiled target."""
+
+    def text(self, details: bool = False) -> str:
+        """For the terminal. The details are the graphs, their tensors and the guard trees."""
+        from legato._explain import terminal
+
+        return terminal.render(self, details)
+
+    def json(self) -> str:
+        from legato._explain import data
+
+        return data.render(self)
+
+    def html(self) -> str:
+        """One page that needs no other file and runs no script."""
+        from legato._explain import page
+
+        return page.render(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.html`, a `.json` or a `.txt` file."""
+        from legato._files import report_format, write_text
+
+        kind = report_format(path)
+        write_text(path, self.html() if kind == "html" else self.json() if kind == "json" else self.text(True) + "\n")
 
     def __str__(self) -> str:
-        counts = self.stats
-        lines = [f"{self.name}: {_counted(counts.calls, 'call')}, {counts.replays} replayed, {counts.fallbacks} eager"]
-        if counts.fallbacks and not self.boundaries and not any(segment.statements for segment in self.segments):
-            lines.append("No tensor work was recorded, so there is nothing to gain by replay.")
-        for title, items in (("Segments", self.segments), ("Boundaries", self.boundaries), ("Misses", self.misses)):
-            lines.append(f"\n{title}: {len(items) or 'none'}")
-            lines += [textwrap.indent(str(item), "  ") for item in items]
-        return "\n".join(lines)
+        return self.text()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from legato._explain import page
+
+        return page.render_embedded(self)
 
 
-def explain(target: Any) -> Report:
-    """Reports on the calls of a compiled function, method or module so far. It runs nothing."""
+def explain(target: Any = None) -> Report:
+    """Reports on the calls so far of a compiled function, method or module, or of all living ones. It runs nothing."""
+    from legato._explain import gather
+
+    if target is None:
+        return gather.report(PROCESS, stats(), _core.reports.histories())
     compiled = compiled_part(target)
-    segments, boundaries, misses = _core.report(compiled)
-    return Report(
-        getattr(compiled, "__qualname__", type(compiled._target).__name__),
-        stats(compiled),
-        tuple(
-            Segment(start, graph, Lines(guards), Lines(programs), *rest)
-            for start, graph, guards, programs, *rest in segments
-        ),
-        tuple(Boundary(*boundary) for boundary in boundaries),
-        tuple(Miss(*miss) for miss in misses),
-    )
+    name = getattr(compiled, "__qualname__", type(compiled._target).__name__)
+    return gather.report(name, stats(compiled), [_core.reports.history_of(compiled)])

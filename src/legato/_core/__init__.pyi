@@ -5,6 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from legato._core import intrinsics as intrinsics
+from legato._core import reports as reports
 from legato.frameworks.adapter import Adapter
 
 HAS_DECODER: bool
@@ -18,14 +19,11 @@ class Cache:
 class Compiled:
     _target: Any
     _options: Any
+    _enabled: Callable[[], bool]
     def __call__(self, *args: Any, **keywords: Any) -> Any: ...
 
 def compile(wrapped: Any, function: FunctionType, first: tuple[Any, ...], cache: Cache | None) -> Compiled:
     """`function(*first, ...)` must do what `wrapped(...)` does. Without a cache, every call goes to `wrapped`."""
-
-def counts(compiled: Compiled | None) -> dict[str, Any]: ...
-def report(compiled: Compiled) -> tuple[list[Any], list[Any], list[Any]]:
-    """The fields of its segments, boundaries and misses."""
 
 def reset() -> None:
     """Zeroes all counts and empties the compile cache."""

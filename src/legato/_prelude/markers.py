@@ -39,5 +39,15 @@ def run_graph_break(function: Any, /, *args: Any, **keywords: Any) -> None:
     graph_break()
 
 
+def run_fallback(function: Any, /, *args: Any, **keywords: Any) -> None:
+    """For a request to leave the rest to CPython. Capture can go on after it."""
+    graph_break()
+
+
+def run_true(function: Any, /) -> bool:
+    """For the question whether the code is being captured."""
+    return True
+
+
 def run_nothing(function: Any, /, *args: Any, **keywords: Any) -> None:
     """For another compiler's book-keeping."""

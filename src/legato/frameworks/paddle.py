@@ -19,6 +19,7 @@ _HOME = home_of(paddle)
 _OPTIONS = "___jit_transform_options___"
 _OP_HOMES = (_CORE.pir.ops, _CORE.eager.ops, _CORE.eager.ops.legacy)
 _PARAMETER = paddle.base.framework.EagerParamBase
+_PSDB = {"breakgraph": markers.run_graph_break, "fallback": markers.run_fallback, "in_sot": markers.run_true}
 
 _ATTRIBUTES = roles(
     OP="data grad",
@@ -102,8 +103,8 @@ def _placeholder(kind: type) -> Any:
 
 def _marker(function: types.FunctionType, owner: type) -> Any:
     if function.__code__.co_filename.startswith(_HOME):
-        is_break = function is getattr(sys.modules.get("paddle.jit.sot.psdb"), "breakgraph", None)
-        return markers.run_graph_break if is_break else None
+        is_psdb = function.__module__ == "paddle.jit.sot.psdb"
+        return _PSDB.get(function.__name__) if is_psdb else None
     is_forward = function.__name__ == "forward" and issubclass(owner, paddle.nn.Layer)
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
     if config is not None and (

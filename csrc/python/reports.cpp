@@ -1,0 +1,201 @@
+// `legato._core.reports`. Its stub, `_core/reports.pyi`, says what each function does.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "adapter/registry.h"
+#include "python/compiled.h"
+#include "runtime/native_regions.h"
+#include "runtime/profiler.h"
+#include "runtime/settings.h"
+
+namespace nb = nanobind;
+
+namespace legato::python {
+namespace {
+
+using nb::literals::operator""_a;
+using runtime::Segment;
+
+template <class... Fields>
+nb::object record_of(Fields&&... fields) {
+  return nb::handle(as_object(&PyDict_Type))(std::forward<Fields>(fields)...);
+}
+
+template <class Items, class Convert>
+nb::list list_of(const Items& items, Convert convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+nb::tuple fields_of(const runtime::Line& line) { return nb::make_tuple(line.file, line.line, line.function); }
+
+nb::dict fields_of(const runtime::Counts& counts) {
+  nb::dict fields;
+  runtime::for_each_count([&](const char* name, auto member) { fields[name] = counts.*member; });
+  return fields;
+}
+
+nb::object line_of(const record::Location& location) {
+  auto* code = reinterpret_cast<PyCodeObject*>(location.users_code.get());
+  if (code == nullptr) return nb::none();
+  return fields_of(
+      {text_of(code->co_filename), PyCode_Addr2Line(code, location.users_offset), text_of(code->co_qualname)});
+}
+
+const char* kind_of(const ir::Statement& statement) {
+  if (!statement.blocks.empty()) return "control";
+  if (statement.kind == ir::Kind::kOp) return "op";
+  return statement.kind == ir::Kind::kState ? "state" : statement.kind == ir::Kind::kCheck ? "check" : "value";
+}
+
+nb::list statements_of(const Segment& segment, const runtime::Options& options) {
+  const std::vector<ir::Statement>& statements = segment.graph.body.statements;
+  std::vector<std::string> reasons(statements.size(), "the back end is not `native`");
+  if (options.native && segment.hits == 0) {
+    reasons.assign(statements.size(), "its segment has not been replayed yet");
+  } else if (options.native) {
+    reasons = runtime::replay_reasons(segment.graph, segment.regions, runtime::settings.record_all);
+  }
+  nb::list list;
+  for (size_t i = 0; i < statements.size(); ++i) {
+    list.append(record_of("text"_a = ir::print(segment.graph, statements[i]), "kind"_a = kind_of(statements[i]),
+                          "name"_a = runtime::callee_name(segment.graph, statements[i]), "reason"_a = reasons[i],
+                          "place"_a = i < segment.locations.size() ? line_of(segment.locations[i]) : nb::none()));
+  }
+  return list;
+}
+
+// The reads of a tensor's sizes whose result is only guarded by its type, as (the tensor, what was read, the axis).
+nb::list dynamic_reads(const guard::Steps& steps) {
+  nb::list reads;
+  for (const guard::Step& step : steps) {
+    if (step.test != guard::Test::kType || referent(step.expected.get()) != as_object(&PyLong_Type)) continue;
+    const guard::Step* size = step.load == guard::Load::kAgain ? &steps[step.from] : &step;
+    const guard::Step& read = size->load == guard::Load::kItem ? steps[size->from] : *size;
+    if (read.load != guard::Load::kApply || read.operands.empty()) continue;
+    PyObject* callee = steps[read.from].load == guard::Load::kConstant ? steps[read.from].key.get() : nullptr;
+    if (callee == nullptr || adapter::role_of(callee) != adapter::Role::kSizes) continue;
+    nb::object axis = size != &read ? nb::object(nb::int_(size->word)) : nb::none();
+    if (read.operands.size() == 2 && steps[read.operands[1]].load == guard::Load::kConstant) {
+      axis = nb::borrow(steps[read.operands[1]].key.get());
+    }
+    reads.append(nb::make_tuple(guard::describe_source(steps, read.operands[0]), name_of(callee), axis));
+  }
+  return reads;
+}
+
+// The tensors among the graph's inputs, or among its results.
+nb::list tensors_of(const Segment& segment, bool inputs) {
+  const ir::Graph& graph = segment.graph;
+  const std::vector<ir::ValueId>& ids = inputs ? graph.inputs : graph.body.results;
+  nb::list tensors;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (!runtime::is_tensor(graph, ids[i])) continue;
+    const size_t place = inputs ? i : graph.inputs.size() + i;
+    tensors.append(record_of("value"_a = ir::index_of(ids[i]), "dtype"_a = dtype_name(graph.value(ids[i]).tensor.dtype),
+                             "source"_a = inputs ? guard::describe_source(segment.steps, segment.sources[i]) : "",
+                             "sizes"_a = list_of(segment.notes.samples, [&](const auto& all) { return all[place]; })));
+  }
+  return tensors;
+}
+
+nb::object fields_of(const Segment& segment, const runtime::Options& options) {
+  nb::list guards;
+  for (guard::Source i = 0; i < segment.steps.size(); ++i) {
+    if (segment.steps[i].test != guard::Test::kNone) guards.append(guard::describe_test(segment.steps, i));
+  }
+  nb::list programs;
+  for (const auto& region : segment.regions) programs.append(region->print());
+  const runtime::Notes notes = segment.notes;
+  const auto way = [](const auto& one) { return nb::make_tuple(one.from, one.count); };
+  const auto flow = [](const auto& one) {
+    return nb::make_tuple(ir::index_of(one.input), one.from, ir::index_of(one.result));
+  };
+  const runtime::Boundary* boundary = segment.boundary.get();
+  return record_of(
+      "number"_a = segment.number, "start"_a = fields_of(notes.start), "hits"_a = segment.hits,
+      "graph"_a = ir::print(segment.graph), "guards"_a = guards, "programs"_a = programs,
+      "statements"_a = statements_of(segment, options), "inputs"_a = tensors_of(segment, true),
+      "outputs"_a = tensors_of(segment, false), "dynamic_reads"_a = dynamic_reads(segment.steps),
+      "contexts"_a = nb::handle(notes.contexts ? notes.contexts.get() : Py_None), "ways"_a = list_of(notes.ways, way),
+      "flows"_a = list_of(notes.flows, flow), "timed_replays"_a = notes.timed_replays, "seconds"_a = notes.seconds,
+      "returns"_a = segment.exit.returned != ir::kNoValue,
+      "boundary"_a = boundary != nullptr ? nb::object(nb::make_tuple(boundary->reason, boundary->file, boundary->line))
+                                         : nb::none());
+}
+
+nb::object fields_of(const runtime::Target::Crossing& crossing) {
+  const runtime::Boundary& boundary = *crossing.boundary;
+  return record_of("reason"_a = boundary.reason, "hint"_a = boundary.hint, "file"_a = boundary.file,
+                   "line"_a = boundary.line, "count"_a = crossing.count,
+                   "stack"_a = list_of(boundary.stack, [](const auto& line) { return fields_of(line); }));
+}
+
+nb::object fields_of(const runtime::Miss& miss) {
+  return record_of("guard"_a = miss.guard, "old"_a = miss.old_value, "new"_a = miss.new_value,
+                   "place"_a = fields_of(miss.place), "segment"_a = miss.segment);
+}
+
+// All is copied before any Python runs, which may let another thread record.
+nb::object details_of(Compiled::State& history) {
+  const std::shared_ptr<runtime::Program> program = history.cache ? history.cache->program : nullptr;
+  const auto positions = program ? program->positions() : std::vector<runtime::Program::Recorded>();
+  const std::deque<runtime::Miss> misses = program ? program->misses : std::deque<runtime::Miss>();
+  const auto convert = [](const auto& item) { return fields_of(item); };
+  const auto position = [&](const runtime::Program::Recorded& one) {
+    const auto segment = [&](const auto& variant) { return fields_of(*variant, program->options); };
+    return nb::make_tuple(one.recordings, list_of(one.variants, segment));
+  };
+  return record_of("boundaries"_a = list_of(history.target.boundaries, convert), "misses"_a = list_of(misses, convert),
+                   "positions"_a = list_of(positions, position));
+}
+
+nb::tuple events_from(size_t first) {
+  // A copy, for the same reason.
+  const runtime::profiler::Log log = runtime::profiler::log();
+  const nb::list names = list_of(log.names, [](const std::string& name) { return name; });
+  const auto convert = [&](const runtime::profiler::Event& event) {
+    return nb::make_tuple(static_cast<int>(event.activity), names[event.name], event.began, event.ended, event.thread);
+  };
+  return nb::make_tuple(list_of(std::span(log.events).subspan(std::min(first, log.events.size())), convert),
+                        log.dropped);
+}
+
+void bind_profiler(nb::module_& module) {
+  namespace profiler = runtime::profiler;
+  module.def("start_timing", &profiler::start, nb::arg("events"));
+  module.def("stop_timing", &profiler::stop, nb::arg("events"));
+  module.def("event_count", [] { return profiler::log().events.size(); });
+  module.def("events_from", &events_from);
+}
+
+}  // namespace
+
+void bind_reports(nb::module_& core) {
+  nb::module_ module = core.def_submodule("reports");
+  nb::class_<Compiled::State>(module, "History")
+      .def_ro("name", &Compiled::State::name)
+      .def_prop_ro("place", [](const Compiled::State& history) { return fields_of(history.place); })
+      .def("counts", [](const Compiled::State& history) { return fields_of(history.target.tally.own); })
+      .def("details", &details_of);
+  module.def("history_of", [](nb::handle compiled) {
+    if (!Py_IS_TYPE(compiled.ptr(), compiled_type())) throw nb::type_error("expected a compiled function");
+    Compiled::State& state = *reinterpret_cast<Compiled*>(compiled.ptr())->state;
+    state.current_target();
+    return Compiled::State(state);
+  });
+  module.def("histories", &all_states);
+  module.def("keep_histories", &keep_dead_states);
+  module.def("process_counts", [] { return fields_of(runtime::Tally::process); });
+  module.def("pause", &pause_all);
+  module.def("set_hooks", [](nb::object contexts, nb::object forbids_boundary) {
+    runtime::hooks.contexts = contexts.release().ptr();
+    runtime::hooks.forbids_boundary = forbids_boundary.release().ptr();
+  });
+  module.def("on_first_call", [](nb::object hook) { runtime::hooks.first_call = hook.release().ptr(); });
+  bind_profiler(module);
+}
+
+}  // namespace legato::python

@@ -1,0 +1,61 @@
+"""What the core asks of Python for reports and for the drop-ins. None of it runs on a cache hit."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+from legato import _core
+from legato._prelude import markers
+
+_listeners: list[Callable[..., None]] = []
+
+
+def _torch_contexts(torch: Any) -> Iterator[str]:
+    is_inference = torch.is_inference_mode_enabled()
+    yield "inference mode" if is_inference else "gradients on" if torch.is_grad_enabled() else "no gradients"
+    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        yield f"autocast to {torch.get_autocast_dtype(device)} on {device}"
+
+
+def _paddle_contexts(paddle: Any) -> Iterator[str]:
+    yield "gradients on" if paddle.is_grad_enabled() else "no gradients"
+    tracer = paddle.base.framework._dygraph_tracer()
+    if tracer._amp_level.name != "O0":
+        yield f"auto_cast {tracer._amp_level.name} to {tracer._amp_dtype}"
+
+
+def _contexts() -> tuple[str, ...]:
+    found: list[str] = []
+    for name, read in (("torch", _torch_contexts), ("paddle", _paddle_contexts)):
+        # The framework may be halfway through its import, or in static mode.
+        with contextlib.suppress(AttributeError):
+            found += [f"{name}: {context}" for context in read(sys.modules[name])] if name in sys.modules else []
+    return tuple(found)
+
+
+def _forbids_boundary(*codes: CodeType) -> bool:
+    """By SOT's `psdb.check_no_breakgraph` and `psdb.check_no_fallback`."""
+    psdb = sys.modules.get("paddle.jit.sot.psdb")
+    if psdb is None:
+        return False
+    falls_back = codes[-1] is markers.run_fallback.__code__
+    return any(code in psdb.NO_BREAKGRAPH_CODES or (falls_back and code in psdb.NO_FALLBACK_CODES) for code in codes)
+
+
+def _announce(compiled: _core.Compiled, /, *args: Any, **keywords: Any) -> None:
+    for listener in _listeners:
+        listener(compiled, args, keywords)
+
+
+def before_first_calls(listener: Callable[[_core.Compiled, tuple[Any, ...], dict[str, Any]], None]) -> None:
+    if not _listeners:
+        _core.reports.on_first_call(_announce)
+    _listeners.append(listener)
+
+
+def install() -> None:
+    _core.reports.set_hooks(_contexts, _forbids_boundary)

@@ -1,0 +1,49 @@
+"""Numbers, names and tables as people read them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}" if seconds else "0"
+
+
+def share(part: float, whole: float) -> str:
+    """It says 0% or 100% only when that is exact."""
+    percent = round(100 * part / whole) if whole else 0
+    return f"{min(max(percent, 1), 99) if 0 < part < whole else percent}%"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(char if char == "\n" or char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def short_path(file: str) -> str:
+    """From the current folder, or for an installed package from that package."""
+    _, found, inside = file.rpartition("-packages" + os.sep)
+    try:
+        return inside if found else file.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:
+        return file
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first `left` columns are set to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join((cell.ljust if at < left else cell.rjust)(widths[at]) for at, cell in enumerate(row)).rstrip()
+        for row in rows
+    ]
