@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from legato import _core
 from legato._files import check_writable, write_text
-from legato._text import counted, duration, printable, share, shortened, table
+from legato._text import counted, duration, printable, share, short_path, shortened, table
 
 # In the order of `profiler::Activity`.
 ACTIVITIES = ("call", "guards", "recording", "compiling", "segment", "kernel", "op", "boundary")
@@ -38,8 +38,8 @@ class _Open:
 
 
 def _nest(raw: list[tuple[int, str, int, int, int]]) -> tuple[Event, ...]:
-    # The core gives an inner event before the outer one, which decides between those with the same times.
-    raw = sorted(raw[::-1], key=lambda event: (event[2], -event[3]))
+    # Of two that begin and end together, the outer activity has the lower number.
+    raw = sorted(raw, key=lambda event: (event[2], -event[3], event[0]))
     stacks: dict[int, list[_Open]] = {}
     opened = []
     for activity, name, began, ended, thread in raw:
@@ -130,7 +130,7 @@ class Profile:
             for key, times in sorted(sums.items(), key=lambda item: -sum(item[1]))[:most]:
                 total = sum(times)
                 figures = f"{len(times):,}", duration(total), duration(total / len(times)), share(total, whole)
-                lines.append([*(shortened(printable(word), 60) for word in key), *figures])
+                lines.append([*(shortened(printable(short_path(word)), 60) for word in key), *figures])
             return table(lines, left=len(heading))
 
         lines = [*totals(("activity",), len(ACTIVITIES)), "", *totals(("activity", "name", "function"), rows)]

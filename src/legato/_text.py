@@ -19,7 +19,7 @@ def duration(seconds: float) -> str:
 def share(part: float, whole: float) -> str:
     """It says 0% or 100% only when that is exact."""
     percent = round(100 * part / whole) if whole else 0
-    return f"{min(max(percent, 1), 99) if 0 < part < whole else percent}%"
+    return "<1%" if percent == 0 and part > 0 else ">99%" if percent == 100 and part < whole else f"{percent}%"
 
 
 def shortened(text: str, width: int) -> str:
@@ -28,6 +28,8 @@ def shortened(text: str, width: int) -> str:
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a name cannot steer the terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(char if char == "\n" or char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -50,13 +50,15 @@ def recordings_by_function(function: Function) -> dict[str, int]:
     """By the Python function in which they begin."""
     counts: collections.Counter[str] = collections.Counter()
     for position in function.positions:
-        counts[position.place.function] += position.recordings
+        # The entry's own code may be only a decorator's wrapper.
+        is_entry = function.place is not None and position.place.function == function.place.function
+        counts[function.name if is_entry else position.place.function] += position.recordings
     return dict(counts.most_common())
 
 
 def replayed_ops(segment: Segment) -> dict[str, list[Statement]]:
     """The ops that are not native, by the reason."""
-    return grouped((op for op in segment.ops if not op.native), lambda op: op.reason)
+    return grouped((op for op in segment.ops if segment.hits and not op.native), lambda op: op.reason)
 
 
 def op_names(ops: Iterable[Statement], most: int = 4) -> str:
@@ -70,7 +72,12 @@ def native_count(ops: Iterable[Statement]) -> int:
 
 def op_count(segment: Segment) -> str:
     ops = segment.ops
-    return f"{counted(len(ops), 'op')}, {share(native_count(ops), len(ops))} native" if ops else "no ops"
+    native = f", {share(native_count(ops), len(ops))} native" if ops and segment.hits else ""
+    return counted(len(ops), "op") + native
+
+
+def replay_count(segment: Segment) -> str:
+    return counted(segment.hits, "replay") if segment.hits else "not replayed yet"
 
 
 def inherited(segment: Segment) -> str:

@@ -44,6 +44,11 @@ def _place(file: str, line: int, function: str = "") -> Place:
     return Place(file, line, function, linecache.getline(file, line).strip())
 
 
+def _plain(guard: str) -> str:
+    """Which of the interpreter's frames holds a value is of no interest."""
+    return re.sub(r"<frame \d+>\.", "", guard)
+
+
 def _boundary(target: str, raw: dict[str, Any]) -> Boundary:
     hint = raw["hint"] or next(hint for pattern, hint in _HINTS if re.search(pattern, raw["reason"]))
     place = _place(raw["file"], raw["line"])
@@ -53,7 +58,9 @@ def _boundary(target: str, raw: dict[str, Any]) -> Boundary:
 
 def _miss(target: str, raw: dict[str, Any]) -> Miss:
     at = _place(*raw["place"])
-    return Miss(raw["guard"], raw["old"], raw["new"], at.file, at.line, at.source, raw["segment"] or None, target)
+    return Miss(
+        _plain(raw["guard"]), raw["old"], raw["new"], at.file, at.line, at.source, raw["segment"] or None, target
+    )
 
 
 def _tensors(raw: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
@@ -67,7 +74,7 @@ def _tensors(raw: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...
             one["dtype"],
             symbolic,
             tuple(dict.fromkeys(map(tuple, one["sizes"]))),
-            one["source"],
+            _plain(one["source"]),
             tuple(makers[one["value"]]),
         )
         for one, symbolic in zip(
@@ -97,7 +104,7 @@ def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -
     return Segment(
         start=str(start),
         graph=raw["graph"],
-        guards=Lines(raw["guards"]),
+        guards=Lines(map(_plain, raw["guards"])),
         programs=Lines(raw["programs"]),
         statements=len(body),
         hits=raw["hits"],

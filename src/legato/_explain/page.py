@@ -65,7 +65,7 @@ def _tiles(report: Report) -> Markup:
         (f"{len(report.segments):,}", "segments", False),
         (f"{len(report.boundaries):,}", "boundaries", bool(report.boundaries)),
         (f"{len(report.misses):,}", "repeated recordings", bool(report.misses)),
-        (share(digest.native_count(ops), len(ops)), f"of {counted(len(ops), 'replayed op')} native", False),
+        (share(digest.native_count(ops), len(ops)), f"of {counted(len(ops), 'op')} native", False),
     ]
     return tag(
         "div.tiles", (tag("div.warn" if warns else "div", tag("b", value), name) for value, name, warns in tiles)
@@ -194,16 +194,16 @@ def _listing(segment: Segment) -> Iterator[Content]:
     for statement in segment.body:
         if statement.place not in (None, place) and (place := statement.place):
             yield tag("div.place", f"{where(place)}  {place.source}")
-        is_left = statement.kind in ("op", "control") and not statement.native
+        is_left = statement.kind in ("op", "control") and not statement.native and segment.hits > 0
         kind = "replay" if is_left else "native" if statement.native else "plain"
-        yield tag(
-            f"div.{kind}", statement.text, tag("i", f"  {statement.reason}") if is_left and segment.hits else None
-        )
+        yield tag(f"div.{kind}", statement.text, tag("i", f"  {statement.reason}") if is_left else None)
 
 
 def _segment(segment: Segment, link: str, is_open: bool) -> Markup:
     runs = [(native, len(list(ops))) for native, ops in itertools.groupby(segment.ops, lambda op: op.native)]
-    strip = _bar(("native" if native else "replay", count, counted(count, "op")) for native, count in runs)
+    strip = _bar(
+        ("native" if native else "replay", count, counted(count, "op")) for native, count in runs if segment.hits
+    )
     facts = [counted(segment.statements, "statement"), counted(len(segment.guards), "guard"), *segment.contexts]
     if segment.timed_replays:
         facts.append(f"{duration(segment.seconds / segment.timed_replays)} a replay")
@@ -214,7 +214,7 @@ def _segment(segment: Segment, link: str, is_open: bool) -> Markup:
         "summary",
         tag("b", f"Segment {segment.number}"),
         strip,
-        tag("span.aside", f"{digest.op_count(segment)} · {counted(segment.hits, 'replay')}"),
+        tag("span.aside", f"{digest.op_count(segment)} · {digest.replay_count(segment)}"),
     )
     body = tag(
         "div",
@@ -252,7 +252,7 @@ def _function(number: int, function: Function) -> Iterator[Content]:
     legend = [tag(f"span.key.{kind}", text) for kind, text in keys.items()]
     if len(function.segments) > picture.MOST_SEGMENTS:
         legend.append(tag("span", f"the {picture.MOST_SEGMENTS} segments that were replayed most"))
-    yield tag("figure", tag("div.scroll", picture.draw(function.segments, link)), tag("figcaption", legend))
+    yield tag("figure", tag("div.scroll", picture.draw(function, link)), tag("figcaption", legend))
     busiest = max(function.segments, key=lambda segment: (segment.hits * len(segment.ops), len(segment.ops)))
     yield (_segment(segment, link, segment is busiest) for segment in function.segments)
     yield tag("h3.part", "Guard trees")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from legato._explain import digest
 from legato._explain.markup import Markup, tag
-from legato._reports import Segment, Tensor
+from legato._reports import Function, GuardTree, Segment, Tensor
 from legato._text import counted, shortened
 
 MOST_SEGMENTS = 40
@@ -62,9 +62,9 @@ def _box(segment: Segment, row: int, link: str) -> Markup:
         tag("title", start),
         tag("rect.box", x=0, y=top, width=_WIDTH, height=_HEIGHT, rx=8),
         tag("text.name", f"Segment {segment.number}", x=12, y=top + 23),
-        tag("text.end", f"{digest.op_count(segment)} · {counted(segment.hits, 'replay')}", x=_WIDTH - 12, y=top + 23),
+        tag("text.end", f"{digest.op_count(segment)} · {digest.replay_count(segment)}", x=_WIDTH - 12, y=top + 23),
         tag("text.code", shortened(start, 61), x=12, y=top + 43),
-        tag("rect.replay", width=_WIDTH - 24 if ops else 0, **bar),
+        tag("rect.replay", width=_WIDTH - 24 if ops and segment.hits else 0, **bar),
         tag("rect.native", width=round(native, 1), **bar),
         tag("text.stop" if segment.boundary else "text", _ending(segment), x=36, y=top + _HEIGHT + 19),
         href=f"#{link}-{segment.number}",
@@ -92,10 +92,27 @@ def _labels(segment: Segment, row: int, x: int) -> Iterator[Markup]:
         yield tag("text.code", tag("title", line), shortened(line, 45), x=x, y=_top(row) + 38 + 16 * at)
 
 
-def draw(every: Sequence[Segment], link: str) -> Markup:
+def _in_order_of_running(function: Function) -> list[Segment]:
+    """The variants at one position stay together."""
+
+    def numbers(tree: GuardTree) -> list[int]:
+        return sorted([*tree.segments, *(number for branch in tree.branches for number in numbers(branch))])
+
+    variants = [numbers(position.guard_tree) for position in function.positions]
+    position_of = {number: at for at, group in enumerate(variants) for number in group}
+    segments = {segment.number: segment for segment in function.segments}
+    order: list[int] = []
+    for at, group in enumerate(variants):
+        # A branch that was taken late goes before the position at which it joins the others again.
+        later = {position_of[one.number] for one in function.segments if any(n in group for n, _ in one.after)}
+        order.insert(next((row for row, other in enumerate(order) if other in later), len(order)), at)
+    return [segments[number] for at in order for number in variants[at]]
+
+
+def draw(function: Function, link: str) -> Markup:
     """Of the segments that were replayed most. Each box links to `#<link>-<number>`."""
-    busiest = sorted(every, key=lambda segment: -segment.hits)[:MOST_SEGMENTS]
-    segments = sorted(busiest, key=lambda segment: segment.number)
+    busiest = {one.number for one in sorted(function.segments, key=lambda one: -one.hits)[:MOST_SEGMENTS]}
+    segments = [segment for segment in _in_order_of_running(function) if segment.number in busiest]
     rows = {segment.number: row for row, segment in enumerate(segments)}
     ways = {
         (rows[before], rows[one.number]): count for one in segments for before, count in one.after if before in rows

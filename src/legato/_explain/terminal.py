@@ -83,7 +83,7 @@ class _Text:
     def segment(self, segment: Segment) -> Iterator[str]:
         size = f"{counted(segment.statements, 'statement')} ({digest.op_count(segment)})"
         start = where(segment.place) if segment.place else segment.start
-        uses = f"{counted(len(segment.guards), 'guard')}, {counted(segment.hits, 'replay')}"
+        uses = f"{counted(len(segment.guards), 'guard')}, {digest.replay_count(segment)}"
         yield f"{segment.number}. {start}: {size}, {uses}"
         lines = ["; ".join(segment.contexts)]
         if segment.after:
