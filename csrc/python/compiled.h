@@ -7,7 +7,7 @@ namespace legato::python {
 
 // Compiled targets with the same code and options share one. `reset` gives it a new program.
 struct Cache {
-  explicit Cache(runtime::Options options) : options(options) {}
+  explicit Cache(runtime::Options options) : options(std::move(options)) {}
 
   const runtime::Options options;
   std::shared_ptr<runtime::Program> program;

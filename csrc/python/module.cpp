@@ -15,16 +15,21 @@ namespace nb = nanobind;
 
 namespace legato::python {
 
+void bind_backends(nb::module_& module);
+void bind_export(nb::module_& module);
 void bind_native(nb::module_& module);
 void bind_reports(nb::module_& core);
 
 namespace {
 
-std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool> dynamic) {
+std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool> dynamic, nb::handle compiler,
+                                 uint32_t fewest_ops, nb::handle excluded) {
   const record::Dynamic mode = !dynamic   ? record::Dynamic::kWhenChanged
                                : *dynamic ? record::Dynamic::kAlways
                                           : record::Dynamic::kNever;
-  return std::make_shared<Cache>(runtime::Options{native, fullgraph, mode});
+  runtime::Backend backend{native, Ref::borrow(compiler.is_none() ? nullptr : compiler.ptr()), fewest_ops,
+                           Ref::borrow(excluded.ptr())};
+  return std::make_shared<Cache>(runtime::Options{std::move(backend), fullgraph, mode});
 }
 
 void bind_set_up(nb::module_& module) {
@@ -66,7 +71,8 @@ NB_MODULE(_core, module) {
   module.attr("HAS_DECODER") = bytecode::has_decoder();
   module.attr("Compiled") = nb::handle(as_object(compiled_type()));
   nb::class_<Cache>(module, "Cache", nb::is_weak_referenceable())
-      .def(nb::new_(&new_cache), nb::arg("native"), nb::arg("fullgraph"), nb::arg("dynamic").none())
+      .def(nb::new_(&new_cache), nb::arg("native"), nb::arg("fullgraph"), nb::arg("dynamic").none(),
+           nb::arg("compiler").none(), nb::arg("fewest_ops"), nb::arg("excluded"))
       .def("clear", [](Cache& cache) { std::exchange(cache.program, nullptr); });
   module.def(
       "compile",
@@ -77,6 +83,8 @@ NB_MODULE(_core, module) {
       nb::arg("wrapped"), nb::arg("function"), nb::arg("first"), nb::arg("cache").none());
   module.def("reset", &reset_all);
   bind_set_up(module);
+  bind_backends(module);
   bind_native(module);
   bind_reports(module);
+  bind_export(module);
 }

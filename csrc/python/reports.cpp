@@ -53,9 +53,9 @@ const char* kind_of(const ir::Statement& statement) {
 nb::list statements_of(const Segment& segment, const runtime::Options& options) {
   const std::vector<ir::Statement>& statements = segment.graph.body.statements;
   std::vector<std::string> reasons(statements.size(), "the back end is not `native`");
-  if (options.native && segment.hits == 0) {
+  if (options.backend.native && segment.hits == 0) {
     reasons.assign(statements.size(), "its segment has not been replayed yet");
-  } else if (options.native) {
+  } else if (options.backend.native) {
     reasons = runtime::replay_reasons(segment.graph, segment.regions, runtime::settings.record_all);
   }
   nb::list list;
@@ -107,7 +107,7 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
     if (segment.steps[i].test != guard::Test::kNone) guards.append(guard::describe_test(segment.steps, i));
   }
   nb::list programs;
-  for (const auto& region : segment.regions) programs.append(region->print());
+  for (const std::string& program : segment.programs()) programs.append(program);
   const runtime::Notes notes = segment.notes;
   const auto way = [](const auto& one) { return nb::make_tuple(one.from, one.count); };
   const auto flow = [](const auto& one) {

@@ -49,6 +49,8 @@ struct Recording {
   guard::Steps steps;
   std::vector<uint64_t> step_sites;    // the instruction that needed each step
   std::vector<guard::Source> sources;  // of the graph's inputs
+  std::vector<const void*> addresses;  // of those inputs in the latest run; they may have died since
+  std::vector<Ref> examples;           // those inputs as recorded: plain data, a handle's type, or else null
   ir::Graph graph;
   std::vector<uint64_t> sites;  // the instruction that made each statement
   std::vector<Location> locations;

@@ -324,7 +324,12 @@ ValueId Trace::input(Source source) {
   if (PyObject* object = adopted_[source].value; object != nullptr && adapter::is_tensor(object)) {
     value = {.type = Ref::borrow(Py_TYPE(object)), .tensor = adapter::describe(object), .is_tensor = true};
   }
+  PyObject* seen = adopted_[source].value;
   recording.sources.push_back(source);
+  recording.addresses.push_back(seen);
+  const bool is_handle = seen != nullptr && adapter::type_info(Py_TYPE(seen)).sort == adapter::Sort::kHandle;
+  PyObject* plain = seen != nullptr && is_atom(seen) ? original(seen) : nullptr;
+  recording.examples.push_back(Ref::borrow(is_handle ? as_object(Py_TYPE(seen)) : plain));
   return inputs_[source] = recording.graph.inputs.emplace_back(recording.graph.add_value(std::move(value)));
 }
 

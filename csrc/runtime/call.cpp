@@ -125,7 +125,7 @@ class Call {
     const auto name = [&] { return "segment " + std::to_string(segment.number); };
     profiler::Span compiling(Activity::kCompiling, nullptr, name);
     if (segment.hits > 0) compiling.cancel();
-    if (program_.options.native) segment.compile(target_.tally);
+    segment.compile(program_.backend, target_.tally);
     compiling.end();
     replayed_ = true;
     ++segment.hits;
@@ -298,6 +298,7 @@ class Call {
       auto segment = std::make_shared<Segment>(std::move(*recording));
       segment->boundary = boundary;
       segment->leaves_an_instruction = leaves_an_instruction;
+      segment->last_caller = &target_.tally;
       segment->number = number;
       segment->start = notes.start.text();
       segment->notes = std::move(notes);
@@ -366,6 +367,15 @@ Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::sha
   return known != all.end() ? *known : all.emplace_back(Target::Crossing{boundary, 0});
 }
 
+void check_framework(Program& program, Args args) {
+  std::vector<const ir::Graph*> graphs;
+  const auto segments = program.segments();
+  for (const auto& segment : segments) {
+    if (segment->has_tensor_work) graphs.push_back(&segment->graph);
+  }
+  program.backend.check_framework(args, graphs);
+}
+
 bool stays_asleep(Program& program, Args args) {
   if (program.sleep == 0) return false;
   if (!program.slept_on_tensors && std::ranges::any_of(args, adapter::is_tensor)) program.sleep = 1;
@@ -395,7 +405,9 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   if (!frame) return {};
   if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
   const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(function, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  if (program.backend.may_not_suit()) check_framework(program, args);
   Ref result = call.run(std::move(frame));
+  if (program.backend.may_not_suit()) check_framework(program, args);
   if (!program.has_tensor_work && !settings.record_all && !program.options.fullgraph) {
     program.sleep = std::exchange(program.next_sleep, 4 * program.next_sleep);
     program.slept_on_tensors = std::ranges::any_of(args, adapter::is_tensor);

@@ -11,7 +11,7 @@
 namespace legato::runtime {
 
 struct Options {
-  bool native = true;
+  Backend backend;
   bool fullgraph = false;
   record::Dynamic dynamic = record::Dynamic::kWhenChanged;
 };
@@ -46,7 +46,7 @@ struct Position {
 
 class Program {
  public:
-  explicit Program(Options options) : options(options) {}
+  explicit Program(const Options& options) : options(options), backend(options.backend) {}
 
   Position& position_of(interp::Machine& machine);
   // The same object for the same reason at the same line.
@@ -62,6 +62,7 @@ class Program {
   std::vector<Recorded> positions() const;
 
   const Options options;
+  Backend backend;
   record::Marks marks;
   std::deque<Miss> misses;
   uint64_t recorded = 0;

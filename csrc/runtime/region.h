@@ -10,6 +10,11 @@
 
 namespace legato::runtime {
 
+struct CompileCounts {
+  uint64_t compiles = 0;
+  uint64_t compile_hits = 0;
+};
+
 // Stands for the statements [first, last) of a graph's body. Several threads may be in `run` at once, since a kernel
 // may release the GIL.
 class Region {
@@ -29,11 +34,17 @@ class Region {
 
   const uint32_t first;
   const uint32_t last;
-};
+  uint32_t number = 0;       // among its program's; 0 until its back end is known to take it
+  bool is_excluded = false;  // by the option `replay_regions`
 
-struct CompileCounts {
-  uint64_t compiles = 0;
-  uint64_t compile_hits = 0;
+  // What `run` has compiled or found out since its segment last looked.
+  struct News {
+    CompileCounts counts;
+    double seconds = 0;
+    bool is_split = false;
+    std::vector<std::unique_ptr<Region>> parts;  // to take this one's place, if it is split
+  };
+  std::unique_ptr<News> news;
 };
 
 // The regions of `graph` that Legato's own kernels take, in order and disjoint. They may point into `graph`, which

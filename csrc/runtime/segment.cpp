@@ -12,40 +12,80 @@ namespace {
 // Shorter guard programs are as fast as their shortcut would be.
 constexpr size_t kFewestStepsToCut = 16;
 
+void add(const CompileCounts& counts, double seconds, Tally& tally) {
+  tally.add(&Counts::compiles, counts.compiles);
+  tally.add(&Counts::compile_hits, counts.compile_hits);
+  tally.add(&Counts::compile_seconds, seconds);
+}
+
 }  // namespace
 
 Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {}
 
-void Segment::compile(Tally& tally) {
+void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) return;
   compiled_ = true;
-  if (!has_tensor_work) return;
+  if (!has_tensor_work || !(backend.native || backend.compiler)) return;
   const auto began = std::chrono::steady_clock::now();
   CompileCounts counts;
+  is_native_ = backend.native;
   // A replay that another thread began meanwhile has its own view of the regions: none.
-  regions = native_regions(graph, settings.record_all, counts);
-  tally.add(&Counts::compiles, counts.compiles);
-  tally.add(&Counts::compile_hits, counts.compile_hits);
-  tally.add(&Counts::compile_seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
-  for (const auto& region : regions) log("kernels", [&] { return region->print(); });
+  regions = backend.regions_of(graph, counts);
+  add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), tally);
+  if (!is_native_) return;
+  for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
+}
+
+std::vector<std::string> Segment::programs() const {
+  std::vector<const Region*> numbered;  // printing may run Python, and so let another thread split a region
+  for (const auto& region : regions) {
+    if (region->number != 0) numbered.push_back(region.get());
+  }
+  std::vector<std::string> texts;
+  texts.reserve(numbered.size());
+  for (const Region* region : numbered) texts.push_back(listing_of(*region));
+  return texts;
+}
+
+void Segment::take_news(Region& region, Tally& tally) {
+  const std::unique_ptr<Region::News> news = std::move(region.news);
+  add(news->counts, news->seconds, tally);
+  const auto place = std::ranges::find(regions, &region, &std::unique_ptr<Region>::get);
+  if (news->is_split && place != regions.end()) {
+    split_regions_.push_back(std::move(*place));
+    regions.insert(regions.erase(place), std::move_iterator(news->parts.begin()),
+                   std::move_iterator(news->parts.end()));
+  }
 }
 
 std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
                                        interp::Machine& machine, Tally& tally, Trail& trail) {
   Registers registers(graph);
-  for (size_t i = 0; i < places.size(); ++i) registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
+  for (size_t i = 0; i < places.size(); ++i) {
+    registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
+    addresses[i] = loaded[places[i]];
+  }
+  last_caller = &tally;
   loaded.truncate(0);
   const auto size = static_cast<uint32_t>(graph.body.statements.size());
   const bool is_traced = profiler::tracers > 0;
   const auto run = is_traced ? trace_statements : run_statements;
   uint32_t next = 0;
   bool failed = false;
-  for (const auto& region : std::span(regions)) {
+  // By index, since a region may give way to its parts meanwhile.
+  for (size_t i = 0; i < regions.size(); ++i) {
+    Region* const region = regions[i].get();
+    if (region->is_excluded || region->first < next) continue;
     next = run(*this, graph.body, next, region->first, registers);
     failed = next < region->first;
     if (failed) break;
-    if (!(is_traced ? trace_region(graph, *region, registers) : region->run(registers))) continue;
-    tally.add(&Counts::native_statements, region->last - region->first);
+    const bool ran = is_traced ? trace_region(graph, *region, registers) : region->run(registers);
+    if (region->news) {
+      if (region->news->is_split) --i;
+      take_news(*region, tally);
+    }
+    if (!ran) continue;
+    if (is_native_) tally.add(&Counts::native_statements, region->last - region->first);
     for (; next < region->last; ++next) {
       for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }

@@ -7,9 +7,9 @@
 #include "guard/shortcut.h"
 #include "interp/machine.h"
 #include "record/recording.h"
+#include "runtime/backend.h"
 #include "runtime/counts.h"
 #include "runtime/notes.h"
-#include "runtime/region.h"
 
 namespace legato::runtime {
 
@@ -24,8 +24,10 @@ class Segment : public record::Recording {
  public:
   explicit Segment(record::Recording recording);
 
-  // Makes the regions of the `native` back end, unless that has been done.
-  void compile(Tally& tally);
+  // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
+  void compile(Backend& backend, Tally& tally);
+  // The regions as their back end got them.
+  std::vector<std::string> programs() const;
 
   // With the guards' values in `loaded`: those at `places` are the graph's inputs. It lets go of them when done.
   // On success the machine stands at the exit; on failure it has not moved.
@@ -42,12 +44,16 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
+  const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 
  private:
   void run_exit(Registers& registers, interp::Machine& machine) const;
+  void take_news(Region& region, Tally& tally);
 
   bool compiled_ = false;
+  bool is_native_ = false;
+  std::vector<std::unique_ptr<Region>> split_regions_;  // another thread may still be in one
   guard::Snapshot snapshot_;
   uint64_t long_passes_ = 0;
   uint64_t next_lesson_ = 1;

@@ -3,50 +3,19 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import sys
 import warnings
 import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from legato import _core, _settings, frameworks
+from legato._options import Keywords, Options
 from legato._prelude.library import call_any
 
 Target = TypeVar("Target", bound=Callable[..., Any])
-BACKENDS = ("native", "replay")
-
-
-class Keywords(TypedDict, total=False):
-    backend: Literal["native", "replay"]
-    fullgraph: bool
-    dynamic: bool | None
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    backend: str = "native"
-    fullgraph: bool = False
-    dynamic: bool | None = None
-
-    @staticmethod
-    def parse(keywords: Any) -> Options:
-        names = [field.name for field in dataclasses.fields(Options)]
-        for name in keywords:
-            if name not in names:
-                raise TypeError(f"jit() has no option {name!r}; the options are {', '.join(names)}")
-        options = Options(**keywords)
-        if options.backend not in BACKENDS:
-            error = ValueError if isinstance(options.backend, str) else TypeError
-            raise error(f"there is no back end {options.backend!r}; the back ends are {', '.join(BACKENDS)}")
-        if not isinstance(options.fullgraph, bool):
-            raise TypeError(f"fullgraph must be True or False, not {options.fullgraph!r}")
-        if not isinstance(options.dynamic, bool | None):
-            raise TypeError(f"dynamic must be None, True or False, not {options.dynamic!r}")
-        return options
-
 
 # Targets own their caches. The most recent ones also outlive them, for a `jit` that is applied anew on each call.
 _shared: weakref.WeakValueDictionary[Any, _core.Cache] = weakref.WeakValueDictionary()
@@ -68,7 +37,11 @@ def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options)
     key = (id(function.__code__), *(id(one if function is call_any else type(one)) for one in first), options)
     cache = _shared.get(key)
     if cache is None:
-        cache = _shared[key] = _core.Cache(options.backend == "native", options.fullgraph, options.dynamic)
+        selection = options.min_region_size or 0, options.replay_regions
+        cache = _core.Cache(
+            options.backend == "native", options.fullgraph, options.dynamic, options.compiler, *selection
+        )
+        _shared[key] = cache
         _recent.append((cache, function.__code__))
     return cache
 
@@ -100,6 +73,8 @@ def _apply(target: Any, options: Options) -> Any:
     frameworks.load_adapters()
     if not frameworks.is_model(target):
         return _compile(_original(target), options)
+    if options.compiler is not None:
+        options.compiler.check_model(target)
     vars(target)["forward"] = _compile(_original(target.forward), options)
     return target
 
@@ -112,8 +87,14 @@ def jit(*target: Any, **options: Any) -> Any:
     """Compiles a function, a method, a `paddle.nn.Layer` or a `torch.nn.Module`. A module is changed in place.
 
     backend:   "native" runs Legato's own kernels where it has them; "replay" only calls the framework's.
+               "paddle" builds PIR programs. Any back end of `torch.compile`, by name or as a callable, gets FX graphs.
     fullgraph: raise `CaptureError` at anything that cannot be recorded.
     dynamic:   None makes a size or a number dynamic when it changes, True makes sizes so at once, False never does.
+
+    min_region_size:      regions with fewer ops stay with replay.
+    replay_regions:       so do the regions with these numbers, which `explain` shows.
+    mode, options:        those of `torch.compile`, for its back ends.
+    cinn, build_strategy: for "paddle": compile with CINN where Paddle can.
     """
     parsed = Options.parse(options)
     if len(target) > 1:
@@ -151,7 +132,7 @@ def reduce_compiled(compiled: Any) -> Any:
         found = getattr(found, part, None)
     if found is compiled:
         return compiled.__qualname__
-    return restore, (compiled._target, dataclasses.asdict(compiled._options))
+    return restore, (compiled._target, compiled._options.keywords())
 
 
 def restore(target: Any, options: dict[str, Any]) -> Any:
@@ -162,5 +143,7 @@ def restore(target: Any, options: dict[str, Any]) -> Any:
 def reset() -> None:
     """Forgets all recordings and counts."""
     _core.reset()
+    if compile_cache := sys.modules.get("legato.backends.cache"):
+        compile_cache.clear()
     for cache in list(_shared.values()):
         cache.clear()

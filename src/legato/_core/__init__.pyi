@@ -1,11 +1,12 @@
 """The C++ core. None of it is public."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import FunctionType
 from typing import Any
 
 from legato._core import intrinsics as intrinsics
 from legato._core import reports as reports
+from legato.backends.compiler import Compiler
 from legato.frameworks.adapter import Adapter
 
 HAS_DECODER: bool
@@ -13,7 +14,17 @@ HAS_DECODER: bool
 class Cache:
     """The recordings that compiled targets with the same code and options share."""
 
-    def __init__(self, native: bool, fullgraph: bool, dynamic: bool | None) -> None: ...
+    def __init__(
+        self,
+        native: bool,
+        fullgraph: bool,
+        dynamic: bool | None,
+        compiler: Compiler | None,
+        fewest_ops: int,
+        excluded: Container[int],
+    ) -> None:
+        """Regions with fewer ops stay with replay, and so do those whose numbers are `excluded`."""
+
     def clear(self) -> None: ...
 
 class Compiled:
@@ -27,6 +38,18 @@ def compile(wrapped: Any, function: FunctionType, first: tuple[Any, ...], cache:
 
 def reset() -> None:
     """Zeroes all counts and empties the compile cache."""
+
+def graphs_of(history: reports.History, compiled: Compiled | None, bound: tuple[Any, ...]) -> list[Any]:
+    """What `legato._export.recorded` reads, for each segment with tensor work.
+
+    Inputs are looked up in the `compiled` target, whose function takes `bound` as its first arguments.
+    """
+
+def same_value(expected: Any, actual: Any) -> bool:
+    """Equal by type and bits, as a check compares."""
+
+def pack(kind: type, /, *items: Any) -> Any:
+    """A new list, tuple or slice, or an instance of a subtype whose constructor does not run."""
 
 def set_tables(
     hidden_folder: str, helpers: dict[str, Any], rules: dict[Any, str], rows: dict[Any, Any], stand_ins: dict[Any, Any]

@@ -1,0 +1,147 @@
+"""What a back end made of an FX graph, and for which sizes it holds."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import torch
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+from legato.backends.compiler import Binding, Variant, call
+from legato.backends.fx.tracer import FxTracer, layout_of
+from legato.backends.gradients import Run
+from legato.backends.graph import Constant, Statement, Value
+
+_TENSOR = torch._C.TensorBase
+
+
+@functools.cache
+def autocast_devices() -> tuple[str, ...]:
+    accelerator = torch.accelerator.current_accelerator()
+    return ("cpu",) if accelerator is None else ("cpu", accelerator.type)
+
+
+class FxVariant(Variant):
+    def load(self, program: Callable[..., Any], operands: list[Value], tracer: FxTracer) -> Self:
+        """After the back end has run, since it adds guards of its own. Nothing of the tracer's tensors is kept."""
+        self._program, self._operands = program, operands
+        self._indices = [self.fragment.arguments.index(value) for value in operands]
+        self._fixed = [None if isinstance(one, torch.SymInt) else one for one in tracer.layout]
+        symbols = [one for one in tracer.layout if isinstance(one, torch.SymInt)]
+        self._symbols = [one.node._expr for one in symbols]
+        guards = tracer.shapes.produce_guards_expression(symbols, ignore_static=False) if symbols else None
+        self._guards = compile(guards or "True", "<guards>", "eval")
+        self._known = {value: _Formula(tracer.values[value]) for value in self.outline.known}
+        self.autocast = [
+            (one, torch.get_autocast_dtype(one), torch.is_autocast_enabled(one)) for one in autocast_devices()
+        ]
+        return self
+
+    def fit(self, arguments: Sequence[Any]) -> Binding | None:
+        pairs = list(zip(self._fixed, (number for one in arguments for number in layout_of(one)), strict=True))
+        if any(fixed is not None and fixed != number for fixed, number in pairs):
+            return None
+        numbers = [number for fixed, number in pairs if fixed is None]
+        try:
+            if not eval(self._guards, SYMPY_INTERP, {"L": {f"t{i}": number for i, number in enumerate(numbers)}}):
+                return None
+        except ArithmeticError:
+            return None
+        sizes = dict(zip(self._symbols, numbers, strict=True))
+        return Binding({value: formula.compute(sizes) for value, formula in self._known.items()})
+
+    def run(self, *arguments: Any) -> Sequence[Any]:
+        return self._program(*[arguments[i] for i in self._indices])  # type: ignore[no-any-return]
+
+    def _run_tracked(self, *arguments: Any) -> Sequence[Any]:
+        run = _FxRun(self, arguments)
+        return _Region.apply(run, *run.inputs)  # type: ignore[no-any-return]
+
+    def steps(self, binding: Binding, new_value: Callable[[], Value], results: Value) -> list[Statement]:
+        if self.outline.primary or self.outline.spare:
+            return [call(self._run_tracked, *self.fragment.arguments, result=results)]
+        return [call(self._program, *self._operands, result=results)]
+
+    def landing(self, argument: Value, written: Value, new_value: Callable[[], Value]) -> list[Statement]:
+        if self.outline.written[argument]:
+            return [call(_TENSOR.copy_, argument, written)]
+        data = new_value()
+        return [call(getattr, argument, Constant("data"), result=data), call(_TENSOR.copy_, data, written)]
+
+
+class _Formula:
+    """Plain data in which ints are expressions of the arguments' sizes."""
+
+    def __init__(self, data: Any) -> None:
+        self._kind = type(data) if isinstance(data, tuple | list | slice) else None
+        if self._kind is None:
+            self._parts = data.node.expr if isinstance(data, torch.SymInt) else data
+        else:
+            items = (data.start, data.stop, data.step) if isinstance(data, slice) else data
+            self._parts = [_Formula(item) for item in items]
+        self._is_expression = isinstance(data, torch.SymInt)
+
+    def compute(self, sizes: dict[Any, int]) -> Any:
+        """`sizes` gains each expression that is worked out."""
+        if self._kind is not None:
+            items = [part.compute(sizes) for part in self._parts]
+            return slice(*items) if self._kind is slice else self._kind(items)
+        if self._is_expression and self._parts not in sizes:
+            sizes[self._parts] = int(self._parts.subs(sizes))
+        return sizes[self._parts] if self._is_expression else self._parts
+
+
+class _FxRun(Run):
+    variant: FxVariant
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        with torch.enable_grad(), contextlib.ExitStack() as stack:
+            for device, dtype, is_enabled in self.variant.autocast:
+                stack.enter_context(torch.autocast(device, dtype, is_enabled))
+            yield
+
+    def leaf(self, tensor: Any) -> Any:
+        return tensor.detach().requires_grad_()
+
+    def branch(self, tensor: Any) -> Any:
+        return tensor.view_as(tensor)
+
+    def grad(self, outputs: list[Any], inputs: list[Any], gradients: list[Any], keeps: bool, builds: bool) -> list[Any]:
+        return list(torch.autograd.grad(outputs, inputs, gradients, keeps, builds, allow_unused=True))
+
+    def version_of(self, value: Any) -> int | None:
+        return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else None
+
+    def bump_version(self, tensor: Any) -> None:
+        torch.autograd.graph.increment_version(tensor)
+
+
+class _Region(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, run: _FxRun, *inputs: Any) -> tuple[Any, ...]:
+        with torch.enable_grad():
+            results = run.forward(run.variant.run)
+        tracked = {*run.outline.primary, *run.outline.spare}
+        context.mark_non_differentiable(*(result for i, result in enumerate(results) if i not in tracked))
+        context.set_materialize_grads(False)
+        context.run = run
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        run = context.run
+        if run is None:
+            raise RuntimeError(
+                "Trying to backward through the graph a second time: a compiled region has freed what it saved. "
+                "Specify retain_graph=True if you need to backward through the graph a second time."
+            )
+        keeps = torch._C._autograd._get_current_graph_task_keep_graph()
+        computed = run.backward(gradients, keeps, torch.is_grad_enabled())
+        # A pass that has left some results out has freed nothing of theirs in eager.
+        if not keeps and all(gradients[i] is not None for i in run.outline.primary):
+            context.run = None
+        return (None, *computed)

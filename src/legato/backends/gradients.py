@@ -1,0 +1,110 @@
+"""A compiled program as one node of autograd's graph, with the gradients that eager gives.
+
+A compiled backward serves one case: a first derivative, with a gradient for each primary result and for no other.
+For any other, and where it fails, the region is computed again with eager ops, and those are differentiated.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from legato.backends.compiler import Variant
+from legato.backends.graph import evaluate
+
+
+class Run(abc.ABC):
+    """One forward pass, kept for its backward passes."""
+
+    def __init__(self, variant: Variant, arguments: Sequence[Any]) -> None:
+        self.variant, self.outline = variant, variant.outline
+        self.arguments = list(arguments)
+        for i, value in enumerate(variant.fragment.arguments):
+            if value in self.outline.written:
+                self.arguments[i] = arguments[i].clone()
+        self.inputs = [arguments[i] for i in self.outline.differentiable]
+        self._leaves: list[Any] = []
+        self._results: dict[int, Any] = {}
+        self._versions: list[int | None] = []
+        self._result_versions: dict[int, int | None] = {}
+        self._is_spent = False
+
+    @abc.abstractmethod
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        """The forward pass's: gradients are tracked, and autocast is as it was."""
+
+    @abc.abstractmethod
+    def leaf(self, tensor: Any) -> Any:
+        """The same data, as a new leaf that tracks gradients."""
+
+    @abc.abstractmethod
+    def branch(self, tensor: Any) -> Any:
+        """The same values, computed from the tensor: a gradient by this leaves out its other uses."""
+
+    @abc.abstractmethod
+    def grad(self, outputs: list[Any], inputs: list[Any], gradients: list[Any], keeps: bool, builds: bool) -> list[Any]:
+        """None for an input that is not reached."""
+
+    @abc.abstractmethod
+    def version_of(self, value: Any) -> int | None:
+        """None for what has none."""
+
+    @abc.abstractmethod
+    def bump_version(self, tensor: Any) -> None: ...
+
+    def would_miss(self, changed_arguments: Collection[int], changed_results: Collection[int]) -> bool:
+        """Whether the compiled backward might read what has been overwritten, and not notice."""
+        return False
+
+    def forward(self, call: Any) -> list[Any]:
+        arguments = list(self.arguments)
+        for i in self.outline.differentiable:
+            arguments[i] = self.leaf(arguments[i])
+            self._leaves.append(arguments[i])
+        results = call(*arguments)
+        self._results = {i: results[i] for i in self.outline.primary}
+        self._versions = list(map(self.version_of, self.arguments))
+        self._result_versions = {i: self.version_of(result) for i, result in self._results.items()}
+        return [result.detach() for result in results]
+
+    def backward(self, gradients: Sequence[Any], keeps: bool, builds: bool) -> list[Any]:
+        """One gradient or None for each of `inputs`. It `keeps` what a later pass needs, and `builds` a graph."""
+        given = {i: gradients[i] for i in (*self.outline.primary, *self.outline.spare) if gradients[i] is not None}
+        if not given:
+            return [None] * len(self.outline.differentiable)
+        changed_arguments = [i for i, one in enumerate(self.arguments) if self.version_of(one) != self._versions[i]]
+        changed_results = [i for i, one in self._results.items() if self.version_of(one) != self._result_versions[i]]
+        is_usual = list(given) == self.outline.primary and not builds and not self._is_spent
+        failure = None
+        if is_usual and self.variant.fault is None and not self.would_miss(changed_arguments, changed_results):
+            try:
+                return self.compiled_backward(list(given.values()), keeps)
+            except Exception as error:
+                failure = error
+        if changed_arguments:
+            raise RuntimeError(
+                "one of the tensors needed for gradient computation has been modified by an inplace operation: "
+                "it was an input of a compiled region"
+            ) from failure
+        computed = self._recompute(given, changed_results, builds)
+        if failure is not None and not changed_results:
+            self.variant.fail(failure)
+        return computed
+
+    def compiled_backward(self, gradients: list[Any], keeps: bool) -> list[Any]:
+        self._is_spent = not keeps
+        return self.grad(list(self._results.values()), self._leaves, gradients, keeps, False)
+
+    def _recompute(self, given: dict[int, Any], changed_results: Collection[int], builds: bool) -> list[Any]:
+        fragment, results = self.variant.fragment, self.outline.results
+        values = dict(zip(fragment.arguments, self.arguments, strict=False))
+        with self.context():
+            values |= {value: values[value].clone() for value in self.outline.written}
+            inputs = [self.branch(one) if builds else self.leaf(one) for one in self.inputs]
+            values.update(zip((fragment.arguments[i] for i in self.outline.differentiable), inputs, strict=True))
+            evaluate(fragment.body, values, set(results))
+        for i in changed_results:
+            self.bump_version(values[results[i]])  # so that it raises where eager would
+        return self.grad([values[results[i]] for i in given], inputs, list(given.values()), builds, builds)
