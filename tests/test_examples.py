@@ -1,23 +1,17 @@
 """The examples, run as a user runs them."""
 
+import json
 import re
-import subprocess
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from commands import command, needs, python
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def needs(*packages):
-    missing = [package for package in packages if find_spec(package) is None]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
-
-
 def run(name):
-    return subprocess.run([sys.executable, EXAMPLES / name], capture_output=True, text=True, timeout=900, check=False)
+    return python(EXAMPLES / name)
 
 
 def capture_counts(output):
@@ -54,3 +48,37 @@ def test_pretrained_minilm_gives_the_embeddings_of_eager():
     assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-5
     replays, calls, _ = capture_counts(example.stdout)
     assert replays == calls - 1
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("paddle", "torch")])
+def test_an_unedited_training_script_gives_the_losses_of_eager(name, tmp_path):
+    script, report = EXAMPLES / f"train_{name}.py", tmp_path / "report.json"
+    assert "import legato" not in script.read_text()
+    runs = command("run", script, LEGATO_DISABLE="1"), command("run", "--report", report, script)
+    assert [one.returncode for one in runs] == [0, 0], runs[1].stderr
+    eager, compiled = ([float(loss) for loss in re.findall(r"loss (\S+)", one.stdout)] for one in runs)
+    assert compiled == eager
+    assert eager[-1] < eager[0] / 2
+    stats = json.loads(report.read_text())["stats"]
+    assert (stats["replays"], stats["boundaries"]) == (stats["calls"] - 1, 0)
+
+
+@needs("torch", "transformers")
+def test_pretrained_model_writes_the_text_of_eager():
+    example = run("generation.py")
+    if "Cannot download" in example.stderr:
+        pytest.skip(example.stderr.strip())
+    assert example.returncode == 0, example.stderr
+
+    eager, compiled = (re.findall(rf"^{name} .* tokens/s +(.*)", example.stdout, re.M) for name in ("eager", "Legato"))
+    assert compiled == eager and len(set(eager)) == 2
+    replays, calls, boundaries = capture_counts(example.stdout)
+    assert replays >= calls - 5 and boundaries == 0
+
+
+def test_numpy_simulation_matches_eager():
+    example = run("waves.py")
+    assert example.returncode == 0, example.stderr
+    assert "Largest difference from eager: 0.0e+00" in example.stdout
+    replays, calls, boundaries = capture_counts(example.stdout)
+    assert (replays, boundaries) == (calls - 1, 0)

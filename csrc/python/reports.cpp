@@ -50,14 +50,26 @@ const char* kind_of(const ir::Statement& statement) {
   return statement.kind == ir::Kind::kState ? "state" : statement.kind == ir::Kind::kCheck ? "check" : "value";
 }
 
-nb::list statements_of(const Segment& segment, const runtime::Options& options) {
-  const std::vector<ir::Statement>& statements = segment.graph.body.statements;
-  std::vector<std::string> reasons(statements.size(), "the back end is not `native`");
-  if (options.backend.native && segment.hits == 0) {
-    reasons.assign(statements.size(), "its segment has not been replayed yet");
-  } else if (options.backend.native) {
+// For each statement, why it is not native; or nothing if it is.
+std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backend& backend) {
+  const char* why = segment.hits == 0  ? "its segment has not been replayed yet"
+                    : backend.compiler ? "the chosen back end leaves it to replay"
+                                       : "the back end is `replay`";
+  std::vector<std::string> reasons(segment.graph.body.statements.size(), why);
+  if (backend.native && segment.hits > 0) {
     reasons = runtime::replay_reasons(segment.graph, segment.regions, runtime::settings.record_all);
   }
+  for (const auto& region : segment.regions) {
+    if (region->number == 0 || (backend.native && !region->is_excluded)) continue;
+    std::fill(reasons.begin() + region->first, reasons.begin() + region->last,
+              region->is_excluded ? "replay_regions names its region" : "the chosen back end runs it");
+  }
+  return reasons;
+}
+
+nb::list statements_of(const Segment& segment, const runtime::Options& options) {
+  const std::vector<ir::Statement>& statements = segment.graph.body.statements;
+  const std::vector<std::string> reasons = reasons_of(segment, options.backend);
   nb::list list;
   for (size_t i = 0; i < statements.size(); ++i) {
     list.append(record_of("text"_a = ir::print(segment.graph, statements[i]), "kind"_a = kind_of(statements[i]),
@@ -93,8 +105,10 @@ nb::list tensors_of(const Segment& segment, bool inputs) {
   nb::list tensors;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (!runtime::is_tensor(graph, ids[i])) continue;
+    PyObject* type = graph.value(ids[i]).type.get();
     const size_t place = inputs ? i : graph.inputs.size() + i;
     tensors.append(record_of("value"_a = ir::index_of(ids[i]), "dtype"_a = dtype_name(graph.value(ids[i]).tensor.dtype),
+                             "type"_a = nb::handle(type != nullptr ? type : Py_None),
                              "source"_a = inputs ? guard::describe_source(segment.steps, segment.sources[i]) : "",
                              "sizes"_a = list_of(segment.notes.samples, [&](const auto& all) { return all[place]; })));
   }

@@ -46,6 +46,8 @@ def topics(name: str, known: Sequence[str]) -> set[str]:
 
 
 def warn_of_misspelt_names() -> None:
+    if "_LEGATO_RUN" in os.environ:  # `legato run` has done so already
+        return
     for name in [name for name in os.environ if name.upper().startswith("LEGATO") and name not in _NAMES]:
         import difflib
 

@@ -28,13 +28,13 @@ def _paddle_contexts(paddle: Any) -> Iterator[str]:
         yield f"auto_cast {tracer._amp_level.name} to {tracer._amp_dtype}"
 
 
-def _contexts() -> tuple[str, ...]:
-    found: list[str] = []
+def _contexts() -> dict[str, tuple[str, ...]]:
+    found = {}
     for name, read in (("torch", _torch_contexts), ("paddle", _paddle_contexts)):
         # The framework may be halfway through its import, or in static mode.
-        with contextlib.suppress(AttributeError):
-            found += [f"{name}: {context}" for context in read(sys.modules[name])] if name in sys.modules else []
-    return tuple(found)
+        with contextlib.suppress(AttributeError, KeyError):
+            found[name] = tuple(read(sys.modules[name]))
+    return found
 
 
 def _forbids_boundary(*codes: CodeType) -> bool:

@@ -59,7 +59,13 @@ def _compile(target: Any, options: Options) -> Any:
     return compiled
 
 
+def _behind_drop_in(callee: Any) -> Any:
+    """What `compat.to_static` returns only stands in front of a compiled function."""
+    return callee._legato_call if hasattr(type(callee), "_legato_call") else callee
+
+
 def _original(callee: Any) -> Any:
+    callee = _behind_drop_in(callee)
     if isinstance(callee, MethodType) and isinstance(callee.__func__, _core.Compiled):
         return MethodType(callee.__func__._target, callee.__self__)
     return callee._target if isinstance(callee, _core.Compiled) else callee
@@ -104,7 +110,7 @@ def jit(*target: Any, **options: Any) -> Any:
 
 def compiled_part(target: Any) -> _core.Compiled:
     """What counts the calls of a compiled function, method or module."""
-    callee = target.forward if frameworks.is_model(target) else target
+    callee = _behind_drop_in(target.forward if frameworks.is_model(target) else target)
     callee = callee.__func__ if isinstance(callee, MethodType) else callee
     if not isinstance(callee, _core.Compiled):
         name = getattr(target, "__qualname__", f"this {type(target).__name__}")

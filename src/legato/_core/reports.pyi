@@ -29,7 +29,7 @@ def process_counts() -> dict[str, Any]: ...
 def pause(paused: bool) -> None:
     """While paused, every compiled call runs eagerly and is not counted."""
 
-def set_hooks(contexts: Callable[[], tuple[str, ...]], forbids_boundary: Callable[..., bool]) -> None:
+def set_hooks(contexts: Callable[[], dict[str, Any]], forbids_boundary: Callable[..., bool]) -> None:
     """The first is called when a recording begins. The second gets the stack's code objects at a new boundary."""
 
 def on_first_call(hook: Callable[..., None]) -> None:

@@ -7,7 +7,8 @@ import json
 from typing import Any
 
 from legato._explain import digest
-from legato._reports import Function, Report, Segment
+from legato._explain.records import Function
+from legato._reports import Report, Segment
 
 VERSION = 1
 

@@ -6,7 +6,8 @@ import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from legato._reports import Boundary, Function, Miss, Place, Segment, Statement, Stats
+from legato._explain.records import Function, Place, Statement
+from legato._reports import Boundary, Miss, Segment, Stats
 from legato._text import counted, share, short_path
 
 Item = TypeVar("Item")

@@ -11,21 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from legato._core.reports import History
+from legato._explain.records import Function, GuardTree, Place, Position, Statement, Tensor
 from legato._explain.shapes import symbolic_shapes
-from legato._reports import (
-    Boundary,
-    Function,
-    GuardTree,
-    Lines,
-    Miss,
-    Place,
-    Position,
-    Report,
-    Segment,
-    Statement,
-    Stats,
-    Tensor,
-)
+from legato._reports import Boundary, Lines, Miss, Report, Segment, Stats
 
 # For the boundaries to which the core gives no hint of its own. The first that matches the reason is taken.
 _HINTS = (
@@ -99,6 +87,7 @@ def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -
     )
     changes = dict.fromkeys(f"calls {one.text.rpartition(' = ')[2]}" for one in body if one.kind == "state")
     inputs, outputs = _tensors(raw)
+    used = {one["type"].__module__.partition(".")[0] for one in raw["inputs"] + raw["outputs"] if one["type"]}
     start = place(*raw["start"])
     boundary = next((one for one in boundaries if (one.reason, one.file, one.line) == raw["boundary"]), None)
     return Segment(
@@ -111,7 +100,7 @@ def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -
         number=raw["number"],
         target=target,
         place=start,
-        contexts=(*(raw["contexts"] or ()), *changes),
+        contexts=(*(one for name, some in (raw["contexts"] or {}).items() if name in used for one in some), *changes),
         body=body,
         inputs=inputs,
         outputs=outputs,

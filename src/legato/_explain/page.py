@@ -8,11 +8,13 @@ import linecache
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
+from typing import Any
 
 from legato._explain import digest, picture
 from legato._explain.digest import where
 from legato._explain.markup import Content, Markup, tag
-from legato._reports import Boundary, Function, GuardTree, Miss, Place, Report, Segment, Statement, Tensor
+from legato._explain.records import Function, GuardTree, Place, Statement, Tensor
+from legato._reports import Boundary, Miss, Report, Segment
 from legato._text import counted, duration, share, shortened
 
 # Further rows of a list are folded away.
@@ -60,11 +62,11 @@ def _native_bar(ops: Sequence[Statement]) -> Markup:
 def _tiles(report: Report) -> Markup:
     stats = report.stats
     ops = [op for segment in report.segments if segment.hits for op in segment.ops]
-    tiles = [
+    tiles: list[tuple[Any, ...]] = [
         (f"{stats.replays:,} of {stats.calls:,}", "calls replayed", False),
-        (f"{len(report.segments):,}", "segments", False),
-        (f"{len(report.boundaries):,}", "boundaries", bool(report.boundaries)),
-        (f"{len(report.misses):,}", "repeated recordings", bool(report.misses)),
+        (*counted(len(report.segments), "segment").split(" ", 1), False),
+        (*counted(len(report.boundaries), "boundary", "boundaries").split(" ", 1), bool(report.boundaries)),
+        (*counted(len(report.misses), "repeated recording").split(" ", 1), bool(report.misses)),
         (share(digest.native_count(ops), len(ops)), f"of {counted(len(ops), 'op')} native", False),
     ]
     return tag(
@@ -110,7 +112,7 @@ def _excerpt(at: Boundary | Miss) -> Content:
 def _boundary(boundary: Boundary) -> Markup:
     function = [" in ", _code(boundary.stack[-1].function)] if boundary.stack else None
     callers = (
-        tag("li", "called from ", _code(where(at)), " ", tag("code.faint", at.source)) for at in boundary.stack[-2::-1]
+        tag("li", "called from ", _code(where(at)), ": ", tag("code.faint", at.source)) for at in boundary.stack[-2::-1]
     )
     heading = tag("p", _code(where(boundary)), function, tag("span.aside", counted(boundary.count, "time")))
     return tag("div.site", heading, _excerpt(boundary), tag("ul.callers", callers))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from legato._explain import digest
 from legato._explain.digest import where
-from legato._reports import PROCESS, Function, GuardTree, Report, Segment, Stats, Tensor
+from legato._explain.records import Function, GuardTree, Tensor
+from legato._reports import PROCESS, Report, Segment, Stats
 from legato._text import counted, duration, printable, table
 
 # Of any one list, unless the details are wanted.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 import types
@@ -115,7 +116,13 @@ def _marker(function: types.FunctionType, owner: type) -> Any:
     return markers.run_leaf if options is not None and not options.need_transform(options.ToStaticMode.SOT) else None
 
 
+def _before_save(layer: Any, *_: Any) -> None:
+    if isinstance(layer, paddle.nn.Layer):
+        importlib.import_module("legato.compat._static").prepare_to_save(layer)
+
+
 def build() -> Adapter:
+    paddle.jit.api._register_save_pre_hook(_before_save)
     places = _existing("Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
     enums = [paddle.dtype, _CORE.VarDesc.VarType, *_existing("AmpLevel DataLayout finfo iinfo")]
     return Adapter(

@@ -1,0 +1,51 @@
+"""The user's program, as the command line names it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+from dataclasses import dataclass
+
+
+class UsageError(Exception):
+    """It is shown as one line."""
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    arguments: list[str]
+    is_module: bool
+
+    @staticmethod
+    def named_by(options: argparse.Namespace) -> Program:
+        words = options.program[1:] if options.program[:1] == ["--"] else options.program
+        if not words:
+            raise UsageError("name a script, or a module after -m")
+        return Program(words[0], words[1:], options.is_module)
+
+    def check(self) -> None:
+        try:
+            if not self.is_module:
+                os.stat(self.name)
+        except OSError as error:
+            raise UsageError(f"cannot open the script {self.name!r}: {error.strerror}") from None
+
+    def python_arguments(self) -> list[str]:
+        return ["-m" if self.is_module else "--", self.name, *self.arguments]
+
+    def put_on_path(self) -> None:
+        """As `python` would have, in place of what it put there for Legato's command."""
+        if not sys.flags.safe_path:
+            sys.path[0] = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.name))
+
+    def run_here(self) -> None:
+        """In this process, as `__main__`."""
+        sys.argv = [self.name, *self.arguments]
+        self.put_on_path()
+        if self.is_module:
+            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(self.name, run_name="__main__")

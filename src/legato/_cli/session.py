@@ -1,0 +1,90 @@
+"""Legato's part in one process under `legato run`."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import json
+import os
+import re
+import sys
+
+import legato
+from legato import _core, compat
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """They reach every process as one environment variable: the first process's id, a space, and JSON."""
+
+    first_process: int
+    reports: list[str]
+    export: str | None
+    allow_boundaries: bool
+
+    def encoded(self) -> str:
+        return f"{self.first_process} {json.dumps(dataclasses.asdict(self))}"
+
+
+@functools.cache
+def _begin(encoded: str) -> Settings:
+    settings = Settings(**json.loads(encoded.partition(" ")[2]))
+    if settings.reports or settings.export:
+        _core.reports.keep_histories()
+    if settings.reports:
+        _core.reports.start_timing(events=False)
+    return settings
+
+
+def imported(name: str, encoded: str) -> None:
+    settings = _begin(encoded)
+    if name != "legato":
+        compat.install(allow_boundaries=settings.allow_boundaries)
+
+
+def _label() -> str:
+    """What tells a child's files from the others'."""
+    import multiprocessing
+
+    rank = os.environ.get("RANK") or os.environ.get("PADDLE_TRAINER_ID", "")
+    return f"rank{rank}" if rank.isdigit() and not multiprocessing.parent_process() else f"pid{os.getpid()}"
+
+
+def _write_reports(paths: list[str], label: str) -> None:
+    report = legato.explain()
+    for path in paths:
+        if path == "-":
+            print(f"\n{label and f'[{label}] '}{report}", file=sys.stderr)
+            continue
+        stem, suffix = os.path.splitext(path)
+        try:
+            report.save(f"{stem}.{label}{suffix}" if label else path)
+        except OSError as error:
+            print(f"legato: cannot write the report {error.filename or path!r}: {error.strerror}", file=sys.stderr)
+
+
+def _export(folder: str) -> None:
+    """Each function that has recorded tensor work gets a folder of its own."""
+    taken: collections.Counter[str] = collections.Counter()
+    for history in _core.reports.histories():
+        name = re.sub(r"[^\w.]+", "", history.name.replace("<locals>.", "")).strip(".")[-100:] or "function"
+        taken[name] += 1
+        path = os.path.join(folder, name if taken[name] == 1 else f"{name}-{taken[name]}")
+        try:
+            legato.export(history, path)
+        except (OSError, ValueError) as error:
+            print(f"legato: nothing was exported to {path!r}: {error}", file=sys.stderr)
+
+
+def finish(encoded: str) -> None:
+    """However the program has ended. A child that compiled nothing writes nothing."""
+    settings = _begin(encoded)
+    is_first = os.getpid() == settings.first_process
+    if not is_first and not legato.stats().calls:
+        return
+    label = "" if is_first else _label()
+    if settings.reports:
+        _write_reports(settings.reports, label)
+    if settings.export:
+        _export(os.path.join(settings.export, label))

@@ -1,0 +1,1 @@
+"""`legato run` puts this folder on PYTHONPATH, so it must hold nothing else."""

@@ -1,0 +1,58 @@
+"""Puts the drop-ins in the place of the frameworks' own functions."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from legato import compat
+
+_originals: dict[tuple[Any, str], Any] = {}  # by owner and name
+
+
+def _replace(owner: Any, name: str, drop_in: Callable[..., Any]) -> None:
+    original = _originals.setdefault((owner, name), getattr(owner, name))
+    framework = original.__module__.partition(".")[0]
+
+    @functools.wraps(original)
+    def choose(*args: Any, **keywords: Any) -> Any:
+        # The framework's own calls rely on its own compiler, as those of `torch.cond` and `paddle.jit.save` do.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return (original if caller.partition(".")[0] == framework else drop_in)(*args, **keywords)
+
+    setattr(owner, name, choose)
+
+
+def install(*, allow_boundaries: bool = False) -> None:
+    """Replaces `paddle.jit.to_static`, `torch.compile` and `Module.compile`, in the frameworks that have been imported.
+
+    With `allow_boundaries`, `fullgraph=True` has no effect.
+    """
+    paddle_jit, torch = sys.modules.get("paddle.jit"), sys.modules.get("torch")
+    if paddle_jit is None and torch is None:
+        raise RuntimeError("import paddle or torch before calling legato.compat.install()")
+
+    def compile_any(*args: Any, **keywords: Any) -> Any:
+        if allow_boundaries:
+            keywords.pop("fullgraph", None)
+        return compat.compile(*args, **keywords)
+
+    def compile_module(module: Any, **keywords: Any) -> None:
+        compile_any(module, **keywords)
+
+    # One may still be halfway through its import, if it has imported the other.
+    if hasattr(paddle_jit, "to_static"):
+        _replace(paddle_jit, "to_static", compat.to_static)
+    if torch is not None and hasattr(torch, "compile") and hasattr(torch, "compiler"):
+        _replace(torch, "compile", compile_any)
+        _replace(torch.compiler, "compile", compile_any)
+        _replace(torch.nn.Module, "compile", compile_module)
+
+
+def uninstall() -> None:
+    """Puts the originals back. What has been compiled stays so."""
+    while _originals:
+        (owner, name), original = _originals.popitem()
+        setattr(owner, name, original)
