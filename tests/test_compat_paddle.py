@@ -1,6 +1,7 @@
 """`legato.compat.to_static` in the place of `paddle.jit.to_static`."""
 
 import copy
+import gc
 import inspect
 import pickle
 import sys
@@ -201,6 +202,16 @@ def test_jit_save_and_load(make, input_spec, tmp_path):
     compiled(rows())
     paddle.jit.save(compiled, str(tmp_path / "model"), input_spec)
     assert_replays(compiled, paddle.jit.load(str(tmp_path / "model")))
+
+
+def test_a_methods_static_program_lives_as_long_as_its_layer():
+    layer = Decorated()
+    block = layer.forward.main_program.global_block()
+    gc.collect()
+    assert "pd_op.relu" in [op.name() for op in block.ops]
+    twin = copy.deepcopy(layer)
+    assert twin.forward.class_instance is twin
+    assert_replays(layer, twin.forward.dygraph_function)
 
 
 def test_psdb_helpers(capsys):

@@ -111,6 +111,14 @@ def test_unwrapping_ends_at_the_module():
     assert_replays(compiled, pickle.loads(pickle.dumps(original)))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_module_can_still_be_scripted_and_exported():
+    model = net()
+    compile(model)(torch.ones(2, 4))
+    assert_replays(model, torch.jit.script(model))
+    assert_replays(model, torch.export.export(model, (torch.ones(2, 4),)).module())
+
+
 def test_install():
     originals = torch.compile, torch.nn.Module.compile
     eager = net()

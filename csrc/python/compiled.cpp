@@ -119,7 +119,22 @@ PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
 PyMemberDef members[] = {{"_target", T_OBJECT_EX, offsetof(Compiled, wrapped), READONLY, nullptr},
                          {"_enabled", T_OBJECT_EX, offsetof(Compiled, enabled), 0, nullptr},
                          {}};
-PyGetSetDef attributes[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict}, {}};
+
+// For tools that take a module's `forward` for a Python function, as `torch.export` and `inspect.getfullargspec` do.
+PyGetSetDef of_wrapped(const char* name) {
+  const auto get = [](PyObject* object, void* closure) {
+    return PyObject_GetAttrString(as_compiled(object).wrapped, static_cast<const char*>(closure));
+  };
+  return {name, get, nullptr, nullptr, const_cast<char*>(name)};
+}
+
+PyGetSetDef attributes[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+                            of_wrapped("__code__"),
+                            of_wrapped("__globals__"),
+                            of_wrapped("__closure__"),
+                            of_wrapped("__defaults__"),
+                            of_wrapped("__kwdefaults__"),
+                            {}};
 
 }  // namespace
 

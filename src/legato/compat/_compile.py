@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
 import os
+from types import MethodType
 from typing import Any
 
 from legato import frameworks
-from legato._jit import jit
+from legato._jit import jit, unjit
 
 
 class Original:
@@ -45,6 +49,17 @@ class Original:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Original, (self._wrapped,)
+
+
+def uncompiled(module: Any) -> Any:
+    """A shallow copy for `torch.jit.script`. Pickles name this function."""
+    plain = copy.copy(module)
+    with contextlib.suppress(TypeError):  # it has been undone already
+        unjit(plain)
+    del vars(plain)["_orig_mod"], vars(plain)["__prepare_scriptable__"]
+    if getattr(vars(plain).get("forward"), "__self__", None) is module:
+        vars(plain)["forward"] = MethodType(plain.forward.__func__, plain)
+    return plain.__prepare_scriptable__() if hasattr(plain, "__prepare_scriptable__") else plain
 
 
 def _backend_options(backend: Any, mode: str | None, options: dict[str, Any] | None) -> dict[str, Any]:
@@ -90,7 +105,9 @@ def compile(
             return target
         compiled = compiler(target._wrapped if type(target) is Original else target)
         if frameworks.is_model(compiled):
-            vars(compiled)["_orig_mod"] = Original(compiled)
+            vars(compiled).update(
+                _orig_mod=Original(compiled), __prepare_scriptable__=functools.partial(uncompiled, compiled)
+            )
         return compiled
 
     return decorate if model is None else decorate(model)

@@ -77,6 +77,10 @@ class StaticFunction(program_translator.ASTStaticFunction):  # type: ignore[misc
             **self._arguments.for_paddle(),
         )
         self._class_instance, self._patched_name = None if instance is None else weakref.ref(instance), patched_name
+        # A program dies with its StaticFunction, so one that `__get__` has made stays on its object from now on.
+        in_class = getattr(type(instance), self.__name__, None) if instance is not None else None
+        if isinstance(in_class, StaticFunction) and in_class.__wrapped__ is function.__func__:
+            vars(instance).setdefault(self.__name__, self)
         return getattr(self, name)
 
     def __reduce__(self) -> Any:
