@@ -38,9 +38,14 @@ constexpr int kWritable = 0x400;
 constexpr int kWarnsOnWrite = static_cast<int>(1U << 31U);
 
 // By NumPy's type number. `long long` (9, 10) is left out: it is a type of its own, which results would have to keep.
-constexpr std::array kDTypes = {DType::kBool,  DType::kInt8,    DType::kUInt8,  DType::kInt16,  DType::kUInt16,
-                                DType::kInt32, DType::kUInt32,  DType::kInt64,  DType::kUInt64, DType::kOther,
-                                DType::kOther, DType::kFloat32, DType::kFloat64};
+constexpr auto kDTypes = [] {
+  constexpr size_t kHalf = 23;
+  std::array<DType, kHalf + 1> types{DType::kBool,  DType::kInt8,    DType::kUInt8,  DType::kInt16,  DType::kUInt16,
+                                     DType::kInt32, DType::kUInt32,  DType::kInt64,  DType::kUInt64, DType::kOther,
+                                     DType::kOther, DType::kFloat32, DType::kFloat64};
+  types[kHalf] = DType::kFloat16;
+  return types;
+}();
 static_assert(sizeof(long) == sizeof(int64_t));
 
 struct Api {
@@ -72,8 +77,9 @@ bool load_api() noexcept {
 Descriptor* descriptor_of(DType dtype) { return api.descriptors[std::ranges::find(kDTypes, dtype) - kDTypes.begin()]; }
 
 DType scalar_dtype(PyObject* object) {
+#pragma GCC unroll 24
   for (size_t number = kDTypes.size(); number-- > 0;) {
-    if (Py_TYPE(object) == api.descriptors[number]->scalar_type) return kDTypes[number];
+    if (kDTypes[number] != DType::kOther && Py_TYPE(object) == api.descriptors[number]->scalar_type) return kDTypes[number];
   }
   return DType::kOther;
 }

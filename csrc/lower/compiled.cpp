@@ -147,8 +147,10 @@ void Compiled::plan(const Values& values, Entry& entry) {
   try {
     entry.variant.emplace(recipe_, values, pinned, listing_.empty());
     if (listing_.empty()) listing_ = entry.variant->plan().listing();
-    native::require(take_all_ || entry.variant->calls() < recipe_.ops,
+    const native::Plan& plan = entry.variant->plan();
+    native::require(take_all_ || entry.variant->calls() < recipe_.ops || plan.convolves(),
                     "nearly all its results are kept, so it gains nothing");
+    native::require(take_all_ || !plan.backups_dominate(), "saving what it overwrites would cost more than it gains");
   } catch (...) {
     entry.variant.reset();
     entry.refusal = reason_for_failure();

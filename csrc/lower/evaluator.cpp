@@ -46,8 +46,14 @@ Ref Operation::perform(Args operands) const {
   }
 }
 
+bool compares_identity(PyObject* callee) {
+  static PyObject* const is = imported("operator", "is_").release();
+  static PyObject* const is_not = imported("operator", "is_not").release();
+  return callee == is || callee == is_not;
+}
+
 Evaluator::Evaluator(const Table& table)
-    : table_(table), draft_(wrap(Draft{native::Builder(*settings().kernels), table.order})) {}
+    : table_(table), draft_(wrap(Draft{native::Builder(*settings().kernels), table.order, table.stored_only})) {}
 
 PyObject* Evaluator::stand_in(const Symbol& symbol) {
   native::Layout layout = symbol.tensor.layout;
@@ -67,6 +73,15 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   const bool is_op = operation.kind == ir::Kind::kOp;
   SmallVector<PyObject*, 12> arguments;
   if (is_op) arguments.push_back(draft_.get());
+  if (!is_op && compares_identity(operation.callee.get())) {
+    // Two inputs may be one object on the next call.
+    const auto is_new = [&](PyObject* object) {
+      return symbol_in(object) != nullptr && !symbol_in(object)->is_scalar &&
+             builder().argument_of(symbol_in(object)->tensor) < 0;
+    };
+    require(std::ranges::any_of(operands, is_new), "it reads more of a tensor than its layout");
+    return checked(operation.perform(operands).release());
+  }
   for (PyObject* operand : operands) {
     if (Number* number = number_in(operand); number != nullptr && !(is_op && entry.takes_numbers)) {
       number->pinned = true;
@@ -77,6 +92,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
       require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
       operand = stand_in(*symbol);
     }
+    require(!is_absent(operand) || operation.kind == ir::Kind::kPack, "a result that no kernel computes is used");
     arguments.push_back(operand);
   }
   const Args args(arguments.data(), arguments.size());

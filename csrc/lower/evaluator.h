@@ -20,6 +20,9 @@ struct Operation {
   Ref keywords;
 };
 
+// Whether it is `operator.is_` or its opposite.
+bool compares_identity(PyObject* callee);
+
 class Evaluator {
  public:
   explicit Evaluator(const Table& table);

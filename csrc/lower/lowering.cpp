@@ -26,7 +26,7 @@ class Lowering {
       throw;
     }
     note_pins(pinned);
-    require(builder().nodes() > 0, "there is nothing to compute");
+    require(!builder().nodes().empty(), "there is nothing to compute");
     list_inputs();
     for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
       if (recipe_.slots[slot].escapes) materialise(slot);
@@ -93,11 +93,13 @@ class Lowering {
       }
       require(!slot.type || slot.type.get() == slots_[owner->second].type, "a result has another type than it had");
       require(is_item || is_new != slot.is_operand, "an op returns its operand where it did not, or the reverse");
+    } else if (is_absent(result.get())) {
+      require(!slot.escapes, "a result that no kernel computes is kept");
     } else if (step.operation.kind == ir::Kind::kOp) {
       const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
       require(is_sequence && Py_SIZE(result.get()) == slot.length,
               "an op returns another number of tensors than it did");
-    } else if (result.get() != Py_Ellipsis) {
+    } else {
       require(fits(slot, result.get()), "a result has another type than it had");
     }
     held.value = std::move(result);
@@ -152,7 +154,7 @@ class Lowering {
                 "a list of new tensors is kept");
       }
     }
-    require(held.value.get() != Py_Ellipsis, "a result that no kernel computes is kept");
+    require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
     for (const int32_t operand : step.operands) state = std::max(state, materialise(operand));
     require(state == State::kBefore || kind != ir::Kind::kOp, "a view depends on a computed scalar");
     variant_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
@@ -165,7 +167,7 @@ class Lowering {
 
   static bool holds_tensors(PyObject* value) {
     if (PyList_Check(value) || PyTuple_Check(value)) return std::ranges::any_of(items_of(value), holds_tensors);
-    return value == Py_Ellipsis || symbol_in(value) != nullptr;
+    return is_absent(value) || symbol_in(value) != nullptr;
   }
 
   Action new_tensor(int32_t slot, const Symbol& symbol, State& state) {

@@ -8,6 +8,7 @@ namespace {
 using native::require;
 
 constexpr int kMostRehearsals = 6;
+constexpr int64_t kPixelsWorthARegion = 4096;  // for a convolution on its own
 constexpr const char* kNoKernel = "the op has no native kernel";
 
 // Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
@@ -35,7 +36,7 @@ class Rehearsal {
         banned_[op] = true;
         settled = false;
       }
-      if (open_ && ops_ >= least_ops && computes_) {
+      if (open_ && (ops_ >= least_ops || convolves_) && computes_) {
         open_->ending = std::move(ending);
         extents.push_back(std::move(*open_));
       } else if (open_ && ops_ > 0) {
@@ -43,7 +44,7 @@ class Rehearsal {
       }
       open_.reset();
       ops_ = 0;
-      has_write_ = computes_ = false;
+      has_write_ = computes_ = convolves_ = false;
     };
     for (uint32_t i = 0; i < graph_.body.statements.size(); ++i) {
       const ir::Statement& statement = graph_.body.statements[i];
@@ -88,9 +89,14 @@ class Rehearsal {
       if (result.is_tensor && result.type && !table_.owns(result.type.get())) return "its result is of another type";
     }
     const bool is_plain = std::ranges::all_of(statement.operands, [&](ir::ValueId id) {
-      return ir::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu;
+      if (ir::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu) return true;
+      return open_ && is_planned(id);  // an absent one
     });
     return is_plain ? nullptr : "a tensor is empty, or is not plain memory on the CPU";
+  }
+
+  bool is_identity(const ir::Statement& statement) const {
+    return ir::is_constant(statement.callee) && compares_identity(graph_.constant(statement.callee));
   }
 
   bool is_planned(ir::ValueId id) const {
@@ -103,7 +109,7 @@ class Rehearsal {
     const bool is_state = statement.kind == ir::Kind::kRead && !entry.reads_layout;
     const bool in_prologue = open_ && !is_op && statement.kind != ir::Kind::kPack && !entry.reads_layout &&
                              std::ranges::none_of(statement.operands, [&](ir::ValueId id) { return is_planned(id); });
-    if (open_ && is_state) {
+    if (open_ && is_state && !is_identity(statement)) {
       require(in_prologue || entry.reads_new_tensor, "it reads more of a tensor than its layout");
       const auto is_tensor = [&](ir::ValueId id) { return !ir::is_constant(id) && graph_.value(id).is_tensor; };
       require(!has_write_ || entry.reads_new_tensor || std::ranges::none_of(statement.operands, is_tensor),
@@ -163,10 +169,13 @@ class Rehearsal {
       computes_ |= statement.kind == ir::Kind::kOp;
       return;
     }
-    const size_t nodes = evaluator_.builder().nodes();
+    const size_t nodes = evaluator_.builder().nodes().size();
     const int32_t first_storage = evaluator_.builder().storages();
     Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
-    computes_ |= evaluator_.builder().nodes() > nodes;
+    for (const native::Node& node : evaluator_.builder().nodes().subspan(nodes)) {
+      computes_ = true;
+      convolves_ |= node.kind == native::Kind::kConvolution && node.output.count() >= kPixelsWorthARegion;
+    }
     if (statement.result == ir::kNoValue) return;
     const ir::Value& recorded = graph_.value(statement.result);
     if (const Symbol* symbol = symbol_in(result.get())) {
@@ -174,8 +183,9 @@ class Rehearsal {
       require(recorded.is_tensor && recorded.tensor.dtype == layout.dtype &&
                   std::ranges::equal(recorded.tensor.sizes, layout.sizes),
               "its rule and the recording disagree on the result");
-    } else if (result.get() == Py_Ellipsis && statement.kind == ir::Kind::kItem) {
-      if (open_) unmakeable_.emplace_back(graph_.value(statement.operands[0]).defined_by, statement.result);
+    } else if (is_absent(result.get())) {
+      const ir::ValueId made = statement.kind == ir::Kind::kItem ? statement.operands[0] : statement.result;
+      if (open_) unmakeable_.emplace_back(graph_.value(made).defined_by, statement.result);
     } else if (statement.kind == ir::Kind::kOp) {
       const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
       require(is_sequence && Py_SIZE(result.get()) == recorded.length,
@@ -202,6 +212,7 @@ class Rehearsal {
   int ops_ = 0;
   bool has_write_ = false;
   bool computes_ = false;  // it may do more than make views
+  bool convolves_ = false;
 };
 
 std::vector<const Table*> tables_of(const ir::Graph& graph) {
@@ -244,10 +255,7 @@ std::vector<Extent> partition(const ir::Graph& graph, int least_ops, std::vector
 
 }  // namespace
 
-std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) {
-  if (std::ranges::count(graph.body.statements, ir::Kind::kOp, &ir::Statement::kind) < least_ops) return {};
-  return partition(graph, least_ops, nullptr);
-}
+std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) { return partition(graph, least_ops, nullptr); }
 
 std::vector<std::string> find_refusals(const ir::Graph& graph, int least_ops) {
   std::vector<std::string> reasons(graph.body.statements.size());

@@ -19,10 +19,16 @@ struct Number {
   native::OptionalTensor parameter;  // the float64 input that carries it otherwise
 };
 
+// A tensor that no kernel makes: an empty one, or a result that only training needs. It must not outlive its region.
+struct Absent {
+  ir::DType dtype;
+};
+
 // A builder, and what is peculiar to its framework.
 struct Draft {
   native::Builder builder;
   native::Order order;
+  unsigned stored_only;  // a bit for each dtype that it does not compute in
 };
 
 // The Python types are defined with the bindings. `*_in` gives null for an object of another type.
@@ -32,5 +38,6 @@ Ref wrap(Draft draft);
 Symbol* symbol_in(PyObject* object);
 Number* number_in(PyObject* object);
 Draft* draft_in(PyObject* object);
+bool is_absent(PyObject* object);
 
 }  // namespace legato::lower

@@ -1,11 +1,12 @@
 #include "lower/table.h"
 
+#include <dlfcn.h>
+
 #include <map>
 
 #include "adapter/memory_numpy.h"
 #include "native/float_flags.h"
 #include "native/program.h"
-#include "native/threads.h"
 
 namespace legato::lower {
 namespace {
@@ -29,11 +30,18 @@ std::vector<Table::Test> tests_from(PyObject* tests) {
   return result;
 }
 
+// Of the runtime that a loaded library is linked against.
+native::Team team_of(PyObject* path) {
+  void* library = path != nullptr ? dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  return library != nullptr ? reinterpret_cast<native::Team>(dlsym(library, "GOMP_parallel")) : nullptr;
+}
+
 }  // namespace
 
 Table::Table(PyObject* table)
     : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(table, "order"))))),
       context(tests_from(field(table, "context"))),
+      team(team_of(field(table, "openmp_library"))),
       table_(Ref::borrow(table)),
       tensor_types_(items_of(field(table, "tensor_types"))),
       readable_(tests_from(field(table, "readable"))),
@@ -45,6 +53,8 @@ Table::Table(PyObject* table)
       error_state_(field(table, "error_state")),
       error_modes_(field(table, "error_modes")) {
   if (grad_enabled_ != nullptr) constant_ = test_from(field(table, "needs_no_gradient"));
+  for (PyObject* name : items_of(field(table, "stored_only")))
+    stored_only |= 1U << static_cast<unsigned>(dtype_named(text_of(name)));
   PyObject* callee = nullptr;
   PyObject* rule = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(field(table, "rules"), &at, &callee, &rule) != 0;) entries_.set(callee, {rule});

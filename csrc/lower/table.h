@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/object.h"
 #include "native/layout.h"
+#include "native/threads.h"
 
 namespace legato::lower {
 
@@ -52,6 +53,8 @@ class Table {
 
   native::Order order;
   std::vector<Test> context;
+  native::Team team;
+  unsigned stored_only = 0;
 
  private:
   explicit Table(PyObject* table);

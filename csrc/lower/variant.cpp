@@ -109,7 +109,9 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
 
 bool Variant::execute(native::Run& run, unsigned watched) const {
   if (plan_->work() < 2 * native::kWorkPerThread) return run.execute(watched);
-  const native::ThreadLimit limit(settings().threads > 0 ? settings().threads : recipe_.table->threads());
+  const int own = recipe_.table->threads();
+  const int threads = settings().threads > 0 ? settings().threads : own;
+  const native::ThreadLimit limit(threads, threads == own ? recipe_.table->team : nullptr);
   if (plan_->work() < kWorkWithoutGil) return run.execute(watched);
   PyThreadState* const thread = PyEval_SaveThread();
   const bool done = run.execute(watched);

@@ -1,6 +1,7 @@
 // Storages, views, writes, elementwise operations and reductions.
 #include "native/builder.h"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -67,19 +68,39 @@ Tensor Builder::constant_bits(DType dtype, uint64_t bits) {
 
 Tensor Builder::constant(DType dtype, double value) {
   if (dtype == DType::kFloat64) return constant_bits(dtype, bits_of(value));
-  require(dtype == DType::kFloat32, "a float is used with another type than float32 and float64");
+  if (is_half(dtype)) return convert(constant(DType::kFloat32, value), dtype, Order::kRowMajor);
+  require(dtype == DType::kFloat32, "a float is used with a type of integers");
   require(!std::isfinite(value) || std::abs(value) <= std::numeric_limits<float>::max(), "a number overflows float32");
   return constant_bits(dtype, bits_of(static_cast<float>(value)));
 }
 
 Tensor Builder::constant(DType dtype, int64_t value) {
-  if (dtype == DType::kInt64) return constant_bits(dtype, bits_of(value));
   if (dtype == DType::kBool) return constant_bits(dtype, bits_of(value != 0));
-  if (dtype == DType::kInt32) {
-    require(value == static_cast<int32_t>(value), "a number overflows int32");
-    return constant_bits(dtype, bits_of(static_cast<int32_t>(value)));
+  if (is_float(dtype) || is_half(dtype) || dtype == DType::kOther) return constant(dtype, static_cast<double>(value));
+  const int64_t spare = 64 - 8 * size_of(dtype);
+  const uint64_t high = static_cast<uint64_t>(value) << spare;
+  const bool fits = is_unsigned(dtype) ? value >= 0 && high >> spare == static_cast<uint64_t>(value)
+                                       : static_cast<int64_t>(high) >> spare == value;
+  require(fits, "a number overflows its type");
+  static_assert(std::endian::native == std::endian::little);
+  return constant_bits(dtype, high >> spare);
+}
+
+Tensor Builder::constants(DType dtype, std::span<const double> values) {
+  require(dtype == DType::kInt64 || is_float(dtype), "there is no kernel for this type");
+  const size_t first = program_.constants.size();
+  const Tensor result =
+      add_storage(row_major(dtype, {std::ssize(values)}), {Buffer::Home::kConstant, static_cast<int32_t>(first)});
+  program_.constants.resize(first + values.size());
+  char* to = reinterpret_cast<char*>(&program_.constants[first]);
+  for (const double value : values) {
+    const uint64_t bits = dtype == DType::kInt64     ? bits_of(static_cast<int64_t>(value))
+                          : dtype == DType::kFloat64 ? bits_of(value)
+                                                     : bits_of(static_cast<float>(value));
+    std::memcpy(to, &bits, size_of(dtype));
+    to += size_of(dtype);
   }
-  return constant(dtype, static_cast<double>(value));
+  return result;
 }
 
 Tensor Builder::empty(const Layout& layout) {
@@ -118,8 +139,16 @@ Tensor Builder::add_node(Kind kind, Op op, const Layout& result, std::vector<Vie
 }
 
 void Builder::copy(const View& to, const View& from) {
-  require(to.dtype == from.dtype || kernels_.convert(from.dtype, to.dtype) != nullptr, "there is no such conversion");
-  program_.nodes.push_back({Kind::kMap, Op::kCopy, to, {from}});
+  if (to.dtype == from.dtype || kernels_.convert(from.dtype, to.dtype) != nullptr) {
+    return program_.nodes.push_back({Kind::kMap, Op::kCopy, to, {from}});
+  }
+  const DType between = is_half(from.dtype) || is_half(to.dtype) ? DType::kFloat32 : DType::kInt32;
+  require(from.dtype != between && to.dtype != between && (size_of(to.dtype) < 4 || between == DType::kFloat32),
+          "there is no such conversion");
+  const Layout place = to;
+  const View step = view_of(empty({between, to.sizes, result_strides(Order::kUnanimous, to.sizes, {&place, 1})}));
+  copy(step, from);
+  copy(to, step);
 }
 
 // Saves the part that is about to change, or all of the input once the parts cost as much as that.
@@ -165,6 +194,12 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
 Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
   require(op != Op::kCopy && std::ssize(operands) == info(op).arity, "an op has the wrong number of operands");
   const DType dtype = operands.back().layout.dtype;
+  if (is_half(dtype) && op != Op::kWhere) {
+    std::vector<Tensor> widened;
+    for (const Tensor& operand : operands) widened.push_back(convert(operand, DType::kFloat32, order));
+    const Tensor result = map(op, widened, order);
+    return is_comparison(op) ? result : convert(result, dtype, order);
+  }
   require(kernels_.map(op, dtype, 0) != nullptr, "there is no kernel for this type");
   Dims sizes;
   for (const Tensor& operand : operands) {

@@ -36,13 +36,15 @@ class Builder {
   bool is_written(const Tensor& input) const { return storages_[input.storage].writes > 0; }
   // Whether a tensor is one that an operation made, not a view of one.
   bool is_whole(const Tensor& tensor) const;
-  size_t nodes() const { return program_.nodes.size(); }
+  std::span<const Node> nodes() const { return program_.nodes; }
   // Storages are numbered in the order in which they are made.
   int32_t storages() const { return static_cast<int32_t>(storages_.size()); }
 
   // A tensor of rank zero that may only be read.
   Tensor constant(DType dtype, double value);
   Tensor constant(DType dtype, int64_t value);
+  // Likewise with one axis. The type is int64, float32 or float64.
+  Tensor constants(DType dtype, std::span<const double> values);
   // Its contents are whatever is assigned to it.
   Tensor empty(const Layout& layout);
   Tensor iota(int64_t count);
@@ -52,7 +54,7 @@ class Builder {
   // Broadcasts and converts `from`. The two may overlap.
   void assign(const Tensor& to, const Tensor& from);
 
-  // The operands are broadcast, and have one type but for kWhere's condition.
+  // The operands are broadcast, and have one type but for kWhere's condition. Halves are rounded from float32.
   Tensor map(Op op, std::span<const Tensor> operands, Order order);
   Tensor convert(const Tensor& tensor, DType dtype, Order order);
   // Keeps the axes whose bits are set with a size of one. The result has the `accumulator_type`.
@@ -60,13 +62,14 @@ class Builder {
 
   // The results below are row-major. See Kind for what they are.
   Tensor arg_reduce(Op op, const Tensor& tensor);
-  Tensor gather(const Tensor& table, const Tensor& indices, bool from_end);
+  Tensor scan(Op op, const Tensor& tensor);
+  Tensor gather(const Tensor& tables, const Tensor& indices, bool from_end);
   Tensor softmax(const Tensor& tensor, bool logarithm, double least);
   Tensor normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift, double epsilon);
   Tensor matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias);
   Tensor pad(const Tensor& tensor, const Dims& before, const Dims& after, double value);
   Tensor convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window);
-  Tensor pool(Op op, const Tensor& x, const Window& window);
+  Tensor pool(Op op, const Tensor& x, const Window& window, double divisor);
   // The result's axes are ordered in memory like the query's.
   Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                    double scale, bool causal);

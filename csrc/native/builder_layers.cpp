@@ -1,13 +1,11 @@
 // The operations that have a kernel of their own: their sizes, and the layouts that those kernels need.
+#include <cmath>
+#include <limits>
+
 #include "native/builder.h"
 
 namespace legato::native {
 namespace {
-
-Dims without_last(Dims dims, int count) {
-  for (int i = 0; i < count; ++i) dims.erase(dims.rank() - 1);
-  return dims;
-}
 
 Dims joined(Dims dims, std::span<const int64_t> more) {
   for (const int64_t item : more) {
@@ -54,23 +52,27 @@ View Builder::row_vector(const OptionalTensor& tensor, DType dtype, int64_t coun
 Tensor Builder::iota(int64_t count) { return add_node(Kind::kIota, Op::kCopy, row_major(DType::kInt64, {count}), {}); }
 
 Tensor Builder::arg_reduce(Op op, const Tensor& tensor) {
-  const View x = view_of(with_adjacent_rows(tensor));
-  return add_node(Kind::kArgReduce, op, row_major(DType::kInt64, without_last(x.sizes, 1)), {x});
+  const Dims& sizes = tensor.layout.sizes;
+  require(sizes.rank() == 3, "a reduction to indices needs three axes");
+  const Tensor x = tensor.layout.strides[sizes[2] == 1 ? 1 : 2] == 1 ? tensor : in_row_major(tensor);
+  return add_node(Kind::kArgReduce, op, row_major(DType::kInt64, {sizes[0], sizes[2]}), {view_of(x)});
 }
 
-Tensor Builder::gather(const Tensor& table, const Tensor& indices, bool from_end) {
-  require(table.layout.rank() > 0, "a tensor has no axis");
+Tensor Builder::scan(Op op, const Tensor& tensor) {
+  require(tensor.layout.rank() == 3 && (op == Op::kAdd || op == Op::kMul), "a scan needs three axes");
+  const View x = view_of(with_adjacent_rows(tensor));
+  return add_node(Kind::kScan, op, row_major(x.dtype, x.sizes), {x});
+}
+
+Tensor Builder::gather(const Tensor& tables, const Tensor& indices, bool from_end) {
+  require(tables.layout.rank() == 3 && indices.layout.rank() == 2, "tables and indices do not fit");
   require(indices.layout.dtype == DType::kInt64 || indices.layout.dtype == DType::kInt32, "indices are not integers");
-  const Dims& sizes = table.layout.sizes;
-  const Dims flat{sizes[0], sizes.product() / sizes[0]};
-  const std::optional<Layout> rows = reshaped(table.layout, flat);
-  require(rows && (flat[1] == 1 || rows->strides[1] == 1), "a table's rows are not contiguous");
-  Tensor list =
-      indices.layout.dtype == DType::kInt64 ? in_row_major(indices) : convert(indices, DType::kInt64, Order::kRowMajor);
-  list.layout = row_major(DType::kInt64, {indices.layout.count()});
-  const Layout result = row_major(rows->dtype, joined(indices.layout.sizes, {sizes.begin() + 1, sizes.end()}));
-  return add_node(Kind::kGather, Op::kCopy, result, {view_of({*rows, table.storage, table.offset}), view_of(list)},
-                  {.from_end = from_end});
+  const Tensor list =
+      indices.layout.dtype == DType::kInt64 ? indices : convert(indices, DType::kInt64, Order::kRowMajor);
+  const View rows = view_of(with_adjacent_rows(tables));
+  const View chosen = view_of(list, {rows.sizes[0], list.layout.sizes[1]});
+  return add_node(Kind::kGather, Op::kCopy, row_major(rows.dtype, {rows.sizes[0], chosen.sizes[1], rows.sizes[2]}),
+                  {rows, chosen}, {.from_end = from_end});
 }
 
 Tensor Builder::softmax(const Tensor& tensor, bool logarithm, double least) {
@@ -101,7 +103,7 @@ Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& b
   const View added = row_vector(bias, dtype, columns);
   if (b.layout.count() != depth * columns) {
     const View first = view_of(a, joined(*batch, rows, depth));
-    return add_node(Kind::kMatmul, Op::kCopy, result, {first, view_of(b, joined(*batch, depth, columns)), added});
+    return add_node(Kind::kMatmul, Op::kCopy, result, {first, view_of(b, joined(*batch, depth, columns)), added, {}});
   }
 
   // With one b for the whole batch, all the rows make one matrix, and b is read once.
@@ -110,7 +112,7 @@ Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& b
   first.layout = *reshaped(first.layout, flat);
   const Tensor second{*reshaped(b.layout, {depth, columns}), b.storage, b.offset};
   const Tensor product = add_node(Kind::kMatmul, Op::kCopy, row_major(dtype, {flat[0], columns}),
-                                  {view_of(first), view_of(second), added});
+                                  {view_of(first), view_of(second), added, {}});
   return {result, product.storage};
 }
 
@@ -131,8 +133,9 @@ Tensor Builder::attention(const Tensor& query, const Tensor& key, const Tensor& 
   }
   const Layout result{dtype, q, result_strides(Order::kFirstOperand, q, {&query.layout, 1})};
   require(result.strides.back() == 1, "the queries' features are not contiguous");
-  return add_node(Kind::kAttention, Op::kCopy, result, {view_of(query), view_of(key), view_of(value), added},
-                  {.scale = scale, .causal = causal});
+  return add_node(
+      Kind::kAttention, Op::kCopy, result, {view_of(query), view_of(key), view_of(value), added, {}},
+      {.low = -std::numeric_limits<double>::infinity(), .scale = scale, .zeros_masked = true, .causal = causal});
 }
 
 Tensor Builder::pad(const Tensor& tensor, const Dims& before, const Dims& after, double value) {
@@ -147,7 +150,11 @@ Tensor Builder::pad(const Tensor& tensor, const Dims& before, const Dims& after,
   const Tensor result = empty(row_major(tensor.layout.dtype, sizes));
   int64_t offset = 0;
   for (int axis = 0; axis < rank; ++axis) offset += before[axis] * result.layout.strides[axis];
-  if (sizes != tensor.layout.sizes) assign(result, constant(tensor.layout.dtype, value));
+  if (sizes != tensor.layout.sizes) {
+    const DType dtype = tensor.layout.dtype;
+    const bool is_whole = std::abs(value) < 1e15 && value == std::floor(value) && !is_float(dtype) && !is_half(dtype);
+    assign(result, is_whole ? constant(dtype, static_cast<int64_t>(value)) : constant(dtype, value));
+  }
   assign(view(result, tensor.layout.sizes, result.layout.strides, offset), tensor);
   if (rank == 4 && value == 0 && before[0] + before[1] + after[0] + after[1] == 0) {
     paddings_[result.storage] = {tensor,
@@ -191,10 +198,10 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
                   {.window = window});
 }
 
-Tensor Builder::pool(Op op, const Tensor& x, const Window& window) {
+Tensor Builder::pool(Op op, const Tensor& x, const Window& window, double divisor) {
   require(x.layout.rank() == 4, "pooling needs four axes");
   const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, x.layout.sizes[1], window));
-  return add_node(Kind::kPool, op, result, {view_of(in_row_major(x))}, {.window = window});
+  return add_node(Kind::kPool, op, result, {view_of(in_row_major(x))}, {.window = window, .scale = divisor});
 }
 
 }  // namespace legato::native

@@ -9,8 +9,6 @@ namespace legato::native {
 // two views of a buffer that it writes are equal or lie apart, so the elements can be visited in any order.
 using Group = std::vector<Node>;
 
-inline bool is_loop(const Node& node) { return node.kind == Kind::kMap || node.kind == Kind::kReduce; }
-
 // Takes the program's nodes. Running the groups in order does what running the nodes in order would.
 std::vector<Group> group_nodes(Program& program);
 

@@ -177,6 +177,11 @@ std::optional<Layout> reshaped(const Layout& layout, const Dims& sizes) {
   return result;
 }
 
+Dims without_last(Dims dims, int count) {
+  for (int i = 0; i < count; ++i) dims.erase(dims.rank() - 1);
+  return dims;
+}
+
 std::string print(const Dims& dims) {
   std::string text = "[";
   for (int axis = 0; axis < dims.rank(); ++axis) text += (axis > 0 ? ", " : "") + std::to_string(dims[axis]);

@@ -69,6 +69,9 @@ constexpr int64_t size_of(DType dtype) {
 }
 
 constexpr bool is_float(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
+// These are only stored. What is computed from them is computed in float32.
+constexpr bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+constexpr bool is_unsigned(DType dtype) { return dtype >= DType::kUInt8 && dtype <= DType::kUInt64; }
 
 // How a tensor lies in memory. Strides count elements, and may be zero or negative.
 struct Layout {
@@ -111,6 +114,9 @@ std::optional<Layout> broadcast_to(const Layout& layout, const Dims& sizes);
 
 // The same elements in row-major order under other sizes, if strides can express that.
 std::optional<Layout> reshaped(const Layout& layout, const Dims& sizes);
+
+// Leaves out the last `count` numbers.
+Dims without_last(Dims dims, int count);
 
 std::string print(const Dims& dims);
 

@@ -75,6 +75,8 @@ bool Loop::run(char* const* bases) const {
       std::fill_n(reinterpret_cast<uint64_t*>(data), total.count, total.neutral);
     } else if (operand.width == 4) {
       std::fill_n(reinterpret_cast<uint32_t*>(data), total.count, static_cast<uint32_t>(total.neutral));
+    } else if (operand.width == 2) {
+      std::fill_n(reinterpret_cast<uint16_t*>(data), total.count, static_cast<uint16_t>(total.neutral));
     } else {
       std::fill_n(data, total.count, static_cast<char>(total.neutral));
     }

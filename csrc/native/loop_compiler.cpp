@@ -16,8 +16,8 @@ constexpr int kToTheEnd = std::numeric_limits<int>::max();
 
 // The units of work for one element of four bytes.
 int64_t work_of(Op op) {
-  if (op == Op::kPow || op == Op::kFloorDiv || op == Op::kMod) return 100;
-  return op >= Op::kExp && op <= Op::kSilu ? 10 : op == Op::kDiv || op == Op::kSqrt ? 3 : 1;
+  if (op == Op::kPow || op == Op::kFloorDiv || op == Op::kMod) return 30;
+  return is_transcendental(op) ? 10 : op == Op::kDiv || op == Op::kSqrt ? 3 : 1;
 }
 
 uint64_t neutral_bits(Op op, DType dtype) {
@@ -27,6 +27,7 @@ uint64_t neutral_bits(Op op, DType dtype) {
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(infinity);
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(infinity));
   if (dtype == DType::kBool) return least ? 0 : 1;
+  if (is_unsigned(dtype)) return least ? 0 : ~uint64_t{0};
   const uint64_t sign = uint64_t{1} << (8 * size_of(dtype) - 1);
   return least ? sign : sign - 1;
 }
@@ -111,8 +112,7 @@ class LoopCompiler {
     Value value{node.output.dtype, nullptr, &node};
     for (size_t i = 0; i < node.inputs.size(); ++i) value.in[i] = read(node.inputs[i]);
     if (node.kind == Kind::kReduce) return results_.push_back({&node.output, value.in[0], node.op});
-    const bool plain_copy = node.op == Op::kCopy && node.inputs[0].dtype == node.output.dtype;
-    const int result = plain_copy ? value.in[0] : add_value(value);
+    const int result = is_plain_copy(node) ? value.in[0] : add_value(value);
     Place* place = find_place(node.output);
     if (place == nullptr) place = &add_place(node.output);
     place->value = result;

@@ -24,10 +24,15 @@
   OP(Log1p,     "log1p",     1)                                                            \
   OP(Sin,       "sin",       1)                                                            \
   OP(Cos,       "cos",       1)                                                            \
+  OP(Tan,       "tan",       1)                                                            \
+  OP(Asin,      "asin",      1)                                                            \
+  OP(Acos,      "acos",      1)                                                            \
   OP(Atan,      "atan",      1)                                                            \
   OP(Tanh,      "tanh",      1)                                                            \
   OP(Erf,       "erf",       1)                                                            \
   OP(Sigmoid,   "sigmoid",   1)                                                            \
+  OP(Gelu,      "gelu",      1)                                                            \
+  OP(GeluTanh,  "gelu_tanh", 1)                                                            \
   OP(Silu,      "silu",      1)                                                            \
   OP(Rectify,   "rectify",   1) /* a > 0 ? a : 0, so NaN gives 0 */                        \
   OP(Hardswish, "hardswish", 1)                                                            \
@@ -37,6 +42,9 @@
   OP(Div,       "div",       2)                                                            \
   OP(FloorDiv,  "floor_div", 2) /* as Python's; gives up on a divisor of 0 or -1 */        \
   OP(Mod,       "mod",       2) /* likewise */                                             \
+  OP(Index,     "index",     2) /* a itself; gives up unless 0 <= a < b */                 \
+  OP(Left,      "lshift",    2) /* gives up unless b is from 0 to below the width */       \
+  OP(Right,     "rshift",    2) /* likewise */                                             \
   OP(Pow,       "pow",       2)                                                            \
   OP(Max,       "max",       2) /* NaN if either is NaN; b if they are equal */            \
   OP(Min,       "min",       2) /* likewise */                                             \
@@ -73,6 +81,8 @@ inline constexpr OpInfo kOps[] = {
 };
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
+constexpr bool is_transcendental(Op op) { return op >= Op::kExp && op <= Op::kSilu; }
+constexpr bool may_give_up(Op op) { return op == Op::kBounded || (op >= Op::kFloorDiv && op <= Op::kRight); }
 constexpr bool is_comparison(Op op) { return op >= Op::kLess && op <= Op::kNotEqual; }
 
 }  // namespace legato::native

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "native/float_flags.h"
+#include "native/fusion.h"
 #include "native/simplify.h"
 
 namespace legato::native {
@@ -52,6 +53,19 @@ int64_t work_of(const Node& node) {
   }
 }
 
+// A backup of a large input costs about as much as three passes in place do.
+bool are_backups_dominant(const Program& program) {
+  constexpr int64_t kFitsTheCache = 32 << 10;
+  int64_t saved = 0;
+  for (const Backup& backup : program.backups) saved += backup.copy.count();
+  if (saved < kFitsTheCache) return false;
+  int64_t computed = 0;
+  for (const Node& node : program.nodes) {
+    if (!is_plain_copy(node)) computed += is_loop(node) ? node.output.count() : work_of(node) / 8;
+  }
+  return computed < 4 * saved;
+}
+
 std::string list_groups(const Program& program, const std::vector<Group>& groups) {
   std::string text;
   size_t count = 0;
@@ -85,9 +99,13 @@ Plan::Plan(Program program, const Kernels& kernels, PlanOptions options) : const
       options.float_errors || options.undoable ||
       std::ranges::any_of(program.nodes, [](const Node& node) { return may_give_up(node) || !is_loop(node); });
   if (!can_fail) program.backups.clear();
+  keep_channels_first(program);
   forward_copies(program);
+  merge_repeated_nodes(program);
   remove_dead_nodes(program, options.float_errors);
+  fuse_attention(program);
   fuse_epilogues(program);
+  backups_dominate_ = are_backups_dominant(program);
   std::vector<Group> groups = group_nodes(program);
   if (options.listed) listing_ = list_groups(program, groups);
   add_steps(program, groups, kernels);
@@ -122,6 +140,7 @@ void Plan::add_steps(const Program& program, std::vector<Group>& groups, const K
       steps_.emplace_back(std::move(loop));
     } else {
       work_ += work_of(first);
+      convolves_ |= first.kind == Kind::kConvolution;
       const NodeKernel kernel =
           kernels.node(first.kind, first.inputs.empty() ? first.output.dtype : first.inputs[0].dtype);
       steps_.emplace_back(KernelCall{kernel, std::move(first)});

@@ -23,6 +23,9 @@ class Plan {
   // In the units of threads.h.
   int64_t work() const { return work_; }
   size_t steps() const { return steps_.size(); }
+  bool convolves() const { return convolves_; }
+  // Whether saving the inputs that it overwrites costs more than fusing its nodes gains.
+  bool backups_dominate() const { return backups_dominate_; }
   // One line for each node, up to a limit, grouped by step.
   const std::string& listing() const { return listing_; }
 
@@ -52,6 +55,8 @@ class Plan {
   std::vector<uint64_t> constants_;
   int64_t arena_bytes_ = 0;
   int64_t work_ = 0;
+  bool convolves_ = false;
+  bool backups_dominate_ = false;
   std::string listing_;
 };
 

@@ -21,6 +21,8 @@ void print_view(std::ostream& out, const Program& program, const View& view) {
   const Buffer& buffer = program.buffers[view.buffer];
   if (const auto value = constant_value(program, view)) {
     out << *value;
+  } else if (buffer.home == Buffer::Home::kConstant && buffer.bytes > size_of(view.dtype)) {
+    out << "table" << buffer.index;
   } else if (buffer.home == Buffer::Home::kConstant) {
     const uint64_t bits = program.constants[buffer.index];
     out << (view.dtype == DType::kInt32 ? first_bytes<int32_t>(bits) : first_bytes<int64_t>(bits));
@@ -35,21 +37,22 @@ void print_view(std::ostream& out, const Program& program, const View& view) {
 }  // namespace
 
 bool may_give_up(const Node& node) {
-  if (node.kind == Kind::kMap) return node.op == Op::kBounded || node.op == Op::kFloorDiv || node.op == Op::kMod;
+  if (node.kind == Kind::kMap) return may_give_up(node.op);
   return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool ||
          node.kind == Kind::kAttention;
 }
 
 std::optional<double> constant_value(const Program& program, const View& view) {
   const Buffer& buffer = program.buffers[view.buffer];
-  if (buffer.home != Buffer::Home::kConstant || !is_float(view.dtype)) return std::nullopt;
+  if (buffer.home != Buffer::Home::kConstant || !is_float(view.dtype) || buffer.bytes != size_of(view.dtype))
+    return std::nullopt;
   const uint64_t bits = program.constants[buffer.index];
   return view.dtype == DType::kFloat32 ? first_bytes<float>(bits) : first_bytes<double>(bits);
 }
 
 std::string print(const Program& program, const Node& node) {
-  constexpr const char* kKinds[] = {"",          "reduce ", "arg ",      "iota",        "gather", "softmax",
-                                    "normalize", "matmul",  "attention", "convolution", "pool "};
+  constexpr const char* kKinds[] = {"",        "reduce ",   "arg ",   "scan ",     "iota",        "gather",
+                                    "softmax", "normalize", "matmul", "attention", "convolution", "pool "};
   std::ostringstream out;
   print_view(out, program, node.output);
   out << ": " << ir::dtype_name(node.output.dtype) << print(node.output.sizes) << " = ";

@@ -1,95 +1,60 @@
 #include "native/simplify.h"
 
+#include <unordered_map>
+
+#include "base/hash.h"
+#include "native/uses.h"
+
 namespace legato::native {
 namespace {
 
-struct Uses {
-  int readers = 0;
-  int writers = 0;
-  size_t last_reader = 0;
-  size_t last_writer = 0;
-};
+uint64_t hash_of(const Node& node) {
+  uint64_t hash = mix(static_cast<uint64_t>(node.kind), static_cast<uint64_t>(node.op));
+  for (const View& input : node.inputs) hash = mix(mix(hash, input.buffer), input.offset);
+  return mix(hash, node.output.count());
+}
 
-std::vector<Uses> count_uses(const Program& program) {
-  std::vector<Uses> uses(program.buffers.size());
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    for (const View& input : program.nodes[i].inputs) {
-      if (!input) continue;
-      ++uses[input.buffer].readers;
-      uses[input.buffer].last_reader = i;
+bool computes_the_same(const Node& a, const Node& b) {
+  return a.kind == b.kind && a.op == b.op && static_cast<const Layout&>(a.output) == b.output && a.inputs == b.inputs &&
+         a.attributes == b.attributes;
+}
+
+// The axis of the dense `whole` that an axis of a view of it runs along, or -1.
+int axis_in(const Layout& whole, const View& view, int axis) {
+  for (int other = 0; other < whole.rank(); ++other) {
+    if (whole.sizes[other] == view.sizes[axis] && whole.strides[other] == view.strides[axis]) return other;
+  }
+  return -1;
+}
+
+// Whether the view only reorders and broadcasts the axes of `whole`.
+bool keeps_axes(const Layout& whole, const View& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.sizes[axis] != 1 && view.strides[axis] != 0 && axis_in(whole, view, axis) < 0) return false;
+  }
+  return view.offset == 0;
+}
+
+// For each buffer: its one writer's view, if only loops read it and they can do so in any layout. Otherwise null.
+std::vector<const View*> movable_buffers(const Program& program) {
+  const Uses uses(program);
+  std::vector<const View*> wholes(program.buffers.size());
+  for (const Node& node : program.nodes) {
+    for (const View& input : node.inputs) {
+      const View* whole = input ? wholes[input.buffer] : nullptr;
+      if (whole != nullptr && !(is_loop(node) && keeps_axes(*whole, input))) wholes[input.buffer] = nullptr;
     }
-    ++uses[program.nodes[i].output.buffer].writers;
-    uses[program.nodes[i].output.buffer].last_writer = i;
-  }
-  return uses;
-}
-
-bool is_temporary(const Program& program, const View& view) {
-  return program.buffers[view.buffer].home == Buffer::Home::kTemporary;
-}
-
-bool is_plain_copy(const Node& node) {
-  return node.kind == Kind::kMap && node.op == Op::kCopy && node.inputs[0].dtype == node.output.dtype;
-}
-
-bool is_final_after(const std::vector<Uses>& uses, const View& view, size_t node) {
-  return !view || uses[view.buffer].writers == 0 || uses[view.buffer].last_writer < node;
-}
-
-void erase_nodes(Program& program, const std::vector<bool>& erased) {
-  size_t kept = 0;
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    if (erased[i]) continue;
-    if (kept != i) program.nodes[kept] = std::move(program.nodes[i]);
-    ++kept;
-  }
-  program.nodes.resize(kept);
-}
-
-bool is_by_channel(const View& view) { return same_strides(view, {view.dtype, view.sizes, {0, 1, 0, 0}}); }
-
-// Takes `next`, the only reader of the convolution's result, into the convolution if that has a free place for it.
-bool absorb(const Program& program, Node& convolution, const Node& next) {
-  const auto is_result = [&](const View& view) {
-    return view.buffer == convolution.output.buffer && same_strides(view, convolution.output);
-  };
-  if (next.kind != Kind::kMap || !same_strides(next.output, convolution.output)) return false;
-  Attributes& attributes = convolution.attributes;
-  View& bias = convolution.inputs[2];
-  View& scale = convolution.inputs[3];
-  View& shift = convolution.inputs[4];
-  View& residual = convolution.inputs[5];
-  const std::vector<View>& operands = next.inputs;
-  if (is_plain_copy(next) && is_result(operands[0])) return true;
-  if (attributes.activation != Op::kCopy) return false;
-
-  if (next.op == Op::kAdd && !residual && (is_result(operands[0]) || is_result(operands[1]))) {
-    const View& other = operands[is_result(operands[0]) ? 1 : 0];
-    if (is_by_channel(other) && !bias && !scale) {
-      bias = other;
-      return true;
+    const View& output = node.output;
+    if (node.kind == Kind::kMap && uses.is_temporary(output) && uses.is_written_once(output) &&
+        uses.covers_buffer(output)) {
+      wholes[output.buffer] = &output;
     }
-    if (is_row_major(other)) residual = other;
-    return static_cast<bool>(residual);
   }
-  if (!is_result(operands[0])) return false;
-  if (next.op == Op::kAffine && !scale && !residual && is_by_channel(operands[1]) && is_by_channel(operands[2])) {
-    scale = operands[1];
-    shift = operands[2];
-    return true;
-  }
-  if (next.op == Op::kClamp) {
-    const std::optional<double> low = constant_value(program, operands[1]);
-    const std::optional<double> high = constant_value(program, operands[2]);
-    if (!low || !high) return false;
-    attributes.low = *low;
-    attributes.high = *high;
-  } else if (next.op != Op::kRectify && next.op != Op::kHardswish) {
-    return false;
-  }
-  attributes.activation = next.op;
-  return true;
+  for (const Backup& backup : program.backups) wholes[backup.copy.buffer] = nullptr;
+  return wholes;
 }
+
+bool has_window(const Node& node) { return node.kind == Kind::kConvolution || node.kind == Kind::kPool; }
 
 }  // namespace
 
@@ -99,9 +64,10 @@ void remove_dead_nodes(Program& program, bool keep_float_errors) {
   std::vector<bool> dead(program.nodes.size());
   for (size_t i = program.nodes.size(); i-- > 0;) {
     const Node& node = program.nodes[i];
-    const bool may_raise =
-        keep_float_errors && !is_plain_copy(node) && !node.inputs.empty() && is_float(node.inputs[0].dtype);
-    dead[i] = is_temporary(program, node.output) && !needed[node.output.buffer] && !may_give_up(node) && !may_raise;
+    const bool may_raise = keep_float_errors && !is_plain_copy(node) && !node.inputs.empty() &&
+                           (is_float(node.inputs[0].dtype) || is_half(node.inputs[0].dtype));
+    const bool is_temporary = program.buffers[node.output.buffer].home == Buffer::Home::kTemporary;
+    dead[i] = is_temporary && !needed[node.output.buffer] && !may_give_up(node) && !may_raise;
     for (const View& input : node.inputs) {
       if (input && !dead[i]) needed[input.buffer] = true;
     }
@@ -110,7 +76,7 @@ void remove_dead_nodes(Program& program, bool keep_float_errors) {
 }
 
 void forward_copies(Program& program) {
-  const std::vector<Uses> uses = count_uses(program);
+  const Uses uses(program);
   std::vector<const View*> originals(program.buffers.size());
   for (size_t i = 0; i < program.nodes.size(); ++i) {
     Node& node = program.nodes[i];
@@ -121,33 +87,58 @@ void forward_copies(Program& program) {
       }
     }
     const View& copy = node.output;
-    if (is_plain_copy(node) && is_temporary(program, copy) && uses[copy.buffer].writers == 1 &&
-        copy.count() * size_of(copy.dtype) == program.buffers[copy.buffer].bytes && copy.offset == 0 &&
-        same_strides(copy, node.inputs[0]) && is_final_after(uses, node.inputs[0], i)) {
+    if (is_plain_copy(node) && uses.is_temporary(copy) && uses.is_written_once(copy) && uses.covers_buffer(copy) &&
+        same_strides(copy, node.inputs[0]) && uses.is_final_after(node.inputs[0], i)) {
       originals[copy.buffer] = node.inputs.data();
     }
   }
 }
 
-void fuse_epilogues(Program& program) {
-  const std::vector<Uses> uses = count_uses(program);
-  std::vector<bool> moved(program.nodes.size());
+void merge_repeated_nodes(Program& program) {
+  const Uses uses(program);
+  std::vector<int32_t> earlier(program.buffers.size(), kNoBuffer);
+  std::vector<bool> repeated(program.nodes.size());
+  std::unordered_map<uint64_t, const Node*> seen(program.nodes.size());
   for (size_t i = 0; i < program.nodes.size(); ++i) {
     Node& node = program.nodes[i];
-    if (node.kind != Kind::kConvolution) continue;
-    const Uses& result = uses[node.output.buffer];
-    if (!is_temporary(program, node.output) || result.readers != 1 || result.writers != 1) continue;
-    if (!std::ranges::all_of(node.inputs, [&](const View& input) { return is_final_after(uses, input, i); })) continue;
-    // The convolution takes its reader's place, where this loop meets it again.
-    Node& next = program.nodes[result.last_reader];
-    const bool into_operand =
-        std::ranges::any_of(next.inputs, [&](const View& input) { return input.buffer == next.output.buffer; });
-    if (into_operand || !absorb(program, node, next)) continue;
-    node.output = next.output;
-    next = std::move(node);
-    moved[i] = true;
+    for (View& input : node.inputs) {
+      if (input && earlier[input.buffer] != kNoBuffer) input.buffer = earlier[input.buffer];
+    }
+    const View& output = node.output;
+    const bool is_whole = node.kind != Kind::kMap || uses.covers_buffer(output);
+    if (!is_whole || !uses.is_written_once(output) || !uses.are_final_after(node.inputs, i)) continue;
+    const auto [first, is_new] = seen.try_emplace(hash_of(node), &node);
+    if (is_new || !uses.is_temporary(output) || !computes_the_same(*first->second, node)) continue;
+    earlier[output.buffer] = first->second->output.buffer;
+    repeated[i] = true;
   }
-  erase_nodes(program, moved);
+  erase_nodes(program, repeated);
+}
+
+void keep_channels_first(Program& program) {
+  if (std::ranges::none_of(program.nodes, has_window)) return;
+  const std::vector<const View*> wholes = movable_buffers(program);
+  std::vector<bool> leads(program.buffers.size());
+  std::unordered_map<int32_t, Layout> old_layouts;
+  for (Node& node : program.nodes) {
+    const View* leader = nullptr;
+    for (View& input : node.inputs) {
+      if (const auto old = old_layouts.find(input.buffer); old != old_layouts.end()) {
+        for (int axis = 0; axis < input.rank(); ++axis) {
+          const int same = axis_in(old->second, input, axis);
+          if (same >= 0) input.strides[axis] = wholes[input.buffer]->strides[same];
+        }
+      }
+      if (input && leader == nullptr && leads[input.buffer] && is_dense(input)) leader = &input;
+    }
+    View& output = node.output;
+    leads[output.buffer] = has_window(node);
+    if (leader == nullptr || wholes[output.buffer] == nullptr) continue;
+    leads[output.buffer] = true;
+    if (same_strides(output, *leader)) continue;
+    old_layouts.emplace(output.buffer, output);
+    output.strides = leader->strides;
+  }
 }
 
 }  // namespace legato::native

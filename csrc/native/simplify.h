@@ -11,7 +11,11 @@ void remove_dead_nodes(Program& program, bool keep_float_errors);
 // Lets the readers of a plain copy read the original, where neither ever changes.
 void forward_copies(Program& program);
 
-// Moves a scale and shift by channel, a residual and an activation into the convolution that they follow.
-void fuse_epilogues(Program& program);
+// Lets the readers of a node that repeats an earlier one read that one's result, and drops it.
+void merge_repeated_nodes(Program& program);
+
+// Gives the temporaries that are computed from a convolution's or a pool's result the layout of that result, where only
+// loops read them. A network whose channels come last then needs no copies between its layers.
+void keep_channels_first(Program& program);
 
 }  // namespace legato::native

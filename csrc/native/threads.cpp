@@ -20,6 +20,10 @@ namespace legato::native {
 namespace {
 
 thread_local int thread_limit = 1;
+thread_local Team thread_team = nullptr;
+
+// An OpenMP runtime hangs in a forked child once it has had workers.
+bool is_forked = false;
 
 // Long enough to bridge the small steps between two parallel ones, short enough to leave the framework's pool its
 // cores.
@@ -128,12 +132,20 @@ class Pool {
 };
 
 // A forked child has none of its parent's workers, and perhaps a locked mutex: it abandons that pool for a new one.
-Pool& pool() {
-  static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
-    return new Pool;
-  }();
-  return *current;
+Pool* pool = []() noexcept {
+  pthread_atfork(nullptr, nullptr, [] {
+    pool = new Pool;
+    is_forked = true;
+  });
+  return new (std::nothrow) Pool;
+}();
+
+void work_in_team(void* context) {
+  Job& job = *static_cast<Job*>(context);
+  const FloatMode own = float_mode();
+  set_float_mode(job.mode);
+  job.work();
+  set_float_mode(own);
 }
 
 }  // namespace
@@ -146,15 +158,29 @@ int usable_cores() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-ThreadLimit::ThreadLimit(int threads) : previous_(thread_limit) { thread_limit = std::clamp(threads, 1, kMaxThreads); }
-ThreadLimit::~ThreadLimit() { thread_limit = previous_; }
+ThreadLimit::ThreadLimit(int threads, Team team) : previous_(thread_limit), previous_team_(thread_team) {
+  thread_limit = std::clamp(threads, 1, kMaxThreads);
+  thread_team = is_forked ? nullptr : team;
+}
+
+ThreadLimit::~ThreadLimit() {
+  thread_limit = previous_;
+  thread_team = previous_team_;
+}
 
 int threads_for(int64_t work) { return static_cast<int>(std::clamp<int64_t>(work / kWorkPerThread, 1, thread_limit)); }
 
 bool run_in_parallel(int64_t count, int threads, RangeFunction function, const void* context) {
+  const Team team = thread_team;
+  const int team_size =
+      thread_limit;  // always the same, since a runtime ends the workers that a smaller team leaves out
   const ThreadLimit no_nesting(1);
   Job job{function, context, count, std::min(count, threads * kRangesPerThread)};
-  pool().run(job, static_cast<int>(std::min<int64_t>(threads, count)) - 1);
+  if (team != nullptr) {
+    team(work_in_team, &job, team_size, 0);
+  } else {
+    pool->run(job, static_cast<int>(std::min<int64_t>(threads, count)) - 1);
+  }
   set_float_errors(job.errors);
   return job.succeeded;
 }

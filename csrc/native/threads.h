@@ -13,16 +13,21 @@ inline constexpr int64_t kWorkPerThread = 400'000;  // less than this does not p
 // The cores that this process may run on.
 int usable_cores();
 
-// For its lifetime, kernels that are called on this thread may use up to `threads` threads.
+// An OpenMP runtime's `GOMP_parallel`: it calls `function(context)` on each thread of a team, the caller included.
+using Team = void (*)(void (*function)(void*), void* context, unsigned threads, unsigned flags);
+
+// For its lifetime, kernels that are called on this thread may use up to `threads` threads. They are those of `team`,
+// if there is one: a framework's idle workers spin, and would take the cores from any others.
 class ThreadLimit {
  public:
-  explicit ThreadLimit(int threads);
+  explicit ThreadLimit(int threads, Team team = nullptr);
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;
   ~ThreadLimit();
 
  private:
   int previous_;
+  Team previous_team_;
 };
 
 // How many threads that much work is worth, within the limit. One inside a parallel loop.

@@ -3,6 +3,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "lower/settings.h"
 #include "lower/symbols.h"
@@ -16,6 +17,7 @@ namespace {
 PyTypeObject* symbol_type = nullptr;
 PyTypeObject* number_type = nullptr;
 PyTypeObject* draft_type = nullptr;
+PyTypeObject* absent_type = nullptr;
 
 template <class T>
 Ref wrap_any(T value) {
@@ -35,6 +37,7 @@ Ref wrap(Draft draft) { return wrap_any(std::move(draft)); }
 Symbol* symbol_in(PyObject* object) { return unwrap<Symbol>(object, symbol_type); }
 Number* number_in(PyObject* object) { return unwrap<Number>(object, number_type); }
 Draft* draft_in(PyObject* object) { return unwrap<Draft>(object, draft_type); }
+bool is_absent(PyObject* object) { return Py_IS_TYPE(object, absent_type); }
 
 }  // namespace legato::lower
 
@@ -83,7 +86,7 @@ Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
   };
   if (const Symbol* symbol = lower::symbol_in(value.ptr())) return converted(symbol->tensor);
   if (Number* number = lower::number_in(value.ptr())) {
-    if (native::is_float(dtype)) {
+    if (native::is_float(dtype) || native::is_half(dtype)) {
       if (!number->parameter) number->parameter = builder.input({ir::DType::kFloat64});
       return converted(*number->parameter);
     }
@@ -97,13 +100,19 @@ Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
   return builder.constant(dtype, whole);
 }
 
-Symbol map(Draft& draft, Name name, Name dtype, const nb::args& values) {
+ir::DType computable(const Draft& draft, ir::DType dtype) {
+  require((draft.stored_only >> static_cast<unsigned>(dtype) & 1U) == 0, "there is no kernel for this type");
+  return dtype;
+}
+
+Symbol map(Draft& draft, Name name, Name type_name, const nb::args& values) {
+  const ir::DType dtype = computable(draft, lower::dtype_named(type_name));
   const native::Op op = op_named(name);
   std::array<Tensor, 3> operands;
   require(values.size() <= operands.size(), "an op has the wrong number of operands");
   for (size_t i = 0; i < values.size(); ++i) {
     operands[i] =
-        operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : lower::dtype_named(dtype));
+        operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
   }
   return {draft.builder.map(op, std::span(operands).first(values.size()), draft.order)};
 }
@@ -139,7 +148,9 @@ void bind_symbols(nb::module_& module) {
           .def_prop_ro("shape", [](const Symbol& x) { return tuple_of(x.tensor.layout.sizes); })
           .def_prop_ro("strides", [](const Symbol& x) { return tuple_of(x.tensor.layout.strides); })
           .def_prop_ro("is_row_major", [](const Symbol& x) { return native::is_row_major(x.tensor.layout); })
+          .def_prop_ro("is_dense", [](const Symbol& x) { return native::is_dense(x.tensor.layout); })
           .def("overlaps", overlap)
+          .def("shares_memory", [](const Symbol& a, const Symbol& b) { return a.tensor.storage == b.tensor.storage; })
           .def("reshaped",
                [](const Symbol& x, nb::handle shape) {
                  return relaid(x, native::reshaped(x.tensor.layout, positive_sizes(shape)));
@@ -154,6 +165,11 @@ void bind_symbols(nb::module_& module) {
             x.pinned = true;
             return nb::handle(x.value.get());
           });
+  const auto absent =
+      nb::class_<lower::Absent>(module, "Absent")
+          .def("__init__", [](lower::Absent* self, Name dtype) { new (self) lower::Absent{lower::dtype_named(dtype)}; })
+          .def_prop_ro("dtype", [](const lower::Absent& x) { return nb::handle(lower::dtype_object(x.dtype)); });
+  lower::absent_type = as_type(absent.inc_ref().ptr());
   lower::symbol_type = as_type(symbol.inc_ref().ptr());
   lower::number_type = as_type(number.inc_ref().ptr());
 }
@@ -163,6 +179,7 @@ void bind_layers(nb::class_<Draft>& builder) {
   builder
       .def("arg_reduce",
            [](Draft& d, Name op, const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
+      .def("scan", [](Draft& d, Name op, const Symbol& x) { return Symbol{d.builder.scan(op_named(op), x.tensor)}; })
       .def("gather", [](Draft& d, const Symbol& table, const Symbol& indices,
                         bool from_end) { return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end)}; })
       .def("softmax", [](Draft& d, const Symbol& x, bool logarithm,
@@ -199,8 +216,9 @@ void bind_layers(nb::class_<Draft>& builder) {
           },
           nb::arg("x"), nb::arg("weight"), optional("bias"), nb::arg("stride"), nb::arg("dilation"), nb::arg("before"),
           nb::arg("after"))
-      .def("pool", [](Draft& d, Name op, const Symbol& x, Pair size, Pair stride, Pair before, Pair after) {
-        return Symbol{d.builder.pool(op_named(op), x.tensor, {size, stride, {1, 1}, before, after})};
+      .def("pool", [](Draft& d, Name op, const Symbol& x, Pair size, Pair stride, Pair dilation, Pair before,
+                      Pair after, double divisor) {
+        return Symbol{d.builder.pool(op_named(op), x.tensor, {size, stride, dilation, before, after}, divisor)};
       });
 }
 
@@ -210,6 +228,10 @@ void bind_builder(nb::module_& module) {
       .def("empty",
            [](Draft& d, Name dtype, nb::handle shape) {
              return Symbol{d.builder.empty(native::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
+           })
+      .def("constants",
+           [](Draft& d, Name dtype, const std::vector<double>& values) {
+             return Symbol{d.builder.constants(lower::dtype_named(dtype), values)};
            })
       .def("is_new", [](Draft& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
       .def("iota", [](Draft& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
@@ -228,6 +250,7 @@ void bind_builder(nb::module_& module) {
              d.builder.assign(to.tensor, from != nullptr ? from->tensor : operand(d, value, to.tensor.layout.dtype));
            })
       .def("reduce", [](Draft& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
+        computable(d, x.tensor.layout.dtype);
         return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
       });
   bind_layers(builder);

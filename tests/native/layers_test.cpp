@@ -154,7 +154,7 @@ TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
   for (float& element : x) element -= 2;
   const auto pool = [&] {
     Session s(kernels());
-    return s.run<float>(s.builder.pool(Op::kMax, s.input(x, sizes), w));
+    return s.run<float>(s.builder.pool(Op::kMax, s.input(x, sizes), w, 1));
   };
   std::vector<double> want(size_t{6} * 6 * 18);
   for (int64_t i = 0; i < std::ssize(want); ++i) {

@@ -74,7 +74,7 @@ bool convolve(const Convolution<T>& c) {
   }
   const ImagePanels<T> panels(c, nullptr);
   if (pixels > 1) return multiply(product, panels);
-  if (!multiply<T>(product, {c.image, 1, 1}, nullptr)) return false;
+  if (!multiply<T>(product, {c.image, 1, 1})) return false;
   panels.finish({0, c.filters}, {0, 1});
   return true;
 }

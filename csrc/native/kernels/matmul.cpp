@@ -19,8 +19,14 @@ bool matmul(const Node& node, char* const* bases) {
   };
   const auto run = [&](int64_t begin, int64_t end) {
     bool done = true;
+    const Attributes& attributes = node.attributes;
+    Finish<T> finish{address<T>(node.inputs[2], bases),
+                     nullptr,
+                     activation_kernel<T>(attributes.activation),
+                     {static_cast<T>(attributes.low), static_cast<T>(attributes.high)}};
     for (int64_t index = begin; index < end; ++index) {
-      done &= multiply<T>(product(index), matrix(b, index), address<T>(node.inputs[2], bases));
+      if (node.inputs[3]) finish.residual = address<T>(node.inputs[3], bases) + offset_of(c, axes, index);
+      done &= multiply<T>(product(index), matrix(b, index), finish);
     }
     return done;
   };

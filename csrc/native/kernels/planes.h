@@ -119,6 +119,7 @@ class Epilogue {
         shift_(address<T>(node.inputs[4], bases)),
         residual_(address<T>(node.inputs[5], bases)),
         activation_(node.attributes.activation),
+        other_(activation_kernel<T>(activation_)),
         low_(static_cast<T>(node.attributes.low)),
         high_(static_cast<T>(node.attributes.high)) {}
 
@@ -135,8 +136,9 @@ class Epilogue {
       case Op::kHardswish:
         return apply(out, sums, count, channel, [](V y) { return hardswish(y); });
       default:
-        if (out == sums && bias_ == nullptr && scale_ == nullptr && residual_ == nullptr) return;
-        return apply(out, sums, count, channel, [](V y) { return y; });
+        if (out != sums || bias_ != nullptr || scale_ != nullptr || residual_ != nullptr)
+          apply(out, sums, count, channel, [](V y) { return y; });
+        if (other_ != nullptr) other_(out, out, nullptr, nullptr, count);
     }
   }
 
@@ -165,6 +167,7 @@ class Epilogue {
   const T* shift_;
   const T* residual_;
   Op activation_;
+  MapKernel other_;  // for an activation that is too long to inline
   T low_;
   T high_;
 };

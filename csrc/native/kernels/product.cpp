@@ -49,31 +49,72 @@ void multiply_block(const Product<T>& p, const Panels<T>& b, Range rows, Range c
 }
 
 template <class T>
-void add_row(T* c, int64_t c_stride, int64_t rows, int64_t columns, const T* bias) {
-  for (int64_t row = 0; row < rows; ++row, c += c_stride) {
-    for_vectors<T>(columns, [&](auto step) { step.put(c, step.get(c) + step.get(bias)); });
+void finish_part(const Product<T>& p, const Finish<T>& finish, Range rows, Range columns) {
+  if (finish.is_empty()) return;
+  const T* const bias = finish.bias != nullptr ? finish.bias + columns.first : nullptr;
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+    T* const c = p.c + row * p.c_stride + columns.first;
+    const T* const residual = finish.residual != nullptr ? finish.residual + (c - p.c) : nullptr;
+    if (bias != nullptr || residual != nullptr) {
+      for_vectors<T>(columns.count, [&](auto step) {
+        const Vector<T> sum = bias != nullptr ? step.get(c) + step.get(bias) : step.get(c);
+        step.put(c, residual != nullptr ? sum + step.get(residual) : sum);
+      });
+    }
+    if (finish.activation != nullptr) finish.activation(c, c, finish.bounds, finish.bounds + 1, columns.count);
   }
 }
 
 template <class T>
 class MatrixPanels final : public Panels<T> {
  public:
-  MatrixPanels(const Product<T>& product, Matrix<const T> b, const T* bias) : product_(product), b_(b), bias_(bias) {}
+  MatrixPanels(const Product<T>& product, Matrix<const T> b, const Finish<T>& finish)
+      : product_(product), b_(b), finish_(finish) {}
 
   void pack(T* panel, int64_t width, Range rows, Range columns) const override {
     pack_matrix(panel, width, b_.from(rows.first, columns.first), rows.count, columns.count);
   }
-  void finish(Range rows, Range columns) const override {
-    if (bias_ == nullptr) return;
-    T* const c = product_.c + rows.first * product_.c_stride + columns.first;
-    add_row(c, product_.c_stride, rows.count, columns.count, bias_ + columns.first);
-  }
+  void finish(Range rows, Range columns) const override { finish_part(product_, finish_, rows, columns); }
 
  private:
   const Product<T>& product_;
   Matrix<const T> b_;
-  const T* bias_;
+  const Finish<T>& finish_;
 };
+
+// Two long vectors. Their blocks are added up in double precision, and shared out among threads.
+template <class T>
+bool multiply_vectors(const Product<T>& p, const T* b, const Finish<T>& finish) {
+  constexpr int kChains = 4;
+  constexpr int64_t kBlock = 16 * kSumLength;
+  const int64_t blocks = divide_up(p.depth, kBlock);
+  T* const sums = static_cast<T*>(scratch(ScratchLevel::kProduct, blocks * sizeof(T)));
+  parallel_for(blocks, p.depth * int64_t{sizeof(T)}, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const T* const left = p.a.data + block * kBlock;
+      const T* const right = b + block * kBlock;
+      const int64_t count = std::min(kBlock, p.depth - block * kBlock);
+      const Vector<T> zero(T(0));
+      Vector<T> chains[kChains] = {zero, zero, zero, zero};
+      int64_t at = 0;
+      for (; at + kChains * kLanes<T> <= count; at += kChains * kLanes<T>) {
+        LEGATO_UNROLL
+        for (int i = 0; i < kChains; ++i)
+          chains[i] = xsimd::fma(load(left + at + i * kLanes<T>), load(right + at + i * kLanes<T>), chains[i]);
+      }
+      for_vectors<T>(count - at, [&](auto step) {
+        chains[0] = xsimd::fma(step.get(left + at, 0), step.get(right + at, 0), chains[0]);
+      });
+      sums[block] = xsimd::reduce_add((chains[0] + chains[1]) + (chains[2] + chains[3]));
+    }
+    return true;
+  });
+  double total = 0;
+  for (int64_t block = 0; block < blocks; ++block) total += sums[block];
+  *p.c = static_cast<T>(total);
+  finish_part(p, finish, {0, 1}, {0, 1});
+  return true;
+}
 
 // With few rows, the time goes into reading b.
 template <class T>
@@ -83,27 +124,35 @@ int64_t streaming_work(const Product<T>& p) {
 
 // Very few rows, and b's columns are adjacent elements.
 template <class T, int kRows>
-bool multiply_by_dots(const Product<T>& p, Matrix<const T> b, const T* bias) {
+bool multiply_by_dots(const Product<T>& p, Matrix<const T> b, const Finish<T>& finish) {
   constexpr int kColumns = kRows > 2 && kRegisters == 16 ? 3 : 4;
   return parallel_for(divide_up(p.columns, kColumns), streaming_work(p), [&](int64_t begin, int64_t end) {
     const int64_t last = std::min(p.columns, end * kColumns);
     int64_t column = begin * kColumns;
-    for (; column + kColumns <= last; column += kColumns) inner_tile<T, kRows, kColumns>(p, b, column, bias);
-    for (; column < last; ++column) inner_tile<T, kRows, 1>(p, b, column, bias);
+    for (; column + kColumns <= last; column += kColumns) inner_tile<T, kRows, kColumns>(p, b, column);
+    for (; column < last; ++column) inner_tile<T, kRows, 1>(p, b, column);
+    finish_part(p, finish, {0, kRows}, {begin * kColumns, last - begin * kColumns});
     return true;
   });
 }
 
 // Few rows, and b's columns are adjacent elements: computes the transpose, in which b is the operand that stays put.
 template <class T>
-bool multiply_transposed(const Product<T>& p, Matrix<const T> b, const T* bias) {
+bool multiply_transposed(const Product<T>& p, Matrix<const T> b, const Finish<T>& finish) {
   const int64_t stride = round_up(p.rows, kLanes<T>);
   T* const result = static_cast<T*>(scratch(ScratchLevel::kProduct, p.columns * stride * sizeof(T)));
   const Product<T> transposed{p.columns, p.rows, p.depth, b.transposed(), result, stride};
-  if (!multiply(transposed, MatrixPanels<T>(transposed, p.a.transposed(), nullptr))) return false;
-  copy_matrix<T>(p.c, p.c_stride, {result, 1, stride}, p.rows, p.columns);
-  if (bias != nullptr) add_row(p.c, p.c_stride, p.rows, p.columns, bias);
-  return true;
+  if (!multiply(transposed, MatrixPanels<T>(transposed, p.a.transposed(), {}))) return false;
+  constexpr int64_t kBand = 256;
+  const int64_t work = p.rows * p.columns * (finish.activation != nullptr ? 24 : 8);
+  return parallel_for(divide_up(p.columns, kBand), work, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kBand; first < std::min(end * kBand, p.columns); first += kBand) {
+      const Range columns{first, std::min(kBand, p.columns - first)};
+      copy_matrix<T>(p.c + first, p.c_stride, {result + first * stride, 1, stride}, p.rows, columns.count);
+      finish_part(p, finish, {0, p.rows}, columns);
+    }
+    return true;
+  });
 }
 
 // Few rows, and b's rows are adjacent elements: sweeps over a band of b's rows while the next band is being fetched.
@@ -162,7 +211,7 @@ template <class T>
 }
 
 template <class T>
-bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const T* bias) {
+bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const Finish<T>& finish) {
   constexpr int64_t kBandBytes = 64 << 10;
   constexpr int64_t kMostColumns = 4096;
   const int64_t fitting = kBandBytes / (p.columns * int64_t{sizeof(T)}) / 16 * 16;
@@ -176,7 +225,7 @@ bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const T* bias) {
     for (int64_t part = begin; part < end; ++part) {
       const Range columns{part * width, std::min(width, p.columns - part * width)};
       p.rows == 1 ? add_up_rows(p, b, columns) : multiply_in_place(p, b, columns, band);
-      if (bias != nullptr) add_row(p.c + columns.first, p.c_stride, p.rows, columns.count, bias + columns.first);
+      finish_part(p, finish, {0, p.rows}, columns);
     }
     return true;
   });
@@ -254,18 +303,22 @@ bool multiply(const Product<T>& p, const Panels<T>& b) {
 }
 
 template <class T>
-bool multiply(const Product<T>& p, Matrix<const T> b, const T* bias) {
-  if (p.columns == 1 && p.rows > 1 && p.c_stride == 1 && bias == nullptr) {
-    return multiply<T>({1, p.rows, p.depth, b.transposed(), p.c, p.rows}, p.a.transposed(), nullptr);
+bool multiply(const Product<T>& p, Matrix<const T> b, const Finish<T>& finish) {
+  if (p.columns == 1 && p.rows > 1 && p.c_stride == 1) {
+    if (!multiply<T>({1, p.rows, p.depth, b.transposed(), p.c, p.rows}, p.a.transposed())) return false;
+    finish_part(p, finish, {0, p.rows}, {0, 1});
+    return true;
   }
-  if (b.column_stride == 1 && p.columns > 1 && p.rows <= kFewRows) return multiply_in_place(p, b, bias);
+  if (p.rows == 1 && p.columns == 1 && p.depth > kSumLength && p.a.column_stride == 1 && b.row_stride == 1)
+    return multiply_vectors(p, b.data, finish);
+  if (b.column_stride == 1 && p.columns > 1 && p.rows <= kFewRows) return multiply_in_place(p, b, finish);
   if (b.row_stride == 1 && p.a.column_stride == 1 && p.rows <= kInnerRows) {
     constexpr decltype(&multiply_by_dots<T, 1>) kWays[] = {multiply_by_dots<T, 1>, multiply_by_dots<T, 2>,
                                                            multiply_by_dots<T, 3>, multiply_by_dots<T, 4>};
-    return kWays[p.rows - 1](p, b, bias);
+    return kWays[p.rows - 1](p, b, finish);
   }
-  if (b.row_stride == 1 && p.rows <= 4 * kFewRows && p.columns > p.rows) return multiply_transposed(p, b, bias);
-  return multiply(p, MatrixPanels<T>(p, b, bias));
+  if (b.row_stride == 1 && p.rows <= 4 * kFewRows && p.columns > p.rows) return multiply_transposed(p, b, finish);
+  return multiply(p, MatrixPanels<T>(p, b, finish));
 }
 
 template void copy_matrix(float*, int64_t, Matrix<const float>, int64_t, int64_t);
@@ -274,7 +327,7 @@ template void pack_matrix(float*, int64_t, Matrix<const float>, int64_t, int64_t
 template void pack_matrix(double*, int64_t, Matrix<const double>, int64_t, int64_t);
 template bool multiply(const Product<float>&, const Panels<float>&);
 template bool multiply(const Product<double>&, const Panels<double>&);
-template bool multiply(const Product<float>&, Matrix<const float>, const float*);
-template bool multiply(const Product<double>&, Matrix<const double>, const double*);
+template bool multiply(const Product<float>&, Matrix<const float>, const Finish<float>&);
+template bool multiply(const Product<double>&, Matrix<const double>, const Finish<double>&);
 
 }  // namespace legato::native::LEGATO_ISA

@@ -52,14 +52,24 @@ class Panels {
   ~Panels() = default;
 };
 
+// What is done to a product's sums, in this order. Each part may be null.
+template <class T>
+struct Finish {
+  const T* bias = nullptr;      // a row
+  const T* residual = nullptr;  // laid out as c is
+  MapKernel activation = nullptr;
+  T bounds[2] = {};  // its other operands
+
+  bool is_empty() const { return bias == nullptr && residual == nullptr && activation == nullptr; }
+};
+
 // Reads `a` in place. The sums' order depends on the sizes alone. Uses ScratchLevel::kPanels.
 template <class T>
 bool multiply(const Product<T>& product, const Panels<T>& b);
 
-// Chooses the way that reads the larger operand in place. `bias` is null, or a row to add to each row of c.
-// Uses ScratchLevel::kProduct too.
+// Chooses the way that reads the larger operand in place. Uses ScratchLevel::kProduct too.
 template <class T>
-bool multiply(const Product<T>& product, Matrix<const T> b, const T* bias);
+bool multiply(const Product<T>& product, Matrix<const T> b, const Finish<T>& finish = {});
 
 // Copies to rows of adjacent elements. It is made for a `from` whose columns are adjacent elements.
 template <class T>

@@ -160,7 +160,7 @@ LEGATO_INLINE OuterTile<T> outer_tile_for(int64_t rows, int64_t vectors) {
 
 // Dot products of rows of a with columns of b, both of which are adjacent elements.
 template <class T, int kRows, int kColumns>
-[[gnu::flatten]] void inner_tile(const Product<T>& product, Matrix<const T> b, int64_t column, const T* bias) {
+[[gnu::flatten]] void inner_tile(const Product<T>& product, Matrix<const T> b, int64_t column) {
   using V = Vector<T>;
   V sums[kRows][kColumns];
   LEGATO_UNROLL
@@ -186,10 +186,7 @@ template <class T, int kRows, int kColumns>
   LEGATO_UNROLL
   for (int r = 0; r < kRows; ++r) {
     LEGATO_UNROLL
-    for (int j = 0; j < kColumns; ++j) {
-      const T sum = xsimd::reduce_add(sums[r][j]);
-      product.c[r * product.c_stride + column + j] = bias != nullptr ? sum + bias[column + j] : sum;
-    }
+    for (int j = 0; j < kColumns; ++j) product.c[r * product.c_stride + column + j] = xsimd::reduce_add(sums[r][j]);
   }
 }
 

@@ -1,4 +1,4 @@
-// Kernels that work on whole rows of adjacent elements: softmax, normalisation, attention, look-ups.
+// Kernels that work on whole rows of adjacent elements: softmax, normalisation, attention.
 #include "native/kernels/product.h"
 #include "native/kernels/vector_math.h"
 
@@ -6,7 +6,7 @@ namespace legato::native::LEGATO_ISA {
 namespace {
 
 // Calls `body(input row, output row)` for each row of the first input. `work` is for one element.
-template <class T, class Out, class Body>
+template <class T, class Body>
 LEGATO_INLINE bool for_rows(const Node& node, char* const* bases, int64_t work, const Body& body) {
   const View& x = node.inputs[0];
   const int axes = x.rank() - 1;
@@ -14,7 +14,7 @@ LEGATO_INLINE bool for_rows(const Node& node, char* const* bases, int64_t work, 
     bool done = true;
     for (int64_t row = begin; row < end; ++row) {
       done &= body(address<const T>(x, bases) + offset_of(x, axes, row),
-                   address<Out>(node.output, bases) + offset_of(node.output, axes, row));
+                   address<T>(node.output, bases) + offset_of(node.output, axes, row));
     }
     return done;
   });
@@ -63,7 +63,7 @@ template <class T>
 bool softmax(const Node& node, char* const* bases) {
   const int64_t count = node.output.sizes.back();
   const auto least = static_cast<T>(node.attributes.low);
-  return for_rows<T, T>(node, bases, 20, [&](const T* x, T* out) {
+  return for_rows<T>(node, bases, 20, [&](const T* x, T* out) {
     const T largest = largest_of(x, count);
     const double sum = exponentiate(out, x, count, largest, least);
     if (node.attributes.logarithm) {
@@ -82,7 +82,7 @@ bool normalize(const Node& node, char* const* bases) {
   const T* scale = address<T>(node.inputs[1], bases);
   const T* shift = address<T>(node.inputs[2], bases);
   const auto length = static_cast<double>(count);
-  return for_rows<T, T>(node, bases, 8, [&](const T* x, T* out) {
+  return for_rows<T>(node, bases, 8, [&](const T* x, T* out) {
     const auto mean = static_cast<T>(sum_of<T>(count, [&](auto step) { return step.get(x, 0); }) / length);
     const double squares = sum_of<T>(count, [&](auto step) {
       const Vector<T> centred = step.get(x, mean) - mean;
@@ -99,19 +99,30 @@ bool normalize(const Node& node, char* const* bases) {
   });
 }
 
-// Turns scores into weights. Only the first `visible` count, and a row that is masked altogether gets zeros.
+// Turns scores into weights. Only the first `visible` count. `mask` and `condition` may be null.
 template <class T>
-void weigh(T* scores, int64_t count, int64_t visible, T scale, const T* mask) {
-  bool masked = true;
+void weigh(T* scores, int64_t count, int64_t visible, const Attributes& attributes, const T* mask,
+           const uint8_t* condition) {
+  const auto scale = static_cast<T>(attributes.scale);
+  if (condition != nullptr) {
+    const auto fill = static_cast<T>(attributes.fill);
+    const bool fills_where = attributes.fills_where;
+    for (int64_t i = 0; i < visible; ++i) {
+      const T choices[] = {scores[i] * scale, fill};
+      scores[i] = choices[(condition[i] != 0) == fills_where ? 1 : 0];
+    }
+  }
+  const T factor = condition != nullptr ? T(1) : scale;
   for_vectors<T>(visible, [&](auto step) {
-    const Vector<T> scaled = step.get(scores) * scale;
+    const Vector<T> scaled = step.get(scores) * factor;
     step.put(scores, mask != nullptr ? scaled + step.get(mask) : scaled);
   });
+  bool masked = attributes.zeros_masked;
   for (int64_t i = 0; i < visible && masked; ++i) masked = scores[i] == -kInfinity<T>;
   if (masked) visible = 0;
   for_vectors<T>(count - visible, [&](auto step) { step.put(scores + visible, Vector<T>(T(0))); });
   if (masked) return;
-  const double sum = exponentiate(scores, scores, visible, largest_of(scores, visible), -kInfinity<T>);
+  const double sum = exponentiate(scores, scores, visible, largest_of(scores, visible), static_cast<T>(attributes.low));
   scale_row(scores, visible, static_cast<T>(1 / sum));
 }
 
@@ -123,6 +134,7 @@ bool attention(const Node& node, char* const* bases) {
   const View& key = node.inputs[1];
   const View& value = node.inputs[2];
   const View& mask = node.inputs[3];
+  const View& condition = node.inputs[4];
   const int64_t heads = query.sizes[1];
   const int64_t queries = query.sizes[2];
   const int64_t blocks = divide_up(queries, kBlock);
@@ -137,11 +149,12 @@ bool attention(const Node& node, char* const* bases) {
       const int64_t first = task % blocks * kBlock;
       const int64_t rows = std::min(kBlock, queries - first);
       const int64_t keys = node.attributes.causal ? std::min(first + rows, key.sizes[2]) : key.sizes[2];
-      const auto start = [&](const View& view, int64_t row) {
+      const auto offset = [&](const View& view, int64_t row) {
         const int64_t head = task / blocks % heads / (heads / view.sizes[1]);
         const int64_t batch = task / blocks / heads;
-        return address<T>(view, bases) + batch * view.strides[0] + head * view.strides[1] + row * view.strides[2];
+        return batch * view.strides[0] + head * view.strides[1] + row * view.strides[2];
       };
+      const auto start = [&](const View& view, int64_t row) { return address<T>(view, bases) + offset(view, row); };
       const auto matrix = [&](const View& view, int64_t row) {
         return Matrix<const T>{start(view, row), view.strides[2], view.strides[3]};
       };
@@ -150,87 +163,26 @@ bool attention(const Node& node, char* const* bases) {
         if (task == begin || first == 0) copy_matrix(transposed, stride, by_feature, key.sizes[3], key.sizes[2]);
         by_feature = {transposed, stride, 1};
       }
-      done &= multiply<T>({rows, keys, query.sizes[3], matrix(query, first), scores, stride}, by_feature, nullptr);
+      done &= multiply<T>({rows, keys, query.sizes[3], matrix(query, first), scores, stride}, by_feature);
       const T* const added = mask ? start(mask, first) : nullptr;
+      const uint8_t* const chosen = condition ? address<uint8_t>(condition, bases) + offset(condition, first) : nullptr;
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t visible = node.attributes.causal ? std::min(first + row + 1, keys) : keys;
-        weigh<T>(scores + row * stride, keys, visible, node.attributes.scale,
-                 mask ? added + row * mask.strides[2] : nullptr);
+        weigh<T>(scores + row * stride, keys, visible, node.attributes, mask ? added + row * mask.strides[2] : nullptr,
+                 condition ? chosen + row * condition.strides[2] : nullptr);
       }
       const View& out = node.output;
       done &= multiply<T>({rows, value.sizes[3], keys, {scores, stride, 1}, start(out, first), out.strides[2]},
-                          matrix(value, 0), nullptr);
+                          matrix(value, 0));
       for (int64_t row = 0; row < rows; ++row) done &= is_finite(start(out, first + row), value.sizes[3]);
     }
     return done;
   });
 }
 
-template <class T, bool kLargest>
-LEGATO_INLINE bool find_extreme(const T* row, int64_t count, int64_t* index) {
-  T best = row[0];
-  if constexpr (std::is_floating_point_v<T>) {
-    Vector<T> extreme(best);
-    for_vectors<T>(count, [&](auto step) {
-      extreme = kLargest ? maximum(extreme, step.get(row, best)) : minimum(extreme, step.get(row, best));
-    });
-    if (xsimd::any(xsimd::isnan(extreme))) return false;
-    best = kLargest ? xsimd::reduce_max(extreme) : xsimd::reduce_min(extreme);
-    for (int64_t at = 0;; at += kLanes<T>) {
-      const Vector<T> part = load_first(row + at, std::min(kLanes<T>, count - at), Vector<T>(best));
-      if (const uint64_t equal = (part == Vector<T>(best)).mask()) {
-        *index = at + __builtin_ctzll(equal);
-        return true;
-      }
-    }
-  }
-  for (int64_t i = 1; i < count; ++i) best = kLargest ? std::max(best, row[i]) : std::min(best, row[i]);
-  for (*index = 0; *index < count - 1 && row[*index] != best;) ++*index;
-  return true;
-}
-
-template <class T>
-bool arg_reduce(const Node& node, char* const* bases) {
-  const int64_t count = node.inputs[0].sizes.back();
-  return for_rows<T, int64_t>(node, bases, 6, [&](const T* x, int64_t* index) {
-    return node.op == Op::kMax ? find_extreme<T, true>(x, count, index) : find_extreme<T, false>(x, count, index);
-  });
-}
-
-bool iota(const Node& node, char* const* bases) {
-  auto* const out = address<int64_t>(node.output, bases);
-  for (int64_t i = 0, count = node.output.count(); i < count; ++i) out[i] = i;
-  return true;
-}
-
-bool gather(const Node& node, char* const* bases) {
-  const View& table = node.inputs[0];
-  const View& indices = node.inputs[1];
-  const int64_t width = size_of(table.dtype);
-  const int64_t bytes = table.sizes[1] * width;
-  const char* const rows = bases[table.buffer] + table.offset * width;
-  char* const out = bases[node.output.buffer] + node.output.offset * width;
-  return parallel_for(indices.sizes[0], indices.sizes[0] * bytes, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      int64_t index = address<int64_t>(indices, bases)[i * indices.strides[0]];
-      if (index < 0 && node.attributes.from_end) index += table.sizes[0];
-      if (index < 0 || index >= table.sizes[0]) return false;
-      const char* const row = rows + index * table.strides[0] * width;
-      // A copy of a known length is one move.
-      bytes == 8   ? std::memcpy(out + i * 8, row, 8)
-      : bytes == 4 ? std::memcpy(out + i * 4, row, 4)
-                   : std::memcpy(out + i * bytes, row, bytes);
-    }
-    return true;
-  });
-}
-
 }  // namespace
 
 NodeKernel row_kernel(Kind kind, DType dtype) {
-  if (kind == Kind::kIota) return iota;
-  if (kind == Kind::kGather) return gather;
-  if (kind == Kind::kArgReduce) return for_number(dtype, []<class T>(T) -> NodeKernel { return arg_reduce<T>; });
   return for_float(dtype, [&]<class T>(T) -> NodeKernel {
     return kind == Kind::kSoftmax ? softmax<T> : kind == Kind::kNormalize ? normalize<T> : attention<T>;
   });

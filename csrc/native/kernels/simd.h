@@ -28,6 +28,12 @@ inline constexpr int64_t kLanes = Vector<T>::size;
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
+#if defined(__FMA__) || defined(__aarch64__)
+inline constexpr bool kFusesProducts = true;
+#else
+inline constexpr bool kFusesProducts = false;
+#endif
+
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int kRegisters = 32;
 #else
@@ -97,6 +103,7 @@ struct Whole {
   int64_t at;
   LEGATO_INLINE Vector<T> get(const T* from, T /*rest*/ = 1) const { return load(from + at); }
   LEGATO_INLINE void put(T* to, Vector<T> value) const { store(to + at, value); }
+  LEGATO_INLINE uint64_t lanes() const { return ~uint64_t{0}; }  // a bit for each that counts
 };
 
 template <class T>
@@ -106,6 +113,7 @@ struct Remainder {
   // No function raises a floating-point error on ones.
   LEGATO_INLINE Vector<T> get(const T* from, T rest = 1) const { return load_first(from + at, count, Vector<T>(rest)); }
   LEGATO_INLINE void put(T* to, Vector<T> value) const { store_first(to + at, count, value); }
+  LEGATO_INLINE uint64_t lanes() const { return (uint64_t{1} << count) - 1; }
 };
 
 // Covers [0, count) with calls of `body(step)`, `kUnroll` of them in a row.
@@ -204,25 +212,51 @@ LEGATO_INLINE auto for_float(DType dtype, const Choose& choose) -> decltype(choo
   return nullptr;
 }
 
-// Likewise for every dtype that kernels compute in. A bool is a byte that holds 0 or 1.
+// Likewise for the integers.
+template <class Choose>
+LEGATO_INLINE auto for_integer(DType dtype, const Choose& choose) -> decltype(choose(int32_t{})) {
+  const bool has_sign = !is_unsigned(dtype);
+  if (dtype < DType::kInt8 || dtype > DType::kUInt64) return nullptr;
+  if (size_of(dtype) == 1) return has_sign ? choose(int8_t{}) : choose(uint8_t{});
+  if (size_of(dtype) == 2) return has_sign ? choose(int16_t{}) : choose(uint16_t{});
+  if (size_of(dtype) == 4) return has_sign ? choose(int32_t{}) : choose(uint32_t{});
+  return has_sign ? choose(int64_t{}) : choose(uint64_t{});
+}
+
+// Likewise for the dtypes that the other kernels compute in. A bool is a byte that holds 0 or 1.
 template <class Choose>
 LEGATO_INLINE auto for_number(DType dtype, const Choose& choose) -> decltype(choose(float{})) {
-  if (dtype == DType::kBool) return choose(uint8_t{});
+  if (dtype == DType::kBool || dtype == DType::kUInt8) return choose(uint8_t{});
   if (dtype == DType::kInt32) return choose(int32_t{});
   if (dtype == DType::kInt64) return choose(int64_t{});
   return for_float(dtype, choose);
 }
 
+// Before a plain loop whose iterations do not depend on each other, although its output may be one of its inputs.
+#ifdef __clang__
+#define LEGATO_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define LEGATO_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 // The entries of `Kernels`, by the file that defines them.
-MapKernel float_kernel(Op op, DType dtype, unsigned scalars);     // elementwise.cpp
-MapKernel discrete_kernel(Op op, DType dtype, unsigned scalars);  // discrete.cpp
-MapKernel convert_kernel(DType from, DType to);
+MapKernel float_kernel(Op op, DType dtype, unsigned scalars);                   // elementwise.cpp
+MapKernel discrete_kernel(Op op, DType dtype, unsigned scalars);                // discrete.cpp
+MapKernel convert_kernel(DType from, DType to);                                 // conversions.cpp
 MapKernel pair_kernel(Link first, Link second, DType dtype, unsigned scalars);  // pairs.cpp
 TileKernel load_kernel(DType dtype);                                            // tiles.cpp
 TileKernel store_kernel(DType dtype);
 TileKernel accumulate_kernel(Op op, DType dtype);
 NodeKernel row_kernel(Kind kind, DType dtype);     // rows.cpp
+NodeKernel index_kernel(Kind kind, DType dtype);   // indices.cpp
 NodeKernel matmul_kernel(DType dtype);             // matmul.cpp
 NodeKernel window_kernel(Kind kind, DType dtype);  // windows.cpp
+
+// For an Attributes::activation: null for none. The bounds of kClamp are one element each.
+template <class T>
+LEGATO_INLINE MapKernel activation_kernel(Op op) {
+  if (op == Op::kCopy) return nullptr;
+  return float_kernel(op, sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64, op == Op::kClamp ? 6 : 0);
+}
 
 }  // namespace legato::native::LEGATO_ISA

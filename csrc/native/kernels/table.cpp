@@ -14,7 +14,8 @@ MapKernel map_kernel(Op op, DType dtype, unsigned scalars) {
 NodeKernel node_kernel(Kind kind, DType dtype) {
   if (kind == Kind::kMatmul) return matmul_kernel(dtype);
   if (kind == Kind::kConvolution || kind == Kind::kPool) return window_kernel(kind, dtype);
-  return row_kernel(kind, dtype);
+  const bool on_rows = kind == Kind::kSoftmax || kind == Kind::kNormalize || kind == Kind::kAttention;
+  return on_rows ? row_kernel(kind, dtype) : index_kernel(kind, dtype);
 }
 
 }  // namespace

@@ -145,11 +145,7 @@ LEGATO_INLINE Vector<T> sine(Vector<T> x) {
   using C = SineConstants<T>;
   using V = Vector<T>;
   using Bits = ExpConstants<T>::Bits;
-#if defined(__FMA__) || defined(__aarch64__)
-  constexpr T kLargest = C::kLargest;
-#else
-  constexpr T kLargest = 0.75;
-#endif
+  constexpr T kLargest = kFusesProducts ? C::kLargest : T(0.75);
   constexpr T kRounder = T(3) * (Bits{1} << (ExpConstants<T>::kMantissa - 1));
   const V rounded = xsimd::fma(x, V(T(0.6366197723675814)), V(kRounder));
   V r = x;
@@ -162,6 +158,14 @@ LEGATO_INLINE Vector<T> sine(Vector<T> x) {
   const V y = xsimd::select(xsimd::batch_bool_cast<T>((quarter & Bits{1}) == Bits{0}), sin_r, cos_r);
   const V sign = xsimd::bitwise_cast<T>((quarter & Bits{2}) << (8 * sizeof(T) - 2));
   return xsimd::select(xsimd::abs(x) < V(kLargest), y ^ sign, V(std::numeric_limits<T>::quiet_NaN()));
+}
+
+// x (1 + tanh(u)) / 2 is x / (1 + exp(-2u)), which does not cancel.
+template <class T>
+LEGATO_INLINE Vector<T> gelu_tanh(Vector<T> x) {
+  using V = Vector<T>;
+  constexpr double kFactor = -1.5957691216057308;  // -2 sqrt(2 / pi)
+  return x / (T(1) + exp(x * xsimd::fma(x * x, V(T(0.044715 * kFactor)), V(T(kFactor)))));
 }
 
 template <class T>

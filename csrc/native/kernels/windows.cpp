@@ -75,8 +75,7 @@ bool convolution(const Node& node, char* const* bases) {
 template <class T>
 bool pool(const Node& node, char* const* bases) {
   using V = Vector<T>;
-  const Window& window = node.attributes.window;
-  const V divisor(node.op == Op::kMax ? T(1) : static_cast<T>(window.size[0] * window.size[1]));
+  const V divisor(static_cast<T>(node.attributes.scale));
   const auto finish = [&](T* out, const T* totals, int64_t count, int64_t /*channel*/) {
     for_vectors<T>(count, [&](auto step) { step.put(out, step.get(totals) / divisor); });
     return is_finite(totals, count);

@@ -24,11 +24,23 @@ class Tensor:
     def strides(self) -> tuple[int, ...]: ...
     @property
     def is_row_major(self) -> bool: ...
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements fill a block of memory, in some order of the axes."""
+    def shares_memory(self, other: Tensor, /) -> bool:
+        """Whether both are views of one input, or of one new tensor."""
     def overlaps(self, other: Tensor, /) -> bool:
         """Whether the two may share some elements without being the same view."""
     def reshaped(self, shape: Sequence[int], /) -> Tensor | None:
         """A view, if strides can express it."""
     def broadcast(self, shape: Sequence[int], /) -> Tensor | None: ...
+
+class Absent:
+    """A tensor that no kernel makes: an empty one, or a result for training. A rule gets one only inside a list."""
+
+    def __init__(self, dtype: str, /) -> None: ...
+    @property
+    def dtype(self) -> str: ...
 
 class Number:
     """A Python number that changes from call to call. Only the rules of a table's `arithmetic` get one."""
@@ -42,6 +54,8 @@ class Builder:
     def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float) -> Tensor:
         """An op of csrc/native/ops.h. The operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
+    def constants(self, dtype: str, values: Sequence[float], /) -> Tensor:
+        """Of int64, float32 or float64. It may only be read."""
     def is_new(self, x: Tensor, /) -> bool:
         """Whether its memory was made in this region."""
     def iota(self, count: int, /) -> Tensor: ...
@@ -50,8 +64,12 @@ class Builder:
     def assign(self, to: Tensor, value: Tensor | Number | float, /) -> None: ...
     def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, /) -> Tensor:
         """Over the axes whose bits are set, which stay with a size of one. A sum of floats is float64."""
-    def arg_reduce(self, op: str, x: Tensor, /) -> Tensor: ...
-    def gather(self, table: Tensor, indices: Tensor, from_end: bool, /) -> Tensor: ...
+    def arg_reduce(self, op: str, x: Tensor, /) -> Tensor:
+        """Along the middle one of three axes."""
+    def scan(self, op: str, x: Tensor, /) -> Tensor:
+        """Along the middle one of three axes."""
+    def gather(self, tables: Tensor, indices: Tensor, from_end: bool, /) -> Tensor:
+        """From [batch, row, column] and [batch or 1, index] to [batch, index, column]."""
     def softmax(self, x: Tensor, logarithm: bool, least: float, /) -> Tensor: ...
     def normalize(self, x: Tensor, scale: Tensor | None, shift: Tensor | None, epsilon: float) -> Tensor: ...
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor: ...
@@ -75,7 +93,9 @@ class Builder:
         x: Tensor,
         size: Sequence[int],
         stride: Sequence[int],
+        dilation: Sequence[int],
         before: Sequence[int],
         after: Sequence[int],
+        divisor: float,
         /,
     ) -> Tensor: ...

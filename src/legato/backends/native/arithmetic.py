@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 from legato.backends.native import shapes
@@ -10,14 +11,14 @@ from legato.backends.native._primitives import Builder, Number, Tensor
 from legato.backends.native.table import require
 
 BOOL, INTEGER, FLOAT = range(3)
+HALVES = ("float16", "bfloat16")
 KINDS: dict[Any, int] = {
     "bool": BOOL,
-    "float32": FLOAT,
-    "float64": FLOAT,
     bool: BOOL,
     int: INTEGER,
     float: FLOAT,
-    **dict.fromkeys(("int8", "uint8", "int16", "int32", "int64"), INTEGER),
+    **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"), INTEGER),
+    **dict.fromkeys((*HALVES, "float32", "float64"), FLOAT),
 }
 
 MIRRORED = {"gt": "lt", "ge": "le"}
@@ -40,6 +41,11 @@ def real(value: Any) -> float:
     return float(value)
 
 
+def single(setting: float) -> float:
+    """Rounded to float32, in which some settings reach their kernel whatever the tensor's type."""
+    return float(struct.unpack("f", struct.pack("f", real(setting)))[0])
+
+
 def binary(b: Builder, op: str, dtype: str, x: Any, y: Any) -> Tensor:
     return b.map(MIRRORED[op], dtype, y, x) if op in MIRRORED else b.map(op, dtype, x, y)
 
@@ -57,9 +63,30 @@ def overwrite(b: Builder, x: Tensor, result: Tensor) -> Tensor:
 
 def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
     """Between two numbers, either of which may be None."""
+    if kind_of(x) == INTEGER:
+        require({type(low), type(high)} <= {int, type(None)} and (None in (low, high) or low <= high))
+        x = x if low is None else b.map("max", x.dtype, x, low)
+        return x if high is None else b.map("min", x.dtype, x, high)
     low, high = -math.inf if low is None else real(low), math.inf if high is None else real(high)
     require(low <= high)
     return b.map("clamp", x.dtype, x, low, high)
+
+
+def is_nan(b: Builder, x: Tensor) -> Tensor:
+    return b.map("ne", x.dtype, x, x)
+
+
+def is_infinite(b: Builder, x: Tensor) -> Tensor:
+    return b.map("eq", x.dtype, b.map("abs", x.dtype, x), math.inf)
+
+
+def is_finite(b: Builder, x: Tensor) -> Tensor:
+    return b.map("lt", x.dtype, b.map("abs", x.dtype, x), math.inf)
+
+
+def sign(b: Builder, x: Tensor) -> Tensor:
+    """Zero for NaN."""
+    return b.map("sub", x.dtype, b.map("lt", x.dtype, 0, x), b.map("lt", x.dtype, x, 0))
 
 
 def reduced_axes(x: Tensor, axes: Any) -> list[int]:
@@ -85,7 +112,8 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: b
     elif op in ("any", "all"):
         result = b.reduce("max" if op == "any" else "min", converted(b, x, "bool"), mask, row_major)
     else:
-        result = b.reduce(op, x, mask, row_major)
+        wide = converted(b, x, "int32") if x.dtype in ("int8", "int16", "uint16") else x
+        result = converted(b, b.reduce(op, wide, mask, row_major), x.dtype)
     return drop_axes(b, result, chosen, keep)
 
 
@@ -98,14 +126,31 @@ def variance(b: Builder, x: Tensor, axes: Any, keep: Any, correction: float, *, 
     return drop_axes(b, converted(b, b.map("div", "float64", total, count), x.dtype), chosen, keep)
 
 
+def norm(b: Builder, x: Tensor, order: Any, axes: Any, keep: Any, *, row_major: bool = True) -> Tensor:
+    """Of vectors."""
+    require(order in (1, 2) and kind_of(x) == FLOAT)
+    terms = b.map("abs", x.dtype, x) if order == 1 else b.map("mul", x.dtype, x, x)
+    total = reduce(b, "sum", terms, axes, keep, row_major=row_major)
+    return total if order == 1 else b.map("sqrt", x.dtype, total)
+
+
 def arg_reduce(b: Builder, op: str, x: Tensor, axis: Any, keep: Any) -> Tensor:
     require(type(keep) is bool)
-    if axis is None:
-        result = b.arg_reduce(op, shapes.reshape(b, x, [-1]))
-        return shapes.reshape(b, result, [1] * x.ndim) if keep else result
+    axes = reduced_axes(x, axis if axis is None else [axis])
+    found = b.arg_reduce(op, shapes.reshape(b, x, (1, -1, 1)) if axis is None else shapes.around(b, x, axes[0]))
+    return shapes.reshape(b, found, [1 if i in axes else n for i, n in enumerate(x.shape) if keep or i not in axes])
+
+
+def scan(b: Builder, op: str, x: Tensor, axis: Any, dtype: str) -> Tensor:
+    """Running sums or products, which are computed in `dtype`."""
+    totals = b.scan(op, shapes.around(b, converted(b, x, dtype), shapes.axis_of(axis, x.ndim)))
+    return shapes.reshape(b, totals, x.shape)
+
+
+def difference(b: Builder, x: Tensor, axis: Any) -> Tensor:
     axis = shapes.axis_of(axis, x.ndim)
-    result = b.arg_reduce(op, shapes.select_axes(b, x, [*range(axis), *range(axis + 1, x.ndim), axis]))
-    return shapes.unsqueeze(b, result, axis) if keep else result
+    earlier, later = (shapes.narrow(b, x, axis, start, x.shape[axis] - 1) for start in (0, 1))
+    return b.map("sub", x.dtype, later, earlier)
 
 
 def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -116,3 +161,27 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tens
     if x.ndim > 1 and y.ndim > 1:
         return result
     return shapes.squeeze(b, result, [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))
+
+
+def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
+    """`einsum` as one product. In memory, the axes of both operands come first, then x's own, then y's."""
+    first, second, output = equation.replace(" ", "").replace("->", ",").split(",")
+    sizes = dict(zip(first, x.shape, strict=True))
+    require(all(sizes.setdefault(label, size) == size for label, size in zip(second, y.shape, strict=True)))
+    require(all(len(set(labels)) == len(labels) for labels in (first, second, output)) and "->" in equation)
+    summed = [label for label in first if label not in output]
+    require(all(map(str.isalpha, sizes)) and set(summed) == set(second) - set(output) and equation.isascii())
+    require(math.prod(sizes[label] for label in summed) > 1)
+    batch, rows, columns = (
+        [label for label in output if (label in first, label in second) == owners]
+        for owners in ((True, True), (True, False), (False, True))
+    )
+
+    def matrices(operand: Tensor, labels: str, *groups: list[str]) -> Tensor:
+        ordered = shapes.select_axes(b, operand, [labels.index(label) for group in groups for label in group])
+        return shapes.reshape(b, ordered, [math.prod(sizes[label] for label in group) for group in groups])
+
+    product = b.matmul(matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None)
+    stored = batch + rows + columns
+    result = shapes.reshape(b, product, [sizes[label] for label in stored])
+    return shapes.select_axes(b, result, [stored.index(label) for label in output])

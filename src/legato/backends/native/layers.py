@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
@@ -12,18 +10,37 @@ from legato.backends.native.table import require
 
 
 def gelu(b: Builder, x: Tensor, approximate: bool) -> Tensor:
-    dtype = x.dtype
-    if approximate:
-        root = math.sqrt(2 / math.pi)
-        factor = b.map("affine", dtype, b.map("mul", dtype, x, x), 0.044715 * root, root)
-        step = b.map("tanh", dtype, b.map("mul", dtype, x, factor))
-    else:
-        step = b.map("erf", dtype, b.map("mul", dtype, x, math.sqrt(0.5)))
-    return b.map("mul", dtype, x, b.map("affine", dtype, step, 0.5, 0.5))
+    return b.map("gelu_tanh" if approximate else "gelu", x.dtype, x)
+
+
+def unless_positive(b: Builder, x: Tensor, other: Tensor) -> Tensor:
+    return b.map("where", x.dtype, b.map("lt", x.dtype, 0, x), x, other)
+
+
+def elu(b: Builder, x: Tensor, alpha: float) -> Tensor:
+    return unless_positive(b, x, b.map("mul", x.dtype, b.map("expm1", x.dtype, x), arithmetic.real(alpha)))
+
+
+def prelu(b: Builder, x: Tensor, slopes: Tensor) -> Tensor:
+    require(slopes.dtype == x.dtype and slopes.ndim <= 1)
+    slopes = shapes.reshape(b, slopes, ()) if slopes.size == 1 else by_channel(b, x, slopes)
+    return unless_positive(b, x, b.map("mul", x.dtype, x, slopes))
+
+
+def softplus(b: Builder, x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    dtype, beta, threshold = x.dtype, arithmetic.real(beta), arithmetic.real(threshold)
+    scaled = x if beta == 1 else b.map("mul", dtype, x, beta)
+    soft = b.map("log1p", dtype, b.map("exp", dtype, scaled))
+    soft = soft if beta == 1 else b.map("div", dtype, soft, beta)
+    return b.map("where", dtype, b.map("lt", dtype, threshold, scaled), x, soft)
+
+
+def mish(b: Builder, x: Tensor, threshold: float = 20) -> Tensor:
+    return b.map("mul", x.dtype, x, b.map("tanh", x.dtype, softplus(b, x, 1, threshold)))
 
 
 def leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
-    return b.map("where", x.dtype, b.map("lt", x.dtype, 0, x), x, b.map("mul", x.dtype, x, arithmetic.real(slope)))
+    return unless_positive(b, x, b.map("mul", x.dtype, x, arithmetic.real(slope)))
 
 
 def rsqrt(b: Builder, x: Tensor, dtype: str) -> Tensor:
@@ -56,7 +73,6 @@ def batch_norm(
 ) -> Tensor:
     """With the given statistics. The scale and the shift are computed on each call, since weights can change."""
     dtype = x.dtype
-    require(x.is_row_major)
     deviation = b.map("sqrt", dtype, b.map("add", dtype, by_channel(b, x, variance), arithmetic.real(epsilon)))
     scale = b.map("div", dtype, by_channel(b, x, weight) if weight else 1, deviation)
     shift = b.map(
@@ -65,23 +81,28 @@ def batch_norm(
     return b.map("affine", dtype, x, scale, shift)
 
 
-def pair(value: Any) -> tuple[int, int]:
-    """A setting for the height and the width, or one for both."""
-    items = list(value) if isinstance(value, (list, tuple)) else [value]
-    require(len(items) in (1, 2) and all(type(item) is int for item in items))
-    return items[0], items[-1]
+def group_norm(
+    b: Builder, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> Tensor:
+    require(x.ndim >= 2 and type(groups) is int and groups > 0 and x.shape[1] % groups == 0)
+    rows = b.normalize(shapes.reshape(b, x, (x.shape[0] * groups, -1)), None, None, arithmetic.real(epsilon))
+    result = shapes.reshape(b, rows, x.shape)
+    if not weight and not bias:
+        return result
+    return b.map(
+        "affine", x.dtype, result, by_channel(b, x, weight) if weight else 1, by_channel(b, x, bias) if bias else 0
+    )
 
 
-def pool(b: Builder, op: str, x: Tensor, size: Any, stride: Any, padding: Any) -> Tensor:
-    """`op` is max, or add for a mean in which the padding counts."""
-    size, padding = pair(size), pair(padding)
-    require(2 * padding[0] <= size[0] and 2 * padding[1] <= size[1])
-    return b.pool(op, x, size, pair(stride), padding, padding)
+def rms_norm(b: Builder, x: Tensor, axes: int, weight: Tensor | None, epsilon: float) -> Tensor:
+    """Over that many of the last axes."""
+    dtype = x.dtype
+    squares = arithmetic.reduce(b, "mean", b.map("mul", dtype, x, x), list(range(-axes, 0)), True)
+    result = b.map("mul", dtype, x, rsqrt(b, b.map("add", dtype, squares, arithmetic.real(epsilon)), dtype))
+    return b.map("mul", dtype, result, weight) if weight else result
 
 
-def adaptive_mean(b: Builder, x: Tensor, size: Sequence[int]) -> Tensor:
-    require(x.ndim == 4 and x.shape[2] % size[0] == 0 and x.shape[3] % size[1] == 0, "the windows would be uneven")
-    if tuple(size) == (1, 1):
-        return arithmetic.reduce(b, "mean", x, (2, 3), True)
-    window = (x.shape[2] // size[0], x.shape[3] // size[1])
-    return pool(b, "add", x, window, window, 0)
+def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The weight has a row for each output."""
+    require(weight.ndim == 2)
+    return arithmetic.matmul(b, x, shapes.reverse_axes(b, weight), bias)

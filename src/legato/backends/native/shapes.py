@@ -1,7 +1,8 @@
-"""Views, indexing and joining, as all the frameworks do them."""
+"""Views, joining and new tensors, as all the frameworks do them."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,15 @@ def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
     return reshape(b, x, [*x.shape[:first], -1, *x.shape[last + 1 :]])
 
 
+def around(b: Builder, x: Tensor, axis: int) -> Tensor:
+    """With three axes: all that come before that one, itself, and all that come after it."""
+    return reshape(b, x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
+
+
+def row_major(b: Builder, x: Tensor) -> Tensor:
+    return x if x.is_row_major else b.copy(x, x.dtype, True)
+
+
 def select_axes(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     """Those axes in that order. Of any other axis, only the first entry is left."""
     shape, strides = x.shape, x.strides
@@ -68,6 +78,17 @@ def swap_axes(b: Builder, x: Tensor, first: int = -2, second: int = -1, /) -> Te
     first, second = axis_of(first, x.ndim), axis_of(second, x.ndim)
     axes[first], axes[second] = second, first
     return select_axes(b, x, axes)
+
+
+def move_axis(b: Builder, x: Tensor, source: int, destination: int) -> Tensor:
+    axes = list(range(x.ndim))
+    axes.insert(axis_of(destination, x.ndim), axes.pop(axis_of(source, x.ndim)))
+    return select_axes(b, x, axes)
+
+
+def flip(b: Builder, x: Tensor, axes: Any) -> Tensor:
+    chosen = axes_of(axes, x.ndim)
+    return index(b, x, tuple(slice(None, None, -1 if axis in chosen else 1) for axis in range(x.ndim)))
 
 
 def reverse_axes(b: Builder, x: Tensor) -> Tensor:
@@ -105,7 +126,13 @@ def narrow(b: Builder, x: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 def split(b: Builder, x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
     require(sum(lengths) == x.shape[axis], "the parts do not add up")
-    return [narrow(b, x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
+    starts = itertools.accumulate(lengths, initial=0)
+    return [narrow(b, x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def unbind(b: Builder, x: Tensor, axis: int) -> list[Tensor]:
+    axis = axis_of(axis, x.ndim)
+    return [index(b, x, (*[slice(None)] * axis, i)) for i in range(x.shape[axis])]
 
 
 def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
@@ -139,12 +166,6 @@ def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
     return b.view(x, (*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), offset)
 
 
-def take_rows(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
-    """`x[indices]`. With other strides the frameworks give their results other strides too."""
-    require(indices.ndim > 0 and indices.is_row_major and x.is_row_major)
-    return b.gather(x, indices, True)
-
-
 def is_ordered(x: Tensor) -> bool:
     """Whether its axes lie in memory in their own order, if perhaps with gaps."""
     strides = [abs(stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1 and stride != 0]
@@ -164,6 +185,83 @@ def concatenate(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def stack(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
     return concatenate(b, [unsqueeze(b, part, axis) for part in parts], axis)
+
+
+def roll(b: Builder, x: Tensor, shifts: Any, axes: Any) -> Tensor:
+    """Without axes, it rolls the flattened tensor."""
+    if axes is None:
+        return reshape(b, roll(b, reshape(b, x, [-1]), shifts, 0), x.shape)
+    result = b.empty(x.dtype, x.shape)
+    parts = [(result, x)]
+    for shift, axis in zip(spread((shifts,)), axes_of(axes, x.ndim), strict=True):
+        require(type(shift) is int)
+        size = x.shape[axis]
+        moves = ((0, size - shift % size, shift % size), (shift % size, 0, size - shift % size))
+        parts = [
+            (narrow(b, place, axis, to, length), narrow(b, part, axis, start, length))
+            for place, part in parts
+            for to, start, length in moves
+            if length
+        ]
+    for place, part in parts:
+        b.assign(place, part)
+    return result
+
+
+def repeated(b: Builder, x: Tensor, counts: Sequence[int], *, interleave: bool) -> Tensor:
+    """Each axis that many times: the whole of it over and over, or else each of its entries."""
+    shape: list[int] = []
+    strides: list[int] = []
+    for count, size, stride in zip(counts, x.shape, x.strides, strict=True):
+        require(type(count) is int and count > 0)
+        axes = ((size, stride), (count, 0)) if interleave else ((count, 0), (size, stride))
+        shape += [length for length, _ in axes if length != 1]
+        strides += [step for length, step in axes if length != 1]
+    copy = b.copy(b.view(x, shape, strides, 0), x.dtype, True)
+    return some(copy.reshaped([count * size for count, size in zip(counts, x.shape, strict=True)]))
+
+
+def tile(b: Builder, x: Tensor, counts: Sequence[int]) -> Tensor:
+    x = expand(x, [*[1] * (len(counts) - x.ndim), *x.shape])
+    return repeated(b, x, [*[1] * (x.ndim - len(counts)), *counts], interleave=False)
+
+
+def repeat_entries(b: Builder, x: Tensor, count: int, axis: int | None) -> Tensor:
+    if axis is None:
+        x, axis = reshape(b, x, [-1]), 0
+    axis = axis_of(axis, x.ndim)
+    return repeated(b, x, [count if other == axis else 1 for other in range(x.ndim)], interleave=True)
+
+
+def pad_with_edges(b: Builder, x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
+    """`mode` is reflect, replicate or circular."""
+    require(mode in ("reflect", "replicate", "circular") and min(*before, *after) >= 0)
+    result = b.empty(x.dtype, [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)])
+    inside = [slice(start, start + size) for start, size in zip(before, x.shape, strict=True)]
+    b.assign(index(b, result, tuple(inside)), x)
+    for axis, size in enumerate(x.shape):
+        inside[axis] = slice(None)
+        band = index(b, result, tuple(inside))
+        source = narrow(b, band, axis, before[axis], size)
+        for is_first, start, length in ((True, 0, before[axis]), (False, before[axis] + size, after[axis])):
+            if not length:
+                continue
+            if mode == "reflect":
+                edge = flip(b, narrow(b, source, axis, 1 if is_first else size - 1 - length, length), axis)
+            elif mode == "circular":
+                edge = narrow(b, source, axis, size - length if is_first else 0, length)
+            else:
+                edge = narrow(b, source, axis, 0 if is_first else size - 1, 1)
+            b.assign(narrow(b, band, axis, start, length), edge)
+    return result
+
+
+def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
+    require(x.ndim >= 2 and type(diagonal) is int)
+    rows = b.map("add", "int64", unsqueeze(b, b.iota(x.shape[-2]), 1), diagonal)
+    columns = b.iota(x.shape[-1])
+    kept = b.map("le", "int64", columns, rows) if lower else b.map("le", "int64", rows, columns)
+    return row_major(b, b.map("where", x.dtype, kept, x, 0))
 
 
 def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:

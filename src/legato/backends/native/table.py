@@ -52,6 +52,10 @@ class Table(NamedTuple):
     """Bumps a version counter. It is a method of the tensor, or else a function of a tuple of tensors."""
     threads: Callable[[], int] | None = None
     """None for all usable cores."""
+    openmp_library: bytes | None = None
+    """The path of a loaded library that holds or links the framework's OpenMP runtime, whose threads kernels share."""
+    stored_only: tuple[str, ...] = ()
+    """The dtypes that the framework can copy and convert on the CPU, but has few or no other kernels for."""
     error_state: Any = None
     """A context variable whose value changes whenever the result of `error_modes` does."""
     error_modes: Callable[[], dict[str, str]] | None = None

@@ -1,0 +1,180 @@
+"""The layers that work on [batch, channel, height, width], as Paddle and PyTorch both do them. Results are row-major."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from legato.backends.native import arithmetic, indexing, layers, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.table import require
+
+MOST_PARTS = 64  # of a result that is put together from parts
+
+
+def pair(value: Any) -> tuple[int, int]:
+    """A setting for the height and the width, or one for both."""
+    items = list(value) if isinstance(value, (list, tuple)) else [value]
+    require(len(items) in (1, 2) and all(type(item) is int for item in items))
+    return items[0], items[-1]
+
+
+def channels_first(b: Builder, x: Tensor) -> Tensor:
+    """A view of [batch, height, width, channel]."""
+    return shapes.permute(b, x, (0, 3, 1, 2))
+
+
+def channels_last(b: Builder, x: Tensor) -> Tensor:
+    """The reverse, which is row-major."""
+    return shapes.row_major(b, shapes.permute(b, x, (0, 2, 3, 1)))
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis."""
+
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+
+    def overhang(self, length: int, *, starts_inside: bool) -> int:
+        """The further padding that rounds the number of windows up. The last may have to start inside the input."""
+        missing = (self.dilation * (self.size - 1) + 1 - length - 2 * self.padding) % self.stride
+        last_start = length + self.padding + missing - self.dilation * (self.size - 1) - 1
+        require(starts_inside or last_start < length, "a window holds only padding")
+        return missing if last_start < length else 0
+
+    def counts(self, length: int, windows: int, *, with_padding: bool) -> list[int]:
+        """The elements in each window."""
+        low, high = (-self.padding, length + self.padding) if with_padding else (0, length)
+        starts = (window * self.stride - self.padding for window in range(windows))
+        return [min(start + self.size, high) - max(start, low) for start in starts]
+
+
+def pool(
+    b: Builder,
+    op: str,
+    x: Tensor,
+    settings: Sequence[Any],
+    *,
+    ceil_mode: bool = False,
+    starts_inside: bool = True,
+    counts_padding: bool = True,
+) -> Tensor:
+    """`op` is max or mean, and `settings` holds the fields of a Slide for both axes."""
+    size, stride, padding, dilation = pairs = [pair(setting) for setting in settings]
+    slides = list(zip(map(Slide, *pairs), x.shape[2:], strict=True))
+    require(type(ceil_mode) is bool and all(2 * slide.padding <= slide.size for slide, _ in slides))
+    after = [
+        slide.padding + (slide.overhang(length, starts_inside=starts_inside) if ceil_mode else 0)
+        for slide, length in slides
+    ]
+    if op == "max":
+        return b.pool("max", x, size, stride, dilation, padding, after, 1)
+    if tuple(after) == padding and (counts_padding or not any(padding)):
+        return b.pool("add", x, size, stride, dilation, padding, after, math.prod(size))
+    sums = b.pool("add", x, size, stride, dilation, padding, after, 1)
+    rows, columns = (
+        b.constants(x.dtype, slide.counts(length, windows, with_padding=counts_padding))
+        for (slide, length), windows in zip(slides, sums.shape[2:], strict=True)
+    )
+    return b.map("div", x.dtype, sums, b.map("mul", x.dtype, shapes.unsqueeze(b, rows, 1), columns))
+
+
+def adaptive_mean(b: Builder, x: Tensor, size: Sequence[int]) -> Tensor:
+    require(x.ndim == 4 and min(size) > 0)
+    if tuple(size) == (1, 1):
+        return arithmetic.reduce(b, "mean", x, (2, 3), True)
+    if x.shape[2] % size[0] == 0 and x.shape[3] % size[1] == 0:
+        window = (x.shape[2] // size[0], x.shape[3] // size[1])
+        return pool(b, "mean", x, (window, window, 0, 1))
+    require(sum(size) <= MOST_PARTS, "there would be too many uneven windows")
+    for axis, count in zip((2, 3), size, strict=True):
+        bounds = [(i * x.shape[axis] // count, -(-(i + 1) * x.shape[axis] // count)) for i in range(count)]
+        parts = [shapes.narrow(b, x, axis, start, end - start) for start, end in bounds]
+        x = shapes.concatenate(b, [arithmetic.reduce(b, "mean", part, axis, True) for part in parts], axis)
+    return x
+
+
+def transposed_convolution(
+    b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, extra: Any
+) -> Tensor:
+    """One product gives each tap's share. The taps that meet in a pixel have the same remainders by the strides."""
+    stride, padding, extra = pair(stride), pair(padding), pair(extra)
+    batch, channels, height, width = x.shape
+    _, filters, *taps = weight.shape
+    require(weight.shape[0] == channels and len(taps) == 2 and math.prod(taps) <= MOST_PARTS)
+    require(min(*padding, *extra) >= 0 and all(more < step for more, step in zip(extra, stride, strict=True)))
+    matrix = shapes.reverse_axes(b, shapes.reshape(b, weight, (channels, -1)))
+    product = b.matmul(matrix, shapes.reshape(b, x, (batch, channels, -1)), None)
+    planes = shares = shapes.reshape(b, product, (batch, filters, *taps, height, width))
+    ends = [(x.shape[2 + i] - 1) * stride[i] + taps[i] + extra[i] - padding[i] for i in range(2)]
+    if tuple(taps) != stride or any(extra):
+        sizes = [-(-(ends[i] + padding[i]) // stride[i]) for i in range(2)]
+        planes = shapes.full(b, (batch, filters, *stride, *sizes), 0, x.dtype)
+        for row, column in itertools.product(*map(range, taps)):
+            (top, y_phase), (left, x_phase) = divmod(row, stride[0]), divmod(column, stride[1])
+            place = shapes.index(
+                b, planes, (..., y_phase, x_phase, slice(top, top + height), slice(left, left + width))
+            )
+            share = shapes.index(b, shares, (..., row, column, indexing.ALL, indexing.ALL))
+            b.assign(place, b.map("add", x.dtype, place, share))
+    whole = interleave_planes(b, planes)
+    require(all(end > start for start, end in zip(padding, ends, strict=True)))
+    result = shapes.index(b, whole, (..., *map(slice, padding, ends)))
+    if bias:
+        return b.map("add", x.dtype, result, layers.by_channel(b, result, bias))
+    return result if result.size == whole.size else b.copy(result, x.dtype, True)
+
+
+def interleave_planes(b: Builder, planes: Tensor) -> Tensor:
+    """From [batch, channel, row's remainder, column's remainder, row, column] to a new image."""
+    batch, channels, down, across, height, width = planes.shape
+    result = b.empty(planes.dtype, (batch, channels, height, down, width, across))
+    places = shapes.unbind(b, shapes.permute(b, result, (0, 1, 3, 5, 2, 4)), 3)
+    for place, plane in zip(places, shapes.unbind(b, planes, 3), strict=True):  # so that the loops' rows are long
+        b.assign(place, plane)
+    return shapes.reshape(b, result, (batch, channels, height * down, width * across))
+
+
+def pixel_shuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
+    batch, _, height, width = x.shape
+    return interleave_planes(b, shapes.reshape(b, x, (batch, -1, factor, factor, height, width)))
+
+
+def nearest(b: Builder, x: Tensor, sizes: Sequence[int], steps: Sequence[float]) -> Tensor:
+    """Resizes the last axes. `steps` are the distances between the new entries, which are reckoned in float32."""
+    for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):
+        last, rounded = x.shape[axis] - 1, arithmetic.single(step)
+        sources = [min(int(arithmetic.single(i * rounded)), last) for i in range(size)]
+        require(x.dtype != "float64" or sources == [min(int(i * step), last) for i in range(size)])
+        x = indexing.take(b, x, b.constants("int64", sources), axis)
+    return x
+
+
+def linear(
+    b: Builder, x: Tensor, sizes: Sequence[int], steps: Sequence[float], *, corners: bool, centred: bool = True
+) -> Tensor:
+    """Resizes the last axes. With `corners`, the first and the last entries keep their places."""
+    dtype = x.dtype
+    for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):
+        last = x.shape[axis] - 1
+        require(size != x.shape[axis] or step == 1)
+        if corners:
+            places = [i * last / max(size - 1, 1) for i in range(size)]
+        else:
+            places = [max((i + 0.5) * step - 0.5, 0) if centred else i * step for i in range(size)]
+        lower = [min(int(place), last) for place in places]
+        shares = [min(place - start, 1) for place, start in zip(places, lower, strict=True)]
+        near, far = (
+            indexing.take(b, x, b.constants("int64", [min(start + offset, last) for start in lower]), axis)
+            for offset in (0, 1)
+        )
+        near_share, far_share = (
+            shapes.reshape(b, b.constants(dtype, values), [-1] + [1] * (-1 - axis))
+            for values in ([1 - share for share in shares], shares)
+        )
+        x = b.map("add", dtype, b.map("mul", dtype, near, near_share), b.map("mul", dtype, far, far_share))
+    return x

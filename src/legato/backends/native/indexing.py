@@ -1,0 +1,74 @@
+"""Indexing by tensors, as all the frameworks do it. An index that is out of range makes the kernel give up."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.table import require
+
+ALL = slice(None)
+
+
+def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
+    """That axis gives way to the axes of `indices`."""
+    axis = shapes.axis_of(axis, x.ndim)
+    rows = b.gather(shapes.around(b, x, axis), shapes.reshape(b, indices, (1, -1)), from_end)
+    return shapes.some(rows.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])))
+
+
+def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
+    """One element for each index. Along the other axes, `indices` may be shorter than x."""
+    axis = shapes.axis_of(axis, x.ndim)
+    require(indices.ndim == x.ndim)
+    for other, size in enumerate(indices.shape):
+        x = x if other == axis else shapes.narrow(b, x, other, 0, size)
+    tables = shapes.reshape(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1))
+    lists = shapes.move_axis(b, indices, axis, -1)
+    found = b.gather(tables, shapes.reshape(b, lists, (-1, lists.shape[-1])), from_end)
+    return shapes.row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
+
+
+def has_tensors(key: Any) -> bool:
+    return type(key) is Tensor or (type(key) is tuple and Tensor in map(type, key))
+
+
+def position(b: Builder, indices: Tensor, size: int) -> Tensor:
+    require(indices.dtype in ("int32", "int64"), "indices are not integers")
+    from_end = b.map("add", "int64", indices, size)
+    return b.map("index", "int64", b.map("where", "int64", b.map("lt", "int64", indices, 0), from_end, indices), size)
+
+
+def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor:
+    """`x[key]` for a key of slices, None, an Ellipsis and tensors of integers, which are broadcast together.
+
+    The result is row-major, but with `indices_lead` the axes of the indices come first in memory. Where the operands'
+    axes are not in order, each framework has its own layout.
+    """
+    items = key if type(key) is tuple else (key,)
+    lists = [item for item in items if type(item) is Tensor]
+    require(int not in map(type, items) and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)))
+    places = [place for place, item in enumerate(items) if type(item) is Tensor]
+    view = shapes.index(b, x, tuple(ALL if type(item) is Tensor else item for item in items), backwards=indices_lead)
+    axes = [place + (view.ndim - len(items) if ... in items[:place] else 0) for place in places]
+
+    indices = lists[0] if len(lists) == 1 else position(b, lists[0], view.shape[axes[0]])
+    for axis, part in zip(axes[1:], lists[1:], strict=True):
+        size = view.shape[axis]
+        indices = b.map("add", "int64", b.map("mul", "int64", indices, size), position(b, part, size))
+    first = axes[0] if places[-1] - places[0] == len(places) - 1 else 0
+    stored = 0 if indices_lead else first
+    others = [axis for axis in range(view.ndim) if axis not in axes]
+    table = shapes.select_axes(b, view, [*others[:stored], *axes, *others[stored:]])
+    result = take(b, shapes.flatten(b, table, stored, stored + len(axes) - 1), indices, stored, from_end=True)
+    if stored == first:
+        return result
+    rank = indices.ndim
+    return shapes.select_axes(b, result, [*range(rank, rank + first), *range(rank), *range(rank + first, result.ndim)])
+
+
+def fill_masked(b: Builder, x: Tensor, mask: Tensor, value: Any) -> None:
+    """`x[mask] = value`, for a number."""
+    require(mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, int, float))
+    b.assign(x, b.map("where", x.dtype, mask, value, x))

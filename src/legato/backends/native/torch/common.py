@@ -1,0 +1,84 @@
+"""What PyTorch's rules share: their tables, and its rules for types and memory formats."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import torch
+
+from legato.backends.native import images, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import FLOAT, HALVES, KINDS, kind_of
+from legato.backends.native.table import Rule, Rules, require
+
+CPU = torch.device("cpu")
+DTYPE_NAMES = {getattr(torch, name): name for name in KINDS if type(name) is str}
+
+rule = Rules(torch._C._VariableFunctions, torch._C.TensorBase, torch._C._nn)
+methods, operators = Rules(torch._C.TensorBase), Rules(operator)
+
+
+def default_float() -> str:
+    return DTYPE_NAMES[torch.get_default_dtype()]
+
+
+def floating(dtype: str) -> str:
+    return dtype if KINDS[dtype] == FLOAT else default_float()
+
+
+def result_type(x: Any, y: Any) -> str:
+    """Tensors with axes rank above those without, and those above Python numbers. A lower rank counts by kind only."""
+    if type(x) is not Tensor or (type(y) is Tensor and y.ndim > x.ndim):
+        x, y = y, x
+    if type(y) is not Tensor:
+        return x.dtype if kind_of(y) <= kind_of(x) else default_float() if kind_of(y) == FLOAT else "int64"
+    if x.dtype == y.dtype or (y.ndim == 0 < x.ndim and kind_of(y) <= kind_of(x)):
+        return str(x.dtype)
+    return DTYPE_NAMES[torch.promote_types(getattr(torch, x.dtype), getattr(torch, y.dtype))]
+
+
+def fits(value: Any, dtype: str) -> bool:
+    """Many ops raise for a number that overflows a half."""
+    if dtype not in HALVES or type(value) not in (int, float):
+        return True
+    return bool(not math.isfinite(value) or abs(value) <= torch.finfo(getattr(torch, dtype)).max)
+
+
+def is_channels_last(x: Tensor) -> bool:
+    """Whether ops would give their results that format. It goes by the strides alone, those of unit axes included."""
+    if x.ndim != 4:
+        require(x.ndim != 5 or x.is_row_major, "a tensor of five axes may have its channels last")
+        return False
+    least = x.strides[1]
+    for axis in (1, 3, 2, 0):
+        if least == 0 or x.strides[axis] < least or (axis == 0 and least == x.strides[1]):
+            return False
+        least = x.strides[axis] * x.shape[axis]
+    return True
+
+
+def in_format(b: Builder, x: Tensor, *models: Tensor) -> Tensor:
+    """A new result, with its channels last if one of the models has, and row-major otherwise."""
+    if any(map(is_channels_last, models)):
+        return images.channels_first(b, images.channels_last(b, x))
+    return shapes.row_major(b, x)
+
+
+def in_single(compute: Rule) -> Rule:
+    """For an op that computes in float32 from halves, and rounds once."""
+
+    def widening(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Any:
+        dtype = input.dtype
+        if dtype not in HALVES:
+            return compute(b, input, *arguments, **options)
+
+        def wide(value: Any) -> Any:
+            require(type(value) is not Tensor or value.dtype == dtype, "operands differ in type")
+            return b.copy(value, "float32", False) if type(value) is Tensor else value
+
+        result = compute(b, *map(wide, (input, *arguments)), **{name: wide(value) for name, value in options.items()})
+        return b.copy(result, dtype, False) if result.dtype == "float32" else result
+
+    return widening

@@ -1,0 +1,252 @@
+"""PyTorch's views, copies and new tensors."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+
+from legato.backends.native import arithmetic, images, indexing, shapes
+from legato.backends.native._primitives import Absent, Builder, Tensor
+from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of
+from legato.backends.native.table import Rule, require
+from legato.backends.native.torch.common import (
+    CPU,
+    DTYPE_NAMES,
+    default_float,
+    fits,
+    in_format,
+    is_channels_last,
+    methods,
+    operators,
+    rule,
+)
+
+
+@methods("__getitem__")
+@operators("getitem")
+def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
+    if indexing.has_tensors(key):
+        return indexing.by_tensors(b, x, key, indices_lead=False)
+    return shapes.index(b, x, key, backwards=False)
+
+
+@rule("index_select")
+def index_select(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    require(index.ndim == 1)
+    return indexing.take(b, input, index, dim)
+
+
+@rule("gather")
+def gather(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    return indexing.take_along(b, input, index, dim)
+
+
+def copy_into(b: Builder, x: Tensor, value: Any) -> Tensor:
+    require(type(value) is not Tensor or not value.overlaps(x), "operands overlap")
+    require(fits(value, x.dtype))
+    b.assign(x, value)
+    return x
+
+
+methods.add("copy_", copy_into)
+methods.add("zero_", lambda b, x: copy_into(b, x, 0))
+
+
+@methods("fill_")
+def fill(b: Builder, x: Tensor, value: Any) -> Tensor:
+    require(type(value) is not Tensor or (value.ndim == 0 and value.dtype == x.dtype))
+    return copy_into(b, x, value)
+
+
+@methods("__setitem__")
+@operators("setitem")
+def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
+    if type(key) is Tensor:
+        require(fits(value, x.dtype))
+        indexing.fill_masked(b, x, key, value)
+    else:
+        copy_into(b, shapes.index(b, x, key, backwards=False), value)
+
+
+@methods("to")
+def to(
+    b: Builder, x: Tensor, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
+) -> Tensor:
+    given = [target for target in (*targets, device, dtype) if target is not None]
+    if given and given[0] in (CPU, "cpu"):
+        del given[0]
+    if not given:
+        return x
+    (target,) = given
+    return arithmetic.converted(b, x, target.dtype if type(target) is Tensor else DTYPE_NAMES[target])
+
+
+@rule("flatten")
+def flatten(b: Builder, input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    same = shapes.axis_of(start_dim, input.ndim) == shapes.axis_of(end_dim, input.ndim)
+    return input if same else shapes.flatten(b, input, start_dim, end_dim)
+
+
+@rule("split split_with_sizes")
+def split(b: Builder, input: Tensor, size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    axis = shapes.axis_of(dim, input.ndim)
+    total = input.shape[axis]
+    lengths = [min(size, total - start) for start in range(0, total, size)] if type(size) is int else size
+    return tuple(shapes.split(b, input, axis, lengths))
+
+
+@rule("chunk")
+def chunk(b: Builder, input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    return split(b, input, -(-input.shape[dim] // chunks), dim)
+
+
+@rule("select")
+def select(b: Builder, input: Tensor, dim: int, index: int) -> Tensor:
+    return shapes.index(b, input, (slice(None),) * shapes.axis_of(dim, input.ndim) + (operator.index(index),))
+
+
+@rule("t T")
+def transpose_matrix(b: Builder, input: Tensor) -> Tensor:
+    require(input.ndim == 2)
+    return shapes.reverse_axes(b, input)
+
+
+@rule("cat concat concatenate")
+def cat(b: Builder, tensors: Any, dim: int = 0) -> Tensor:
+    parts = [part for part in tensors if type(part) is not Absent]
+    require(all(part.dtype == parts[0].dtype for part in tensors), "the parts differ in their types")
+    result = shapes.concatenate(b, parts, dim)
+    return (
+        in_format(b, result, parts[0]) if len(parts) == len(tensors) and all(map(is_channels_last, parts)) else result
+    )
+
+
+@methods("contiguous")
+def contiguous(b: Builder, x: Tensor, *, memory_format: Any = torch.contiguous_format) -> Tensor:
+    if memory_format is torch.contiguous_format:
+        return shapes.row_major(b, x)
+    require(memory_format is torch.channels_last)
+    if shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:
+        return x
+    return images.channels_first(b, images.channels_last(b, x))
+
+
+@rule("roll")
+def roll(b: Builder, input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    require(not is_channels_last(input), "a tensor has its channels last")
+    return shapes.roll(b, input, shifts, None if dims in ((), []) else dims)
+
+
+@rule("flip")
+def flip(b: Builder, input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    require((dims is None) == bool(axes) and input.is_dense)
+    return b.copy(shapes.flip(b, input, shapes.spread(axes) if axes else dims), input.dtype, False)
+
+
+@methods("repeat")
+def repeat(b: Builder, x: Tensor, *counts: Any) -> Tensor:
+    require(len(shapes.spread(counts)) >= max(x.ndim, 1))
+    return shapes.tile(b, x, shapes.spread(counts))
+
+
+@rule("unflatten")
+def unflatten(b: Builder, input: Tensor, dim: int, sizes: Any) -> Tensor:
+    axis = shapes.axis_of(dim, input.ndim)
+    require(len(sizes) > 0)
+    return view(b, input, [*input.shape[:axis], *sizes, *input.shape[axis + 1 :]])
+
+
+@methods("view")
+def view(b: Builder, x: Tensor, first: Any, *sizes: int) -> Tensor:
+    return shapes.some(x.reshaped(shapes.with_inferred_size(shapes.spread((first, *sizes)), x.size)))
+
+
+def new_dtype(otherwise: str, dtype: Any = None, device: Any = None) -> str:
+    require(device in (None, CPU, "cpu"), "it makes a tensor on another device")
+    return otherwise if dtype is None else DTYPE_NAMES[dtype]
+
+
+@rule("arange")
+def arange(b: Builder, first: int, stop: int | None = None, step: int = 1, /, **options: Any) -> Tensor:
+    return shapes.arange(
+        b, 0 if stop is None else first, first if stop is None else stop, step, new_dtype("int64", **options)
+    )
+
+
+@rule("full")
+def full(b: Builder, size: Any, fill_value: float, **options: Any) -> Tensor:
+    inferred = {BOOL: "bool", INTEGER: "int64", FLOAT: default_float()}[kind_of(fill_value)]
+    dtype = new_dtype(inferred, **options)
+    require(fits(fill_value, dtype))
+    return shapes.full(b, size, fill_value, dtype)
+
+
+@methods("new_full")
+def new_full(b: Builder, x: Tensor, size: Any, fill_value: float, dtype: Any = None, **options: Any) -> Tensor:
+    return full(b, size, fill_value, dtype=dtype or getattr(torch, x.dtype), **options)
+
+
+@rule("tensor")
+def tensor(b: Builder, data: Any, **options: Any) -> Tensor | Absent:
+    """Of a number, or of no elements: a cache starts so."""
+    if type(data) is list and not data:
+        return Absent(new_dtype(default_float(), **options))
+    return full(b, (), data, **options)
+
+
+@rule("full_like")
+def full_like(b: Builder, input: Tensor, fill_value: float, **options: Any) -> Tensor:
+    require(input.is_row_major)
+    return new_full(b, input, input.shape, fill_value, **options)
+
+
+def add_filling(name: str, value: int) -> None:
+    def new(b: Builder, first: Any, *sizes: int, **options: Any) -> Tensor:
+        return shapes.full(b, shapes.spread((first, *sizes)), value, new_dtype(default_float(), **options))
+
+    rule.add(name, new)
+    methods.add(
+        f"new_{name}",
+        lambda b, x, first, *sizes, **options: new_full(b, x, shapes.spread((first, *sizes)), value, **options),
+    )
+    rule.add(f"{name}_like", lambda b, input, **options: full_like(b, input, value, **options))
+
+
+def conversion(dtype: str) -> Rule:
+    return lambda b, x: arithmetic.converted(b, x, dtype)
+
+
+add_filling("zeros", 0)
+add_filling("ones", 1)
+for _name, _dtype in {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}.items():
+    methods.add(_name, conversion(_dtype))
+methods.add("type_as", lambda b, x, other: arithmetic.converted(b, x, other.dtype))
+methods.add("half", conversion("float16"))
+methods.add("bfloat16", conversion("bfloat16"))
+methods.add("type", lambda b, x, dtype: arithmetic.converted(b, x, DTYPE_NAMES[dtype]))
+methods.add("view_as", lambda b, x, other: view(b, x, other.shape))
+methods.add("reshape_as", lambda b, x, other: shapes.reshape(b, x, other.shape))
+rule.add("tile", lambda b, input, first, *counts: shapes.tile(b, input, shapes.spread((first, *counts))))
+rule.add("repeat_interleave", lambda b, input, repeats, dim=None: shapes.repeat_entries(b, input, repeats, dim))
+rule.add("movedim moveaxis", shapes.move_axis)
+rule.add("tril", lambda b, input, diagonal=0: shapes.triangle(b, input, diagonal, lower=True))
+rule.add("triu", lambda b, input, diagonal=0: shapes.triangle(b, input, diagonal, lower=False))
+methods.add("expand", lambda b, x, first, *sizes: shapes.expand(x, shapes.spread((first, *sizes))))
+methods.add("expand_as", lambda b, x, other: shapes.expand(x, other.shape))
+methods.add("mT", shapes.swap_axes)
+rule.add("broadcast_to", lambda b, input, size: shapes.expand(input, size))
+rule.add("clone", lambda b, input: b.copy(input, input.dtype, False))
+rule.add("detach", lambda b, input: shapes.index(b, input, ...))
+rule.add("reshape", lambda b, x, first, *sizes: shapes.reshape(b, x, shapes.spread((first, *sizes))))
+rule.add("permute", lambda b, x, first, *axes: shapes.permute(b, x, shapes.spread((first, *axes))))
+rule.add("transpose swapaxes", lambda b, input, dim0, dim1: shapes.swap_axes(b, input, dim0, dim1))
+rule.add("unsqueeze", lambda b, input, dim: shapes.unsqueeze(b, input, dim))
+rule.add("squeeze", lambda b, input, dim=None: shapes.squeeze(b, input, dim))
+rule.add(
+    "narrow",
+    lambda b, input, dim, start, length: shapes.narrow(b, input, shapes.axis_of(dim, input.ndim), start, length),
+)
+rule.add("unbind", lambda b, input, dim=0: tuple(shapes.unbind(b, input, dim)))
+rule.add("stack", lambda b, tensors, dim=0: cat(b, [shapes.unsqueeze(b, part, dim) for part in tensors], dim))

@@ -1,0 +1,186 @@
+"""PyTorch's elementwise ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import arithmetic, layers, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import BOOL, HALVES, kind_of
+from legato.backends.native.table import Rule, require
+from legato.backends.native.torch.common import (
+    fits,
+    floating,
+    in_single,
+    methods,
+    operators,
+    result_type,
+    rule,
+)
+
+
+def in_place(compute: Rule) -> Rule:
+    def overwrite(b: Builder, x: Any, *arguments: Any, **options: Any) -> Tensor:
+        if type(x) is not Tensor:  # a number's in-place operator is its plain one
+            return compute(b, x, *arguments)  # type: ignore[no-any-return]
+        others = (*arguments, *options.values())
+        require(not any(type(other) is Tensor and other.overlaps(x) for other in others), "operands overlap")
+        return arithmetic.overwrite(b, x, compute(b, x, *arguments, **options))
+
+    return overwrite
+
+
+def elementwise(names: str, compute: Rule, *, arithmetic: bool = False) -> None:
+    """Also the in-place forms, whose names end in an underscore."""
+    rule.add(names, compute, arithmetic=arithmetic)
+    rule.add(" ".join(f"{name}_" for name in names.split()), in_place(compute), arithmetic=arithmetic)
+
+
+def unary(op: str, *, on_floats: bool) -> Rule:
+    return lambda b, input: b.map(op, floating(input.dtype) if on_floats else input.dtype, input)
+
+
+def scale_halves(b: Builder, op: str, dtype: str, x: Any, y: Any) -> Tensor:
+    """A second operand of one element is not rounded to the result's type."""
+    if type(x) is not Tensor and op == "mul":
+        x, y = y, x
+    if type(y) is Tensor and y.size > 1:
+        return b.map(op, dtype, x, y)
+    return b.copy(b.map(op, "float32", arithmetic.converted(b, x, dtype), y), dtype, False)
+
+
+def binary(op: str) -> Rule:
+    def compute(b: Builder, input: Any, other: Any) -> Tensor:
+        require(op != "sub" or BOOL not in (kind_of(input), kind_of(other)))
+        require(op not in ("max", "min") or type(input) is type(other))
+        dtype = floating(result_type(input, other)) if op == "div" else result_type(input, other)
+        if dtype in HALVES and op in ("mul", "div"):
+            return scale_halves(b, op, dtype, input, other)
+        return arithmetic.binary(b, op, dtype, input, other)
+
+    return compute
+
+
+def power(b: Builder, input: Any, exponent: Any) -> Tensor:
+    exponent = arithmetic.known(exponent)
+    dtype = result_type(input, exponent)
+    require(dtype not in HALVES or exponent == 2, "there is no kernel for this type")
+    if type(exponent) in (int, float):
+        if exponent == 2:
+            return b.map("mul", dtype, input, input)
+        if exponent == 3:
+            return b.map("mul", dtype, power(b, arithmetic.converted(b, input, dtype), 2), input)
+        if exponent in (0.5, -0.5):
+            return b.map("sqrt", dtype, input) if exponent > 0 else layers.rsqrt(b, input, dtype)
+    require(type(input) is Tensor or exponent.is_row_major)
+    return b.map("pow", dtype, input, exponent)
+
+
+def mirrored(compute: Rule) -> Rule:
+    return lambda b, x, y: compute(b, y, x)
+
+
+def add_binary(compute: Rule, names: str, special: str = "") -> None:
+    """Also as the operator with that special method, and as its in-place form."""
+    elementwise(names, compute, arithmetic=True)
+    if special:
+        for rules in (methods, operators):
+            rules.add(f"__{special}__", compute, arithmetic=True)
+            rules.add(f"__i{special}__", in_place(compute), arithmetic=True)
+
+
+def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
+    require(mask.dtype == "bool" and type(value) in (bool, int, float))
+    require(fits(value, input.dtype))
+    return shapes.row_major(b, b.map("where", input.dtype, mask, value, input))
+
+
+@rule("where")
+def where(b: Builder, condition: Tensor, input: Any, other: Any) -> Tensor:
+    require(condition.dtype == "bool" and Tensor in (type(input), type(other)))
+    dtype = result_type(input, other)
+    require(fits(input, dtype) and fits(other, dtype))
+    return b.map("where", dtype, condition, input, other)
+
+
+methods.add("where", lambda b, input, condition, other: where(b, condition, input, other))
+
+
+def logical(op: str) -> Rule:
+    def compute(b: Builder, input: Tensor, other: Tensor) -> Tensor:
+        require(type(input) is type(other))
+        return b.map(op, "bool", input, other)
+
+    return compute
+
+
+def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
+    axis = shapes.axis_of(dim, input.ndim)
+    values, gates = shapes.split(b, input, axis, [input.shape[axis] // 2] * 2)
+    return b.map("mul", input.dtype, values, b.map("sigmoid", input.dtype, gates))
+
+
+def clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    require(min is not None or max is not None)
+    require(fits(min, input.dtype) and fits(max, input.dtype))
+    return arithmetic.clamp(b, input, min, max)
+
+
+def gelu(b: Builder, input: Tensor, *, approximate: str = "none") -> Tensor:
+    return layers.gelu(b, input, {"none": False, "tanh": True}[approximate])
+
+
+def hardsigmoid(b: Builder, input: Tensor) -> Tensor:
+    return b.map("div", input.dtype, arithmetic.clamp(b, b.map("add", input.dtype, input, 3), 0, 6), 6)
+
+
+for _name in ("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf", "sigmoid"):
+    elementwise(_name, unary(_name, on_floats=True))
+for _name in ("sin", "cos", "tan", "asin", "acos", "atan", "tanh"):
+    elementwise(_name, unary(_name, on_floats=True))
+for _name in ("neg", "abs", "floor", "ceil", "trunc", "silu", "hardswish"):
+    elementwise(_name, unary(_name, on_floats=False))
+for _name in ("neg", "abs", "invert"):
+    methods.add(f"__{_name}__", unary(_name, on_floats=False))
+    operators.add(_name, unary(_name, on_floats=False))
+for _name in ("and", "or", "xor"):
+    add_binary(binary(f"bit_{_name}"), f"bitwise_{_name}", _name)
+    rule.add(f"logical_{_name}", logical(f"bit_{_name}"))
+add_binary(binary("lshift"), "bitwise_left_shift", "lshift")
+add_binary(binary("rshift"), "bitwise_right_shift", "rshift")
+add_binary(binary("div"), "div divide true_divide", "truediv")
+add_binary(binary("floor_div"), "floor_divide", "floordiv")
+add_binary(binary("mod"), "remainder", "mod")
+add_binary(binary("max"), "maximum")
+add_binary(binary("min"), "minimum")
+for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):
+    add_binary(binary(_name), _name, _name)
+add_binary(power, "pow", "pow")
+for _op, _name in {"add": "__radd__", "mul": "__rmul__"}.items():
+    methods.add(_name, binary(_op), arithmetic=True)
+rule.add("rsub", mirrored(binary("sub")), arithmetic=True)
+elementwise("round", unary("rint", on_floats=False))
+elementwise("bitwise_not", unary("invert", on_floats=False))
+elementwise("logical_not", lambda b, input: b.map("invert", "bool", input))
+elementwise("square", lambda b, input: b.map("mul", input.dtype, input, input))
+elementwise("rsqrt", in_single(lambda b, input: layers.rsqrt(b, input, floating(input.dtype))))
+elementwise("reciprocal", lambda b, input: b.map("div", floating(input.dtype), 1, input))
+elementwise("masked_fill", masked_fill)
+elementwise("clamp clip", clamp)
+elementwise("clamp_min", lambda b, input, min: clamp(b, input, min))
+elementwise("clamp_max", lambda b, input, max: clamp(b, input, None, max))
+elementwise("relu", lambda b, input: clamp(b, input, 0))
+elementwise("relu6", lambda b, input: clamp(b, input, 0, 6))
+elementwise("hardtanh", lambda b, input, min_val=-1, max_val=1: clamp(b, input, min_val, max_val))
+elementwise("leaky_relu", in_single(lambda b, input, negative_slope=0.01: layers.leaky_relu(b, input, negative_slope)))
+elementwise("hardsigmoid", in_single(hardsigmoid))
+elementwise("elu", in_single(lambda b, input, alpha=1: layers.elu(b, input, alpha)))
+elementwise("softplus", in_single(layers.softplus))
+elementwise("mish", in_single(lambda b, input: layers.mish(b, input)))
+elementwise("sign", arithmetic.sign)
+rule.add("prelu", in_single(layers.prelu))
+rule.add("glu", in_single(glu))
+rule.add("isnan", arithmetic.is_nan)
+rule.add("isinf", arithmetic.is_infinite)
+rule.add("isfinite", arithmetic.is_finite)
+elementwise("gelu", gelu)

@@ -1,0 +1,167 @@
+"""PyTorch's layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from legato.backends.native import arithmetic, indexing, layers, recurrent, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.table import Rule, require
+from legato.backends.native.torch.common import (
+    DTYPE_NAMES,
+    in_format,
+    in_single,
+    rule,
+)
+
+
+def softmax(logarithm: bool) -> Rule:
+    def compute(b: Builder, input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+        x = arithmetic.converted(b, input, DTYPE_NAMES[dtype] if dtype else input.dtype)
+        return in_single(layers.softmax)(b, x, dim, logarithm)  # type: ignore[no-any-return]
+
+    return compute
+
+
+rule.add("softmax", softmax(False))
+rule.add("log_softmax", softmax(True))
+
+
+@rule("layer_norm")
+@in_single
+def layer_norm(
+    b: Builder, input: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Tensor:
+    require(all(part is None or part.shape == tuple(shape) for part in (weight, bias)))
+    require(input.shape[-len(shape) :] == tuple(shape))
+    return layers.layer_norm(b, input, -len(shape), weight, bias, eps)
+
+
+@rule("rms_norm")
+@in_single
+def rms_norm(b: Builder, input: Tensor, shape: Any, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    require(input.shape[-len(shape) :] == tuple(shape) and input.is_row_major)
+    require(weight is None or (weight.shape, weight.dtype) == (tuple(shape), input.dtype))
+    epsilon = torch.finfo(getattr(torch, input.dtype)).eps if eps is None else eps
+    return layers.rms_norm(b, input, len(shape), weight, epsilon)
+
+
+@rule("group_norm")
+@in_single
+def group_norm(
+    b: Builder, input: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Tensor:
+    return in_format(b, layers.group_norm(b, input, groups, weight, bias, eps), input)
+
+
+@rule("instance_norm")
+def instance_norm(b: Builder, x: Tensor, weight: Any, bias: Any, mean: None, var: None, *rest: Any) -> Tensor:
+    uses_input, _momentum, epsilon, _cudnn = rest
+    require(uses_input is True and mean is None and var is None and x.ndim > 2, "it keeps statistics")
+    return layers.group_norm(b, x, x.shape[1], weight, bias, epsilon)
+
+
+@rule("batch_norm")
+@in_single
+def batch_norm(
+    b: Builder, x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, training: bool, *rest: Any
+) -> Tensor:
+    _momentum, epsilon, _cudnn = rest
+    require(training is False, "batch statistics have no kernel")
+    result = layers.batch_norm(b, x, mean, var, weight, bias, epsilon)
+    return result if x.is_row_major else in_format(b, result, x)
+
+
+@rule("dropout dropout_ feature_dropout")
+def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
+    require(0 <= p <= 1 and (train is False or p == 0), "it draws random numbers")
+    return input
+
+
+@rule("embedding")
+def embedding(b: Builder, weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
+    require(weight.ndim == 2)
+    return indexing.take(b, weight, indices, 0)
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    b: Builder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    require(dropout_p == 0 and (enable_gqa or query.shape[1] == key.shape[1]))
+    require(all(part.strides[-1] == 1 for part in (query, key, value)))
+    if attn_mask is not None:
+        require(attn_mask.ndim in (2, 4) and not is_causal)
+        if attn_mask.dtype == "bool":
+            attn_mask = b.map("where", query.dtype, attn_mask, 0.0, -math.inf)
+    return b.attention(query, key, value, attn_mask, query.shape[-1] ** -0.5 if scale is None else scale, is_causal)
+
+
+@rule("_native_multi_head_attention")
+def multi_head_attention(b: Builder, query: Tensor, key: Tensor, value: Tensor, *settings: Any) -> Any:
+    size, heads, weight, bias, out_weight, out_bias, mask, needs_weights, averages, _mask_type = settings
+    require(mask is None and query.shape == key.shape == value.shape and weight.shape == (3 * size, size))
+    batch, length, _ = query.shape
+    thirds = (shapes.split(b, part, 0, [size] * 3) for part in (weight, bias))
+    queries, keys, values = (
+        shapes.swap_axes(b, shapes.reshape(b, layers.linear(b, *operands), (batch, length, heads, -1)), 1, 2)
+        for operands in zip((query, key, value), *thirds, strict=True)
+    )
+    scores = b.matmul(queries, shapes.swap_axes(b, keys), None)
+    weights = b.softmax(b.map("mul", query.dtype, scores, (size // heads) ** -0.5), False, -math.inf)
+    mixed = shapes.reshape(b, shapes.swap_axes(b, b.matmul(weights, values, None), 1, 2), query.shape)
+    result = layers.linear(b, mixed, out_weight, out_bias)
+    if not needs_weights:
+        return result, None
+    return result, arithmetic.reduce(b, "mean", weights, 1, False) if averages else weights
+
+
+@rule("_transformer_encoder_layer_fwd")
+def encoder_layer(b: Builder, x: Tensor, *settings: Any) -> Tensor:
+    attending, (uses_gelu, norm_first, epsilon) = settings[:6], settings[6:9]
+    norms, (weight, bias, out_weight, out_bias, mask, mask_type) = (settings[9:11], settings[11:13]), settings[13:]
+
+    def attend(x: Tensor) -> Any:
+        return multi_head_attention(b, x, x, x, *attending, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        x = layers.linear(b, x, weight, bias)
+        x = layers.gelu(b, x, False) if uses_gelu else arithmetic.clamp(b, x, 0, None)
+        return layers.linear(b, x, out_weight, out_bias)
+
+    for block, (scale, shift) in zip((attend, feed_forward), norms, strict=True):
+        x = b.map("add", x.dtype, block(b.normalize(x, scale, shift, epsilon) if norm_first else x), x)
+        x = x if norm_first else b.normalize(x, scale, shift, epsilon)
+    return x
+
+
+def recurrent_layers(cell: recurrent.Cell) -> Rule:
+    def compute(b: Builder, x: Tensor, state: Any, parameters: Any, *settings: Any) -> tuple[Tensor, ...]:
+        has_biases, depth, dropout, train, bidirectional, batch_first = settings
+        require(dropout == 0 or train is False, "it draws random numbers")
+        each, directions = 4 if has_biases is True else 2, 2 if bidirectional else 1
+        require(len(parameters) == each * depth * directions and type(has_biases) is bool)
+        groups = [parameters[start : start + each] for start in range(0, len(parameters), each)]
+        steps = shapes.swap_axes(b, x, 0, 1) if batch_first else x
+        outputs, *ends = recurrent.unroll(b, cell, steps, shapes.spread((state,)), groups, directions)
+        return shapes.swap_axes(b, outputs, 0, 1) if batch_first else outputs, *ends
+
+    return compute
+
+
+rule.add("lstm", recurrent_layers(recurrent.lstm))
+rule.add("gru", recurrent_layers(recurrent.gru))
+rule.add("lstm_cell", lambda b, x, state, *weights: recurrent.step(b, recurrent.lstm, x, state, *weights))
+rule.add("gru_cell", lambda b, x, state, *weights: recurrent.step(b, recurrent.gru, x, [state], *weights)[0])

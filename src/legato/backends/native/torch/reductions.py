@@ -1,0 +1,146 @@
+"""PyTorch's reductions, scans and products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import arithmetic, layers, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
+from legato.backends.native.table import Rule, require
+from legato.backends.native.torch import elementwise
+from legato.backends.native.torch.common import (
+    DTYPE_NAMES,
+    in_single,
+    operators,
+    rule,
+)
+
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+
+
+def reduction(op: str) -> Rule:
+    def compute(b: Builder, input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+        require(dim not in ((), []) and input.dtype not in UNSIGNED[op == "sum" :])
+        require(not op.startswith("arg") or input.dtype != "bool")
+        if "axis" in aliases or "keepdims" in aliases:
+            require((dim is None or "axis" not in aliases) and not keepdim)
+            dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", False)
+            return compute(b, input, dim, keepdim, **aliases)
+        if op in ("sum", "mean") and (dtype := aliases.pop("dtype", None)):
+            require(DTYPE_NAMES[dtype] in ("int64", "float32", "float64"))
+            input = arithmetic.converted(b, input, DTYPE_NAMES[dtype])
+        require(not aliases)
+        if op.startswith("arg"):
+            return arithmetic.arg_reduce(b, op[3:], input, dim, keepdim)
+        return arithmetic.reduce(b, op, input, dim, keepdim)
+
+    widening = in_single(compute)
+    return lambda b, *arguments, **options: (compute if options.get("dtype") else widening)(b, *arguments, **options)
+
+
+def extreme(op: str) -> Rule:
+    def compute(b: Builder, input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+        if type(dim) is Tensor:
+            return elementwise.binary(op)(b, input, dim)
+        require(input.dtype not in UNSIGNED[1:])
+        values = arithmetic.reduce(b, op, input, dim, keepdim)
+        return values if dim is None else (values, arithmetic.arg_reduce(b, op, input, dim, keepdim))
+
+    return compute
+
+
+def variance(b: Builder, input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Tensor:
+    require(dim not in ((), []) and set(options) in (set(), {"unbiased"}, {"correction"}))
+    return arithmetic.variance(b, input, dim, keepdim, options.get("correction", int(options.get("unbiased", True))))
+
+
+def deviation(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    return b.map("sqrt", input.dtype, variance(b, input, *arguments, **options))
+
+
+def vector_norm(
+    b: Builder, input: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: None = None
+) -> Tensor:
+    require(dim not in ((), []) and dtype is None)
+    return arithmetic.norm(b, input, ord, dim, keepdim)
+
+
+def scan(op: str) -> Rule:
+    def compute(b: Builder, input: Tensor, dim: int) -> Tensor:
+        if kind_of(input) != FLOAT:
+            return arithmetic.scan(b, op, input, dim, "int64")
+        totals = arithmetic.scan(b, op, input, dim, "float32" if input.dtype in HALVES else "float64")
+        return arithmetic.converted(b, totals, input.dtype)
+
+    return compute
+
+
+@rule("diff")
+def diff(b: Builder, input: Tensor, *, dim: int = -1, prepend: Tensor | None = None) -> Tensor:
+    require(prepend is None or input.ndim < 4)
+    return arithmetic.difference(b, shapes.concatenate(b, [prepend, input], dim) if prepend else input, dim)
+
+
+@rule("_weight_norm")
+def weight_norm(b: Builder, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    norms = arithmetic.norm(b, v, 2, [axis for axis in range(v.ndim) if axis != dim], True)
+    require(0 <= dim < v.ndim and g.shape == norms.shape and g.dtype == v.dtype and v.is_row_major)
+    return b.map("mul", v.dtype, v, b.map("div", v.dtype, g, norms))
+
+
+for _name in ("sum", "mean", "any", "all", "argmax", "argmin"):
+    rule.add(_name, reduction(_name))
+for _name in ("max", "min"):
+    rule.add(f"a{_name}", reduction(_name))
+    rule.add(_name, extreme(_name))
+rule.add("var", in_single(variance))
+rule.add("std", in_single(deviation))
+rule.add("linalg_vector_norm", in_single(vector_norm))
+rule.add("cumsum", scan("add"))
+rule.add("cumprod", scan("mul"))
+
+
+@rule("matmul __matmul__")
+@operators("matmul")
+def matmul(b: Builder, input: Tensor, other: Tensor) -> Tensor:
+    return arithmetic.matmul(b, input, other)
+
+
+@rule("mm")
+def mm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
+    require(input.ndim == mat2.ndim == 2)
+    return b.matmul(input, mat2, None)
+
+
+@rule("bmm")
+def bmm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
+    require(input.ndim == mat2.ndim == 3 and input.shape[0] == mat2.shape[0])
+    return b.matmul(input, mat2, None)
+
+
+@rule("addmm")
+def addmm(b: Builder, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
+    require(mat1.ndim == mat2.ndim == 2)
+    return b.matmul(mat1, mat2, input)
+
+
+@rule("baddbmm")
+def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = bmm(b, batch1, batch2)
+    require(input.dtype == product.dtype and input.broadcast(product.shape) and beta != 0 and alpha != 0)
+    terms = [
+        x if factor == 1 else b.map("mul", x.dtype, x, arithmetic.real(factor))
+        for x, factor in ((product, alpha), (input, beta))
+    ]
+    return shapes.row_major(b, b.map("add", input.dtype, *terms))
+
+
+@rule("outer")
+def outer(b: Builder, input: Tensor, vec2: Tensor) -> Tensor:
+    require(input.ndim == vec2.ndim == 1)
+    return elementwise.binary("mul")(b, shapes.unsqueeze(b, input, 1), vec2)  # type: ignore[no-any-return]
+
+
+rule.add("einsum", lambda b, equation, operands: arithmetic.contract(b, equation, *operands))
+rule.add("linear", lambda b, input, weight, bias=None: layers.linear(b, input, weight, bias))

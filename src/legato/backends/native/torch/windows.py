@@ -1,0 +1,193 @@
+"""PyTorch's convolutions, pooling, padding and resizing. An op on one axis is that on an image of one row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import images, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import FLOAT, kind_of
+from legato.backends.native.table import Rule, require
+from legato.backends.native.torch.common import (
+    fits,
+    in_format,
+    in_single,
+    rule,
+)
+
+
+def as_image(b: Builder, x: Tensor) -> Tensor:
+    require(x.ndim == 3)
+    return shapes.unsqueeze(b, x, 2)
+
+
+def across(setting: Any, down: int) -> Any:
+    """A setting for one axis as that for the width."""
+    if type(setting) is str:
+        return setting
+    (value,) = shapes.spread((setting,))
+    return down, value
+
+
+def convolve(
+    b: Builder, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    require(x.shape[1] == groups * weight.shape[1])
+    stride, dilation = images.pair(stride), images.pair(dilation)
+    if padding == "same":
+        reaches = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+        require(stride == (1, 1) and not any(reach % 2 for reach in reaches), "uneven padding may warn")
+        padding = [reach // 2 for reach in reaches]
+    padding = images.pair(0 if padding == "valid" else padding)
+    return b.convolution(x, weight, bias, stride, dilation, padding, padding)
+
+
+@rule("conv2d")
+def conv2d(
+    b: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    return in_format(b, convolve(b, input, weight, bias, stride, padding, dilation, groups), input, weight)
+
+
+@rule("conv1d")
+def conv1d(
+    b: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    require(weight.is_row_major)
+    settings = across(stride, 1), across(padding, 0), across(dilation, 1)
+    return shapes.squeeze(b, convolve(b, as_image(b, input), as_image(b, weight), bias, *settings, groups), 2)
+
+
+@rule("conv_transpose2d")
+def conv_transpose2d(
+    b: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    require(groups == 1 and images.pair(dilation) == (1, 1))
+    result = images.transposed_convolution(b, input, weight, bias, stride, padding, output_padding)
+    return in_format(b, result, input, weight)
+
+
+def or_else(stride: Any, size: Any) -> Any:
+    return size if stride in (None, (), []) else stride
+
+
+@rule("max_pool2d")
+@in_single
+def max_pool2d(
+    b: Builder, x: Tensor, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> Tensor:
+    return in_format(
+        b, images.pool(b, "max", x, (size, or_else(stride, size), padding, dilation), ceil_mode=ceil_mode), x
+    )
+
+
+@rule("max_pool1d")
+def max_pool1d(
+    b: Builder, x: Tensor, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> Tensor:
+    settings = across(size, 1), across(or_else(stride, size), 1), across(padding, 0), across(dilation, 1)
+    return shapes.squeeze(b, images.pool(b, "max", as_image(b, x), settings, ceil_mode=ceil_mode), 2)
+
+
+@rule("avg_pool2d")
+@in_single
+def avg_pool2d(
+    b: Builder,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: None = None,
+) -> Tensor:
+    require(divisor_override is None)
+    settings = kernel_size, or_else(stride, kernel_size), padding, 1
+    return in_format(b, images.pool(b, "mean", x, settings, ceil_mode=ceil_mode, counts_padding=count_include_pad), x)
+
+
+@rule("avg_pool1d")
+def avg_pool1d(b: Builder, x: Tensor, size: Any, stride: Any = None, padding: Any = 0, *options: bool) -> Tensor:
+    settings = across(size, 1), across(or_else(stride, size), 1), across(padding, 0)
+    return shapes.squeeze(b, avg_pool2d(b, as_image(b, x), *settings, *options[:2]), 2)
+
+
+@rule("adaptive_avg_pool2d")
+@in_single
+def adaptive_avg_pool2d(b: Builder, x: Tensor, size: Any) -> Tensor:
+    return in_format(b, images.adaptive_mean(b, x, images.pair(size)), x)
+
+
+@rule("adaptive_avg_pool1d")
+def adaptive_avg_pool1d(b: Builder, x: Tensor, size: Any) -> Tensor:
+    return shapes.squeeze(b, adaptive_avg_pool2d(b, as_image(b, x), across(size, 1)), 2)
+
+
+@rule("pad")
+def pad(b: Builder, input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
+    require(len(pad) % 2 == 0 and (any(pad) or input.is_row_major))
+    amounts = [*pad, *[0] * (2 * input.ndim - len(pad))]
+    before, after = amounts[-2::-2], amounts[::-2]
+    if mode == "constant":
+        require(fits(value, input.dtype))
+        return in_format(b, b.pad(input, before, after, 0.0 if value is None else value), input)
+    require(not value and len(pad) in (2, 4) and input.ndim - len(pad) // 2 in (1, 2) and kind_of(input) == FLOAT)
+    result = shapes.pad_with_edges(b, input, before, after, mode)
+    return result if mode == "circular" else in_format(b, result, input)
+
+
+def resized(x: Tensor, axes: int, sizes: Any, scales: Any) -> tuple[list[int], list[float]]:
+    """The new sizes of the last axes, and the distances between their entries."""
+    require(x.ndim == 2 + axes and (sizes is None) != (scales is None) and len(sizes or scales) == axes)
+    require(kind_of(x) == FLOAT)
+    old = x.shape[2:]
+    if sizes is not None:
+        return list(sizes), [before / after for before, after in zip(old, sizes, strict=True)]
+    return [int(size * scale) for size, scale in zip(old, scales, strict=True)], [1 / scale for scale in scales]
+
+
+def nearest(axes: int) -> Rule:
+    def compute(b: Builder, x: Tensor, output_size: Any, scales: Any) -> Tensor:
+        sizes, steps = resized(x, axes, output_size, scales)
+        # Some of its kernels pass over the scale at these two sizes.
+        pairs = zip(x.shape[2:], sizes, steps, strict=True)
+        require(all(new not in (old, 2 * old) or step == old / new for old, new, step in pairs))
+        return in_format(b, images.nearest(b, x, sizes, steps), x)
+
+    return compute
+
+
+def linear(axes: int) -> Rule:
+    def compute(b: Builder, x: Tensor, output_size: Any, corners: bool, scales: Any) -> Tensor:
+        return in_format(b, images.linear(b, x, *resized(x, axes, output_size, scales), corners=corners), x)
+
+    return in_single(compute)
+
+
+rule.add("upsample_nearest1d", nearest(1))
+rule.add("upsample_nearest2d", nearest(2))
+rule.add("upsample_linear1d", linear(1))
+rule.add("upsample_bilinear2d", linear(2))
+rule.add("pixel_shuffle", lambda b, input, factor: in_format(b, images.pixel_shuffle(b, input, factor), input))
