@@ -213,7 +213,8 @@ Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
   inputs.reserve(operands.size());
   std::array<Layout, 3> layouts;
   for (size_t i = 0; i < operands.size(); ++i) layouts[i] = inputs.emplace_back(view_of(operands[i], sizes));
-  const Dims strides = result_strides(order, sizes, std::span(layouts).first(operands.size()));
+  // The bounds of a clamp are settings, not operands.
+  const Dims strides = map_strides(order, sizes, std::span(layouts).first(op == Op::kClamp ? 1 : operands.size()));
   return add_node(Kind::kMap, op, {is_comparison(op) ? DType::kBool : dtype, sizes, strides}, std::move(inputs));
 }
 

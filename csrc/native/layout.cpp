@@ -128,6 +128,15 @@ Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> oper
   return strides;
 }
 
+Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
+  if (order == Order::kFirstOperand && sizes.rank() == 4 && !is_row_major(operands[0])) {
+    const Layout channels_last{DType::kOther, sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
+    const auto has_them_last = [&](const Layout& operand) { return same_strides(operand, channels_last); };
+    if (std::ranges::all_of(operands, has_them_last)) return channels_last.strides;
+  }
+  return result_strides(order, sizes, operands);
+}
+
 std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right) {
   if (left.rank() < right.rank()) return broadcast_sizes(right, left);
   Dims sizes = left;

@@ -109,6 +109,9 @@ bool may_overlap_itself(const Layout& layout);
 // The strides of a new dense tensor. The operands are already broadcast to `sizes`.
 Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands);
 
+// Likewise for an elementwise result. It can differ along axes of size one, which tell later ops its memory format.
+Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands);
+
 std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right);
 std::optional<Layout> broadcast_to(const Layout& layout, const Dims& sizes);
 

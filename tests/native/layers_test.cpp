@@ -147,6 +147,76 @@ TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
   }
 }
 
+TEST_P(Layers, AProductTakesItsBiasResidualAndActivation) {
+  for (const auto& [rows, columns, depth] :
+       {std::array<int64_t, 3>{1, 1, 5000}, {9, 1, 30}, {1, 70, 20}, {3, 37, 20}, {20, 300, 20}, {200, 45, 20}}) {
+    for (const bool transposed : {false, true}) {
+      std::vector<float> a = random_values<float>(rows * depth, 1);
+      std::vector<float> b = random_values<float>(depth * columns, 2);
+      std::vector<float> bias = random_values<float>(columns, 3);
+      std::vector<float> residual = random_values<float>(rows * columns, 4);
+      Session s(kernels());
+      const Tensor right = transposed ? s.transposed(s.input(b, {columns, depth})) : s.input(b, {depth, columns});
+      Tensor y = s.builder.matmul(s.input(a, {rows, depth}), right, {});
+      y = s.map(Op::kAdd, {y, s.input(bias, {columns})});
+      y = s.map(Op::kTanh, {s.map(Op::kAdd, {s.input(residual, {rows, columns}), y})});
+      std::vector<double> want(rows * columns);
+      for (int64_t i = 0; i < std::ssize(want); ++i) {
+        double sum = double{bias[i % columns]} + residual[i];
+        for (int64_t k = 0; k < depth; ++k)
+          sum += double{a[i / columns * depth + k]} * b[transposed ? i % columns * depth + k : k * columns + i % columns];
+        want[i] = std::tanh(sum);
+      }
+      EXPECT_TRUE(are_near(s.run<float>(y), want, 1e-5)) << rows << " by " << columns;
+      EXPECT_EQ(s.plan->steps(), 1U) << s.plan->listing();
+    }
+  }
+}
+
+// Keeping the scores as a result too makes the same program run step by step.
+TEST_P(Layers, WrittenOutAttentionIsOneKernel) {
+  for (const int64_t queries : {1, 7, 101}) {
+    std::vector<float> q = random_values<float>(3 * queries * 20, 1);
+    std::vector<float> k = random_values<float>(int64_t{3} * 20 * 37, 2);
+    std::vector<float> v = random_values<float>(int64_t{3} * 37 * 9, 3);
+    std::vector<float> mask = random_values<float>(queries * 37, 4);
+    std::vector<float> kept(3 * queries * 37);
+    const auto attend = [&](bool keep) {
+      Session s(kernels());
+      const auto number = [&](double value) { return s.builder.constant(DType::kFloat32, value); };
+      const Tensor added = s.input(mask, {queries, 37});
+      const Tensor scores = s.builder.matmul(s.input(q, {3, queries, 20}), s.input(k, {3, 20, 37}), {});
+      if (keep) s.builder.assign(s.input(kept, scores.layout.sizes), scores);
+      Tensor y = s.map(Op::kDiv, {scores, number(3)});
+      y = s.map(Op::kAdd, {s.map(Op::kWhere, {s.map(Op::kLess, {added, number(0)}), number(-1e4), y}), added});
+      y = s.builder.matmul(s.builder.softmax(y, false, -HUGE_VAL), s.input(v, {3, 37, 9}), {});
+      const std::vector<float> got = s.run<float>(y);
+      EXPECT_EQ(s.plan->listing().find("attention") == std::string::npos, keep) << s.plan->listing();
+      return got;
+    };
+    const std::vector<float> want = attend(true);
+    EXPECT_TRUE(are_near(attend(false), {want.begin(), want.end()}, 1e-6));
+  }
+}
+
+TEST_P(Layers, ScansAndPlacesOfExtremesAlongEachAxis) {
+  for (const Dims& sizes : {Dims{3, 41, 1}, Dims{2, 9, 600}}) {
+    std::vector<double> x = random_values<double>(sizes.product(), 1);
+    std::vector<double> sums = x;
+    std::vector<int64_t> places(sizes[0] * sizes[2]);
+    for (int64_t i = 0; i < std::ssize(x); ++i) {
+      const int64_t row = i / sizes[2] % sizes[1];
+      int64_t& place = places[i / sizes[2] / sizes[1] * sizes[2] + i % sizes[2]];
+      if (row > 0) sums[i] += sums[i - sizes[2]];
+      if (x[i] > x[i - (row - place) * sizes[2]]) place = row;
+    }
+    Session scan(kernels());
+    EXPECT_EQ(scan.run<double>(scan.builder.scan(Op::kAdd, scan.input(x, sizes))), sums);
+    Session find(kernels());
+    EXPECT_EQ(find.run<int64_t>(find.builder.arg_reduce(Op::kMax, find.input(x, sizes))), places);
+  }
+}
+
 TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
   const Dims sizes{2, 3, 11, 35};
   const Window w{{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};

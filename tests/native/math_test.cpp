@@ -1,6 +1,7 @@
 // The vector functions against the C library: their error, their special values and the flags that they raise.
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "native/float_flags.h"
 #include "support.h"
@@ -25,7 +26,7 @@ constexpr Function kFunctions[] = {
     {Op::kLog2, log2l, 0, 1e30, 2},     {Op::kLog10, log10l, 0, 1e30, 2},   {Op::kLog1p, log1pl, -1, 1e6, 1.5},
     {Op::kSin, sinl, -1e5, 1e5, 2.5},   {Op::kCos, cosl, -1e5, 1e5, 2.5},   {Op::kAtan, atanl, -1e3, 1e3, 3},
     {Op::kTanh, tanhl, -25, 25, 3},     {Op::kErf, erfl, -7, 7, 3},         {Op::kSigmoid, sigmoid, -80, 80, 3},
-    {Op::kSqrt, sqrtl, 0, 1e30, 0.501},
+    {Op::kSqrt, sqrtl, 0, 1e30, 0.501}, {Op::kTan, tanl, -1e5, 1e5, 4}, {Op::kAsin, asinl, -1, 1, 3}, {Op::kAcos, acosl, -1, 1, 3},
 };
 
 template <class T>
@@ -103,6 +104,76 @@ TEST_P(Math, SpecialValuesAndFlagsAreTheCLibrarys) {
   for (const Function& function : functions) {
     check_special_values<float>(kernels(), function.op, function.exact);
     check_special_values<double>(kernels(), function.op, function.exact);
+  }
+}
+
+template <class T>
+std::vector<T> power(const Kernels& kernels, const std::vector<T>& x, const std::vector<T>& y) {
+  std::vector<T> z(x.size());
+  kernels.map(Op::kPow, kDTypeOf<T>, 0)(z.data(), x.data(), y.data(), nullptr, std::ssize(x));
+  return z;
+}
+
+// The bases are spread over their orders of magnitude, every other one near 1, and so are the results.
+template <class T>
+double largest_error_of_powers(const Kernels& kernels) {
+  const double most = std::numeric_limits<T>::max_exponent - 3;
+  std::vector<T> x = random_values<T>(200'001, 1);
+  std::vector<T> y = random_values<T>(200'001, 2);
+  for (size_t i = 0; i < x.size(); ++i) {
+    x[i] = static_cast<T>(std::exp2(x[i] * (i % 2 == 0 ? most : 1)));
+    if (x[i] != 1) y[i] = static_cast<T>(y[i] * most / std::log2(x[i]));
+  }
+  const std::vector<T> z = power(kernels, x, y);
+  double largest = 0;
+  for (size_t i = 0; i < x.size(); ++i) largest = std::max(largest, ulps(z[i], powl(x[i], y[i])));
+  return largest;
+}
+
+TEST_P(Math, ErrorsOfPowersAreWithinTheirBound) {
+  const double single = largest_error_of_powers<float>(kernels());
+  const double twice = largest_error_of_powers<double>(kernels());
+  std::printf("%-8s %-8s float32 %.2f ulp, float64 %.2f ulp\n", kernels().name, "pow", single, twice);
+  EXPECT_LE(std::max(single, twice), 1.5);
+}
+
+template <class T>
+void check_exact_powers(const Kernels& kernels) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> values{0, 1, 2, 3, 4, 0.25, 1024, Limits::denorm_min(), Limits::infinity(), Limits::quiet_NaN()};
+  for (const T value : std::vector(values)) values.push_back(-value);
+  for (const T x : values) {
+    for (const T y : values) {
+      const T got = power<T>(kernels, {x}, {y})[0];
+      const long double exact = powl(x, y);
+      const auto want = static_cast<T>(exact);
+      if (std::isnormal(want) && want != exact) continue;
+      EXPECT_TRUE(std::isnan(want) ? std::isnan(got) : got == want && std::signbit(got) == std::signbit(want))
+          << x << " to the " << y << " is not " << got;
+    }
+  }
+}
+
+TEST_P(Math, PowersThatAreExactOrSpecialAreTheCLibrarys) {
+  check_exact_powers<float>(kernels());
+  check_exact_powers<double>(kernels());
+}
+
+// Every half goes to float32 and back, and what lies halfway between two goes to the even one.
+TEST_P(Math, HalvesAreRoundedToEven) {
+  for (const auto& [dtype, infinity] : {std::pair{DType::kFloat16, 0x7c00}, {DType::kBFloat16, 0x7f80}}) {
+    std::vector<uint16_t> halves(infinity + 1);
+    std::iota(halves.begin(), halves.end(), 0);
+    std::vector<float> wide(halves.size());
+    std::vector<uint16_t> back(halves.size());
+    kernels().convert(dtype, DType::kFloat32)(wide.data(), halves.data(), nullptr, nullptr, std::ssize(wide));
+    kernels().convert(DType::kFloat32, dtype)(back.data(), wide.data(), nullptr, nullptr, std::ssize(wide));
+    EXPECT_EQ(back, halves);
+    EXPECT_EQ(wide[1], dtype == DType::kFloat16 ? 0x1p-24F : 0x1p-133F);
+    EXPECT_TRUE(std::isinf(wide.back()));
+    for (int i = 0; i + 1 < infinity; ++i) wide[i] += (wide[i + 1] - wide[i]) / 2, halves[i] += i % 2;
+    kernels().convert(DType::kFloat32, dtype)(back.data(), wide.data(), nullptr, nullptr, std::ssize(wide));
+    EXPECT_EQ(back, halves);
   }
 }
 

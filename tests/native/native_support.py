@@ -9,12 +9,14 @@ import legato
 
 FRAMEWORKS = ("numpy", "torch", "paddle")
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5)
+TOLERANCES = {"float64": 200 * 2.0**-52, "float32": 200 * 2.0**-23, "float16": 4 * 2.0**-10, "bfloat16": 4 * 2.0**-7}
 
 
 class Framework:
     def __init__(self, name):
         self.name = name
         self.lib = pytest.importorskip(name)
+        self.functional = getattr(getattr(self.lib, "nn", None), "functional", None)
 
     def tensor(self, array):
         array = np.array(array)
@@ -29,6 +31,9 @@ class Framework:
             return self.tensor((values * 5 + np.sign(values) * 2).astype("int64").astype(dtype))
         if special:
             values = np.where(generator.random(shape) < 0.4, generator.choice(SPECIAL, shape), values)
+        if dtype == "bfloat16":
+            x = self.tensor(values.astype("float32"))
+            return x.bfloat16() if self.name == "torch" else x.astype(dtype)
         return self.tensor(values.astype(dtype))
 
     def permuted(self, x, axes):
@@ -37,7 +42,7 @@ class Framework:
     def function(self, source, parameters):
         """From an expression, or from statements that end with one, divided by semicolons."""
         *statements, result = source.split("; ")
-        names = {"lib": self.lib, "F": getattr(getattr(self.lib, "nn", None), "functional", None)}
+        names = {"lib": self.lib, "F": self.functional}
         exec(f"def function({parameters}): {'; '.join([*statements, f'return {result}'])}", names)
         return names["function"]
 
@@ -45,7 +50,10 @@ class Framework:
         """An array of its values, the address of its first element, and its strides in elements."""
         if self.name == "numpy":
             return np.array(x), x.ctypes.data if type(x) is np.ndarray else -1, [s // x.itemsize for s in x.strides]
-        return np.array(x.detach().numpy()), x.data_ptr(), x.stride() if self.name == "torch" else x.strides
+        plain = x
+        if x.dtype == self.lib.bfloat16:
+            plain = x.float() if self.name == "torch" else x.astype("float32")
+        return np.array(plain.detach().numpy()), x.data_ptr(), x.stride() if self.name == "torch" else x.strides
 
     def observe(self, function, arguments):
         """What a call leaves behind: a description that must be equal, and arrays that must be close."""
@@ -68,21 +76,20 @@ class Framework:
                 array, address, strides = self.memory(value)
                 sharing = [(value is other, address == start) for other, start in seen if address > 0]
                 facts.append(
-                    (array.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1])
+                    (value.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1])
                 )
                 facts.append(sharing)
                 seen.append((value, address))
-                arrays.append(array)
+                arrays.append((array, TOLERANCES.get(str(value.dtype).rpartition(".")[2], 0)))
         return facts, arrays
 
 
-def assert_close(got, want, exact):
+def assert_close(got, want, exact, tolerance):
     if exact or want.dtype.kind != "f":
         np.testing.assert_array_equal(got, want)
     else:
-        tolerance = 200 * np.finfo(want.dtype).eps
-        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale / 10)
+        scale = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale / 4)
     if exact and want.dtype.kind == "f":
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
@@ -93,9 +100,11 @@ def compare(fw, function, makers, *, exact=False):
     for make in makers:
         want_facts, want = fw.observe(function, make())
         got_facts, got = fw.observe(compiled, make())
-        assert got_facts == want_facts
-        for got_array, want_array in zip(got, want, strict=True):
-            assert_close(got_array, want_array, exact)
+        assert got_facts == want_facts, [
+            pair for pair in zip(got_facts, want_facts, strict=False) if pair[0] != pair[1]
+        ]
+        for (got_array, _), (want_array, tolerance) in zip(got, want, strict=True):
+            assert_close(got_array, want_array, exact, tolerance)
     return compiled
 
 

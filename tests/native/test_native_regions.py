@@ -49,10 +49,10 @@ def test_a_chain_is_one_loop(fw):
 
 
 def test_an_op_without_a_kernel_splits_the_region(fw):
-    function = fw.function("z = lib.cumsum(x * 2 + 1, 0); z * z - x", "x")
+    function = fw.function("z = lib.argsort(x * 2 + 1, 0) % 3; (z * z - z, x)", "x")
     compiled = compare(fw, function, [lambda: (fw.random(1, 6, 5),)] * 3)
     first, _second = programs(compiled)
-    assert "cumsum" in first and "no native kernel" in first
+    assert "argsort" in first and "no native kernel" in first
     assert 0 < legato.stats(compiled).native_statements < legato.stats(compiled).statements
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 from typing import Any
@@ -164,7 +165,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
-    """`einsum` as one product. In memory, the axes of both operands come first, then x's own, then y's."""
+    """`einsum` as one product. In memory, the axes of both operands come first, and then each one's own."""
     first, second, output = equation.replace(" ", "").replace("->", ",").split(",")
     sizes = dict(zip(first, x.shape, strict=True))
     require(all(sizes.setdefault(label, size) == size for label, size in zip(second, y.shape, strict=True)))
@@ -172,13 +173,18 @@ def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
     summed = [label for label in first if label not in output]
     require(all(map(str.isalpha, sizes)) and set(summed) == set(second) - set(output) and equation.isascii())
     require(math.prod(sizes[label] for label in summed) > 1)
-    batch, rows, columns = (
-        [label for label in output if (label in first, label in second) == owners]
-        for owners in ((True, True), (True, False), (False, True))
+    batch, rows = (
+        [label for label in output if sizes[label] > 1 and label in first and (label in second) == shared]
+        for shared in (True, False)
     )
+    columns = [label for label in output if label not in batch + rows]
+    if rows and columns and output.index(columns[-1]) < output.index(rows[0]):
+        x, first, rows, y, second, columns = y, second, columns, x, first, rows
 
     def matrices(operand: Tensor, labels: str, *groups: list[str]) -> Tensor:
-        ordered = shapes.select_axes(b, operand, [labels.index(label) for group in groups for label in group])
+        ordered = shapes.select_axes(
+            b, operand, [labels.index(name) for name in itertools.chain(*groups) if name in labels]
+        )
         return shapes.reshape(b, ordered, [math.prod(sizes[label] for label in group) for group in groups])
 
     product = b.matmul(matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None)

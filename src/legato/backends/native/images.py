@@ -1,4 +1,4 @@
-"""The layers that work on [batch, channel, height, width], as Paddle and PyTorch both do them. Results are row-major."""
+"""The layers on [batch, channel, height, width], as Paddle and PyTorch both do them. Results are row-major."""
 
 from __future__ import annotations
 

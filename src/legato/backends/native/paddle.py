@@ -321,7 +321,7 @@ def batch_norm(b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: An
 
 @rule("group_norm")
 def group_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, groups: int, data_format: str) -> Tensor:
-    return in_format(b, x, data_format, lambda x: layers.group_norm(b, x, groups, weight, bias, single(epsilon)))
+    return in_format(b, x, data_format, lambda x: layers.group_norm(b, x, groups, weight, bias, epsilon))
 
 
 @rule("instance_norm")

@@ -16,7 +16,7 @@ from legato.backends.native.table import Rule, Rules, require
 CPU = torch.device("cpu")
 DTYPE_NAMES = {getattr(torch, name): name for name in KINDS if type(name) is str}
 
-rule = Rules(torch._C._VariableFunctions, torch._C.TensorBase, torch._C._nn)
+rule = Rules(torch._C._VariableFunctions, torch._C.TensorBase, torch._C._nn, torch._C._linalg)
 methods, operators = Rules(torch._C.TensorBase), Rules(operator)
 
 

@@ -106,6 +106,43 @@ def where(b: Builder, condition: Tensor, input: Any, other: Any) -> Tensor:
 methods.add("where", lambda b, input, condition, other: where(b, condition, input, other))
 
 
+def alike(input: Tensor, *others: Tensor) -> str:
+    require(input.dtype in ("float32", "float64") and all(other.dtype == input.dtype for other in others))
+    return input.dtype
+
+
+def with_alpha(op: str) -> Rule:
+    def compute(b: Builder, input: Any, other: Any, *, alpha: Any = 1) -> Any:
+        if type(alpha) is int and alpha == 1:
+            return binary(op)(b, input, other)
+        dtype = alike(input, other)
+        return b.map(op, dtype, input, b.map("mul", dtype, other, number(alpha)))
+
+    return compute
+
+
+def number(value: Any) -> Any:
+    require(type(value) is not Tensor and kind_of(value) != BOOL, "a setting is not a plain number")
+    return value
+
+
+def add_scaled(op: str) -> Rule:
+    def compute(b: Builder, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
+        dtype = alike(input, tensor1, tensor2)
+        return b.map("add", dtype, input, b.map(op, dtype, b.map("mul", dtype, tensor1, number(value)), tensor2))
+
+    return compute
+
+
+def lerp(b: Builder, input: Tensor, end: Tensor, weight: float) -> Tensor:
+    """From the nearer end."""
+    dtype, weight = alike(input, end), arithmetic.real(weight)
+    weight = arithmetic.single(weight) if dtype == "float32" else weight
+    require(input.strides == end.strides or (input.is_row_major and end.is_row_major))
+    factor, base = (weight, input) if abs(weight) < 0.5 else (weight - 1, end)
+    return b.map("affine", dtype, b.map("sub", dtype, end, input), factor, base)
+
+
 def logical(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, other: Tensor) -> Tensor:
         require(type(input) is type(other))
@@ -155,6 +192,11 @@ add_binary(binary("max"), "maximum")
 add_binary(binary("min"), "minimum")
 for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):
     add_binary(binary(_name), _name, _name)
+for _name in ("add", "sub"):
+    elementwise(_name, with_alpha(_name), arithmetic=True)
+elementwise("addcmul", add_scaled("mul"), arithmetic=True)
+elementwise("addcdiv", add_scaled("div"), arithmetic=True)
+elementwise("lerp", lerp)
 add_binary(power, "pow", "pow")
 for _op, _name in {"add": "__radd__", "mul": "__rmul__"}.items():
     methods.add(_name, binary(_op), arithmetic=True)
