@@ -79,7 +79,8 @@ Descriptor* descriptor_of(DType dtype) { return api.descriptors[std::ranges::fin
 DType scalar_dtype(PyObject* object) {
 #pragma GCC unroll 24
   for (size_t number = kDTypes.size(); number-- > 0;) {
-    if (kDTypes[number] != DType::kOther && Py_TYPE(object) == api.descriptors[number]->scalar_type) return kDTypes[number];
+    if (kDTypes[number] != DType::kOther && Py_TYPE(object) == api.descriptors[number]->scalar_type)
+      return kDTypes[number];
   }
   return DType::kOther;
 }

@@ -130,7 +130,8 @@ Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> oper
 
 Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
   if (order == Order::kFirstOperand && sizes.rank() == 4 && !is_row_major(operands[0])) {
-    const Layout channels_last{DType::kOther, sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
+    const Layout channels_last{
+        DType::kOther, sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
     const auto has_them_last = [&](const Layout& operand) { return same_strides(operand, channels_last); };
     if (std::ranges::all_of(operands, has_them_last)) return channels_last.strides;
   }

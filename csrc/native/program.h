@@ -36,10 +36,10 @@ struct View : Layout {
 
 // Each row lists a node's inputs; those in brackets may be absent. All but the first two write a whole new buffer.
 enum class Kind : uint8_t {
-  kMap,        // the operands of `op`, with the output's sizes
-  kReduce,     // x. Combines with `op`; the output has x's sizes, and a stride of zero along each reduced axis
-  kArgReduce,  // x, of three axes. The first index of the largest (`op` is kMax) or smallest along the middle one;
-               // gives up on NaN
+  kMap,          // the operands of `op`, with the output's sizes
+  kReduce,       // x. Combines with `op`; the output has x's sizes, and a stride of zero along each reduced axis
+  kArgReduce,    // x, of three axes. The first index of the largest (`op` is kMax) or smallest along the middle one;
+                 // gives up on NaN
   kScan,         // x, of three axes. Running sums (`op` is kAdd) or products along the middle one
   kIota,         // none. 0, 1, 2...
   kGather,       // tables [batch, row, column], indices [batch, index]. Those rows; gives up on an index out of range

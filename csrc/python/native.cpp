@@ -111,8 +111,7 @@ Symbol map(Draft& draft, Name name, Name type_name, const nb::args& values) {
   std::array<Tensor, 3> operands;
   require(values.size() <= operands.size(), "an op has the wrong number of operands");
   for (size_t i = 0; i < values.size(); ++i) {
-    operands[i] =
-        operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
+    operands[i] = operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
   }
   return {draft.builder.map(op, std::span(operands).first(values.size()), draft.order)};
 }

@@ -164,7 +164,8 @@ TEST_P(Layers, AProductTakesItsBiasResidualAndActivation) {
       for (int64_t i = 0; i < std::ssize(want); ++i) {
         double sum = double{bias[i % columns]} + residual[i];
         for (int64_t k = 0; k < depth; ++k)
-          sum += double{a[i / columns * depth + k]} * b[transposed ? i % columns * depth + k : k * columns + i % columns];
+          sum +=
+              double{a[i / columns * depth + k]} * b[transposed ? i % columns * depth + k : k * columns + i % columns];
         want[i] = std::tanh(sum);
       }
       EXPECT_TRUE(are_near(s.run<float>(y), want, 1e-5)) << rows << " by " << columns;

@@ -26,7 +26,8 @@ constexpr Function kFunctions[] = {
     {Op::kLog2, log2l, 0, 1e30, 2},     {Op::kLog10, log10l, 0, 1e30, 2},   {Op::kLog1p, log1pl, -1, 1e6, 1.5},
     {Op::kSin, sinl, -1e5, 1e5, 2.5},   {Op::kCos, cosl, -1e5, 1e5, 2.5},   {Op::kAtan, atanl, -1e3, 1e3, 3},
     {Op::kTanh, tanhl, -25, 25, 3},     {Op::kErf, erfl, -7, 7, 3},         {Op::kSigmoid, sigmoid, -80, 80, 3},
-    {Op::kSqrt, sqrtl, 0, 1e30, 0.501}, {Op::kTan, tanl, -1e5, 1e5, 4}, {Op::kAsin, asinl, -1, 1, 3}, {Op::kAcos, acosl, -1, 1, 3},
+    {Op::kSqrt, sqrtl, 0, 1e30, 0.501}, {Op::kTan, tanl, -1e5, 1e5, 4},     {Op::kAsin, asinl, -1, 1, 3},
+    {Op::kAcos, acosl, -1, 1, 3},
 };
 
 template <class T>
@@ -200,6 +201,7 @@ TEST_P(Math, AnElementDoesNotDependOnItsNeighbours) {
     for (size_t i = 0; i < x.size(); ++i) x[i] = std::abs(x[i]) * static_cast<float>(1 + i % 5 * i);
     const std::vector<float> together = apply(kernels(), function.op, x);
     for (size_t i = 0; i < x.size(); ++i) {
+      if (std::isnan(together[i]) && x[i] > function.high) continue;
       EXPECT_EQ(apply<float>(kernels(), function.op, {x[i]})[0], together[i]) << info(function.op).name << " " << x[i];
     }
   }

@@ -53,8 +53,9 @@ def test_products_take_their_epilogues(fw):
 
 
 def test_repeated_work_is_done_once(fw):
-    plan = listing(fw, "a = lib.exp(x @ x); b = lib.exp(x @ x); x[0] = 1.0; a + b + lib.exp(x @ x)", "x", (4, 4))
-    assert (plan.count("matmul"), plan.count("exp")) == (2, 2)
+    source = "a = lib.exp(y @ y) + lib.sin(x); x[0] = 1.0; a + lib.exp(y @ y) + lib.sin(x)"
+    plan = listing(fw, source, "x, y", (4, 4), (4, 4))
+    assert [plan.count(name) for name in ("matmul", "exp", "sin")] == [1, 1, 2]
 
 
 def test_channels_last_needs_no_copies_between_layers():
@@ -68,7 +69,7 @@ def test_weights_that_are_not_aligned():
     fw = Framework("torch")
     stored = bytearray(b"." + np.linspace(-1, 1, 40 * 33, dtype="float32").tobytes())
     weight = fw.lib.frombuffer(stored, dtype=fw.lib.float32, offset=1).view(40, 33)
-    function = fw.function("(x @ w).sum(0) + w.argmax(0) + w[3].double()", "x, w")
+    function = fw.function("(x @ w).sum(0) + w.argmax(0) + w[3].double().float()", "x, w")
     assert_all_native(compare(fw, function, [lambda: (fw.random(1, 5, 40), weight)] * 3))
 
 
@@ -89,7 +90,7 @@ def test_layers_that_are_one_op(source):
     layer = eval(source, {"nn": fw.lib.nn}).eval()
 
     def function(x):
-        x = x * 2
+        x = x * 2 + 1
         return layer(x, x, x) if "Multihead" in source else layer(x)
 
     with fw.lib.no_grad():

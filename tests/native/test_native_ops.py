@@ -17,8 +17,9 @@ EXACT = {
         (x * 2).reshape([-1]) | x[:, 1:].reshape([-1]) * 2 | x[:, :1].squeeze(1) | w.T | x.flatten()
         lib.concatenate([x, y], 1) | lib.stack([x, y * 2], 2) | lib.zeros([2, 3]) + 1 | x[1] = y[0]; x
         x[:, 2] = 7.0; x + 1 | z = x * 2; v = z[1]; z[1, 1:] = r; (v, z, v * 2) | x += y; x | x.argmin(axis=0)
-        lib.isnan(x) | lib.isinf(x) | lib.isfinite(x) | lib.roll(x, 2, 1) | lib.roll(x, (1, -7), (0, 2)) | lib.roll(x, 3)
-        lib.tile(x, (2, 1, 3)) | lib.tile(r, (2, 2)) | lib.flip(x, (0, 2)) | i.cumsum(1) | w[j[0] % 5] | 0 + x
+        lib.isnan(x) | lib.isinf(x) | lib.isfinite(x) | lib.roll(x, 2, 1) | lib.roll(x, (1, -7), (0, 2))
+        lib.roll(x, 3) | lib.tile(x, (2, 1, 3)) | lib.tile(r, (2, 2)) | lib.flip(x, (0, 2)) | i.cumsum(1) | w[j[0] % 5]
+        0 + x
     """,
     "numpy": """
         x ** 2 | abs(x) ** 0.5 | i / j | i * 0.5 | x * i | x + lib.float64(2) | x[0, 0, 0] * y[1, 1, 1] | lib.rint(x)
@@ -27,11 +28,12 @@ EXACT = {
         x.ravel() | x.transpose(2, 0, 1) | x.swapaxes(0, 1) + 1 | lib.zeros_like(w) | x[abs(j[0, 0]) % 3]
         lib.add.reduce(i, 1) | lib.logical_or(m, x > 0) | x.argmax(axis=1, keepdims=True) | i.max(axis=(0, 2))
         lib.min(i) | x[0, 0, 0, ...] | x.cumsum(2) | x.cumprod(0) | m.cumsum() | lib.diff(x, axis=1) | lib.sign(x)
-        x[:, j[0] % 4] | x[i[0] % 3, :, j[0, 0] % 5] | x[..., j[0] % 3 - 3, i[0] % 5] | x.take(j % 4, 1) | i << 2 | i >> j % 8
-        lib.outer(r, w) | lib.subtract.outer(r, w[0]) | x[m] = 2; x | lib.pad(x, 1) | lib.pad(w, (2, 1), "reflect")
-        lib.pad(w, ((0, 1), (3, 2)), "wrap") | lib.pad(r, 7, "edge") | lib.arange(5) * r | x.repeat(2, 1) | i.clip(-1, 2)
-        lib.moveaxis(x, 0, -1) | x.astype("float32").astype("float16") * 0.3 | (i.astype("uint8") * 77).sum(0)
-        i.astype("int16").max(1) | i.astype("uint32") * 4000000000 >> 7 | (i * 2**20 * 2**10) // j
+        x[:, j[0] % 4] | x[i[0] % 3, :, j[0, 0] % 5] | x[..., j[0] % 3 - 3, i[0] % 5] | x.take(j % 4, 1) | i << 2
+        i >> j % 8 | lib.outer(r, w) | lib.subtract.outer(r, w[0]) | x[m] = 2; x | lib.pad(x, 1)
+        lib.pad(w, (2, 1), "reflect") | lib.pad(w, ((0, 1), (3, 2)), "wrap") | lib.pad(r, 7, "edge") | lib.arange(5) * r
+        x.repeat(2, 1) | i.clip(-1, 2) | lib.moveaxis(x, 0, -1) | x.astype("float32").astype("float16") * 0.3
+        (i.astype("uint8") * 77).sum(0) | i.astype("int16").max(1) | i.astype("uint32") * 4000000000 >> 7
+        (i * 2**20 * 2**10) // j
     """,
     "torch": """
         x ** 2 | x.pow(3) | i / j | i * 0.5 | x * i | x + y[0, 0, 0].double() | x.round() | x.reciprocal() | x == y
@@ -47,24 +49,26 @@ EXACT = {
         x.gather(1, j[:2] % 4) | x.gather(-1, j % 5) | x[m] = 2; x | x.tril() | x.triu(1) | m.tril(-1) | x.sign()
         x.repeat(2, 1, 1, 2) | x.repeat_interleave(2, dim=1) | x.unflatten(1, (2, -1)) | x.movedim(0, -1) | i << 2
         x.new_zeros(2, 3) | i.new_ones(()) | x.new_full((2,), 1.5) | lib.tensor(2.5) * x
-        lib.cat([lib.tensor([], dtype=x.dtype), x], -2) | x.type(lib.float64) | x.view_as(y) | i.clamp(max=2) | m.where(x > 0, y > 0)
-        lib.logical_and(m, x) | x.diff(dim=1, prepend=y[:, :1]) | lib.outer(r, w[0]) | x.zero_() | F.prelu(x, r[:4])
-        F.pad(x, (2, 1), "reflect") | F.pad(x[None], (1, 0, 2, 3), "replicate") | F.pad(x[None], (1, 2, 1, 0), "circular")
-        F.interpolate(x[None], scale_factor=2) | F.interpolate(x[None], (7, 3)) | F.interpolate(x, scale_factor=1.7)
-        F.pixel_shuffle(x[..., None], 2) | x[None].contiguous(memory_format=lib.channels_last) | s = 0; s += x; s
-        x.bfloat16() * 0.3 | x.half() + y.half() | (x.half() * 3e4).float() | x.bfloat16() > 0.3 | i.to(lib.uint8) * 77
+        lib.cat([lib.tensor([], dtype=x.dtype), x], -2) | x.type(lib.float64) | x.view_as(y) | i.clamp(max=2)
+        m.where(x > 0, y > 0) | lib.logical_and(m, x) | x.diff(dim=1, prepend=y[:, :1]) | lib.outer(r, w[0]) | x.zero_()
+        F.prelu(x, r[:4]) | F.pad(x, (2, 1), "reflect") | F.pad(x[None], (1, 0, 2, 3), "replicate")
+        F.pad(x[None], (1, 2, 1, 0), "circular") | F.interpolate(x[None], scale_factor=2)
+        F.interpolate(x[None], (7, 3)) | F.interpolate(x, scale_factor=1.7) | F.pixel_shuffle(x[..., None], 2)
+        x[None].contiguous(memory_format=lib.channels_last) | s = 0; s += x; s | x.bfloat16() * 0.3
+        x.half() + y.half() | (x.half() * 3e4).float() | x.bfloat16() > 0.3 | i.to(lib.uint8) * 77
         F.max_pool2d(x[None], 2, ceil_mode=True) | F.max_pool1d(x, 2, 1, 1, 2) | (x * 2) is x
     """,
     "paddle": """
         lib.gather(x, j[0, 0] % 4, 1) | lib.take_along_axis(x, j % 4, 1, False) | lib.tril(x) | lib.triu(x, 1)
-        x.repeat_interleave(2, 1) | lib.unstack(x, 1)[2] | x.unbind(0)[1] | r.expand_as(x) | lib.zeros_like(x) | x.masked_fill(m, 2.0)
-        lib.slice(x, [0, 2], [1, -3], [9, 4]) | x.unsqueeze([0, 2]) | F.pad(x[None], [1, 2, 0, 1]) | F.pad(x, [0, 1, 1, 0, 2, 2], value=2.0)
-        F.pad(x[None], [2, 1, 1, 1], "reflect") | F.pad(x[None], [2, 1, 0, 1], "replicate") | F.pixel_shuffle(x[..., None], 2)
-        F.prelu(x, r[:4]) | x.astype("bfloat16").astype("float32") | F.max_pool2d(x[None], 2, ceil_mode=True)
-        F.dropout(x, 0.3, training=False, mode="downscale_in_infer") | F.interpolate(x[None], [7, 3])
-        lib.add(x, y) | lib.subtract(x, r) | lib.multiply(x, y) | lib.divide(x, y) | lib.scale(x, 0.3, 0.7) | x.add_(y)
-        F.relu(x) | F.relu6(x) | F.leaky_relu(x, 0.2) | F.hardtanh(x) | x.astype("float64") | i.astype("float32")
-        x.clone() | x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5])
+        x.repeat_interleave(2, 1) | lib.unstack(x, 1)[2] | x.unbind(0)[1] | r.expand_as(x) | lib.zeros_like(x)
+        x.masked_fill(m, 2.0) | lib.slice(x, [0, 2], [1, -3], [9, 4]) | x.unsqueeze([0, 2])
+        F.pad(x[None], [1, 2, 0, 1]) | F.pad(x, [0, 1, 1, 0, 2, 2], value=2.0) | F.pad(x[None], [2, 1, 1, 1], "reflect")
+        F.pad(x[None], [2, 1, 0, 1], "replicate") | F.pixel_shuffle(x[..., None], 2) | F.prelu(x, r[:4])
+        x.astype("bfloat16").astype("float32") | F.max_pool2d(x[None], 2, ceil_mode=True)
+        F.dropout(x, 0.3, training=False, mode="downscale_in_infer") | F.interpolate(x[None], [7, 3]) | lib.add(x, y)
+        lib.subtract(x, r) | lib.multiply(x, y) | lib.divide(x, y) | lib.scale(x, 0.3, 0.7) | x.add_(y) | F.relu(x)
+        F.relu6(x) | F.leaky_relu(x, 0.2) | F.hardtanh(x) | x.astype("float64") | i.astype("float32") | x.clone()
+        x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5])
         lib.full([2], 3, "int64") | a, b = lib.split(x, 2, 1); a * b | a, b = lib.split(x, [1, 4], 2); (a, b)
         F.dropout(x, training=False) | F.embedding(j.abs() % 5, w) | F.embedding(j.abs() % 5, w, padding_idx=2)
         i.max(axis=1) | lib.maximum(x, y)
@@ -91,17 +95,23 @@ ROUNDED = {
         F.scaled_dot_product_attention(x[None], y[None, :1], x[None, :1], m[0, :, :4] & m[1, :, :1], enable_gqa=True)
         F.conv2d(x[None], y.view(5, 3, 2, 2), r, 2, 1) | F.conv2d(F.pad(x[None], (0, 1, 2, 0)), y[:, None], groups=3)
         F.batch_norm(x.view(4, 5, 3), r, r * r + 1, r, None) | F.max_pool2d(x[None], 3, 2, 1) | F.avg_pool2d(x[None], 2)
-        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.glu(x, 1) | F.normalize(x) | x.cumprod(0) | x.sum(1, dtype=lib.float64)
-        F.group_norm(x, 2, r[:4], r[1:]) | F.instance_norm(x[None]) | F.rms_norm(x, (5,), r) | lib.asin(x / 9)
-        x.add(y, alpha=0.3) | x.lerp_(y, 0.1) | x.lerp(y, 0.8) | x.addcmul_(y, y, value=0.1) | x.addcdiv(r, y, value=-2)
-        lib.einsum("abc,adc->dab", x, y) | lib.einsum("abc,cd->abd", x[:1], w) | lib.einsum("abc,cd->dba", x, w) | lib.baddbmm(r[:4], x, y.mT, beta=0.5, alpha=2) | lib._weight_norm(x, y[:, :1, :1], 0)
+        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.glu(x, 1) | F.normalize(x) | x.cumprod(0)
+        x.sum(1, dtype=lib.float64) | F.group_norm(x, 2, r[:4], r[1:]) | F.instance_norm(x[None])
+        F.rms_norm(x, (5,), r) | lib.asin(x / 9) | x.add(y, alpha=0.3) | x.lerp_(y, 0.1) | x.lerp(y, 0.8)
+        x.addcmul_(y, y, value=0.1) | x.addcdiv(r, y, value=-2) | lib.einsum("abc,adc->dab", x, y)
+        lib.einsum("abc,cd->abd", x[:1], w)
+        lib.einsum("abc,cd->dba", x, w)
+        lib.baddbmm(r[:4], x, y.mT, beta=0.5, alpha=2) | lib._weight_norm(x, y[:, :1, :1], 0)
         F.conv1d(x, y[..., :3].contiguous(), r[:3], padding="same") | F.conv1d(x, y[..., :2].contiguous(), stride=2)
         F.conv2d(x[None], y[:, :3, :3, None], padding="same") | F.silu(F.conv2d(x[None], y.view(5, 3, 2, 2)))
-        F.conv_transpose2d(x[None], y.view(3, 5, 2, 2), r, 2) | F.conv_transpose2d(x[None], y[:, None], None, (2, 3), 1, (1, 0))
+        F.conv_transpose2d(x[None], y.view(3, 5, 2, 2), r, 2)
+        F.conv_transpose2d(x[None], y[:, None], None, (2, 3), 1, (1, 0))
         F.relu(F.batch_norm(F.conv2d(x.permute(2, 0, 1)[None], y.reshape(5, 2, 2, 3).permute(3, 0, 1, 2)), r[:3], r[:3] ** 2))
-        F.avg_pool2d(x[None], 3, 2, 1, True, False) | F.avg_pool2d(x[None], 2, ceil_mode=True) | F.avg_pool1d(x, 3, 1, 1)
-        F.adaptive_avg_pool2d(x[None], 3) | F.adaptive_avg_pool1d(x, 1) | F.interpolate(x[None], (7, 3), mode="bilinear")
-        F.interpolate(x[None], scale_factor=2.5, mode="bilinear", align_corners=True) | F.interpolate(x, 9, mode="linear")
+        F.avg_pool2d(x[None], 3, 2, 1, True, False) | F.avg_pool2d(x[None], 2, ceil_mode=True)
+        F.avg_pool1d(x, 3, 1, 1) | F.adaptive_avg_pool2d(x[None], 3) | F.adaptive_avg_pool1d(x, 1)
+        F.interpolate(x[None], (7, 3), mode="bilinear")
+        F.interpolate(x[None], scale_factor=2.5, mode="bilinear", align_corners=True)
+        F.interpolate(x, 9, mode="linear")
         lib.lstm_cell(w.T, (w.T[:, :3], w.T[:, 2:]), x.view(12, 5), y.view(12, 5)[:, :3])[1]
         lib.gru_cell(w.T, w.T[:, :4], x.view(12, 5), y.view(12, 5)[:, :4], x.view(-1)[:12], y.view(-1)[:12])
     """,
@@ -113,12 +123,15 @@ ROUNDED = {
         F.conv2d(x[None], y[:, None], padding=[0, 1, 2, 0], groups=3)
         F.batch_norm(x.reshape([4, 5, 3]), r, r * r + 1, r, r) | F.max_pool2d(x[None], 3, 2, 1)
         F.avg_pool2d(x[None], 2) | F.adaptive_avg_pool2d(x[None], 1) | F.adaptive_avg_pool2d(x[None], [2, 1])
-        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.normalize(x) | F.group_norm(x[..., None], 2, weight=r[:4], bias=r[1:])
-        F.instance_norm(x[None]) | F.conv2d(x[None], y.reshape([5, 3, 2, 2]), stride=2, padding="SAME")
-        F.conv2d(x[None], y.reshape([3, 5, 2, 2]), data_format="NHWC") | F.conv2d_transpose(x[None], y.reshape([3, 5, 2, 2]), r, 2)
+        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.normalize(x)
+        F.group_norm(x[..., None], 2, weight=r[:4], bias=r[1:]) | F.instance_norm(x[None])
+        F.conv2d(x[None], y.reshape([5, 3, 2, 2]), stride=2, padding="SAME")
+        F.conv2d(x[None], y.reshape([3, 5, 2, 2]), data_format="NHWC")
+        F.conv2d_transpose(x[None], y.reshape([3, 5, 2, 2]), r, 2)
         F.conv2d_transpose(x[None], y[:, None], None, [2, 3], 1, [1, 0]) | F.avg_pool2d(x[None], 3, 2, 1, True)
         F.avg_pool2d(x[None], 2, ceil_mode=True, exclusive=False) | F.adaptive_avg_pool2d(x[None], 3)
-        F.interpolate(x[None], [7, 3], mode="bilinear") | F.interpolate(x[None], [9, 8], mode="bilinear", align_corners=True)
+        F.interpolate(x[None], [7, 3], mode="bilinear")
+        F.interpolate(x[None], [9, 8], mode="bilinear", align_corners=True)
         F.interpolate(x[None], [9, 8], mode="bilinear", align_mode=1) | F.max_pool2d(x[None], 2, data_format="NHWC")
     """,
 }

@@ -20,28 +20,29 @@ STEPS = {
         abs({a}) | {a} < {b} | {a} >= {n} | lib.where({a} < {b}, {a}, {c}) | {a} & {b} | ~{a} | {a} // {k} | {a} % {k}
         {a}[{key}] | {a}[{key}] | {a}[{key}] = {b}[{key}] | {a}[{key}] = {n} | {a}[{key}] = {a}[{key}] * 2 | {a} += {b}
         {a}[{key}] += {b}[{key}] | {a} *= {n} | {a}.mT | {a}.reshape([-1]) | {a}.reshape([{k}, -1]) | {a}[..., None]
-        lib.concatenate([{a}, {b}], {axis}) | lib.stack([{a}, {b}], {axis}) | ({a} > {n}).sum({axis}) | {a}.argmax({axis})
-        ({a} < {b}).any({axis}) | lib.roll({a}, {k}, {axis}) | lib.flip({a}, ({axis},)) | lib.tile({a}, ({k}, 1))
-        {a}.clip(-1, {k}) | lib.isnan({a}) | ({a} > 0).cumsum({axis})
+        lib.concatenate([{a}, {b}], {axis}) | lib.stack([{a}, {b}], {axis}) | ({a} > {n}).sum({axis})
+        {a}.argmax({axis}) | ({a} < {b}).any({axis}) | lib.roll({a}, {k}, {axis}) | lib.flip({a}, ({axis},))
+        lib.tile({a}, ({k}, 1)) | {a}.clip(-1, {k}) | lib.isnan({a}) | ({a} > 0).cumsum({axis})
     """,
     "numpy": """
-        {a}.astype(lib.{dtype}) | {a}.copy() | lib.add({a}, {b}, out={c}) | {a}[::-1] | {a}[..., ::-2] | {a}.T | {a} == {b}
-        {a}[{b}.argmax({axis}) % 1] | {a}[..., {b}.argmin({axis}) % 2] | {a}[{a} > {n}] = {k} | {a} << {k} | {a} >> {k}
-        lib.pad({a}, {k}) | lib.diff({a}, axis={axis}) | lib.sign({a}) | {a}.repeat({k}, {axis}) | {a} ** 2 | {a} // {b}
-        lib.broadcast_to({a}, (2, *{a}.shape)) | lib.where({a} > 0, {n}, {b}) | abs({a}).max({axis})
+        {a}.astype(lib.{dtype}) | {a}.copy() | lib.add({a}, {b}, out={c}) | {a}[::-1] | {a}[..., ::-2] | {a}.T
+        {a} == {b} | {a}[{b}.argmax({axis}) % 1] | {a}[..., {b}.argmin({axis}) % 2] | {a}[{a} > {n}] = {k} | {a} << {k}
+        {a} >> {k} | lib.pad({a}, {k}) | lib.diff({a}, axis={axis}) | lib.sign({a}) | {a}.repeat({k}, {axis}) | {a} ** 2
+        {a} // {b} | lib.broadcast_to({a}, (2, *{a}.shape)) | lib.where({a} > 0, {n}, {b}) | abs({a}).max({axis})
     """,
     "torch": """
         {a}.to(lib.{dtype}) | {a}.clone() | {a}.contiguous() | {a}.transpose(0, {axis}) | {a}.expand(2, *{a}.shape)
         {a}[{b}.argmax({axis}) % 1] | {a}[..., {b}.argmin({axis}) % 2] | {a}[{a} > {n}] = {k} | {a} << {k} | {a} == {b}
         F.pad({a}, ({k}, 1)) | F.pad({a}, (1, 0, 1, 1), "replicate") | {a}.sign() | {a}.tril() | F.relu({a}) | {a} ** 2
         {a}.masked_fill({b} > 0, {n}) | {a}.gather({axis}, ({b} > 0).long()) | {a}.copy_({b}) | abs({a}).amax({axis})
-        F.max_pool2d(abs({a}[None]), 2, 1, 1) | F.interpolate({a}[None], scale_factor={k}) | {a}.repeat_interleave({k}, {axis})
-        {a}.unbind({axis})[-1] | {a}.movedim({axis}, 0) | {a}.index_select({axis}, lib.arange(1)) | {a} // {b}
+        F.max_pool2d(abs({a}[None]), 2, 1, 1) | F.interpolate({a}[None], scale_factor={k})
+        {a}.repeat_interleave({k}, {axis}) | {a}.unbind({axis})[-1] | {a}.movedim({axis}, 0)
+        {a}.index_select({axis}, lib.arange(1)) | {a} // {b}
     """,
     "paddle": """
-        {a}.astype(lib.{dtype}) | {a}.clone() | {a}.expand([2, *{a}.shape]) | lib.tril({a}) | F.relu({a}) | {a}.add_({b})
-        lib.split({a}, 2, {axis})[1] | {a}.unbind({axis})[-1] | {a}.repeat_interleave({k}, {axis}) | lib.zeros_like({a})
-        abs({a}).amax({axis}) | {a}.masked_fill({b} > 0, {n})
+        {a}.astype(lib.{dtype}) | {a}.clone() | {a}.expand([2, *{a}.shape]) | lib.tril({a}) | F.relu({a})
+        {a}.add_({b}) | lib.split({a}, 2, {axis})[1] | {a}.unbind({axis})[-1] | {a}.repeat_interleave({k}, {axis})
+        lib.zeros_like({a}) | abs({a}).amax({axis}) | {a}.masked_fill({b} > 0, {n})
     """,
 }
 DTYPES = ["float32"] * 4 + ["float64", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"]
