@@ -106,7 +106,7 @@ ROUNDED = {
         F.conv2d(x[None], y[:, :3, :3, None], padding="same") | F.silu(F.conv2d(x[None], y.view(5, 3, 2, 2)))
         F.conv_transpose2d(x[None], y.view(3, 5, 2, 2), r, 2)
         F.conv_transpose2d(x[None], y[:, None], None, (2, 3), 1, (1, 0))
-        F.relu(F.batch_norm(F.conv2d(x.permute(2, 0, 1)[None], y.reshape(5, 2, 2, 3).permute(3, 0, 1, 2)), r[:3], r[:3] ** 2))
+        z = F.conv2d(x.permute(2, 0, 1)[None], y.view(5, 2, 2, 3).movedim(3, 0)); F.batch_norm(z, r[:3], r[:3] ** 2)
         F.avg_pool2d(x[None], 3, 2, 1, True, False) | F.avg_pool2d(x[None], 2, ceil_mode=True)
         F.avg_pool1d(x, 3, 1, 1) | F.adaptive_avg_pool2d(x[None], 3) | F.adaptive_avg_pool1d(x, 1)
         F.interpolate(x[None], (7, 3), mode="bilinear")
