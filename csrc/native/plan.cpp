@@ -56,12 +56,13 @@ int64_t work_of(const Node& node) {
 // A backup of a large input costs about as much as three passes in place do.
 bool are_backups_dominant(const Program& program) {
   constexpr int64_t kFitsTheCache = 32 << 10;
+  constexpr int64_t kCostOfACall = 2000;  // of the framework, in elements
   int64_t saved = 0;
   for (const Backup& backup : program.backups) saved += backup.copy.count();
   if (saved < kFitsTheCache) return false;
   int64_t computed = 0;
   for (const Node& node : program.nodes) {
-    if (!is_plain_copy(node)) computed += is_loop(node) ? node.output.count() : work_of(node) / 8;
+    if (!is_plain_copy(node)) computed += kCostOfACall + (is_loop(node) ? node.output.count() : work_of(node) / 8);
   }
   return computed < 4 * saved;
 }

@@ -133,6 +133,13 @@ void accumulate_tile(const Patch& patch, void* tile) {
         continue;
       }
     }
+    if (column_stride == 1) {
+      Total* const line = totals;
+      const int64_t count = columns;
+      LEGATO_INDEPENDENT
+      for (int64_t i = 0; i < count; ++i) line[i] = combine<kOp, Total>(line[i], from[i]);
+      continue;
+    }
     for (int64_t i = 0; i < columns; ++i) {
       totals[i * column_stride] = combine<kOp, Total>(totals[i * column_stride], from[i]);
     }
