@@ -66,7 +66,7 @@ def _unique(name: str, taken: Any) -> str:
 
 def _identifier(text: str) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", text)[-40:].strip("_")
-    is_taken = keyword.iskeyword(name) or hasattr(builtins, name) or _RESERVED.fullmatch(name)
+    is_taken = keyword.iskeyword(name) or (hasattr(builtins, name) and name != "input") or _RESERVED.fullmatch(name)
     return name if name.isidentifier() and not is_taken else f"input_{name}"
 
 

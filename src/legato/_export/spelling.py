@@ -20,16 +20,18 @@ _BINARY |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="
 _UNARY = {"neg": "-", "pos": "+", "invert": "~"}
 _GETS_ITEM = ("getitem", "__getitem__", "_getitem_dygraph")
 _SETS_ITEM = ("setitem", "__setitem__", "_setitem_dygraph")
-# Paddle's ops whose public function takes this many of the same arguments, in the same order.
-_PADDLE_FUNCTIONS = {
-    **dict.fromkeys(["abs", "cos", "erf", "exp", "log", "rsqrt", "sin", "sqrt", "square"], ("paddle", 1)),
-    **dict.fromkeys(["add", "subtract", "multiply", "divide", "maximum", "minimum", "pow", "cast"], ("paddle", 2)),
-    **dict.fromkeys(["reshape", "transpose", "concat", "stack", "unsqueeze", "expand", "tile"], ("paddle", 2)),
-    **dict.fromkeys(["relu", "relu6", "sigmoid", "silu", "hardswish"], ("paddle.nn.functional", 1)),
-    "flatten": ("paddle", 3),
-    "scale": ("paddle", 4),
-    "linear": ("paddle.nn.functional", 3),
-    "hardsigmoid": ("paddle.nn.functional", 3),
+_FUNCTIONAL = "paddle.nn.functional"
+_SAME_OPERANDS = {
+    "paddle": "abs cos erf exp log rsqrt sin sqrt square tanh add subtract multiply divide maximum minimum pow cast "
+    "reshape transpose concat stack unsqueeze expand tile flatten scale mean matmul",
+    _FUNCTIONAL: "relu relu6 sigmoid silu gelu softmax log_softmax hardswish hardsigmoid leaky_relu linear",
+}
+# Paddle's ops and their public functions. The operands that these lack must be as given.
+_PADDLE_FUNCTIONS: dict[str, tuple[str, dict[int, str]]] = {
+    **{name: (f"{home}.{name}({{all}})", {}) for home, words in _SAME_OPERANDS.items() for name in words.split()},
+    "conv2d": (_FUNCTIONAL + ".conv2d({0}, {1}, None, {2}, {3}, {5}, {6}, {7})", {4: "'EXPLICIT'"}),
+    "embedding": (_FUNCTIONAL + ".embedding({0}, {1}, sparse={3})", {2: "-1"}),
+    "dropout": (_FUNCTIONAL + ".dropout({0}, {2}, training=False, mode={4})", {1: "None", 3: "True"}),
 }
 
 
@@ -131,7 +133,7 @@ class Spelling:
         ]
         if is_method:
             return self._method_call(callee, operands[0], [*operands[1:count], *named])
-        return f"{self._function(callee, len(operands), bool(keywords))}({', '.join([*operands[:count], *named])})"
+        return self._function_call(callee, operands[:count], named)
 
     def _method_call(self, callee: Any, owner: str, arguments: Sequence[str]) -> str:
         if found := names.method_of(callee):
@@ -147,9 +149,10 @@ class Spelling:
             f"{owner if owner.isidentifier() or owner.endswith(']') else f'({owner})'}.{name}({', '.join(arguments)})"
         )
 
-    def _function(self, callee: Any, count: int, has_keywords: bool) -> str:
-        name = names.name_of(callee) or ""
-        home, wanted = _PADDLE_FUNCTIONS.get(name.removeprefix("paddle._C_ops."), ("", -1))
-        if wanted == count and not has_keywords:
-            return self.named(f"{home}.{callee.__name__}")
-        return self.constant(callee)
+    def _function_call(self, callee: Any, positional: Sequence[str], named: Sequence[str]) -> str:
+        name, arguments = getattr(callee, "__name__", ""), ", ".join([*positional, *named])
+        if name in _PADDLE_FUNCTIONS and names.resolve(f"paddle._C_ops.{name}") is callee and not named:
+            template, required = _PADDLE_FUNCTIONS[name]
+            if all(positional[place] == text for place, text in required.items()):
+                return self.named(template).format(*positional, all=arguments.removesuffix(", None"))
+        return f"{self.constant(callee)}({arguments})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import logging
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from legato.backends.fragments import Fragment
 from legato.backends.graph import Constant, Kind, Operand, Statement, Value
 from legato.backends.tracing import Cuts, Outline, brief
 
+_logger = logging.getLogger("legato.backends")
 _HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CHOICES = {
     "paddle": '"native", "replay" or "paddle"',
@@ -101,7 +103,7 @@ class Variant(abc.ABC):
 
     def fail(self, error: Exception) -> None:
         if self.fault is None:
-            self.fault = brief(error)
+            self.fault = self.compiler.fault_of(error)
             self.compiler.warn(self.fault)
 
 
@@ -184,8 +186,12 @@ class Compiler(abc.ABC):
             f"{_TITLES[framework]}; choose {_CHOICES[framework]}"
         )
 
-    def warn(self, cause: str) -> None:
+    def fault_of(self, error: Exception) -> str:
+        _logger.debug("the back end %r failed on a region", self.name, exc_info=error)
+        return f"the back end {self.name!r} failed on a region, which replay runs: {brief(error)}"
+
+    def warn(self, fault: str) -> None:
         level, frame = 1, sys._getframe()
         while frame.f_back is not None and frame.f_code.co_filename.startswith(_HOME):
             level, frame = level + 1, frame.f_back
-        warnings.warn(f"the back end {self.name!r} failed on a region, which replay runs: {cause}", stacklevel=level)
+        warnings.warn(fault, stacklevel=level)

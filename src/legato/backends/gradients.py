@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from legato.backends.compiler import Variant
-from legato.backends.graph import evaluate
+from legato.backends.graph import Value, evaluate
 
 
 class Run(abc.ABC):
@@ -40,12 +40,12 @@ class Run(abc.ABC):
         """The same data, as a new leaf that tracks gradients."""
 
     @abc.abstractmethod
-    def branch(self, tensor: Any) -> Any:
-        """The same values, computed from the tensor: a gradient by this leaves out its other uses."""
+    def grad(self, outputs: list[Any], leaves: list[Any], gradients: list[Any], keeps: bool) -> list[Any]:
+        """None for a leaf that is not reached."""
 
     @abc.abstractmethod
-    def grad(self, outputs: list[Any], inputs: list[Any], gradients: list[Any], keeps: bool, builds: bool) -> list[Any]:
-        """None for an input that is not reached."""
+    def differentiable_grad(self, given: dict[int, Any]) -> list[Any]:
+        """The gradients of `inputs`, as functions of those and of the gradients that the results are `given`."""
 
     @abc.abstractmethod
     def version_of(self, value: Any) -> int | None:
@@ -58,20 +58,22 @@ class Run(abc.ABC):
         """Whether the compiled backward might read what has been overwritten, and not notice."""
         return False
 
-    def forward(self, call: Any) -> list[Any]:
+    def forward(self) -> list[Any]:
         arguments = list(self.arguments)
         for i in self.outline.differentiable:
             arguments[i] = self.leaf(arguments[i])
             self._leaves.append(arguments[i])
-        results = call(*arguments)
+        results = self.variant.run(*arguments)
         self._results = {i: results[i] for i in self.outline.primary}
         self._versions = list(map(self.version_of, self.arguments))
         self._result_versions = {i: self.version_of(result) for i, result in self._results.items()}
         return [result.detach() for result in results]
 
-    def backward(self, gradients: Sequence[Any], keeps: bool, builds: bool) -> list[Any]:
-        """One gradient or None for each of `inputs`. It `keeps` what a later pass needs, and `builds` a graph."""
-        given = {i: gradients[i] for i in (*self.outline.primary, *self.outline.spare) if gradients[i] is not None}
+    def backward(self, given: dict[int, Any], keeps: bool, builds: bool) -> list[Any]:
+        """From the gradients of some results, one or None for each of `inputs`.
+
+        It `keeps` what a later pass needs, and `builds` a graph.
+        """
         if not given:
             return [None] * len(self.outline.differentiable)
         changed_arguments = [i for i, one in enumerate(self.arguments) if self.version_of(one) != self._versions[i]]
@@ -88,23 +90,31 @@ class Run(abc.ABC):
                 "one of the tensors needed for gradient computation has been modified by an inplace operation: "
                 "it was an input of a compiled region"
             ) from failure
-        computed = self._recompute(given, changed_results, builds)
+        if builds:
+            return self.differentiable_grad(given)
+        leaves = [self.leaf(tensor) for tensor in self.inputs]
+        results = self.recompute(leaves)
+        for i in changed_results:
+            self.bump_version(results[i])  # so that it raises where eager would
+        computed = self.grad([results[i] for i in given], leaves, list(given.values()), False)
         if failure is not None and not changed_results:
             self.variant.fail(failure)
         return computed
 
     def compiled_backward(self, gradients: list[Any], keeps: bool) -> list[Any]:
         self._is_spent = not keeps
-        return self.grad(list(self._results.values()), self._leaves, gradients, keeps, False)
+        return self.grad(list(self._results.values()), self._leaves, gradients, keeps)
 
-    def _recompute(self, given: dict[int, Any], changed_results: Collection[int], builds: bool) -> list[Any]:
+    def own_values(self) -> dict[Value, Any]:
+        """The arguments, with copies of those that the body writes."""
+        pairs = zip(self.variant.fragment.arguments, self.arguments, strict=False)
+        return {value: one.clone() if value in self.outline.written else one for value, one in pairs}
+
+    def recompute(self, inputs: Sequence[Any]) -> list[Any]:
+        """The results from eager ops, with these tensors in the place of `inputs`."""
         fragment, results = self.variant.fragment, self.outline.results
-        values = dict(zip(fragment.arguments, self.arguments, strict=False))
+        values = self.own_values()
+        values.update(zip((fragment.arguments[i] for i in self.outline.differentiable), inputs, strict=True))
         with self.context():
-            values |= {value: values[value].clone() for value in self.outline.written}
-            inputs = [self.branch(one) if builds else self.leaf(one) for one in self.inputs]
-            values.update(zip((fragment.arguments[i] for i in self.outline.differentiable), inputs, strict=True))
             evaluate(fragment.body, values, set(results))
-        for i in changed_results:
-            self.bump_version(values[results[i]])  # so that it raises where eager would
-        return self.grad([values[results[i]] for i in given], inputs, list(given.values()), builds, builds)
+        return [values[value] for value in results]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import operator
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -160,14 +160,19 @@ def perform(statement: Statement, arguments: Sequence[Any]) -> Any:
     return statement.function(*positional, **keywords)
 
 
-def evaluate(statements: Sequence[Statement], values: dict[Value, Any], keep: Collection[Value] = ()) -> None:
+def evaluate(
+    statements: Sequence[Statement],
+    values: dict[Value, Any],
+    keep: Collection[Value] = (),
+    perform: Callable[[Statement, Sequence[Any]], Any] = perform,
+) -> None:
     """Runs statements as replay does, but for their checks. `values` gains their results, and loses the released."""
 
     def get(operands: Sequence[Operand]) -> list[Any]:
         return [one.value if isinstance(one, Constant) else values[one] for one in operands]
 
     def run(block: Block) -> list[Any]:
-        evaluate(block.statements, values, block_results(block))
+        evaluate(block.statements, values, block_results(block), perform)
         return get(block.results)
 
     for statement in statements:

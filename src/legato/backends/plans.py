@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import logging
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -19,7 +18,7 @@ from legato.backends import cache
 from legato.backends.compiler import Axes, Binding, Compiler, Draft, Request, Variant, call, check, framework_of
 from legato.backends.fragments import Fragment, Lifetimes
 from legato.backends.graph import Constant, Kind, Statement, Value, view, walk
-from legato.backends.tracing import Cuts, Declined, Postponed, brief
+from legato.backends.tracing import Cuts, Declined, Postponed
 from legato.frameworks.adapter import Role
 
 MOST_COMPILES = 16
@@ -31,7 +30,6 @@ MOST_SINGLE_SPLITS = 4
 
 # Neither framework can trace in two threads at once. A thread that finds this taken replays meanwhile.
 _compiling = threading.Lock()
-_logger = logging.getLogger("legato.backends")
 
 Step = tuple[Any, tuple[Any, ...], tuple[str, ...] | None, int | None]
 
@@ -178,7 +176,7 @@ class Plan:
         lines = [f"{self._compiler.name} region of statements {self.first} to {self.last - 1}"]
         lines += [variant.listing.strip("\n") for variant in self._variants]
         if fault := self._line.find_fault():
-            lines.append(f"left to replay, since the back end failed: {fault}")
+            lines.append(f"left to replay: {fault}")
         if self._refusal:
             lines.append(f"left to replay at times: {self._refusal}")
         return "\n".join([*lines, *filter(None, [self._ending])]) + "\n"
@@ -203,8 +201,7 @@ class Plan:
         except Declined as declined:
             self._refusal = str(declined)
         except Exception as error:
-            self._line.fault = brief(error)
-            _logger.debug("the back end %r failed on a region", self._compiler.name, exc_info=True)
+            self._line.fault = self._compiler.fault_of(error)
         finally:
             _compiling.release()
         if self._line.fault:

@@ -87,7 +87,7 @@ class FxTracer(Tracer):
             if isinstance(argument, torch.Tensor):
                 self._add_tensor(value, argument, source, {axis for j, axis in request.dynamic_axes if j == i})
             elif type(argument) is int and request.may_be_dynamic:
-                symbol = self.shapes.create_unspecified_symint_and_symnode(argument, source, DimDynamic.DYNAMIC)
+                symbol = self.shapes.create_unspecified_symint_and_symbol(argument, source, DimDynamic.DYNAMIC)
                 self.values[value] = self.examples[value] = symbol
             else:
                 self.values[value] = argument

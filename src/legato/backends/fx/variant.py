@@ -107,11 +107,15 @@ class _FxRun(Run):
     def leaf(self, tensor: Any) -> Any:
         return tensor.detach().requires_grad_()
 
-    def branch(self, tensor: Any) -> Any:
-        return tensor.view_as(tensor)
+    def grad(self, outputs: list[Any], leaves: list[Any], gradients: list[Any], keeps: bool) -> list[Any]:
+        return list(torch.autograd.grad(outputs, leaves, gradients, keeps, allow_unused=True))
 
-    def grad(self, outputs: list[Any], inputs: list[Any], gradients: list[Any], keeps: bool, builds: bool) -> list[Any]:
-        return list(torch.autograd.grad(outputs, inputs, gradients, keeps, builds, allow_unused=True))
+    def differentiable_grad(self, given: dict[int, Any]) -> list[Any]:
+        # A gradient by a view leaves out what reaches the tensor through its other uses.
+        views = [tensor.view_as(tensor) for tensor in self.inputs]
+        results = self.recompute(views)
+        outputs = [results[i] for i in given]
+        return list(torch.autograd.grad(outputs, views, list(given.values()), create_graph=True, allow_unused=True))
 
     def version_of(self, value: Any) -> int | None:
         return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else None
@@ -124,7 +128,7 @@ class _Region(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, run: _FxRun, *inputs: Any) -> tuple[Any, ...]:
         with torch.enable_grad():
-            results = run.forward(run.variant.run)
+            results = run.forward()
         tracked = {*run.outline.primary, *run.outline.spare}
         context.mark_non_differentiable(*(result for i, result in enumerate(results) if i not in tracked))
         context.set_materialize_grads(False)
@@ -140,8 +144,9 @@ class _Region(torch.autograd.Function):  # type: ignore[misc]
                 "Specify retain_graph=True if you need to backward through the graph a second time."
             )
         keeps = torch._C._autograd._get_current_graph_task_keep_graph()
-        computed = run.backward(gradients, keeps, torch.is_grad_enabled())
+        given = {i: gradient for i, gradient in enumerate(gradients) if gradient is not None}
+        computed = run.backward(given, keeps, torch.is_grad_enabled())
         # A pass that has left some results out has freed nothing of theirs in eager.
-        if not keeps and all(gradients[i] is not None for i in run.outline.primary):
+        if not keeps and given.keys() >= set(run.outline.primary):
             context.run = None
         return (None, *computed)

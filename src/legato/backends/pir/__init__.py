@@ -11,7 +11,7 @@ from paddle.base import core
 from legato.backends.compiler import Binding, Compiler, Draft, Request, StateRead
 from legato.backends.fragments import Fragment
 from legato.backends.graph import Statement, Value, evaluate
-from legato.backends.pir import ops
+from legato.backends.pir import ops, programs
 from legato.backends.pir.tracer import PirTracer
 from legato.backends.pir.variant import PirVariant
 from legato.backends.pir.verify import verify
@@ -32,7 +32,7 @@ class PirCompiler(Compiler):
         amp, tracer = core._get_amp_attrs(), paddle.framework._dygraph_tracer()
         return [
             StateRead(core._has_grad),
-            *(StateRead(getattr, (amp, name)) for name in ("_amp_level", "_amp_dtype", "_use_promote")),
+            *(StateRead(getattr, (amp, name)) for name in programs.AMP_SETTINGS),
             StateRead(core.Tracer._get_amp_op_list, (tracer,)),
         ]
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import paddle
 from paddle import _C_ops
 from paddle.base import core, framework
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 from legato.backends.compiler import Axes
 from legato.backends.fragments import Fragment
 from legato.backends.graph import Kind, Statement, Value, perform, walk
-from legato.backends.pir import ops
+from legato.backends.pir import ops, programs
 from legato.backends.pir.control_flow import ControlFlow
 from legato.backends.pir.ops import Number, Symbol, is_tracked
 from legato.backends.tracing import Declined, Tracer, Untraceable
@@ -57,7 +55,7 @@ class PirTracer(Tracer):
         self.control_flow = ControlFlow(self)
         self._tracks = core._has_grad()
         self._last_read = {v: at for statement, at in fragment.positions.items() for v in statement.inputs()}
-        with self.building():
+        with programs.building(self.program):
             for i, (value, argument) in enumerate(zip(fragment.arguments, arguments, strict=True)):
                 if isinstance(argument, paddle.Tensor):
                     shape = [-1 if (i, axis) in dynamic_axes else size for axis, size in enumerate(argument.shape)]
@@ -74,16 +72,8 @@ class PirTracer(Tracer):
         self.inputs[-1].stop_gradient = stop_gradient
         return self.inputs[-1]
 
-    @contextlib.contextmanager
-    def building(self) -> Iterator[None]:
-        with framework._dygraph_guard(None), paddle.static.program_guard(self.program, paddle.static.Program()):
-            try:
-                yield
-            finally:
-                _global_inplace_map.pop(self.program)
-
     def trace(self) -> None:
-        with self.building():
+        with programs.building(self.program):
             super().trace()
 
     def memory_of(self, tensor: Symbol) -> Hashable:

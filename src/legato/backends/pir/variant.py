@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import operator
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,35 +11,15 @@ from typing import Any, Self
 import paddle
 from paddle import _C_ops
 from paddle.base import core, framework
-from paddle.jit.dy2static import program_translator, utils
-from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
 from legato import _core
 from legato.backends.compiler import Binding, Variant, call, check
 from legato.backends.gradients import Run
 from legato.backends.graph import Constant, Operand, Statement, Value
+from legato.backends.pir import derivatives, junction, programs
 from legato.backends.pir.tracer import PirTracer
 
-# Paddle's executors are cached by this number, for good. Its own comes from addresses, which are used again.
-_program_ids = itertools.count(1 << 40)
-_AMP_SETTINGS = ("_amp_level", "_amp_dtype", "_use_promote")
-
-
-def _layer_of(tracer: PirTracer, outputs: list[Any], is_training: bool, cinn: bool) -> Any:
-    """Prepared as `paddle.jit.to_static` prepares its own."""
-    backend = utils.Backend.CINN if cinn else utils.Backend.PHI
-    if not utils.infer_use_cinn_backend(backend, paddle.static.BuildStrategy()):
-        backend = utils.Backend.PHI
-    layer = PartialProgramLayer(tracer.program, tracer.inputs, [outputs], backend=backend)
-    layer.training = is_training
-    layer._train_program_id = layer._infer_program_id = next(_program_ids)
-    with utils.backend_guard(backend):
-        if core._is_fwd_prim_enabled():
-            layer.add_hooker(program_translator.PirPrimHooker(tracer.program, backend))
-    # Equal results must not become one tensor.
-    with framework.flag_guard("FLAGS_enable_cse_in_dy2st", False):
-        layer._prepare_attributes(in_sot_mode=True)
-    return layer
+_MOST_PATHS = 64
 
 
 class PirVariant(Variant):
@@ -48,20 +27,21 @@ class PirVariant(Variant):
         outline, first, control_flow = self.outline, tracer.first, tracer.control_flow
         self.is_tracked = bool(outline.primary or outline.spare)
         self.fed = tracer.fed
-        self.flow, self.blocks = first.flow(), control_flow.blocks
-        self.amp = [getattr(core._get_amp_attrs(), name) for name in _AMP_SETTINGS]
+        self._flow, self._blocks = first.flow(), control_flow.blocks
+        self._groups: dict[int, list[junction.Group]] = {}
+        self.amp = {name: getattr(core._get_amp_attrs(), name) for name in programs.AMP_SETTINGS}
         self.amp_lists = framework._dygraph_tracer()._get_amp_op_list()
         self.tensors = [i for i, value in enumerate(self.fragment.arguments) if value in tracer.roots]
         self._shapes = [value.shape for value in tracer.inputs[: len(self.tensors)]]
         self._baked = {value: first.values[value] for value in first.baked if value not in tracer.fed}
         self._ranks = first.ranks()
-        with tracer.building():
+        with programs.building(tracer.program):
             outputs = self._outputs(tracer)
             aliasing = control_flow.aliasing(outline.results)
             self._may_alias = aliasing is not None
             # After the results: which blocks ran, and whether a result is not a new tensor after all.
             outputs += [_C_ops.assign(one) for one in (control_flow.path, aliasing) if one is not None]
-        self._layer = _layer_of(tracer, outputs, bool(outline.primary), cinn)
+        self._layer = programs.layer_of(tracer.program, tracer.inputs, outputs, bool(outline.primary), cinn)
         self.is_fused = self._layer._backend.is_cinn()
         program = self._layer.program
         self.listing = str(program.forward_program)
@@ -109,8 +89,24 @@ class PirVariant(Variant):
 
     def _run_tracked(self, *arguments: Any) -> Sequence[Any]:
         run = PirRun(self, arguments)
-        results = _Region.apply(run, *run.inputs)
-        return results if isinstance(results, tuple | list) else [results]
+        results = run.forward()
+        path = results[len(self.outline.results)].item() if self._blocks else 0
+        if path not in self._groups:
+            self._groups = dict(list(self._groups.items())[-_MOST_PATHS:]) | {path: self._groups_on(path)}
+        return junction.attach(results, run.inputs, self._groups[path], run.gradients)
+
+    def _groups_on(self, path: int) -> list[junction.Group]:
+        """Each result that the user may or may not differentiate is a group of its own."""
+        outline, arguments = self.outline, self.fragment.arguments
+        skipped = [block for bit, block in enumerate(self._blocks) if not path >> bit & 1]
+        exposed = {self._flow.roots.get(value) for value in self.fragment.exposed}
+        tracked = [*outline.primary, *outline.spare]
+        apart = [i for i in tracked if i in outline.spare or outline.results[i] in exposed][: junction.MOST_GROUPS - 1]
+        groups: list[junction.Group] = []
+        for members in ([i for i in tracked if i not in apart], *([i] for i in apart)):
+            reached = self._flow.readers([outline.results[i] for i in members], skipped)
+            groups.append((members, [n for n, i in enumerate(outline.differentiable) if arguments[i] in reached]))
+        return groups
 
     def steps(self, binding: Binding, new_value: Callable[[], Value], results: Value) -> list[Statement]:
         arguments, extras = self.fragment.arguments, [Constant(one) for one in binding.extras]
@@ -144,35 +140,35 @@ class PirRun(Run):
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
-        amp, tracer = core._get_amp_attrs(), framework._dygraph_tracer()
-
-        def apply(settings: Sequence[Any], lists: Any) -> None:
-            for name, setting in zip(_AMP_SETTINGS, settings, strict=True):
-                setattr(amp, name, setting)
-            tracer._set_amp_op_list(*lists)
-
-        before = [getattr(amp, name) for name in _AMP_SETTINGS], tracer._get_amp_op_list()
-        apply(self.variant.amp, self.variant.amp_lists)
+        tracer = framework._dygraph_tracer()
+        lists = tracer._get_amp_op_list()
+        tracer._set_amp_op_list(*self.variant.amp_lists)
         try:
-            with paddle.enable_grad():
+            with programs.amp_as(self.variant.amp), paddle.set_grad_enabled(self.variant.is_tracked):
                 yield
         finally:
-            apply(*before)
+            tracer._set_amp_op_list(*lists)
 
     def leaf(self, tensor: Any) -> Any:
         leaf = tensor.detach()
         leaf.stop_gradient = False
         return leaf
 
-    def branch(self, tensor: Any) -> Any:
-        return _C_ops.scale(tensor, 1.0, 0.0, True)
+    def grad(self, outputs: list[Any], leaves: list[Any], gradients: list[Any], keeps: bool) -> list[Any]:
+        """Not with `paddle.grad`, which crashes inside another call of itself."""
+        if pairs := [pair for pair in zip(outputs, gradients, strict=True) if not pair[0].stop_gradient]:
+            paddle.autograd.backward(*map(list, zip(*pairs, strict=True)), keeps)
+        return [leaf.grad for leaf in leaves]
 
-    def grad(self, outputs: list[Any], inputs: list[Any], gradients: list[Any], keeps: bool, builds: bool) -> list[Any]:
-        pairs = [pair for pair in zip(outputs, gradients, strict=True) if not pair[0].stop_gradient]
-        if not pairs:
-            return [None] * len(inputs)
-        outputs, gradients = map(list, zip(*pairs, strict=True))
-        return list(paddle.grad(outputs, inputs, gradients, keeps, builds, allow_unused=True))
+    def differentiable_grad(self, given: dict[int, Any]) -> list[Any]:
+        fragment, outline = self.variant.fragment, self.outline
+        self.variant.fault = "it has been differentiated twice, which eager ops do for any op"
+        tensors = [self.arguments[i] for i in self.variant.tensors]
+        wanted = [self.variant.tensors.index(i) for i in outline.differentiable]
+        with self.context():
+            function = derivatives.unrolled(fragment.body, self.own_values(), [outline.results[i] for i in given])
+            first = derivatives.derivative(function, len(tensors), range(len(given)), wanted)
+            return derivatives.apply(first, [*tensors, *given.values()])
 
     def version_of(self, value: Any) -> int | None:
         return value.inplace_version if isinstance(value, paddle.Tensor) else None
@@ -188,40 +184,6 @@ class PirRun(Run):
         ]
         return not variant.saved.isdisjoint(names)
 
-    def forward(self, call: Any) -> list[Any]:
-        results = super().forward(call)
-        self._path = results[len(self.outline.results)] if self.variant.blocks else None
-        return results
-
-    def gradients(self, given: Sequence[Any], builds: bool) -> list[Any]:
-        """Without those of the inputs that only blocks use which did not run."""
-        variant, computed = self.variant, self.backward(given, False, builds)
-        if self._path is None:
-            return computed
-        path = self._path.item()
-        skipped = [block for bit, block in enumerate(variant.blocks) if not path >> bit & 1]
-        reached = variant.flow.readers(self.outline.results, skipped)
-        inputs = (variant.fragment.arguments[i] for i in self.outline.differentiable)
-        return [gradient if value in reached else None for value, gradient in zip(inputs, computed, strict=True)]
-
-
-class _Region(paddle.autograd.PyLayer):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, run: PirRun, *inputs: Any) -> tuple[Any, ...]:
-        with paddle.enable_grad():
-            results = run.forward(run.variant.run)
-        tracked = {*run.outline.primary, *run.outline.spare}
-        context.mark_non_differentiable(*(result for i, result in enumerate(results) if i not in tracked))
-        context.set_materialize_grads(False)
-        context.run = run
-        return tuple(results)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
-        run = context.run
-        computed = run.gradients(gradients, paddle.is_grad_enabled())
-        # Paddle crashes if the op that made an input gets no gradient.
-        return tuple(
-            paddle.zeros_like(tensor) if gradient is None and not tensor.is_leaf else gradient
-            for tensor, gradient in zip(run.inputs, computed, strict=True)
-        )
+    def gradients(self, given: dict[int, Any]) -> list[Any]:
+        """The executor frees what it has saved in the first pass, whether or not the graph is retained."""
+        return self.backward(given, False, paddle.is_grad_enabled())

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import paddle
 
-from legato.backends.graph import evaluate
 from legato.backends.pir.variant import PirRun, PirVariant
 from legato.backends.tracing import Postponed
 
@@ -35,23 +34,19 @@ def _compare(what: str, expected: Any, actual: Any, compares_values: bool) -> No
 
 def verify(variant: PirVariant, arguments: Sequence[Any], extras: Sequence[Any]) -> None:
     """Raises if the results or the gradients differ. Nothing that the user can see is changed."""
-    fragment, outline = variant.fragment, variant.outline
+    outline = variant.outline
     run = PirRun(variant, [*arguments, *extras])
-    values = dict(zip(fragment.arguments, arguments, strict=True))
-    values |= {value: values[value].clone() for value in outline.written}
     leaves = [run.leaf(tensor) for tensor in run.inputs]
-    values.update(zip((fragment.arguments[i] for i in outline.differentiable), leaves, strict=True))
     try:
-        evaluate(fragment.body, values, set(outline.results))
+        expected = run.recompute(leaves)
     except Exception:
         raise Postponed from None
-    expected = [values[value] for value in outline.results]
-    for want, got in zip(expected, run.forward(variant.run), strict=False):
+    for want, got in zip(expected, run.forward(), strict=False):
         _compare("a result", want, got, not variant.is_fused)  # fused kernels may round a tie the other way
     if not outline.primary:
         return
     weights = {i: paddle.cos(expected[i].detach()) for i in outline.primary}
-    wanted = run.grad([expected[i] for i in weights], leaves, list(weights.values()), False, False)
+    wanted = run.grad([expected[i] for i in weights], leaves, list(weights.values()), False)
     for want, got in zip(wanted, run.compiled_backward(list(weights.values()), False), strict=True):
         if want is not None:
             _compare("a gradient", want, paddle.zeros_like(want) if got is None else got, not variant.is_fused)
