@@ -53,9 +53,9 @@ def test_branch_on_an_intermediate_size(jit, lib):
 
 @compiled_like_eager(runs=3, compiles=3)
 def test_changing_numbers_compile_no_more(jit, lib):
-    f = jit(lambda x, n, rate: lib.tanh(lib.sin(x) * n + x[n % 3]) * rate + 1)
+    f = jit(lambda x, n, rate: lib.tanh(lib.sin(x) * n + x[n % 3] + x[None, ..., n % 2]) * rate + 1)
     for n in range(2, 9):
-        yield f(lib.new(), n, 1 / n)
+        yield f(lib.new(3, 3), n, 1 / n)
 
 
 @compiled_like_eager(runs=3)

@@ -206,7 +206,9 @@ class Tracer(abc.ABC):
             raise Declined("it computes nothing but views")
         tracked = [i for i, value in enumerate(results) if self.is_tracked(value)]
         reached = self.flow().readers(list(results))
-        differentiable = [i for i, value in enumerate(self.fragment.arguments) if value in reached]
+        differentiable = [
+            i for i, value in enumerate(self.fragment.arguments) if value in reached and self.is_tracked(value)
+        ]
         if tracked and self.fragment.overwritten.intersection(self.fragment.arguments).difference(self.written):
             raise Declined("an argument is overwritten before the backward pass could read it")
         return Outline(

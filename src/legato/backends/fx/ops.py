@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from legato.backends import names
+from legato.backends import indexing, names
 from legato.backends.graph import Constant, Kind, Statement, is_attribute
 from legato.frameworks.adapter import Role
 
@@ -128,6 +128,20 @@ def written_by(op: Any, arguments: Mapping[str, Any]) -> list[Any]:
         targets += ["running_mean", "running_var"]
     leaves = torch.utils._pytree.tree_leaves([arguments.get(name) for name in targets])
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def needs_select(statement: Statement, arguments: Sequence[Any]) -> bool:
+    if statement.kind is not Kind.OP or statement.name not in ("getitem", "__getitem__"):
+        return False
+    return indexing.is_basic(arguments[1], torch.SymInt) and not indexing.is_basic(arguments[1])
+
+
+def select(tensor: Any, index: Any) -> Any:
+    """`tensor[index]`."""
+    result = tensor[indexing.without_symbols(index, torch.SymInt)]
+    for axis, symbol in indexing.selections(index, torch.SymInt, result.dim()):
+        result = result.select(axis, symbol)
+    return result
 
 
 def add_call(graph: Any, callee: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

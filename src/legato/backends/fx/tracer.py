@@ -105,8 +105,13 @@ class FxTracer(Tracer):
         self.bind(value, fake, True)
 
     def trace(self) -> None:
-        with self.mode, enable_python_dispatcher(), _Watcher(self):
-            super().trace()
+        # A fake op logs its errors, which replay will raise as eager does.
+        was_disabled, fake_tensor.log.disabled = fake_tensor.log.disabled, True
+        try:
+            with self.mode, enable_python_dispatcher(), _Watcher(self):
+                super().trace()
+        finally:
+            fake_tensor.log.disabled = was_disabled
 
     def memory_of(self, tensor: Any) -> Hashable:
         return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
@@ -132,7 +137,7 @@ class FxTracer(Tracer):
             return arguments[0]
         self._statement = statement
         try:
-            result = perform(statement, arguments)
+            result = ops.select(*arguments) if ops.needs_select(statement, arguments) else perform(statement, arguments)
         except _DEPENDS_ON_DATA:
             raise Untraceable("its result's size or value depends on data") from None
         if isinstance(result, torch.Tensor) and (result.layout is not torch.strided or result.is_nested):
@@ -198,6 +203,8 @@ class FxTracer(Tracer):
         positional, keywords = statement.split([self._node_of(one) for one in statement.operands])
         if statement.kind is Kind.READ and statement.name == "__len__":
             return self._graph.call_method("size", (positional[0], 0))
+        if ops.needs_select(statement, [self.get(one) for one in statement.operands]):
+            return self._graph.call_function(ops.select, tuple(positional))
         callee = ops.SYMBOLIC[statement.function] if statement.kind is Kind.SCALAR else statement.function
         return ops.add_call(self._graph, callee, tuple(positional), keywords)
 

@@ -48,7 +48,7 @@ def unrolled(statements: Sequence[Statement], arguments: dict[Value, Any], resul
                 return operands[0]
             return [Symbol(one) for one in built] if isinstance(built, tuple | list) else Symbol(built)
 
-        values = {value: next(symbols) if value.is_tensor else one for value, one in data.items()}
+        values: dict[Value, Any] = {value: next(symbols) if value.is_tensor else one for value, one in data.items()}
         evaluate(statements, values, results, add)
         return [values[value].value for value in results]
 

@@ -12,7 +12,7 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core, variable_index
 
-from legato.backends import names
+from legato.backends import indexing, names
 from legato.backends.graph import Constant, Kind, Statement
 from legato.backends.tracing import Untraceable
 from legato.frameworks.adapter import Role
@@ -115,28 +115,21 @@ def lower(operand: Any) -> Any:
     return operand
 
 
-def _index_of(index: Any) -> tuple[Any, ...]:
-    return index if isinstance(index, tuple) else (index,)
-
-
 def _get_item(tensor: Symbol, index: Any) -> Any:
-    first, *rest = _index_of(index) or (...,)
-    if any(isinstance(one, Number | bool) for one in rest) or isinstance(
-        first, Number if not _is_basic(rest) else bool
+    parts = indexing.parts_of(index)
+    numbers = [part for part in parts if isinstance(part, Number)]
+    if any(type(part) is bool for part in parts) or (
+        numbers and not (indexing.is_basic(index, Number) and all(number.type is int for number in numbers))
     ):
         raise Untraceable("PIR does not index so as eager does")
-    if isinstance(first, Number):  # a slice would not check its bounds
-        return _get_item(Symbol(_C_ops.gather(tensor.value, first.value, 0)), tuple(rest))
-    result = variable_index._getitem_static(tensor.value, lower((first, *rest)))
+    result = variable_index._getitem_static(tensor.value, lower(indexing.without_symbols(index, Number)))
+    for axis, number in indexing.selections(index, Number, len(result.shape)):
+        result = _C_ops.gather(result, number.value, axis)
     return _C_ops.assign(result) if result.is_same(tensor.value) else result
 
 
-def _is_basic(index: Any) -> bool:
-    return all(one is None or one is ... or type(one) in (int, slice) for one in index)
-
-
 def _set_item(tensor: Symbol, index: Any, value: Any) -> Any:
-    if not _is_basic(_index_of(index)) or isinstance(value, Number):
+    if not indexing.is_basic(index) or isinstance(value, Number):
         raise Untraceable("PIR does not write through such an index as eager does")
     return variable_index._setitem_static(_C_ops.assign(tensor.value), lower(index), lower(value))
 
