@@ -4,6 +4,8 @@ import pytest
 
 # The core reads its switches on import.
 os.environ.setdefault("LEGATO_VERIFY", "1")
+# On a busy machine, a framework's spinning threads would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 pytest.register_assert_rewrite("compilers", "scenarios")
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -62,6 +63,8 @@ struct Handler {
   bool pushes_offset;  // CPython's `lasti` lies below the exception
 };
 
+class Flow;
+
 struct Code {
   PyCodeObject* object = nullptr;  // which owns this
   std::string rejection;           // why CPython has to run it; empty if it was decoded
@@ -74,8 +77,9 @@ struct Code {
   int32_t class_cell = -1;     // the slot of the free variable `__class__`
   bool first_is_cell = false;  // the first parameter lives in a cell
   bool is_generator = false;
-  bool hidden = false;                   // Legato's own Python: trusted, and absent from tracebacks
-  mutable std::optional<bool> is_users;  // what `record::is_users` has found
+  bool hidden = false;                       // Legato's own Python: trusted, and absent from tracebacks
+  mutable std::optional<bool> is_users;      // what `record::is_users` has found
+  mutable std::shared_ptr<const Flow> flow;  // see `flow_of`
 
   int line_at(int32_t instruction) const { return PyCode_Addr2Line(object, instructions[instruction].offset); }
 };

@@ -18,5 +18,9 @@ void close_dropped(PyObject* generator);
 
 // Whether closing it now would run any of its code.
 bool has_pending_cleanup(PyObject* generator);
+// Whether it would run none of the user's.
+inline bool closes_silently(PyObject* generator) {
+  return as_frame(generator).code->hidden || !has_pending_cleanup(generator);
+}
 
 }  // namespace legato::interp

@@ -85,6 +85,7 @@ void poll() {
   if (++polls % kPollsPerLook != 0 || Clock::now() - offered < kInterval) return;
   PyEval_RestoreThread(PyEval_SaveThread());
   offered = Clock::now();
+  checked_status(Py_MakePendingCalls());
 }
 
 void chain(PyObject* exception, PyObject* context) {

@@ -30,13 +30,32 @@ std::string joined(const Graph& graph, std::span<const ValueId> ids, PyObject* k
   return text;
 }
 
-void print_block(const Graph& graph, const Block& block, const std::string& indent, const char* ending,
+void print_lines(const Graph& graph, const Block& block, const std::string& indent, std::string& text);
+
+// As the Python that it stands for: it ends by assigning its results to the statement's outputs.
+void print_block(const Graph& graph, const Statement& statement, const Block& block, const std::string& indent,
                  std::string& text) {
-  for (const Statement& statement : block.statements) {
-    text += indent + print(graph, statement) + "\n";
-    for (const Block& nested : statement.blocks) print_block(graph, nested, indent + "    ", "yield", text);
+  print_lines(graph, block, indent, text);
+  if (block.never_ran) {
+    text += indent + "leave the graph  # this arm has not run yet\n";
+  } else if (!statement.outputs.empty()) {
+    text += indent + joined(graph, statement.outputs) + " = " + joined(graph, block.results) + "\n";
+  } else if (block.statements.empty()) {
+    text += indent + "pass\n";
   }
-  text += indent + ending + (block.results.empty() ? "" : " ") + joined(graph, block.results) + "\n";
+}
+
+void print_lines(const Graph& graph, const Block& block, const std::string& indent, std::string& text) {
+  for (const Statement& statement : block.statements) {
+    if (statement.kind == Kind::kWhile)
+      text += indent + joined(graph, statement.outputs) + " = " + joined(graph, statement.operands) + "\n";
+    text += indent + print(graph, statement) + "\n";
+    if (statement.kind == Kind::kIf) {
+      print_block(graph, statement, statement.blocks[0], indent + "    ", text);
+      text += indent + "else:\n";
+    }
+    if (!statement.blocks.empty()) print_block(graph, statement, statement.blocks[1], indent + "    ", text);
+  }
 }
 
 }  // namespace
@@ -51,9 +70,9 @@ std::string print(const Graph& graph, const Statement& statement) {
       return "check " + operand_text(graph, statement.operands[0]) +
              " == " + operand_text(graph, statement.operands[1]);
     case Kind::kIf:
-      return joined(graph, statement.outputs) + " = if " + operands + ":";
+      return "if " + operands + ":";
     case Kind::kWhile:
-      return joined(graph, statement.outputs) + " = while from " + operands + ":";
+      return "while " + joined(graph, statement.blocks[0].results) + ":";
     default:
       return target + operand_text(graph, statement.callee) + "(" + operands + ")";
   }
@@ -63,8 +82,8 @@ std::string print(const Graph& graph) {
   std::string text = "graph(";
   for (size_t i = 0; i < graph.inputs.size(); ++i) text += (i > 0 ? ", " : "") + typed(graph, graph.inputs[i]);
   text += "):\n";
-  print_block(graph, graph.body, "    ", "return", text);
-  return text;
+  print_lines(graph, graph.body, "    ", text);
+  return text + "    return" + (graph.body.results.empty() ? "" : " ") + joined(graph, graph.body.results) + "\n";
 }
 
 }  // namespace legato::ir

@@ -51,6 +51,10 @@ Ref Trace::adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bo
   return adopt_at({.value = id}, value, key, how, 0);
 }
 
+Ref Trace::adopt_unseen(ValueId id, PyObject* value) {
+  return make_token({.value = id}, call(as_object(&PyBaseObject_Type), {}), value);
+}
+
 Ref Trace::adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int depth) {
   if (value == nullptr) {
     test(place.source, Test::kAbsent);

@@ -6,7 +6,20 @@ namespace legato::record {
 
 using interp::Frame;
 
-Frames::Frames(interp::Machine& machine, Trace& trace) : machine_(machine), trace_(trace), roots_(machine.depth()) {
+guard::Step slot_step(const Frame& frame, Source source, int index) {
+  guard::Step step{.load = guard::Load::kField, .from = source, .word = Frame::offset_of(index)};
+  if (index >= frame.code->stack_start) {
+    step.label = "<temporary>";
+  } else {
+    step.name = index >= bytecode::kFirstLocal     ? items_of(frame.code->names.get())[index - bytecode::kFirstLocal]
+                : index == bytecode::kFunctionSlot ? frame.code->object->co_name
+                                                   : nullptr;
+  }
+  return step;
+}
+
+Frames::Frames(interp::Machine& machine, Trace& trace, bool at_joint)
+    : machine_(machine), trace_(trace), roots_(machine.depth()), at_joint_(at_joint) {
   Py_ssize_t depth = 0;
   for (interp::Activation& activation : machine.stack()) {
     const Source source = trace.load({.load = guard::Load::kRoot, .word = depth++});
@@ -55,15 +68,10 @@ OutsideFrame* Frames::watch(PyObject* generator) {
 PyObject* Frames::slot(Frame& frame, int index) {
   OutsideFrame* outside = by_frame_.get(&frame);
   if (outside == nullptr || outside->unread[index] == 0) return frame.slots[index];
-  guard::Step step{.load = guard::Load::kField, .from = outside->source, .word = Frame::offset_of(index)};
-  if (index >= frame.code->stack_start) {
-    step.label = "<temporary>";
-  } else {
-    step.name = index >= bytecode::kFirstLocal     ? items_of(frame.code->names.get())[index - bytecode::kFirstLocal]
-                : index == bytecode::kFunctionSlot ? frame.code->object->co_name
-                                                   : nullptr;
-  }
-  Ref value = trace_.adopt(trace_.load(std::move(step)), frame.slots[index]);
+  PyObject* const held = frame.slots[index];
+  const bool is_dynamic = at_joint_ && held != nullptr && (PyLong_CheckExact(held) || PyFloat_CheckExact(held));
+  Ref value = trace_.adopt(trace_.load(slot_step(frame, outside->source, index)), held,
+                           is_dynamic ? Adopt::kDerived : Adopt::kOutside);
   outside->unread[index] = 0;
   outside->read[index] = value.get();
   Py_XSETREF(frame.slots[index], value.release());

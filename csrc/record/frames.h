@@ -16,9 +16,13 @@ struct OutsideFrame {
   std::vector<PyObject*> read;
 };
 
+// The step that loads a slot of the frame at `source`.
+guard::Step slot_step(const interp::Frame& frame, Source source, int index);
+
 class Frames {
  public:
-  Frames(interp::Machine& machine, Trace& trace);
+  // At a joint, the numbers in variables are dynamic at once: they may have come from either arm, or from any turn.
+  Frames(interp::Machine& machine, Trace& trace, bool at_joint);
   Frames(const Frames&) = delete;
   Frames& operator=(const Frames&) = delete;
   ~Frames();
@@ -41,6 +45,7 @@ class Frames {
   interp::Machine& machine_;
   Trace& trace_;
   size_t roots_;
+  bool at_joint_;
   std::deque<OutsideFrame> outside_;
   AddressMap<OutsideFrame*> by_frame_;
 };

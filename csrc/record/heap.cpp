@@ -248,6 +248,7 @@ Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   if (!prepare_write(dict)) return call(mutator, args);
   Shadow& shadow = *touch(dict);
   const Ref earlier = shadow.written_keys ? real_item(shadow.written_keys.get(), args[1]) : Ref();
+  const bool is_same = stores && is_atom(args[2]) && same_value(args[2], real_item(dict, args[1]).get());
   Ref result = call(mutator, args);
   // A store that only replaces the value of an earlier one takes its place, and lets that value die.
   if (stores && earlier && earlier.get() != Py_None && !shadow.expanded) {
@@ -256,6 +257,7 @@ Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   }
   note_key(shadow, args[1], (stores ? integer(static_cast<Py_ssize_t>(effects.size())) : none()).get());
   add_call(mutator, args);
+  if (is_same) effects.back().word = kStoresSameValue;
   return result;
 }
 

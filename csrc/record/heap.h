@@ -2,16 +2,10 @@
 // guarded, unless it follows the segment's own write, and a write is kept as an effect.
 #pragma once
 
+#include "record/rebuilder.h"
 #include "record/trace.h"
 
 namespace legato::record {
-
-struct Effect {
-  Ref (*run)(Args operands, uint64_t word);  // null once it has been undone
-  uint64_t word;
-  std::vector<Ref> operands;  // they are rebuilt in their final state
-  Ref result;                 // an object that only this effect can make again, or null
-};
 
 class Heap {
  public:

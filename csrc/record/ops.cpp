@@ -110,10 +110,16 @@ Ref answer(Recorder& recorder, const Call& call) {
   return std::move(given.value);
 }
 
+bool calls_method(const Call& call, PyObject* name) {
+  return call.size() == 1 && _PyType_Lookup(Py_TYPE(call[0]), name) == call.callee;
+}
+
 [[noreturn]] void stop_at_value(const Call& call, Ref outcome = {}) {
   const std::string name = name_of(call.callee);
-  if (name.ends_with("__bool__") || name.ends_with("__nonzero__")) {
-    throw Stop{.reason = "a branch depends on a tensor's value", .hint = "compute both sides and choose with where()"};
+  if (calls_method(call, LEGATO_NAME("__bool__"))) {
+    throw Stop{
+        .reason = "a branch depends on a tensor's value",
+        .hint = "mark the function with legato.capture_control_flow, or compute both sides and choose with where()"};
   }
   throw Stop{.reason = name + "() reads a tensor's value",
              .hint = "keep the value in a tensor, or read it after the compiled call",
@@ -238,6 +244,29 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   return adopted;
 }
 
+// What a branch or a `range` makes of a tensor under `capture_control_flow`: `bool` or `index`. Else null.
+PyObject* captured_read(Recorder& recorder, const Call& call, const Operands& operands) {
+  // A NumPy scalar only passes for a setting because nothing says where it came from.
+  if (call.size() != 1 || (operands.known && Py_TYPE(call[0])->tp_weaklistoffset != 0)) return nullptr;
+  PyObject* read = calls_method(call, LEGATO_NAME("__bool__")) ? LEGATO_HELPER("bool") : nullptr;
+  if (calls_method(call, LEGATO_NAME("__index__")) || call.callee == LEGATO_HELPER("index"))
+    read = LEGATO_HELPER("index");
+  return read != nullptr && recorder.unwatched([&] { return recorder.forks.is_captured(); }) ? read : nullptr;
+}
+
+// The read is the segment's last statement, and the next position's guards tell its outcomes apart.
+Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
+  Trace& trace = recorder.trace;
+  const Ref result = answer(recorder, call);
+  Query query = new_query(recorder, call);
+  query.value = trace.emit_call(ir::Kind::kRead, read, call.args, nullptr);
+  trace.recording.journal.push_back(query);
+  trace.recording.has_tensor_work = true;
+  recorder.forks.fork();
+  recorder.attentive = true;
+  return trace.adopt_unseen(query.value, result.get());
+}
+
 }  // namespace
 
 // A warning is a statement: it must come on each call, in its place among the ops, and it may raise.
@@ -288,11 +317,13 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
     throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) +
                          ", which is neither a plain tensor nor plain data"};
   }
-  if (role == Role::kValueRead && !operands.known) stop_at_value(call);
+  PyObject* const forks_by = role == Role::kValueRead ? captured_read(recorder, call, operands) : nullptr;
+  if (role == Role::kValueRead && !operands.known && forks_by == nullptr) stop_at_value(call);
   if (role != Role::kStateRead && role != Role::kStateWrite) {
     guard_entry(recorder, operands.adapter);
     guard_entry(recorder, adapter::owner_of(call.callee));
   }
+  if (forks_by != nullptr) return follow_fork(recorder, call, forks_by);
   if (role == Role::kTypes) return call.make();
   const bool reads =
       role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;

@@ -19,11 +19,12 @@ bool is_always_rebuilt(PyObject* object) {
 Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal)
     : Observer(machine),
       trace(machine, history, dynamic),
-      frames(machine, trace),
+      frames(machine, trace, history.is_joint),
+      forks(machine, marks),
       journal(journal),
       marks_(marks),
       history_(history) {
-  attentive = !trace.mortals().empty();
+  attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
 }
 
 Recorder::~Recorder() {
@@ -37,6 +38,8 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   in_call_ = true;
   importing_ = false;
   const std::unique_ptr<bool, void (*)(bool*)> scope(&in_call_, [](bool* flag) { *flag = false; });
+  if (callable == as_object(&PyRange_Type) && unwatched([&] { return forks.is_captured_loop(); }))
+    callable = LEGATO_HELPER("count_range");
   Ref result = dispatch(callable, args, keywords);
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
   attentive = attentive || !trace.mortals().empty();
@@ -47,7 +50,7 @@ void Recorder::obey_marks() {
   if (is_catching_up()) return;
   const uint64_t site = machine_.site();
   if (const auto mark = marks_.stops.find(site); mark != marks_.stops.end()) throw Stop(mark->second);
-  if (calls_ > 0 && history_.splits.contains(site)) throw Stop{Stop::Kind::kCut};
+  if (calls_ > 0 && history_.splits.contains(site)) throw Stop{.kind = Stop::Kind::kCut, .is_joint = true};
 }
 
 void Recorder::enter(interp::Activation& activation) {
@@ -105,10 +108,17 @@ void Recorder::attend() {
   }
   if (is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
-  // Only the recording keeps it alive, and its finalizer is due.
+  Stop stop = {Stop::Kind::kCut};
+  forks.mark_joint(stop);
+  bool is_due = false;
   for (PyObject* mortal : trace.mortals()) {
-    if (Py_REFCNT(mortal) == 1) throw Stop{Stop::Kind::kCut};
+    // Only the recording keeps it alive, and its finalizer is due.
+    if (Py_REFCNT(mortal) > 1) continue;
+    const bool is_idle = interp::is_generator(mortal) && interp::closes_silently(mortal);
+    stop.is_joint = is_idle && (stop.is_joint || !is_due);
+    is_due = true;
   }
+  if (is_due || stop.is_joint) throw std::move(stop);
 }
 
 void Recorder::spoil(uint64_t site, std::string reason) noexcept {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "record/forks.h"
 #include "record/frames.h"
 #include "record/heap.h"
 
@@ -49,6 +50,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   Trace trace;
   Heap heap{trace};
   Frames frames;
+  Forks forks;
   Journal* const journal;
 
   // What the calls into frameworks so far have done.

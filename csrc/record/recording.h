@@ -18,6 +18,7 @@ struct Action {
   uint64_t word = 0;
   ir::ValueId result = ir::kNoValue;
   std::vector<ir::ValueId> operands;
+  bool is_effect = false;
 };
 
 struct Exit {
@@ -74,13 +75,16 @@ struct Stop {
   Kind kind = Kind::kBoundary;
   std::string reason;
   std::string hint;
-  Ref outcome;  // the instruction's call has been made: its result, or for kRaised its exception
+  Ref outcome;            // the instruction's call has been made: its result, or for kRaised its exception
+  bool is_joint = false;  // for kCut: this segment and the next may be stitched into one
+  uint64_t fork = 0;      // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
 // What all the recordings of one program have learnt, by the site of an instruction.
 struct Marks {
   std::unordered_map<uint64_t, Stop> stops;
   std::unordered_set<uint64_t> rolled_loops;
+  std::unordered_set<uint64_t> forked_frames;  // by callers and code
 };
 
 // What the recordings at one position have learnt.
@@ -90,6 +94,8 @@ struct History {
 
   std::unordered_map<uint64_t, uint64_t> values;
   std::unordered_set<uint64_t> splits;
+  uint32_t turned = 0;                          // how many values have been seen to vary
+  bool is_joint = false;                        // the segment before ends at one
   std::unordered_set<Py_ssize_t> marked_sizes;  // any size that equals one of these is dynamic
 };
 

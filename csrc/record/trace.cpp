@@ -53,7 +53,7 @@ bool History::varies(uint64_t key, PyObject* scalar) {
                                                     : PyObject_Hash(scalar);
   const uint64_t seen = mix(1, hash) | 1U;
   uint64_t& last = values.try_emplace(mix(key, Py_TYPE(scalar)), seen).first->second;
-  if (last != seen) last = kVaries;
+  if (last != seen && std::exchange(last, kVaries) != kVaries) ++turned;
   return last == kVaries;
 }
 
@@ -103,7 +103,16 @@ PyObject* Trace::original(PyObject* object) const {
 }
 
 bool Trace::is_fixed(PyObject* object) const {
-  if (PyType_Check(object)) return !is_built_class(object);
+  return PyType_Check(object) ? !is_built_class(object) : goes_by_identity(object);
+}
+
+Ref example_of(PyObject* input) {
+  if (adapter::type_info(Py_TYPE(input)).sort == adapter::Sort::kHandle) return Ref::borrow(Py_TYPE(input));
+  return Ref::borrow(is_atom(input) ? input : nullptr);
+}
+
+bool goes_by_identity(PyObject* object) {
+  if (PyType_Check(object)) return true;
   const PyTypeObject* type = Py_TYPE(object);
   if (derives_from(type, &PyModule_Type) || type == &PyCode_Type || type == &PyMethodDescr_Type ||
       type == &PyWrapperDescr_Type || type == &PyClassMethodDescr_Type) {
@@ -327,9 +336,7 @@ ValueId Trace::input(Source source) {
   PyObject* seen = adopted_[source].value;
   recording.sources.push_back(source);
   recording.addresses.push_back(seen);
-  const bool is_handle = seen != nullptr && adapter::type_info(Py_TYPE(seen)).sort == adapter::Sort::kHandle;
-  PyObject* plain = seen != nullptr && is_atom(seen) ? original(seen) : nullptr;
-  recording.examples.push_back(Ref::borrow(is_handle ? as_object(Py_TYPE(seen)) : plain));
+  recording.examples.push_back(seen != nullptr ? example_of(original(seen)) : Ref());
   return inputs_[source] = recording.graph.inputs.emplace_back(recording.graph.add_value(std::move(value)));
 }
 

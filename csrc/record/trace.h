@@ -117,6 +117,9 @@ class Trace {
     return adopted_[source].done ? adopted_again(source) : adopt(source, load().get(), how);
   }
 
+  // A token for a result that has no equal copy, such as a bool. The segment must end before the program looks at it.
+  Ref adopt_unseen(ValueId id, PyObject* value);
+
   // Makes the tokens in a value constants. The first goes through tuples, lists and slices that were built here.
   void pin(PyObject* value);
   void pin(Origin& token);
@@ -209,6 +212,10 @@ bool is_users(const bytecode::Code& code);
 // The innermost frame of such code; failing that, the innermost that is not hidden; or null.
 const interp::Frame* users_frame(const interp::Machine& machine);
 
+// For `Recording::examples`.
+Ref example_of(PyObject* input);
+// A class, a module, a C function or the like: guards know it by its identity, whatever path leads to it.
+bool goes_by_identity(PyObject* object);
 // A C method that is bound to an object, as the method in its class; else null.
 PyObject* unbound_method(PyObject* callable);
 

@@ -7,6 +7,7 @@
 #include "record/recorder.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
+#include "stitch/stitch.h"
 
 namespace legato::runtime {
 namespace {
@@ -20,6 +21,8 @@ constexpr uint32_t kMostReprieves = 4;
 constexpr uint32_t kRecordingsPerReprieve = 8;
 // After this many, a set-up is taken for something that happens on every call.
 constexpr uint32_t kMostSetUps = 3;
+// A part that is replayed more often than this is not about to be stitched, and so gets regions of its own.
+constexpr uint64_t kMostHitsOfAPart = 64;
 
 // Completes an instruction whose call has been made already.
 class Given final : public interp::Observer {
@@ -76,11 +79,41 @@ class Call {
     return std::move(machine_.result);
   }
 
+  // So that the graph is whole as soon as its last arm has run, rather than from the next call on.
+  void stitch_for_next_call(Ref frame) {
+    machine_.push(std::move(frame));
+    Position& position = program_.position_of(machine_);
+    PyObject* root = as_object(&machine_.top());
+    const auto passes = [&](const auto& whole) { return guard::Loaded({&root, 1}).run(whole->steps); };
+    if (!position.wholes || std::ranges::none_of(std::vector(position.wholes->variants), passes)) stitch(position);
+  }
+
+  bool has_recorded() const { return recorded_; }
+
  private:
   // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
   bool advance(bool at_entry) {
-    profiler::Span guards(Activity::kGuards, &target_.tally, [] { return "guards"; });
     Position& position = program_.position_of(machine_);
+    guard::Miss miss;
+    if (at_joint_) {
+      position.history.is_joint = true;
+    } else if (!program_.marks.forked_frames.empty()) {
+      guard::Miss ignored;
+      if ((position.wholes && replay_variant(*position.wholes, ignored)) ||
+          (stitch(position) && replay_variant(*position.wholes, ignored)))
+        return true;
+    }
+    if (replay_variant(position, miss)) return true;
+    std::optional<Cause> cause;
+    if (may_record(position, miss, cause)) return record(position, nullptr, std::move(cause)), true;
+    at_joint_ = false;
+    if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
+    return !at_entry;
+  }
+
+  // False if no variant's guards pass.
+  bool replay_variant(Position& position, guard::Miss& miss) {
+    profiler::Span guards(Activity::kGuards, &target_.tally, [] { return "guards"; });
     SmallVector<PyObject*, 8> frames;
     for (const interp::Activation& activation : machine_.stack()) frames.push_back(as_object(activation.frame));
     guard::Loaded loaded(frames);
@@ -93,7 +126,6 @@ class Call {
         return replay(position, *segment, loaded, shortcut->outputs()), true;
       }
     }
-    guard::Miss miss;
     const std::shared_ptr<const guard::Tree<Segment>> tree = position.tree;
     if (const std::shared_ptr<Segment>* segment = tree ? tree->find(loaded, miss) : nullptr) {
       if (settings.verify) verify_hit(**segment, frames);
@@ -105,11 +137,48 @@ class Call {
     }
     loaded.truncate(0);
     if (settings.verify && position.tree == tree) verify_miss(position, frames);
-    guards.end();
-    std::optional<Cause> cause;
-    if (may_record(position, miss, cause)) return record(position, nullptr, std::move(cause)), true;
-    if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
-    return !at_entry;
+    return false;
+  }
+
+  // Stitching is tried again after each recording, and a few times more.
+  bool may_stitch(const Position& wholes) const { return wholes.recordings < kMostRecordings + 2 * program_.kept; }
+
+  // True if the position has a new whole.
+  bool stitch(Position& position) {
+    if (position.stitched_in_vain == program_.kept || (position.wholes && !may_stitch(*position.wholes)) ||
+        std::ranges::none_of(position.variants, &Segment::ends_at_joint)) {
+      return false;
+    }
+    const int64_t began = profiler::now();
+    stitch::Outcome outcome = stitch::stitch(program_, machine_);
+    target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
+    if (outcome.whole) {
+      if (!position.wholes) position.wholes = std::make_unique<Position>();
+      ++position.wholes->recordings;
+      outcome.whole->last_caller = &target_.tally;
+      outcome.whole->number = ++program_.recorded;
+      log("graphs", [&] { return outcome.whole->start + "\n" + ir::print(outcome.whole->graph); });
+      position.wholes->add(std::move(outcome.whole));
+      return true;
+    }
+    position.stitched_in_vain = program_.kept;
+    if (outcome.fork) {
+      const Stop stop{.reason = outcome.reason,
+                      .hint = "give both arms the same effects, and results of one structure"};
+      program_.marks.stops.try_emplace(outcome.fork->site, stop);
+      program_.forget(*outcome.fork);
+      report(stop, outcome.fork->place, outcome.fork->stack);
+    } else if (!outcome.reason.empty()) {
+      program_.note(
+          {"stitching captured control flow", "one graph", "separate segments: " + outcome.reason, locate(machine_)});
+    }
+    return false;
+  }
+
+  // The call has gone on in a way that the whole it left does not have.
+  void unstitch() {
+    Position* wholes = std::exchange(left_.first, nullptr);
+    if (wholes != nullptr && may_stitch(*wholes)) wholes->remove(left_.second);
   }
 
   static void verify_hit(const Segment& segment, Args frames) {
@@ -122,10 +191,12 @@ class Call {
   }
 
   void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places) {
+    const bool is_part = at_joint_ || (segment.ends_at_joint && !program_.marks.forked_frames.empty());
+    if (is_part) unstitch();
     const auto name = [&] { return "segment " + std::to_string(segment.number); };
     profiler::Span compiling(Activity::kCompiling, nullptr, name);
     if (segment.hits > 0) compiling.cancel();
-    segment.compile(program_.backend, target_.tally);
+    if (!is_part || segment.hits >= kMostHitsOfAPart) segment.compile(program_.backend, target_.tally);
     compiling.end();
     replayed_ = true;
     ++segment.hits;
@@ -135,7 +206,11 @@ class Call {
       ++segment.notes.timed_replays;
       segment.notes.seconds += seconds;
     }
-    if (failure) return catch_up(position, segment, *failure);
+    if (failure && !failure->has_moved) return catch_up(position, segment, *failure);
+    at_joint_ = failure || (is_part && segment.ends_at_joint);
+    if (failure && !failure->raised) left_ = {&position, &segment};
+    if (failure && failure->part) catch_up(program_.position_of(machine_), *failure->part, *failure);
+    if (failure) return;
     discarding_ = false;
     if (segment.boundary) target_.note(segment.boundary);
     if (segment.leaves_an_instruction) cross(segment.boundary.get(), plain_);
@@ -252,6 +327,7 @@ class Call {
     if (cause) cause->miss.place = notes.start;
     uint64_t number = 0;
     recorded_ = true;
+    const uint32_t turned = position.history.turned;
     std::optional<Stop> stop;
     std::optional<record::Recording> recording;
     Ref exception;
@@ -294,6 +370,9 @@ class Call {
     // The next call will not come by the position where this one goes on, so what it records there is of no use.
     discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled ||
                            (discarding_ && stop->kind == Stop::Kind::kCut));
+    at_joint_ = stop && stop->is_joint && !program_.marks.forked_frames.empty();
+    // Between joints, the variants that took a value for a constant would only be needless arms.
+    if (position.history.is_joint && position.history.turned != turned) position.clear();
     if (recording) {
       auto segment = std::make_shared<Segment>(std::move(*recording));
       segment->boundary = boundary;
@@ -302,6 +381,10 @@ class Call {
       segment->number = number;
       segment->start = notes.start.text();
       segment->notes = std::move(notes);
+      segment->ends_at_joint = stop && stop->is_joint;
+      if (stop && stop->fork != 0)
+        segment->fork = std::make_shared<Fork>(Fork{stop->fork, locate(machine_), stack_of(machine_)});
+      unstitch();
       keep(position, std::move(segment));
     }
     if (stop && stop->outcome) {
@@ -314,6 +397,7 @@ class Call {
 
   void keep(Position& position, std::shared_ptr<Segment> segment) {
     ++position.recordings;
+    ++program_.kept;
     target_.tally.add(&Counts::recordings);
     log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
     log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
@@ -322,9 +406,12 @@ class Call {
 
   // Under `fullgraph` it ends the call: `finally` blocks run, but no handler can keep the error from the caller.
   std::shared_ptr<const Boundary> report(const Stop& stop) {
-    const Line place = locate(machine_);
+    return report(stop, locate(machine_), stack_of(machine_));
+  }
+
+  std::shared_ptr<const Boundary> report(const Stop& stop, const Line& place, std::vector<Line> stack) {
     std::shared_ptr<const Boundary> boundary =
-        program_.intern({stop.reason, stop.hint, place.file, place.line, stack_of(machine_)});
+        program_.intern({stop.reason, stop.hint, place.file, place.line, std::move(stack)});
     target_.note(boundary);
     if (!program_.options.fullgraph && !forbids_boundary(machine_)) return boundary;
     const Ref error = capture_error(*boundary);
@@ -343,6 +430,8 @@ class Call {
   bool replayed_ = false;
   bool recorded_ = false;
   bool discarding_ = false;
+  bool at_joint_ = false;
+  std::pair<Position*, const Segment*> left_;  // a whole, by a side exit, and where it is kept
 
  public:
   static Ref capture_error(const Boundary& boundary) {
@@ -408,6 +497,9 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   if (program.backend.may_not_suit()) check_framework(program, args);
   Ref result = call.run(std::move(frame));
   if (program.backend.may_not_suit()) check_framework(program, args);
+  if (result && call.has_recorded() && !program.marks.forked_frames.empty()) {
+    if (Ref again = interp::bind(function, code, args, keywords, defaults)) call.stitch_for_next_call(std::move(again));
+  }
   if (!program.has_tensor_work && !settings.record_all && !program.options.fullgraph) {
     program.sleep = std::exchange(program.next_sleep, 4 * program.next_sleep);
     program.slept_on_tensors = std::ranges::any_of(args, adapter::is_tensor);

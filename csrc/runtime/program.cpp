@@ -31,6 +31,11 @@ void Position::remove(const Segment* segment) {
   last = nullptr;
 }
 
+void Position::clear() {
+  const auto dropped = std::exchange(variants, {});
+  remove(nullptr);
+}
+
 Position& Program::position_of(interp::Machine& machine) {
   if (recent_ != nullptr && stands_at(machine, *recent_)) return *recent_;
   const uint64_t site = machine.site();
@@ -59,10 +64,37 @@ void Program::note(Miss miss) {
   misses.push_back(std::move(miss));
 }
 
+void Program::forget(const Fork& fork) {
+  const auto ends_so = [&](const auto& segment) { return segment->fork && segment->fork->site == fork.site; };
+  std::vector<std::shared_ptr<Segment>> dropped;  // their finalizers must wait for the end of the loop
+  for (auto& [site, position] : positions_) {
+    for (Position* home : {&position, position.wholes.get()}) {
+      for (const auto& variant : home != nullptr ? home->variants : decltype(dropped)()) {
+        if (ends_so(variant) || std::ranges::any_of(variant->parts, ends_so))
+          home->remove(dropped.emplace_back(variant).get());
+      }
+    }
+  }
+}
+
+std::vector<std::shared_ptr<Segment>> Program::shown_at(const Position& position) const {
+  std::vector<std::shared_ptr<Segment>> shown = position.variants;
+  for (const auto& [site, other] : positions_) {
+    if (!other.wholes) continue;
+    for (const auto& whole : other.wholes->variants) {
+      const auto is_part = [&](const auto& variant) { return whole->parts.contains(variant); };
+      // Inside captured control flow, the other variants are only those that a more general one has replaced.
+      if (position.history.is_joint && std::ranges::any_of(position.variants, is_part)) shown.clear();
+      std::erase_if(shown, is_part);
+    }
+  }
+  if (position.wholes) std::ranges::copy(position.wholes->variants, std::back_inserter(shown));
+  return shown;
+}
+
 std::vector<std::shared_ptr<Segment>> Program::segments() const {
   std::vector<std::shared_ptr<Segment>> all;
-  for (const auto& [site, position] : positions_)
-    all.insert(all.end(), position.variants.begin(), position.variants.end());
+  for (const auto& [site, position] : positions_) std::ranges::copy(shown_at(position), std::back_inserter(all));
   std::ranges::sort(all, {}, [](const auto& segment) { return segment->number; });
   return all;
 }
@@ -70,7 +102,7 @@ std::vector<std::shared_ptr<Segment>> Program::segments() const {
 std::vector<Program::Recorded> Program::positions() const {
   std::vector<Recorded> all;
   for (const auto& [site, position] : positions_) {
-    if (!position.variants.empty()) all.push_back({position.recordings, position.variants});
+    if (auto shown = shown_at(position); !shown.empty()) all.push_back({position.recordings, std::move(shown)});
   }
   std::ranges::sort(all, {}, [](const Recorded& one) { return one.variants.front()->number; });
   return all;

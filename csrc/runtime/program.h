@@ -28,6 +28,7 @@ struct Miss {
 struct Position {
   void add(std::shared_ptr<Segment> segment);
   void remove(const Segment* segment);
+  void clear();
 
   std::vector<std::pair<Ref, int32_t>> stack;  // code object and instruction
   std::vector<std::shared_ptr<Segment>> variants;
@@ -42,6 +43,9 @@ struct Position {
   uint32_t wasted = 0;     // recordings that left nothing, and misses that were not recorded because of those
   uint32_t set_ups = 0;
   uint32_t raises = 0;
+
+  std::unique_ptr<Position> wholes;  // has the stitched segments that start here as its variants
+  uint64_t stitched_in_vain = 0;     // when the program had kept this many recordings
 };
 
 class Program {
@@ -52,7 +56,9 @@ class Program {
   // The same object for the same reason at the same line.
   std::shared_ptr<const Boundary> intern(Boundary boundary);
   void note(Miss miss);
-  // In the order of their recording.
+  // Takes away each variant that ends with this fork.
+  void forget(const Fork& fork);
+  // In the order of their recording. A stitched one stands for its parts.
   std::vector<std::shared_ptr<Segment>> segments() const;
   // The same by position.
   struct Recorded {
@@ -65,7 +71,8 @@ class Program {
   Backend backend;
   record::Marks marks;
   std::deque<Miss> misses;
-  uint64_t recorded = 0;
+  uint64_t recorded = 0;  // the number of the latest segment
+  uint64_t kept = 0;      // recordings, as against stitched segments
 
   // A program that has never shown tensor work runs in CPython, and is looked at again less and less often.
   bool has_tensor_work = false;
@@ -74,6 +81,8 @@ class Program {
   uint64_t next_sleep = 64;
 
  private:
+  std::vector<std::shared_ptr<Segment>> shown_at(const Position& position) const;
+
   std::unordered_multimap<uint64_t, Position> positions_;
   Position* recent_ = nullptr;
   std::vector<std::shared_ptr<const Boundary>> boundaries_;

@@ -8,6 +8,9 @@
 
 namespace legato::runtime {
 
+class Tally;
+struct Stitch;
+
 class Registers {
  public:
   explicit Registers(const ir::Graph& graph) : constants_(graph.constants.data()), size_(graph.values.size()) {
@@ -31,6 +34,8 @@ class Registers {
 
   // What a call that should have returned None gave instead.
   Ref unexpected;
+  const Stitch* failed = nullptr;  // the innermost statement of a stitched graph that did
+  Tally* tally = nullptr;
 
  private:
   static constexpr size_t kInline = 12;

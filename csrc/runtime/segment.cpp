@@ -26,6 +26,9 @@ void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) return;
   compiled_ = true;
   if (!has_tensor_work || !(backend.native || backend.compiler)) return;
+  for (const Stitch& stitch : stitches) {
+    for (const auto& block : stitch.blocks) block->pending_backend_ = &backend;
+  }
   const auto began = std::chrono::steady_clock::now();
   CompileCounts counts;
   is_native_ = backend.native;
@@ -44,6 +47,9 @@ std::vector<std::string> Segment::programs() const {
   std::vector<std::string> texts;
   texts.reserve(numbered.size());
   for (const Region* region : numbered) texts.push_back(listing_of(*region));
+  for (const Stitch& stitch : stitches) {
+    for (const auto& block : stitch.blocks) std::ranges::move(block->programs(), std::back_inserter(texts));
+  }
   return texts;
 }
 
@@ -58,15 +64,9 @@ void Segment::take_news(Region& region, Tally& tally) {
   }
 }
 
-std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
-                                       interp::Machine& machine, Tally& tally, Trail& trail) {
-  Registers registers(graph);
-  for (size_t i = 0; i < places.size(); ++i) {
-    registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
-    addresses[i] = loaded[places[i]];
-  }
-  last_caller = &tally;
-  loaded.truncate(0);
+uint32_t Segment::run(Registers& registers) {
+  Tally& tally = *registers.tally;
+  if (pending_backend_ != nullptr) compile(*pending_backend_, tally);
   const auto size = static_cast<uint32_t>(graph.body.statements.size());
   const bool is_traced = profiler::tracers > 0;
   const auto run = is_traced ? trace_statements : run_statements;
@@ -92,17 +92,33 @@ std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const gu
   }
   if (!failed) next = run(*this, graph.body, next, size, registers);
   tally.add(&Counts::statements, next);
-  if (next == size) {
+  if (next < stitches.size() && registers.failed == nullptr) registers.failed = &stitches[next];
+  return next;
+}
+
+std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
+                                       interp::Machine& machine, Tally& tally, Trail& trail) {
+  Registers registers(graph);
+  registers.tally = &tally;
+  for (size_t i = 0; i < places.size(); ++i) {
+    registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
+    addresses[i] = loaded[places[i]];
+  }
+  last_caller = &tally;
+  loaded.truncate(0);
+  const uint32_t next = run(registers);
+  if (next == graph.body.statements.size()) {
     trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
-    run_exit(registers, machine);
+    run_exit(exit, registers, machine);
     return std::nullopt;
   }
-  const Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
+  Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
+  if (registers.failed != nullptr) return leave_by_side_exit(registers, std::move(exception), machine);
   const bool raised = static_cast<bool>(exception);
   return Failure{next, raised, make_journal(*this, registers, next, exception)};
 }
 
-void Segment::run_exit(Registers& registers, interp::Machine& machine) const {
+void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) {
   for (const record::Action& action : exit.actions) {
     SmallVector<PyObject*, 16> operands;
     for (const ir::ValueId id : action.operands) operands.push_back(id != ir::kNoValue ? registers[id] : nullptr);

@@ -10,6 +10,7 @@
 #include "runtime/backend.h"
 #include "runtime/counts.h"
 #include "runtime/notes.h"
+#include "runtime/stitched.h"
 
 namespace legato::runtime {
 
@@ -18,6 +19,8 @@ struct Failure {
   uint32_t statement;
   bool raised;
   record::Journal journal;
+  bool has_moved = false;         // by a side exit, to the entry of a part
+  std::shared_ptr<Segment> part;  // whose statement it then is, if any's
 };
 
 class Segment : public record::Recording {
@@ -30,9 +33,11 @@ class Segment : public record::Recording {
   std::vector<std::string> programs() const;
 
   // With the guards' values in `loaded`: those at `places` are the graph's inputs. It lets go of them when done.
-  // On success the machine stands at the exit; on failure it has not moved.
+  // On success the machine stands at the exit; on failure it has not moved, unless this is stitched.
   std::optional<Failure> replay(guard::Loaded& loaded, std::span<const guard::Source> places, interp::Machine& machine,
                                 Tally& tally, Trail& trail);
+  // Runs the body, and gives how many of its statements have succeeded.
+  uint32_t run(Registers& registers);
 
   // The guards have passed the long way. Learns from that how to pass them the short way.
   void learn(const guard::Loaded& loaded);
@@ -47,17 +52,30 @@ class Segment : public record::Recording {
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 
+  bool ends_at_joint = false;
+  std::shared_ptr<const Fork> fork;  // if its last statement is one
+  // Of a stitched segment.
+  std::vector<Stitch> stitches;
+  std::unordered_set<std::shared_ptr<Segment>> parts;
+
  private:
-  void run_exit(Registers& registers, interp::Machine& machine) const;
   void take_news(Region& region, Tally& tally);
 
   bool compiled_ = false;
   bool is_native_ = false;
   std::vector<std::unique_ptr<Region>> split_regions_;  // another thread may still be in one
+  Backend* pending_backend_ = nullptr;                  // a block gets its regions when replay first runs it
   guard::Snapshot snapshot_;
   uint64_t long_passes_ = 0;
   uint64_t next_lesson_ = 1;
 };
+
+void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine);
+
+// An `if` or a `while`. False if it failed, perhaps with an error set.
+bool run_nested(const ir::Statement& statement, const Stitch& stitch, Registers& registers);
+// After `registers.failed` has failed.
+Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine& machine);
 
 // The answers that the graph's calls have given, up to the statement that failed.
 record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception);

@@ -38,37 +38,12 @@ class Locator {
   std::unique_ptr<compat::StandIns, decltype([](compat::StandIns* made) { std::destroy_at(made); })> stand_in_;
 };
 
-bool run_block(const Segment& segment, const ir::Block& block, Registers& registers) {
-  const auto size = static_cast<uint32_t>(block.statements.size());
-  return run_statements(segment, block, 0, size, registers) == size;
-}
-
-// All at once: a loop's results may be its own variables in another order.
-void assign(std::span<const ir::ValueId> targets, std::span<const ir::ValueId> sources, Registers& registers) {
-  std::vector<Ref> values;
-  for (const ir::ValueId source : sources) values.push_back(Ref::borrow(registers[source]));
-  for (size_t i = 0; i < targets.size(); ++i) registers.set(targets[i], std::move(values[i]));
-}
-
-bool run_nested(const Segment& segment, const Statement& statement, Registers& registers) {
-  const bool loops = statement.kind == Kind::kWhile;
-  if (loops) assign(statement.outputs, statement.operands, registers);
-  do {
-    if (loops && (PyErr_CheckSignals() < 0 || !run_block(segment, statement.blocks[0], registers))) return false;
-    const int truth = PyObject_IsTrue(registers[loops ? statement.blocks[0].results[0] : statement.operands[0]]);
-    if (truth < 0 || (loops && truth == 0)) return truth == 0;
-    const ir::Block& block = statement.blocks[loops || truth == 0 ? 1 : 0];
-    if (!run_block(segment, block, registers)) return false;
-    assign(statement.outputs, block.results, registers);
-  } while (loops);
-  return true;
-}
-
 [[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,
                                        Registers& registers) {
   if (statement.kind == Kind::kCheck)
     return same_value(registers[statement.operands[1]], registers[statement.operands[0]]);
-  if (!statement.blocks.empty()) return run_nested(segment, statement, registers);
+  if (!statement.blocks.empty())
+    return run_nested(statement, segment.stitches[&statement - segment.graph.body.statements.data()], registers);
   SmallVector<PyObject*, 16> args;
   for (const ir::ValueId operand : statement.operands) args.push_back(registers[operand]);
   Ref result;
@@ -95,10 +70,9 @@ bool run_nested(const Segment& segment, const Statement& statement, Registers& r
 uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
                         Registers& registers) {
   Locator locator;
-  const bool is_body = &block == &segment.graph.body;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = block.statements[i];
-    const bool is_located = is_body && statement.kind == Kind::kOp;
+    const bool is_located = statement.kind == Kind::kOp;
     if (is_located) locator.go_to(segment.locations[i]);
     if (!run(segment, statement, is_located ? segment.locations[i].temporary : -1, registers)) return i;
     for (const ir::ValueId id : statement.releases) registers.take(id);

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from legato import _settings, compat
 from legato._errors import CaptureError
 from legato._jit import jit, reset, unjit
-from legato._markers import disable, graph_break, leaf, mark_dynamic
+from legato._markers import capture_control_flow, disable, graph_break, leaf, mark_dynamic
 from legato._profile import Profile, profile
 from legato._reports import Boundary, Miss, Report, Segment, Stats, explain, stats
 
@@ -21,6 +21,7 @@ __all__ = [
     "Report",
     "Segment",
     "Stats",
+    "capture_control_flow",
     "compat",
     "disable",
     "explain",

@@ -64,6 +64,11 @@ def _behind_drop_in(callee: Any) -> Any:
     return callee._legato_call if hasattr(type(callee), "_legato_call") else callee
 
 
+def recompile(compiled: Any, change: Callable[[Any], Any]) -> Any:
+    """Compiles `change(target)` with the options that `compiled` has."""
+    return _compile(change(compiled._target), compiled._options)
+
+
 def _original(callee: Any) -> Any:
     callee = _behind_drop_in(callee)
     if isinstance(callee, MethodType) and isinstance(callee.__func__, _core.Compiled):

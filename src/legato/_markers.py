@@ -1,4 +1,4 @@
-"""`disable`, `leaf`, `graph_break` and `mark_dynamic`."""
+"""`capture_control_flow`, `disable`, `leaf`, `graph_break` and `mark_dynamic`."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, TypeVar
 
+from legato import _core
 from legato._core import intrinsics
 from legato._prelude import markers
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 graph_break = intrinsics.graph_break
+
+CAPTURED = "_legato_captures_control_flow"
 
 # The marked axes of each tensor, by its address: not every tensor can take an attribute.
 dynamic_axes: dict[int, frozenset[int]] = {}
@@ -34,6 +37,30 @@ def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
         raise TypeError(f"{marker}() marks a class's forward or __call__ method, and {target.__name__} has neither")
     setattr(target, name, _mark(method, wrap, marker))
     return target
+
+
+def _captured(target: Any) -> Any:
+    if isinstance(target, _core.Compiled):
+        from legato._jit import recompile  # which needs this module
+
+        return recompile(target, _captured)
+    function = target if isinstance(target, FunctionType) else markers.calling(target)
+    # Recordings go by code object, so the copy's own keeps them apart from those of the unmarked function.
+    code = function.__code__.replace()
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    if function is target:
+        vars(copy).update(vars(target))
+    setattr(copy, CAPTURED, True)
+    return copy
+
+
+def capture_control_flow(target: Target) -> Target:
+    """Branches and loops on tensors, in the function and in all that it calls, stay inside the graph.
+
+    Of a class, this marks its `forward` or else its `__call__`.
+    """
+    return _mark(target, _captured, "capture_control_flow")  # type: ignore[no-any-return]
 
 
 def disable(target: Target) -> Target:

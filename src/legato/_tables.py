@@ -349,6 +349,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "dict_delitem": dict.__delitem__,
         "dict_setitem": dict.__setitem__,
         "frozenset_contains": frozenset.__contains__,
+        "is_captured": frameworks.is_captured,
         "list_append": list.append,
         "lru_cache_wrapper": _LRU_CACHE,
         "marked_sizes": frameworks.marked_sizes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
-from operator import attrgetter, is_, itemgetter
+from operator import attrgetter, index, is_, itemgetter
 from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
 from typing import Any
 from warnings import warn
@@ -129,6 +129,28 @@ def _by_index(sequence: Any, place: int, step: int) -> Iterator[Any]:
             return
         yield item
         place += step
+
+
+def _count(at: int, stop: int, step: int) -> Iterator[int]:
+    while True:
+        yield at
+        at += step
+        if not (at < stop if step > 0 else at > stop):
+            return
+
+
+def count_range(*bounds: Any) -> Any:
+    """`range(*bounds)` in a `for` statement under `capture_control_flow`: its bounds and its place may be dynamic."""
+    if not 1 <= len(bounds) <= 3:
+        return range(*bounds)
+    first = index(bounds[0])
+    start, stop = (first, index(bounds[1])) if len(bounds) > 1 else (0, first)
+    step = index(bounds[2]) if len(bounds) > 2 else 1
+    if step == 0:
+        return range(0, 0, 0)
+    counter = _count(start - step, stop, step)
+    advance(counter)  # so that it stands at the same place before its first turn as before any other
+    return counter
 
 
 def iterate_by_protocol(iterable: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What `disable` and `leaf` return, and what is inlined for a function that a framework has marked."""
+"""What the markers return, and what is inlined for a function that a framework has marked."""
 
 from __future__ import annotations
 
@@ -18,6 +18,13 @@ def disabled(function: Callable[..., Any]) -> Callable[..., Any]:
 def as_leaf(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **keywords: Any) -> Any:
         return call_leaf(function, *args, **keywords)
+
+    return wrapper
+
+
+def calling(callee: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        return callee(*args, **keywords)
 
     return wrapper
 

@@ -53,6 +53,13 @@ def marker_for(function: FunctionType, owner: type) -> Any:
     return None
 
 
+def is_captured(function: FunctionType, owner: type) -> bool:
+    """Whether it is marked with `capture_control_flow`, or a framework's own. `owner` is its first argument's type."""
+    return _markers.CAPTURED in vars(function) or any(
+        adapter.is_captured is not None and adapter.is_captured(function, owner) for adapter in _loaded
+    )
+
+
 def marked_sizes(tensor: Any) -> list[int]:
     """The sizes of the axes that `mark_dynamic` or a framework's own marker has named."""
     axes = [*_markers.dynamic_axes.get(id(tensor), ())]

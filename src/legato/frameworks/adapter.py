@@ -115,6 +115,8 @@ class Adapter:
 
     That gets the function, and then its arguments.
     """
+    is_captured: Callable[[types.FunctionType, type], bool] | None = None
+    """For the same two: whether the framework's own `capture_control_flow` has marked the function or the class."""
     dynamic_axes: str = ""
     """The attribute in which the framework's own marker lists a tensor's dynamic axes."""
 

@@ -102,17 +102,31 @@ def _placeholder(kind: type) -> Any:
     return paddle.Tensor.__new__(kind)
 
 
+def _is_forward(function: types.FunctionType, owner: type) -> bool:
+    return function.__name__ == "forward" and issubclass(owner, paddle.nn.Layer)
+
+
+def _options_of(function: types.FunctionType, owner: type) -> Any:
+    return getattr(function, _OPTIONS, None) or (
+        getattr(owner, _OPTIONS, None) if _is_forward(function, owner) else None
+    )
+
+
+def _is_captured(function: types.FunctionType, owner: type) -> bool:
+    return bool(getattr(_options_of(function, owner), "_need_capture_control_flow", False))
+
+
 def _marker(function: types.FunctionType, owner: type) -> Any:
     if function.__code__.co_filename.startswith(_HOME):
         is_psdb = function.__module__ == "paddle.jit.sot.psdb"
         return _PSDB.get(function.__name__) if is_psdb else None
-    is_forward = function.__name__ == "forward" and issubclass(owner, paddle.nn.Layer)
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
     if config is not None and (
-        function in config.break_graph_functions or (is_forward and owner in config.break_graph_layer_classes)
+        function in config.break_graph_functions
+        or (_is_forward(function, owner) and owner in config.break_graph_layer_classes)
     ):
         return markers.run_disabled
-    options = getattr(function, _OPTIONS, None) or (getattr(owner, _OPTIONS, None) if is_forward else None)
+    options = _options_of(function, owner)
     return markers.run_leaf if options is not None and not options.need_transform(options.ToStaticMode.SOT) else None
 
 
@@ -137,5 +151,6 @@ def build() -> Adapter:
         sequence_types=[paddle.Size],
         handle_types=[*_HANDLES, _CORE.pir.Program, paddle.base.dygraph.tracer.Tracer],
         marker=_marker,
+        is_captured=_is_captured,
         dynamic_axes=getattr(paddle.jit.marker, "DYNAMIC_DIMS_ATTR_NAME", ""),
     )

@@ -1,0 +1,180 @@
+#include "record/rebuilder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compat/objects.h"
+#include "record/rules.h"
+
+namespace legato::record {
+namespace {
+
+constexpr int kDeepest = 500;
+
+bool is_simple_exception(PyObject* object, PyTypeObject* base) {
+  if (!PyExceptionInstance_Check(object) || Ref::steal(PyException_GetTraceback(object))) return false;
+  return base->tp_new == as_type(PyExc_BaseException)->tp_new &&
+         PyErr_GivenExceptionMatches(object, PyExc_UnicodeError) == 0;
+}
+
+}  // namespace
+
+ValueId Rebuilder::value_of(PyObject* object) {
+  if (object == nullptr || known(object) != ir::kNoValue) return known(object);
+  if (const ValueId id = given(object); id != ir::kNoValue) return remember(object, id);
+  if (++depth_ > kDeepest) refuse(object);
+  const ValueId id = rebuild(object);
+  --depth_;
+  return id;
+}
+
+void Rebuilder::add_effects(std::span<const Effect> effects) {
+  for (const Effect& effect : effects) {
+    if (effect.run == nullptr) continue;
+    std::vector<ValueId> operands;
+    operands.reserve(effect.operands.size());
+    for (const Ref& operand : effect.operands) operands.push_back(value_of(operand.get()));
+    const ValueId id = add(effect.run, std::move(operands), effect.word);
+    actions_.back().is_effect = true;
+    if (effect.result) remember(effect.result.get(), id);
+  }
+}
+
+bool Rebuilder::is_unfinished(PyObject* container) const { return std::ranges::count(unfinished_, container) > 0; }
+
+ValueId Rebuilder::add(Ref (*run)(Args, uint64_t), std::vector<ValueId> operands, uint64_t word) {
+  return actions_.emplace_back(Action{run, word, new_value(), std::move(operands)}).result;
+}
+
+ValueId Rebuilder::remember(PyObject* object, ValueId id) {
+  held_.push_back(Ref::borrow(object));
+  known_.set(object, static_cast<uint32_t>(id) + 1);
+  return id;
+}
+
+std::vector<ValueId> Rebuilder::values_of(std::vector<ValueId> first, Args objects) {
+  for (PyObject* object : objects) first.push_back(value_of(object));
+  return first;
+}
+
+// Made in one go from parts, which may have led back to it.
+ValueId Rebuilder::add_whole(PyObject* object, Ref (*run)(Args, uint64_t), std::vector<ValueId> operands) {
+  return known(object) != ir::kNoValue ? known(object) : remember(object, add(run, std::move(operands)));
+}
+
+ValueId Rebuilder::rebuild(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  if (type == &interp::frame_type || type == &interp::generator_type) return rebuild_frame(object);
+  if (type == &PyFunction_Type) return rebuild_function(object);
+  if (PyTuple_Check(object) || PySlice_Check(object)) {
+    const bool is_new = known(object) == ir::kNoValue;
+    const ValueId id = add_whole(object, actions::pack, values_of({value_of(as_object(type))}, parts_of(object)));
+    if (is_new && !is_immutable(type)) set_attributes(object, id);
+    return id;
+  }
+  if (type == &PyCell_Type) {
+    const ValueId id = remember(object, add(actions::call, {ir::kNoValue, value_of(as_object(type))}));
+    set_field(object, id, offsetof(PyCellObject, ob_ref));
+    return id;
+  }
+  PyTypeObject* base = c_base(type);
+  // A framework's class may hide C fields behind a heap type.
+  const bool is_plain = is_plain_sequence(object) || _PyType_Lookup(type, LEGATO_NAME("__new__")) == nullptr ||
+                        std::ranges::none_of(items_of(type->tp_mro), [](PyObject* one) {
+                          return adapter::type_info(as_type(one)).adapter != nullptr;
+                        });
+  if (is_plain && (is_one_of(base, LEGATO_HELPER("REBUILT_BY_PARTS")) || is_plain_sequence(object) ||
+                   is_simple_exception(object, base))) {
+    return rebuild_instance(object);
+  }
+  return rebuild_by_recipe(object);
+}
+
+void Rebuilder::set_field(PyObject* object, ValueId id, Py_ssize_t offset) {
+  if (PyObject* value = field_at(object, offset)) add(actions::set_field, {id, value_of(value)}, offset);
+}
+
+void Rebuilder::set_attributes(PyObject* object, ValueId id) {
+  for (PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
+    for (const PyMemberDef* member = type->tp_members; member != nullptr && member->name != nullptr; ++member) {
+      if (member->type == T_OBJECT || member->type == T_OBJECT_EX) set_field(object, id, member->offset);
+    }
+  }
+  if (Py_TYPE(object)->tp_dictoffset == 0) return;
+  const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
+  if (PyDict_GET_SIZE(dict.get()) > 0 || Py_REFCNT(dict.get()) > 2) add(actions::set_dict, {id, value_of(dict.get())});
+}
+
+// Empty first and filled afterwards, so that its parts can lead back to it.
+ValueId Rebuilder::rebuild_instance(PyObject* object) {
+  const ValueId id = remember(object, add(actions::allocate, {value_of(as_object(Py_TYPE(object)))}));
+  if (PyTypeObject* container = container_type(object)) {
+    unfinished_.push_back(object);
+    const Ref contents = call(LEGATO_HELPER("contents_of"), {object});
+    if (container == as_type(LEGATO_HELPER("deque"))) {
+      const Ref bound = checked(invoke(LEGATO_HELPER("deque_maxlen"), {&object, 1}, nullptr));
+      add(actions::call,
+          values_of({ir::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
+    }
+    if (container == &PyDict_Type && PyDict_GET_SIZE(object) != Py_SIZE(contents.get())) refuse(object);
+    std::vector<ValueId> operands{id};
+    for (PyObject* item : items_of(contents.get())) {
+      operands.push_back(value_of(item));
+      if (container == &PyDict_Type) operands.push_back(value_of(PyDict_GetItem(object, item)));
+      if (operands.back() == ir::kNoValue) refuse(object);  // an OrderedDict that was changed as a plain dict
+    }
+    if (operands.size() > 1) add(actions::fill, std::move(operands));
+    unfinished_.pop_back();
+  } else if (PyExceptionInstance_Check(object)) {
+    const auto& exception = *reinterpret_cast<PyBaseExceptionObject*>(object);
+    for (const size_t offset : {offsetof(PyBaseExceptionObject, args), offsetof(PyBaseExceptionObject, context)}) {
+      set_field(object, id, static_cast<Py_ssize_t>(offset));
+    }
+    if (exception.suppress_context != 0) add(actions::set_cause, {id, value_of(exception.cause)});
+  }
+  set_attributes(object, id);
+  return id;
+}
+
+ValueId Rebuilder::rebuild_function(PyObject* object) {
+  const auto& function = *reinterpret_cast<PyFunctionObject*>(object);
+  const ValueId id =
+      remember(object, add(actions::new_function, {value_of(function.func_code), value_of(function.func_globals)}));
+  for (const size_t offset : {offsetof(PyFunctionObject, func_closure), offsetof(PyFunctionObject, func_defaults),
+                              offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_annotations),
+                              offsetof(PyFunctionObject, func_dict), offsetof(PyFunctionObject, func_name),
+                              offsetof(PyFunctionObject, func_qualname), offsetof(PyFunctionObject, func_doc),
+                              offsetof(PyFunctionObject, func_module)}) {
+    set_field(object, id, static_cast<Py_ssize_t>(offset));
+  }
+  for (const size_t offset : compat::newer_function_fields()) set_field(object, id, static_cast<Py_ssize_t>(offset));
+  return id;
+}
+
+ValueId Rebuilder::rebuild_frame(PyObject* object) {
+  const interp::Frame& frame = interp::as_frame(object);
+  // It stands in for an iterator of CPython's, which the caller may want to pickle or to copy.
+  if (frame.code->hidden && ends_call_) refuse(object);
+  const ValueId id =
+      add_whole(object, actions::new_frame, {value_of(frame.slots[bytecode::kCodeSlot]), value_of(frame.function())});
+  add(actions::set_state, {id}, std::bit_cast<uint64_t>(frame.state));
+  set_slots(frame, id, [&](int slot) { return slot < frame.state.top; });
+  return id;
+}
+
+// The prelude knows how to make iterators, views, bound methods and the like: (callee, args, follow-up, its
+// argument).
+ValueId Rebuilder::rebuild_by_recipe(PyObject* object) {
+  // An iterator takes its place in a container as that is when it is made.
+  if (PyIter_Check(object) != 0 && is_unfinished(call(LEGATO_HELPER("held_by"), {object}).get())) refuse(object);
+  const Ref recipe = call(LEGATO_HELPER("recipe_for"), {object});
+  if (recipe.get() == Py_None) refuse(object);
+  held_.push_back(recipe);
+  const Args parts = items_of(recipe.get());
+  const ValueId id =
+      add_whole(object, actions::call, values_of({ir::kNoValue, value_of(parts[0])}, items_of(parts[1])));
+  if (parts.size() > 2) add(actions::call, {ir::kNoValue, value_of(parts[2]), id, value_of(parts[3])});
+  return id;
+}
+
+}  // namespace legato::record

@@ -1,0 +1,79 @@
+// Actions that make objects anew from their present state, with their sharing and cycles, and without `__init__`.
+#pragma once
+
+#include "base/hash.h"
+#include "interp/frame.h"
+#include "record/actions.h"
+#include "record/recording.h"
+
+namespace legato::record {
+
+// A write to an outside object.
+struct Effect {
+  Ref (*run)(Args operands, uint64_t word);  // null once it has been undone
+  uint64_t word;
+  std::vector<Ref> operands;  // they are rebuilt in their final state
+  Ref result;                 // an object that only this effect can make again, or null
+};
+
+// The word of a store into a dict that found the same value there.
+inline constexpr uint64_t kStoresSameValue = 1;
+
+class Rebuilder {
+ public:
+  explicit Rebuilder(std::vector<Action>& actions) : actions_(actions) {}
+  Rebuilder(const Rebuilder&) = delete;
+  Rebuilder& operator=(const Rebuilder&) = delete;
+  virtual ~Rebuilder() = default;
+
+  // Adds the actions that make the object, unless it is given or has been made already.
+  ir::ValueId value_of(PyObject* object);
+  void add_effects(std::span<const Effect> effects);
+  // What `value_of` has given for it, or `kNoValue`.
+  ir::ValueId known(PyObject* object) const { return ir::ValueId{known_.get(object) - 1}; }
+
+ protected:
+  // The value of an object that needs no making; else `kNoValue`.
+  virtual ir::ValueId given(PyObject* object) = 0;
+  // For the result of the next action.
+  virtual ir::ValueId new_value() = 0;
+  [[noreturn]] virtual void refuse(PyObject* object) = 0;
+  // Whether an action that is yet to come changes this container.
+  virtual bool is_unfinished(PyObject* container) const;
+
+  ir::ValueId add(Ref (*run)(Args, uint64_t), std::vector<ir::ValueId> operands, uint64_t word = 0);
+
+  // Writes each run of slots for which `changed` is true.
+  template <class Changed>
+  void set_slots(const interp::Frame& frame, ir::ValueId id, Changed changed) {
+    for (int first = bytecode::kHandledSlot; first < frame.code->slot_count; ++first) {
+      std::vector<ir::ValueId> operands{id};
+      int slot = first;
+      for (; slot < frame.code->slot_count && changed(slot); ++slot) operands.push_back(value_of(frame.slots[slot]));
+      if (slot > first) add(actions::set_slots, std::move(operands), first);
+      first = slot;
+    }
+  }
+
+  bool ends_call_ = false;  // what is rebuilt goes to the caller
+
+ private:
+  ir::ValueId remember(PyObject* object, ir::ValueId id);
+  std::vector<ir::ValueId> values_of(std::vector<ir::ValueId> first, Args objects);
+  ir::ValueId add_whole(PyObject* object, Ref (*run)(Args, uint64_t), std::vector<ir::ValueId> operands);
+  void set_field(PyObject* object, ir::ValueId id, Py_ssize_t offset);
+  void set_attributes(PyObject* object, ir::ValueId id);
+  ir::ValueId rebuild(PyObject* object);
+  ir::ValueId rebuild_instance(PyObject* object);
+  ir::ValueId rebuild_function(PyObject* object);
+  ir::ValueId rebuild_frame(PyObject* object);
+  ir::ValueId rebuild_by_recipe(PyObject* object);
+
+  std::vector<Action>& actions_;
+  AddressMap<uint32_t> known_;  // one more than the value
+  std::vector<Ref> held_;       // so that no address is used twice
+  std::vector<PyObject*> unfinished_;
+  int depth_ = 0;
+};
+
+}  // namespace legato::record

@@ -1,0 +1,67 @@
+// Running `if` and `while` statements, and leaving a stitched graph.
+#include <algorithm>
+
+#include "runtime/segment.h"
+
+namespace legato::runtime {
+namespace {
+
+// Afterwards `targets` have the block's results. All at once: a loop's results may be its variables in another order.
+bool run_block(Segment& block, std::span<const ir::ValueId> targets, Registers& registers) {
+  const ir::Graph& graph = block.graph;
+  if (graph.body.never_ran || block.run(registers) < graph.body.statements.size()) return false;
+  SmallVector<PyObject*, 8> values;
+  for (const ir::ValueId id : graph.body.results) values.push_back(Py_NewRef(registers[id]));
+  for (const ir::ValueId id : graph.body.results) {
+    if (!ir::is_constant(id) && graph.value(id).defined_by != ir::kNoStatement) registers.take(id);
+  }
+  for (size_t i = 0; i < targets.size(); ++i) registers.set(targets[i], Ref::steal(values[i]));
+  return true;
+}
+
+bool run_loop(const ir::Statement& statement, Segment& body, Registers& registers) {
+  for (size_t i = 0; i < statement.outputs.size(); ++i)
+    registers.set(statement.outputs[i], Ref::borrow(registers[statement.operands[i]]));
+  while (registers[statement.blocks[0].results[0]] == Py_True) {
+    try {
+      interp::poll();
+    } catch (const PythonError&) {
+      return false;
+    }
+    if (!run_block(body, statement.outputs, registers)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool run_nested(const ir::Statement& statement, const Stitch& stitch, Registers& registers) {
+  if (statement.kind == ir::Kind::kWhile) return run_loop(statement, *stitch.blocks[1], registers);
+  return run_block(*stitch.blocks[registers[statement.operands[0]] == Py_True ? 0 : 1], statement.outputs, registers);
+}
+
+Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine& machine) {
+  const Stitch& stitch = *registers.failed;
+  const SideExit& side = *stitch.exit;
+  Failure failure{
+      .statement = stitch.place, .raised = static_cast<bool>(exception), .has_moved = true, .part = side.part};
+  if (side.part) {
+    Registers own(side.part->graph);
+    for (uint32_t i = 0; i < side.values.size(); ++i) {
+      if (side.values[i] != ir::kNoValue && side.part->graph.values[i].released_by >= stitch.place)
+        own.set(ir::ValueId{i}, Ref::borrow(registers[side.values[i]]));
+    }
+    own.unexpected = registers.unexpected;
+    failure.journal = make_journal(*side.part, own, stitch.place, exception);
+  }
+  run_exit(side.exit, registers, machine);
+  // A test that raises only fails, as the guard did that it was made from. A signal's exception is the program's.
+  if (exception && !side.part &&
+      (!stitch.blocks.empty() || PyErr_GivenExceptionMatches(exception.get(), PyExc_Exception) == 0)) {
+    restore_error(std::move(exception));
+    machine.interrupt();
+  }
+  return failure;
+}
+
+}  // namespace legato::runtime

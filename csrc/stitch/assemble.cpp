@@ -1,0 +1,216 @@
+// From a draft to a segment: values get their numbers and their ends, and each block a segment of its own.
+#include <algorithm>
+#include <unordered_map>
+
+#include "record/trace.h"
+#include "stitch/draft.h"
+
+namespace legato::stitch {
+namespace {
+
+using ir::ValueId;
+using runtime::Segment;
+using runtime::SideExit;
+
+// A block as a graph that has the whole one's numbering, and whose inputs are the outer values that it reads.
+class Outliner {
+ public:
+  explicit Outliner(const ir::Graph& whole) : whole_(whole), seen_(whole.values.size()) {}
+
+  ir::Graph outline(const ir::Block& block) {
+    graph_ = {whole_.constants, std::vector<ir::Value>(whole_.values.size()), {}, block};
+    visit(block);
+    return std::move(graph_);
+  }
+
+ private:
+  void visit(const ir::Block& block) {
+    for (const ir::Statement& statement : block.statements) {
+      note(statement.callee, true);
+      for (const ValueId id : statement.operands) note(id, true);
+      note(statement.result, false);
+      for (const ValueId id : statement.outputs) note(id, false);
+      for (const ir::Block& nested : statement.blocks) visit(nested);
+    }
+    for (const ValueId id : block.results) note(id, true);
+  }
+
+  void note(ValueId id, bool is_use) {
+    if (ir::is_constant(id) || seen_[ir::index_of(id)]) return;
+    seen_[ir::index_of(id)] = true;
+    ir::Value& value = graph_.value(id) = whole_.value(id);
+    if (!is_use) return note(value.same_as, true);
+    graph_.inputs.push_back(id);
+    value.defined_by = value.released_by = ir::kNoStatement;
+    value.same_as = ir::kNoValue;
+  }
+
+  const ir::Graph& whole_;
+  std::vector<bool> seen_;
+  ir::Graph graph_;
+};
+
+class Assembler {
+ public:
+  explicit Assembler(Terms& terms) : terms_(terms) {}
+
+  std::shared_ptr<Segment> run(const Draft& draft, const State& last) {
+    Draft ending{.results = registers_of(last)};
+    graph_.body = block_of(draft.lines, ending, *whole_);
+    whole_->exit = exit_of(last);
+    whole_->boundary = last.ending->boundary;
+    whole_->leaves_an_instruction = last.ending->leaves_an_instruction;
+    whole_->steps = terms_.finish();
+    whole_->step_sites.resize(whole_->steps.size());
+    whole_->graph = std::move(graph_);
+    outline(whole_->graph, whole_->graph.body, *whole_);
+    return whole_;
+  }
+
+ private:
+  // A block that is being written.
+  struct Scope {
+    uint32_t line = 0;
+    std::vector<ValueId> defined;
+  };
+
+  std::vector<Term> registers_of(const State& state) {
+    std::vector<Term> found;
+    const auto note = [&](Term term) {
+      if (is_term(term) && !terms_[term].is_static() && std::ranges::count(found, term) == 0) found.push_back(term);
+    };
+    for (const record::Action& action : state.exit.actions) std::ranges::for_each(action.operands, note);
+    note(state.exit.returned);
+    return found;
+  }
+
+  ValueId value_of(Term term) {
+    if (term == ir::kNoValue) return term;
+    if (const auto known = values_.find(term); known != values_.end()) return known->second;
+    const Node& node = terms_[term];
+    LEGATO_ASSERT(node.is_static());
+    if (node.kind == Node::Kind::kConstant || terms_.steps()[node.source].load == guard::Load::kConstant)
+      return values_[term] = graph_.add_constant(node.object.get());
+    whole_->sources.push_back(node.source);
+    whole_->addresses.push_back(node.object.get());
+    whole_->examples.push_back(record::example_of(node.object.get()));
+    return values_[term] = graph_.inputs.emplace_back(graph_.add_value(node.value));
+  }
+
+  // It must live through the current statement of the block that defined it.
+  ValueId use(Term term) {
+    const ValueId id = value_of(term);
+    if (const auto depth = depths_.find(id); depth != depths_.end())
+      graph_.value(id).released_by = scopes_[depth->second].line;
+    return id;
+  }
+
+  ValueId define(Term term) {
+    if (term == ir::kNoValue) return term;
+    ir::Value value = terms_[term].value;
+    value.same_as = use(value.same_as);
+    value.defined_by = value.released_by = scopes_.back().line;
+    const ValueId id = values_[term] = graph_.add_value(std::move(value));
+    depths_[id] = scopes_.size() - 1;
+    return scopes_.back().defined.emplace_back(id);
+  }
+
+  // Only one exit runs, so all share their registers.
+  record::Exit exit_of(const State& state) {
+    while (scratch_.size() < state.exit.actions.size()) scratch_.push_back(graph_.add_value());
+    const auto renumber = [&](Term& term) {
+      term = is_term(term) || term == ir::kNoValue ? value_of(term) : scratch_[ir::index_of(term)];
+    };
+    record::Exit exit = state.exit;
+    for (record::Action& action : exit.actions) {
+      renumber(action.result);
+      std::ranges::for_each(action.operands, renumber);
+    }
+    std::ranges::for_each(exit.pushed_frames, renumber);
+    renumber(exit.returned);
+    return exit;
+  }
+
+  // At a piece's last line. Until then its exit needs the state, and its catch-up what the part has not let go of.
+  std::shared_ptr<const SideExit> side_exit_of(const Piece& piece) {
+    for (const Term term : registers_of(*piece.state)) use(term);
+    auto side = std::make_shared<SideExit>(SideExit{exit_of(*piece.state), piece.part});
+    for (size_t i = 0; i < piece.terms.size(); ++i) {
+      const bool lives_on = piece.part->graph.values[i].released_by == ir::kNoStatement;
+      side->values.push_back(lives_on ? use(piece.terms[i]) : value_of(piece.terms[i]));
+    }
+    return side;
+  }
+
+  ir::Block block_of(const std::vector<Line>& lines, const Draft& ending, Segment& segment) {
+    ir::Block block{.never_ran = ending.never_ran};
+    scopes_.emplace_back();
+    size_t first = 0;  // of the piece
+    for (size_t i = 0; i < lines.size(); ++i) {
+      scopes_.back().line = i;
+      const Line& line = lines[i];
+      segment.has_tensor_work = segment.has_tensor_work || line.statement.kind == ir::Kind::kOp;
+      block.statements.push_back(statement_of(line, segment));
+      if (i + 1 < lines.size() && lines[i + 1].piece == line.piece) continue;
+      for (const auto side = side_exit_of(*line.piece); first <= i; ++first) segment.stitches[first].exit = side;
+    }
+    for (const Term term : ending.results) block.results.push_back(use(term));
+    for (const ValueId id : scopes_.back().defined) {
+      uint32_t& end = graph_.value(id).released_by;
+      if (std::ranges::count(block.results, id) > 0) {
+        end = ir::kNoStatement;
+      } else {
+        block.statements[end].releases.push_back(id);
+      }
+      depths_.erase(id);
+    }
+    scopes_.pop_back();
+    return block;
+  }
+
+  ir::Statement statement_of(const Line& line, Segment& segment) {
+    ir::Statement statement = line.statement;
+    statement.callee = use(statement.callee);
+    for (ValueId& id : statement.operands) id = use(id);
+    statement.result = define(statement.result);
+    for (ValueId& id : statement.outputs) id = define(id);
+    for (const Term term : std::exchange(statement.releases, {})) use(term);
+    runtime::Stitch stitch{.place = line.place};
+    for (const Draft& draft : line.blocks) {
+      Segment& nested = *stitch.blocks.emplace_back(std::make_shared<Segment>(record::Recording{}));
+      statement.blocks.push_back(block_of(draft.lines, draft, nested));
+      segment.has_tensor_work = segment.has_tensor_work || nested.has_tensor_work;
+    }
+    const Segment* part = line.piece->part.get();
+    segment.locations.push_back(part != nullptr ? part->locations[line.place] : record::Location{});
+    segment.sites.push_back(part != nullptr ? part->sites[line.place] : 0);
+    segment.stitches.push_back(std::move(stitch));
+    return statement;
+  }
+
+  static void outline(const ir::Graph& whole, const ir::Block& block, Segment& segment) {
+    for (size_t i = 0; i < block.statements.size(); ++i) {
+      for (size_t j = 0; j < block.statements[i].blocks.size(); ++j) {
+        Segment& nested = *segment.stitches[i].blocks[j];
+        nested.graph = Outliner(whole).outline(block.statements[i].blocks[j]);
+        outline(whole, block.statements[i].blocks[j], nested);
+      }
+    }
+  }
+
+  Terms& terms_;
+  ir::Graph graph_;
+  std::shared_ptr<Segment> whole_ = std::make_shared<Segment>(record::Recording{});
+  std::unordered_map<Term, ValueId> values_;
+  std::unordered_map<ValueId, size_t> depths_;  // of the open block that defined each
+  std::vector<Scope> scopes_;
+  std::vector<ValueId> scratch_;
+};
+
+}  // namespace
+
+std::shared_ptr<Segment> assemble(Terms& terms, const Draft& draft, const State& last) {
+  return Assembler(terms).run(draft, last);
+}
+
+}  // namespace legato::stitch
