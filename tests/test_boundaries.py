@@ -8,6 +8,7 @@ import sys
 import traceback
 import warnings
 
+import numpy as np
 import pytest
 from scenarios import ALL, Library, like_eager, on, outcome
 
@@ -188,3 +189,18 @@ def test_fullgraph_names_the_line_and_cannot_be_swallowed():
         assert (caught.value.file, caught.value.line) == (__file__, f.__wrapped__.__code__.co_firstlineno + 3)
         assert "where" in caught.value.hint
     assert cleaned == [True, True]
+
+
+def test_a_branching_loop_over_scalars_goes_back_to_cpython():
+    def total(values):
+        result = 0.0
+        for i in range(len(values)):
+            result += values[i] * 2 if values[i] > 0 else -values[i]
+        return result
+
+    compiled = legato.jit(total)
+    for seed in range(5):
+        values = np.random.default_rng(seed).normal(size=200)
+        assert compiled(values) == total(values)
+    assert legato.stats(compiled).fallbacks == 4
+    assert "single numbers" in str(legato.explain(compiled))

@@ -20,7 +20,14 @@ void add(const CompileCounts& counts, double seconds, Tally& tally) {
 
 }  // namespace
 
-Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {}
+Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {
+  for (const ir::Statement& statement : graph.body.statements) {
+    if (statement.kind != ir::Kind::kOp || statement.result == ir::kNoValue) continue;
+    // A framework's scalar type is known by its lack of weak references.
+    const ir::Value& result = graph.value(statement.result);
+    if (!result.is_tensor || as_type(result.type.get())->tp_weaklistoffset != 0) ++array_ops;
+  }
+}
 
 void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) return;

@@ -49,6 +49,7 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
+  uint32_t array_ops = 0;              // ops whose result is more than a single number
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 

@@ -1,0 +1,248 @@
+// What a call does on a miss or a failed statement: whether to record, and what to keep.
+#include <algorithm>
+#include <bit>
+
+#include "runtime/call_state.h"
+#include "runtime/profiler.h"
+#include "runtime/settings.h"
+
+namespace legato::runtime {
+
+using profiler::Activity;
+using record::Stop;
+
+namespace {
+
+// Each reprieve allows a position a few more recordings.
+constexpr uint32_t kMostReprieves = 4;
+constexpr uint32_t kRecordingsPerReprieve = 8;
+// After this many, a set-up is taken for something that happens on every call.
+constexpr uint32_t kMostSetUps = 3;
+
+// Completes an instruction whose call has been made already.
+class Given final : public interp::Observer {
+ public:
+  Given(interp::Machine& machine, Stop& stop) : Observer(machine), stop_(stop) {}
+
+  Ref call(PyObject* /*callable*/, Args /*args*/, PyObject* /*keywords*/) override {
+    if (stop_.kind != Stop::Kind::kRaised) return std::move(stop_.outcome);
+    restore_error(std::move(stop_.outcome));
+    throw PythonError{};
+  }
+  void raised(PyObject* exception) override { interp::chain(exception, machine_.handled()); }
+
+ private:
+  Stop& stop_;
+};
+
+std::string guards_text(const guard::Steps& steps) {
+  std::string text;
+  for (guard::Source i = 0; i < steps.size(); ++i) {
+    if (steps[i].test != guard::Test::kNone) text += guard::describe_test(steps, i) + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+Ref capture_error(const Boundary& boundary) {
+  return checked(PyObject_CallFunction(settings.capture_error, "sssi", boundary.reason.c_str(), boundary.hint.c_str(),
+                                       boundary.file.c_str(), boundary.line));
+}
+
+void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
+  target_.tally.add(&Counts::catch_ups);
+  discarding_ = failure.raised;
+  std::optional<Cause> cause;
+  if (!failure.raised) {
+    const ir::Statement& statement = segment.graph.body.statements[failure.statement];
+    const uint64_t site = segment.sites[failure.statement];
+    const bool again = position.failures[site]++ > 0;
+    if (statement.kind != ir::Kind::kCheck) {
+      if (again) program_.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
+    } else if (again || !segment.may_turn_dynamic.contains(failure.statement)) {
+      position.history.splits.insert(site);
+    }
+    const bool has_answer = !failure.journal.answers.empty() && statement.kind == ir::Kind::kCheck;
+    cause = Cause{
+        {ir::print(segment.graph, statement),
+         statement.kind == ir::Kind::kCheck ? brief(segment.graph.constant(statement.operands[1])) : "as recorded",
+         has_answer && segment.may_turn_dynamic.contains(failure.statement)
+             ? brief(failure.journal.answers.back().value.get())
+             : "another result"},
+        site};
+    position.remove(&segment);
+  }
+  record(position, &failure.journal, std::move(cause));
+}
+
+bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause) {
+  const Ref found = std::move(miss.found);  // which must not outlive its place in the program
+  if (position.wasted >= kMostRecordings) {
+    ++position.wasted;
+    if (!std::has_single_bit(position.wasted)) return false;
+  }
+  const auto* variant = static_cast<const Segment*>(miss.variant);
+  if (variant != nullptr) ++position.misses[variant->step_sites[miss.step]];
+  if (position.recordings >= kMostRecordings + position.reprieves * kRecordingsPerReprieve) {
+    if (variant == nullptr) return false;
+    Stop stop{.reason = "more than " + std::to_string(kMostRecordings) + " variants were recorded, since " +
+                        guard::describe_source(variant->steps, miss.step) + " keeps changing",
+              .hint = "pass what changes as a tensor"};
+    if (position.reprieves == kMostReprieves) {
+      if (position.misses[0]++ == 0 || program_.options.fullgraph) report(stop);
+      return false;
+    }
+    // The instruction that most often needed what changed becomes a boundary.
+    ++position.reprieves;
+    const auto worst = std::ranges::max_element(position.misses, {}, [](const auto& pair) { return pair.second; });
+    program_.marks.stops.try_emplace(worst->first, std::move(stop));
+    position.misses.clear();
+  }
+  if (variant != nullptr) {
+    cause = Cause{{guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
+                   guard::describe_found(variant->steps[miss.step], found.get())},
+                  variant->step_sites[miss.step]};
+  }
+  return true;
+}
+
+// Whether the segment that ends so is worth having. It may turn the stop into a boundary.
+bool Call::is_worth_keeping(Position& position, Stop& stop) {
+  if (stop.kind == Stop::Kind::kSetUp && ++position.set_ups > kMostSetUps && !discarding_)
+    stop.kind = Stop::Kind::kBoundary;
+  const bool is_one_off =
+      stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position.raises++ == 0);
+  return !is_one_off;
+}
+
+std::optional<record::Recording> Call::finish(record::Recorder& recorder, bool ends_call) {
+  try {
+    return recorder.finish();
+  } catch (const record::Unrebuildable& object) {
+    if (object.birthplace != 0) {
+      program_.marks.stops.try_emplace(
+          object.birthplace,
+          Stop{.kind = ends_call ? Stop::Kind::kBoundary : Stop::Kind::kQuiet,
+               .reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
+    }
+  } catch (const Stop&) {
+    return std::nullopt;
+  } catch (const PythonError&) {
+    // The program has run, and only its recording is lost.
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+    PyErr_Clear();
+  }
+  return std::nullopt;
+}
+
+// A site is only a hash, so its line is found by running up to it.
+void Call::run_to(Cause& cause, record::Recorder& recorder) {
+  while (machine_.depth() > 0 && machine_.site() != cause.site) machine_.step(recorder);
+  if (machine_.depth() > 0) cause.miss.place = locate(machine_);
+}
+
+void Call::record(Position& position, record::Journal* journal, std::optional<Cause> cause) {
+  call(settings.load_adapters, {});
+  const int64_t began = profiler::now();
+  Notes notes{locate(machine_), call(hooks.contexts, {})};
+  profiler::Span span(Activity::kRecording, nullptr, [&] { return notes.start.text(); });
+  if (cause) cause->miss.place = notes.start;
+  uint64_t number = 0;
+  recorded_ = true;
+  const uint32_t turned = position.history.turned;
+  std::optional<Stop> stop;
+  std::optional<record::Recording> recording;
+  Ref exception;
+  {
+    record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal);
+    if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
+    try {
+      if (cause) run_to(*cause, recorder);
+      machine_.run(recorder);
+    } catch (Stop& thrown) {
+      stop = std::move(thrown);
+    } catch (const PythonError&) {
+      exception = take_error();
+    }
+    program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
+    const bool keep =
+        (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
+    if (keep) recording = finish(recorder, !stop);
+    if (recording) trail_.recorded(number = ++program_.recorded, *recording, recorder.trace, notes);
+  }
+  span.end();
+  target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
+  if (cause) {
+    cause->miss.segment = number;
+    program_.note(std::move(cause->miss));
+  }
+  if (!recording && !discarding_) ++position.wasted;
+  if (exception) {
+    restore_error(std::move(exception));
+    throw PythonError{};
+  }
+  if (journal != nullptr && !journal->is_spent()) {
+    throw_error(PyExc_RuntimeError,
+                "an op failed in a compiled function whose Python state another thread has changed meanwhile");
+  }
+  const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary ||
+                                    (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
+  const std::shared_ptr<const Boundary> boundary = is_boundary ? report(*stop) : nullptr;
+  const bool leaves_an_instruction = stop && stop->kind != Stop::Kind::kCut && stop->kind != Stop::Kind::kSpoiled;
+  // The next call will not come by the position where this one goes on, so what it records there is of no use.
+  discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled ||
+                         (discarding_ && stop->kind == Stop::Kind::kCut));
+  at_joint_ = stop && stop->is_joint && !program_.marks.forked_frames.empty();
+  // Between joints, the variants that took a value for a constant would only be needless arms.
+  if (position.history.is_joint && position.history.turned != turned) position.clear();
+  if (recording) {
+    auto segment = std::make_shared<Segment>(std::move(*recording));
+    segment->boundary = boundary;
+    segment->leaves_an_instruction = leaves_an_instruction;
+    segment->last_caller = &target_.tally;
+    segment->number = number;
+    segment->start = notes.start.text();
+    segment->notes = std::move(notes);
+    segment->ends_at_joint = stop && stop->is_joint;
+    if (stop && stop->fork != 0)
+      segment->fork = std::make_shared<Fork>(Fork{stop->fork, locate(machine_), stack_of(machine_)});
+    unstitch();
+    keep(position, std::move(segment));
+  }
+  if (stop && stop->outcome) {
+    Given given(machine_, *stop);
+    cross(boundary.get(), given);
+  } else if (leaves_an_instruction) {
+    cross(boundary.get(), plain_);
+  }
+}
+
+void Call::keep(Position& position, std::shared_ptr<Segment> segment) {
+  ++position.recordings;
+  ++program_.kept;
+  target_.tally.add(&Counts::recordings);
+  log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
+  log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
+  position.add(std::move(segment));
+}
+
+// Under `fullgraph` it ends the call: `finally` blocks run, but no handler can keep the error from the caller.
+std::shared_ptr<const Boundary> Call::report(const Stop& stop) {
+  return report(stop, locate(machine_), stack_of(machine_));
+}
+
+std::shared_ptr<const Boundary> Call::report(const Stop& stop, const Line& place, std::vector<Line> stack) {
+  std::shared_ptr<const Boundary> boundary =
+      program_.intern({stop.reason, stop.hint, place.file, place.line, std::move(stack)});
+  target_.note(boundary);
+  if (!program_.options.fullgraph && !forbids_boundary(machine_)) return boundary;
+  const Ref error = capture_error(*boundary);
+  restore_error(error);
+  machine_.interrupt();
+  machine_.run(plain_);
+  restore_error(error);
+  throw PythonError{};
+}
+
+}  // namespace legato::runtime

@@ -1,0 +1,77 @@
+// One call of a compiled function, on its way from segment to segment.
+#pragma once
+
+#include "record/recorder.h"
+#include "runtime/call.h"
+
+namespace legato::runtime {
+
+// Recordings at one position.
+inline constexpr uint32_t kMostRecordings = 32;
+
+class Call {
+ public:
+  Call(Program& program, Target& target) : program_(program), target_(target) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    if (replayed_ && !recorded_) target_.tally.add(&Counts::replays);
+    if (!replayed_ && !recorded_) target_.tally.add(&Counts::fallbacks);
+  }
+
+  // Null if it leaves the whole call to CPython.
+  Ref run(Ref frame);
+  // So that a graph is whole as soon as its last arm has run, rather than from the next call on.
+  void stitch_for_next_call(Ref frame);
+
+  bool has_recorded() const { return recorded_; }
+  // Whether it went through so many segments, with so little work in them, that CPython would have been faster.
+  bool has_cost_more() const;
+
+ private:
+  // Why there is another recording: a miss, and the instruction that needed what failed.
+  struct Cause {
+    Miss miss;
+    uint64_t site;
+  };
+
+  // call.cpp
+  bool advance(bool at_entry);
+  bool replay_variant(Position& position, guard::Miss& miss);
+  void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places);
+  void cross(const Boundary* boundary, interp::Observer& observer);
+
+  // call_recording.cpp
+  void catch_up(Position& position, Segment& segment, Failure& failure);
+  bool may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause);
+  void record(Position& position, record::Journal* journal, std::optional<Cause> cause);
+  void run_to(Cause& cause, record::Recorder& recorder);
+  bool is_worth_keeping(Position& position, record::Stop& stop);
+  std::optional<record::Recording> finish(record::Recorder& recorder, bool ends_call);
+  void keep(Position& position, std::shared_ptr<Segment> segment);
+  std::shared_ptr<const Boundary> report(const record::Stop& stop);
+  std::shared_ptr<const Boundary> report(const record::Stop& stop, const Line& place, std::vector<Line> stack);
+
+  // call_stitching.cpp
+  bool replay_whole(Position& position);
+  bool may_stitch(const Position& wholes) const;
+  bool stitch(Position& position);
+  void unstitch();
+
+  Program& program_;
+  Target& target_;
+  interp::Machine machine_;
+  interp::Observer plain_{machine_};
+  Trail trail_;
+  bool replayed_ = false;
+  bool recorded_ = false;
+  bool discarding_ = false;
+  bool at_joint_ = false;
+  std::pair<Position*, const Segment*> left_;  // where a whole is kept that a side exit has left, and the whole
+  uint64_t segments_ = 0;
+  uint64_t array_ops_ = 0;
+};
+
+Ref capture_error(const Boundary& boundary);
+
+}  // namespace legato::runtime
