@@ -44,26 +44,46 @@ bool spin_until(const Done& done) {
   return false;
 }
 
-// Ranges go to whoever asks next, the caller included, so a worker that is slow to wake delays nobody.
+// Each thread starts on its own share of the ranges, so that it meets the same data from one loop to the next. Then it
+// helps with the other shares, so a worker that is slow to wake delays nobody.
 struct Job {
+  static constexpr int kMostShares = 32;
+
+  struct alignas(kCacheLine) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+
   RangeFunction function;
   const void* context;
   int64_t count;
-  int64_t ranges;
+  int64_t shares;
+  int64_t ranges;  // in each share
   FloatMode mode = float_mode();
-  std::atomic<int64_t> next = 0;
+  std::thread::id caller = std::this_thread::get_id();
   std::atomic<unsigned> errors = 0;
   std::atomic<bool> succeeded = true;
+  std::array<Share, kMostShares> progress{};
 
-  void work() noexcept {
-    for (int64_t range = next++; range < ranges; range = next++) {
-      try {
-        if (!function(context, count * range / ranges, count * (range + 1) / ranges)) succeeded = false;
-      } catch (const std::bad_alloc&) {
-        succeeded = false;
+  // The caller's seat is zero.
+  void work(int64_t seat) noexcept {
+    for (int64_t i = 0; i < shares; ++i) {
+      const int64_t share = (seat + i) % shares;
+      std::atomic<int64_t>& taken = progress[share].taken;
+      while (taken < ranges) {
+        if (const int64_t range = taken++; range < ranges) run(share * ranges + range);
       }
     }
-    errors |= float_errors();
+    if (const unsigned raised = float_errors()) errors |= raised;
+  }
+
+  void run(int64_t range) noexcept {
+    const int64_t begin = divide_up(count * range, shares * ranges);
+    const int64_t end = divide_up(count * (range + 1), shares * ranges);
+    try {
+      if (begin < end && !function(context, begin, end)) succeeded = false;
+    } catch (const std::bad_alloc&) {
+      succeeded = false;
+    }
   }
 };
 
@@ -72,7 +92,7 @@ class Pool {
  public:
   // With the pool busy for another thread, the caller does all the work itself.
   void run(Job& job, int helpers) {
-    if (busy_.exchange(true)) return job.work();
+    if (busy_.exchange(true)) return job.work(0);
     grow(helpers);
     helpers_ = helpers;
     job_ = &job;
@@ -81,7 +101,7 @@ class Pool {
       const std::scoped_lock lock(mutex_);
       wake_.notify_all();
     }
-    job.work();
+    job.work(0);
     job_ = nullptr;
     while (!spin_until([&] { return visitors_ == 0; })) std::this_thread::yield();
     busy_ = false;
@@ -114,7 +134,7 @@ class Pool {
       ++visitors_;  // before the job is read: the caller withdraws it first, and then waits for the visitors to leave
       if (Job* job = job_) {
         set_float_mode(job->mode);
-        job->work();
+        job->work(number + 1);
       }
       --visitors_;
     }
@@ -142,9 +162,12 @@ Pool* pool = []() noexcept {
 
 void work_in_team(void* context) {
   Job& job = *static_cast<Job*>(context);
+  if (std::this_thread::get_id() == job.caller) return job.work(0);
+  static std::atomic<int64_t> seats = 0;
+  thread_local const int64_t seat = seats++;
   const FloatMode own = float_mode();
   set_float_mode(job.mode);
-  job.work();
+  job.work(1 + seat % std::max<int64_t>(job.shares - 1, 1));
   set_float_mode(own);
 }
 
@@ -175,7 +198,8 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
   const int team_size =
       thread_limit;  // always the same, since a runtime ends the workers that a smaller team leaves out
   const ThreadLimit no_nesting(1);
-  Job job{function, context, count, std::min(count, threads * kRangesPerThread)};
+  const auto shares = std::min<int64_t>({threads, count, Job::kMostShares});
+  Job job{function, context, count, shares, divide_up(std::min(count, threads * kRangesPerThread), shares)};
   if (team != nullptr) {
     team(work_in_team, &job, team_size, 0);
   } else {

@@ -11,6 +11,9 @@ namespace {
 
 LEGATO_FOR_EACH_ISA(Math);
 
+// Where a long double has 113 bits it is computed in software, which an emulator makes slower still.
+constexpr int64_t kSamples = std::numeric_limits<long double>::digits > 64 ? 5'001 : 200'001;
+
 struct Function {
   Op op;
   long double (*exact)(long double);
@@ -47,7 +50,7 @@ double ulps(T got, long double want) {
 // Half of the arguments are spread evenly over the range, and half evenly over its orders of magnitude.
 template <class T>
 double largest_error(const Kernels& kernels, const Function& function) {
-  std::vector<T> x = random_values<T>(200'001, 1);
+  std::vector<T> x = random_values<T>(kSamples, 1);
   std::mt19937 generator(2);  // NOLINT(bugprone-random-generator-seed)
   std::uniform_real_distribution<double> exponent(-std::log2(function.high) - 20, 0);
   for (size_t i = 0; i < x.size(); ++i) {
@@ -119,8 +122,8 @@ std::vector<T> power(const Kernels& kernels, const std::vector<T>& x, const std:
 template <class T>
 double largest_error_of_powers(const Kernels& kernels) {
   const double most = std::numeric_limits<T>::max_exponent - 3;
-  std::vector<T> x = random_values<T>(200'001, 1);
-  std::vector<T> y = random_values<T>(200'001, 2);
+  std::vector<T> x = random_values<T>(kSamples, 1);
+  std::vector<T> y = random_values<T>(kSamples, 2);
   for (size_t i = 0; i < x.size(); ++i) {
     x[i] = static_cast<T>(std::exp2(x[i] * (i % 2 == 0 ? most : 1)));
     if (x[i] != 1) y[i] = static_cast<T>(y[i] * most / std::log2(x[i]));
