@@ -2,8 +2,8 @@
 
     python -m benchmarks.large [PATTERN...] [--threads N]
 
-Each time is the least of a few calls, taken in turns. Generation downloads its model. Its limit is the rate at which the
-framework can read the weights that a token needs, by summing each.
+Each time is the least of a few calls, taken in turns. Generation downloads its model. Its limit is the rate at which
+the framework can read the weights that a token needs, by summing each.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import gc
 import importlib
 import json
 import os
@@ -92,6 +93,7 @@ def start_up(label: str, target: Any, fresh: Callable[[], Arguments], threads: i
     contender = CONTENDERS[label]
     importlib.import_module(contender.module)
     own, arguments = own_copy(target, label), fresh()
+    gc.collect()  # A full collection takes a tenth of a second, and is due to the imports.
     start = time.perf_counter()
     function = contender.prepare(own, arguments, threads)
     function(*arguments)

@@ -73,7 +73,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   const bool is_op = operation.kind == ir::Kind::kOp;
   SmallVector<PyObject*, 12> arguments;
   if (is_op) arguments.push_back(draft_.get());
-  if (!is_op && compares_identity(operation.callee.get())) {
+  if (!is_op && compares_identity(operation.callee.get()) && std::ranges::any_of(operands, symbol_in)) {
     // Two inputs may be one object on the next call.
     const auto is_new = [&](PyObject* object) {
       return symbol_in(object) != nullptr && !symbol_in(object)->is_scalar &&

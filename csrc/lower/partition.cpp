@@ -109,14 +109,15 @@ class Rehearsal {
     const bool is_state = statement.kind == ir::Kind::kRead && !entry.reads_layout;
     const bool in_prologue = open_ && !is_op && statement.kind != ir::Kind::kPack && !entry.reads_layout &&
                              std::ranges::none_of(statement.operands, [&](ir::ValueId id) { return is_planned(id); });
-    if (open_ && is_state && !is_identity(statement)) {
+    if (open_ && is_state) {
       require(in_prologue || entry.reads_new_tensor, "it reads more of a tensor than its layout");
       const auto is_tensor = [&](ir::ValueId id) { return !ir::is_constant(id) && graph_.value(id).is_tensor; };
       require(!has_write_ || entry.reads_new_tensor || std::ranges::none_of(statement.operands, is_tensor),
               "it reads what a write may have changed");
     }
     if (is_op) check_sequences(statement);
-    if (statement.kind != ir::Kind::kCheck && (!is_state || (open_ && !in_prologue))) rehearse(statement);
+    const bool needs_real_operands = is_state || is_identity(statement);
+    if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) rehearse(statement);
     if (!open_) return;
     if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;
     open_->in_prologue.push_back(in_prologue);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from legato.backends.native import shapes
@@ -9,12 +10,24 @@ from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import require
 
 ALL = slice(None)
+SMALL = 2048  # elements that take less time to copy than a call of the framework does
+
+
+def as_tables(b: Builder, x: Tensor, shape: tuple[int, ...], picked: int) -> Tensor:
+    """Its rows must be contiguous, and a copy of all of it pays only if much of it is picked."""
+    view = x.reshaped(shapes.with_inferred_size(shape, x.size))
+    if view and 1 in (view.shape[-1], view.strides[-1]):
+        return view
+    require(x.size <= 4 * picked + SMALL, "it picks little from a tensor that would have to be copied")
+    return shapes.reshape(b, x, shape)
 
 
 def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
     """That axis gives way to the axes of `indices`."""
     axis = shapes.axis_of(axis, x.ndim)
-    rows = b.gather(shapes.around(b, x, axis), shapes.reshape(b, indices, (1, -1)), from_end)
+    shape = (math.prod(x.shape[:axis]), x.shape[axis], -1)
+    tables = as_tables(b, x, shape, x.size // x.shape[axis] * indices.size)
+    rows = b.gather(tables, shapes.reshape(b, indices, (1, -1)), from_end)
     return shapes.some(rows.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])))
 
 
@@ -24,7 +37,7 @@ def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: b
     require(indices.ndim == x.ndim)
     for other, size in enumerate(indices.shape):
         x = x if other == axis else shapes.narrow(b, x, other, 0, size)
-    tables = shapes.reshape(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1))
+    tables = as_tables(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1), indices.size)
     lists = shapes.move_axis(b, indices, axis, -1)
     found = b.gather(tables, shapes.reshape(b, lists, (-1, lists.shape[-1])), from_end)
     return shapes.row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
@@ -61,7 +74,10 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
     stored = 0 if indices_lead else first
     others = [axis for axis in range(view.ndim) if axis not in axes]
     table = shapes.select_axes(b, view, [*others[:stored], *axes, *others[stored:]])
-    result = take(b, shapes.flatten(b, table, stored, stored + len(axes) - 1), indices, stored, from_end=True)
+    entries = math.prod(view.shape[axis] for axis in axes)
+    shape = (*table.shape[:stored], entries, *table.shape[stored + len(axes) :])
+    table = as_tables(b, table, shape, table.size // entries * indices.size)
+    result = take(b, table, indices, stored, from_end=True)
     if stored == first:
         return result
     rank = indices.ndim
