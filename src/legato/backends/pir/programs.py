@@ -48,6 +48,34 @@ def amp_as(settings: Mapping[str, Any]) -> Iterator[None]:
             setattr(amp, name, setting)
 
 
+def _ops_in(block: Any) -> Iterator[Any]:
+    for op in block.ops:
+        yield op
+        for inner in op.blocks():
+            yield from _ops_in(inner)
+
+
+def _join_stacks(runnable: Any) -> None:
+    """Makes a loop's backward read its stack of saved values by one name.
+
+    Paddle hands it over under two, the stack's and its outlet's, and the executor keeps only the second.
+    """
+    backward = runnable.backward_program.global_block()
+    given = backward.kwargs()
+    for creation in runnable.forward_program.global_block().ops:
+        if creation.name() != "cf.stack_create":
+            continue
+        stack, _, outlet = (one.name if one.has_name else None for one in creation.results())
+        if stack not in given or outlet not in given:
+            continue
+        for op in _ops_in(backward):
+            if op.name() == "cf.has_elements" and op.operand_source(0).is_same(given[stack]):
+                op.operand(0).set_source(given[outlet])
+        backward.erase_kwarg(stack)
+        for names in runnable.program_name_attr.values():
+            names[:] = [name for name in names if name != stack]
+
+
 def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: bool, cinn: bool) -> Any:
     """Prepared as `paddle.jit.to_static` prepares its own."""
     backend = utils.Backend.CINN if cinn else utils.Backend.PHI
@@ -61,5 +89,6 @@ def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: b
             layer.add_hooker(program_translator.PirPrimHooker(program, backend))
     # Equal results must not become one tensor.
     with framework.flag_guard("FLAGS_enable_cse_in_dy2st", False), _quietly():
+        _join_stacks(layer.program)
         layer._prepare_attributes(in_sot_mode=True)
     return layer
