@@ -69,6 +69,12 @@ def test_a_function_that_draws_random_numbers(arguments, tmp_path):
     assert re.search(r"noisy \[#+\.+\] +\d+%", ran.stderr)
 
 
+def test_a_terminal_that_takes_only_ascii(tmp_path):
+    write(tmp_path / "model.py", SOURCE)
+    ran = command("bench", "--seconds", "0.02", "model.py", folder=tmp_path, PYTHONIOENCODING="ascii")
+    assert re.search(r"Legato .* [um]s +[\d.]+x ", ran.stdout)
+
+
 def test_a_method(tmp_path):
     assert differences(bench(tmp_path, "--inputs", "np.ones(3)", "model.py:Scaler().apply")) == {"Scaler.apply": 0}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from legato import _core
 from legato._files import check_writable, write_text
-from legato._text import counted, duration, printable, share, short_path, shortened, table
+from legato._text import counted, duration, for_terminal, printable, share, short_path, shortened, table
 
 # In the order of `profiler::Activity`.
 ACTIVITIES = ("call", "guards", "recording", "compiling", "segment", "kernel", "op", "boundary")
@@ -136,7 +136,7 @@ class Profile:
         lines = [*totals(("activity",), len(ACTIVITIES)), "", *totals(("activity", "name", "function"), rows)]
         if self.dropped:
             lines.append(f"\nThere was no room for the last {counted(self.dropped, 'event')}.")
-        return "\n".join(lines)
+        return for_terminal("\n".join(lines))
 
     def __str__(self) -> str:
         return self.summary()

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
+
+_AS_ASCII = str.maketrans("µ×…├└─│", "ux~+`-|")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -31,6 +34,16 @@ def printable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return "".join(char if char == "\n" or char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def for_terminal(text: str) -> str:
+    """Printable, also where standard output takes only ASCII."""
+    text, encoding = printable(text), getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeError:
+        return text.translate(_AS_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 def short_path(file: str) -> str:

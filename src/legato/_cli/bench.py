@@ -18,7 +18,7 @@ from legato._cli.program import Program, UsageError
 from legato._cli.progress import Progress
 from legato._cli.startup.sitecustomize import AfterImport
 from legato._jit import compiled_part
-from legato._text import counted, duration, printable, table
+from legato._text import counted, duration, for_terminal, printable, table
 
 
 def _print(name: str, result: measure.Comparison) -> None:
@@ -36,7 +36,7 @@ def _print(name: str, result: measure.Comparison) -> None:
         lines.append(
             "  Two eager calls differ too: it changes state outside its arguments, so the difference says little."
         )
-    print("", *lines, sep="\n", flush=True)
+    print(for_terminal("\n".join(["", *lines])), flush=True)
 
 
 class _Bench:

@@ -8,7 +8,7 @@ from legato._explain import digest
 from legato._explain.digest import where
 from legato._explain.records import Function, GuardTree, Tensor
 from legato._reports import PROCESS, Report, Segment, Stats
-from legato._text import counted, duration, printable, table
+from legato._text import counted, duration, for_terminal, table
 
 # Of any one list, unless the details are wanted.
 _MOST = 8
@@ -122,4 +122,4 @@ def render(report: Report, details: bool) -> str:
         lines += _Text(details).function(function)
     if report.stats.replays and not report.stats.timed_calls:
         lines.append(f"\n{digest.UNTIMED}")
-    return printable("\n".join(lines))
+    return for_terminal("\n".join(lines))
