@@ -107,7 +107,8 @@ def test_a_script_for_torch_compile(tmp_path):
         (["model.py:noisy"], "missing a required argument: 'x'; give its arguments with --inputs"),
         (["--inputs", "np.ones(", "model.py:noisy"], "cannot evaluate --inputs: SyntaxError"),
         (["--seconds", "0", "model.py"], "must be a number above zero"),
-        (["-m", "string"], "called nothing that is compiled"),
+        (["-m", "colorsys"], "called nothing that is compiled"),
+        (["-m", "missing"], "there is no module 'missing'"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, message, tmp_path):

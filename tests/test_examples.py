@@ -82,3 +82,12 @@ def test_numpy_simulation_matches_eager():
     assert "Largest difference from eager: 0.0e+00" in example.stdout
     replays, calls, boundaries = capture_counts(example.stdout)
     assert (replays, boundaries) == (calls - 1, 0)
+
+
+def test_newtons_method_is_one_graph():
+    example = run("control_flow.py")
+    assert example.returncode == 0, example.stderr
+    assert example.stdout.count("graph(") == 1 and re.search(r"while v\d+:.*\n +if v\d+:", example.stdout, re.DOTALL)
+    assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-10
+    replays, calls, boundaries = capture_counts(example.stdout)
+    assert replays >= calls - 3 and boundaries == 0

@@ -148,6 +148,27 @@ def test_which_statements_are_native_and_why_the_others_are_not():
     assert not any(op.native for op in explained(*[[rows(2)]] * 3, backend="replay").segments[1].ops)
 
 
+def test_statements_inside_captured_control_flow():
+    @legato.jit
+    @legato.capture_control_flow
+    def shrink(x):
+        while x.max() > 1:
+            x = np.sort(x) / 2 if x.sum() > 0 else x * 0.25 + 0.1
+        return x
+
+    with legato.profile() as profile:
+        for _ in range(4):
+            shrink(rows(2, 9))
+    (segment,) = legato.explain(shrink).segments
+    assert ["    " + statement.text for statement in segment.body] == segment.graph.splitlines()[1:-1]
+    assert "leave the graph" in segment.graph
+    sorts = {
+        (op.reason, op.place.source[:11]) for op in segment.ops if op.name == "sort" and "replayed" not in op.reason
+    }
+    assert sorts == {("the op has no native kernel", "x = np.sort")}
+    assert {"while", "sort"} <= {event.name for event in profile.events if event.activity == "op"}
+
+
 def test_tensors_are_followed_from_segment_to_segment():
     # The second branch is recorded after a replay, and the new first segment is followed by a replay.
     first, large, small, dynamic = explained([rows(2)], [rows(2, 0)], [rows(2)], [rows(3)]).segments

@@ -52,11 +52,11 @@ const char* kind_of(const ir::Statement& statement) {
 
 // For each statement, why it is not native; or nothing if it is.
 std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backend& backend) {
-  const char* why = segment.hits == 0  ? "its segment has not been replayed yet"
-                    : backend.compiler ? "the chosen back end leaves it to replay"
-                                       : "the back end is `replay`";
+  const char* why = !backend.native && !backend.compiler ? "the back end is `replay`"
+                    : segment.is_compiled()              ? "the chosen back end leaves it to replay"
+                                                         : "it has not been replayed yet";
   std::vector<std::string> reasons(segment.graph.body.statements.size(), why);
-  if (backend.native && segment.hits > 0) {
+  if (backend.native && segment.is_compiled()) {
     reasons = runtime::replay_reasons(segment.graph, segment.regions, runtime::settings.record_all);
   }
   for (const auto& region : segment.regions) {
@@ -67,16 +67,19 @@ std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backe
   return reasons;
 }
 
-nb::list statements_of(const Segment& segment, const runtime::Options& options) {
-  const std::vector<ir::Statement>& statements = segment.graph.body.statements;
-  const std::vector<std::string> reasons = reasons_of(segment, options.backend);
-  nb::list list;
-  for (size_t i = 0; i < statements.size(); ++i) {
-    list.append(record_of("text"_a = ir::print(segment.graph, statements[i]), "kind"_a = kind_of(statements[i]),
-                          "name"_a = runtime::callee_name(segment.graph, statements[i]), "reason"_a = reasons[i],
-                          "place"_a = i < segment.locations.size() ? line_of(segment.locations[i]) : nb::none()));
+// In the order of the graph's text, those of nested blocks included. `runner` is the segment that runs `block`.
+void add_statements(const ir::Graph& graph, const ir::Block& block, const Segment& runner,
+                    const runtime::Backend& backend, nb::list& list) {
+  const std::vector<std::string> reasons = reasons_of(runner, backend);
+  for (size_t i = 0; i < block.statements.size(); ++i) {
+    const ir::Statement& statement = block.statements[i];
+    list.append(record_of("text"_a = ir::print(graph, statement), "kind"_a = kind_of(statement),
+                          "name"_a = runtime::callee_name(graph, statement), "reason"_a = reasons.at(i),
+                          "place"_a = line_of(runner.locations.at(i))));
+    for (size_t j = 0; j < statement.blocks.size(); ++j) {
+      add_statements(graph, statement.blocks[j], *runner.stitches.at(i).blocks.at(j), backend, list);
+    }
   }
-  return list;
 }
 
 // The reads of a tensor's sizes whose result is only guarded by its type, as (the tensor, what was read, the axis).
@@ -122,6 +125,8 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
   }
   nb::list programs;
   for (const std::string& program : segment.programs()) programs.append(program);
+  nb::list statements;
+  add_statements(segment.graph, segment.graph.body, segment, options.backend, statements);
   const runtime::Notes notes = segment.notes;
   const auto way = [](const auto& one) { return nb::make_tuple(one.from, one.count); };
   const auto flow = [](const auto& one) {
@@ -130,9 +135,9 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
   const runtime::Boundary* boundary = segment.boundary.get();
   return record_of(
       "number"_a = segment.number, "start"_a = fields_of(notes.start), "hits"_a = segment.hits,
-      "graph"_a = ir::print(segment.graph), "guards"_a = guards, "programs"_a = programs,
-      "statements"_a = statements_of(segment, options), "inputs"_a = tensors_of(segment, true),
-      "outputs"_a = tensors_of(segment, false), "dynamic_reads"_a = dynamic_reads(segment.steps),
+      "graph"_a = ir::print(segment.graph), "guards"_a = guards, "programs"_a = programs, "statements"_a = statements,
+      "inputs"_a = tensors_of(segment, true), "outputs"_a = tensors_of(segment, false),
+      "dynamic_reads"_a = dynamic_reads(segment.steps),
       "contexts"_a = nb::handle(notes.contexts ? notes.contexts.get() : Py_None), "ways"_a = list_of(notes.ways, way),
       "flows"_a = list_of(notes.flows, flow), "timed_replays"_a = notes.timed_replays, "seconds"_a = notes.seconds,
       "returns"_a = segment.exit.returned != ir::kNoValue,

@@ -29,6 +29,7 @@ class Segment : public record::Recording {
 
   // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
   void compile(Backend& backend, Tally& tally);
+  bool is_compiled() const { return compiled_; }
   // The regions as their back end got them.
   std::vector<std::string> programs() const;
 

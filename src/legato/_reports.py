@@ -133,7 +133,7 @@ class Segment:
     @property
     def ops(self) -> tuple[Statement, ...]:
         """The statements that do tensor work."""
-        return tuple(statement for statement in self.body if statement.kind in ("op", "control"))
+        return tuple(statement for statement in self.body if statement.kind == "op")
 
     @property
     def input_share(self) -> float:

@@ -7,6 +7,7 @@ import os
 import runpy
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 
 class UsageError(Exception):
@@ -41,11 +42,22 @@ class Program:
         if not sys.flags.safe_path:
             sys.path[0] = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.name))
 
+    def _check_module(self) -> None:
+        try:
+            spec = find_spec(self.name)
+            if spec is not None and spec.submodule_search_locations is not None:
+                spec = find_spec(f"{self.name}.__main__")
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"cannot find the module {self.name!r}: {error}") from None
+        if spec is None:
+            raise UsageError(f"there is no module {self.name!r} that can be run")
+
     def run_here(self) -> None:
         """In this process, as `__main__`."""
         sys.argv = [self.name, *self.arguments]
         self.put_on_path()
         if self.is_module:
+            self._check_module()
             runpy.run_module(self.name, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(self.name, run_name="__main__")

@@ -7,7 +7,7 @@ import functools
 import itertools
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from legato._core.reports import History
@@ -72,30 +72,34 @@ def _tensors(raw: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...
     return tensors[: len(raw["inputs"])], tensors[len(raw["inputs"]) :]
 
 
-def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -> Segment:
+def _body(raw: dict[str, Any]) -> Iterator[Statement]:
+    """The statements, indented as in the graph's text, and between them its other lines, such as `else:`."""
     place = functools.cache(_place)
-    body = tuple(
-        Statement(
-            one["text"],
-            one["kind"],
-            one["name"],
-            not one["reason"],
-            one["reason"],
-            one["place"] and place(*one["place"]),
-        )
-        for one in raw["statements"]
-    )
-    changes = dict.fromkeys(f"calls {one.text.rpartition(' = ')[2]}" for one in body if one.kind == "state")
+    text = raw["graph"].partition("):\n")[2].rpartition("    return")[0]
+    done = 0
+    for one in [*raw["statements"], None]:
+        found = len(text) if one is None else text.index(f" {one['text']}\n", done)
+        start = text.rfind("\n", 0, found) + 1
+        yield from (Statement(line[4:], "control", "", False, "", None) for line in text[done:start].splitlines())
+        if one is not None:
+            done = found + len(one["text"]) + 2
+            at = one["place"] and place(*one["place"])
+            yield Statement(text[start + 4 : done - 1], one["kind"], one["name"], not one["reason"], one["reason"], at)
+
+
+def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -> Segment:
+    body = tuple(_body(raw))
+    changes = dict.fromkeys(f"calls {one.text.rpartition(' = ')[2].strip()}" for one in body if one.kind == "state")
     inputs, outputs = _tensors(raw)
     used = {one["type"].__module__.partition(".")[0] for one in raw["inputs"] + raw["outputs"] if one["type"]}
-    start = place(*raw["start"])
+    start = _place(*raw["start"])
     boundary = next((one for one in boundaries if (one.reason, one.file, one.line) == raw["boundary"]), None)
     return Segment(
         start=str(start),
         graph=raw["graph"],
         guards=Lines(map(_plain, raw["guards"])),
         programs=Lines(raw["programs"]),
-        statements=len(body),
+        statements=len(raw["statements"]),
         hits=raw["hits"],
         number=raw["number"],
         target=target,

@@ -196,8 +196,16 @@ def _listing(segment: Segment) -> Iterator[Content]:
     for statement in segment.body:
         if statement.place not in (None, place) and (place := statement.place):
             yield tag("div.place", f"{where(place)}  {place.source}")
-        is_left = statement.kind in ("op", "control") and not statement.native and segment.hits > 0
-        kind = "replay" if is_left else "native" if statement.native else "plain"
+        is_left = statement.kind == "op" and not statement.native and segment.hits > 0
+        kind = (
+            "replay"
+            if is_left
+            else "native"
+            if statement.native
+            else "control"
+            if statement.kind == "control"
+            else "plain"
+        )
         yield tag(f"div.{kind}", statement.text, tag("i", f"  {statement.reason}") if is_left else None)
 
 

@@ -45,7 +45,7 @@ def _graph(segment: Segment) -> Iterator[str]:
     for statement in segment.body:
         if statement.place not in (None, place) and (place := statement.place):
             yield f"        # {where(place)}: {place.source}"
-        mark = "native" if statement.native else "replay" if statement.kind == "op" else ""
+        mark = "native" if statement.native else "replay" if statement.kind == "op" and segment.hits else ""
         yield f"{mark:8}" + statement.text.replace("\n", "\n" + " " * 8)
 
 
