@@ -2,14 +2,17 @@
 
 import contextlib
 import copy
+import functools
 import pickle
+import warnings
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from scenarios import ALL, AUTOGRAD, Library, like_eager, on
+from scenarios import ALL, AUTOGRAD, Library, like_eager, on, outcome
 
 import legato
+from benchmarks.zoo import networks
 
 
 def small_net(lib):
@@ -211,45 +214,6 @@ def test_real_model_is_one_segment(framework, name):
     assert (legato.stats(model).recordings, legato.stats(model).replays) == (1, 2)
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=20)
-def test_whole_training_step(jit, lib):
-    model = small_net(lib)
-    if lib.name == "torch":
-        optimizer = lib.optim.Adam(model.parameters(), 0.01)
-        schedule, clear = lib.optim.lr_scheduler.StepLR(optimizer, 3), optimizer.zero_grad
-    else:
-        schedule = lib.optimizer.lr.StepDecay(0.01, 3)
-        optimizer = lib.optimizer.Adam(schedule, parameters=model.parameters())
-        clear = optimizer.clear_grad
-
-    @jit
-    def step(x):
-        clear()
-        loss = (model(x) ** 2).mean()
-        loss.backward()
-        lib.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-        optimizer.step()
-        schedule.step()
-        return loss.detach()
-
-    yield [step(lib.new(6, 3)) for _ in range(30)], list(model.state_dict().values())
-
-
-@pytest.mark.skipif(not find_spec("transformers"), reason="needs transformers")
-def test_generation_reaches_a_steady_state():
-    import transformers
-
-    lib = Library("torch")
-    sizes = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=99, **sizes)).eval()
-    prompts = [lib.randint(3, 99, (1, length)) for length in range(4, 10)]
-    wanted = [model.generate(prompt, max_new_tokens=6, eos_token_id=None).tolist() for prompt in prompts]
-    legato.jit(model, backend="replay", fullgraph=True)
-    assert [model.generate(prompt, max_new_tokens=6, eos_token_id=None).tolist() for prompt in prompts] == wanted
-    assert legato.stats(model).recordings <= 4
-    assert legato.stats(model).replays >= 32
-
-
 @like_eager(whole=False, replays=2)
 def test_items_of_an_object_array_see_earlier_effects(jit, lib):
     log = []
@@ -285,3 +249,65 @@ def test_layers_are_built_inside_after_dynamo_has_run(jit, lib):
     f = jit(lambda x: layers[:1](x))
     for _ in range(3):
         yield f(lib.new())
+
+
+@like_eager(replays=6)
+def test_ops_obey_warning_filters_and_error_states_that_are_set_inside(jit, lib):
+    @jit
+    def f(x, action):
+        with warnings.catch_warnings():
+            warnings.simplefilter(action)
+            quiet = outcome(lambda: repr(np.log(x).dtype))
+        with np.errstate(invalid="ignore"):
+            quieter = np.sqrt(x)
+        return str(quiet), quieter, np.arcsin(x)
+
+    for action, sign in [("ignore", 1), ("ignore", -1), ("ignore", -1), ("error", 1), ("error", 1)] * 2 + [
+        ("error", -1)
+    ]:
+        with warnings.catch_warnings(record=True) as log:
+            warnings.simplefilter("always")
+            before = list(warnings.filters)
+            yield f(lib.of([2 * sign]), action), [str(one.message) for one in log], warnings.filters == before
+        yield np.geterr()
+
+
+@like_eager(whole=False, replays=2)
+def test_warnings_are_collected_or_redirected_inside(jit, lib):
+    @jit
+    def f(x, shown):
+        with warnings.catch_warnings(record=True) as log:
+            warnings.simplefilter("always")
+            np.log(x)
+        with warnings.catch_warnings():
+            warnings.filters.insert(0, ("always", None, Warning, None, 0))
+            warnings.showwarning = lambda message, *_: shown.append(str(message))
+            np.sqrt(x)
+        return len(log)
+
+    for sign in (1, 1, 1, 1, -1, 1, -1):
+        shown, before = [], (warnings.showwarning, list(warnings.filters))
+        yield f(lib.of([sign]), shown), shown, before == (warnings.showwarning, warnings.filters)
+
+
+@like_eager(replays=2)
+def test_method_with_an_lru_cache(jit, lib):
+    class Table:
+        @functools.lru_cache  # noqa: B019
+        def gain(self, power):
+            return 2**power
+
+    table = Table()
+    table.gain(3)
+    f = jit(lambda x: x * table.gain(3))
+    for _ in range(3):
+        yield f(lib.new()), Table.gain.cache_info()
+
+
+@on(*AUTOGRAD)
+def test_backward_is_the_only_boundary_of_a_training_step(lib):
+    step = legato.jit(networks.adam_step(lib.module, networks.mlp(lib.module)))
+    for _ in range(6):
+        step(lib.new(2, 32), lib.of([1, 2], "int64"))
+    assert ["backward" in boundary.reason for boundary in legato.explain(step).boundaries] == [True]
+    assert legato.stats(step).replays >= 3

@@ -80,8 +80,8 @@ Verdict verdict_on(PyObject* callable) {
 
 void add(PyObject* tables) {
   Registry& all = registry();
-  Adapter made{Ref::borrow(tables), attribute(tables, "classify"), attribute(tables, "placeholder"),
-               attribute(tables, "iterate"), attribute(tables, "holds_objects")};
+  Adapter made{attribute(tables, "classify"), attribute(tables, "placeholder"), attribute(tables, "iterate"),
+               attribute(tables, "holds_objects"), attribute(tables, "dynamic_axes")};
   for (Ref* optional : {&made.iterate, &made.holds_objects}) {
     if (optional->get() == Py_None) *optional = {};
   }

@@ -25,6 +25,7 @@ enum class Role : uint8_t {
   kTypes,
   kOpaque,
   kSetUp,
+  kCounter,
   kLeaf,  // not an adapter's: a write that may take any outside object, and return plain data
 };
 
@@ -37,11 +38,11 @@ struct EntryGuard {
 };
 
 struct Adapter {
-  Ref tables;  // the Python object
   Ref classify;
   Ref placeholder;
   Ref iterate;        // or null
   Ref holds_objects;  // or null
+  Ref dynamic_axes;
   std::vector<EntryGuard> entry_guards;
 };
 

@@ -49,6 +49,11 @@ bool is_plain_sequence(PyObject* object) {
   return PyTuple_CheckExact(object) || PyList_CheckExact(object) || sequence_types.get(Py_TYPE(object));
 }
 
+bool is_set_of_names(PyObject* object) {
+  return PySet_CheckExact(object) &&
+         first_held(object, [](PyObject* item) { return !PyUnicode_CheckExact(item); }) == nullptr;
+}
+
 bool same_value(PyObject* expected, PyObject* actual) {
   if (expected == actual) return true;
   if (actual == nullptr || Py_TYPE(expected) != Py_TYPE(actual)) return false;
@@ -64,6 +69,7 @@ bool same_value(PyObject* expected, PyObject* actual) {
            same_bits(PyComplex_ImagAsDouble(expected), PyComplex_ImagAsDouble(actual));
   }
   if (PyFrozenSet_CheckExact(expected)) return same_value(tuple_from(expected).get(), tuple_from(actual).get());
+  if (is_set_of_names(actual)) return is_true(PyObject_RichCompare(expected, actual, Py_EQ));
   if (PyRange_Check(expected)) return same_range(expected, actual);
   PyObject* equal = value_types.get(Py_TYPE(expected));
   if (equal == nullptr && !PyBytes_CheckExact(expected)) return false;

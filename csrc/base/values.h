@@ -21,6 +21,9 @@ bool is_value_type(PyTypeObject* type);
 void add_sequence_type(PyTypeObject* type);
 bool is_plain_sequence(PyObject* object);
 
+// An exact set that holds only strings, as a framework's lists of ops do.
+bool is_set_of_names(PyObject* object);
+
 // Equal by type and bits, through tuples, lists and slices: 1 is not 1.0, 0.0 is not -0.0, and NaN is itself.
 // `expected` is plain data, `actual` may be anything. Never sets an error.
 bool same_value(PyObject* expected, PyObject* actual);

@@ -1,6 +1,7 @@
 #include "interp/generator.h"
 
 #include "base/helpers.h"
+#include "base/scope.h"
 #include "interp/machine.h"
 
 namespace legato::interp {
@@ -135,8 +136,7 @@ Ref resume(PyObject* generator, PyObject* value, bool throwing) {
   }
   // For a recorder this is Python that runs behind its back, as any of CPython's frames would be.
   if (compat::FrameWatch* watch = compat::FrameWatch::current()) watch->resumed(generator);
-  if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
-  const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(generator, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  const NestedCall nested;
   Machine machine;
   Observer plain(machine);
   machine.resume(generator, value, throwing);

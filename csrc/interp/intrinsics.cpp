@@ -303,6 +303,7 @@ PyMethodDef definitions[] = {
     define_call<0>("call_disabled"),
     define_call<1>("call_leaf"),
     define_call<2>("call_unrecorded"),
+    define_call<3>("call_opaque"),
     define<nothing, 0>("graph_break"),
     define<call_special, 2>("call_special"),
     define<closure_of, 1>("closure_of"),

@@ -28,6 +28,14 @@ Ref unshared_copy_of_object(PyObject* object) {
   return copy;
 }
 
+// By `mark_dynamic`, or by its framework's own marker.
+bool may_be_marked(PyObject* tensor) {
+  if (PyDict_GET_SIZE(LEGATO_HELPER("dynamic_axes")) > 0) return true;
+  PyObject** attributes = compat::dict_place(tensor);
+  PyObject* name = adapter::type_info(Py_TYPE(tensor)).adapter->dynamic_axes.get();
+  return attributes != nullptr && *attributes != nullptr && PyDict_GetItem(*attributes, name) != nullptr;
+}
+
 }  // namespace
 
 Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
@@ -39,12 +47,7 @@ Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
   return adopted_again(source);
 }
 
-// A list that a read made belongs to the program, which may change it.
-Ref Trace::adopted_again(Source source) const {
-  PyObject* value = adopted_[source].value;
-  const bool is_new_list = value != nullptr && PyList_Check(value) && origins_.get(value) == nullptr;
-  return is_new_list ? pack(Py_TYPE(value), items_of(value)) : Ref::borrow(value);
-}
+Ref Trace::adopted_again(Source source) const { return fresh_copy(adopted_[source].value); }
 
 Ref Trace::adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bool known) {
   adopting_known_ = known;
@@ -61,6 +64,12 @@ Ref Trace::adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int d
     return {};
   }
   if (is_scalar(value)) return adopt_scalar(place, original(value), key, how);
+  if (PyRange_Check(value) && how == Adopt::kDerived) {
+    PyObject* range = original(value);
+    const Ref bounds[] = {attribute(range, "start"), attribute(range, "stop"), attribute(range, "step")};
+    return make_token(place, call(as_object(&PyRange_Type), {bounds[0].get(), bounds[1].get(), bounds[2].get()}),
+                      range);
+  }
   if (is_atom(value) || (PyFrozenSet_CheckExact(value) && is_constant(value, true))) {
     require_equal(place, value, false);
     return Ref::borrow(value);
@@ -106,7 +115,7 @@ Ref Trace::make_token(Place place, Ref copy, PyObject* value) {
 // Plain data, none of which has been seen to change. It notes all of it in the history.
 bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
   if (is_scalar(value)) return !turns_dynamic(value, key, how);
-  if (is_atom(value)) return true;
+  if (is_atom(value) || (is_fresh(how) && is_set_of_names(value))) return true;
   if (depth > kDeepestTuple || !(is_plain_sequence(value) || PySlice_Check(value))) return false;
   if (PyList_Check(value) && !is_fresh(how)) return false;
   const Args parts = parts_of(value);
@@ -195,7 +204,7 @@ Ref Trace::adopt_object(Place place, PyObject* value) {
     require_type(place, value);
     // An immutable scalar from outside is more often a setting than data.
     track(value, place).known = sort == adapter::Sort::kTensor && Py_TYPE(value)->tp_weaklistoffset == 0;
-    if (sort == adapter::Sort::kTensor) {
+    if (sort == adapter::Sort::kTensor && may_be_marked(value)) {
       const Ref sizes = call(LEGATO_HELPER("marked_sizes"), {value});
       for (PyObject* size : items_of(sizes.get())) history_.marked_sizes.insert(PyNumber_AsSsize_t(size, nullptr));
     }

@@ -106,6 +106,7 @@ bool only_binds(PyObject* descriptor) {
   const PyTypeObject* type = Py_TYPE(descriptor);
   return type == &PyFunction_Type || type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type ||
          type == &PyClassMethodDescr_Type || type == &PyMethod_Type ||
+         type == as_type(LEGATO_HELPER("lru_cache_wrapper")) ||
          (PY_MINOR_VERSION >= 14 && type == as_type(LEGATO_HELPER("partial")));
 }
 

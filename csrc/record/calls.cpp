@@ -64,6 +64,13 @@ Ref follow_function(Recorder& recorder, const Call& call) {
   return inline_function(recorder, call);
 }
 
+// For a C method that is bound to a class: its descriptor, from which each look-up makes it anew. Else null.
+PyObject* class_method(PyObject* callable) {
+  PyObject* owner = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : nullptr;
+  if (owner == nullptr || !PyType_Check(owner)) return nullptr;
+  return descriptor_of(callable, as_type(owner), &PyClassMethodDescr_Type);
+}
+
 Ref follow_c_callable(Recorder& recorder, const Call& call) {
   const bool is_method = Py_IS_TYPE(call.callee, &PyMethodDescr_Type) || wrapped_slot(call.callee) != nullptr;
   if (is_method && (call.positional() == 0 || PyObject_TypeCheck(call[0], PyDescr_TYPE(call.callee)) == 0)) {
@@ -72,6 +79,10 @@ Ref follow_c_callable(Recorder& recorder, const Call& call) {
   if (const Entry* entry = entry_for(call.callee)) return follow_entry(recorder, call, *entry);
   if (PyObject* stand_in = adapter::stand_in_for(call.callee))
     return recorder.dispatch(stand_in, call.args, call.keywords);
+  if (PyObject* method = class_method(call.callee); method != nullptr && adapter::stand_in_for(method) != nullptr) {
+    return recorder.dispatch(adapter::stand_in_for(method), {method, PyCFunction_GET_SELF(call.callee)}, call.args,
+                             call.keywords);
+  }
   // A framework's own tuple or list, such as a shape.
   if (is_method && is_plain_sequence(call[0]) && !PyTuple_CheckExact(call[0]) && !PyList_CheckExact(call[0])) {
     PyObject* inherited = _PyType_Lookup(Py_TYPE(call[0])->tp_base, PyDescr_NAME(call.callee));
@@ -170,6 +181,8 @@ Ref unrecorded(Recorder& /*recorder*/, const Call& call) {
   throw Stop{.reason = name_of(call[0]) + "() gets arguments that the recorder cannot follow"};
 }
 
+Ref opaque(Recorder& /*recorder*/, const Call& call) { stop_at_opaque(call[0]); }
+
 Ref graph_break(Recorder& recorder, const Call& /*call*/) {
   // A framework's own breaks are meant for its own compiler.
   const interp::Frame* caller = recorder.frames.visible();
@@ -194,6 +207,7 @@ constexpr Rule kRules[] = {
     {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
     {"disabled", disabled, 1, Rule::kMany, true},
     {"unrecorded", unrecorded, 1, Rule::kMany, true},
+    {"opaque", opaque, 1, Rule::kMany, true},
     {"graph_break", graph_break, 0, 0},
     {"leaf", leaf, 1, Rule::kMany, true},
     {"warn", follow_warning, 1, 3, true},
@@ -207,6 +221,10 @@ std::span<const Rule> call_rules() { return kRules; }
 void stop_at_unknown(const Call& call) {
   throw Stop{.reason = name_of(call.callee) + "() is not known to the recorder",
              .hint = "move the call out of the compiled function, or accept the boundary"};
+}
+
+void stop_at_opaque(PyObject* callee) {
+  throw Stop{.reason = name_of(callee) + "() may run any Python", .hint = "call it outside the compiled function"};
 }
 
 void stop_at_lazy_import(PyObject* name) {
@@ -279,8 +297,7 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   const bool is_class = PyType_Check(callable) && wrapped_slot(method.get()) != nullptr;
   if (is_class || (!PyType_Check(callable) && trace.is_fixed(callable))) return follow_c_callable(*this, call);
   // An object that holds itself as its own `__call__` must not overflow the C stack.
-  if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
-  const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(callable, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  const NestedCall nested;
   return call_special(*this, method.get(), callable, args, keywords);
 }
 

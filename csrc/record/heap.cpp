@@ -33,6 +33,13 @@ bool collects_warnings(PyObject* list) {
   return show != nullptr && PyCFunction_Check(show) && PyCFunction_GET_SELF(show) == list;
 }
 
+// Ops consult these as they run, and statements replace them: neither a guard nor an effect would be in time.
+void refuse_warnings_state(PyObject* dict, PyObject* key, bool writes) {
+  if (dict != LEGATO_HELPER("warnings_globals") || (!writes && key != LEGATO_NAME("filters"))) return;
+  throw Stop{.reason = "the warnings module's " + brief(key) + " is used directly",
+             .hint = "use warnings.filterwarnings()"};
+}
+
 bool hashes_in_c(PyObject* key, int depth) {
   constexpr int kDeepest = 16;
   if (is_atom(key)) return true;
@@ -237,6 +244,7 @@ void Heap::refuse_address(PyObject* key) {
 }
 
 Ref Heap::item(PyObject* dict, PyObject* key) {
+  refuse_warnings_state(dict, key, false);
   const Shadow* shadow = touch(dict);
   if (shadow != nullptr) refuse_address(key);
   if (shadow == nullptr || shadow->expanded || was_written(*shadow, key)) return real_item(dict, key);
@@ -245,6 +253,7 @@ Ref Heap::item(PyObject* dict, PyObject* key) {
 
 Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   PyObject* dict = args[0];
+  refuse_warnings_state(dict, args[1], true);
   if (!prepare_write(dict)) return call(mutator, args);
   Shadow& shadow = *touch(dict);
   const Ref earlier = shadow.written_keys ? real_item(shadow.written_keys.get(), args[1]) : Ref();

@@ -97,8 +97,24 @@ Ref bump(Recorder& recorder, const Call& call) {
   return count;
 }
 
+// The iterator of a dynamic range would pin it. Each of its bounds is dynamic only once it has been seen to change.
+Ref iterate_range(Recorder& recorder, PyObject* range) {
+  Ref bounds[3];
+  size_t count = 0;
+  for (PyObject* name : {LEGATO_NAME("start"), LEGATO_NAME("stop"), LEGATO_NAME("step")}) {
+    PyObject* read = _PyType_Lookup(&PyRange_Type, name);
+    const Call call{read, {&range, 1}};
+    bounds[count++] = recorder.trace.derive(read, call.args, nullptr, call.make().get(), Adopt::kFresh);
+  }
+  if (std::ranges::none_of(bounds, [&](const Ref& bound) { return recorder.trace.token(bound.get()); })) {
+    return checked(PyObject_GetIter(range));
+  }
+  return recorder.dispatch(LEGATO_HELPER("count_range"), {bounds[0].get(), bounds[1].get(), bounds[2].get()});
+}
+
 Ref iterate(Recorder& recorder, const Call& call) {
   if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("call_until"), call.args);
+  if (PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr) return iterate_range(recorder, call[0]);
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
   if (adapter::is_tensor(call[0]) && info.adapter->iterate)
     return recorder.dispatch(info.adapter->iterate.get(), call.args);

@@ -79,7 +79,7 @@ void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
 // What a statement can give: tensors, handles and None, and plain data if `data`, alone or in lists and tuples.
 bool is_result(PyObject* value, bool data, int depth = 0) {
   if (value == Py_None || value == Py_NotImplemented) return true;
-  if (is_atom(value) || PyType_Check(value)) return data;
+  if (is_atom(value) || PyType_Check(value) || (depth > 0 && is_set_of_names(value))) return data;
   if (PyTuple_Check(value) || PyList_Check(value)) {
     return depth < kDeepest &&
            std::ranges::all_of(items_of(value), [&](PyObject* item) { return is_result(item, data, depth + 1); });
@@ -162,7 +162,7 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
                     ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known)
                     : result;
   if (trace.is_constant(adopted.get(), false)) {
-    query.constant = PyList_Check(adopted.get()) ? pack(Py_TYPE(adopted.get()), items_of(adopted.get())) : adopted;
+    query.constant = trace.fresh_copy(adopted.get());
     if (has_result && trace.recording.graph.value(id).released_by == ir::kNoStatement) trace.release(id);
   }
   journal.push_back(std::move(query));
@@ -178,6 +178,9 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf))
     stop_at_value(call, result);
   if (role == Role::kStateWrite) {
+    if (PyList_Check(result.get())) {
+      throw Stop{.reason = name_of(call.callee) + "() gives a list that later ops may change", .outcome = result};
+    }
     ++recorder.framework.state_writes;
     recorder.framework.guarded_adapters.clear();
     return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
@@ -192,6 +195,7 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
     for (Origin* tensor : operands.tensors) tensor->known = false;
   }
   recorder.trace.recording.has_tensor_work = true;
+  ++recorder.framework.ops;
   return add_statement(recorder, call, ir::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
 }
 
@@ -202,7 +206,7 @@ Ref read_at_entry(Recorder& recorder, const Call& call, const Ref& result, Adopt
   Ref adopted = trace.adopt(source, result.get(), how);
   Query query = new_query(recorder, call);
   if (trace.is_constant(adopted.get(), false)) {
-    query.constant = trace.adopt(source, result.get(), how);  // a list of its own
+    query.constant = trace.fresh_copy(adopted.get());
   } else {
     query.value = trace.input(source);
   }
@@ -213,7 +217,7 @@ Ref read_at_entry(Recorder& recorder, const Call& call, const Ref& result, Adopt
 Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
   Recorder::FrameworkState& state = recorder.framework;
   const uint32_t writes = role == Role::kStateRead ? state.state_writes : state.tensor_writes;
-  const Adopt how = role == Role::kSizes ? Adopt::kSizes : Adopt::kFresh;
+  const Adopt how = role == Role::kSizes ? Adopt::kSizes : role == Role::kCounter ? Adopt::kDerived : Adopt::kFresh;
   const Ref result = answer(recorder, call);
   // A read of data may give a new array, which a guard must not share with a later read.
   const bool gives_tensor = role == Role::kValueRead && adapter::is_tensor(result.get());
@@ -224,23 +228,20 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   }
   std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(call.callee), reinterpret_cast<uintptr_t>(call.keywords),
                             writes};
-  bool repeatable = role != Role::kValueRead;
+  bool repeatable = role != Role::kValueRead && role != Role::kCounter;
   for (PyObject* arg : call.args) {
     repeatable = repeatable && !is_plain_sequence(arg) && !PySlice_Check(arg);
     if (repeatable) key.push_back(static_cast<uint32_t>(recorder.trace.operand(arg)));
   }
-  const auto copy = [](const Ref& value) {
-    return PyList_Check(value.get()) ? pack(Py_TYPE(value.get()), items_of(value.get())) : value;
-  };
   std::vector<Query>& journal = recorder.trace.recording.journal;
   if (const auto earlier = state.reads.find(key); repeatable && earlier != state.reads.end()) {
     journal.push_back(earlier->second.second);
     journal.back().statements_before = new_query(recorder, call).statements_before;
-    return copy(earlier->second.first);
+    return recorder.trace.fresh_copy(earlier->second.first.get());
   }
   Ref adopted = add_statement(recorder, call, ir::Kind::kRead, result, how, true, false);
   if (repeatable && !adapter::is_tensor(adopted.get()))
-    state.reads.emplace(std::move(key), std::pair(copy(adopted), journal.back()));
+    state.reads.emplace(std::move(key), std::pair(recorder.trace.fresh_copy(adopted.get()), journal.back()));
   return adopted;
 }
 
@@ -267,6 +268,18 @@ Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
   return trace.adopt_unseen(query.value, result.get());
 }
 
+// The statement keeps a copy of each set as a constant.
+Ref write_names(Recorder& recorder, const Call& call) {
+  std::vector<Ref> copies;
+  std::vector<PyObject*> args;
+  for (PyObject* arg : call.args) {
+    const bool is_copied = is_set_of_names(arg) && admit(recorder, arg, 'v');
+    if (!is_copied && !are_operands(recorder, {&arg, 1})) stop_at_unknown(call);
+    args.push_back(is_copied ? copies.emplace_back(checked(PySet_New(arg))).get() : arg);
+  }
+  return follow_op(recorder, {call.callee, args, call.keywords}, Role::kStateWrite, {});
+}
+
 }  // namespace
 
 // A warning is a statement: it must come on each call, in its place among the ops, and it may raise.
@@ -289,7 +302,7 @@ Ref follow_warning(Recorder& recorder, const Call& call) {
   const Py_ssize_t level = parts[2] != nullptr ? std::max<Py_ssize_t>(PyNumber_AsSsize_t(parts[2], nullptr), 1) : 1;
   // A replay has one frame for it, below which lies the caller's.
   trace.frames_skipped = std::min(level, visible) - 1;
-  const std::unique_ptr<Trace, void (*)(Trace*)> scope(&trace, [](Trace* one) { one->frames_skipped = 0; });
+  const AtExit restore([&] { trace.frames_skipped = 0; });
   const Ref remaining = integer(level - static_cast<Py_ssize_t>(trace.frames_skipped));
   parts[2] = remaining.get();
   const Call plain{call.callee, parts};
@@ -303,10 +316,8 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
   if (role == Role::kSetUp) throw Stop{Stop::Kind::kSetUp, name_of(call.callee) + "() fills a cache"};
   if (role == Role::kOpaque) stop_at_unknown(call);
-  if (role == Role::kRunsPython) {
-    throw Stop{.reason = name_of(call.callee) + "() may run any Python",
-               .hint = "call it outside the compiled function"};
-  }
+  if (role == Role::kRunsPython) stop_at_opaque(call.callee);
+  if (role == Role::kStateWrite && std::ranges::any_of(call.args, is_set_of_names)) return write_names(recorder, call);
   // A Python function is only known by its identity.
   if (const Origin* origin = recorder.trace.origin_of(call.callee);
       origin != nullptr && PyFunction_Check(call.callee) && adapter::owner_of(call.callee) != nullptr) {
@@ -325,8 +336,8 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   }
   if (forks_by != nullptr) return follow_fork(recorder, call, forks_by);
   if (role == Role::kTypes) return call.make();
-  const bool reads =
-      role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead || role == Role::kValueRead;
+  const bool reads = role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead ||
+                     role == Role::kValueRead || role == Role::kCounter;
   return reads ? follow_read(recorder, call, role, operands) : follow_op(recorder, call, role, operands);
 }
 

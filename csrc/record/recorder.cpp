@@ -7,9 +7,6 @@
 namespace legato::record {
 namespace {
 
-// Past this many statements, or ten times as many guards, a loop is rolled.
-constexpr size_t kBudget = 20000;
-
 bool is_always_rebuilt(PyObject* object) {
   return is_scalar(object) || PyTuple_CheckExact(object) || PyMethod_Check(object) || PyDict_CheckExact(object);
 }
@@ -23,7 +20,8 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       forks(machine, marks),
       journal(journal),
       marks_(marks),
-      history_(history) {
+      history_(history),
+      loops_(marks, history, dynamic) {
   attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
 }
 
@@ -37,7 +35,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   ++calls_;
   in_call_ = true;
   importing_ = false;
-  const std::unique_ptr<bool, void (*)(bool*)> scope(&in_call_, [](bool* flag) { *flag = false; });
+  const AtExit leave([&] { in_call_ = false; });
   if (callable == as_object(&PyRange_Type) && unwatched([&] { return forks.is_captured_loop(); }))
     callable = LEGATO_HELPER("count_range");
   Ref result = dispatch(callable, args, keywords);
@@ -60,17 +58,9 @@ void Recorder::enter(interp::Activation& activation) {
 
 void Recorder::looped() {
   unwatched(interp::poll);
-  const interp::Frame& frame = machine_.top();
-  const std::pair loop(machine_.depth(), frame.state.next);
-  if (!frame.code->hidden) outermost_loop_ = std::min(outermost_loop_, loop);
-  if (is_catching_up()) return;
-  // The outermost loop makes the longest segments, so it is worth waiting a while for its back edge.
-  const size_t budget = loop == outermost_loop_ ? kBudget : 3 * kBudget;
-  if (trace.recording.graph.body.statements.size() + heap.effects.size() > budget ||
-      trace.recording.steps.size() > 10 * budget) {
-    marks_.rolled_loops.insert(machine_.site());
-  }
-  if (!marks_.rolled_loops.empty() && marks_.rolled_loops.contains(machine_.site())) throw Stop{Stop::Kind::kCut};
+  const size_t statements = trace.recording.graph.body.statements.size() + heap.effects.size();
+  const bool is_rolled = loops_.turn(machine_, trace.recording.steps.size(), statements, framework.ops);
+  if (is_rolled && !is_catching_up()) throw Stop{Stop::Kind::kCut};
 }
 
 Ref Recorder::handled() {
@@ -153,6 +143,7 @@ void Recorder::guard_against_objects() {
 
 Recording Recorder::finish() {
   trace.stop_verifying();
+  loops_.finish();
   unwatched([&] { build_exit(*this); });
   if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();

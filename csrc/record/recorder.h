@@ -3,9 +3,11 @@
 
 #include <map>
 
+#include "base/scope.h"
 #include "record/forks.h"
 #include "record/frames.h"
 #include "record/heap.h"
+#include "record/loops.h"
 
 namespace legato::record {
 
@@ -43,7 +45,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // Runs a call whose Python, whoever wrote it, cannot matter to the recording.
   template <class Body>
   auto unwatched(Body body) {
-    const std::unique_ptr<int, void (*)(int*)> scope(&++unwatched_, [](int* count) { --*count; });
+    ++unwatched_;
+    const AtExit watch_again([&] { --unwatched_; });
     return body();
   }
 
@@ -55,6 +58,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // What the calls into frameworks so far have done.
   struct FrameworkState {
+    uint32_t ops = 0;
     uint32_t tensor_writes = 0;
     uint32_t state_writes = 0;
     std::vector<const void*> guarded_adapters;
@@ -85,11 +89,11 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   Marks& marks_;
   History& history_;
+  Loops loops_;
   AddressMap<uint64_t> births_;
   std::deque<Ref> dropped_;  // generators that have yet to be closed
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
-  std::pair<size_t, int32_t> outermost_loop_{SIZE_MAX, 0};  // depth and instruction
   int unwatched_ = 0;
   bool in_call_ = false;
   bool importing_ = false;

@@ -91,6 +91,7 @@ struct Marks {
 struct History {
   // Notes a number or a string, and says if another has ever been seen under the same key.
   bool varies(uint64_t key, PyObject* scalar);
+  bool varies(uint64_t key, uint64_t word);
 
   std::unordered_map<uint64_t, uint64_t> values;
   std::unordered_set<uint64_t> splits;

@@ -81,6 +81,7 @@ Ref follow_framework(Recorder& recorder, const Call& call, adapter::Role role);
 
 // calls.cpp
 [[noreturn]] void stop_at_unknown(const Call& call);
+[[noreturn]] void stop_at_opaque(PyObject* callee);
 [[noreturn]] void stop_at_lazy_import(PyObject* name);
 // Calls a method that was found in the type of `self`.
 Ref call_special(Recorder& recorder, PyObject* method, PyObject* self, Args args, PyObject* keywords = nullptr);

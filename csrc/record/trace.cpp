@@ -44,15 +44,31 @@ PyObject* packer_for(PyObject* object) {
 
 bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
 
+// A list or a set anew, and a tuple or a slice if any part is.
+template <class CopyPart>
+Ref copy_with(PyObject* value, CopyPart copy_part) {
+  if (PySet_CheckExact(value)) return checked(PySet_New(value));
+  if (!has_parts(value)) return Ref::borrow(value);
+  std::vector<Ref> copies;
+  std::vector<PyObject*> parts;
+  for (PyObject* part : parts_of(value)) parts.push_back(copies.emplace_back(copy_part(part)).get());
+  if (!PyList_Check(value) && std::ranges::equal(parts, parts_of(value))) return Ref::borrow(value);
+  return pack(Py_TYPE(value), parts);
+}
+
 }  // namespace
 
 bool History::varies(uint64_t key, PyObject* scalar) {
-  constexpr uint64_t kVaries = 0;
   const uint64_t hash = PyFloat_CheckExact(scalar)  ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
                         : PyLong_CheckExact(scalar) ? PyLong_AsUnsignedLongLongMask(scalar)
                                                     : PyObject_Hash(scalar);
-  const uint64_t seen = mix(1, hash) | 1U;
-  uint64_t& last = values.try_emplace(mix(key, Py_TYPE(scalar)), seen).first->second;
+  return varies(mix(key, Py_TYPE(scalar)), hash);
+}
+
+bool History::varies(uint64_t key, uint64_t word) {
+  constexpr uint64_t kVaries = 0;
+  const uint64_t seen = mix(1, word) | 1U;
+  uint64_t& last = values.try_emplace(key, seen).first->second;
   if (last != seen && std::exchange(last, kVaries) != kVaries) ++turned;
   return last == kVaries;
 }
@@ -72,23 +88,23 @@ const interp::Frame* users_frame(const interp::Machine& machine) {
   return visible;
 }
 
-PyObject* unbound_method(PyObject* callable) {
-  if (!PyCFunction_Check(callable)) return nullptr;
-  const auto& function = *reinterpret_cast<PyCFunctionObject*>(callable);
-  if (function.m_self == nullptr || PyModule_Check(function.m_self) || PyCapsule_CheckExact(function.m_self)) {
-    return nullptr;
-  }
+PyObject* descriptor_of(PyObject* bound, PyTypeObject* owner, const PyTypeObject* kind) {
+  const PyMethodDef* definition = reinterpret_cast<PyCFunctionObject*>(bound)->m_ml;
+  const Ref name = checked(PyUnicode_InternFromString(definition->ml_name));
   // By the classes in order, since `super()` may have passed over an override.
-  for (PyObject* base : items_of(Py_TYPE(function.m_self)->tp_mro)) {
-    const Ref name = checked(PyUnicode_InternFromString(function.m_ml->ml_name));
+  for (PyObject* base : items_of(owner->tp_mro)) {
     PyObject* method = _PyType_Lookup(as_type(base), name.get());
     if (method == nullptr) return nullptr;
-    if (Py_IS_TYPE(method, &PyMethodDescr_Type) &&
-        reinterpret_cast<PyMethodDescrObject*>(method)->d_method == function.m_ml) {
+    if (Py_TYPE(method) == kind && reinterpret_cast<PyMethodDescrObject*>(method)->d_method == definition)
       return method;
-    }
   }
   return nullptr;
+}
+
+PyObject* unbound_method(PyObject* callable) {
+  PyObject* self = PyCFunction_Check(callable) ? reinterpret_cast<PyCFunctionObject*>(callable)->m_self : nullptr;
+  if (self == nullptr || PyModule_Check(self) || PyCapsule_CheckExact(self)) return nullptr;
+  return descriptor_of(callable, Py_TYPE(self), &PyMethodDescr_Type);
 }
 
 Trace::Trace(interp::Machine& machine, History& history, Dynamic dynamic)
@@ -281,6 +297,9 @@ bool Trace::is_constant(PyObject* value, bool frozen, int depth) const {
   const auto all_constant = [&](Args parts) {
     return std::ranges::all_of(parts, [&](PyObject* part) { return is_constant(part, frozen, depth + 1); });
   };
+  if (!frozen && is_set_of_names(value)) {
+    return origins_.get(value) == nullptr && all_constant(items_of(tuple_from(value).get()));
+  }
   if (PyFrozenSet_CheckExact(value)) {
     const Ref items = tuple_from(value);
     return std::ranges::all_of(items_of(items.get()), is_atom) && all_constant(items_of(items.get()));
@@ -290,18 +309,18 @@ bool Trace::is_constant(PyObject* value, bool frozen, int depth) const {
 
 // Of a constant: one that no later change to a list can reach, with no token in it.
 Ref Trace::frozen_copy(PyObject* value) const {
-  if (!has_parts(value)) return Ref::borrow(original(value));
-  std::vector<Ref> copies;
-  std::vector<PyObject*> parts;
-  for (PyObject* part : parts_of(value)) parts.push_back(copies.emplace_back(frozen_copy(part)).get());
-  if (!PyList_Check(value) && std::ranges::equal(parts, parts_of(value))) return Ref::borrow(value);
-  return pack(Py_TYPE(value), parts);
+  return copy_with(original(value), [&](PyObject* part) { return frozen_copy(part); });
+}
+
+Ref Trace::fresh_copy(PyObject* value) const {
+  if (value == nullptr || is_atom(value) || origins_.get(value) != nullptr) return Ref::borrow(value);
+  return copy_with(value, [&](PyObject* part) { return fresh_copy(part); });
 }
 
 void Trace::pin(PyObject* value) {
   if (token_count_ == 0) return;
   if (Origin* origin = token(value)) {
-    if (is_scalar(value)) pin(*origin);
+    if (is_atom(value)) pin(*origin);
   } else if (has_parts(value)) {
     for (PyObject* part : parts_of(value)) pin(part);
   }
@@ -313,11 +332,12 @@ void Trace::pin(Origin& token) {
   require_equal(token.place, token.original, false);
 }
 
-Ref Trace::derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result) {
+Ref Trace::derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result, Adopt how) {
   if (std::ranges::all_of(args, [&](PyObject* arg) { return is_at_entry(arg); })) {
-    return adopt(apply(callee, args, keywords), result, Adopt::kDerived);
+    return adopt(apply(callee, args, keywords), result, how);
   }
-  return adopt_result(emit_call(ir::Kind::kScalar, callee, args, keywords), result, 0, Adopt::kDerived, true);
+  const uint64_t key = mix(machine_.site(), callee);
+  return adopt_result(emit_call(ir::Kind::kScalar, callee, args, keywords), result, key, how, true);
 }
 
 ValueId Trace::constant(PyObject* object) {

@@ -1,8 +1,8 @@
 // The recording as it grows, and the origin of each value in it.
 //
 // Origins go by address. An outside object, a statement's result and a dynamic scalar have one; whatever has none
-// was built in this segment or is a constant. A dynamic number or string is a *token*: an equal copy at an address of
-// its own, which the program then handles as it would the original.
+// was built in this segment or is a constant. A dynamic number, string or range is a *token*: an equal copy at an
+// address of its own, which the program then handles as it would the original.
 #pragma once
 
 #include <deque>
@@ -123,10 +123,12 @@ class Trace {
   // Makes the tokens in a value constants. The first goes through tuples, lists and slices that were built here.
   void pin(PyObject* value);
   void pin(Origin& token);
-  // Plain data with no token in it. If `frozen`, with no list either.
+  // Plain data with no token in it. If `frozen`, with no list or set either.
   bool is_constant(PyObject* value, bool frozen, int depth = 0) const;
+  // With every list and set in it anew, but for outside ones: what a read gives belongs to the program.
+  Ref fresh_copy(PyObject* value) const;
   // `result`, which was callee(args), as a function of the tokens in `args`.
-  Ref derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result);
+  Ref derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result, Adopt how = Adopt::kDerived);
 
   // Statements.
   ValueId constant(PyObject* object);
@@ -216,6 +218,8 @@ const interp::Frame* users_frame(const interp::Machine& machine);
 Ref example_of(PyObject* input);
 // A class, a module, a C function or the like: guards know it by its identity, whatever path leads to it.
 bool goes_by_identity(PyObject* object);
+// The descriptor of this kind, in `owner` or a base, that a bound C method came from; or null.
+PyObject* descriptor_of(PyObject* bound, PyTypeObject* owner, const PyTypeObject* kind);
 // A C method that is bound to an object, as the method in its class; else null.
 PyObject* unbound_method(PyObject* callable);
 

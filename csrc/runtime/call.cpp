@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "adapter/registry.h"
+#include "base/scope.h"
 #include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
@@ -178,8 +179,7 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   interp::Defaults defaults;
   Ref frame = interp::bind(function, code, args, keywords, defaults);
   if (!frame) return {};
-  if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
-  const std::unique_ptr<PyObject, void (*)(PyObject*)> leave(function, [](PyObject*) { Py_LeaveRecursiveCall(); });
+  const NestedCall nested;
   if (program.backend.may_not_suit()) check_framework(program, args);
   Ref result = call.run(std::move(frame));
   if (program.backend.may_not_suit()) check_framework(program, args);

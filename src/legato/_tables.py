@@ -45,7 +45,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from legato import _core, frameworks
+from legato import _core, _markers, frameworks
 from legato._core import intrinsics
 from legato._prelude import iterators, itertools, library, newer_syntax, protocols, statements
 
@@ -105,6 +105,7 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     rules |= {
         intrinsics.call_disabled: "disabled",
         intrinsics.call_leaf: "leaf",
+        intrinsics.call_opaque: "opaque",
         intrinsics.call_unrecorded: "unrecorded",
         bool: "truth",
         operator.truth: "truth",
@@ -348,6 +349,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "dereference": weakref.ref.__call__,
         "dict_delitem": dict.__delitem__,
         "dict_setitem": dict.__setitem__,
+        "dynamic_axes": _markers.dynamic_axes,
         "frozenset_contains": frozenset.__contains__,
         "is_captured": frameworks.is_captured,
         "list_append": list.append,

@@ -87,6 +87,9 @@ def cached(function: Any, names: tuple[str, ...] | None, /, *args: Any) -> Any:
 def call_unrecorded(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """A boundary, for a case that the prelude leaves to the real builtin."""
 
+def call_opaque(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """A boundary, for a function of a framework's that may call the user's code."""
+
 def call_disabled(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any: ...
 def call_leaf(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any: ...
 def graph_break() -> None: ...

@@ -140,7 +140,7 @@ def _count(at: int, stop: int, step: int) -> Iterator[int]:
 
 
 def count_range(*bounds: Any) -> Any:
-    """`range(*bounds)` in a `for` statement under `capture_control_flow`: its bounds and its place may be dynamic."""
+    """`range(*bounds)` where it is only iterated over. Its bounds and its place may be dynamic."""
     if not 1 <= len(bounds) <= 3:
         return range(*bounds)
     first = index(bounds[0])

@@ -34,9 +34,12 @@ class Role(enum.IntEnum):
     SIZES = 6
     """Metadata that is an int, or a new list or tuple of ints."""
     STATE_READ = 7
-    """Returns a value or a handle that depends on the framework's state. It changes nothing."""
+    """Returns a value, a handle or new sets of strings that depend on the framework's state. It changes nothing."""
     STATE_WRITE = 8
-    """Changes the framework's state, and may return a value or a handle. It is replayed in order with the ops."""
+    """Changes the framework's state, and may return a value or a handle. It is replayed in order with the ops.
+
+    It may also take sets of values, which it must not change. To return a list is a boundary.
+    """
     PURE = 9
     """Makes a value from values alone. It runs while recording and never on replay."""
     VALUE_READ = 10
@@ -51,6 +54,8 @@ class Role(enum.IntEnum):
     """A Python function that is better one boundary than inlined, with many inside it."""
     SET_UP = 15
     """It fills a cache, and so is not called again. The recording is dropped, but that is no boundary."""
+    COUNTER = 16
+    """Reads a number that the framework keeps in a tensor, such as an optimizer's step. It is dynamic at once."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,10 @@ class Adapter:
     functions: Mapping[Any, Role] = field(default_factory=dict)
     """Python functions that have a role, and so are not inlined. Such an op or read runs its Python on each replay."""
     stand_ins: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
-    """Python functions that are inlined in place of a callable, and behave exactly as it does."""
+    """Python functions that are inlined in place of a callable, and behave exactly as it does.
+
+    One for the descriptor of a C class method gets that descriptor, the class, and then the arguments.
+    """
     iterate: Callable[[Any], Any] | None = None
     """Inlined in place of `iter(tensor)`, where the framework's own way cannot be recorded."""
     value_types: Mapping[type, Callable[[Any, Any], bool] | None] = field(default_factory=dict)

@@ -38,6 +38,7 @@ _CREATORS = roles(
     RANDOM="empty",
     PURE="promote_types normalize_axis_index",
 )
+_CLASSES = {np.dtype: Role.PURE, np.errstate: Role.STATE_WRITE}
 _DRAWS = roles(UNKNOWN="seed get_state set_state spawn bytes __getstate__ __setstate__ __reduce__", WRITE="shuffle")
 
 
@@ -56,7 +57,7 @@ def _classify(callee: Any) -> Role:
     if kind is np.ufunc:
         return Role.OP
     if isinstance(callee, type):
-        return Role.OP if callee in _SCALARS else Role.PURE if callee is np.dtype else Role.UNKNOWN
+        return Role.OP if callee in _SCALARS else _CLASSES.get(callee, Role.UNKNOWN)
     name = getattr(callee, "__name__", "")
     if kind is _DISPATCHER:
         return _FUNCTIONS.get(name, Role.OP)
@@ -93,10 +94,12 @@ def build() -> Adapter:
         tensor_types=[np.ndarray, *_SCALARS],
         classify=_classify,
         placeholder=_placeholder,
-        functions=functions_of(np.finfo, roles(SET_UP="_init")) | functions_of(np, roles(OP="eye identity")),
+        functions=functions_of(np.finfo, roles(SET_UP="_init"))
+        | functions_of(np, roles(OP="eye identity"))
+        | functions_of(np.errstate, roles(STATE_WRITE="__enter__ __exit__")),
         iterate=iterate_rows,
         value_types=dict.fromkeys(_DTYPES),
-        handle_types=_GENERATORS,
+        handle_types=[*_GENERATORS, np.errstate],
         fixed_types=[np.ufunc, _DISPATCHER, *{type(vars(generator)["random"]) for generator in _GENERATORS}],
         shared_scalars=[np.bool],
         context_variables=variables,

@@ -12,6 +12,7 @@ from typing import Any
 import paddle
 
 from legato._prelude import markers
+from legato._prelude.paddle import apply_layer
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, role_of_op, roles
 
@@ -23,7 +24,7 @@ _PARAMETER = paddle.base.framework.EagerParamBase
 _PSDB = {"breakgraph": markers.run_graph_break, "fallback": markers.run_fallback, "in_sot": markers.run_true}
 
 _ATTRIBUTES = roles(
-    OP="data grad",
+    OP="data grad grad_ grad_fn",
     SIZES="shape strides offset _local_shape",
     METADATA="dtype place type layout name stop_gradient persistable is_leaf _place_str process_mesh placements",
 )
@@ -41,6 +42,9 @@ _STATE = roles(
     STATE_READ="globals _has_grad",
     PURE="size_of_dtype broadcast_shape",
 )
+# An optimizer's step saves and restores this, though it builds no program.
+_PIR_STATE = roles(STATE_READ="get_current_insertion_point", STATE_WRITE="set_insertion_point")
+_EAGER = roles(RUNS_PYTHON="run_backward run_partial_grad", WRITE="_run_custom_op")
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
@@ -54,7 +58,7 @@ def _existing(names: str) -> list[Any]:
     return [getattr(_CORE, name) for name in names.split() if hasattr(_CORE, name)]
 
 
-_HANDLES = _existing("Tracer AmpAttrs GlobalVarGetterSetterRegistry")
+_HANDLES = _existing("Tracer AmpAttrs GlobalVarGetterSetterRegistry BlockDesc")
 
 
 def _state_accessors() -> Iterator[tuple[Any, Role]]:
@@ -91,15 +95,17 @@ def _classify(callee: Any) -> Role:
     if getattr(_CORE, name, None) is callee:
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
     if getattr(_CORE.eager, name, None) is callee:
-        return Role.RUNS_PYTHON if name.startswith("run_") else Role.UNKNOWN
+        return _EAGER.get(name, Role.UNKNOWN)
+    if getattr(_CORE.pir, name, None) is callee:
+        return _PIR_STATE.get(name, Role.UNKNOWN)
     return _ACCESSORS.get(id(callee), Role.UNKNOWN)
 
 
 def _placeholder(kind: type) -> Any:
-    # Any other kind is one of the handles, of which there is one each.
-    if not issubclass(kind, paddle.Tensor):
-        return _CORE.globals() if kind is type(_CORE.globals()) else _CORE._get_amp_attrs()
-    return paddle.Tensor.__new__(kind)
+    if issubclass(kind, paddle.Tensor):
+        return paddle.Tensor.__new__(kind)
+    handles = _CORE.globals(), _CORE._get_amp_attrs(), _CORE.pir.get_current_insertion_point()
+    return next(handle for handle in handles if type(handle) is kind)
 
 
 def _is_forward(function: types.FunctionType, owner: type) -> bool:
@@ -146,10 +152,11 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions_of(paddle.Tensor, _PYTHON_METHODS),
+        stand_ins={vars(_CORE.eager.PyLayer)["apply"]: apply_layer},
         iterate=iterate_rows,
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=[paddle.Size],
-        handle_types=[*_HANDLES, _CORE.pir.Program, paddle.base.dygraph.tracer.Tracer],
+        handle_types=[*_HANDLES, _CORE.pir.Program, _CORE.pir.InsertionPoint, paddle.base.dygraph.tracer.Tracer],
         marker=_marker,
         is_captured=_is_captured,
         dynamic_axes=getattr(paddle.jit.marker, "DYNAMIC_DIMS_ATTR_NAME", ""),

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils import _foreach_utils
 
-from legato._prelude import markers, tensors
+from legato._prelude import markers
+from legato._prelude import torch as stand_ins
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _C = torch._C
@@ -20,16 +21,17 @@ _REPLACED = {
     id(function.__code__): replacement
     for function, replacement in (
         (torch._disable_dynamo(len), markers.run_wrapped),
-        (torch.autograd.profiler.record_function.__enter__, tensors.enter_profiled),
-        (torch.autograd.profiler.record_function.__exit__, tensors.leave_profiled),
-        (inspect.unwrap(_foreach_utils._group_tensors_by_device_and_dtype), tensors.group_tensors),
+        (torch.autograd.profiler.record_function.__enter__, stand_ins.enter_profiled),
+        (torch.autograd.profiler.record_function.__exit__, stand_ins.leave_profiled),
+        (inspect.unwrap(_foreach_utils._group_tensors_by_device_and_dtype), stand_ins.group_tensors),
+        (torch.autograd.Function.apply.__func__, stand_ins.apply_function),
     )
 }
 _OP_HOMES = [getattr(_C, name, None) for name in ("_VariableFunctions", "_nn", "_linalg", "_fft", "_special")]
 _LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
 
 _ATTRIBUTES = roles(
-    OP="T mT H mH real imag data grad _grad _base",
+    OP="T mT H mH real imag data grad _grad _base grad_fn",
     SIZES="shape nbytes",
     METADATA="dtype device layout ndim requires_grad retains_grad itemsize names output_nr _version grad_dtype",
 )
@@ -132,15 +134,16 @@ def _entry_guards() -> list[EntryGuard]:
 
 def build() -> Adapter:
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
-    functions[vars(torch.autograd.Function)["apply"].__func__] = Role.RUNS_PYTHON
+    functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
+    functions |= functions_of(sys.modules["torch.optim.optimizer"], roles(COUNTER="_get_value"))
     return Adapter(
         name="torch",
         home=_HOME,
         tensor_types=[torch.Tensor, torch.nn.Parameter],
         classify=_classify,
         placeholder=_placeholder,
-        functions=functions | functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad")),
-        iterate=tensors.iterate_unbound,
+        functions=functions,
+        iterate=stand_ins.iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),

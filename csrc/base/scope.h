@@ -1,0 +1,31 @@
+// Clean-up that must happen however a scope is left.
+#pragma once
+
+#include "base/object.h"
+
+namespace legato {
+
+template <class Action>
+class AtExit {
+ public:
+  explicit AtExit(Action action) : action_(std::move(action)) {}
+  AtExit(const AtExit&) = delete;
+  AtExit& operator=(const AtExit&) = delete;
+  ~AtExit() { action_(); }
+
+ private:
+  Action action_;
+};
+
+// Counts as one call against the recursion limit, for C++ that a Python object can lead back into.
+class NestedCall {
+ public:
+  NestedCall() {
+    if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
+  }
+  NestedCall(const NestedCall&) = delete;
+  NestedCall& operator=(const NestedCall&) = delete;
+  ~NestedCall() { Py_LeaveRecursiveCall(); }
+};
+
+}  // namespace legato

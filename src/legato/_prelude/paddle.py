@@ -1,0 +1,42 @@
+"""Stand-ins for Paddle's functions. Only its adapter imports this."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle.autograd import PyLayer, PyLayerContext
+
+from legato._core.intrinsics import call_opaque
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
+
+
+class _Finished(PyLayer):  # type: ignore[misc]
+    """Lets Paddle itself deal with an unusual result of a `forward` that has run."""
+
+    @staticmethod
+    def forward(context: Any, inputs: list[Any], outcome: dict[str, Any]) -> Any:
+        context.mark_not_inplace(*outcome["shared"])
+        return outcome["result"]
+
+
+def _tensors_in(values: Any) -> list[Any]:
+    items = [item for value in values for item in (value if isinstance(value, (list, tuple)) else (value,))]
+    return [item for item in items if isinstance(item, paddle.Tensor)]
+
+
+def apply_layer(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`PyLayer.apply`. Where no gradient can flow through it, it is little more than its `forward`."""
+    inputs = _tensors_in([*args, *keywords.values()])
+    tracking = paddle.is_grad_enabled()
+    if tracking and not all(tensor.stop_gradient for tensor in inputs):
+        return call_opaque(apply, kind, *args, **keywords)
+    context = PyLayerContext()
+    with paddle.set_grad_enabled(False):
+        result = kind.forward(context, *args, **keywords)
+    shared = getattr(context, "not_inplace_tensors", ())
+    if shared or not _tensors_in([result]):
+        return call_opaque(apply, _Finished, inputs, {"result": result, "shared": shared})
+    return result

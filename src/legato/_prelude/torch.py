@@ -1,0 +1,81 @@
+"""Stand-ins for PyTorch's functions. Only its adapter imports this."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.autograd import Function, forward_ad
+from torch.autograd.function import FunctionCtx
+
+from legato._core.intrinsics import call_opaque, call_unrecorded
+from legato._prelude import BUILTINS
+
+__builtins__ = BUILTINS
+
+
+def iterate_unbound(tensor: Any) -> Any:
+    """`iter(tensor)`, which takes all rows at once. Their count is made a guard, so that it is not a check."""
+    if tensor.dim() > 0:
+        range(tensor.size(0))
+    return tensor.__iter__()
+
+
+def enter_profiled(method: Any, scope: Any) -> Any:
+    """`record_function.__enter__`, which does nothing unless a profiler listens."""
+    return call_unrecorded(method, scope) if torch.autograd._profiler_enabled() else scope
+
+
+def leave_profiled(method: Any, scope: Any, *error: Any) -> Any:
+    return None if scope.record is None else call_unrecorded(method, scope, *error)
+
+
+def group_tensors(function: Any, lists: Any, with_indices: bool = False) -> Any:
+    """`_group_tensors_by_device_and_dtype`, for the usual case of one group."""
+    first = lists[0][0] if lists and lists[0] else None
+    for tensors in lists:
+        for tensor in tensors:
+            if first is None or tensor is None or tensor.dtype != first.dtype or tensor.device != first.device:
+                first = None
+    if first is None or any(len(tensors) != len(lists[0]) for tensors in lists):
+        return call_unrecorded(function, lists, with_indices)
+    indices = list(range(len(lists[0]))) if with_indices else []
+    return {(first.device, first.dtype): ([list(tensors) for tensors in lists], indices)}
+
+
+def _needs_autograd(inputs: list[Any]) -> bool:
+    return bool(
+        (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    )
+
+
+def _untracked(output: Any, inputs: list[Any], context: Any) -> Any:
+    """What autograd makes of one of `forward`'s results, if it attaches no gradient function."""
+    if not isinstance(output, torch.Tensor):
+        return output
+    is_input = any(output is tensor for tensor in inputs)
+    if output.requires_grad:
+        return output.detach() if is_input else output if output._is_view() else output.detach_()
+    is_dirty = any(output is tensor for tensor in getattr(context, "dirty_tensors", ()))
+    return output.view_as(output) if is_input and not is_dirty else output
+
+
+def apply_function(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`Function.apply`. Where no gradient can flow through it, it is little more than its `forward`."""
+    inputs = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    sets_up = kind.setup_context is not Function.setup_context
+    if keywords or _needs_autograd(inputs) or (sets_up and len(args) != kind.forward.__code__.co_argcount):
+        return call_opaque(apply, kind, *args, **keywords)
+    context = FunctionCtx()
+    context.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
+    with torch.no_grad():
+        result = kind.forward(*args) if sets_up else kind.forward(context, *args)
+        if sets_up:
+            kind.setup_context(context, args, result)
+        if isinstance(result, tuple):
+            return tuple([_untracked(output, inputs, context) for output in result])
+        return _untracked(result, inputs, context)

@@ -1,0 +1,130 @@
+"""Sizes, counters and numbers of iterations that change from call to call."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scenarios import ALL, AUTOGRAD, Library, like_eager
+
+import legato
+from benchmarks.zoo.families import FAMILIES
+
+
+def assert_few_recordings(lib, model, call):
+    lengths = lib.numbers.permutation(100) + 1
+    inputs = [lib.of(lib.numbers.integers(5, 90, (2, length)), "int64") for length in lengths]
+    model.eval()
+    with lib.no_grad():
+        wanted = [call(model, ids).numpy().tobytes() for ids in inputs]
+        legato.jit(model, backend="replay", fullgraph=True)
+        assert [call(model, ids).numpy().tobytes() for ids in inputs] == wanted
+    assert legato.stats(model).recordings <= 3
+    assert legato.stats(model).replays >= 97
+
+
+@pytest.mark.parametrize("name", ["BertModel", "GPT2LMHeadModel", "LlamaForCausalLM", "T5Model"])
+def test_100_lengths_in_transformers(name):
+    pytest.importorskip("transformers")
+    model = FAMILIES["transformers"].specimens[name].build()
+    names = ("input_ids", "decoder_input_ids") if name == "T5Model" else ("input_ids",)
+    assert_few_recordings(Library("torch"), model, lambda model, ids: model(**dict.fromkeys(names, ids))[0])
+
+
+def test_100_lengths_in_paddle():
+    pytest.importorskip("paddle")
+    from benchmarks.zoo.paddle_llama import Llama
+
+    model = Llama(vocabulary=99, width=32, layers=2, heads=2, inner=32)
+    assert_few_recordings(Library("paddle"), model, lambda model, ids: model(ids)[0])
+
+
+@like_eager("paddle", replays=8, recordings=3)
+def test_sizes_that_travel_as_tensors(jit, lib):
+    @jit
+    def f(x):
+        rows, columns = lib.shape(x)
+        mask = lib.ones([rows, columns])
+        grown = lib.nn.functional.interpolate(x[None, None], lib.shape(x).numpy() * 2)
+        return (x * mask).reshape([columns, rows]), grown, x.numel() == 0 or lib.arange(rows)
+
+    for rows in range(2, 14):
+        yield f(lib.new(rows, 3))
+
+
+@like_eager(*AUTOGRAD, replays=12, recordings=3)
+def test_sizes_that_depend_on_data(jit, lib):
+    @jit
+    def f(x):
+        places = lib.nonzero(x > 0)
+        return lib.ones([places.shape[0] + 1]), x[x > 0].sum() / (len(places) + 1)
+
+    for _ in range(16):
+        yield f(lib.new(40))
+
+
+@like_eager(*ALL, replays=30, recordings=8)
+def test_loop_over_a_changing_range_is_rolled(jit, lib):
+    @jit
+    def f(x):
+        state = x[0]
+        for step in range(1, x.shape[0]):
+            for _ in range(2):
+                state = lib.tanh(state + x[step]) * step
+        return state
+
+    for length in range(4, 44):
+        yield f(lib.new(length, 3))
+
+
+@like_eager(*ALL, replays=30, recordings=8)
+def test_loop_until_a_size_is_reached_is_rolled(jit, lib):
+    @jit
+    def f(x):
+        while x.shape[0] < 45:
+            x = lib.concat([x, x[-1:] * 0.5])
+        return x
+
+    for length in range(2, 42):
+        yield f(lib.new(length))
+
+
+@like_eager(whole=False, replays=20)
+def test_dynamic_range_is_still_a_range(jit, lib):
+    @jit
+    def f(x, *bounds):
+        numbers, total = range(*bounds), x
+        for place, number in enumerate(numbers):
+            total = total * number + place
+        return total, numbers, len(numbers), 4 in numbers, numbers[1:], list(reversed(numbers)), {numbers: 1}
+
+    for bounds in [(0, 3, 1), (0, 4, 1), (0, 5, 1), (1, 9, 2), (9, 1, -2), (5, 5, 1), (2, 7, -1), (8, 0, -3)] * 5:
+        yield f(lib.new(), *bounds)
+
+
+def test_iterator_of_a_dynamic_range_outlives_the_call_as_the_real_thing():
+    f = legato.jit(lambda x: (x * 2, iter(range(len(x)))))
+    for length in [*range(2, 8)] * 2:
+        numbers = f(np.ones(length))[1]
+        assert type(numbers) is type(iter(range(0)))
+        assert list(numbers) == list(range(length))
+    assert legato.stats(f).replays >= 4
+
+
+def test_a_million_iterations_take_few_recordings_and_little_memory():
+    def decay(x, count):
+        for step in range(count):
+            x = x * 0.5 + step
+        return x
+
+    x, compiled = np.zeros(2), legato.jit(decay, backend="replay")
+    tracemalloc.start()
+    try:
+        compiled(x, 30_000)
+        short_peak = tracemalloc.get_traced_memory()[1]
+        compiled(x, 90_000)
+        assert tracemalloc.get_traced_memory()[1] < 2.5 * short_peak
+    finally:
+        tracemalloc.stop()
+    assert compiled(x, 1_000_000).tolist() == decay(x, 1_000_000).tolist()
+    assert legato.stats(compiled).recordings <= 8
+    assert legato.stats(compiled).statements > 2_000_000
