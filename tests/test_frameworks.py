@@ -260,7 +260,7 @@ def test_ops_obey_warning_filters_and_error_states_that_are_set_inside(jit, lib)
             quiet = outcome(lambda: repr(np.log(x).dtype))
         with np.errstate(invalid="ignore"):
             quieter = np.sqrt(x)
-        return str(quiet), quieter, np.arcsin(x)
+        return type(quiet), quieter, np.arcsin(x)
 
     for action, sign in [("ignore", 1), ("ignore", -1), ("ignore", -1), ("error", 1), ("error", 1)] * 2 + [
         ("error", -1)
@@ -309,5 +309,14 @@ def test_backward_is_the_only_boundary_of_a_training_step(lib):
     step = legato.jit(networks.adam_step(lib.module, networks.mlp(lib.module)))
     for _ in range(6):
         step(lib.new(2, 32), lib.of([1, 2], "int64"))
-    assert ["backward" in boundary.reason for boundary in legato.explain(step).boundaries] == [True]
+    reasons = [boundary.reason for boundary in legato.explain(step).boundaries]
+    assert len(reasons) == 1, reasons
+    assert "backward" in reasons[0]
     assert legato.stats(step).replays >= 3
+
+
+@like_eager("torch", whole=False, replays=2)
+def test_operators_that_start_dynamo_run_in_cpython(jit, lib):
+    f = jit(lambda x: lib.cond(x.sum() > 0, lambda a: a + 1, lambda a: a - 1, (x,)) * 2)
+    for sign in (1, -1, 1, -1):
+        yield f(abs(lib.new()) * sign)

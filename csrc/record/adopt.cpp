@@ -36,6 +36,13 @@ bool may_be_marked(PyObject* tensor) {
   return attributes != nullptr && *attributes != nullptr && PyDict_GetItem(*attributes, name) != nullptr;
 }
 
+// One bit for each axis whose size is 0 or 1.
+Ref unit_axes(PyObject* tensor) {
+  uint64_t bits = 0;
+  for (const int64_t size : adapter::describe(tensor).sizes) bits = 2 * bits + (size <= 1 ? 1 : 0);
+  return checked(PyLong_FromUnsignedLongLong(bits));
+}
+
 }  // namespace
 
 Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
@@ -204,10 +211,7 @@ Ref Trace::adopt_object(Place place, PyObject* value) {
     require_type(place, value);
     // An immutable scalar from outside is more often a setting than data.
     track(value, place).known = sort == adapter::Sort::kTensor && Py_TYPE(value)->tp_weaklistoffset == 0;
-    if (sort == adapter::Sort::kTensor && may_be_marked(value)) {
-      const Ref sizes = call(LEGATO_HELPER("marked_sizes"), {value});
-      for (PyObject* size : items_of(sizes.get())) history_.marked_sizes.insert(PyNumber_AsSsize_t(size, nullptr));
-    }
+    if (sort == adapter::Sort::kTensor) note_sizes(place.source, value);
     if (PyCFunction_Check(value)) test_word(place.source, value, offsetof(PyCFunctionObject, m_ml));
     if (Py_IS_TYPE(value, &PyMemberDescr_Type) || Py_IS_TYPE(value, &PyGetSetDescr_Type)) {
       static_assert(offsetof(PyMemberDescrObject, d_member) == offsetof(PyGetSetDescrObject, d_getset));
@@ -217,6 +221,28 @@ Ref Trace::adopt_object(Place place, PyObject* value) {
     }
   }
   return Ref::borrow(value);
+}
+
+void Trace::note_sizes(Source source, PyObject* tensor) {
+  if (dynamic_ == Dynamic::kNever) return;
+  if (may_be_marked(tensor)) {
+    const Ref sizes = call(LEGATO_HELPER("marked_sizes"), {tensor});
+    for (PyObject* size : items_of(sizes.get())) history_.marked_sizes.insert(PyNumber_AsSsize_t(size, nullptr));
+  }
+  uint64_t hash = 0;
+  for (const int64_t size : adapter::describe(tensor).sizes) hash = mix(hash, size);
+  if (history_.varies(paths_[source], hash)) resized_.emplace_back(source, unit_axes(tensor));
+}
+
+void Trace::guard_unit_axes() {
+  static PyMethodDef definition = {
+      "unit_axes", [](PyObject*, PyObject* tensor) { return for_python([&] { return unit_axes(tensor); }); }, METH_O,
+      nullptr};
+  static PyObject* const read = checked(PyCFunction_New(&definition, nullptr)).release();
+  for (const auto& [tensor, axes] : resized_) {
+    if (!has_dynamic_check_ || inputs_[tensor] == ir::kNoValue) continue;
+    test(load({.load = Load::kApply, .from = constant_source(read), .operands = {tensor}}), Test::kEqual, axes.get());
+  }
 }
 
 // Or a handle, or a class: whatever else a statement may return.

@@ -114,7 +114,11 @@ Ref iterate_range(Recorder& recorder, PyObject* range) {
 
 Ref iterate(Recorder& recorder, const Call& call) {
   if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("call_until"), call.args);
-  if (PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr) return iterate_range(recorder, call[0]);
+  if (PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr) {
+    // A program that calls `iter` itself may look at what it gets.
+    const interp::Frame& frame = recorder.machine().top();
+    if (frame.code->hidden || frame.instruction().op == bytecode::Op::kInvoke) return iterate_range(recorder, call[0]);
+  }
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
   if (adapter::is_tensor(call[0]) && info.adapter->iterate)
     return recorder.dispatch(info.adapter->iterate.get(), call.args);

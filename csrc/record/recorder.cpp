@@ -45,10 +45,15 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
 }
 
 void Recorder::obey_marks() {
-  if (is_catching_up()) return;
   const uint64_t site = machine_.site();
-  if (const auto mark = marks_.stops.find(site); mark != marks_.stops.end()) throw Stop(mark->second);
-  if (calls_ > 0 && history_.splits.contains(site)) throw Stop{.kind = Stop::Kind::kCut, .is_joint = true};
+  if (const auto mark = marks_.stops.find(site); mark != marks_.stops.end()) return stop(mark->second);
+  if (calls_ > 0 && history_.splits.contains(site)) stop({.kind = Stop::Kind::kCut, .is_joint = true});
+}
+
+// A catch-up has to go on. What it records would only fail again, so the next call records in its place.
+void Recorder::stop(const Stop& reason) {
+  if (!is_catching_up()) throw Stop(reason);
+  overran_ = true;
 }
 
 void Recorder::enter(interp::Activation& activation) {
@@ -60,7 +65,7 @@ void Recorder::looped() {
   unwatched(interp::poll);
   const size_t statements = trace.recording.graph.body.statements.size() + heap.effects.size();
   const bool is_rolled = loops_.turn(machine_, trace.recording.steps.size(), statements, framework.ops);
-  if (is_rolled && !is_catching_up()) throw Stop{Stop::Kind::kCut};
+  if (is_rolled) stop({Stop::Kind::kCut});
 }
 
 Ref Recorder::handled() {
@@ -147,6 +152,7 @@ Recording Recorder::finish() {
   unwatched([&] { build_exit(*this); });
   if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();
+  trace.guard_unit_axes();
   heap.guard_aliases();
   return std::move(trace.recording);
 }

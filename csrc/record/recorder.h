@@ -26,7 +26,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // After the machine has finished or thrown a Stop.
   Recording finish();
-  bool is_spoiled() const { return spoiled_ || has_more_to_run(); }
+  bool is_spoiled() const { return spoiled_ || overran_ || has_more_to_run(); }
 
   // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
   Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
@@ -84,6 +84,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
   void obey_marks();
+  void stop(const Stop& reason);
   void guard_against_objects();
   void spoil(uint64_t site, std::string reason) noexcept;
 
@@ -98,6 +99,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   bool in_call_ = false;
   bool importing_ = false;
   bool spoiled_ = false;
+  bool overran_ = false;  // it has passed a place where it should have ended
 };
 
 // Fills in the recording's exit.

@@ -18,6 +18,7 @@ using guard::Test;
 namespace {
 
 constexpr int kDeepestData = 24;
+constexpr uint64_t kVaries = 0;  // in a history, in place of a value's hash
 
 bool runs_python_at_death(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
@@ -62,14 +63,17 @@ bool History::varies(uint64_t key, PyObject* scalar) {
   const uint64_t hash = PyFloat_CheckExact(scalar)  ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
                         : PyLong_CheckExact(scalar) ? PyLong_AsUnsignedLongLongMask(scalar)
                                                     : PyObject_Hash(scalar);
-  return varies(mix(key, Py_TYPE(scalar)), hash);
+  key = mix(key, Py_TYPE(scalar));
+  if (const auto known = values.find(key); known != values.end() && known->second == kVaries) return true;
+  const bool turns = varies(key, hash);
+  turned += turns ? 1 : 0;
+  return turns;
 }
 
 bool History::varies(uint64_t key, uint64_t word) {
-  constexpr uint64_t kVaries = 0;
   const uint64_t seen = mix(1, word) | 1U;
   uint64_t& last = values.try_emplace(key, seen).first->second;
-  if (last != seen && std::exchange(last, kVaries) != kVaries) ++turned;
+  if (last != seen) last = kVaries;
   return last == kVaries;
 }
 
@@ -421,6 +425,9 @@ Location Trace::location() {
 }
 
 void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {
+  const ir::Graph& graph = recording.graph;
+  const ir::Statement& maker = graph.body.statements[graph.value(id).defined_by];
+  has_dynamic_check_ = has_dynamic_check_ || (maker.kind == ir::Kind::kScalar && token_count_ > 0);
   if (may_turn_dynamic) recording.may_turn_dynamic.insert(recording.graph.body.statements.size());
   emit({.kind = ir::Kind::kCheck, .operands = {id, constant(expected)}}, false);
 }

@@ -86,6 +86,9 @@ class Trace {
   void add_address(PyObject* number);
   // Addresses as keys are told apart by the guards on their objects. That is not enough if a plain number may be one.
   void pin_addresses_if_needed();
+  // Code tends to take another path for a size of 0 or 1. So where a check depends on dynamic values, inputs with such
+  // an axis get a variant of their own, which is cheaper than the split that the check's failure would cause.
+  void guard_unit_axes();
   Origin& track(PyObject* object, Place place);
   // Keeps it alive until the recording ends, with one reference however often it is asked.
   void hold(PyObject* object);
@@ -164,6 +167,7 @@ class Trace {
   Ref adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how);
   Ref adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth);
   Ref adopt_object(Place place, PyObject* value);
+  void note_sizes(Source source, PyObject* tensor);
   Ref adopt_tensor(ValueId id, PyObject* value);
   bool is_steady(PyObject* value, uint64_t key, Adopt how, int depth);
   bool turns_dynamic(PyObject* scalar, uint64_t key, Adopt how);
@@ -198,6 +202,8 @@ class Trace {
   size_t token_count_ = 0;
   bool adopting_known_ = false;
   bool has_possible_address_ = false;
+  bool has_dynamic_check_ = false;
+  std::vector<std::pair<Source, Ref>> resized_;  // outside tensors whose sizes have changed, with their unit axes
 
   std::vector<PyObject*> roots_;
   std::unique_ptr<guard::Loaded> verified_;

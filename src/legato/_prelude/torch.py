@@ -17,7 +17,7 @@ __builtins__ = BUILTINS
 def iterate_unbound(tensor: Any) -> Any:
     """`iter(tensor)`, which takes all rows at once. Their count is made a guard, so that it is not a check."""
     if tensor.dim() > 0:
-        range(tensor.size(0))
+        _ = [None] * tensor.size(0)
     return tensor.__iter__()
 
 

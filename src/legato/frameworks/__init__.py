@@ -12,7 +12,7 @@ from typing import Any
 from legato import _core, _markers
 from legato.frameworks.adapter import Adapter
 
-_waiting = ["numpy", "torch", "paddle"]
+_waiting = ["numpy", "numpy.random", "torch", "paddle"]
 _loaded: list[Adapter] = []
 _lock = threading.RLock()
 _MODULE_CLASSES = (("torch.nn", "Module"), ("paddle.nn", "Layer"))
@@ -30,7 +30,7 @@ def load_adapters() -> None:
     with _lock:
         for name in list(filter(_is_imported, _waiting)):
             try:
-                adapter = importlib.import_module(f"{__name__}.{name}").build()
+                adapter = importlib.import_module(f"{__name__}.{name.replace('.', '_')}").build()
                 _core.add_adapter(adapter)
                 _loaded.append(adapter)
             except (AttributeError, ImportError, KeyError, TypeError) as error:

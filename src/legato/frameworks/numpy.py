@@ -13,7 +13,6 @@ from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
 
 _DISPATCHER = type(np.sum)
-_GENERATORS = (np.random.RandomState, np.random.Generator)
 _SCALARS = [kind for kind in set(np.sctypeDict.values()) if issubclass(kind, (np.number, np.bool))]
 _DTYPES = [type(np.dtype(kind)) for kind in _SCALARS]
 
@@ -39,7 +38,6 @@ _CREATORS = roles(
     PURE="promote_types normalize_axis_index",
 )
 _CLASSES = {np.dtype: Role.PURE, np.errstate: Role.STATE_WRITE}
-_DRAWS = roles(UNKNOWN="seed get_state set_state spawn bytes __getstate__ __setstate__ __reduce__", WRITE="shuffle")
 
 
 def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
@@ -66,8 +64,6 @@ def _classify(callee: Any) -> Role:
         return _classify_method(callee.__objclass__, name, is_attribute)
     if getattr(np._core.multiarray, name, None) is callee:
         return _CREATORS.get(name, Role.UNKNOWN)
-    if any(vars(generator).get(name) is callee for generator in _GENERATORS):
-        return _DRAWS.get(name, Role.UNKNOWN if name.startswith("_") else Role.RANDOM)
     return Role.UNKNOWN
 
 
@@ -99,8 +95,8 @@ def build() -> Adapter:
         | functions_of(np.errstate, roles(STATE_WRITE="__enter__ __exit__")),
         iterate=iterate_rows,
         value_types=dict.fromkeys(_DTYPES),
-        handle_types=[*_GENERATORS, np.errstate],
-        fixed_types=[np.ufunc, _DISPATCHER, *{type(vars(generator)["random"]) for generator in _GENERATORS}],
+        handle_types=[np.errstate],
+        fixed_types=[np.ufunc, _DISPATCHER],
         shared_scalars=[np.bool],
         context_variables=variables,
         entry_guards=[guard],

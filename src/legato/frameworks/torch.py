@@ -116,7 +116,9 @@ def _marker(function: types.FunctionType, _: type) -> Any:
     if code.co_qualname == "GenerationTracker.tag" and code.co_filename.startswith(_HOME):
         return markers.run_nothing
     if code.co_filename.startswith(_HOME):
-        return markers.run_disabled if vars(function).get("_torchdynamo_disable") else None
+        # Dynamo's own entry needs CPython's frames.
+        is_dynamos = code.co_name == "compile_wrapper" or vars(function).get("_torchdynamo_disable")
+        return markers.run_disabled if is_dynamos else None
     allowed = getattr(getattr(torch._dynamo, "trace_rules", None), "_allowed_callable_ids", None)
     return markers.run_leaf if id(function) in (getattr(allowed, "function_ids", None) or ()) else None
 
@@ -134,6 +136,7 @@ def _entry_guards() -> list[EntryGuard]:
 
 def build() -> Adapter:
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
+    functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
     functions |= functions_of(sys.modules["torch.optim.optimizer"], roles(COUNTER="_get_value"))
     return Adapter(
