@@ -1,7 +1,7 @@
 // Clean-up that must happen however a scope is left.
 #pragma once
 
-#include "base/object.h"
+#include "base/threads.h"
 
 namespace legato {
 
@@ -21,6 +21,7 @@ class AtExit {
 class NestedCall {
  public:
   NestedCall() {
+    require_stack();
     if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
   }
   NestedCall(const NestedCall&) = delete;

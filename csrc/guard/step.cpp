@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/interruptions.h"
 #include "base/values.h"
 
 namespace legato::guard {
@@ -143,7 +144,7 @@ bool Loaded::run(std::span<const Step> steps) {
     values_.push_back(value);
     if (!loaded) {
       // A signal's exception, raised in Python that a step ran, is not the step's to swallow.
-      if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError{};
+      if (is_interrupted()) throw PythonError{};
       PyErr_Clear();
       return false;
     }

@@ -11,7 +11,7 @@ namespace legato::guard {
 
 // The test that got furthest when no variant passed.
 struct Miss {
-  const void* variant = nullptr;
+  std::shared_ptr<const void> variant;  // another thread may take it from its position meanwhile
   Source step = 0;
   Ref found;
 };
@@ -38,10 +38,14 @@ class Tree {
       if (loaded.run(branch.variant->steps)) return &branch.variant;
       failed = loaded.size() - 1;
       if (miss.variant == nullptr || failed > miss.step) {
-        miss = {branch.variant.get(), static_cast<Source>(failed), Ref::borrow(loaded[failed])};
+        miss = {branch.variant, static_cast<Source>(failed), Ref::borrow(loaded[failed])};
       }
     }
     return nullptr;
+  }
+
+  bool has(const Steps& steps) const {
+    return std::ranges::any_of(branches_, [&](const Branch& branch) { return branch.variant->steps == steps; });
   }
 
  private:

@@ -25,18 +25,23 @@ int clear(PyObject* self) {
 }
 
 void deallocate(PyObject* self) {
-  Frame& frame = as_frame(self);
-  if (is_generator(self)) {
-    PyObject_GC_UnTrack(self);
-    if (frame.weak_references != nullptr) PyObject_ClearWeakRefs(self);
-    PyObject_GC_Track(self);
-    if (PyObject_CallFinalizerFromDealloc(self) != 0) return;
-    PyObject_GC_UnTrack(self);
-  }
   clear(self);
-  Py_DECREF(frame.slots[bytecode::kFunctionSlot]);
-  Py_DECREF(frame.slots[bytecode::kCodeSlot]);
+  Py_DECREF(as_frame(self).slots[bytecode::kFunctionSlot]);
+  Py_DECREF(as_frame(self).slots[bytecode::kCodeSlot]);
   Py_TYPE(self)->tp_free(self);
+}
+
+// Each generator of a long chain may hold the next.
+void deallocate_generator(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  Py_TRASHCAN_BEGIN(self, deallocate_generator);
+  if (as_frame(self).weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  PyObject_GC_Track(self);
+  if (PyObject_CallFinalizerFromDealloc(self) == 0) {
+    PyObject_GC_UnTrack(self);
+    deallocate(self);
+  }
+  Py_TRASHCAN_END;
 }
 
 void prepare(PyTypeObject& type, const char* name) {
@@ -48,7 +53,7 @@ void prepare(PyTypeObject& type, const char* name) {
   if (&type == &generator_type) type.tp_flags |= Py_TPFLAGS_HAVE_GC;
   type.tp_traverse = traverse;
   type.tp_clear = clear;
-  type.tp_dealloc = deallocate;
+  type.tp_dealloc = &type == &generator_type ? deallocate_generator : deallocate;
   checked_status(PyType_Ready(&type));
 }
 

@@ -1,9 +1,9 @@
 #include "interp/machine.h"
 
-#include <chrono>
-
 #include "base/hash.h"
 #include "base/helpers.h"
+#include "base/limits.h"
+#include "base/threads.h"
 
 namespace legato::interp {
 
@@ -31,7 +31,8 @@ Ref with_entry(Ref exception, Frame& frame, bool is_new, bool leaves) {
   if (!is_new) {
     const Ref first = Ref::steal(leaves ? PyException_GetTraceback(exception.get()) : nullptr);
     const auto* entry = reinterpret_cast<PyTracebackObject*>(first.get());
-    if (entry == nullptr || Ref::steal(as_object(PyFrame_GetCode(entry->tb_frame))).get() != as_object(view.code))
+    if (entry == nullptr || first.get() == Py_None ||
+        Ref::steal(as_object(PyFrame_GetCode(entry->tb_frame))).get() != as_object(view.code))
       return exception;
     view.offset = entry->tb_lasti;
     PyException_SetTraceback(exception.get(), entry->tb_next != nullptr ? as_object(entry->tb_next) : Py_None);
@@ -53,7 +54,7 @@ Ref without_stop_iteration(Ref exception) {
 }  // namespace
 
 Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
-  if (Ref frame = machine_.depth() < Machine::kDeepest ? bind_hidden(callable, args, keywords) : Ref()) {
+  if (Ref frame = machine_.depth() < limits.inline_depth ? bind_hidden(callable, args, keywords) : Ref()) {
     machine_.push(std::move(frame));
     return {};
   }
@@ -73,21 +74,6 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
 
 void Observer::looped() { poll(); }
 
-void poll() {
-  using Clock = std::chrono::steady_clock;
-  constexpr unsigned kPollsPerLook = 64;
-  // A thread that waits for the GIL asks for it after 5 ms in which nobody has let go of it, and only then is it
-  // sure to get it. So offering it more often than that would starve the thread.
-  constexpr auto kInterval = std::chrono::milliseconds(8);
-  static unsigned polls = 0;
-  static Clock::time_point offered;
-  checked_status(PyErr_CheckSignals());
-  if (++polls % kPollsPerLook != 0 || Clock::now() - offered < kInterval) return;
-  PyEval_RestoreThread(PyEval_SaveThread());
-  offered = Clock::now();
-  checked_status(Py_MakePendingCalls());
-}
-
 void chain(PyObject* exception, PyObject* context) {
   if (context == nullptr || context == Py_None || context == exception) return;
   constexpr int kLongestChain = 10000;  // an existing cycle need not pass through `exception`
@@ -106,6 +92,7 @@ void chain(PyObject* exception, PyObject* context) {
 Ref call_hidden(PyObject* function, Args args) {
   Ref frame = bind_hidden(function, args, nullptr);
   if (!frame) return call(function, args);
+  require_stack();
   Machine machine;
   Observer plain(machine);
   machine.push(std::move(frame));
@@ -114,6 +101,7 @@ Ref call_hidden(PyObject* function, Args args) {
 }
 
 void Machine::resume(PyObject* generator, PyObject* value, bool throwing) {
+  push(Ref::borrow(generator));
   Frame& frame = as_frame(generator);
   frame.state.status = Status::kRunning;
   if (throwing) {
@@ -122,7 +110,6 @@ void Machine::resume(PyObject* generator, PyObject* value, bool throwing) {
     frame.push(Py_NewRef(value));
     ++frame.state.next;
   }
-  push(Ref::borrow(generator));
 }
 
 void Machine::pop_to(size_t depth) {
@@ -295,8 +282,9 @@ void Machine::finish_frame(Ref value) {
   Activation& activation = stack_.back();
   Frame& frame = *activation.frame;
   frame.state.status = Status::kFinished;
+  // In CPython's order, which finalizers can tell.
+  while (frame.state.top > frame.code->stack_start) store(activation, --frame.state.top, {});
   for (int slot = bytecode::kHandledSlot; slot < frame.state.top; ++slot) store(activation, slot, {});
-  frame.state.top = frame.code->stack_start;
   if (frame.code->is_generator) frame.slots[bytecode::kReturnedSlot] = value.release();
   pop_to(stack_.size() - 1);
 }

@@ -44,20 +44,17 @@ class Observer {
   Machine& machine_;
 };
 
-// Runs pending signal handlers, and now and then lets other threads have the GIL.
-void poll();
-
 class Machine {
  public:
-  // Deeper calls run in CPython, which raises RecursionError in its own time.
-  static constexpr size_t kDeepest = 400;
-
   Machine() = default;
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
   ~Machine() { pop_to(0); }
 
-  void push(Ref frame) { stack_.push_back({reinterpret_cast<Frame*>(frame.release()), nullptr, true, 0}); }
+  void push(Ref frame) {
+    stack_.push_back({&as_frame(frame.get()), nullptr, true, 0});
+    frame.release();
+  }
   // Pushes a suspended generator, which gets `value` as the result of its `yield`, or as an exception raised there.
   // The call's outcome is what it yields, or `done()`.
   void resume(PyObject* generator, PyObject* value, bool throwing);

@@ -1,7 +1,9 @@
 #include "lower/evaluator.h"
 
 #include "adapter/memory_numpy.h"
+#include "base/interruptions.h"
 #include "base/small_vector.h"
+#include "base/threads.h"
 #include "base/values.h"
 #include "lower/settings.h"
 
@@ -15,11 +17,6 @@ bool is_about_statement(PyObject* error) {
   const auto is = [&](PyObject* type) { return PyErr_GivenExceptionMatches(error, type) != 0; };
   return is(PyExc_RuntimeError) || is(PyExc_TypeError) || is(PyExc_ValueError) || is(PyExc_LookupError) ||
          is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_MemoryError);
-}
-
-int raise_again(void* error) {
-  restore_error(Ref::steal(static_cast<PyObject*>(error)));
-  return -1;
 }
 
 }  // namespace
@@ -110,9 +107,10 @@ std::string reason_for_failure() noexcept {
   try {
     throw;
   } catch (const PythonError&) {
+    const bool is_programs = is_interrupted();
     Ref error = take_error();
-    if (!is_about_statement(error.get())) {
-      if (Py_AddPendingCall(raise_again, error.get()) == 0) error.release();
+    if (is_programs || !is_about_statement(error.get())) {
+      postpone(std::move(error));
       return kInterrupted;
     }
     const Ref text = Ref::steal(PyObject_Str(error.get()));

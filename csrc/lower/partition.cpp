@@ -96,7 +96,8 @@ class Rehearsal {
   }
 
   bool is_identity(const ir::Statement& statement) const {
-    return ir::is_constant(statement.callee) && compares_identity(graph_.constant(statement.callee));
+    return statement.callee != ir::kNoValue && ir::is_constant(statement.callee) &&
+           compares_identity(graph_.constant(statement.callee));
   }
 
   bool is_planned(ir::ValueId id) const {

@@ -1,11 +1,10 @@
 // Runs a variant.
 #include "lower/variant.h"
 
-#include <unistd.h>
-
 #include <bit>
 
 #include "adapter/memory_numpy.h"
+#include "base/threads.h"
 #include "lower/settings.h"
 #include "native/threads.h"
 
@@ -14,16 +13,6 @@ namespace {
 
 // About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
 constexpr int64_t kWorkWithoutGil = 1'000'000;
-
-// Once the interpreter is shutting down, CPython ends a daemon thread here by unwinding its stack, which would abort
-// the process at the first function that cannot throw. So the thread waits for the exit instead.
-void take_gil(PyThreadState* thread) {
-  try {
-    PyEval_RestoreThread(thread);
-  } catch (...) {
-    for (;;) pause();
-  }
-}
 
 }  // namespace
 
@@ -114,8 +103,14 @@ bool Variant::execute(native::Run& run, unsigned watched) const {
   const native::ThreadLimit limit(threads, threads == own ? recipe_.table->team : nullptr);
   if (plan_->work() < kWorkWithoutGil) return run.execute(watched);
   PyThreadState* const thread = PyEval_SaveThread();
-  const bool done = run.execute(watched);
-  take_gil(thread);
+  const bool done = run.execute(watched, [thread] {
+    PyEval_RestoreThread(thread);
+    const bool is_quiet = check_signals();
+    if (!is_quiet) postpone(take_error());
+    PyEval_SaveThread();
+    return is_quiet;
+  });
+  PyEval_RestoreThread(thread);
   return done;
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/interruptions.h"
 #include "lower/variant.h"
 
 namespace legato::lower {
@@ -81,6 +82,7 @@ bool Variant::verify(native::Run& run, const Values& values, char* const* bases)
     try {
       if (!eager.perform(step)) return complain("outcome of a check", step);
     } catch (const PythonError&) {
+      if (is_interrupted()) throw;
       PyErr_Clear();
       return complain("raising of an error", step);
     }

@@ -1,5 +1,6 @@
 #include "native/plan.h"
 
+#include <chrono>
 #include <map>
 
 #include "native/float_flags.h"
@@ -67,6 +68,14 @@ bool are_backups_dominant(const Program& program) {
   return computed < 4 * saved;
 }
 
+// Whether it may take some milliseconds.
+bool is_long(const Program& program) {
+  constexpr int64_t kLongWork = 20'000'000;
+  int64_t work = 0;
+  for (const Node& node : program.nodes) work += is_loop(node) ? node.output.count() : work_of(node);
+  return work > kLongWork;
+}
+
 std::string list_groups(const Program& program, const std::vector<Group>& groups) {
   std::string text;
   size_t count = 0;
@@ -94,10 +103,11 @@ void Plan::for_buffers(Step& step, const Visit& visit) {
   }
 }
 
-Plan::Plan(Program program, const Kernels& kernels, PlanOptions options) : constants_(program.constants) {
+Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
+    : constants_(program.constants), is_long_(is_long(program)) {
   // Kernels that allocate scratch memory can run out of it, so only the smallest programs cannot fail at all.
   const bool can_fail =
-      options.float_errors || options.undoable ||
+      options.float_errors || options.undoable || is_long_ ||
       std::ranges::any_of(program.nodes, [](const Node& node) { return may_give_up(node) || !is_loop(node); });
   if (!can_fail) program.backups.clear();
   keep_channels_first(program);
@@ -196,7 +206,11 @@ Run::~Run() {
   if (arena_.capacity() <= kKeptArenaBytes) arena_.swap(spare_arena);
 }
 
-bool Run::execute(unsigned watched) noexcept {
+bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noexcept {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kInterval = std::chrono::milliseconds(30);
+  const bool asks = plan_.is_long_ && may_go_on;
+  Clock::time_point asked = asks ? Clock::now() : Clock::time_point();
   const unsigned earlier = float_errors();
   set_float_errors(0);
   bool done = true;
@@ -206,6 +220,11 @@ bool Run::execute(unsigned watched) noexcept {
       done = call != nullptr ? call->kernel(call->node, bases_) : std::get<Loop>(step).run(bases_);
       ++finished_;
       done = done && (watched == 0 || (float_errors() & watched) == 0);
+      if (done && asks && finished_ < plan_.steps_.size() && Clock::now() - asked > kInterval) {
+        done = may_go_on();
+        set_float_errors(0);
+        asked = Clock::now();
+      }
       if (!done) break;
     }
   } catch (const std::bad_alloc&) {

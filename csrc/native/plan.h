@@ -55,6 +55,7 @@ class Plan {
   std::vector<uint64_t> constants_;
   int64_t arena_bytes_ = 0;
   int64_t work_ = 0;
+  bool is_long_ = false;
   bool convolves_ = false;
   bool backups_dominate_ = false;
   std::string listing_;
@@ -72,7 +73,8 @@ class Run {
   ~Run();
 
   // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
-  bool execute(unsigned watched = 0) noexcept;
+  // A long plan calls `may_go_on` every few milliseconds, and gives up if that says no.
+  bool execute(unsigned watched = 0, const std::function<bool()>& may_go_on = {}) noexcept;
 
   // Gives the inputs their old contents back.
   void undo() noexcept;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/helpers.h"
+#include "base/threads.h"
 #include "runtime/profiler.h"
 
 namespace legato::python {
@@ -79,6 +80,7 @@ Ref run(Compiled& self, Args args, PyObject* keywords) {
 
 PyObject* vectorcall(PyObject* object, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
   return for_python([&] {
+    require_stack();  // a call that is left to CPython nests on the C stack too
     Compiled& self = as_compiled(object);
     const size_t count = PyVectorcall_NARGS(flagged_count) + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
     Ref result = run(self, {args, count}, keywords);

@@ -19,6 +19,7 @@ void bind_backends(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_native(nb::module_& module);
 void bind_reports(nb::module_& core);
+void bind_testing(nb::module_& core);
 
 namespace {
 
@@ -87,4 +88,5 @@ NB_MODULE(_core, module) {
   bind_native(module);
   bind_reports(module);
   bind_export(module);
+  bind_testing(module);
 }

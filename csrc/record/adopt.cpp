@@ -5,6 +5,7 @@
 #include "adapter/memory.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "base/limits.h"
 #include "compat/objects.h"
 #include "record/trace.h"
 
@@ -47,6 +48,7 @@ Ref unit_axes(PyObject* tensor) {
 
 Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
   if (!adopted_[source].done) {
+    parts_seen_ = 0;
     const Ref result = adopt_at({source}, value, paths_[source], how, 0);
     if (result) hold(result.get());
     adopted_[source] = {true, result.get()};
@@ -58,6 +60,7 @@ Ref Trace::adopted_again(Source source) const { return fresh_copy(adopted_[sourc
 
 Ref Trace::adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bool known) {
   adopting_known_ = known;
+  parts_seen_ = 0;
   return adopt_at({.value = id}, value, key, how, 0);
 }
 
@@ -121,6 +124,8 @@ Ref Trace::make_token(Place place, Ref copy, PyObject* value) {
 
 // Plain data, none of which has been seen to change. It notes all of it in the history.
 bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
+  // Tuples that share their parts can have more of them than memory holds.
+  if (++parts_seen_ > 10 * limits.container_items) throw Stop{.reason = "a tuple has too many parts"};
   if (is_scalar(value)) return !turns_dynamic(value, key, how);
   if (is_atom(value) || (is_fresh(how) && is_set_of_names(value))) return true;
   if (depth > kDeepestTuple || !(is_plain_sequence(value) || PySlice_Check(value))) return false;

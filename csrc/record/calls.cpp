@@ -1,6 +1,7 @@
 // Finding out what a callable is, and inlining Python functions.
 #include <algorithm>
 
+#include "base/limits.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -238,9 +239,9 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   const bytecode::Code& code = bytecode::code_of(object.get());
   if (!code.rejection.empty()) throw Stop{.reason = name_of(call.callee) + "() runs in CPython: " + code.rejection};
   interp::Machine& machine = recorder.machine();
-  if (machine.depth() >= interp::Machine::kDeepest ||
-      static_cast<int>(machine.depth()) + 8 > compat::recursion_room()) {
-    throw Stop{.reason = "calls are nested more than " + std::to_string(machine.depth() - 1) + " deep"};
+  if (machine.depth() >= limits.inline_depth || static_cast<int>(machine.depth()) + 8 > compat::recursion_room()) {
+    throw Stop{.reason = "the limit on inline depth is reached: calls are nested " + std::to_string(machine.depth()) +
+                         " deep"};
   }
   GuardedDefaults guarded(recorder.heap);
   interp::Defaults plain;

@@ -4,6 +4,7 @@
 
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "base/limits.h"
 #include "compat/objects.h"
 #include "record/actions.h"
 
@@ -13,9 +14,6 @@ using guard::Load;
 using guard::Test;
 
 namespace {
-
-// Guarding more items than this would cost more than any replay could save.
-constexpr Py_ssize_t kLargestContainer = 50000;
 
 Ref real_item(PyObject* dict, PyObject* key) {
   PyObject* value = PyDict_GetItemWithError(dict, key);
@@ -95,8 +93,10 @@ void Heap::add_call(PyObject* callee, Args args, PyObject* keywords) {
 Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
   const auto real = [&] { return Ref::borrow(field_at(object, offset)); };
   const Shadow* shadow = touch(object);
-  if (shadow == nullptr ||
-      std::ranges::count(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first) > 0) {
+  if (shadow == nullptr) return real();
+  const auto written = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
+  if (written != shadow->written_fields.end()) {
+    disturbances.expect(effects[written->second].operands[1].get(), field_at(object, offset));
     return real();
   }
   const Source from = trace_.origin_of(object)->place.source;
@@ -245,10 +245,20 @@ void Heap::refuse_address(PyObject* key) {
 
 Ref Heap::item(PyObject* dict, PyObject* key) {
   refuse_warnings_state(dict, key, false);
-  const Shadow* shadow = touch(dict);
-  if (shadow != nullptr) refuse_address(key);
-  if (shadow == nullptr || shadow->expanded || was_written(*shadow, key)) return real_item(dict, key);
+  Shadow* shadow = touch(dict);
+  if (shadow == nullptr) return real_item(dict, key);
+  refuse_address(key);
+  if (shadow->expanded) return disturbances.rely_on(dict, *shadow), real_item(dict, key);
+  if (was_written(*shadow, key)) return written_item(dict, *shadow, key);
   return entry_item(dict, trace_.origin_of(dict)->place.source, key);
+}
+
+Ref Heap::written_item(PyObject* dict, const Shadow& shadow, PyObject* key) {
+  Ref value = real_item(dict, key);
+  const Ref store = real_item(shadow.written_keys.get(), key);
+  if (store.get() != Py_None)
+    disturbances.expect(effects[PyLong_AsSize_t(store.get())].operands.back().get(), value.get());
+  return value;
 }
 
 Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
@@ -275,7 +285,8 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
     const Py_ssize_t place = index < 0 ? index + Py_SIZE(list) : index;
     return Ref::borrow(place >= 0 && place < Py_SIZE(list) ? PyList_GET_ITEM(list, place) : nullptr);
   };
-  const Shadow* shadow = touch(list);
+  Shadow* shadow = touch(list);
+  if (shadow != nullptr) disturbances.rely_on(list, *shadow);
   if (shadow == nullptr || shadow->expanded) return real();
   Py_ssize_t entry_index = index;
   if (shadow->written) {
@@ -292,7 +303,8 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
 }
 
 Ref Heap::length(PyObject* container) {
-  const Shadow* shadow = touch(container);
+  Shadow* shadow = touch(container);
+  if (shadow != nullptr) disturbances.rely_on(container, *shadow);
   if (shadow != nullptr && shadow->written && !PyList_Check(container)) expand(container);
   if (shadow == nullptr || shadow->expanded) return size_of(container);
   const Source from = trace_.origin_of(container)->place.source;
@@ -308,8 +320,11 @@ Ref Heap::length(PyObject* container) {
 }
 
 bool Heap::set_contains(PyObject* set, PyObject* key) {
-  const Shadow* shadow = touch(set);
-  if (shadow != nullptr) refuse_address(key);
+  Shadow* shadow = touch(set);
+  if (shadow != nullptr) {
+    refuse_address(key);
+    disturbances.rely_on(set, *shadow);
+  }
   const bool result = checked_status(PySet_Contains(set, key)) == 1;
   if (shadow == nullptr || shadow->expanded) return result;
   if (shadow->written || !trace_.is_at_entry(key)) {
@@ -325,14 +340,16 @@ bool Heap::set_contains(PyObject* set, PyObject* key) {
 
 void Heap::expand(PyObject* container) {
   Shadow* shadow = touch(container);
+  if (shadow != nullptr) disturbances.rely_on(container, *shadow);
   if (shadow == nullptr || shadow->expanded) return;
   if (compat::is_frozen_dict(Py_TYPE(container))) throw Stop{.reason = "a frozendict is read whole"};
-  if (PyLong_AsSsize_t(size_of(container).get()) > kLargestContainer) {
-    throw Stop{.reason = "an outside " + std::string(Py_TYPE(container)->tp_name) + " of more than " +
-                         std::to_string(kLargestContainer) + " items is read whole",
+  if (PyLong_AsSize_t(size_of(container).get()) > limits.container_items) {
+    throw Stop{.reason = "an outside " + std::string(Py_TYPE(container)->tp_name) +
+                         " is read whole, past the limit of " + std::to_string(limits.container_items) + " items",
                .hint = "pass the items as a tensor"};
   }
   const Source source = trace_.origin_of(container)->place.source;
+  disturbances.will_change(container, *shadow);
   if (PyList_Check(container)) {
     expand_list(container, source, *shadow);
   } else {
@@ -381,6 +398,7 @@ void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
 bool Heap::prepare_write(PyObject* container) {
   Shadow* shadow = touch(container);
   if (shadow == nullptr) return false;
+  if (container_type(container) != nullptr) disturbances.will_change(container, *shadow);
   if (!shadow->written && PyList_Check(container)) {
     shadow->entry_size = Py_SIZE(container);
   } else if (!shadow->written && !shadow->entry_items && container_type(container) != nullptr) {
@@ -389,6 +407,12 @@ bool Heap::prepare_write(PyObject* container) {
   shadow->written = has_written_ = true;
   trace_.stop_verifying();
   return true;
+}
+
+void Heap::rely_on_expanded() {
+  for (const Origin& origin : trace_.all_origins()) {
+    if (origin.shadow && origin.shadow->expanded) disturbances.rely_on(origin.object, *origin.shadow);
+  }
 }
 
 void Heap::guard_aliases() {

@@ -2,6 +2,7 @@
 // guarded, unless it follows the segment's own write, and a write is kept as an effect.
 #pragma once
 
+#include "record/disturbances.h"
 #include "record/rebuilder.h"
 #include "record/trace.h"
 
@@ -45,16 +46,20 @@ class Heap {
   // Its identity decides a comparison or a look-up.
   void compare(Origin& origin);
 
+  // C code may have read an expanded container at any time, as an iterator does.
+  void rely_on_expanded();
   // Adds the guards against aliases, which need the whole segment to be known.
   void guard_aliases();
 
   std::vector<Effect> effects;
+  Disturbances disturbances;
 
  private:
   void add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands);
   Ref entry_item(PyObject* dict, Source source, PyObject* key);
   void refuse_address(PyObject* key);
   bool was_written(const Shadow& shadow, PyObject* key);
+  Ref written_item(PyObject* dict, const Shadow& shadow, PyObject* key);
   void note_key(Shadow& shadow, PyObject* key, PyObject* note);
   void expand_dict(PyObject* dict, Source source, Shadow& shadow);
   void expand_list(PyObject* list, Source source, Shadow& shadow);

@@ -1,14 +1,10 @@
 #include "record/loops.h"
 
+#include "base/limits.h"
+
 namespace legato::record {
-namespace {
 
-// Past this many statements, or ten times as many guards, a loop is rolled.
-constexpr size_t kBudget = 20000;
-
-}  // namespace
-
-bool Loops::turn(interp::Machine& machine, size_t guards, size_t statements, size_t ops) {
+bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
   const std::pair head(machine.depth(), machine.top().state.next);
   const uint64_t site = machine.site();
   if (!machine.top().code->hidden) outermost_ = std::min(outermost_, head);
@@ -17,8 +13,12 @@ bool Loops::turn(interp::Machine& machine, size_t guards, size_t statements, siz
   ++running_.back().turns;
   running_.back().last_ops = ops;
   // The outermost loop makes the longest segments, so it is worth waiting a while for its back edge.
-  const size_t budget = head == outermost_ ? kBudget : 3 * kBudget;
-  if (statements > budget || guards > 10 * budget) marks_.rolled_loops.insert(site);
+  const size_t patience = head == outermost_ ? 1 : 3;
+  const size_t budget = patience * limits.unrolled_statements;
+  if (growth.statements > budget || growth.guards > 10 * budget ||
+      growth.operations > patience * limits.unrolled_operations) {
+    marks_.rolled_loops.insert(site);
+  }
   return !marks_.rolled_loops.empty() && marks_.rolled_loops.contains(site);
 }
 

@@ -5,13 +5,19 @@
 
 namespace legato::record {
 
+// Of a recording so far.
+struct Growth {
+  size_t statements;  // and effects
+  size_t guards;
+  uint64_t operations;
+};
+
 class Loops {
  public:
   Loops(Marks& marks, History& history, Dynamic dynamic) : marks_(marks), history_(history), dynamic_(dynamic) {}
 
-  // After a jump back, when the recording has grown to this many guards, statements and effects, and ops.
-  // True if the loop is a rolled one.
-  bool turn(interp::Machine& machine, size_t guards, size_t statements, size_t ops);
+  // After a jump back, when the recording has this many ops. True if the loop is a rolled one.
+  bool turn(interp::Machine& machine, Growth growth, size_t ops);
   // At the end of a recording: a loop over ops whose count of turns has changed is rolled from now on.
   void finish();
 

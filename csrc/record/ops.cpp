@@ -98,7 +98,8 @@ Ref answer(Recorder& recorder, const Call& call) {
     compat::FrameView view{};
     if (frame != nullptr) view = {frame->function(), frame->code->object, frame->instruction().offset};
     const compat::StandIns stand_in({&view, frame != nullptr ? 1U : 0U}, nullptr);
-    if (PyObject* result = invoke(call.callee, args, call.keywords)) return Ref::steal(result);
+    if (PyObject* result = recorder.untimed([&] { return invoke(call.callee, args, call.keywords); }))
+      return Ref::steal(result);
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", take_error()};
   }
   Journal::Answer& given = journal->answers[journal->next];

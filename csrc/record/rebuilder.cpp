@@ -22,7 +22,7 @@ bool is_simple_exception(PyObject* object, PyTypeObject* base) {
 ValueId Rebuilder::value_of(PyObject* object) {
   if (object == nullptr || known(object) != ir::kNoValue) return known(object);
   if (const ValueId id = given(object); id != ir::kNoValue) return remember(object, id);
-  if (++depth_ > kDeepest) refuse(object);
+  if (++depth_ > kDeepest || is_stack_low()) refuse(object);
   const ValueId id = rebuild(object);
   --depth_;
   return id;

@@ -2,10 +2,13 @@
 
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "base/limits.h"
 #include "interp/generator.h"
 
 namespace legato::record {
 namespace {
+
+constexpr uint64_t kOperationsPerLook = 1024;  // at signals and the clock
 
 bool is_always_rebuilt(PyObject* object) {
   return is_scalar(object) || PyTuple_CheckExact(object) || PyMethod_Check(object) || PyDict_CheckExact(object);
@@ -13,7 +16,14 @@ bool is_always_rebuilt(PyObject* object) {
 
 }  // namespace
 
-Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal)
+Stop at_limit(uint64_t limit, const char* what) {
+  return {Stop::Kind::kLimit,
+          "the limit of " + std::to_string(limit) + " " + what + " is reached, so nothing more is recorded",
+          "compile smaller parts of the program"};
+}
+
+Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
+                   Clock::duration& spent)
     : Observer(machine),
       trace(machine, history, dynamic),
       frames(machine, trace, history.is_joint),
@@ -21,21 +31,27 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       journal(journal),
       marks_(marks),
       history_(history),
-      loops_(marks, history, dynamic) {
+      loops_(marks, history, dynamic),
+      spent_(spent) {
   attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
 }
 
 Recorder::~Recorder() {
+  spent_ += Clock::now() - resumed_;
   ++unwatched_;
   for (const Ref& generator : dropped_) interp::close_dropped(generator.get());
 }
 
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
-  ++calls_;
+  if (++calls_ % kOperationsPerLook == 0 || polled_at_ != framework.ops) attend_to_others();
+  obey_limits();
   in_call_ = true;
   importing_ = false;
-  const AtExit leave([&] { in_call_ = false; });
+  const AtExit leave([&] {
+    in_call_ = false;
+    heap.disturbances.settle();
+  });
   if (callable == as_object(&PyRange_Type) && unwatched([&] { return forks.is_captured_loop(); }))
     callable = LEGATO_HELPER("count_range");
   Ref result = dispatch(callable, args, keywords);
@@ -50,6 +66,34 @@ void Recorder::obey_marks() {
   if (calls_ > 0 && history_.splits.contains(site)) stop({.kind = Stop::Kind::kCut, .is_joint = true});
 }
 
+Growth Recorder::growth() const {
+  return {trace.recording.graph.body.statements.size() + heap.effects.size(), trace.recording.steps.size(), calls_};
+}
+
+void Recorder::obey_limits() {
+  const Growth now = growth();
+  if (now.statements > limits.statements) stop(at_limit(limits.statements, "statements in a segment"));
+  if (now.guards > limits.guards) stop(at_limit(limits.guards, "guards in a segment"));
+  if (spent_ >= std::chrono::seconds(limits.recording_seconds))
+    stop(at_limit(limits.recording_seconds, "seconds of recording"));
+}
+
+// A catch-up lets nobody in, who might change the path that it has to follow.
+void Recorder::attend_to_others() {
+  if (is_catching_up()) return;
+  polled_at_ = framework.ops;
+  polling_ = true;
+  const AtExit done([&] { polling_ = false; });
+  try {
+    untimed(poll);
+  } catch (const PythonError&) {
+    spoil();  // what the program makes of this exception must not be replayed
+    throw;
+  }
+  // A signal's handler may have changed whatever has been read.
+  if (has_run_handler_) stop({Stop::Kind::kCut});
+}
+
 // A catch-up has to go on. What it records would only fail again, so the next call records in its place.
 void Recorder::stop(const Stop& reason) {
   if (!is_catching_up()) throw Stop(reason);
@@ -62,10 +106,8 @@ void Recorder::enter(interp::Activation& activation) {
 }
 
 void Recorder::looped() {
-  unwatched(interp::poll);
-  const size_t statements = trace.recording.graph.body.statements.size() + heap.effects.size();
-  const bool is_rolled = loops_.turn(machine_, trace.recording.steps.size(), statements, framework.ops);
-  if (is_rolled) stop({Stop::Kind::kCut});
+  if (++calls_ % kOperationsPerLook == 0) attend_to_others();
+  if (loops_.turn(machine_, growth(), framework.ops)) stop({Stop::Kind::kCut});
 }
 
 Ref Recorder::handled() {
@@ -79,6 +121,10 @@ Ref Recorder::handled() {
 }
 
 void Recorder::raised(PyObject* exception) {
+  // These may come from the recorder's own work, and not from the program.
+  for (PyObject* accident : {PyExc_MemoryError, PyExc_RecursionError, PyExc_KeyboardInterrupt}) {
+    if (PyErr_GivenExceptionMatches(exception, accident) != 0) spoil();
+  }
   births_.set(exception, last_raise_ = machine_.site());
   interp::chain(exception, handled().get());
 }
@@ -89,7 +135,11 @@ uint64_t Recorder::birthplace(PyObject* object) const {
 
 bool Recorder::adopts(PyObject* generator) noexcept {
   if (unwatched_ > 0 || births_.get(generator) == 0 || trace.origin_of(generator) != nullptr) return false;
-  dropped_.push_back(Ref::borrow(generator));
+  try {
+    dropped_.push_back(Ref::borrow(generator));
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
   return attentive = true;
 }
 
@@ -116,23 +166,32 @@ void Recorder::attend() {
   if (is_due || stop.is_joint) throw std::move(stop);
 }
 
-void Recorder::spoil(uint64_t site, std::string reason) noexcept {
-  if (site != 0 && !spoiled_) marks_.stops.try_emplace(site, Stop{.reason = std::move(reason)});
-  spoiled_ = attentive = true;
+void Recorder::spoil(uint64_t site, const PyCodeObject* code) noexcept {
+  attentive = true;
+  if (std::exchange(spoiled_, true) || site == 0) return;
+  const char* verb = (code->co_flags & CO_GENERATOR) != 0 ? "C code resumes the generator " : "C code calls ";
+  try {
+    marks_.stops.try_emplace(site,
+                             Stop{.reason = verb + text_of(code->co_qualname) + "() here, which cannot be followed"});
+  } catch (const std::bad_alloc&) {
+    return;  // the next recording finds it again
+  }
 }
 
 void Recorder::started(PyCodeObject* code) noexcept {
+  if (polling_) {
+    has_run_handler_ = true;
+    return;
+  }
   // A module that an op loads on its first use may run anything, but only once.
   importing_ = importing_ || (in_call_ && PyUnicode_CompareWithASCIIString(code->co_name, "_find_and_load") == 0);
   if (unwatched_ > 0 || importing_ || spoiled_ || adapter::is_library_file(code->co_filename)) return;
-  spoil(in_call_ ? machine_.site() : 0,
-        "C code calls " + text_of(code->co_qualname) + "() here, which cannot be followed");
+  spoil(in_call_ ? machine_.site() : 0, code);
 }
 
 void Recorder::resumed(PyObject* generator) noexcept {
   if (unwatched_ > 0) return;
-  spoil(in_call_ ? machine_.site() : 0,
-        "C code resumes the generator " + text_of(interp::as_frame(generator).code->object->co_qualname) + "() here");
+  spoil(in_call_ ? machine_.site() : 0, interp::as_frame(generator).code->object);
 }
 
 void Recorder::guard_against_objects() {
@@ -147,6 +206,8 @@ void Recorder::guard_against_objects() {
 }
 
 Recording Recorder::finish() {
+  heap.rely_on_expanded();
+  if (is_spoiled()) throw Stop{Stop::Kind::kSpoiled};
   trace.stop_verifying();
   loops_.finish();
   unwatched([&] { build_exit(*this); });

@@ -1,6 +1,7 @@
 // Follows a machine from a position to the next boundary, and leaves a recording of what it did.
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "base/scope.h"
@@ -19,14 +20,17 @@ struct Unrebuildable {
 
 class Recorder final : public interp::Observer, private compat::FrameWatch {
  public:
-  // With a journal, this is a catch-up.
-  Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal);
+  using Clock = std::chrono::steady_clock;
+
+  // With a journal, this is a catch-up. `spent` is the time that the function's recordings have taken so far.
+  Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
+           Clock::duration& spent);
 
   ~Recorder() override;
 
   // After the machine has finished or thrown a Stop.
   Recording finish();
-  bool is_spoiled() const { return spoiled_ || overran_ || has_more_to_run(); }
+  bool is_spoiled() const { return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered(); }
 
   // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
   Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
@@ -47,6 +51,14 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   auto unwatched(Body body) {
     ++unwatched_;
     const AtExit watch_again([&] { --unwatched_; });
+    return body();
+  }
+
+  // Runs what eager would spend its time on too.
+  template <class Body>
+  auto untimed(Body body) {
+    spent_ += Clock::now() - resumed_;
+    const AtExit resume([&] { resumed_ = Clock::now(); });
     return body();
   }
 
@@ -83,24 +95,36 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   void resumed(PyObject* generator) noexcept override;
 
   bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
+  Growth growth() const;
   void obey_marks();
+  void obey_limits();
+  void attend_to_others();
   void stop(const Stop& reason);
   void guard_against_objects();
-  void spoil(uint64_t site, std::string reason) noexcept;
+  // With a site, that instruction becomes a boundary, because C code runs `code` there.
+  void spoil(uint64_t site = 0, const PyCodeObject* code = nullptr) noexcept;
 
   Marks& marks_;
   History& history_;
   Loops loops_;
+  Clock::duration& spent_;
+  Clock::time_point resumed_ = Clock::now();
   AddressMap<uint64_t> births_;
   std::deque<Ref> dropped_;  // generators that have yet to be closed
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
+  uint32_t polled_at_ = 0;  // this many ops
   int unwatched_ = 0;
+  bool polling_ = false;
+  bool has_run_handler_ = false;
   bool in_call_ = false;
   bool importing_ = false;
   bool spoiled_ = false;
   bool overran_ = false;  // it has passed a place where it should have ended
 };
+
+// The end of recording, at a limit of this many of `what`.
+Stop at_limit(uint64_t limit, const char* what);
 
 // Fills in the recording's exit.
 void build_exit(Recorder& recorder);

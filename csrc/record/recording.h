@@ -69,6 +69,7 @@ struct Stop {
     kCut,       // the next segment starts with this instruction
     kSetUp,     // the instruction does something once, such as an import, after which it can be recorded
     kRaised,    // its op raised
+    kLimit,     // the recording has passed a limit, and no more are to be made
     kSpoiled,   // something ran unseen, so the recording is worthless
   };
 

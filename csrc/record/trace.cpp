@@ -321,12 +321,18 @@ Ref Trace::fresh_copy(PyObject* value) const {
   return copy_with(value, [&](PyObject* part) { return fresh_copy(part); });
 }
 
+// Lists may be nested without end, and hold themselves.
 void Trace::pin(PyObject* value) {
   if (token_count_ == 0) return;
-  if (Origin* origin = token(value)) {
-    if (is_atom(value)) pin(*origin);
-  } else if (has_parts(value)) {
-    for (PyObject* part : parts_of(value)) pin(part);
+  std::vector<PyObject*> waiting;
+  std::unordered_set<PyObject*> seen;
+  for (;; value = waiting.back(), waiting.pop_back()) {
+    if (Origin* origin = token(value)) {
+      if (is_atom(value)) pin(*origin);
+    } else if (has_parts(value) && seen.insert(value).second) {
+      waiting.insert(waiting.end(), parts_of(value).rbegin(), parts_of(value).rend());
+    }
+    if (waiting.empty()) return;
   }
 }
 

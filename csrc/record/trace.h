@@ -33,6 +33,8 @@ struct Shadow {
   bool in_use = false;  // touched after the segment's first write to anything
   bool is_class_dict = false;
   bool is_spent = false;      // an iterator that has run out
+  bool is_disturbed = false;  // see `Disturbances`
+  uint64_t fingerprint = 0;
   Py_ssize_t entry_size = 0;  // of a list that has grown
   Py_ssize_t advanced = 0;    // of an iterator
   Ref entry_items;            // a dict's keys, or a set's or a deque's items, before the first write
@@ -200,6 +202,7 @@ class Trace {
   std::vector<Ref> weak_references_;
   Ref death_callback_;
   size_t token_count_ = 0;
+  uint64_t parts_seen_ = 0;  // of the value that is being adopted
   bool adopting_known_ = false;
   bool has_possible_address_ = false;
   bool has_dynamic_check_ = false;

@@ -1,6 +1,7 @@
 // A program's back end, and the options that choose among its regions.
 #pragma once
 
+#include "base/limits.h"
 #include "runtime/region.h"
 
 namespace legato::runtime {
@@ -13,6 +14,7 @@ struct Backend {
   // Gives the region the next number, and excludes it if the options name that.
   void admit(Region& region);
 
+  bool is_out_of_time() const { return seconds >= static_cast<double>(limits.compile_seconds); }
   bool may_not_suit() const { return compiler && !suits; }
   // Raises if a call's arguments, or the graphs recorded so far, show that the compiler is for another framework.
   void check_framework(Args args, std::span<const ir::Graph* const> graphs);
@@ -22,6 +24,7 @@ struct Backend {
   uint32_t fewest_ops = 0;
   Ref excluded;  // a container of regions' numbers
   uint32_t admitted = 0;
+  double seconds = 0;  // of compiling
   bool suits = false;
 };
 

@@ -59,17 +59,27 @@ bool stays_asleep(Program& program, Args args) {
 
 Ref Call::run(Ref frame) {
   machine_.push(std::move(frame));
-  if (!advance(true)) return {};
-  while (machine_.depth() > 0) {
-    try {
-      interp::poll();
-    } catch (const PythonError&) {
-      machine_.interrupt();
-    }
+  if (!advance_or_raise(true)) return {};
+  while (machine_.depth() > 0) advance_or_raise(false);
+  return std::move(machine_.result);
+}
+
+// An error of Legato's own, or a signal's, is raised where the program stands, so that its `finally` blocks run.
+bool Call::advance_or_raise(bool at_entry) {
+  try {
+    if (at_entry) return advance(true);
+    poll();
     // A boundary may have started a debugger, which must see the callees' lines.
     compat::is_traced() ? machine_.step(plain_) : void(advance(false));
+    return true;
+  } catch (...) {
+    if (machine_.depth() == 0) throw;
+    set_error_from_exception();
   }
-  return std::move(machine_.result);
+  at_joint_ = false;
+  discarding_ = true;
+  machine_.interrupt();
+  return true;
 }
 
 bool Call::has_cost_more() const {
@@ -78,16 +88,20 @@ bool Call::has_cost_more() const {
 
 // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
 bool Call::advance(bool at_entry) {
-  Position& position = program_.position_of(machine_);
+  Position* position = program_.limit ? program_.find_position(machine_) : &program_.position_of(machine_);
   guard::Miss miss;
-  if (at_joint_) {
-    position.history.is_joint = true;
-  } else if (!program_.marks.forked_frames.empty() && replay_whole(position)) {
-    return true;
+  if (position != nullptr) {
+    if (at_joint_) {
+      position->history.is_joint = true;
+    } else if (!program_.marks.forked_frames.empty() && replay_whole(*position)) {
+      return true;
+    }
+    if (replay_variant(*position, miss)) return true;
   }
-  if (replay_variant(position, miss)) return true;
   std::optional<Cause> cause;
-  if (may_record(position, miss, cause)) return record(position, nullptr, std::move(cause)), true;
+  if (is_within_limits() && position != nullptr && may_record(*position, miss, cause))
+    return record(*position, nullptr, std::move(cause)), true;
+  miss = {};
   at_joint_ = false;
   if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
   return !at_entry;
@@ -183,6 +197,7 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   if (program.backend.may_not_suit()) check_framework(program, args);
   Ref result = call.run(std::move(frame));
   if (program.backend.may_not_suit()) check_framework(program, args);
+  if (program.backend.is_out_of_time() && !program.limit) call.note_compile_time();
   if (result && call.has_recorded() && !program.marks.forked_frames.empty()) {
     if (Ref again = interp::bind(function, code, args, keywords, defaults)) call.stitch_for_next_call(std::move(again));
   }

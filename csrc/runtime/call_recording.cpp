@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/interruptions.h"
+#include "base/limits.h"
+#include "record/singletons.h"
 #include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
@@ -76,20 +79,40 @@ void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
   record(position, &failure.journal, std::move(cause));
 }
 
+bool Call::is_within_limits() {
+  if (program_.limit) {
+    cross_limit();
+  } else if (program_.bytes() > limits.cache_megabytes << 20U) {
+    report(record::at_limit(limits.cache_megabytes, "MB of recordings"));
+  }
+  return !program_.limit;
+}
+
+void Call::note_compile_time() {
+  const auto segments = program_.segments();
+  report(record::at_limit(limits.compile_seconds, "seconds of compiling"),
+         segments.empty() ? Line{} : segments.back()->notes.start, {});
+}
+
 bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause) {
   const Ref found = std::move(miss.found);  // which must not outlive its place in the program
-  if (position.wasted >= kMostRecordings) {
-    ++position.wasted;
+  if (position.wasted >= limits.variants) {
+    if (position.wasted++ == limits.variants) {
+      program_.note(
+          {"a recording is kept", "so",
+           "not so, " + std::to_string(limits.variants) + " times: the call raised, or other code ran meanwhile",
+           locate(machine_)});
+    }
     if (!std::has_single_bit(position.wasted)) return false;
   }
-  const auto* variant = static_cast<const Segment*>(miss.variant);
+  const auto* variant = static_cast<const Segment*>(miss.variant.get());
   if (variant != nullptr) ++position.misses[variant->step_sites[miss.step]];
-  if (position.recordings >= kMostRecordings + position.reprieves * kRecordingsPerReprieve) {
-    if (variant == nullptr) return false;
-    Stop stop{.reason = "more than " + std::to_string(kMostRecordings) + " variants were recorded, since " +
-                        guard::describe_source(variant->steps, miss.step) + " keeps changing",
+  if (position.recordings >= limits.variants + position.reprieves * kRecordingsPerReprieve) {
+    Stop stop{.reason = "the limit of " + std::to_string(limits.variants) + " variants is reached, since " +
+                        (variant != nullptr ? guard::describe_source(variant->steps, miss.step) : "an op's result") +
+                        " keeps changing",
               .hint = "pass what changes as a tensor"};
-    if (position.reprieves == kMostReprieves) {
+    if (position.reprieves == kMostReprieves || variant == nullptr) {
       if (position.misses[0]++ == 0 || program_.options.fullgraph) report(stop);
       return false;
     }
@@ -113,7 +136,7 @@ bool Call::is_worth_keeping(Position& position, Stop& stop) {
     stop.kind = Stop::Kind::kBoundary;
   const bool is_one_off =
       stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position.raises++ == 0);
-  return !is_one_off;
+  return !is_one_off && stop.kind != Stop::Kind::kLimit;
 }
 
 std::optional<record::Recording> Call::finish(record::Recorder& recorder, bool ends_call) {
@@ -130,7 +153,7 @@ std::optional<record::Recording> Call::finish(record::Recorder& recorder, bool e
     return std::nullopt;
   } catch (const PythonError&) {
     // The program has run, and only its recording is lost.
-    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+    if (is_interrupted()) throw;
     PyErr_Clear();
   }
   return std::nullopt;
@@ -154,8 +177,10 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   std::optional<Stop> stop;
   std::optional<record::Recording> recording;
   Ref exception;
+  bool is_twin = false;  // of what another thread has recorded meanwhile
   {
-    record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal);
+    record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal,
+                              program_.recording_time);
     if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
     try {
       if (cause) run_to(*cause, recorder);
@@ -166,10 +191,12 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
       exception = take_error();
     }
     program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
-    const bool keep =
-        (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !recorder.is_spoiled();
+    const bool keep = (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !program_.limit &&
+                      !recorder.is_spoiled();
     if (keep) recording = finish(recorder, !stop);
-    if (recording) trail_.recorded(number = ++program_.recorded, *recording, recorder.trace, notes);
+    is_twin = recording && position.has_variant(recording->steps);
+    if (recording && !is_twin) trail_.recorded(number = ++program_.recorded, *recording, recorder.trace, notes);
+    record::restore_singletons(recorder, {{exception.get(), stop ? stop->outcome.get() : nullptr}});
   }
   span.end();
   target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
@@ -183,8 +210,17 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
     throw PythonError{};
   }
   if (journal != nullptr && !journal->is_spent()) {
+    if (record::Journal::Answer& last = journal->answers.back(); last.raised) {
+      restore_error(std::move(last.value));
+      throw PythonError{};
+    }
     throw_error(PyExc_RuntimeError,
                 "an op failed in a compiled function whose Python state another thread has changed meanwhile");
+  }
+  if (stop && stop->kind == Stop::Kind::kLimit) {
+    at_joint_ = false;
+    program_.limit ? cross_limit() : void(report(*stop));
+    return;
   }
   const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary ||
                                     (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
@@ -196,7 +232,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   at_joint_ = stop && stop->is_joint && !program_.marks.forked_frames.empty();
   // Between joints, the variants that took a value for a constant would only be needless arms.
   if (position.history.is_joint && position.history.turned != turned) position.clear();
-  if (recording) {
+  if (recording && !is_twin) {
     auto segment = std::make_shared<Segment>(std::move(*recording));
     segment->boundary = boundary;
     segment->leaves_an_instruction = leaves_an_instruction;
@@ -221,13 +257,13 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
 void Call::keep(Position& position, std::shared_ptr<Segment> segment) {
   ++position.recordings;
   ++program_.kept;
+  program_.charge(*segment);
   target_.tally.add(&Counts::recordings);
   log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
   log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
   position.add(std::move(segment));
 }
 
-// Under `fullgraph` it ends the call: `finally` blocks run, but no handler can keep the error from the caller.
 std::shared_ptr<const Boundary> Call::report(const Stop& stop) {
   return report(stop, locate(machine_), stack_of(machine_));
 }
@@ -235,9 +271,20 @@ std::shared_ptr<const Boundary> Call::report(const Stop& stop) {
 std::shared_ptr<const Boundary> Call::report(const Stop& stop, const Line& place, std::vector<Line> stack) {
   std::shared_ptr<const Boundary> boundary =
       program_.intern({stop.reason, stop.hint, place.file, place.line, std::move(stack)});
+  if (stop.kind == Stop::Kind::kLimit) program_.limit = boundary;
   target_.note(boundary);
-  if (!program_.options.fullgraph && !forbids_boundary(machine_)) return boundary;
-  const Ref error = capture_error(*boundary);
+  if (program_.options.fullgraph || forbids_boundary(machine_)) forbid(*boundary);
+  return boundary;
+}
+
+void Call::cross_limit() {
+  target_.note(program_.limit);
+  if (program_.options.fullgraph) forbid(*program_.limit);
+}
+
+// Ends the call: `finally` blocks run, but no handler can keep the error from the caller.
+void Call::forbid(const Boundary& boundary) {
+  const Ref error = capture_error(boundary);
   restore_error(error);
   machine_.interrupt();
   machine_.run(plain_);

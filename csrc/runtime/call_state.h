@@ -6,9 +6,6 @@
 
 namespace legato::runtime {
 
-// Recordings at one position.
-inline constexpr uint32_t kMostRecordings = 32;
-
 class Call {
  public:
   Call(Program& program, Target& target) : program_(program), target_(target) {}
@@ -24,6 +21,9 @@ class Call {
   // So that a graph is whole as soon as its last arm has run, rather than from the next call on.
   void stitch_for_next_call(Ref frame);
 
+  // After a call that may have compiled something.
+  void note_compile_time();
+
   bool has_recorded() const { return recorded_; }
   // Whether it went through so many segments, with so little work in them, that CPython would have been faster.
   bool has_cost_more() const;
@@ -36,6 +36,7 @@ class Call {
   };
 
   // call.cpp
+  bool advance_or_raise(bool at_entry);
   bool advance(bool at_entry);
   bool replay_variant(Position& position, guard::Miss& miss);
   void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places);
@@ -43,6 +44,7 @@ class Call {
 
   // call_recording.cpp
   void catch_up(Position& position, Segment& segment, Failure& failure);
+  bool is_within_limits();
   bool may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause);
   void record(Position& position, record::Journal* journal, std::optional<Cause> cause);
   void run_to(Cause& cause, record::Recorder& recorder);
@@ -51,6 +53,8 @@ class Call {
   void keep(Position& position, std::shared_ptr<Segment> segment);
   std::shared_ptr<const Boundary> report(const record::Stop& stop);
   std::shared_ptr<const Boundary> report(const record::Stop& stop, const Line& place, std::vector<Line> stack);
+  void cross_limit();
+  [[noreturn]] void forbid(const Boundary& boundary);
 
   // call_stitching.cpp
   bool replay_whole(Position& position);

@@ -25,11 +25,12 @@ void Call::stitch_for_next_call(Ref frame) {
 }
 
 // Stitching is tried again after each recording, and a few times more.
-bool Call::may_stitch(const Position& wholes) const { return wholes.recordings < kMostRecordings + 2 * program_.kept; }
+bool Call::may_stitch(const Position& wholes) const { return wholes.recordings < limits.variants + 2 * program_.kept; }
 
 // True if the position has a new whole.
 bool Call::stitch(Position& position) {
-  if (position.stitched_in_vain == program_.kept || (position.wholes && !may_stitch(*position.wholes)) ||
+  if (program_.limit || position.stitched_in_vain == program_.kept ||
+      (position.wholes && !may_stitch(*position.wholes)) ||
       std::ranges::none_of(position.variants, &Segment::ends_at_joint)) {
     return false;
   }
@@ -39,6 +40,7 @@ bool Call::stitch(Position& position) {
   if (outcome.whole) {
     if (!position.wholes) position.wholes = std::make_unique<Position>();
     ++position.wholes->recordings;
+    program_.charge(*outcome.whole);
     outcome.whole->last_caller = &target_.tally;
     outcome.whole->number = ++program_.recorded;
     log("graphs", [&] { return outcome.whole->start + "\n" + ir::print(outcome.whole->graph); });

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/interruptions.h"
+#include "base/threads.h"
 #include "base/values.h"
 #include "runtime/backend.h"
 #include "runtime/graph_view.h"
@@ -25,12 +27,6 @@ std::vector<size_t> indices_in(PyObject* owner, const char* field) {
   std::vector<size_t> indices;
   for (PyObject* number : items_of(numbers.get())) indices.push_back(to_index(number));
   return indices;
-}
-
-// A region cannot raise. What must not be lost, such as a KeyboardInterrupt, is raised as a signal's exception is.
-void raise_later(Ref error) {
-  const auto raise = [](void* pending) { return restore_error(Ref::steal(static_cast<PyObject*>(pending))), -1; };
-  if (Py_AddPendingCall(raise, error.get()) == 0) error.release();
 }
 
 // What to do for one signature.
@@ -65,7 +61,7 @@ class CompilerRegion final : public Region {
       return true;
     } catch (...) {
       set_error_from_exception();
-      raise_later(take_error());
+      postpone(take_error());
       return false;
     }
   }
@@ -77,7 +73,7 @@ class CompilerRegion final : public Region {
 
   // Inside a `catch (const PythonError&)`: the error, unless it must reach the program.
   static Ref take_ordinary_error() {
-    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw PythonError{};
+    if (is_interrupted()) throw PythonError{};
     return take_error();
   }
 
@@ -97,7 +93,7 @@ class CompilerRegion final : public Region {
       if (!signature.add_argument(slots[slot].get(), items_of(flag_reads_.get()))) return false;
     }
     std::shared_ptr<Entry> entry = find(signature);
-    if (!entry) entry = ask(signature, slots);
+    if (!entry && !backend_.is_out_of_time()) entry = ask(signature, slots);
     if (!entry || entry->answer.get() == Py_None) return false;
     if (std::ranges::any_of(entry->written, [&](size_t index) { return signature.shares_memory(index); })) return false;
     return run_entry(*entry, slots);

@@ -8,6 +8,7 @@ namespace legato::runtime {
 namespace {
 
 constexpr size_t kMostMissesKept = 200;
+constexpr uint32_t kMostForgiven = 256;
 
 bool stands_at(const interp::Machine& machine, const Position& position) {
   return std::ranges::equal(machine.stack(), position.stack, [](const interp::Activation& at, const auto& place) {
@@ -17,10 +18,17 @@ bool stands_at(const interp::Machine& machine, const Position& position) {
 
 }  // namespace
 
+bool Position::has_variant(const guard::Steps& steps) const {
+  const std::shared_ptr<const guard::Tree<Segment>> held = tree;  // comparing may run Python
+  return held && held->has(steps);
+}
+
 void Position::add(std::shared_ptr<Segment> segment) {
   const size_t freed = std::erase_if(
       variants, [](const auto& variant) { return std::ranges::any_of(variant->steps, &guard::Step::is_dead); });
-  recordings -= std::min<uint32_t>(recordings, freed);
+  const uint32_t pardons = std::min({recordings, static_cast<uint32_t>(freed), kMostForgiven - forgiven});
+  recordings -= pardons;
+  forgiven += pardons;
   variants.push_back(std::move(segment));
   remove(nullptr);
 }
@@ -36,17 +44,28 @@ void Position::clear() {
   remove(nullptr);
 }
 
-Position& Program::position_of(interp::Machine& machine) {
-  if (recent_ != nullptr && stands_at(machine, *recent_)) return *recent_;
-  const uint64_t site = machine.site();
-  for (auto [at, end] = positions_.equal_range(site); at != end; ++at) {
-    if (stands_at(machine, at->second)) return *(recent_ = &at->second);
+Position* Program::find_position(interp::Machine& machine) {
+  if (recent_ != nullptr && stands_at(machine, *recent_)) return recent_;
+  for (auto [at, end] = positions_.equal_range(machine.site()); at != end; ++at) {
+    if (stands_at(machine, at->second)) return recent_ = &at->second;
   }
-  Position& position = positions_.emplace(site, Position{})->second;
+  return nullptr;
+}
+
+Position& Program::position_of(interp::Machine& machine) {
+  if (Position* known = find_position(machine)) return *known;
+  Position position;
   for (const interp::Activation& at : machine.stack()) {
     position.stack.emplace_back(Ref::borrow(at.frame->slots[bytecode::kCodeSlot]), at.frame->state.next);
   }
-  return position;
+  *bytes_ += sizeof(Position) + position.stack.size() * sizeof(position.stack[0]);
+  return positions_.emplace(machine.site(), std::move(position))->second;
+}
+
+void Program::charge(Segment& segment) {
+  const size_t bytes = segment.bytes();
+  *bytes_ += bytes;
+  segment.charge = std::shared_ptr<void>(nullptr, [total = bytes_, bytes](void*) { *total -= bytes; });
 }
 
 std::shared_ptr<const Boundary> Program::intern(Boundary boundary) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "guard/tree.h"
+#include "record/recorder.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -26,6 +27,7 @@ struct Miss {
 };
 
 struct Position {
+  bool has_variant(const guard::Steps& steps) const;
   void add(std::shared_ptr<Segment> segment);
   void remove(const Segment* segment);
   void clear();
@@ -39,6 +41,7 @@ struct Position {
   std::unordered_map<uint64_t, uint32_t> misses;    // by the site that needed the failed guard
   std::unordered_map<uint64_t, uint32_t> failures;  // by the site of the failed statement
   uint32_t recordings = 0;
+  uint32_t forgiven = 0;   // recordings that no longer count, since what they were for has died
   uint32_t reprieves = 0;  // times that a site was given up so that the rest could be recorded
   uint32_t wasted = 0;     // recordings that left nothing, and misses that were not recorded because of those
   uint32_t set_ups = 0;
@@ -52,7 +55,12 @@ class Program {
  public:
   explicit Program(const Options& options) : options(options), backend(options.backend) {}
 
+  // Null if it is new.
+  Position* find_position(interp::Machine& machine);
   Position& position_of(interp::Machine& machine);
+  // Counts the segment's memory for as long as it lives.
+  void charge(Segment& segment);
+  size_t bytes() const { return *bytes_; }
   // The same object for the same reason at the same line.
   std::shared_ptr<const Boundary> intern(Boundary boundary);
   void note(Miss miss);
@@ -74,6 +82,9 @@ class Program {
   uint64_t recorded = 0;  // the number of the latest segment
   uint64_t kept = 0;      // recordings, as against stitched segments
 
+  record::Recorder::Clock::duration recording_time{};
+  std::shared_ptr<const Boundary> limit;  // the one that it has reached, after which it records no more
+
   // A program that has never shown tensor work runs in CPython, and is looked at again less and less often.
   bool has_tensor_work = false;
   bool slept_on_tensors = false;
@@ -85,6 +96,7 @@ class Program {
 
   std::unordered_multimap<uint64_t, Position> positions_;
   Position* recent_ = nullptr;
+  std::shared_ptr<size_t> bytes_ = std::make_shared<size_t>();
   std::vector<std::shared_ptr<const Boundary>> boundaries_;
 };
 

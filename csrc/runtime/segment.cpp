@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "base/threads.h"
+#include "runtime/counters.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 #include "runtime/traced.h"
@@ -12,10 +14,20 @@ namespace {
 // Shorter guard programs are as fast as their shortcut would be.
 constexpr size_t kFewestStepsToCut = 16;
 
-void add(const CompileCounts& counts, double seconds, Tally& tally) {
+void add(const CompileCounts& counts, double seconds, Backend& backend, Tally& tally) {
+  backend.seconds += seconds;
   tally.add(&Counts::compiles, counts.compiles);
   tally.add(&Counts::compile_hits, counts.compile_hits);
   tally.add(&Counts::compile_seconds, seconds);
+}
+
+// Of plain data, which a recording may keep at any size. A tuple's items count as small.
+size_t bytes_of(PyObject* constant) {
+  if (constant == nullptr) return 0;
+  if (PyUnicode_Check(constant)) return static_cast<size_t>(PyUnicode_GET_LENGTH(constant)) * PyUnicode_KIND(constant);
+  if (PyBytes_Check(constant)) return Py_SIZE(constant);
+  return PyTuple_Check(constant) || PyList_Check(constant) ? Py_SIZE(constant) * (sizeof(void*) + sizeof(PyFloatObject))
+                                                           : 0;
 }
 
 }  // namespace
@@ -27,22 +39,38 @@ Segment::Segment(record::Recording recording) : Recording(std::move(recording)) 
     const ir::Value& result = graph.value(statement.result);
     if (!result.is_tensor || as_type(result.type.get())->tp_weaklistoffset != 0) ++array_ops;
   }
+  counters = find_counters(*this);
+}
+
+// Each step and each statement has entries in a few parallel tables, and in the shortcut.
+size_t Segment::bytes() const {
+  size_t total =
+      sizeof(Segment) + 2 * steps.size() * sizeof(guard::Step) + graph.values.size() * sizeof(ir::Value) +
+      graph.body.statements.size() * (sizeof(ir::Statement) + sizeof(record::Location) + sizeof(record::Query));
+  for (const record::Action& action : exit.actions)
+    total += sizeof(action) + action.operands.size() * sizeof(ir::ValueId);
+  for (const Ref& constant : graph.constants) total += bytes_of(constant.get());
+  for (const guard::Step& step : steps) total += bytes_of(step.key.get()) + bytes_of(step.expected.get());
+  return total;
 }
 
 void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) return;
   compiled_ = true;
-  if (!has_tensor_work || !(backend.native || backend.compiler)) return;
+  if (!has_tensor_work || !(backend.native || backend.compiler) || backend.is_out_of_time()) return;
+  backend_ = &backend;
   for (const Stitch& stitch : stitches) {
-    for (const auto& block : stitch.blocks) block->pending_backend_ = &backend;
+    for (const auto& block : stitch.blocks) {
+      block->backend_ = &backend;
+      block->is_pending_ = true;
+    }
   }
   const auto began = std::chrono::steady_clock::now();
   CompileCounts counts;
-  is_native_ = backend.native;
   // A replay that another thread began meanwhile has its own view of the regions: none.
   regions = backend.regions_of(graph, counts);
-  add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), tally);
-  if (!is_native_) return;
+  add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), backend, tally);
+  if (!backend.native) return;
   for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
 }
 
@@ -62,7 +90,7 @@ std::vector<std::string> Segment::programs() const {
 
 void Segment::take_news(Region& region, Tally& tally) {
   const std::unique_ptr<Region::News> news = std::move(region.news);
-  add(news->counts, news->seconds, tally);
+  add(news->counts, news->seconds, *backend_, tally);
   const auto place = std::ranges::find(regions, &region, &std::unique_ptr<Region>::get);
   if (news->is_split && place != regions.end()) {
     split_regions_.push_back(std::move(*place));
@@ -73,7 +101,7 @@ void Segment::take_news(Region& region, Tally& tally) {
 
 uint32_t Segment::run(Registers& registers) {
   Tally& tally = *registers.tally;
-  if (pending_backend_ != nullptr) compile(*pending_backend_, tally);
+  if (is_pending_) compile(*backend_, tally);
   const auto size = static_cast<uint32_t>(graph.body.statements.size());
   const bool is_traced = profiler::tracers > 0;
   const auto run = is_traced ? trace_statements : run_statements;
@@ -82,7 +110,7 @@ uint32_t Segment::run(Registers& registers) {
   // By index, since a region may give way to its parts meanwhile.
   for (size_t i = 0; i < regions.size(); ++i) {
     Region* const region = regions[i].get();
-    if (region->is_excluded || region->first < next) continue;
+    if (region->is_excluded || region->first < next || postponed_errors > 0) continue;
     next = run(*this, graph.body, next, region->first, registers);
     failed = next < region->first;
     if (failed) break;
@@ -92,7 +120,7 @@ uint32_t Segment::run(Registers& registers) {
       take_news(*region, tally);
     }
     if (!ran) continue;
-    if (is_native_) tally.add(&Counts::native_statements, region->last - region->first);
+    if (backend_->native) tally.add(&Counts::native_statements, region->last - region->first);
     for (; next < region->last; ++next) {
       for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }
@@ -116,6 +144,7 @@ std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const gu
   const uint32_t next = run(registers);
   if (next == graph.body.statements.size()) {
     trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
+    if (!counters.empty() && has_other_threads()) refresh_counters(*this, machine, registers);
     run_exit(exit, registers, machine);
     return std::nullopt;
   }
@@ -125,7 +154,7 @@ std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const gu
   return Failure{next, raised, make_journal(*this, registers, next, exception)};
 }
 
-void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) {
+void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {
   for (const record::Action& action : exit.actions) {
     SmallVector<PyObject*, 16> operands;
     for (const ir::ValueId id : action.operands) operands.push_back(id != ir::kNoValue ? registers[id] : nullptr);
@@ -134,6 +163,10 @@ void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& m
   machine.pop_to(exit.kept_frames);
   for (const ir::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(registers[frame]));
   if (exit.returned != ir::kNoValue) machine.result = Ref::borrow(registers[exit.returned]);
+} catch (...) {
+  const ErrorSetAside aside;
+  machine.pop_to(0);  // the frames are half written, so no handler in them can run
+  throw;
 }
 
 // From two passes in a row. While the shortcut keeps failing, the lessons grow ever rarer.

@@ -30,6 +30,8 @@ class Segment : public record::Recording {
   // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
   void compile(Backend& backend, Tally& tally);
   bool is_compiled() const { return compiled_; }
+  // An estimate of the memory that it holds, without its regions.
+  size_t bytes() const;
   // The regions as their back end got them.
   std::vector<std::string> programs() const;
 
@@ -50,6 +52,8 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
+  std::vector<uint32_t> counters;      // see counters.h
+  std::shared_ptr<void> charge;        // of its memory, to its program
   uint32_t array_ops = 0;              // ops whose result is more than a single number
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
@@ -64,9 +68,9 @@ class Segment : public record::Recording {
   void take_news(Region& region, Tally& tally);
 
   bool compiled_ = false;
-  bool is_native_ = false;
   std::vector<std::unique_ptr<Region>> split_regions_;  // another thread may still be in one
-  Backend* pending_backend_ = nullptr;                  // a block gets its regions when replay first runs it
+  Backend* backend_ = nullptr;
+  bool is_pending_ = false;  // a block gets its regions when replay first runs it
   guard::Snapshot snapshot_;
   uint64_t long_passes_ = 0;
   uint64_t next_lesson_ = 1;

@@ -1,7 +1,9 @@
 // The `replay` back end: a graph's statements, one call each.
 #include "adapter/temporaries.h"
+#include "base/threads.h"
 #include "base/values.h"
 #include "compat/frames.h"
+#include "runtime/faults.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -72,9 +74,14 @@ uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t
   Locator locator;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = block.statements[i];
-    const bool is_located = statement.kind == Kind::kOp;
-    if (is_located) locator.go_to(segment.locations[i]);
-    if (!run(segment, statement, is_located ? segment.locations[i].temporary : -1, registers)) return i;
+    const bool is_op = statement.kind == Kind::kOp;
+    if (is_op) {
+      locator.go_to(segment.locations[i]);
+      if (!check_signals()) return i;
+    }
+    const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && --fault.countdown == 0;
+    if (is_faulty && is_op && fault.exception != nullptr) return restore_error(Ref::borrow(fault.exception)), i;
+    if (!run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers) || is_faulty) return i;
     for (const ir::ValueId id : statement.releases) registers.take(id);
   }
   return last;

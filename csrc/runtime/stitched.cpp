@@ -1,6 +1,8 @@
 // Running `if` and `while` statements, and leaving a stitched graph.
 #include <algorithm>
 
+#include "base/interruptions.h"
+#include "base/threads.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -24,7 +26,7 @@ bool run_loop(const ir::Statement& statement, Segment& body, Registers& register
     registers.set(statement.outputs[i], Ref::borrow(registers[statement.operands[i]]));
   while (registers[statement.blocks[0].results[0]] == Py_True) {
     try {
-      interp::poll();
+      poll();
     } catch (const PythonError&) {
       return false;
     }
@@ -56,10 +58,9 @@ Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine&
   }
   run_exit(side.exit, registers, machine);
   // A test that raises only fails, as the guard did that it was made from. A signal's exception is the program's.
-  if (exception && !side.part &&
-      (!stitch.blocks.empty() || PyErr_GivenExceptionMatches(exception.get(), PyExc_Exception) == 0)) {
+  if (exception && !side.part) {
     restore_error(std::move(exception));
-    machine.interrupt();
+    !stitch.blocks.empty() || is_interrupted() ? machine.interrupt() : PyErr_Clear();
   }
   return failure;
 }

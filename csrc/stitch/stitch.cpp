@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/interruptions.h"
 #include "base/values.h"
 #include "bytecode/flow.h"
 #include "stitch/choice.h"
@@ -263,7 +264,7 @@ Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_
   } catch (const Unfit&) {
     return {};
   } catch (const PythonError&) {
-    if (PyErr_ExceptionMatches(PyExc_Exception) == 0 || PyErr_ExceptionMatches(PyExc_SystemError) != 0) throw;
+    if (is_interrupted() || PyErr_ExceptionMatches(PyExc_SystemError) != 0) throw;
     const Ref text = checked(PyObject_Repr(take_error().get()));
     return {.reason = "an object that lives across a branch cannot be modelled: " + text_of(text.get())};
   }

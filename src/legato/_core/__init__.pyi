@@ -6,6 +6,7 @@ from typing import Any
 
 from legato._core import intrinsics as intrinsics
 from legato._core import reports as reports
+from legato._core import testing as testing
 from legato.backends.compiler import Compiler
 from legato.frameworks.adapter import Adapter
 

@@ -1,0 +1,30 @@
+// `legato._core.testing`. Its stub says what each function does.
+#include <nanobind/nanobind.h>
+
+#include "base/limits.h"
+#include "runtime/faults.h"
+
+namespace nb = nanobind;
+
+namespace legato::python {
+
+void bind_testing(nb::module_& core) {
+  nb::module_ module = core.def_submodule("testing");
+  module.def("limits", [] {
+    nb::dict values;
+    for_each_limit([&](const char* name, uint64_t value) { values[name] = value; });
+    return values;
+  });
+  module.def("set_limits", [](const nb::dict& values) {
+    for_each_limit([&](const char* name, uint64_t& value) { value = nb::cast<uint64_t>(values[name]); });
+  });
+  module.def(
+      "fail_at",
+      [](uint64_t statement, nb::object exception) {
+        Py_XSETREF(runtime::fault.exception, exception.is_none() ? nullptr : exception.release().ptr());
+        return std::exchange(runtime::fault.countdown, statement);
+      },
+      nb::arg("statement"), nb::arg("exception") = nb::none());
+}
+
+}  // namespace legato::python

@@ -1,0 +1,125 @@
+#include "record/singletons.h"
+
+#include <algorithm>
+
+#include "adapter/registry.h"
+#include "base/helpers.h"
+#include "record/actions.h"
+
+namespace legato::record {
+namespace {
+
+bool is_singleton_token(const Origin* origin) {
+  return origin != nullptr && origin->original != nullptr && !is_atom(origin->original) &&
+         adapter::type_info(Py_TYPE(origin->original)).sort == adapter::Sort::kSharedScalar;
+}
+
+class Restorer {
+ public:
+  explicit Restorer(const Trace& trace) : trace_(trace) {}
+
+  // What the segment has built is searched through. An outside object can hold a token only if it was written.
+  void add(PyObject* object) {
+    if (object == nullptr || is_atom(object) || seen_.get(object) || trace_.is_fixed(object) || PyFrame_Check(object))
+      return;
+    if ((trace_.origin_of(object) != nullptr || trace_.holds(object)) && !PyTuple_Check(object)) return;
+    seen_.set(object, true);
+    objects_.push_back(Ref::borrow(object));
+  }
+
+  void add_parts_of(PyObject* object) {
+    std::vector<Ref> parts;
+    const auto note = [](PyObject* part, void* all) {
+      static_cast<std::vector<Ref>*>(all)->push_back(Ref::borrow(part));
+      return 0;
+    };
+    if (traverseproc traverse = Py_TYPE(object)->tp_traverse) traverse(object, note, &parts);
+    for (const Ref& part : parts) add(part.get());
+  }
+
+  void run() {
+    // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile
+    for (size_t i = 0; i < objects_.size(); ++i) {
+      PyObject* object = objects_[i].get();
+      mend(object);
+      add_parts_of(object);
+    }
+  }
+
+  void mend(PyObject* object) const {
+    const PyTypeObject& type = *Py_TYPE(object);
+    if (type.tp_dictoffset != 0 && !PyType_Check(object) && !PyFunction_Check(object))
+      mend(checked(PyObject_GenericGetDict(object, nullptr)).get());
+    if (PyType_Check(object)) return mend_class(object);
+    if (type.tp_traverse == nullptr) return;
+    // Cells, slots, tuples and frames hold their parts in their own memory.
+    const bool has_items = PyTuple_Check(object) || interp::is_generator(object) || &type == &interp::frame_type;
+    const Py_ssize_t size = type.tp_basicsize + (has_items ? Py_SIZE(object) * type.tp_itemsize : 0);
+    for (Py_ssize_t at = sizeof(PyObject); at < size; at += sizeof(PyObject*)) mend_place(field_at(object, at));
+    if (PyList_Check(object)) {
+      for (PyObject*& item : std::span(PySequence_Fast_ITEMS(object), Py_SIZE(object))) mend_place(item);
+    } else if (PyDict_Check(object)) {
+      PyObject* key = nullptr;
+      PyObject* value = nullptr;
+      for (Py_ssize_t place = 0; PyDict_Next(object, &place, &key, &value) != 0;) {
+        if (is_token(value)) checked_status(PyDict_SetItem(object, key, trace_.original(value)));
+      }
+    } else if (PyTypeObject* deque = as_type(LEGATO_HELPER("deque")); container_type(object) == deque) {
+      const Ref items = call(LEGATO_HELPER("contents_of"), {object});
+      for (Py_ssize_t i = 0; PyObject* item : items_of(items.get())) {
+        if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, trace_.original(item)));
+        ++i;
+      }
+    }
+  }
+
+ private:
+  bool is_token(PyObject* object) const { return object != nullptr && is_singleton_token(trace_.origin_of(object)); }
+
+  void mend_place(PyObject*& place) const {
+    if (is_token(place)) Py_SETREF(place, Py_NewRef(trace_.original(place)));
+  }
+
+  void mend_class(PyObject* type) const {
+    if (is_immutable(as_type(type))) return;
+    mend(as_type(type)->tp_dict);
+    PyType_Modified(as_type(type));
+  }
+
+  const Trace& trace_;
+  AddressMap<bool> seen_;
+  std::vector<Ref> objects_;
+};
+
+}  // namespace
+
+void restore_singletons(Recorder& recorder, Args outcomes) {
+  Trace& trace = recorder.trace;
+  const auto is_alive = [&](const Origin& one) {
+    return is_singleton_token(&one) && trace.origin_of(one.object) == &one;
+  };
+  if (std::ranges::none_of(trace.all_origins(), is_alive)) return;
+  Restorer restorer(trace);
+  for (PyObject* outcome : outcomes) restorer.add(outcome);
+  restorer.add(recorder.machine().result.get());
+  for (const interp::Activation& activation : recorder.machine().stack()) restorer.add(as_object(activation.frame));
+  for (const OutsideFrame& outside : recorder.frames.outside()) {
+    restorer.mend(as_object(outside.frame));
+    for (PyObject* value : std::span(outside.frame->slots, outside.frame->state.top)) restorer.add(value);
+  }
+  AddressMap<bool> mended;
+  const auto mend_once = [&](PyObject* object) {
+    if (!mended.get(object)) restorer.mend(object);
+    mended.set(object, true);
+  };
+  for (const Effect& effect : recorder.heap.effects) {
+    for (const Ref& operand : effect.operands) restorer.add(operand.get());
+    if (effect.run != actions::call && !effect.operands.empty()) mend_once(effect.operands[0].get());
+  }
+  for (const Origin& origin : trace.all_origins()) {
+    if (origin.shadow && (origin.shadow->written || origin.shadow->expanded)) mend_once(origin.object);
+  }
+  restorer.run();
+}
+
+}  // namespace legato::record

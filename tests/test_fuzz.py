@@ -1,0 +1,27 @@
+"""A seeded, quick run of the program fuzzer. `scripts/fuzz` runs it for longer."""
+
+import pytest
+from fuzz import differential
+from scenarios import ALL, on
+
+import legato
+
+
+@on(*ALL)
+def test_random_programs_equal_eager(lib):
+    totals = differential.fuzz(lib.name, 400 if lib.name == "numpy" else 120, seed=0)
+    assert totals["replays"] > totals["calls"] / 5
+    assert totals["catch_ups"] > 0
+
+
+def test_a_failure_is_shrunk(monkeypatch):
+    def forgetful(function, **options):
+        compiled = jit(function, **options)
+        function.__globals__["bump"]()
+        return compiled
+
+    jit = legato.jit
+    monkeypatch.setattr(legato, "jit", forgetful)
+    with pytest.raises(AssertionError, match="call 0 differs") as raised:
+        differential.fuzz("numpy", 1, seed=0)
+    assert "    local = abs\n    a = a\n    return" in "".join(raised.value.__notes__)
