@@ -111,6 +111,4 @@ def _run(function: Builder, tensors: Sequence[Any]) -> list[Any]:
         for value, tensor in zip(inputs, tensors, strict=True):
             value.stop_gradient = tensor.stop_gradient
         outputs = [_C_ops.assign(one) for one in function(inputs)]
-        for output in outputs:
-            output.stop_gradient = True
     return list(programs.layer_of(program, inputs, outputs, False, False).sot_call([one.detach() for one in tensors]))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import paddle
+from paddle import _C_ops
+from paddle.autograd import ir_backward
 from paddle.base import core, framework
 from paddle.jit.dy2static import program_translator, utils
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
@@ -48,39 +50,14 @@ def amp_as(settings: Mapping[str, Any]) -> Iterator[None]:
             setattr(amp, name, setting)
 
 
-def _ops_in(block: Any) -> Iterator[Any]:
-    for op in block.ops:
-        yield op
-        for inner in op.blocks():
-            yield from _ops_in(inner)
-
-
-def _join_stacks(runnable: Any) -> None:
-    """Makes a loop's backward read its stack of saved values by one name.
-
-    Paddle hands it over under two, the stack's and its outlet's, and the executor keeps only the second.
-    """
-    backward = runnable.backward_program.global_block()
-    given = backward.kwargs()
-    for creation in runnable.forward_program.global_block().ops:
-        if creation.name() != "cf.stack_create":
-            continue
-        stack, _, outlet = (one.name if one.has_name else None for one in creation.results())
-        if stack not in given or outlet not in given:
-            continue
-        for op in _ops_in(backward):
-            if op.name() == "cf.has_elements" and op.operand_source(0).is_same(given[stack]):
-                op.operand(0).set_source(given[outlet])
-        backward.erase_kwarg(stack)
-        for names in runnable.program_name_attr.values():
-            names[:] = [name for name in names if name != stack]
-
-
 def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: bool, cinn: bool) -> Any:
     """Prepared as `paddle.jit.to_static` prepares its own."""
     backend = utils.Backend.CINN if cinn else utils.Backend.PHI
     if not utils.infer_use_cinn_backend(backend, paddle.static.BuildStrategy()):
         backend = utils.Backend.PHI
+    if not is_training:
+        for output in outputs:
+            output.stop_gradient = True
     layer = PartialProgramLayer(program, inputs, [outputs], backend=backend)
     layer.training = is_training
     layer._train_program_id = layer._infer_program_id = next(_program_ids)
@@ -89,6 +66,23 @@ def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: b
             layer.add_hooker(program_translator.PirPrimHooker(program, backend))
     # Equal results must not become one tensor.
     with framework.flag_guard("FLAGS_enable_cse_in_dy2st", False), _quietly():
-        _join_stacks(layer.program)
         layer._prepare_attributes(in_sot_mode=True)
     return layer
+
+
+def gradient_layer_of(
+    program: Any, inputs: Sequence[Any], outputs: Sequence[Any], sources: Sequence[Any], cinn: bool
+) -> Any:
+    """From the program's inputs and a gradient for each of these outputs, it computes the gradients of the sources.
+
+    It runs the forward pass again. That is for loops: the executor loses their stacks between two programs.
+    """
+    mapping = paddle.pir.IrMapping()
+    whole = program.clone(mapping)
+    inputs, outputs, sources = ([mapping.look_up(one) for one in values] for values in (inputs, outputs, sources))
+    with building(whole):
+        given = [paddle.static.data(f"g{i}", one.shape, one.dtype) for i, one in enumerate(outputs)]
+        found = ir_backward.grad(outputs, sources, given, allow_unused=True)
+        pairs = zip(sources, found, strict=True)
+        gradients = [paddle.zeros_like(source) if one is None else _C_ops.assign(one) for source, one in pairs]
+    return layer_of(whole, [*inputs, *given], gradients, False, cinn)

@@ -15,7 +15,7 @@ from paddle.base import core, framework
 from legato import _core
 from legato.backends.compiler import Binding, Variant, call, check
 from legato.backends.gradients import Run
-from legato.backends.graph import Constant, Operand, Statement, Value
+from legato.backends.graph import Constant, Kind, Operand, Statement, Value, walk
 from legato.backends.pir import derivatives, junction, programs
 from legato.backends.pir.tracer import PirTracer
 
@@ -41,12 +41,21 @@ class PirVariant(Variant):
             self._may_alias = aliasing is not None
             # After the results: which blocks ran, and whether a result is not a new tensor after all.
             outputs += [_C_ops.assign(one) for one in (control_flow.path, aliasing) if one is not None]
-        self._layer = programs.layer_of(tracer.program, tracer.inputs, outputs, bool(outline.primary), cinn)
+        self.gradient_layer = None
+        if outline.primary and any(statement.kind is Kind.WHILE for statement in walk(self.fragment.body)):
+            sources = [tracer.inputs[self.tensors.index(i)] for i in outline.differentiable]
+            primary = [outputs[i] for i in outline.primary]
+            self.gradient_layer = programs.gradient_layer_of(tracer.program, tracer.inputs, primary, sources, cinn)
+        is_training = bool(outline.primary) and self.gradient_layer is None
+        self._layer = programs.layer_of(tracer.program, tracer.inputs, outputs, is_training, cinn)
         self.is_fused = self._layer._backend.is_cinn()
         program = self._layer.program
         self.listing = str(program.forward_program)
         self.saved: set[str] = set()
-        if outline.primary:
+        if self.gradient_layer is not None:
+            self.listing += f"backward:\n{self.gradient_layer.program.forward_program}"
+            self.saved = set(program.x_names)
+        elif is_training:
             self.listing += f"backward:\n{program.backward_program}"
             self.saved = set(program.backward_program.global_block().kwargs()) - set(
                 program.program_name_attr["no_need_buffers"]
@@ -83,9 +92,12 @@ class PirVariant(Variant):
             and self._ranks == tracer.ranks()
         )
 
+    def inputs_in(self, arguments: Sequence[Any]) -> list[Any]:
+        """The program's: the tensors, and a binding's extras."""
+        return [*(arguments[i] for i in self.tensors), *arguments[len(self.fragment.arguments) :]]
+
     def run(self, *arguments: Any) -> Sequence[Any]:
-        inputs = [arguments[i] for i in self.tensors] + list(arguments[len(self.fragment.arguments) :])
-        return self._layer.sot_call(inputs)  # type: ignore[no-any-return]
+        return self._layer.sot_call(self.inputs_in(arguments))  # type: ignore[no-any-return]
 
     def _run_tracked(self, *arguments: Any) -> Sequence[Any]:
         run = PirRun(self, arguments)
@@ -159,6 +171,11 @@ class PirRun(Run):
         if pairs := [pair for pair in zip(outputs, gradients, strict=True) if not pair[0].stop_gradient]:
             paddle.autograd.backward(*map(list, zip(*pairs, strict=True)), keeps)
         return [leaf.grad for leaf in leaves]
+
+    def compiled_backward(self, gradients: list[Any], keeps: bool) -> list[Any]:
+        if (layer := self.variant.gradient_layer) is None:
+            return super().compiled_backward(gradients, keeps)
+        return list(layer.sot_call([one.detach() for one in (*self.variant.inputs_in(self.arguments), *gradients)]))
 
     def differentiable_grad(self, given: dict[int, Any]) -> list[Any]:
         fragment, outline = self.variant.fragment, self.outline
