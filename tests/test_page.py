@@ -81,7 +81,7 @@ def test_a_toy(width, tmp_path):
     page = shown(report, tmp_path, width)
     for expected in (
         "a branch depends on a tensor's value",
-        "Hint: compute",
+        "Hint: mark the function",
         "'other'",
         "(100%) from earlier segments",
     ):

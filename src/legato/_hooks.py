@@ -32,7 +32,7 @@ def _contexts() -> dict[str, tuple[str, ...]]:
     found = {}
     for name, read in (("torch", _torch_contexts), ("paddle", _paddle_contexts)):
         # The framework may be halfway through its import, or in static mode.
-        with contextlib.suppress(AttributeError, KeyError):
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
             found[name] = tuple(read(sys.modules[name]))
     return found
 
@@ -40,10 +40,9 @@ def _contexts() -> dict[str, tuple[str, ...]]:
 def _forbids_boundary(*codes: CodeType) -> bool:
     """By SOT's `psdb.check_no_breakgraph` and `psdb.check_no_fallback`."""
     psdb = sys.modules.get("paddle.jit.sot.psdb")
-    if psdb is None:
-        return False
+    unbroken, unfallen = (getattr(psdb, name, ()) for name in ("NO_BREAKGRAPH_CODES", "NO_FALLBACK_CODES"))
     falls_back = codes[-1] is markers.run_fallback.__code__
-    return any(code in psdb.NO_BREAKGRAPH_CODES or (falls_back and code in psdb.NO_FALLBACK_CODES) for code in codes)
+    return any(code in unbroken or (falls_back and code in unfallen) for code in codes)
 
 
 def _announce(compiled: _core.Compiled, /, *args: Any, **keywords: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import importlib
 import math
 import os
 import statistics
@@ -104,6 +105,7 @@ class _Contender:
 
 def _random_state() -> Callable[[], None]:
     """A function that brings back the present one."""
+    importlib.import_module("numpy.random")  # NumPy would only do so at the first draw
     modules = [(sys.modules[name], get, put) for name, get, put in _RANDOM_STATES if name in sys.modules]
     states = [(getattr(module, put), getattr(module, get)()) for module, get, put in modules]
 

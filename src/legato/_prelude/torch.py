@@ -12,6 +12,7 @@ from legato._core.intrinsics import call_opaque, call_unrecorded
 from legato._prelude import BUILTINS
 
 __builtins__ = BUILTINS
+_NO_SET_UP = Function.setup_context
 
 
 def iterate_unbound(tensor: Any) -> Any:
@@ -67,7 +68,7 @@ def _untracked(output: Any, inputs: list[Any], context: Any) -> Any:
 def apply_function(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
     """`Function.apply`. Where no gradient can flow through it, it is little more than its `forward`."""
     inputs = [arg for arg in args if isinstance(arg, torch.Tensor)]
-    sets_up = kind.setup_context is not Function.setup_context
+    sets_up = kind.setup_context is not _NO_SET_UP
     if keywords or _needs_autograd(inputs) or (sets_up and len(args) != kind.forward.__code__.co_argcount):
         return call_opaque(apply, kind, *args, **keywords)
     context = FunctionCtx()

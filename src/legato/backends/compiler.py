@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from legato import frameworks
 from legato.backends.fragments import Fragment
 from legato.backends.graph import Constant, Kind, Operand, Statement, Value
 from legato.backends.tracing import Cuts, Outline, brief
@@ -40,6 +41,17 @@ def check(value: Value, expected: Any) -> Statement:
 
 def framework_of(kind: type) -> str:
     return kind.__module__.partition(".")[0]
+
+
+def unavailable(framework: str, error: Exception) -> Any:
+    """Stands for a compiler's class that this release of the framework does not fit. No compiler means replay."""
+    return lambda *_: frameworks.warn_of_release(framework, "replay takes the place of its compiler", error)
+
+
+def require_exchange_api(tensor_type: type) -> None:
+    """The core reads a signature through it."""
+    if not hasattr(tensor_type, "__dlpack_c_exchange_api__"):
+        raise AttributeError("its tensors lack DLPack's C exchange API")
 
 
 @dataclass(frozen=True)
@@ -131,6 +143,7 @@ class Compiler(abc.ABC):
 
     def __init__(self, name: str, dynamic: bool | None, identity: Any) -> None:
         self.name, self.dynamic, self._identity = name, dynamic, identity
+        self.is_broken = False
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and (other.dynamic, other._identity) == (self.dynamic, self._identity)
@@ -160,14 +173,11 @@ class Compiler(abc.ABC):
         """As `Draft.bind`, where that needs no trace."""
         return None
 
-    @abc.abstractmethod
-    def evaluate(self, fragment: Fragment, arguments: Sequence[Any], written: Collection[Value], count: int) -> None:
-        """Runs the body's first statements eagerly, on copies of the `written` arguments, to see if they raise."""
-
     def suits(self, given: Collection[type], recorded: Collection[type]) -> bool:
         """From the types of a call's tensors and of those recorded so far. False if it is too early to say."""
         given_by, recorded_by = ({framework_of(kind) for kind in kinds} for kinds in (given, recorded))
-        if self.framework in given_by | recorded_by:
+        is_unknown = self.framework in sys.modules and not frameworks.has_adapter(self.framework)
+        if is_unknown or self.framework in given_by | recorded_by:
             return True
         # NumPy arrays may be on their way into the framework.
         for other in sorted(recorded_by | (given_by - {"numpy"}), key=list(_TITLES).index):

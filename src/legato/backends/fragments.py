@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from legato import _core
-from legato.backends.graph import Block, Constant, Graph, Kind, Operand, Statement, Value, block_results, walk
+from legato.backends.graph import Block, Constant, Graph, Kind, Operand, Statement, Value, block_results, evaluate, walk
 from legato.frameworks.adapter import Role
 
 _METADATA_AND_STATE = (Role.METADATA, Role.SIZES, Role.STATE_READ)
@@ -91,6 +91,15 @@ class Fragment:
         marks += [(v.number, v in self.overwritten, False) for v in self.arguments]
         self.key = Key((*self._structure, *marks), tuple(self._constants))
         del self._copies, self._outside, self._constants, self._structure
+
+    def raises(self, arguments: Sequence[Any], written: Collection[Value], count: int | None = None) -> bool:
+        """Whether eager does, in the body's first statements. They get copies of the `written` arguments."""
+        pairs = zip(self.arguments, arguments, strict=True)
+        try:
+            evaluate(self.body[:count], {value: one.clone() if value in written else one for value, one in pairs})
+        except Exception:
+            return True
+        return False
 
     def _define(self, value: Value) -> Value:
         same_as = value.same_as if isinstance(value.same_as, Constant | None) else self._copies.get(value.same_as)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from legato.frameworks.adapter import find
+
 
 def words(text: str) -> Collection[str]:
     """The names in a text, in order."""
@@ -30,8 +32,8 @@ _CLASSES = words(
 
 def resolve(name: str) -> Any:
     """What a dotted name stands for among the modules that have been imported, or None."""
-    first, *rest = name.split(".")
-    return functools.reduce(lambda owner, part: getattr(owner, part, None), rest, sys.modules.get(first))
+    first, _, rest = name.partition(".")
+    return find(sys.modules.get(first), rest) if rest else sys.modules.get(first)
 
 
 @functools.cache

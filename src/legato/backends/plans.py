@@ -68,12 +68,8 @@ class Entry:
 
     def failed(self, error: Exception, arguments: Sequence[Any]) -> None:
         """The steps have raised. That is the back end's fault unless eager raises too."""
-        variant = self.variant
-        try:
-            variant.compiler.evaluate(variant.fragment, arguments, variant.outline.written, len(variant.fragment.body))
-        except Exception:
-            return
-        variant.fail(error)
+        if not self.variant.fragment.raises(arguments, self.variant.outline.written):
+            self.variant.fail(error)
 
 
 @dataclass(frozen=True)
@@ -126,11 +122,18 @@ def _is_plain(statement: Statement) -> bool:
 
 def plans_of(fields: Any, compiler: Compiler, fewest_ops: int, takes_all: bool) -> list[Plan]:
     """The regions of a graph. A `fewest_ops` of 0 leaves the choice to the compiler."""
+    if compiler.is_broken:
+        return []
     source = _Source(Lifetimes(view(fields)), compiler, fewest_ops or (1 if takes_all else compiler.fewest_ops))
     statements = source.lifetimes.statements
     reasons = ((position, _refusal(statement, compiler)) for position, statement in enumerate(statements))
-    cuts = Cuts({position: reason for position, reason in reasons if reason})
-    return list(source.plans(0, len(statements), cuts, 0))
+    try:
+        cuts = Cuts({position: reason for position, reason in reasons if reason})
+        return list(source.plans(0, len(statements), cuts, 0))
+    except (AttributeError, TypeError) as error:
+        compiler.is_broken = True
+        compiler.warn(compiler.fault_of(error))
+        return []
 
 
 class Plan:
@@ -263,11 +266,9 @@ class Plan:
 
     def _split(self, cuts: Cuts, arguments: Sequence[Any]) -> list[Plan]:
         fragment, culprit = self._line.fragment, cuts.stopped_at
-        if culprit is not None and cuts.may_be_an_error:
-            try:
-                self._compiler.evaluate(fragment, arguments, cuts.written, fragment.body.index(culprit) + 1)
-            except Exception:
-                raise Declined("an op raises") from None
+        may_raise = culprit is not None and cuts.may_be_an_error
+        if may_raise and fragment.raises(arguments, cuts.written, fragment.body.index(culprit) + 1):  # type: ignore[arg-type]
+            raise Declined("an op raises")
         if culprit is not None and self._splits >= MOST_SINGLE_SPLITS:
             reason = cuts.left[fragment.positions[culprit]]
             cuts.left |= {at: reason for one, at in fragment.positions.items() if one.function is culprit.function}

@@ -13,12 +13,14 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import paddle
-from paddle.jit.dy2static import program_translator, utils
+from paddle.jit.dy2static import program_translator
+from paddle.jit.dy2static.utils import Backend, infer_use_cinn_backend
 
 from legato import _core, _hooks
 from legato._jit import jit
 
 _OWN_BACKENDS = ("native", "replay", "paddle")
+_backend_named = Backend.from_arg
 _IS_ENABLED = functools.partial(getattr, program_translator.ProgramTranslator(), "enable_to_static")
 
 
@@ -33,8 +35,8 @@ class Arguments:
 
     def for_paddle(self) -> dict[str, Any]:
         strategy = self.build_strategy or paddle.static.BuildStrategy()
-        asked = utils.Backend.from_arg(None if self.backend in _OWN_BACKENDS else self.backend)
-        backend = utils.Backend.CINN if utils.infer_use_cinn_backend(asked, strategy) else utils.Backend.PHI
+        asked = _backend_named(None if self.backend in _OWN_BACKENDS else self.backend)
+        backend = Backend.CINN if infer_use_cinn_backend(asked, strategy) else Backend.PHI
         return {"build_strategy": strategy, "backend": backend, "property": self.keywords.get("property", False)}
 
     def for_jit(self) -> dict[str, Any]:
@@ -175,7 +177,7 @@ def restore(call: Any, input_spec: Any, backend: Any, keywords: dict[str, Any]) 
 def decorator(input_spec: Any, build_strategy: Any, backend: Any, keywords: dict[str, Any]) -> Callable[[Any], Any]:
     if not isinstance(build_strategy, paddle.static.BuildStrategy | None):
         raise TypeError(f"build_strategy must be a paddle.static.BuildStrategy, not a {type(build_strategy).__name__}")
-    if not isinstance(backend, str | utils.Backend | None):
+    if not isinstance(backend, str | Backend | None):
         raise TypeError(f"backend must be 'CINN' or None, not {backend!r}")
     arguments = Arguments(input_spec, build_strategy, backend, keywords)
     compiler = jit(**arguments.for_jit())

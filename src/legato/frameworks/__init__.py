@@ -23,6 +23,12 @@ def _is_imported(name: str) -> bool:
     return module is not None and not getattr(getattr(module, "__spec__", None), "_initializing", False)
 
 
+def warn_of_release(framework: str, consequence: str, error: Exception) -> None:
+    """For a part of Legato that this release of the framework does not fit."""
+    cause = f"{type(error).__name__}: {error}"
+    warnings.warn(f"Legato does not know this release of {framework}, so {consequence} ({cause})", stacklevel=2)
+
+
 def load_adapters() -> None:
     """Loads those of the frameworks that have been imported since the last call."""
     if not _core.HAS_DECODER or not any(map(_is_imported, _waiting)):
@@ -33,11 +39,15 @@ def load_adapters() -> None:
                 adapter = importlib.import_module(f"{__name__}.{name.replace('.', '_')}").build()
                 _core.add_adapter(adapter)
                 _loaded.append(adapter)
-            except (AttributeError, ImportError, KeyError, TypeError) as error:
-                warnings.warn(
-                    f"Legato does not know this release of {name}, whose ops run eagerly: {error}", stacklevel=1
-                )
-            _waiting.remove(name)
+            except Exception as error:
+                _waiting.remove(name)
+                warn_of_release(name, "its ops run eagerly", error)
+            else:
+                _waiting.remove(name)
+
+
+def has_adapter(name: str) -> bool:
+    return any(adapter.name == name for adapter in _loaded)
 
 
 def is_model(value: object) -> bool:

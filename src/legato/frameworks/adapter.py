@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import os
 import re
@@ -134,6 +135,20 @@ def roles(**names: str) -> dict[str, Role]:
     return {name: Role[role] for role, words in names.items() for name in words.split()}
 
 
+def find(owner: Any, path: str) -> Any:
+    """The attribute at a dotted path, or None if this release lacks it."""
+    return functools.reduce(lambda found, name: getattr(found, name, None), path.split("."), owner)
+
+
+def existing(owner: Any, paths: str) -> list[Any]:
+    """Those of the attributes that this release has."""
+    return [found for path in paths.split() if (found := find(owner, path)) is not None]
+
+
+def has_all(owner: Any, paths: str) -> bool:
+    return len(existing(owner, paths)) == len(paths.split())
+
+
 def functions_of(owner: Any, by_name: Mapping[str, Role]) -> dict[Any, Role]:
     """Those of the names that are Python functions in a class or a module. A release may lack any of them."""
     found = ((inspect.getattr_static(owner, name, None), role) for name, role in by_name.items())
@@ -144,7 +159,10 @@ def home_of(module: Any) -> str:
     return os.path.dirname(str(module.__file__)) + os.sep
 
 
-_RANDOM = re.compile("rand|empty|drop|normal(?!iz)|gaussian|uniform|bernoulli|nomial|poisson|gumbel|rrelu|sampl|_gamma")
+_RANDOM = re.compile(
+    "rand|(?<!is_)empty|drop|normal(?!iz)|gaussian|uniform|bernoulli|(bi|multi)nomial|poisson$|gumbel|rrelu|"
+    "standard_gamma$|dirichlet|shuffle_batch|(?<!up)(?<!grid_)(?<!index_)sampl"
+)
 
 
 def role_of_op(name: str) -> Role:

@@ -10,8 +10,20 @@ from typing import Any
 import numpy as np
 
 from legato._prelude.tensors import iterate_rows
-from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
+from legato.frameworks.adapter import (
+    Adapter,
+    EntryGuard,
+    Role,
+    existing,
+    find,
+    functions_of,
+    home_of,
+    role_of_op,
+    roles,
+)
 
+_C_HOME = find(np, "_core.multiarray")
+_ERROR_STATE = np._core.umath._extobj_contextvar
 _DISPATCHER = type(np.sum)
 _SCALARS = [kind for kind in set(np.sctypeDict.values()) if issubclass(kind, (np.number, np.bool))]
 _DTYPES = [type(np.dtype(kind)) for kind in _SCALARS]
@@ -53,7 +65,8 @@ def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
 def _classify(callee: Any) -> Role:
     kind = type(callee)
     if kind is np.ufunc:
-        return Role.OP
+        # One from `frompyfunc` takes only objects, and calls whatever it was made of.
+        return Role.UNKNOWN if callee.types and all("O" in loop for loop in callee.types) else Role.OP
     if isinstance(callee, type):
         return Role.OP if callee in _SCALARS else _CLASSES.get(callee, Role.UNKNOWN)
     name = getattr(callee, "__name__", "")
@@ -62,7 +75,7 @@ def _classify(callee: Any) -> Role:
     if hasattr(callee, "__objclass__"):
         is_attribute = kind in (types.GetSetDescriptorType, types.MemberDescriptorType)
         return _classify_method(callee.__objclass__, name, is_attribute)
-    if getattr(np._core.multiarray, name, None) is callee:
+    if getattr(_C_HOME, name, None) is callee:
         return _CREATORS.get(name, Role.UNKNOWN)
     return Role.UNKNOWN
 
@@ -71,19 +84,15 @@ def _placeholder(kind: type) -> Any:
     return np.empty(0) if kind is np.ndarray else kind()
 
 
-def _error_state_guard() -> tuple[EntryGuard, list[Any]]:
+def _error_state_guard() -> EntryGuard:
     """With a function for floating-point errors, any op may call it."""
     what = "NumPy calls a function on floating-point errors"
-    variable = getattr(np._core.umath, "_extobj_contextvar", None)
-    if variable is None:
-        return EntryGuard(np.geterrcall, (), None, what), []
-    default = contextvars.Context().run(variable.get)
-    usual = EntryGuard(contextvars.ContextVar.get, (variable,), default, what)
-    return EntryGuard(np.geterrcall, (), None, what, usual), [variable]
+    default = contextvars.Context().run(_ERROR_STATE.get)
+    usual = EntryGuard(contextvars.ContextVar.get, (_ERROR_STATE,), default, what)
+    return EntryGuard(np.geterrcall, (), None, what, usual)
 
 
 def build() -> Adapter:
-    guard, variables = _error_state_guard()
     return Adapter(
         name="numpy",
         home=home_of(np),
@@ -91,14 +100,14 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions_of(np.finfo, roles(SET_UP="_init"))
-        | functions_of(np, roles(OP="eye identity"))
+        | functions_of(np, roles(OP="eye identity", OPAQUE="set_printoptions"))
         | functions_of(np.errstate, roles(STATE_WRITE="__enter__ __exit__")),
         iterate=iterate_rows,
         value_types=dict.fromkeys(_DTYPES),
         handle_types=[np.errstate],
         fixed_types=[np.ufunc, _DISPATCHER],
         shared_scalars=[np.bool],
-        context_variables=variables,
-        entry_guards=[guard],
+        context_variables=[_ERROR_STATE, *existing(np, "_core.printoptions.format_options")],
+        entry_guards=[_error_state_guard()],
         holds_objects=operator.attrgetter("dtype.hasobject"),
     )

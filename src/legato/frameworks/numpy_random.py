@@ -9,7 +9,8 @@ import numpy as np
 from legato.frameworks.adapter import Adapter, Role, home_of, roles
 
 _GENERATORS = (np.random.RandomState, np.random.Generator)
-_DRAWS = roles(UNKNOWN="seed get_state set_state spawn bytes __getstate__ __setstate__ __reduce__", WRITE="shuffle")
+# `shuffle` also changes lists, which no op may.
+_DRAWS = roles(UNKNOWN="seed get_state set_state spawn bytes shuffle __getstate__ __setstate__ __reduce__")
 
 
 def _classify(callee: Any) -> Role:

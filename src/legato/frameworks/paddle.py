@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 import re
 import sys
 import types
@@ -14,12 +15,15 @@ import paddle
 from legato._prelude import markers
 from legato._prelude.paddle import apply_layer
 from legato._prelude.tensors import iterate_rows
-from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, role_of_op, roles
+from legato.frameworks.adapter import Adapter, Role, existing, find, functions_of, home_of, role_of_op, roles
 
 _CORE = paddle.base.libpaddle
 _HOME = home_of(paddle)
 _OPTIONS = "___jit_transform_options___"
-_OP_HOMES = (_CORE.pir.ops, _CORE.eager.ops, _CORE.eager.ops.legacy)
+_EAGER_HOME, _PIR_HOME = _CORE.eager, _CORE.pir
+_OP_HOMES = [_PIR_HOME.ops, *existing(_EAGER_HOME, "ops")]
+_LEGACY_HOME = find(_EAGER_HOME, "ops.legacy")
+_SHAPE_TYPES = existing(paddle, "Size")
 _PARAMETER = paddle.base.framework.EagerParamBase
 _PSDB = {"breakgraph": markers.run_graph_break, "fallback": markers.run_fallback, "in_sot": markers.run_true}
 
@@ -31,12 +35,20 @@ _ATTRIBUTES = roles(
 _METHODS = roles(
     SIZES="stride get_strides _offset",
     METADATA="element_size _inplace_version _is_initialized _is_dense_tensor_hold_allocation",
-    OP="numpy clone detach contiguous _copy_to _grad_ivar _getitem_dygraph _getitem_from_offset _new_shared_tensor "
+    OP="numpy clone detach _copy_to _grad_ivar _getitem_dygraph _getitem_from_offset _new_shared_tensor "
     "_tensor_use_gpudnn",
-    WRITE="_setitem_dygraph clear_gradient retain_grads _zero_grads _share_buffer_to _share_underline_tensor_to "
-    "_inplace_assign _clear _clear_dataptr _bump_inplace_version",
+    # `contiguous` gives the tensor itself new memory.
+    WRITE="contiguous _setitem_dygraph clear_gradient retain_grads _zero_grads _share_buffer_to "
+    "_share_underline_tensor_to _inplace_assign _clear _clear_dataptr _bump_inplace_version",
 )
-_OPS = roles(MEASURE="shape shape64 numel", RUNS_PYTHON="py_func run_program")
+_OPS = roles(
+    MEASURE="shape shape64 numel",
+    WRITE="_run_custom_op",
+    RANDOM="seed nce dpsgd fractional_max_pool2d fractional_max_pool3d flashmask_attention flashmask_attention_v2 "
+    "fused_dot_product_attention fused_multi_transformer pyramid_hash",
+    RUNS_PYTHON="py_func run_program _run_python_op",
+    UNKNOWN="enable_check_model_nan_inf disable_check_model_nan_inf",
+)
 _STATE = roles(
     STATE_WRITE="_set_has_grad _set_amp_op_list _set_warmup",
     STATE_READ="globals _has_grad",
@@ -54,15 +66,12 @@ _PYTHON_METHODS = roles(
 )
 
 
-def _existing(names: str) -> list[Any]:
-    return [getattr(_CORE, name) for name in names.split() if hasattr(_CORE, name)]
-
-
-_HANDLES = _existing("Tracer AmpAttrs GlobalVarGetterSetterRegistry BlockDesc")
+_HANDLES = existing(_CORE, "Tracer AmpAttrs GlobalVarGetterSetterRegistry BlockDesc")
+_HANDLE_MAKERS = _CORE.globals, _CORE._get_amp_attrs, *existing(_PIR_HOME, "get_current_insertion_point")
 
 
 def _state_accessors() -> Iterator[tuple[Any, Role]]:
-    yield _CORE.pir.Program.random_seed.fget, Role.STATE_READ
+    yield from ((read, Role.STATE_READ) for read in existing(_PIR_HOME, "Program.random_seed.fget"))
     for handle in _HANDLES:
         for name, member in vars(handle).items():
             if isinstance(member, property):
@@ -86,17 +95,20 @@ def _classify_method(name: str, is_attribute: bool) -> Role:
 
 def _classify(callee: Any) -> Role:
     if isinstance(callee, type):
-        return Role.OP if callee is paddle.Tensor else Role.PURE if callee is paddle.Size else Role.UNKNOWN
+        return Role.OP if callee is paddle.Tensor else Role.PURE if callee in _SHAPE_TYPES else Role.UNKNOWN
     name = getattr(callee, "__name__", "")
     if getattr(callee, "__objclass__", None) is paddle.Tensor:
         return _classify_method(name, isinstance(callee, types.GetSetDescriptorType))
     if any(getattr(home, name, None) is callee for home in _OP_HOMES):
         return _OPS.get(name, role_of_op(name))
+    if getattr(_LEGACY_HOME, name, None) is callee:
+        # Such an op is handed the tensors that it writes among its operands.
+        return _OPS.get(name, Role.WRITE)
     if getattr(_CORE, name, None) is callee:
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
-    if getattr(_CORE.eager, name, None) is callee:
+    if getattr(_EAGER_HOME, name, None) is callee:
         return _EAGER.get(name, Role.UNKNOWN)
-    if getattr(_CORE.pir, name, None) is callee:
+    if getattr(_PIR_HOME, name, None) is callee:
         return _PIR_STATE.get(name, Role.UNKNOWN)
     return _ACCESSORS.get(id(callee), Role.UNKNOWN)
 
@@ -104,8 +116,7 @@ def _classify(callee: Any) -> Role:
 def _placeholder(kind: type) -> Any:
     if issubclass(kind, paddle.Tensor):
         return paddle.Tensor.__new__(kind)
-    handles = _CORE.globals(), _CORE._get_amp_attrs(), _CORE.pir.get_current_insertion_point()
-    return next(handle for handle in handles if type(handle) is kind)
+    return next(handle for handle in map(operator.call, _HANDLE_MAKERS) if type(handle) is kind)
 
 
 def _is_forward(function: types.FunctionType, owner: type) -> bool:
@@ -127,37 +138,38 @@ def _marker(function: types.FunctionType, owner: type) -> Any:
         is_psdb = function.__module__ == "paddle.jit.sot.psdb"
         return _PSDB.get(function.__name__) if is_psdb else None
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
-    if config is not None and (
-        function in config.break_graph_functions
-        or (_is_forward(function, owner) and owner in config.break_graph_layer_classes)
+    if function in getattr(config, "break_graph_functions", ()) or (
+        _is_forward(function, owner) and owner in getattr(config, "break_graph_layer_classes", ())
     ):
         return markers.run_disabled
     options = _options_of(function, owner)
-    return markers.run_leaf if options is not None and not options.need_transform(options.ToStaticMode.SOT) else None
+    is_transformed, mode = find(options, "need_transform"), find(options, "ToStaticMode.SOT")
+    return markers.run_leaf if is_transformed and mode is not None and not is_transformed(mode) else None
 
 
 def _before_save(layer: Any, *_: Any) -> None:
     if isinstance(layer, paddle.nn.Layer):
-        importlib.import_module("legato.compat._static").prepare_to_save(layer)
+        importlib.import_module("legato.compat._to_static").prepare_to_save(layer)
 
 
 def build() -> Adapter:
-    paddle.jit.api._register_save_pre_hook(_before_save)
-    places = _existing("Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
-    enums = [paddle.dtype, _CORE.VarDesc.VarType, *_existing("AmpLevel DataLayout finfo iinfo")]
+    for register in existing(paddle.jit, "api._register_save_pre_hook"):
+        register(_before_save)
+    places = existing(_CORE, "Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
+    enums = [paddle.dtype, *existing(_CORE, "VarDesc.VarType DataType AmpLevel DataLayout finfo iinfo")]
     return Adapter(
         name="paddle",
         home=_HOME,
         tensor_types=[paddle.Tensor, _PARAMETER],
         classify=_classify,
         placeholder=_placeholder,
-        functions=functions_of(paddle.Tensor, _PYTHON_METHODS),
-        stand_ins={vars(_CORE.eager.PyLayer)["apply"]: apply_layer},
+        functions=functions_of(paddle.Tensor, _PYTHON_METHODS) | functions_of(paddle, roles(OPAQUE="set_printoptions")),
+        stand_ins={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
         iterate=iterate_rows,
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
-        sequence_types=[paddle.Size],
-        handle_types=[*_HANDLES, _CORE.pir.Program, _CORE.pir.InsertionPoint, paddle.base.dygraph.tracer.Tracer],
+        sequence_types=_SHAPE_TYPES,
+        handle_types=[*_HANDLES, *existing(_PIR_HOME, "Program InsertionPoint"), paddle.base.dygraph.tracer.Tracer],
         marker=_marker,
         is_captured=_is_captured,
-        dynamic_axes=getattr(paddle.jit.marker, "DYNAMIC_DIMS_ATTR_NAME", ""),
+        dynamic_axes=find(paddle.jit, "marker.DYNAMIC_DIMS_ATTR_NAME") or "",
     )

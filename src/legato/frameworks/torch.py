@@ -6,28 +6,33 @@ import inspect
 import re
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils import _foreach_utils
 
 from legato._prelude import markers
 from legato._prelude import torch as stand_ins
-from legato.frameworks.adapter import Adapter, EntryGuard, Role, functions_of, home_of, role_of_op, roles
+from legato.frameworks.adapter import (
+    Adapter,
+    EntryGuard,
+    Role,
+    existing,
+    find,
+    functions_of,
+    has_all,
+    home_of,
+    role_of_op,
+    roles,
+)
 
 _C = torch._C
 _HOME = home_of(torch)
-_REPLACED = {
-    id(function.__code__): replacement
-    for function, replacement in (
-        (torch._disable_dynamo(len), markers.run_wrapped),
-        (torch.autograd.profiler.record_function.__enter__, stand_ins.enter_profiled),
-        (torch.autograd.profiler.record_function.__exit__, stand_ins.leave_profiled),
-        (inspect.unwrap(_foreach_utils._group_tensors_by_device_and_dtype), stand_ins.group_tensors),
-        (torch.autograd.Function.apply.__func__, stand_ins.apply_function),
-    )
-}
-_OP_HOMES = [getattr(_C, name, None) for name in ("_VariableFunctions", "_nn", "_linalg", "_fft", "_special")]
+_OP_HOMES = [_C._VariableFunctions, *existing(_C, "_nn _linalg _fft _special")]
+_STATE_HOMES = [_C, *existing(_C, "_functorch _autograd")]
+_TENSOR_BASE = _C.TensorBase
+_INFERENCE_MODE = _C._InferenceMode
+_FUNCTION_CLASS = type(torch.autograd.Function)
 _LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
 
 _ATTRIBUTES = roles(
@@ -42,16 +47,23 @@ _OPS = roles(
     MEASURE="_shape_as_tensor",
     VALUE_READ="item tolist is_nonzero equal allclose __bool__ __nonzero__ __int__ __long__ __float__ __complex__ "
     "__index__",
-    WRITE="retain_grad",
+    WRITE="retain_grad _cummax_helper _cummin_helper _native_batch_norm_legit fused_moving_avg_obs_fake_quant "
+    "_fused_moving_avg_obs_fq_helper",
+    RANDOM="new",
     PURE="promote_types can_cast",
-    UNKNOWN="data_ptr untyped_storage as_subclass _make_subclass _make_wrapper_subclass _parse_to __new__",
+    UNKNOWN="data_ptr const_data_ptr untyped_storage as_subclass _make_subclass _make_wrapper_subclass "
+    "_parse_to __new__ _use_count _from_blob _cufft_clear_plan_cache _cufft_set_plan_cache_max_size",
 )
 _STATE = roles(
     TYPES="_has_torch_function _has_torch_function_unary _has_torch_function_variadic",
     STATE_WRITE="_set_grad_enabled _set_fwd_grad_enabled _set_multithreading_enabled clear_autocast_cache "
     "autocast_increment_nesting autocast_decrement_nesting",
     PURE="_parse_to _infer_size _log_api_usage_once",
-    UNKNOWN="_get_function_stack_at _get_dispatch_stack_at",
+    # Named like reads of settings. But ops change their answers, or they read a tensor, or they write.
+    UNKNOWN="_get_function_stack_at _get_dispatch_stack_at _get_sequence_nr _get_cpp_backtrace _get_value_trace "
+    "_accelerator_getDeviceStats _accelerator_getMemoryInfo _get_DTensor_sharding_propagator_cache_stats "
+    "_get_data_attr _get_tensor_metadata _get_creation_meta _has_storage _is_alias_of _is_cow_tensor "
+    "_get_graph_executor_optimize",
 )
 _READS_STATE = re.compile(
     "_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_profiler_enabled|_accelerator_get[A-Z]"
@@ -65,7 +77,7 @@ _PYTHON_METHODS = roles(
 
 
 def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
-    if owner is not _C.TensorBase:
+    if owner is not _TENSOR_BASE:
         return Role.UNKNOWN
     if is_attribute:
         return _ATTRIBUTES.get(name, Role.METADATA if name.startswith("is_") else Role.UNKNOWN)
@@ -75,11 +87,11 @@ def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
 def _classify_function(callee: Any, name: str) -> Role:
     if any(getattr(home, name, None) is callee for home in _OP_HOMES):
         return _STATE.get(name, _OPS.get(name, role_of_op(name)))
-    if any(getattr(home, name, None) is callee for home in (_C, _C._functorch, _C._autograd)):
+    if any(getattr(home, name, None) is callee for home in _STATE_HOMES):
         if name.startswith("set_autocast_"):
             return Role.STATE_WRITE
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
-    if any(getattr(method, "__func__", None) is callee for method in vars(_C._InferenceMode).values()):
+    if any(getattr(method, "__func__", None) is callee for method in vars(_INFERENCE_MODE).values()):
         return Role.STATE_WRITE
     # What `torch.ops` holds. Its schema could say whether it writes, but nothing is lost by assuming so.
     return Role.WRITE if str(getattr(callee, "__module__", "")).startswith("torch._ops") else Role.UNKNOWN
@@ -89,28 +101,46 @@ def _classify(callee: Any) -> Role:
     if isinstance(callee, type):
         if callee is torch.Tensor or callee in _LEGACY_TYPES:
             return Role.RANDOM
-        return {torch.Size: Role.PURE, _C._InferenceMode: Role.STATE_WRITE}.get(callee, Role.UNKNOWN)
+        return {torch.Size: Role.PURE, _INFERENCE_MODE: Role.STATE_WRITE}.get(callee, Role.UNKNOWN)
     name = getattr(callee, "__name__", "")
     if hasattr(callee, "__objclass__"):
         return _classify_method(callee.__objclass__, name, isinstance(callee, types.GetSetDescriptorType))
-    if name == "apply" and isinstance(getattr(callee, "__self__", None), torch.autograd.function.FunctionMeta):
+    if name == "apply" and isinstance(getattr(callee, "__self__", None), _FUNCTION_CLASS):
         return Role.RUNS_PYTHON
     return _classify_function(callee, name) if isinstance(callee, types.BuiltinFunctionType) else Role.UNKNOWN
 
 
 def _placeholder(kind: type) -> Any:
-    if kind is _C._InferenceMode:
+    if kind is _INFERENCE_MODE:
         return kind(False)
     return torch.empty(0) if kind is torch.Tensor else torch.nn.Parameter(torch.empty(0))
+
+
+def _replaced() -> Iterator[tuple[Any, Any]]:
+    """Python functions with what is inlined in their place, where this release has all that that needs."""
+    for disable in existing(torch, "_disable_dynamo"):
+        yield disable(len), markers.run_wrapped
+    for group in existing(torch, "utils._foreach_utils._group_tensors_by_device_and_dtype"):
+        yield inspect.unwrap(group), stand_ins.group_tensors
+    if not has_all(torch, "autograd._profiler_enabled"):
+        return
+    yield torch.autograd.profiler.record_function.__enter__, stand_ins.enter_profiled
+    yield torch.autograd.profiler.record_function.__exit__, stand_ins.leave_profiled
+    states = "autograd.forward_ad._current_level _C._are_functorch_transforms_active _C._is_tracing"
+    if has_all(torch, f"{states} Tensor._is_view"):
+        yield torch.autograd.Function.apply, stand_ins.apply_function
+
+
+_REPLACED = {id(function.__code__): other for function, other in _replaced() if hasattr(function, "__code__")}
 
 
 def _marker(function: types.FunctionType, _: type) -> Any:
     code = function.__code__
     if id(code) in _REPLACED:
         return _REPLACED[id(code)]
-    if "torch._dynamo" not in sys.modules:
+    if (dynamo := sys.modules.get("torch._dynamo")) is None:
         return None
-    if function is getattr(torch._dynamo, "graph_break", None):
+    if function is getattr(dynamo, "graph_break", None):
         return markers.run_graph_break
     # Once Dynamo has run, every new module is noted for it. One that it has not seen is simply taken for older.
     if code.co_qualname == "GenerationTracker.tag" and code.co_filename.startswith(_HOME):
@@ -119,8 +149,8 @@ def _marker(function: types.FunctionType, _: type) -> Any:
         # Dynamo's own entry needs CPython's frames.
         is_dynamos = code.co_name == "compile_wrapper" or vars(function).get("_torchdynamo_disable")
         return markers.run_disabled if is_dynamos else None
-    allowed = getattr(getattr(torch._dynamo, "trace_rules", None), "_allowed_callable_ids", None)
-    return markers.run_leaf if id(function) in (getattr(allowed, "function_ids", None) or ()) else None
+    allowed = find(dynamo, "trace_rules._allowed_callable_ids.function_ids")
+    return markers.run_leaf if id(function) in (allowed or ()) else None
 
 
 def _entry_guards() -> list[EntryGuard]:
@@ -136,9 +166,9 @@ def _entry_guards() -> list[EntryGuard]:
 
 def build() -> Adapter:
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
-    functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop"))
+    functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
-    functions |= functions_of(sys.modules["torch.optim.optimizer"], roles(COUNTER="_get_value"))
+    functions |= functions_of(sys.modules.get("torch.optim.optimizer"), roles(COUNTER="_get_value"))
     return Adapter(
         name="torch",
         home=_HOME,
@@ -151,7 +181,7 @@ def build() -> Adapter:
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),
         sequence_types=[torch.Size],
-        handle_types=[torch.Generator, _C._InferenceMode],
+        handle_types=[torch.Generator, _INFERENCE_MODE],
         entry_guards=_entry_guards(),
         marker=_marker,
         dynamic_axes="_dynamo_dynamic_indices",

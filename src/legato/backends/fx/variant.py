@@ -16,6 +16,8 @@ from legato.backends.gradients import Run
 from legato.backends.graph import Constant, Statement, Value
 
 _TENSOR = torch._C.TensorBase
+# Looked up now, since a backward pass has no replay to fall back on.
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 @functools.cache
@@ -143,7 +145,7 @@ class _Region(torch.autograd.Function):  # type: ignore[misc]
                 "Trying to backward through the graph a second time: a compiled region has freed what it saved. "
                 "Specify retain_graph=True if you need to backward through the graph a second time."
             )
-        keeps = torch._C._autograd._get_current_graph_task_keep_graph()
+        keeps = _keeps_graph()
         given = {i: gradient for i, gradient in enumerate(gradients) if gradient is not None}
         computed = run.backward(given, keeps, torch.is_grad_enabled())
         # A pass that has left some results out has freed nothing of theirs in eager.

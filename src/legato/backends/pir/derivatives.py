@@ -14,7 +14,7 @@ from typing import Any
 import paddle
 from paddle import _C_ops
 from paddle.autograd import ir_backward
-from paddle.base import core
+from paddle.base.core import _add_skip_comp_ops, _remove_skip_comp_ops
 from paddle.jit.dy2static.utils import prim_guard
 
 from legato.backends.graph import Kind, Statement, Value, evaluate, perform
@@ -99,8 +99,8 @@ def _primitive_derivatives() -> Iterator[None]:
     norms = [f"{kind}_norm_grad" for kind in ("batch", "group", "instance", "layer", "rms")]
     with prim_guard(), contextlib.ExitStack() as stack:
         for name in norms:
-            core._add_skip_comp_ops(name)
-            stack.callback(core._remove_skip_comp_ops, name)
+            _add_skip_comp_ops(name)
+            stack.callback(_remove_skip_comp_ops, name)
         yield
 
 

@@ -7,6 +7,7 @@ the edges from ordinary ops on one number, and the real gradients leave and ente
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -65,7 +66,7 @@ class _Junction:
             if groups & arrived and own[index] is not None:
                 parts.append(own[index])
                 own[index] = None
-        return functools.reduce(_C_ops.add, parts) if parts else paddle.zeros(shape, dtype)
+        return functools.reduce(operator.add, parts) if parts else paddle.zeros(shape, dtype)
 
 
 def attach(

@@ -66,7 +66,7 @@ VIEWS = names.words(
 
 _HAS_EFFECTS = re.compile(
     r"^(c_|p_send|p_recv|send|recv|all_|reduce$|reduce_scatter|broadcast$|barrier|print|assert|check_|save|load|memcpy|"
-    r"share_|set$|as_strided|view_slice|rnn|cudnn_lstm|data_norm|spectral_norm|sparse_)|shuffle_batch|dirichlet|"
+    r"share_|set$|as_strided|view_slice|rnn|cudnn_lstm|data_norm|spectral_norm|sparse_)|"
     r"flash_attn|efficient_attention|fused_(attention|feedforward|bn|batch_norm)|moving_average|_copy_to"
 )
 _OPERATORS = {
@@ -162,7 +162,7 @@ def _is_spelled_out(statement: Statement) -> bool:
 
 def writes(statement: Statement) -> bool:
     """Whether it changes its first operand."""
-    return statement.role is Role.WRITE and statement.function not in _OPERATORS
+    return statement.role is Role.WRITE and statement.function not in _OPERATORS and statement.name != "contiguous"
 
 
 def _static_op(statement: Statement) -> Any:

@@ -20,6 +20,8 @@ from legato.backends.pir import derivatives, junction, programs
 from legato.backends.pir.tracer import PirTracer
 
 _MOST_PATHS = 64
+# Looked up now, since a backward pass has no replay to fall back on.
+_bump_version = paddle.Tensor._bump_inplace_version
 
 
 class PirVariant(Variant):
@@ -191,7 +193,7 @@ class PirRun(Run):
         return value.inplace_version if isinstance(value, paddle.Tensor) else None
 
     def bump_version(self, tensor: Any) -> None:
-        tensor._bump_inplace_version()
+        _bump_version(tensor)
 
     def would_miss(self, changed_arguments: Collection[int], changed_results: Collection[int]) -> bool:
         variant = self.variant

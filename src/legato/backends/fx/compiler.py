@@ -1,0 +1,110 @@
+"""Traces a region on fake tensors, and hands its graph to a back end as Dynamo would."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import _TorchCompileInductorWrapper, _TorchCompileWrapper
+from torch.autograd import forward_ad
+
+from legato.backends.compiler import Binding, Compiler, Draft, Request, StateRead, require_exchange_api
+from legato.backends.fx import ops
+from legato.backends.fx.tracer import FxTracer
+from legato.backends.fx.variant import FxVariant, autocast_devices
+from legato.backends.graph import Statement
+from legato.backends.tracing import Cuts
+
+_TENSOR = torch._C.TensorBase
+require_exchange_api(torch.Tensor)
+
+
+def _back_end(backend: str | Callable[..., Any], mode: str | None, options: Any, dynamic: bool | None) -> Any:
+    """Wrapped as `torch.compile` wraps it, which gives the mode and the options their meaning."""
+    if isinstance(backend, str) and backend not in torch.compiler.list_backends(exclude_tags=()):
+        raise LookupError(", ".join(dict.fromkeys(["inductor", "aot_eager", *torch.compiler.list_backends()])))
+    try:
+        if backend == "inductor":
+            return _TorchCompileInductorWrapper(mode, options, dynamic)
+        return _TorchCompileWrapper(backend, mode, options, dynamic)
+    except RuntimeError as error:
+        raise ValueError(f"torch.compile does not take this mode or these options: {error}") from None
+
+
+class FxCompiler(Compiler):
+    framework = "torch"
+    fewest_ops = 2
+    flag_reads = (_TENSOR.requires_grad, _TENSOR.is_neg, _TENSOR.is_conj, _TENSOR.is_inference)
+    binds_cheaply = True
+
+    def __init__(self, backend: str | Callable[..., Any], mode: str | None, options: Any, dynamic: bool | None) -> None:
+        """Raises LookupError, with the names that there are, for a name that is not registered."""
+        self.back_end = _back_end(backend, mode, options, dynamic)
+        name = backend if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
+        super().__init__(name, dynamic, self.back_end)
+
+    def state_reads(self) -> Sequence[StateRead]:
+        autocast = (torch.is_autocast_enabled, torch.get_autocast_dtype)
+        return [
+            StateRead(torch._C._is_tracing, required=False),
+            StateRead(torch._C._are_functorch_transforms_active, required=False),
+            StateRead(torch.is_anomaly_enabled, required=False),
+            StateRead(getattr, (forward_ad, "_current_level"), required=-1),
+            StateRead(torch.is_grad_enabled),
+            StateRead(torch.is_inference_mode_enabled),
+            StateRead(torch.get_default_dtype),
+            StateRead(torch.get_num_threads),
+            StateRead(torch._C._get_deterministic_algorithms),
+            *(StateRead(read, (device,)) for device in autocast_devices() for read in autocast),
+        ]
+
+    def refusal(self, statement: Statement) -> str | None:
+        return ops.refusal(statement)
+
+    def kind_of(self, tensor: Any) -> Hashable:
+        flags = tensor.requires_grad, tensor.is_neg(), tensor.is_conj(), tensor.is_inference()
+        return tensor.dtype, tensor.device, tensor.dim(), flags
+
+    def is_parameter(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.nn.Parameter)
+
+    def draft(self, request: Request) -> Draft | Cuts:
+        tracer = FxTracer(request)
+        tracer.trace()
+        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _FxDraft(self, tracer, request)
+
+    def fit(self, variant: FxVariant, arguments: Sequence[Any]) -> Binding | None:
+        return variant.fit(arguments)
+
+
+class _FxDraft(Draft):
+    def __init__(self, compiler: FxCompiler, tracer: FxTracer, request: Request) -> None:
+        self._compiler, self._tracer, self._request = compiler, tracer, request
+        self._outline = tracer.outline()
+
+    def bind(self, variant: FxVariant) -> Binding | None:
+        return variant.fit(self._request.arguments)
+
+    def compile(self) -> FxVariant:
+        tracer = self._tracer
+        module, operands = tracer.module(self._outline)
+        listing = module.print_readable(print_output=False)
+        with _compiling(tracer):
+            program = self._compiler.back_end(module, [tracer.examples[value] for value in operands])
+        if not callable(program):
+            raise TypeError(f"it returned a {type(program).__name__}, which cannot be called")
+        return FxVariant(self._compiler, tracer.fragment, self._outline, listing).load(program, operands, tracer)
+
+
+@contextlib.contextmanager
+def _compiling(tracer: FxTracer) -> Any:
+    """What a back end finds in place when Dynamo calls it."""
+    context = torch._guards.TracingContext(tracer.mode)
+    context.tensor_to_context.update(tracer.contexts)
+    # A backward pass may keep its graph, and runs outside autocast, as in eager.
+    settings = torch._functorch.config.patch(donated_buffer=False, backward_pass_autocast="off")
+    devices = range(torch.accelerator.device_count())
+    with torch._guards.tracing(context), settings, torch.random.fork_rng(devices if tracer.is_on_device else []):
+        yield

@@ -1,0 +1,92 @@
+"""Traces a region on PIR values, and builds the most general program that equals eager."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from legato.backends.compiler import Binding, Compiler, Draft, Request, StateRead, require_exchange_api
+from legato.backends.graph import Statement
+from legato.backends.pir import ops, programs
+from legato.backends.pir.tracer import PirTracer
+from legato.backends.pir.variant import PirVariant
+from legato.backends.pir.verify import verify
+from legato.backends.tracing import Cuts, Declined, Postponed
+
+require_exchange_api(paddle.Tensor)
+
+
+class PirCompiler(Compiler):
+    framework = "paddle"
+    fewest_ops = 4
+    flag_reads = (core.eager.Tensor.stop_gradient, core.eager.Tensor.is_dist)
+    binds_cheaply = False
+
+    def __init__(self, cinn: bool, dynamic: bool | None) -> None:
+        super().__init__("paddle", dynamic, cinn)
+        self.cinn = cinn
+
+    def state_reads(self) -> Sequence[StateRead]:
+        amp, tracer = core._get_amp_attrs(), paddle.framework._dygraph_tracer()
+        return [
+            StateRead(core._has_grad),
+            *(StateRead(getattr, (amp, name)) for name in programs.AMP_SETTINGS),
+            StateRead(core.Tracer._get_amp_op_list, (tracer,)),
+        ]
+
+    def refusal(self, statement: Statement) -> str | None:
+        return ops.refusal(statement)
+
+    def kind_of(self, tensor: Any) -> Hashable:
+        return tensor.dtype, str(tensor.place), tensor.ndim, tensor.stop_gradient
+
+    def is_parameter(self, tensor: Any) -> bool:
+        return bool(tensor.persistable) and isinstance(tensor, paddle.base.framework.EagerParamBase)
+
+    def draft(self, request: Request) -> Draft | Cuts:
+        place = paddle.framework._current_expected_place_()
+        for tensor in request.arguments:
+            if isinstance(tensor, paddle.Tensor) and (tensor.is_dist() or not tensor.place._equals(place)):
+                raise Declined("an argument is distributed, or is not on the current device")
+        tracer = PirTracer(request.fragment, request.arguments)
+        tracer.trace()
+        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _PirDraft(self, tracer, request)
+
+
+class _PirDraft(Draft):
+    """Its trace has this call's sizes, and so has worked out every number and passed every check."""
+
+    def __init__(self, compiler: PirCompiler, tracer: PirTracer, request: Request) -> None:
+        self._compiler, self._tracer, self._request = compiler, tracer, request
+        self._outline = tracer.outline()
+
+    def bind(self, variant: PirVariant) -> Binding | None:
+        if not variant.fits(self._request.arguments, self._tracer) or variant.outline != self._outline:
+            return None
+        values = self._tracer.values
+        extras = (paddle.full([], values[value], "int64") for value in variant.fed)
+        return Binding({value: values[value] for value in self._outline.known}, tuple(extras))
+
+    def compile(self) -> PirVariant:
+        request, first = self._request, self._tracer
+        fed = [value for value in first.baked if type(first.values[value]) is int and request.may_be_dynamic]
+        if fed or request.dynamic_axes:
+            general = PirTracer(request.fragment, request.arguments, first, request.dynamic_axes, fed)
+            try:
+                general.trace()
+                if not general.cuts.left:
+                    return self._build(general)
+            except Postponed:
+                raise
+            except Exception:
+                pass  # Some ops take no dynamic size, and the first trace will do for these sizes.
+        return self._build(first)
+
+    def _build(self, tracer: PirTracer) -> PirVariant:
+        variant = PirVariant(self._compiler, tracer.fragment, self._outline, "").load(tracer, self._compiler.cinn)
+        binding = self.bind(variant)
+        verify(variant, self._request.arguments, binding.extras if binding else ())
+        return variant
