@@ -12,6 +12,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-strict-aliasing)
 
+option(LEGATO_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer, for scripts/test-sanitized" OFF)
+if(LEGATO_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-g1 -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -42,7 +49,7 @@ target_link_libraries(_core PRIVATE legato_core)
 # csrc/base/threads.cpp says why.
 target_link_options(_core PRIVATE "LINKER:--wrap=__gxx_personality_v0")
 
-if(LEGATO_BUILT_KERNELS)
+if(LEGATO_BUILT_KERNELS OR LEGATO_SANITIZE)
   target_precompile_headers(legato_core PRIVATE csrc/base/object.h <algorithm> <chrono> <deque> <functional> <map>
                             <memory> <optional> <unordered_map> <unordered_set> <vector>)
   file(GLOB compat_sources csrc/compat/*.cpp)
@@ -57,7 +64,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION legato)
-else()
+elseif(NOT LEGATO_SANITIZE)
   # A development build puts the extension beside the Python source, for PYTHONPATH=src.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/legato")
 endif()

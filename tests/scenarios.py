@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import importlib
 import os
 import random
@@ -70,10 +71,14 @@ def outcome(function, *args):
         return error
 
 
+_PLAIN = int, float, complex, str, bytes, range, enum.Enum, np.generic
+_dtype_name = functools.cache(str)
+
+
 def freeze(value, numbers):
     """The value as it is now, as data that compares bit for bit. `numbers` tells which objects were met before."""
     kind = type(value).__name__
-    if value is None or isinstance(value, int | float | complex | str | bytes | range | enum.Enum | np.generic):
+    if value is None or isinstance(value, _PLAIN):
         return kind, repr(value)
     if isinstance(value, type) or hasattr(value, "__code__"):
         return kind, value.__name__
@@ -85,7 +90,11 @@ def freeze(value, numbers):
     if hasattr(value, "dtype"):
         tracks = getattr(value, "requires_grad", False)
         data = value if isinstance(value, np.ndarray) else value.detach().cpu().double().numpy()
-        return kind, str(value.dtype), tuple(value.shape), tracks, data.tobytes()
+        return kind, _dtype_name(value.dtype), tuple(value.shape), tracks, data.tobytes()
+    if type(value) is list:
+        return kind, [freeze(item, numbers) for item in value]
+    if type(value) is dict:
+        return kind, [("tuple", [freeze(key, numbers), freeze(item, numbers)]) for key, item in value.items()]
     if isinstance(value, BaseException):
         return kind, str(value), freeze(value.__cause__, numbers), freeze(value.__context__, numbers)
     if isinstance(value, set | frozenset):

@@ -218,3 +218,4 @@ def test_any_allocation_may_fail(failing_new, captures):
     stride = os.environ.get("FAULT_STRIDE", "7")
     done = run_python(STARVED.format(set_up=IN_CPP, captures=captures, stride=stride), LD_PRELOAD=failing_new)
     assert done.stdout == "True ['MemoryError', 'as eager']\n", done.stderr[-2000:]
+    assert "on_death" not in done.stderr

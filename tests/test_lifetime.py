@@ -92,3 +92,48 @@ def test_temporaries_are_freed_while_recording_and_replaying():
         tracemalloc.stop()
         assert peak < 3 * x.nbytes
     assert legato.stats(f).replays == 1
+
+
+def closing(log, name):
+    try:
+        yield name
+    finally:
+        log.append(name)
+
+
+@like_eager(whole=False, replays=2)
+def test_an_iterator_takes_its_generator_with_it(jit, lib):
+    @jit
+    def f(x, log):
+        for _ in enumerate(zip(closing(log, "closed"), [x], strict=False)):
+            legato.graph_break()
+            break
+        log.append("after")
+        return x * 2
+
+    for _ in range(4):
+        log = []
+        yield f(lib.new(), log), log
+
+
+@like_eager(whole=False, replays=4)
+def test_generators_that_die_together_close_in_eagers_order(jit, lib):
+    @jit
+    def f(x, log, breaks, fails):
+        first, second = closing(log, "first"), closing(log, "second")
+        next(second), next(first)
+        for _ in closing(log, "outer"):
+            for _ in enumerate(closing(log, "inner")):
+                if breaks:
+                    legato.graph_break()
+                if fails:
+                    [].pop()
+        return x * 2
+
+    for breaks, fails in [(True, True), (True, False), (False, True)] * 3:
+        log = []
+        try:
+            yield f(lib.new(), log, breaks, fails)
+        except IndexError:
+            log.append("caught")
+        yield log[:2], sorted(log)

@@ -234,18 +234,14 @@ PROGRAMS = {
         def wrap(inner):
             yield from inner
 
-        @legato.jit
-        def tower(x, height):
-            inner = iter([x + 1])
-            for _ in range(height):
-                inner = wrap(inner)
-            return inner
-
+        step = legato.jit(lambda inner: wrap(inner))
         sys.setrecursionlimit(10**6)
-        for _ in range(3):
-            top = tower(np.zeros(2), 50000)
+        for is_started in False, True:
+            top = iter([1])
+            for _ in range(50000):
+                top = step(top)
             try:
-                assert next(top)[0] == 1
+                assert not is_started or next(top) == 1
             except RecursionError:
                 pass
             del top

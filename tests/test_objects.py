@@ -1,10 +1,12 @@
 """The object model, and dataclasses through it."""
 
+import collections
 import copy
 import dataclasses
 import enum
 import typing
 
+import numpy as np
 from scenarios import ALL, like_eager
 
 
@@ -222,3 +224,22 @@ def test_address_of_a_constant_is_remembered_outside(jit, lib):
         if forget:
             seen.clear()
         yield f(lib.new())
+
+
+@like_eager(replays=2)
+def test_numpys_true_stays_itself_wherever_it_is_stored(jit, lib):
+    class Holder:
+        __slots__ = ("__dict__", "slot")
+
+    @jit
+    def f(x, outside, log):
+        true, built = (x * x).sum() >= 0, Holder()
+        built.slot = built.attribute = outside.slot = outside.attribute = true
+        log.append([true])
+        return built, (true, [true], {"k": true}, collections.deque([true])), lambda: true
+
+    for _ in range(3):
+        outside, log = Holder(), []
+        built, (first, items, table, queue), closure = f(lib.new(), outside, log)
+        stored = built.slot, built.attribute, outside.slot, outside.attribute, log[0][0], first, items[0], table["k"]
+        yield [one is np.True_ for one in (*stored, queue[0], closure())]

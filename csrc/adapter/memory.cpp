@@ -105,7 +105,7 @@ bool view_memory(PyObject* tensor, Memory& memory) noexcept {
   return export_tensor(tensor, exported) && view_exported(exported, memory);
 }
 
-ir::TensorType describe(PyObject* tensor) noexcept {
+ir::TensorType describe(PyObject* tensor) {
   const ErrorSetAside pending;
   Memory memory;
   if (is_numpy(tensor)) {

@@ -24,6 +24,6 @@ bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept;
 bool view_memory(PyObject* tensor, Memory& memory) noexcept;
 
 // Never fails and has no side effect: a tensor that cannot be described (sparse, uninitialised) gives the default.
-ir::TensorType describe(PyObject* tensor) noexcept;
+ir::TensorType describe(PyObject* tensor);
 
 }  // namespace legato::adapter

@@ -1,9 +1,12 @@
 #include "record/recorder.h"
 
+#include <algorithm>
+
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "interp/generator.h"
+#include "record/mortals.h"
 
 namespace legato::record {
 namespace {
@@ -12,6 +15,21 @@ constexpr uint64_t kOperationsPerLook = 1024;  // at signals and the clock
 
 bool is_always_rebuilt(PyObject* object) {
   return is_scalar(object) || PyTuple_CheckExact(object) || PyMethod_Check(object) || PyDict_CheckExact(object);
+}
+
+// A recording keeps them alive, so if several go at once, it cannot tell in which order their finalizers are due.
+// An instruction that may drop them runs plainly.
+bool may_drop_several(std::span<const interp::Activation> frames, const Trace& trace) {
+  size_t count = 0;
+  bool has_outside = false;
+  for (const interp::Activation& at : frames) {
+    for (PyObject* value : std::span(at.frame->slots, at.frame->state.top)) {
+      if (value == nullptr || !has_last_words(value)) continue;
+      ++count;
+      has_outside = has_outside || trace.holds(value);
+    }
+  }
+  return has_outside && count > 1;
 }
 
 }  // namespace
@@ -54,7 +72,13 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   });
   if (callable == as_object(&PyRange_Type) && unwatched([&] { return forks.is_captured_loop(); }))
     callable = LEGATO_HELPER("count_range");
-  Ref result = dispatch(callable, args, keywords);
+  Ref result;
+  try {
+    result = dispatch(callable, args, keywords);
+  } catch (const PythonError&) {
+    if (trace.mortals().empty() || is_catching_up() || !may_drop_several(machine_.stack(), trace)) throw;
+    throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = take_error()};
+  }
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
   attentive = attentive || !trace.mortals().empty();
   return result;
@@ -153,13 +177,17 @@ void Recorder::attend() {
   }
   if (is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
+  if (!trace.mortals().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
+      may_drop_several(machine_.stack().last(1), trace)) {
+    throw Stop{Stop::Kind::kQuiet};
+  }
   Stop stop = {Stop::Kind::kCut};
   forks.mark_joint(stop);
   bool is_due = false;
   for (PyObject* mortal : trace.mortals()) {
     // Only the recording keeps it alive, and its finalizer is due.
     if (Py_REFCNT(mortal) > 1) continue;
-    const bool is_idle = interp::is_generator(mortal) && interp::closes_silently(mortal);
+    const bool is_idle = !has_last_words(mortal);
     stop.is_joint = is_idle && (stop.is_joint || !is_due);
     is_due = true;
   }

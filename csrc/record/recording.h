@@ -69,6 +69,7 @@ struct Stop {
     kCut,       // the next segment starts with this instruction
     kSetUp,     // the instruction does something once, such as an import, after which it can be recorded
     kRaised,    // its op raised
+    kUnwinds,   // it raised, and the frames must be unwound with no recorder; no boundary
     kLimit,     // the recording has passed a limit, and no more are to be made
     kSpoiled,   // something ran unseen, so the recording is worthless
   };
@@ -76,7 +77,7 @@ struct Stop {
   Kind kind = Kind::kBoundary;
   std::string reason;
   std::string hint;
-  Ref outcome;            // the instruction's call has been made: its result, or for kRaised its exception
+  Ref outcome;            // the instruction's call has been made: its result, or the exception that it raised
   bool is_joint = false;  // for kCut: this segment and the next may be stitched into one
   uint64_t fork = 0;      // for a joint: the site of the instruction before, if that read a tensor's value
 };

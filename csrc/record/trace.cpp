@@ -8,6 +8,7 @@
 #include "adapter/memory.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "record/mortals.h"
 
 namespace legato::record {
 
@@ -19,14 +20,6 @@ namespace {
 
 constexpr int kDeepestData = 24;
 constexpr uint64_t kVaries = 0;  // in a history, in place of a value's hash
-
-bool runs_python_at_death(PyObject* object) {
-  PyTypeObject* type = Py_TYPE(object);
-  if (type->tp_finalize == nullptr) return false;
-  if (interp::is_generator(object) || PyGen_Check(object)) return true;
-  PyObject* finalizer = _PyType_Lookup(type, LEGATO_NAME("__del__"));
-  return finalizer != nullptr && PyFunction_Check(finalizer);
-}
 
 // What a graph or a guard may keep alive: not a class of the user's, nor a module.
 bool is_permanent(PyObject* fixed) {
@@ -184,7 +177,7 @@ void Trace::hold(PyObject* object) {
   if (is_held_.get(object)) return;
   is_held_.set(object, true);
   held_.push_back(Ref::borrow(object));
-  if (runs_python_at_death(object)) mortals_.push_back(object);
+  if (is_mortal(object)) mortals_.push_back(object);
 }
 
 Source Trace::add_step(Step step) {
@@ -440,8 +433,8 @@ void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {
 
 void Trace::release(ValueId id) {
   std::vector<ir::Statement>& statements = recording.graph.body.statements;
-  recording.graph.value(id).released_by = statements.size() - 1;
   statements.back().releases.push_back(id);
+  recording.graph.value(id).released_by = statements.size() - 1;
 }
 
 void Trace::sweep(bool all) {
@@ -463,7 +456,11 @@ PyObject* Trace::on_death(PyObject* capsule, PyObject* weak) {
     if (trace.recording.graph.body.statements.empty()) return none();  // the recording has been handed over
     const Origin& origin = *trace.by_weak_reference_.get(weak);
     trace.origins_.set(origin.object, nullptr);
-    trace.release(origin.place.value);
+    try {
+      trace.release(origin.place.value);
+    } catch (const std::bad_alloc&) {
+      return none();  // it then ends with the graph
+    }
     return none();
   });
 }

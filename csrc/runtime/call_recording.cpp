@@ -28,7 +28,7 @@ class Given final : public interp::Observer {
   Given(interp::Machine& machine, Stop& stop) : Observer(machine), stop_(stop) {}
 
   Ref call(PyObject* /*callable*/, Args /*args*/, PyObject* /*keywords*/) override {
-    if (stop_.kind != Stop::Kind::kRaised) return std::move(stop_.outcome);
+    if (stop_.kind != Stop::Kind::kRaised && stop_.kind != Stop::Kind::kUnwinds) return std::move(stop_.outcome);
     restore_error(std::move(stop_.outcome));
     throw PythonError{};
   }

@@ -172,7 +172,7 @@ void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& m
 // From two passes in a row. While the shortcut keeps failing, the lessons grow ever rarer.
 void Segment::learn(const guard::Loaded& loaded) {
   if (steps.size() < kFewestStepsToCut || ++long_passes_ < next_lesson_) return;
-  if (long_passes_ == next_lesson_) {
+  if (snapshot_.values.empty()) {
     snapshot_ = guard::Snapshot(steps, loaded);
     return;
   }

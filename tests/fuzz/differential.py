@@ -75,15 +75,16 @@ def observe(code, changes, name, jit):
     return seen, function
 
 
+def jit_for(program):
+    mark = legato.capture_control_flow if program.captures else lambda function: function
+    return lambda function: legato.jit(mark(function), **program.options)
+
+
 def compare(program, name):
     """Gives the counts of the compiled run."""
-
-    def jit(function):
-        return legato.jit(legato.capture_control_flow(function) if program.captures else function, **program.options)
-
     code = compile(program.source, "<program>", "exec")
     wanted, _ = observe(code, program.changes, name, lambda function: function)
-    got, compiled = observe(code, program.changes, name, jit)
+    got, compiled = observe(code, program.changes, name, jit_for(program))
     for call, (ours, eagers) in enumerate(zip(got, wanted, strict=True)):
         assert ours == eagers, f"call {call} differs"
     stats = legato.stats(compiled)
@@ -96,6 +97,10 @@ def write(next_byte):
 
 def choices_for(seed, number):
     return random.Random(f"{seed}/{number}").randbytes(8192)
+
+
+def program_for(seed, number):
+    return write(iter(choices_for(seed, number)).__next__)
 
 
 def shrink(choices, name):
@@ -123,14 +128,13 @@ def fuzz(name, count, seed, shrinks=True):
     """Gives the totals. The programs come from plain random bytes, since Hypothesis would take as long as they do."""
     totals = collections.Counter()
     for number in range(count):
-        choices = choices_for(seed, number)
-        program = write(iter(choices).__next__)
+        program = program_for(seed, number)
         try:
             totals.update(compare(program, name))
         except Exception as error:
             print(f"program {number} of seed {seed} fails on {name}", flush=True)
             if shrinks:
-                shrink(choices, name)
+                shrink(choices_for(seed, number), name)
             error.add_note(repr(program))
             raise
     return totals

@@ -3,9 +3,9 @@
 Tensors are vectors of one length and hold small binary fractions, so that even a reordered sum is exact.
 """
 
-import dataclasses
 import re
 import textwrap
+import typing
 
 WORLD = """
 import collections
@@ -174,8 +174,7 @@ mine, names, p, waiting = [a, y], {"a": 3}, box, iter(())
 local = abs"""
 
 
-@dataclasses.dataclass
-class Program:
+class Program(typing.NamedTuple):
     source: str
     changes: list[str]
     options: dict
@@ -183,6 +182,9 @@ class Program:
 
     def __repr__(self):
         return f"{self.source}\n# jit({self.options}), captures={self.captures}, before each call: {self.changes}"
+
+    def _repr_pretty_(self, printer, is_cycle):
+        printer.text(repr(self))
 
 
 class Writer:

@@ -1,0 +1,45 @@
+#include "record/mortals.h"
+
+#include "base/values.h"
+#include "interp/generator.h"
+
+namespace legato::record {
+namespace {
+
+constexpr int kDeepestWrapping = 4;
+
+bool has_finalizer(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  if (type->tp_finalize == nullptr) return false;
+  if (interp::is_generator(object) || PyGen_Check(object)) return true;
+  PyObject* finalizer = _PyType_Lookup(type, LEGATO_NAME("__del__"));
+  return finalizer != nullptr && PyFunction_Check(finalizer);
+}
+
+bool is_users_mortal(PyObject* object) {
+  return has_finalizer(object) && !(interp::is_generator(object) && interp::as_frame(object).code->hidden);
+}
+
+bool is_loud(PyObject* object) {
+  return has_finalizer(object) && !(interp::is_generator(object) && interp::closes_silently(object));
+}
+
+// `zip` and `map` keep their iterators in a tuple.
+template <bool (*kWanted)(PyObject*), int kDepth = 0>
+bool wraps(PyObject* object) {
+  if (has_finalizer(object)) return kWanted(object);
+  if constexpr (kDepth < kDeepestWrapping) {
+    const bool is_wrapper = is_immutable(Py_TYPE(object)) && PyIter_Check(object) != 0;
+    if (is_wrapper || (kDepth > 0 && PyTuple_CheckExact(object)))
+      return first_held(object, wraps<kWanted, kDepth + 1>) != nullptr;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool is_mortal(PyObject* object) { return has_finalizer(object) || wraps<is_users_mortal>(object); }
+
+bool has_last_words(PyObject* mortal) { return wraps<is_loud>(mortal); }
+
+}  // namespace legato::record

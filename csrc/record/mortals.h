@@ -1,0 +1,13 @@
+// Outside objects whose death runs Python. A recording holds them, so it must end where the program lets one go.
+#pragma once
+
+#include "base/object.h"
+
+namespace legato::record {
+
+// It has a finalizer or is a generator; or it is an iterator, such as an `enumerate`, around one of the user's.
+bool is_mortal(PyObject* object);
+// For a mortal: whether its death would run any of the user's code now.
+bool has_last_words(PyObject* mortal);
+
+}  // namespace legato::record

@@ -1,0 +1,43 @@
+"""Leaked references: what is left over must not grow with the number of programs that have been recorded and run."""
+
+import gc
+import sys
+
+import numpy as np
+import pytest
+from fuzz import differential
+from scenarios import ALL, on
+
+import legato
+
+# Every leak of one of these shows in its count, though no memory is lost.
+SHARED = None, True, False, (), int, list, dict, tuple, np.ndarray, np.float64, np.True_, np.False_, len, np.maximum
+
+
+def census():
+    legato.reset()
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+    while gc.collect():
+        pass
+    return [len(gc.get_objects()), sys.getallocatedblocks(), *map(sys.getrefcount, SHARED)]
+
+
+def growth(name, programs, jit):
+    """The least over the later rounds, since the first fills caches."""
+    counts = np.zeros((4, 2 + len(SHARED)), int)
+    for row in counts:
+        for program in programs:
+            differential.observe(compile(program.source, "<program>", "exec"), program.changes, name, jit(program))
+        row[:] = census()
+    return np.diff(counts[1:], axis=0).min(axis=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@on(*ALL)
+def test_random_programs_leave_nothing_behind(lib):
+    programs = [differential.program_for(1, number) for number in range(100 if lib.name == "numpy" else 30)]
+    replays = differential.fuzz(lib.name, 10, seed=1)["replays"]
+    ours = growth(lib.name, programs, differential.jit_for)
+    assert replays > 0
+    # Paddle leaks a list for each tensor that it makes from an array.
+    assert (ours <= 0).all() or (ours <= growth(lib.name, programs, lambda program: lambda function: function)).all()
