@@ -302,3 +302,12 @@ def test_nothing_is_kept_alive(jit, lib):
     gc.collect()
     assert jit.served() == 2
     assert [reference() for reference in references] == [None] * 8
+
+
+@compiled_like_eager(runs=2)
+def test_detached_argument_gets_no_gradient(jit, lib):
+    f = jit(lambda a, b: (a * b.detach()).sum())
+    for _ in range(3):
+        a, b = lib.new(grad=True), lib.new(grad=True)
+        f(a, b).backward()
+        yield grads(a, b)

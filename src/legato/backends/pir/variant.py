@@ -34,6 +34,8 @@ class PirVariant(Variant):
         self.amp = {name: getattr(core._get_amp_attrs(), name) for name in programs.AMP_SETTINGS}
         self.amp_lists = framework._dygraph_tracer()._get_amp_op_list()
         self.tensors = [i for i, value in enumerate(self.fragment.arguments) if value in tracer.roots]
+        pairs = zip(self.tensors, tracer.inputs, strict=False)
+        self._unreached = [i for i, value in pairs if not value.stop_gradient and i not in outline.differentiable]
         self._shapes = [value.shape for value in tracer.inputs[: len(self.tensors)]]
         self._baked = {value: first.values[value] for value in first.baked if value not in tracer.fed}
         self._ranks = first.ranks()
@@ -99,7 +101,10 @@ class PirVariant(Variant):
         return [*(arguments[i] for i in self.tensors), *arguments[len(self.fragment.arguments) :]]
 
     def run(self, *arguments: Any) -> Sequence[Any]:
-        return self._layer.sot_call(self.inputs_in(arguments))  # type: ignore[no-any-return]
+        own = list(arguments)
+        for i in self._unreached:
+            own[i] = own[i].detach()  # or the executor would give it a gradient of zeros
+        return self._layer.sot_call(self.inputs_in(own))  # type: ignore[no-any-return]
 
     def _run_tracked(self, *arguments: Any) -> Sequence[Any]:
         run = PirRun(self, arguments)
