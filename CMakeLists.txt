@@ -13,11 +13,6 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-strict-aliasing)
 
 option(LEGATO_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer, for scripts/test-sanitized" OFF)
-if(LEGATO_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-g1 -D_GLIBCXX_ASSERTIONS")
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
-endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
@@ -60,6 +55,20 @@ if(LEGATO_BUILT_KERNELS OR LEGATO_SANITIZE)
   foreach(target legato_core _core ${nanobind_library})
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
+endif()
+
+# Sanitized kernels take minutes to compile for each instruction set. So only one set is, and only for addresses.
+if(LEGATO_SANITIZE)
+  foreach(target legato_native legato_core _core ${nanobind_library})
+    target_compile_options(${target} PRIVATE -O0 -g1 -D_GLIBCXX_ASSERTIONS -fsanitize=address,undefined
+                                             -fno-sanitize=vptr -fno-sanitize-recover=all)
+  endforeach()
+  set(kernels legato_baseline)
+  if(TARGET legato_avx2)
+    set(kernels legato_avx2)
+  endif()
+  target_compile_options(${kernels} PRIVATE -O1 -g1 -fsanitize=address)
+  target_link_options(_core PRIVATE -fsanitize=address,undefined)
 endif()
 
 if(SKBUILD)

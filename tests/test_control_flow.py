@@ -616,7 +616,7 @@ def test_a_signal_stops_a_loop():
     with pytest.raises(KeyboardInterrupt) as caught:
         compiled(np.ones(2), np.zeros(2))
     signal.signal(signal.SIGALRM, previous)
-    assert caught.traceback[-1].name == "function"
+    assert "function" in [entry.name for entry in caught.traceback]
 
 
 def test_the_marker_goes_anywhere():

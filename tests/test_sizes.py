@@ -45,7 +45,7 @@ def test_sizes_that_travel_as_tensors(jit, lib):
         grown = lib.nn.functional.interpolate(x[None, None], lib.shape(x).numpy() * 2)
         return (x * mask).reshape([columns, rows]), grown, x.numel() == 0 or lib.arange(rows)
 
-    for rows in range(2, 14):
+    for rows in range(4, 16):
         yield f(lib.new(rows, 3))
 
 
@@ -120,3 +120,10 @@ def test_a_million_iterations_record_a_bounded_number_of_statements():
     assert recorded < 25_000
     assert legato.stats(compiled).recordings <= 5
     assert legato.stats(compiled).statements > 1_900_000
+
+
+@like_eager(*ALL, replays=6, recordings=4)
+def test_the_sizes_of_a_result_turn_dynamic_one_by_one(jit, lib):
+    f = jit(lambda x: (y := x * 2).reshape([y.shape[2], y.shape[0] * y.shape[1]]))
+    for sizes in [(2, 3, 4), (2, 5, 4), (3, 5, 4), (3, 5, 6), *((i, i + 1, i + 2) for i in range(4, 10))]:
+        yield f(lib.new(*sizes))

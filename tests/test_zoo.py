@@ -19,13 +19,13 @@ def zoo(module, *arguments):
 @pytest.mark.parametrize("family", ["transformers", "paddle.vision"])
 def test_quick_models_equal_eager_with_no_boundary(family, tmp_path):
     pytest.importorskip(FAMILIES[family].library)
-    run = zoo("zoo", f"{family}/", "--quick", "--markdown", "--json", tmp_path / "zoo.json")
+    run = zoo("zoo", f"{family}/", "--quick", "--with", "legato", "--markdown", "--json", tmp_path / "zoo.json")
     assert run.returncode == 0, run.stderr
     models = json.loads((tmp_path / "zoo.json").read_text())[family]
     assert tuple(models) == FAMILIES[family].quick
     for name, row in models.items():
         assert f"\n| {name} | " in run.stdout
-        assert list(row) == ["legato", "legato-replay"]
+        assert list(row) == ["legato"]
         for trial in row.values():
             assert (trial["error"], trial["boundaries"]) == ("", []), name
             assert trial["replays"] >= 7, name

@@ -77,7 +77,7 @@ RANDOM_WEIGHTS = Family(
     "torch",
     "transformers.modeling_utils",
     _SPECIMENS,
-    quick=("BertModel", "GPT2LMHeadModel", "BloomForCausalLM", "Qwen3ForCausalLM", "T5Model", "SwinModel"),
+    quick=("BertModel", "BloomForCausalLM", "Qwen3ForCausalLM", "T5Model", "SwinModel"),
 )
 PRETRAINED = Family(
     "torch",

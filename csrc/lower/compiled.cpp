@@ -171,7 +171,7 @@ void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   entry->signature.assign(signature.begin(), signature.end());
   entry->last_used = ++clock_;
   std::shared_ptr<Entry> oldest;
-  if (entries_.size() >= std::clamp<size_t>(kMostStepsInVariants / recipe_.ops, 16, kMostVariants)) {
+  if (entries_.size() >= std::clamp<size_t>(kMostStepsInVariants / (recipe_.ops + 1), 16, kMostVariants)) {
     const auto found = std::ranges::min_element(entries_, {}, [](const auto& item) { return item.second->last_used; });
     oldest = std::move(found->second);
     entries_.erase(found);

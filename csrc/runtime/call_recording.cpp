@@ -57,9 +57,10 @@ void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
   target_.tally.add(&Counts::catch_ups);
   discarding_ = failure.raised;
   std::optional<Cause> cause;
+  const uint64_t site = segment.sites[failure.statement];
+  const uint32_t turned = position.history.turned;
   if (!failure.raised) {
     const ir::Statement& statement = segment.graph.body.statements[failure.statement];
-    const uint64_t site = segment.sites[failure.statement];
     const bool again = position.failures[site]++ > 0;
     if (statement.kind != ir::Kind::kCheck) {
       if (again) program_.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
@@ -77,6 +78,8 @@ void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
     position.remove(&segment);
   }
   record(position, &failure.journal, std::move(cause));
+  // One read may give several sizes, which turn dynamic one after the other.
+  if (position.history.turned != turned) position.failures.erase(site);
 }
 
 bool Call::is_within_limits() {

@@ -147,8 +147,11 @@ def _marker(function: types.FunctionType, _: type) -> Any:
         return markers.run_nothing
     if code.co_filename.startswith(_HOME):
         # Dynamo's own entry needs CPython's frames.
-        is_dynamos = code.co_name == "compile_wrapper" or vars(function).get("_torchdynamo_disable")
-        return markers.run_disabled if is_dynamos else None
+        if not vars(function).get("_torchdynamo_disable"):
+            return markers.run_disabled if code.co_name == "compile_wrapper" else None
+        # Once it has run, it has disabled parts of the optimizers, but only for itself.
+        is_optimizers = hasattr(function, "__wrapped__") and (function.__module__ or "").startswith("torch.optim.")
+        return markers.run_wrapped if is_optimizers else markers.run_disabled
     allowed = find(dynamo, "trace_rules._allowed_callable_ids.function_ids")
     return markers.run_leaf if id(function) in (allowed or ()) else None
 
