@@ -28,8 +28,8 @@ def resident_megabytes() -> float:
 
 
 def growth(title: str, count: int, action: Callable[[int], object]) -> str:
-    """After a tenth as many to warm up, in which the bounded caches fill."""
-    warm_up = count // 10
+    """After a hundredth as many to warm up, in which the bounded caches fill."""
+    warm_up = count // 100
     for i in range(warm_up):
         action(i)
     before = resident_megabytes()
@@ -56,7 +56,7 @@ def variants() -> Lines:
         "constant": (lambda x, n: x * n + 1, lambda i: i),
         "class": (lambda x, box: x * box.n + 1, lambda i: type("Box", (), {"n": i})()),
         "function": (lambda x, f: f(x) * 2, made),
-        "size": (lambda x, y: np.tanh(y * 2 + 1), lambda i: np.ones((i % 331 + 1, i // 331 + 1))),
+        "size": (lambda x, y: y * 2 + 1, lambda i: np.ones((i % 331 + 1, i // 331 + 1), "int8")),
     }
     for name, (function, argument) in cases.items():
         step = legato.jit(function, dynamic=None if name == "size" else False)

@@ -146,7 +146,7 @@ def test_a_signal_stops_a_replay_between_two_ops(handle, backend):
     soon(0.3)
     with pytest.raises(KeyboardInterrupt):
         compiled(x, log)
-    assert legato.stats(compiled).catch_ups == 1
+    assert legato.stats(compiled).replays >= 2
     assert log == [*range(len(log) - 1), "left"]
     wanted = np.zeros(3000)
     for _ in log[:-1]:

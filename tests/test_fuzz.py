@@ -1,7 +1,7 @@
 """A seeded, quick run of the program fuzzer. `scripts/fuzz` runs it for longer."""
 
 import pytest
-from fuzz import differential
+from fuzz import differential, faults
 from scenarios import ALL, on
 
 import legato
@@ -25,3 +25,9 @@ def test_a_failure_is_shrunk(monkeypatch):
     with pytest.raises(AssertionError, match="call 0 differs") as raised:
         differential.fuzz("numpy", 1, seed=0)
     assert "    local = abs\n    a = a\n    return" in "".join(raised.value.__notes__)
+
+
+@pytest.mark.parametrize("name", faults.FAULTS)
+def test_each_fault_can_still_be_planted(name):
+    fault = faults.FAULTS[name]
+    assert faults.planted(fault) != (faults.ROOT / fault.file).read_text()

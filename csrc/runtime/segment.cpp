@@ -68,7 +68,9 @@ void Segment::compile(Backend& backend, Tally& tally) {
   const auto began = std::chrono::steady_clock::now();
   CompileCounts counts;
   // A replay that another thread began meanwhile has its own view of the regions: none.
-  regions = backend.regions_of(graph, counts);
+  std::vector<std::unique_ptr<Region>> found = backend.regions_of(graph, counts);
+  compiled_ = postponed_errors == 0;  // a signal has cut the search short
+  if (compiled_) regions = std::move(found);
   add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), backend, tally);
   if (!backend.native) return;
   for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });

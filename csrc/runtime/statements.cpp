@@ -1,4 +1,6 @@
 // The `replay` back end: a graph's statements, one call each.
+#include <chrono>
+
 #include "adapter/temporaries.h"
 #include "base/threads.h"
 #include "base/values.h"
@@ -40,6 +42,25 @@ class Locator {
   std::unique_ptr<compat::StandIns, decltype([](compat::StandIns* made) { std::destroy_at(made); })> stand_in_;
 };
 
+// A signal's handler has raised. Far into a segment of small ops, the end is nearer than a catch-up would be long, so
+// the error waits a moment for that.
+class Grace {
+ public:
+  [[gnu::cold]] bool lets_go_on(uint32_t statements_done) {
+    constexpr uint32_t kQuickToCatchUp = 4000;
+    constexpr auto kLongest = std::chrono::milliseconds(30);
+    if (statements_done < kQuickToCatchUp) return false;
+    const auto now = std::chrono::steady_clock::now();
+    if (!end_) end_ = now + kLongest;
+    if (now > *end_) return false;
+    postpone(take_error());
+    return true;
+  }
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> end_;
+};
+
 [[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,
                                        Registers& registers) {
   if (statement.kind == Kind::kCheck)
@@ -72,12 +93,13 @@ class Locator {
 uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
                         Registers& registers) {
   Locator locator;
+  Grace grace;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = block.statements[i];
     const bool is_op = statement.kind == Kind::kOp;
     if (is_op) {
       locator.go_to(segment.locations[i]);
-      if (!check_signals()) return i;
+      if (!check_signals() && !grace.lets_go_on(i)) return i;
     }
     const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && --fault.countdown == 0;
     if (is_faulty && is_op && fault.exception != nullptr) return restore_error(Ref::borrow(fault.exception)), i;
