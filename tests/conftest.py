@@ -10,8 +10,17 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 pytest.register_assert_rewrite("compilers", "scenarios")
 
 import legato  # noqa: E402
+from legato._core import testing  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def fresh_start():
     legato.reset()
+
+
+@pytest.fixture
+def lower():
+    """Sets some of the limits, for one test."""
+    stated = testing.limits()
+    yield lambda **values: testing.set_limits(stated | values)
+    testing.set_limits(stated)

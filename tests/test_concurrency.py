@@ -98,7 +98,8 @@ def test_threads_that_record_the_same_keep_one_variant(meanwhile):
     assert len(legato.explain(step).segments) == 1
 
 
-def test_a_loop_sees_a_flag_that_another_thread_sets():
+def test_a_loop_sees_a_flag_that_another_thread_sets(lower):
+    lower(unrolled_operations=200_000)
     flags = {"stop": False}
 
     @legato.jit
@@ -146,7 +147,7 @@ def test_a_signal_stops_a_replay_between_two_ops(handle, backend):
     soon(0.3)
     with pytest.raises(KeyboardInterrupt):
         compiled(x, log)
-    assert legato.stats(compiled).replays >= 2
+    assert legato.stats(compiled).catch_ups == 1
     assert log == [*range(len(log) - 1), "left"]
     wanted = np.zeros(3000)
     for _ in log[:-1]:

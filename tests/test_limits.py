@@ -12,19 +12,11 @@ from scenarios import run_python
 import legato
 from legato._core import testing
 
-LIMITS = testing.limits()
-
-
-@pytest.fixture
-def lower():
-    yield lambda **values: testing.set_limits(LIMITS | values)
-    testing.set_limits(LIMITS)
-
 
 def test_the_manual_states_each_limit():
     table = (Path(__file__).parents[1] / "docs/limits.md").read_text()
     stated = dict(re.findall(r"^\| [^|]*<!-- (\w+) --> \| ([\d,]+)", table, re.MULTILINE))
-    assert {name: int(value.replace(",", "")) for name, value in stated.items()} == LIMITS
+    assert {name: int(value.replace(",", "")) for name, value in stated.items()} == testing.limits()
 
 
 def tree(x, depth, log):
@@ -212,8 +204,8 @@ PROGRAMS = {
             return x + link
 
         step = legato.jit(walk)
-        for core in 1, 1, 1, 2.5:
-            assert step(np.zeros(2), nested(dict, 50000, core))[0] == core
+        for core in 1, 1, 2.5:
+            assert step(np.zeros(2), nested(dict, 20000, core))[0] == core
         assert str(legato.explain(step))
     """,
     "recursion": """

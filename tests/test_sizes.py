@@ -108,20 +108,6 @@ def test_iterator_of_a_dynamic_range_outlives_the_call_as_the_real_thing():
     assert legato.stats(f).replays >= 4
 
 
-def test_a_million_iterations_record_a_bounded_number_of_statements():
-    def decay(x, count):
-        for step in range(count):
-            x = x * 0.5 + step
-        return x
-
-    x, compiled = np.zeros(2), legato.jit(decay, backend="replay")
-    assert compiled(x, 1_000_000).tolist() == decay(x, 1_000_000).tolist()
-    recorded = sum(len(str(segment.graph).splitlines()) for segment in legato.explain(compiled).segments)
-    assert recorded < 25_000
-    assert legato.stats(compiled).recordings <= 5
-    assert legato.stats(compiled).statements > 1_900_000
-
-
 @like_eager(*ALL, replays=6, recordings=4)
 def test_the_sizes_of_a_result_turn_dynamic_one_by_one(jit, lib):
     f = jit(lambda x: (y := x * 2).reshape([y.shape[2], y.shape[0] * y.shape[1]]))

@@ -31,17 +31,30 @@ void deallocate(PyObject* self) {
   Py_TYPE(self)->tp_free(self);
 }
 
-// Each generator of a long chain may hold the next.
+// Each generator of a long chain may hold the next. Those that are too far down wait for the first to be done, in a
+// list that goes through the field of their weak references.
 void deallocate_generator(PyObject* self) {
+  thread_local PyObject* waiting = nullptr;
+  thread_local int depth = 0;
+  constexpr int kDeepest = 50;
   PyObject_GC_UnTrack(self);
-  Py_TRASHCAN_BEGIN(self, deallocate_generator);
   if (as_frame(self).weak_references != nullptr) PyObject_ClearWeakRefs(self);
-  PyObject_GC_Track(self);
-  if (PyObject_CallFinalizerFromDealloc(self) == 0) {
-    PyObject_GC_UnTrack(self);
-    deallocate(self);
+  if (depth == kDeepest) {
+    as_frame(self).weak_references = std::exchange(waiting, self);
+    return;
   }
-  Py_TRASHCAN_END;
+  ++depth;
+  for (;;) {
+    PyObject_GC_Track(self);
+    if (PyObject_CallFinalizerFromDealloc(self) == 0) {
+      PyObject_GC_UnTrack(self);
+      deallocate(self);
+    }
+    if (depth > 1 || waiting == nullptr) break;
+    self = waiting;
+    waiting = std::exchange(as_frame(self).weak_references, nullptr);
+  }
+  --depth;
 }
 
 void prepare(PyTypeObject& type, const char* name) {

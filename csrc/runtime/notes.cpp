@@ -56,7 +56,7 @@ std::string callee_name(const ir::Graph& graph, const ir::Statement& statement) 
 bool forbids_boundary(const interp::Machine& machine) {
   SmallVector<PyObject*, 16> codes;
   for (const interp::Activation& at : machine.stack()) codes.push_back(as_object(at.frame->code->object));
-  return call(hooks.forbids_boundary, codes).get() == Py_True;
+  return !codes.empty() && call(hooks.forbids_boundary, codes).get() == Py_True;
 }
 
 void Trail::add(Made made) {

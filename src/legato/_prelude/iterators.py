@@ -302,6 +302,7 @@ _SELF_ITERATORS = SIMPLE_ITERATORS | {*ITERATOR_STEPS, Generator, GeneratorType}
 
 _VIEW_MAKERS = [(kind, getattr(kind, name)) for kind in (dict, OrderedDict) for name in ("keys", "values", "items")]
 VIEWS = {type(make(kind())): make for kind, make in _VIEW_MAKERS}
+_DICT_WALKS = {type(start(make({}))): (start, make) for _, make in _VIEW_MAKERS[:3] for start in (iter, reversed)}
 
 
 def _same_items(left: list[Any], right: list[Any]) -> bool:
@@ -354,6 +355,9 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
             callee, args, *state = value.__reduce__()
         except RuntimeError:  # its container has changed size
             return None
+        if kind in _DICT_WALKS and held_by(value) is None:  # it has run out, and would come back as a list's
+            start, make = _DICT_WALKS[kind]
+            return start, (make({}),), skip, 1
         if kind in SIMPLE_ITERATORS and is_subtype(type(held_by(value)), dict):
             return _recipe_over_dict(value, held_by(value), args[0])
         return (callee, args, kind.__setstate__, state[0]) if state and state[0] is not None else (callee, args)
