@@ -18,20 +18,24 @@ struct Exporter {
 
 Ref optional_attribute(PyObject* type, const char* name) {
   Ref found = Ref::steal(PyObject_GetAttrString(type, name));
-  if (!found) PyErr_Clear();
+  if (!found && PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw PythonError{};
+  PyErr_Clear();
   return found;
 }
 
-Exporter make_exporter(PyObject* type) {
-  Exporter exporter{Ref::borrow(type), nullptr, optional_attribute(type, "_is_initialized")};
-  const Ref capsule = optional_attribute(type, "__dlpack_c_exchange_api__");
+// Only the header keeps its layout from one major version to the next. It leads to the tables of older ones.
+const DLPackExchangeAPI* api_in(PyObject* capsule) {
   constexpr const char* kName = "dlpack_exchange_api";
-  if (capsule && PyCapsule_IsValid(capsule.get(), kName) != 0) {
-    const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.get(), kName));
-    const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
-    if (usable) exporter.api = api;
-  }
-  return exporter;
+  if (capsule == nullptr || PyCapsule_IsValid(capsule, kName) == 0) return nullptr;
+  const auto* header = static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule, kName));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* api = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return api != nullptr && api->dltensor_from_py_object_no_sync != nullptr ? api : nullptr;  // which is optional
+}
+
+Exporter make_exporter(PyObject* type) {
+  return {Ref::borrow(type), api_in(optional_attribute(type, "__dlpack_c_exchange_api__").get()),
+          optional_attribute(type, "_is_initialized")};
 }
 
 // Only an adapter's few tensor types come here, so the list stays short.
@@ -57,9 +61,9 @@ DType dtype_of(DLDataType type) {
     case kDLUInt:
       return by_width(DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64);
     case kDLBfloat:
-      return DType::kBFloat16;
+      return type.bits == 16 ? DType::kBFloat16 : DType::kOther;
     case kDLBool:
-      return DType::kBool;
+      return type.bits == 8 ? DType::kBool : DType::kOther;
     default:
       return DType::kOther;
   }
@@ -70,15 +74,15 @@ bool view_exported(const DLTensor& exported, Memory& memory) {
   layout.dtype = dtype_of(exported.dtype);
   if (exported.device.device_type != kDLCPU || layout.dtype == DType::kOther) return false;
   if (exported.data == nullptr || exported.ndim > native::kMaxRank) return false;
-  if (exported.ndim > 0 && exported.strides == nullptr) return false;
   memory.data = static_cast<char*>(exported.data) + exported.byte_offset;
-  memory.writable = true;
+  memory.writable = true;  // a borrowed view has no flags, and neither framework has read-only tensors
   layout.sizes.clear();
   layout.strides.clear();
   for (int axis = 0; axis < exported.ndim; ++axis) {
     layout.sizes.push_back(exported.shape[axis]);
-    layout.strides.push_back(exported.strides[axis]);
+    if (exported.strides != nullptr) layout.strides.push_back(exported.strides[axis]);
   }
+  if (exported.strides == nullptr) layout = native::row_major(layout.dtype, layout.sizes);  // before DLPack 1.2
   return true;  // even if it is not aligned: weights that are mapped from a file often are not
 }
 

@@ -58,12 +58,21 @@ struct Api {
 
 Api api;  // guarded by the GIL
 
+// NumPy's table of functions, if it has been imported and has the interface that the structs above are from.
+void** find_table() noexcept {
+  constexpr unsigned kAbiVersion = 0x02000000;
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy._core._multiarray_umath");
+  if (module == nullptr || !PyModule_Check(module)) return nullptr;
+  PyObject* capsule = PyDict_GetItemString(PyModule_GetDict(module), "_ARRAY_API");
+  if (PyCapsule_IsValid(capsule, nullptr) == 0) return nullptr;
+  void** table = static_cast<void**>(PyCapsule_GetPointer(capsule, nullptr));
+  return reinterpret_cast<unsigned (*)()>(table[0])() == kAbiVersion ? table : nullptr;
+}
+
 bool load_api() noexcept {
   if (api.array_type != nullptr) return true;
-  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy._core._multiarray_umath");
-  PyObject* capsule = module != nullptr ? PyDict_GetItemString(PyModule_GetDict(module), "_ARRAY_API") : nullptr;
-  if (capsule == nullptr) return false;
-  void** table = static_cast<void**>(PyCapsule_GetPointer(capsule, nullptr));
+  void** table = find_table();
+  if (table == nullptr) return false;
   const auto descriptor_of = reinterpret_cast<Descriptor* (*)(int)>(table[45]);
   for (size_t number = 0; number < kDTypes.size(); ++number) {
     api.descriptors[number] = descriptor_of(static_cast<int>(number));

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <list>
+#include <unordered_set>
 
 #include "base/values.h"
 
@@ -9,6 +10,7 @@ namespace legato::lower {
 namespace {
 
 constexpr size_t kMostRecipes = 512;
+constexpr size_t kMostStepsInRecipes = 1'000'000;
 constexpr size_t kMostVariants = 256;
 constexpr size_t kMostStepsInVariants = 100'000;
 
@@ -33,11 +35,22 @@ std::list<CacheLine>& cache() {
   return lines;
 }
 
+// Those with entries, in the cache or not.
+std::unordered_set<Compiled*>& planned() {
+  static std::unordered_set<Compiled*> all;
+  return all;
+}
+
+uint64_t ticks = 0;
+
 int64_t word_of(const void* address) { return reinterpret_cast<intptr_t>(address); }
 
-// Appends words that tell plain data apart. False for anything else. Without `by_value`, a number is only its type.
+// Appends words that tell a little plain data apart. False for anything else. Without `by_value`, a number is only its
+// type.
 template <class Words>
-bool describe_data(PyObject* object, bool by_value, Words& words) {
+bool describe_data(PyObject* object, bool by_value, Words& words, int depth = 0) {
+  constexpr int kMostDepth = 4;
+  constexpr size_t kMostParts = 4096;
   constexpr int64_t kExactInDouble = int64_t{1} << 53;
   words.push_back(word_of(Py_TYPE(object)));
   if (PyFloat_CheckExact(object)) {
@@ -51,8 +64,10 @@ bool describe_data(PyObject* object, bool by_value, Words& words) {
     return overflow == 0 && (by_value || (value < kExactInDouble && value > -kExactInDouble));
   }
   if (!is_plain_sequence(object) && !PySlice_Check(object)) return object == Py_None || object == Py_Ellipsis;
+  if (depth == kMostDepth || parts_of(object).size() > kMostParts >> (3 * depth)) return false;
   words.push_back(std::ssize(parts_of(object)));
-  return std::ranges::all_of(parts_of(object), [&](PyObject* part) { return describe_data(part, true, words); });
+  return std::ranges::all_of(parts_of(object),
+                             [&](PyObject* part) { return describe_data(part, true, words, depth + 1); });
 }
 
 template <class Words>
@@ -77,10 +92,13 @@ std::pair<std::shared_ptr<Compiled>, bool> Compiled::find(Recipe recipe, bool ta
   auto compiled = is_hit ? *found : std::make_shared<Compiled>(std::move(recipe), take_all);
   cache().remove_if([&](const CacheLine& line) { return line.compiled == compiled; });
   cache().push_front({hash, compiled});
-  if (cache().size() > kMostRecipes) {
-    const CacheLine oldest = std::move(cache().back());
-    cache().pop_back();
+  auto first_out = cache().begin();
+  for (size_t count = 0, steps = 0; first_out != cache().end() && count < kMostRecipes; ++first_out, ++count) {
+    steps += first_out->compiled->recipe_.steps.size();
+    if (steps > kMostStepsInRecipes) break;
   }
+  std::list<CacheLine> dropped;  // freeing them may run Python, so they leave the cache first
+  dropped.splice(dropped.end(), cache(), first_out, cache().end());
   return {std::move(compiled), is_hit};
 }
 
@@ -88,6 +106,16 @@ void Compiled::clear_cache() { std::list<CacheLine>().swap(cache()); }
 
 Compiled::Compiled(Recipe recipe, bool take_all)
     : recipe_(std::move(recipe)), take_all_(take_all), pinned_(recipe_.arguments.size()), credit_(kMostCredit) {}
+
+Compiled::~Compiled() { drop_entries(); }
+
+// The caller frees them, which may run Python.
+Compiled::Entries Compiled::drop_entries() {
+  planned().erase(this);
+  for (const auto& [hash, entry] : entries_) plan_bytes -= entry->bytes;
+  latest_.reset();
+  return std::exchange(entries_, {});
+}
 
 // Of the arguments that are known so far.
 bool Compiled::needs_gradient(const Values& values) const {
@@ -104,7 +132,7 @@ const char* Compiled::describe_context(Signature& signature) const {
     if (test.expected == Py_Ellipsis) {
       signature.push_back(word_of(state.get()));
     } else if (!same_value(test.expected, state.get())) {
-      return "autocast, tracing or a transform is active";
+      return "autocast, tracing, a transform or a flag changes what the ops do";
     }
   }
   return nullptr;
@@ -138,7 +166,7 @@ std::shared_ptr<Compiled::Entry> Compiled::look_up(const Signature& signature) {
   const auto found =
       std::find_if(begin, end, [&](const auto& item) { return std::ranges::equal(item.second->signature, signature); });
   if (found == end) return nullptr;
-  found->second->last_used = ++clock_;
+  found->second->last_used = ++ticks;
   return latest_ = found->second;
 }
 
@@ -148,6 +176,7 @@ void Compiled::plan(const Values& values, Entry& entry) {
     entry.variant.emplace(recipe_, values, pinned, listing_.empty());
     if (listing_.empty()) listing_ = entry.variant->plan().listing();
     const native::Plan& plan = entry.variant->plan();
+    native::require(entry.variant->bytes() < most_plan_bytes, "its plan would pass the limit on the plans' memory");
     native::require(take_all_ || entry.variant->calls() < recipe_.ops || plan.convolves(),
                     "nearly all its results are kept, so it gains nothing");
     native::require(take_all_ || !plan.backups_dominate(), "saving what it overwrites would cost more than it gains");
@@ -162,22 +191,25 @@ void Compiled::plan(const Values& values, Entry& entry) {
     changed |= pinned[i] && !pinned_[i];
     pinned_[i] = pinned_[i] || pinned[i];
   }
-  if (!changed) return;
-  latest_.reset();
-  decltype(entries_)().swap(entries_);  // their signatures lack that number
+  if (changed) drop_entries();  // their signatures lack that number
 }
 
 void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   entry->signature.assign(signature.begin(), signature.end());
-  entry->last_used = ++clock_;
-  std::shared_ptr<Entry> oldest;
-  if (entries_.size() >= std::clamp<size_t>(kMostStepsInVariants / (recipe_.ops + 1), 16, kMostVariants)) {
-    const auto found = std::ranges::min_element(entries_, {}, [](const auto& item) { return item.second->last_used; });
-    oldest = std::move(found->second);
-    entries_.erase(found);
-  }
+  entry->last_used = ++ticks;
+  entry->bytes =
+      int64_t{sizeof(Entry)} + native::bytes_of(entry->signature) + (entry->variant ? entry->variant->bytes() : 0);
+  planned().insert(this);
   entries_.emplace(hash_of(signature), entry);
-  latest_.swap(entry);
+  plan_bytes += entry->bytes;
+  latest_ = std::move(entry);
+
+  if (entries_.size() > std::clamp<size_t>(kMostStepsInVariants / recipe_.steps.size(), 16, kMostVariants)) {
+    const auto found = std::ranges::min_element(entries_, {}, [](const auto& item) { return item.second->last_used; });
+    plan_bytes -= found->second->bytes;
+    entries_.extract(found);
+  }
+  while (plan_bytes > most_plan_bytes) (*std::ranges::min_element(planned(), {}, &Compiled::last_run_))->drop_entries();
 }
 
 bool Compiled::run(Values& values, std::string& refusal) {
@@ -203,6 +235,7 @@ bool Compiled::run(Values& values, std::string& refusal) {
   locations.resize(recipe_.arguments.size());
   const size_t context_words = signature.size();
   if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
+  last_run_ = ++ticks;
   std::shared_ptr<Entry> entry = look_up(signature);
   credit_ = std::min(kMostCredit, credit_ + (entry ? kHitIncome : kMissIncome));
   if (!entry) {
@@ -211,7 +244,7 @@ bool Compiled::run(Values& values, std::string& refusal) {
     plan(values, *entry);
     signature.resize(context_words);  // more numbers may be pinned now
     if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
-    if (entry->refusal != kInterrupted) keep(entry, signature);
+    if (entry->refusal != kInterrupted && entry->refusal != kOutOfMemory) keep(entry, signature);
   }
   if (!entry->variant) return decline(entry->refusal);
 
@@ -223,6 +256,8 @@ bool Compiled::run(Values& values, std::string& refusal) {
     return true;
   }
   if (++failures_ > 2 && !take_all_) rest_ = 1 << std::min(failures_ - 2, kLongestRest);
+  if (outcome == Variant::Outcome::kLackedMemory)
+    return decline("a kernel found no memory within the limit on scratch");
   return decline("a kernel met a floating-point error, or data that it leaves to the framework");
 }
 

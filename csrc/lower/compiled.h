@@ -14,7 +14,14 @@ class Compiled {
   static std::pair<std::shared_ptr<Compiled>, bool> find(Recipe recipe, bool take_all);
   static void clear_cache();
 
+  // The bytes that all plans take, and their limit, past which the least recently run recipes lose theirs.
+  static inline int64_t plan_bytes = 0;
+  static inline int64_t most_plan_bytes = int64_t{512} << 20;
+
   Compiled(Recipe recipe, bool take_all);
+  Compiled(const Compiled&) = delete;
+  Compiled& operator=(const Compiled&) = delete;
+  ~Compiled();
 
   const Recipe& recipe() const { return recipe_; }
 
@@ -33,7 +40,9 @@ class Compiled {
     std::optional<Variant> variant;
     std::string refusal;  // where there is no variant
     uint64_t last_used = 0;
+    int64_t bytes = 0;
   };
+  using Entries = std::unordered_multimap<uint64_t, std::shared_ptr<Entry>>;
 
   bool needs_gradient(const Values& values) const;
   const char* describe_context(Signature& signature) const;
@@ -41,13 +50,14 @@ class Compiled {
   std::shared_ptr<Entry> look_up(const Signature& signature);
   void plan(const Values& values, Entry& entry);
   void keep(std::shared_ptr<Entry> entry, const Signature& signature);
+  Entries drop_entries();
 
   const Recipe recipe_;
   const bool take_all_;
   std::vector<bool> pinned_;  // for each argument that is a number: its value is part of the signature
-  std::unordered_multimap<uint64_t, std::shared_ptr<Entry>> entries_;
+  Entries entries_;
   std::shared_ptr<Entry> latest_;
-  uint64_t clock_ = 0;
+  uint64_t last_run_ = 0;
   int credit_;        // for plans that cost more to make than one run saves
   int failures_ = 0;  // runs in a row whose kernels gave up
   int rest_ = 0;      // calls to leave to replay before the next try

@@ -16,7 +16,7 @@ using native::require;
 bool is_about_statement(PyObject* error) {
   const auto is = [&](PyObject* type) { return PyErr_GivenExceptionMatches(error, type) != 0; };
   return is(PyExc_RuntimeError) || is(PyExc_TypeError) || is(PyExc_ValueError) || is(PyExc_LookupError) ||
-         is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_MemoryError);
+         is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_ImportError);
 }
 
 }  // namespace
@@ -52,23 +52,24 @@ bool compares_identity(PyObject* callee) {
 Evaluator::Evaluator(const Table& table)
     : table_(table), draft_(wrap(Draft{native::Builder(*settings().kernels), table.order, table.stored_only})) {}
 
-PyObject* Evaluator::stand_in(const Symbol& symbol) {
+Ref Evaluator::stand_in(const Symbol& symbol) {
+  constexpr size_t kMostKept = 16;
+  constexpr uint64_t kZero = 0;
   native::Layout layout = symbol.tensor.layout;
-  if (symbol.is_scalar) {
-    const uint64_t zero = 0;
-    return stand_ins_.emplace_back(native::Layout{}, adapter::numpy::new_scalar(layout.dtype, &zero)).second.get();
-  }
+  if (symbol.is_scalar) return adapter::numpy::new_scalar(layout.dtype, &kZero);
   if (table_.order != native::Order::kFirstOperand) layout = native::row_major(layout.dtype, layout.sizes);
   for (const auto& [known, tensor] : stand_ins_) {
-    if (known == layout) return tensor.get();
+    if (known == layout) return tensor;
   }
-  return stand_ins_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second.get();
+  if (stand_ins_.size() == kMostKept) stand_ins_.erase(stand_ins_.begin());
+  return stand_ins_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second;
 }
 
 Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   const Table::Entry entry = operation.callee ? table_.entry(operation.callee.get()) : Table::Entry{};
   const bool is_op = operation.kind == ir::Kind::kOp;
   SmallVector<PyObject*, 12> arguments;
+  std::vector<Ref> stand_ins;
   if (is_op) arguments.push_back(draft_.get());
   if (!is_op && compares_identity(operation.callee.get()) && std::ranges::any_of(operands, symbol_in)) {
     // Two inputs may be one object on the next call.
@@ -87,7 +88,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
                symbol != nullptr && !is_op && operation.kind != ir::Kind::kPack) {
       const bool is_new = builder().argument_of(symbol->tensor) < 0;
       require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
-      operand = stand_in(*symbol);
+      operand = stand_ins.emplace_back(stand_in(*symbol)).get();
     }
     require(!is_absent(operand) || operation.kind == ir::Kind::kPack, "a result that no kernel computes is used");
     arguments.push_back(operand);
@@ -103,12 +104,15 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   return result;
 }
 
-std::string reason_for_failure() noexcept {
+std::string reason_for_failure() noexcept try {
   try {
     throw;
   } catch (const PythonError&) {
     const bool is_programs = is_interrupted();
     Ref error = take_error();
+    const auto is = [&](PyObject* type) { return !is_programs && PyErr_GivenExceptionMatches(error.get(), type) != 0; };
+    if (is(PyExc_MemoryError)) return kOutOfMemory;
+    if (is(PyExc_RecursionError)) return kInterrupted;
     if (is_programs || !is_about_statement(error.get())) {
       postpone(std::move(error));
       return kInterrupted;
@@ -116,11 +120,15 @@ std::string reason_for_failure() noexcept {
     const Ref text = Ref::steal(PyObject_Str(error.get()));
     PyErr_Clear();
     if (!text) return Py_TYPE(error.get())->tp_name;
-    const bool is_refusal = PyErr_GivenExceptionMatches(error.get(), PyExc_NotImplementedError) != 0;
-    return (is_refusal ? "" : "its arguments fit no kernel: ") + text_of(text.get());
+    return (is(PyExc_NotImplementedError) ? "" : "its arguments fit no kernel: ") + text_of(text.get());
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
   } catch (const std::exception& error) {
     return error.what();
   }
+} catch (...) {
+  PyErr_Clear();
+  return kOutOfMemory;
 }
 
 }  // namespace legato::lower

@@ -34,16 +34,19 @@ class Evaluator {
 
  private:
   // A tensor of the framework with the symbol's layout and no meaningful contents, to read metadata from.
-  PyObject* stand_in(const Symbol& symbol);
+  Ref stand_in(const Symbol& symbol);
 
   const Table& table_;
   Ref draft_;
-  std::vector<std::pair<native::Layout, Ref>> stand_ins_;
+  std::vector<std::pair<native::Layout, Ref>> stand_ins_;  // the latest few
 };
 
 // Inside a `catch (...)` around lowering: why it failed. No error stays set; one that is not about the statement, such
 // as KeyboardInterrupt, is raised again when the interpreter next polls for signals.
 std::string reason_for_failure() noexcept;
-inline constexpr const char* kInterrupted = "it was interrupted";
+
+// The reasons that say nothing about the statements. They are short enough for a string to hold without allocating.
+inline constexpr const char* kInterrupted = "interrupted";
+inline constexpr const char* kOutOfMemory = "out of memory";
 
 }  // namespace legato::lower

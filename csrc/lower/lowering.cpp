@@ -28,9 +28,7 @@ class Lowering {
     note_pins(pinned);
     require(!builder().nodes().empty(), "there is nothing to compute");
     list_inputs();
-    for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
-      if (recipe_.slots[slot].escapes) materialise(slot);
-    }
+    add_actions();
     native::Program program = std::move(builder()).finish();
     variant_.bases_ = native::Run::kOwnBases + program.arguments;
     variant_.plan_.emplace(std::move(program), *settings().kernels,
@@ -39,16 +37,19 @@ class Lowering {
 
  private:
   using Action = Variant::Action;
-  enum class State : uint8_t { kAbsent, kBefore, kAfter };
+  // How eager's object gets into a planned slot.
+  enum class Way : uint8_t { kAlias, kNew, kKnown, kReplay };
 
   struct Held {
     Ref value;
     PyObject* type = nullptr;   // for the first slot to hold a symbol: the type of eager's tensor
     int32_t first_storage = 0;  // this one and later ones were made by the op that the value comes from
-    State state = State::kAbsent;
+    bool is_needed = false;
+    bool is_late = false;  // it depends on the kernels' results
   };
 
   native::Builder& builder() { return evaluator_.builder(); }
+  const Step& step_of(int32_t slot) const { return recipe_.steps[recipe_.slots[slot].step]; }
   int32_t base_of(const native::Tensor& tensor) { return native::Run::kOwnBases + builder().argument_of(tensor); }
 
   void add_argument(int32_t slot, PyObject* object) {
@@ -122,30 +123,52 @@ class Lowering {
     }
   }
 
-  // Adds the actions that put eager's object in the slot. What does not depend on the kernels' results is made before
-  // they run, since it may fail.
-  State materialise(int32_t slot) {
-    if (recipe_.slots[slot].role != Slot::Role::kPlanned) return State::kBefore;
-    if (slots_[slot].state != State::kAbsent) return slots_[slot].state;
-    State state = State::kBefore;
-    Action action = action_for(slot, state);
-    (state == State::kBefore ? variant_.before_ : variant_.after_).push_back(std::move(action));
-    return slots_[slot].state = state;
+  Way way_of(int32_t slot) {
+    const Held& held = slots_[slot];
+    if (const Symbol* symbol = symbol_in(held.value.get())) {
+      if (owners_[held.value.get()] != slot) return Way::kAlias;
+      return symbol->tensor.storage >= held.first_storage ? Way::kNew : Way::kReplay;
+    }
+    const ir::Kind kind = step_of(slot).operation.kind;
+    const bool is_data = kind != ir::Kind::kPack && kind != ir::Kind::kOp && is_flat_data(held.value.get());
+    return is_data ? Way::kKnown : Way::kReplay;
   }
 
-  Action action_for(int32_t slot, State& state) {
+  // The earlier slots whose objects its action takes.
+  std::span<const int32_t> sources_of(int32_t slot) {
+    const Way way = way_of(slot);
+    if (way == Way::kAlias) return {&owners_[slots_[slot].value.get()], 1};
+    return way == Way::kReplay ? step_of(slot).operands : std::span<const int32_t>();
+  }
+
+  // For the slots that escape, and those that they are made from. What does not depend on the kernels' results is made
+  // before they run, since it may fail.
+  void add_actions() {
+    for (auto slot = static_cast<int32_t>(slots_.size()); slot-- > 0;) {
+      Held& held = slots_[slot];
+      held.is_needed =
+          recipe_.slots[slot].role == Slot::Role::kPlanned && (held.is_needed || recipe_.slots[slot].escapes);
+      if (!held.is_needed) continue;
+      for (const int32_t source : sources_of(slot)) slots_[source].is_needed = true;
+    }
+    for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
+      Held& held = slots_[slot];
+      if (!held.is_needed) continue;
+      held.is_late = std::ranges::any_of(sources_of(slot), [&](int32_t source) { return slots_[source].is_late; });
+      Action action = action_for(slot);
+      held.is_late |= action.kind == Action::Kind::kScalar;
+      (held.is_late ? variant_.after_ : variant_.before_).push_back(std::move(action));
+    }
+  }
+
+  Action action_for(int32_t slot) {
     const Held& held = slots_[slot];
-    const Step& step = recipe_.steps[recipe_.slots[slot].step];
-    const ir::Kind kind = step.operation.kind;
+    const ir::Kind kind = step_of(slot).operation.kind;
     const Symbol* symbol = symbol_in(held.value.get());
-    if (symbol != nullptr && owners_[held.value.get()] != slot) {
-      state = materialise(owners_[held.value.get()]);
-      return {Action::Kind::kAlias, slot, owners_[held.value.get()]};
-    }
-    if (symbol != nullptr && symbol->tensor.storage >= held.first_storage) return new_tensor(slot, *symbol, state);
-    if (symbol == nullptr && !holds_tensors(held.value.get()) && kind != ir::Kind::kPack && kind != ir::Kind::kOp) {
-      return {.kind = Action::Kind::kKnown, .slot = slot, .object = held.value};
-    }
+    const Way way = way_of(slot);
+    if (way == Way::kAlias) return {Action::Kind::kAlias, slot, owners_[held.value.get()]};
+    if (way == Way::kNew) return new_tensor(slot, *symbol);
+    if (way == Way::kKnown) return {.kind = Action::Kind::kKnown, .slot = slot, .object = held.value};
 
     // A view, or a sequence. The framework makes it, so that it knows its base and shares its version counter.
     if (symbol == nullptr && kind == ir::Kind::kOp) {
@@ -155,8 +178,7 @@ class Lowering {
       }
     }
     require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
-    for (const int32_t operand : step.operands) state = std::max(state, materialise(operand));
-    require(state == State::kBefore || kind != ir::Kind::kOp, "a view depends on a computed scalar");
+    require(!held.is_late || kind != ir::Kind::kOp, "a view depends on a computed scalar");
     variant_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
     if (symbol == nullptr) return {Action::Kind::kReplay, slot};
     const native::Tensor& tensor = symbol->tensor;
@@ -165,19 +187,20 @@ class Lowering {
             tensor.layout};
   }
 
-  static bool holds_tensors(PyObject* value) {
-    if (PyList_Check(value) || PyTuple_Check(value)) return std::ranges::any_of(items_of(value), holds_tensors);
-    return is_absent(value) || symbol_in(value) != nullptr;
+  // It holds no tensor, and no list that runs would have to share.
+  static bool is_flat_data(PyObject* value) {
+    const auto is_sequence = [](PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); };
+    const auto is_leaf = [&](PyObject* object) {
+      return !is_sequence(object) && !is_absent(object) && symbol_in(object) == nullptr;
+    };
+    return is_sequence(value) ? std::ranges::all_of(items_of(value), is_leaf) : is_leaf(value);
   }
 
-  Action new_tensor(int32_t slot, const Symbol& symbol, State& state) {
+  Action new_tensor(int32_t slot, const Symbol& symbol) {
     const native::Tensor& tensor = symbol.tensor;
     require(builder().is_whole(tensor), "a result is part of a larger tensor");
     builder().output(tensor);
-    if (symbol.is_scalar) {
-      state = State::kAfter;
-      return {Action::Kind::kScalar, slot, base_of(tensor), 0, tensor.layout};
-    }
+    if (symbol.is_scalar) return {Action::Kind::kScalar, slot, base_of(tensor), 0, tensor.layout};
     ++variant_.calls_;
     return {Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, recipe_.table->allocator(tensor.layout)};
   }

@@ -72,10 +72,15 @@ class Rehearsal {
     }
   }
 
+  // Null unless it is a constant.
+  PyObject* callee_of(const ir::Statement& statement) const {
+    const bool is_known = statement.callee != ir::kNoValue && ir::is_constant(statement.callee);
+    return is_known ? graph_.constant(statement.callee) : nullptr;
+  }
+
   Table::Entry entry_of(const ir::Statement& statement) const {
-    return ir::is_constant(statement.callee) && statement.callee != ir::kNoValue
-               ? table_.entry(graph_.constant(statement.callee))
-               : Table::Entry{};
+    PyObject* callee = callee_of(statement);
+    return callee != nullptr ? table_.entry(callee) : Table::Entry{};
   }
 
   // What can be told without an exception, which a graph full of unknown ops would pay for many times.
@@ -95,11 +100,6 @@ class Rehearsal {
     return is_plain ? nullptr : "a tensor is empty, or is not plain memory on the CPU";
   }
 
-  bool is_identity(const ir::Statement& statement) const {
-    return statement.callee != ir::kNoValue && ir::is_constant(statement.callee) &&
-           compares_identity(graph_.constant(statement.callee));
-  }
-
   bool is_planned(ir::ValueId id) const {
     return !ir::is_constant(id) && planned_[ir::index_of(id)] && graph_.value(id).defined_by >= open_->first;
   }
@@ -117,7 +117,7 @@ class Rehearsal {
               "it reads what a write may have changed");
     }
     if (is_op) check_sequences(statement);
-    const bool needs_real_operands = is_state || is_identity(statement);
+    const bool needs_real_operands = is_state || compares_identity(callee_of(statement));
     if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) rehearse(statement);
     if (!open_) return;
     if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;

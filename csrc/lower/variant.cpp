@@ -54,17 +54,40 @@ bool Variant::accept_inputs(const Values& values, const Location* locations, cha
     bases[input.base] = reinterpret_cast<char*>(cells + input.base);
   }
   if (!writes_) return true;
-  for (const Input& target : inputs_) {
-    if (!target.written) continue;
-    if (!locations[target.argument].writable || !recipe_.table->can_write(values[recipe_.arguments[target.argument]]))
-      return false;
-    const auto overlaps = [&](const Input& other) {
-      return &other != &target && bases[other.base] + other.first_byte < bases[target.base] + target.end_byte &&
-             bases[target.base] + target.first_byte < bases[other.base] + other.end_byte;
-    };
-    if (std::ranges::any_of(inputs_, overlaps)) return false;
+  const auto is_read_only = [&](const Input& input) {
+    return input.written && (!locations[input.argument].writable ||
+                             !recipe_.table->can_write(values[recipe_.arguments[input.argument]]));
+  };
+  return std::ranges::none_of(inputs_, is_read_only) && !is_overlap_written(bases);
+}
+
+// By one sweep over the addresses, since an optimizer's step writes thousands of tensors.
+bool Variant::is_overlap_written(char* const* bases) const {
+  struct Extent {
+    uintptr_t first;
+    uintptr_t end;
+    bool written;
+  };
+  SmallVector<Extent, 16> extents;
+  for (const Input& input : inputs_) {
+    const auto base = reinterpret_cast<uintptr_t>(bases[input.base]);
+    if (!input.is_number) extents.push_back({base + input.first_byte, base + input.end_byte, input.written});
   }
-  return true;
+  std::ranges::sort(extents, {}, &Extent::first);
+  uintptr_t used_until = 0;
+  uintptr_t written_until = 0;
+  for (const Extent& extent : extents) {
+    if (extent.first < (extent.written ? used_until : written_until)) return true;
+    used_until = std::max(used_until, extent.end);
+    if (extent.written) written_until = extent.end;
+  }
+  return false;
+}
+
+void Variant::note_writes(const Values& values) const {
+  for (const Input& input : inputs_) {
+    if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
+  }
 }
 
 bool Variant::apply(const Action& action, Values& values, char** bases) const {
@@ -129,7 +152,8 @@ Variant::Outcome Variant::run(Values& values, const Location* locations) const {
   }
 
   native::Run run(*plan_, bases.data());
-  if (!execute(run, *watched)) return Outcome::kGaveUp;
+  if (writes_ && !plan_->is_undoable()) note_writes(values);  // which may fail, and so cannot come afterwards
+  if (!execute(run, *watched)) return run.lacked_memory() ? Outcome::kLackedMemory : Outcome::kGaveUp;
   try {
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
@@ -137,9 +161,7 @@ Variant::Outcome Variant::run(Values& values, const Location* locations) const {
       run.undo();
       return Outcome::kGaveUp;
     }
-    for (const Input& input : inputs_) {
-      if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
-    }
+    if (writes_ && plan_->is_undoable()) note_writes(values);
   } catch (...) {
     run.undo();
     throw;

@@ -43,6 +43,7 @@ class Variant {
     kDone,
     kDeclined,  // before any kernel ran
     kGaveUp,
+    kLackedMemory,
   };
 
   // Throws as an Evaluator does. Sets `pinned[i]` for each number among the arguments whose value the plan depends on.
@@ -55,6 +56,9 @@ class Variant {
   const native::Plan& plan() const { return *plan_; }
   // The calls of the framework that a run still makes.
   int calls() const { return calls_; }
+  int64_t bytes() const {
+    return plan_->bytes() + native::bytes_of(inputs_) + native::bytes_of(before_) + native::bytes_of(after_);
+  }
 
  private:
   friend class Lowering;
@@ -89,6 +93,8 @@ class Variant {
   };
 
   bool accept_inputs(const Values& values, const Location* locations, char** bases, uint64_t* cells) const;
+  bool is_overlap_written(char* const* bases) const;
+  void note_writes(const Values& values) const;
   bool apply(const Action& action, Values& values, char** bases) const;
   bool execute(native::Run& run, unsigned watched) const;
   bool verify(native::Run& run, const Values& values, char* const* bases) const;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/interruptions.h"
+#include "lower/settings.h"
 #include "lower/variant.h"
 
 namespace legato::lower {
@@ -13,6 +14,7 @@ using native::DType;
 // Sums cancel, so an error is measured against the largest element. A deep network can amplify it a thousandfold, and
 // a float64 result may come from float32 steps.
 constexpr double kTolerance = 1e-3;
+constexpr double kToleranceOfHalves = 3e-2;
 
 template <class Visit>
 void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0, int64_t offset = 0) {
@@ -21,23 +23,30 @@ void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0,
     for_offsets(layout, visit, axis + 1, offset + i * layout.strides[axis]);
 }
 
-template <class T>
+double element(DType dtype, const char* data, int64_t offset) {
+  const char* const from = data + offset * native::size_of(dtype);
+  double wide = 0;
+  float single = 0;
+  if (dtype == DType::kFloat64) return std::memcpy(&wide, from, sizeof wide), wide;
+  settings().kernels->convert(dtype, DType::kFloat32)(&single, from, nullptr, nullptr, 1);
+  return single;
+}
+
 bool are_close(const native::Layout& layout, const char* want, const char* got) {
   double largest = 0;
   double error = 0;
   for_offsets(layout, [&](int64_t offset) {
-    const double a = reinterpret_cast<const T*>(want)[offset];
-    const double b = reinterpret_cast<const T*>(got)[offset];
+    const double a = element(layout.dtype, want, offset);
+    const double b = element(layout.dtype, got, offset);
     if (std::isfinite(a)) largest = std::max(largest, std::abs(a));
     if (a == b || (std::isnan(a) && std::isnan(b))) return;
     error = std::isfinite(a - b) ? std::max(error, std::abs(a - b)) : HUGE_VAL;
   });
-  return error <= kTolerance * std::max(largest, 1.0);
+  return error <= (native::is_half(layout.dtype) ? kToleranceOfHalves : kTolerance) * std::max(largest, 1.0);
 }
 
 bool same_elements(const native::Layout& layout, const char* want, const char* got) {
-  if (layout.dtype == DType::kFloat32) return are_close<float>(layout, want, got);
-  if (layout.dtype == DType::kFloat64) return are_close<double>(layout, want, got);
+  if (native::is_float(layout.dtype) || native::is_half(layout.dtype)) return are_close(layout, want, got);
   const int64_t width = native::size_of(layout.dtype);
   bool same = true;
   for_offsets(layout,

@@ -220,7 +220,10 @@ Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
 
 Tensor Builder::convert(const Tensor& tensor, DType dtype, Order order) {
   const Dims& sizes = tensor.layout.sizes;
-  const Tensor result = empty({dtype, sizes, result_strides(order, sizes, {&tensor.layout, 1})});
+  const bool keeps_strides = order == Order::kFirstOperand && is_dense(tensor.layout) &&  // those of unit axes too
+                             std::ranges::none_of(tensor.layout.strides, [](int64_t stride) { return stride < 0; });
+  const Tensor result =
+      empty({dtype, sizes, keeps_strides ? tensor.layout.strides : result_strides(order, sizes, {&tensor.layout, 1})});
   copy(view_of(result), view_of(tensor));
   return result;
 }

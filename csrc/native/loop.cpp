@@ -1,6 +1,8 @@
 // The tile interpreter.
 #include "native/loop.h"
 
+#include <mutex>
+
 #include "native/aligned_memory.h"
 #include "native/threads.h"
 
@@ -10,12 +12,11 @@ namespace {
 // One thread's pass over a part of the loop.
 class Sweep {
  public:
-  Sweep(const Loop& loop, char* const* bases) : loop_(loop), rows_axis_(loop.sizes.rank() - 2) {
+  Sweep(const Loop& loop, char* const* bases, char* memory)
+      : loop_(loop),
+        rows_axis_(loop.sizes.rank() - 2),
+        slots_(reinterpret_cast<char**>(memory + loop.registers * loop.register_bytes)) {
     const size_t operands = loop.operands.size();
-    const int64_t register_bytes = loop.registers * loop.register_bytes;
-    const auto pointers = static_cast<int64_t>(operands + loop.registers);
-    char* const memory = static_cast<char*>(scratch(ScratchLevel::kKernel, register_bytes + pointers * sizeof(char*)));
-    slots_ = reinterpret_cast<char**>(memory + register_bytes);
     for (size_t i = 0; i < operands; ++i) slots_[i] = bases[loop.operands[i].buffer] + loop.operands[i].offset;
     for (size_t i = 0; i < loop.registers; ++i) slots_[operands + i] = memory + i * loop.register_bytes;
   }
@@ -65,9 +66,17 @@ class Sweep {
   char** slots_;
 };
 
+char* scratch_or_null(int64_t bytes) {
+  try {
+    return static_cast<char*>(scratch(ScratchLevel::kKernel, bytes));
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
 }  // namespace
 
-bool Loop::run(char* const* bases) const {
+bool Loop::run(char* const* bases, char* memory) const {
   for (const Total& total : totals) {
     const Operand& operand = operands[total.operand];
     char* const data = bases[operand.buffer] + operand.offset;
@@ -82,15 +91,19 @@ bool Loop::run(char* const* bases) const {
     }
   }
   if (sizes.rank() == 2 && sizes[0] <= tile_rows && sizes[1] <= tile_columns) {
-    return Sweep(*this, bases).run_tile(sizes[0], sizes[1]);
+    return Sweep(*this, bases, memory).run_tile(sizes[0], sizes[1]);
   }
-  if (shared_axis < 0) return Sweep(*this, bases).cover(sizes, 0);
+  if (shared_axis < 0 || threads_for(work) == 1) return Sweep(*this, bases, memory).cover(sizes, 0);
 
   // Ranges hold whole tiles, so that the tiles are the same whatever the number of threads.
   const int last = sizes.rank() - 1;
   const int64_t step = shared_axis == last ? tile_columns : shared_axis == last - 1 ? tile_rows : 1;
+  std::mutex turns;  // at `memory`, among the threads that have none of their own
   return parallel_for(divide_up(sizes[shared_axis], step), work, [&](int64_t begin, int64_t end) {
-    Sweep sweep(*this, bases);
+    char* const own = scratch_or_null(memory_bytes());
+    std::unique_lock turn(turns, std::defer_lock);
+    if (own == nullptr) turn.lock();
+    Sweep sweep(*this, bases, own != nullptr ? own : memory);
     sweep.advance(shared_axis, begin * step);
     Dims part = sizes;
     part[shared_axis] = std::min(end * step, sizes[shared_axis]) - begin * step;

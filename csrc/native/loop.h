@@ -53,8 +53,14 @@ struct Loop {
   std::vector<Instruction> instructions;
   std::vector<Transfer> stores;
 
-  // False if a kernel gave up.
-  bool run(char* const* bases) const;
+  // For one thread's registers and slots.
+  int64_t memory_bytes() const {
+    return registers * register_bytes + static_cast<int64_t>((operands.size() + registers) * sizeof(char*));
+  }
+
+  // False if a kernel gave up. Given that much `memory`, it visits every tile even where no more can be had: a loop may
+  // be the one that saves an input, or puts it back.
+  bool run(char* const* bases, char* memory) const;
 };
 
 // `is_kept(buffer)` says whether what the group writes there is needed after it.

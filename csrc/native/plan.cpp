@@ -1,10 +1,11 @@
 #include "native/plan.h"
 
 #include <chrono>
-#include <map>
 
+#include "native/arena_planner.h"
 #include "native/float_flags.h"
 #include "native/fusion.h"
+#include "native/limits.h"
 #include "native/simplify.h"
 
 namespace legato::native {
@@ -13,31 +14,8 @@ namespace {
 constexpr int32_t kArenaBase = 0;
 constexpr int32_t kConstantBase = 1;
 constexpr size_t kListedNodes = 400;
-constexpr int64_t kKeptArenaBytes = int64_t{1} << 30;  // a larger arena goes back to the system after its run
 
 thread_local AlignedMemory spare_arena;
-
-// Hands out ranges of the arena, the lowest that fits first.
-class ArenaPlanner {
- public:
-  int64_t take(int64_t bytes) {
-    bytes = round_up(bytes, kCacheLine);
-    int64_t start = 0;
-    for (const auto& [offset, end] : taken_) {
-      if (offset - start >= bytes) break;
-      start = end;
-    }
-    taken_.emplace(start, start + bytes);
-    size_ = std::max(size_, start + bytes);
-    return start;
-  }
-  void give_back(int64_t offset) { taken_.erase(offset); }
-  int64_t size() const { return size_; }
-
- private:
-  std::map<int64_t, int64_t> taken_;
-  int64_t size_ = 0;
-};
 
 // Roughly: it only decides whether to think of threads and of the GIL.
 int64_t work_of(const Node& node) {
@@ -105,11 +83,11 @@ void Plan::for_buffers(Step& step, const Visit& visit) {
 
 Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
     : constants_(program.constants), is_long_(is_long(program)) {
-  // Kernels that allocate scratch memory can run out of it, so only the smallest programs cannot fail at all.
-  const bool can_fail =
+  // Kernels that allocate scratch memory can run out of it, so only programs of loops cannot fail at all.
+  is_undoable_ =
       options.float_errors || options.undoable || is_long_ ||
       std::ranges::any_of(program.nodes, [](const Node& node) { return may_give_up(node) || !is_loop(node); });
-  if (!can_fail) program.backups.clear();
+  if (!is_undoable_) program.backups.clear();
   keep_channels_first(program);
   forward_copies(program);
   merge_repeated_nodes(program);
@@ -117,10 +95,25 @@ Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
   fuse_attention(program);
   fuse_epilogues(program);
   backups_dominate_ = are_backups_dominant(program);
+  if (options.float_errors) flag_nans_in_sums(program);
   std::vector<Group> groups = group_nodes(program);
   if (options.listed) listing_ = list_groups(program, groups);
   add_steps(program, groups, kernels);
   place_buffers(program);
+  if (arena_bytes_ > kMostArenaBytes) throw Unsupported("its temporaries would pass the limit on the arena");
+}
+
+int64_t Plan::bytes() const {
+  int64_t total = bytes_of(steps_) + bytes_of(undos_) + bytes_of(constants_) + std::ssize(listing_);
+  const auto add = [&](const Step& step) {
+    const Loop* loop = std::get_if<Loop>(&step);
+    total += loop == nullptr ? bytes_of(std::get<KernelCall>(step).node.inputs)
+                             : bytes_of(loop->operands) + bytes_of(loop->totals) + bytes_of(loop->loads) +
+                                   bytes_of(loop->instructions) + bytes_of(loop->stores);
+  };
+  std::ranges::for_each(steps_, add);
+  std::ranges::for_each(undos_, add, &Undo::step);
+  return total;
 }
 
 void Plan::add_steps(const Program& program, std::vector<Group>& groups, const Kernels& kernels) {
@@ -189,11 +182,20 @@ void Plan::place_buffers(const Program& program) {
     used.clear();
     for_buffers(steps_[i], relocate);
     for (const int32_t buffer : used) {
-      if (last_step[buffer] == i) arena.give_back(places[buffer]);
+      if (last_step[buffer] != i) continue;
+      arena.give_back(places[buffer], program.buffers[buffer].bytes);
+      last_step[buffer] = steps_.size();  // the step may name it again
     }
   }
   for (Undo& undo : undos_) for_buffers(undo.step, relocate);
-  arena_bytes_ = arena.size();
+
+  temporary_bytes_ = arena_bytes_ = arena.size();
+  const auto make_room = [&](const Step& step) {
+    const Loop* loop = std::get_if<Loop>(&step);
+    if (loop != nullptr) arena_bytes_ = std::max(arena_bytes_, temporary_bytes_ + loop->memory_bytes());
+  };
+  std::ranges::for_each(steps_, make_room);
+  std::ranges::for_each(undos_, make_room, &Undo::step);
 }
 
 Run::Run(const Plan& plan, char** bases) : plan_(plan), bases_(bases) {
@@ -201,6 +203,8 @@ Run::Run(const Plan& plan, char** bases) : plan_(plan), bases_(bases) {
   bases[kArenaBase] = arena_.reserve(plan.arena_bytes_);
   bases[kConstantBase] = const_cast<char*>(reinterpret_cast<const char*>(plan.constants_.data()));
 }
+
+char* Run::loop_memory() const { return bases_[kArenaBase] + plan_.temporary_bytes_; }
 
 Run::~Run() {
   if (arena_.capacity() <= kKeptArenaBytes) arena_.swap(spare_arena);
@@ -217,7 +221,7 @@ bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noex
   try {
     for (const Plan::Step& step : plan_.steps_) {
       const auto* call = std::get_if<Plan::KernelCall>(&step);
-      done = call != nullptr ? call->kernel(call->node, bases_) : std::get<Loop>(step).run(bases_);
+      done = call != nullptr ? call->kernel(call->node, bases_) : std::get<Loop>(step).run(bases_, loop_memory());
       ++finished_;
       done = done && (watched == 0 || (float_errors() & watched) == 0);
       if (done && asks && finished_ < plan_.steps_.size() && Clock::now() - asked > kInterval) {
@@ -229,6 +233,7 @@ bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noex
     }
   } catch (const std::bad_alloc&) {
     done = false;
+    lacked_memory_ = true;
   }
   set_float_errors(earlier);
   if (!done) undo();
@@ -237,7 +242,7 @@ bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noex
 
 void Run::undo() noexcept {
   for (size_t i = plan_.undos_.size(); i-- > 0;) {
-    if (plan_.undos_[i].after < finished_) std::get<Loop>(plan_.undos_[i].step).run(bases_);
+    if (plan_.undos_[i].after < finished_) std::get<Loop>(plan_.undos_[i].step).run(bases_, loop_memory());
   }
 }
 

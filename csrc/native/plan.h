@@ -8,6 +8,11 @@
 
 namespace legato::native {
 
+template <class T>
+int64_t bytes_of(const std::vector<T>& items) {
+  return static_cast<int64_t>(items.capacity() * sizeof(T));
+}
+
 struct PlanOptions {
   bool float_errors = false;  // a run may be asked to fail on floating-point errors
   bool undoable = false;      // a run may be undone although nothing in it failed
@@ -17,9 +22,14 @@ struct PlanOptions {
 // It never changes once it is made, so any number of threads can run it.
 class Plan {
  public:
+  // Throws Unsupported past the limit on the arena.
   Plan(Program program, const Kernels& kernels, PlanOptions options);
 
-  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t temporary_bytes() const { return temporary_bytes_; }
+  // Of the plan itself.
+  int64_t bytes() const;
+  // If not, a run cannot fail.
+  bool is_undoable() const { return is_undoable_; }
   // In the units of threads.h.
   int64_t work() const { return work_; }
   size_t steps() const { return steps_.size(); }
@@ -53,11 +63,13 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<Undo> undos_;
   std::vector<uint64_t> constants_;
-  int64_t arena_bytes_ = 0;
+  int64_t temporary_bytes_ = 0;
+  int64_t arena_bytes_ = 0;  // those, and then the memory of a loop
   int64_t work_ = 0;
   bool is_long_ = false;
   bool convolves_ = false;
   bool backups_dominate_ = false;
+  bool is_undoable_ = false;
   std::string listing_;
 };
 
@@ -67,6 +79,7 @@ class Run {
   // The entries of `bases` that the run fills in itself. The program's arguments follow them.
   static constexpr int kOwnBases = 2;
 
+  // Throws std::bad_alloc if there is no memory for the arena.
   Run(const Plan& plan, char** bases);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -79,11 +92,17 @@ class Run {
   // Gives the inputs their old contents back.
   void undo() noexcept;
 
+  // Whether a kernel gave up for want of scratch memory.
+  bool lacked_memory() const { return lacked_memory_; }
+
  private:
+  char* loop_memory() const;
+
   const Plan& plan_;
   char** bases_;
   AlignedMemory arena_;
   size_t finished_ = 0;
+  bool lacked_memory_ = false;
 };
 
 }  // namespace legato::native

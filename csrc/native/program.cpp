@@ -1,5 +1,6 @@
 #include "native/program.h"
 
+#include <cmath>
 #include <cstring>
 #include <sstream>
 
@@ -38,6 +39,7 @@ void print_view(std::ostream& out, const Program& program, const View& view) {
 
 bool may_give_up(const Node& node) {
   if (node.kind == Kind::kMap) return may_give_up(node.op);
+  if (node.kind == Kind::kSoftmax) return std::isfinite(node.attributes.low);
   return node.kind == Kind::kArgReduce || node.kind == Kind::kGather || node.kind == Kind::kPool ||
          node.kind == Kind::kAttention;
 }

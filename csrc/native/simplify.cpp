@@ -115,6 +115,24 @@ void merge_repeated_nodes(Program& program) {
   erase_nodes(program, repeated);
 }
 
+void flag_nans_in_sums(Program& program) {
+  const auto is_sum = [](const Node& node) {
+    return node.kind == Kind::kMatmul ||
+           (node.kind == Kind::kReduce && node.op == Op::kAdd && is_float(node.output.dtype));
+  };
+  if (std::ranges::none_of(program.nodes, is_sum)) return;
+  std::vector<Node> nodes;
+  for (Node& node : program.nodes) {
+    if (!is_sum(nodes.emplace_back(std::move(node)))) continue;
+    const View& output = nodes.back().output;
+    const View sums{row_major(output.dtype, {span_of(output).high + 1}), output.buffer, output.offset};
+    program.buffers.push_back({.bytes = sums.count() * size_of(sums.dtype)});
+    const View unread{sums, static_cast<int32_t>(program.buffers.size() - 1)};
+    nodes.push_back({Kind::kMap, Op::kRectify, unread, {sums}});  // an ordered comparison, which NaN is invalid for
+  }
+  program.nodes = std::move(nodes);
+}
+
 void keep_channels_first(Program& program) {
   if (std::ranges::none_of(program.nodes, has_window)) return;
   const std::vector<const View*> wholes = movable_buffers(program);

@@ -14,6 +14,10 @@ void forward_copies(Program& program);
 // Lets the readers of a node that repeats an earlier one read that one's result, and drops it.
 void merge_repeated_nodes(Program& program);
 
+// Whether a sum meets infinities of both signs before it meets NaN depends on the order of its terms. So this makes
+// every sum or matrix product that is NaN raise the flag for an invalid operation.
+void flag_nans_in_sums(Program& program);
+
 // Gives the temporaries that are computed from a convolution's or a pool's result the layout of that result, where only
 // loops read them. A network whose channels come last then needs no copies between its layers.
 void keep_channels_first(Program& program);

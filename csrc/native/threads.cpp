@@ -9,12 +9,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
 #include "native/aligned_memory.h"
 #include "native/float_flags.h"
+#include "native/limits.h"
 
 namespace legato::native {
 namespace {
@@ -62,6 +63,8 @@ struct Job {
   std::thread::id caller = std::this_thread::get_id();
   std::atomic<unsigned> errors = 0;
   std::atomic<bool> succeeded = true;
+  std::atomic<bool> has_thrown = false;
+  std::exception_ptr thrown;  // the first one, for the caller
   std::array<Share, kMostShares> progress{};
 
   // The caller's seat is zero.
@@ -81,8 +84,8 @@ struct Job {
     const int64_t end = divide_up(count * (range + 1), shares * ranges);
     try {
       if (begin < end && !function(context, begin, end)) succeeded = false;
-    } catch (const std::bad_alloc&) {
-      succeeded = false;
+    } catch (...) {
+      if (!has_thrown.exchange(true)) thrown = std::current_exception();
     }
   }
 };
@@ -116,7 +119,7 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &all, &previous);  // workers inherit the mask, and leave signals to Python's threads
     try {
       for (; workers_ < helpers; ++workers_) std::thread(&Pool::serve, this, workers_, generation_.load()).detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer workers do the same work
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer workers do the same work
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
@@ -154,7 +157,7 @@ class Pool {
 // A forked child has none of its parent's workers, and perhaps a locked mutex: it abandons that pool for a new one.
 Pool* pool = []() noexcept {
   pthread_atfork(nullptr, nullptr, [] {
-    pool = new Pool;
+    pool = new (std::nothrow) Pool;
     is_forked = true;
   });
   return new (std::nothrow) Pool;
@@ -195,23 +198,27 @@ int threads_for(int64_t work) { return static_cast<int>(std::clamp<int64_t>(work
 
 bool run_in_parallel(int64_t count, int threads, RangeFunction function, const void* context) {
   const Team team = thread_team;
-  const int team_size =
-      thread_limit;  // always the same, since a runtime ends the workers that a smaller team leaves out
+  // Always the same, since a runtime ends the workers that a smaller team leaves out.
+  const int team_size = thread_limit;
   const ThreadLimit no_nesting(1);
   const auto shares = std::min<int64_t>({threads, count, Job::kMostShares});
   Job job{function, context, count, shares, divide_up(std::min(count, threads * kRangesPerThread), shares)};
   if (team != nullptr) {
     team(work_in_team, &job, team_size, 0);
-  } else {
+  } else if (pool != nullptr) {
     pool->run(job, static_cast<int>(std::min<int64_t>(threads, count)) - 1);
+  } else {
+    job.work(0);
   }
   set_float_errors(job.errors);
+  if (job.thrown) std::rethrow_exception(job.thrown);
   return job.succeeded;
 }
 
 void* scratch(ScratchLevel level, int64_t bytes) {
   constexpr int64_t kOverrun = 1024;
   thread_local std::array<AlignedMemory, 3> levels;
+  if (bytes > kMostScratchBytes) throw std::bad_alloc();
   return levels[static_cast<int>(level)].reserve(bytes + kOverrun);
 }
 

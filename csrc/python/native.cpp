@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "lower/compiled.h"
 #include "lower/settings.h"
 #include "lower/symbols.h"
 #include "lower/table.h"
@@ -275,6 +276,8 @@ void bind_native(nb::module_& /*core*/) {
   if (!module) throw nb::python_error();
   bind_symbols(module);
   bind_builder(module);
+  module.def("plan_bytes", [] { return lower::Compiled::plan_bytes; });
+  module.def("limit_plans", [](int64_t bytes) { return std::exchange(lower::Compiled::most_plan_bytes, bytes); });
   module.attr("instruction_set") = lower::settings().kernels->name;
 }
 

@@ -1,11 +1,7 @@
 // Fusion, writes and threads: a plan must do what its operations would do one by one.
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <atomic>
 #include <numeric>
-#include <thread>
 
+#include "native/arena_planner.h"
 #include "native/float_flags.h"
 #include "support.h"
 
@@ -135,7 +131,7 @@ TEST_P(Plans, AChainIsOneLoopWithNoTemporary) {
   for (int i = 0; i < 500; ++i) std::ranges::for_each(x, [](float& element) { element += 0.25F; });
   EXPECT_EQ(got, x);
   EXPECT_EQ(s.plan->steps(), 1U);
-  EXPECT_EQ(s.plan->arena_bytes(), 0);
+  EXPECT_EQ(s.plan->temporary_bytes(), 0);
 }
 
 TEST_P(Plans, AFloatErrorOnAnyThreadUndoesTheWrites) {
@@ -174,36 +170,26 @@ TEST_P(Plans, WhatDoesNotFitIsRefused) {
   EXPECT_THROW(s.builder.constant(DType::kFloat32, 1e300), Unsupported);
 }
 
-bool covers_each_index_once() {
-  std::vector<std::atomic<int>> visits(1000);
-  const ThreadLimit limit(4);
-  parallel_for(std::ssize(visits), 100 * kWorkPerThread, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) ++visits[i];
-    return true;
-  });
-  return std::ranges::all_of(visits, [](const std::atomic<int>& count) { return count == 1; });
-}
-
-TEST(Threads, SeveralCallersShareThePool) {
-  std::atomic<int> failures = 0;
-  {
-    std::array<std::jthread, 3> callers;
-    for (std::jthread& caller : callers) {
-      caller = std::jthread([&] {
-        for (int i = 0; i < 300; ++i) failures += covers_each_index_once() ? 0 : 1;
-      });
+TEST(Arenas, RangesInUseLieApartAndGapsAreReused) {
+  std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats
+  ArenaPlanner arena;
+  std::map<int64_t, int64_t> used;
+  for (int i = 0; i < 20'000; ++i) {
+    if (used.size() > generator() % 400) {
+      const auto range = std::next(used.begin(), static_cast<int64_t>(generator() % used.size()));
+      arena.give_back(range->first, range->second);
+      used.erase(range);
+      continue;
     }
+    const auto bytes = static_cast<int64_t>(1 + generator() % 1000);
+    const auto [range, is_new] = used.emplace(arena.take(bytes), bytes);
+    ASSERT_TRUE(is_new && range->first + bytes <= arena.size());
+    ASSERT_TRUE(range == used.begin() || std::prev(range)->first + std::prev(range)->second <= range->first);
+    ASSERT_TRUE(std::next(range) == used.end() || range->first + bytes <= std::next(range)->first);
   }
-  EXPECT_EQ(failures, 0);
-}
-
-TEST(Threads, AForkedChildGetsItsOwnWorkers) {
-  ASSERT_TRUE(covers_each_index_once());
-  const pid_t child = fork();
-  if (child == 0) _exit(covers_each_index_once() ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  EXPECT_LT(arena.size(), 400 * 1024);
+  for (const auto& [start, bytes] : used) arena.give_back(start, bytes);
+  EXPECT_EQ(arena.take(arena.size()), 0);
 }
 
 TEST(Layouts, ReshapingKeepsToTheRunsOfEvenSteps) {

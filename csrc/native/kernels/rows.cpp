@@ -72,7 +72,7 @@ bool softmax(const Node& node, char* const* bases) {
     } else {
       scale_row(out, count, static_cast<T>(1 / sum));
     }
-    return true;
+    return least == -kInfinity<T> || !__builtin_isnan(sum);  // a framework's floor may or may not swallow NaN
   });
 }
 
@@ -175,6 +175,9 @@ bool attention(const Node& node, char* const* bases) {
       done &= multiply<T>({rows, value.sizes[3], keys, {scores, stride, 1}, start(out, first), out.strides[2]},
                           matrix(value, 0));
       for (int64_t row = 0; row < rows; ++row) done &= is_finite(start(out, first + row), value.sizes[3]);
+      // The values that no query sees count too: a framework may multiply them by zero.
+      for (int64_t row = keys; first + rows == queries && row < value.sizes[2]; ++row)
+        done &= is_finite(start(value, row), value.sizes[3]);
     }
     return done;
   });

@@ -7,6 +7,12 @@ from collections.abc import Sequence
 
 instruction_set: str
 
+def plan_bytes() -> int:
+    """The memory that all plans take."""
+
+def limit_plans(bytes: int, /) -> int:
+    """For tests: sets the limit on that, and gives the old one."""
+
 class Tensor:
     """Stands for one tensor object of eager: a rule returns the same one exactly where the op would."""
 
