@@ -1,5 +1,6 @@
 """Compares compiled functions with eager: values, types, strides, sharing, writes, warnings and errors."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -17,6 +18,11 @@ class Framework:
         self.name = name
         self.lib = pytest.importorskip(name)
         self.functional = getattr(getattr(self.lib, "nn", None), "functional", None)
+
+    @staticmethod
+    @functools.cache
+    def dtype_name(dtype):
+        return str(dtype).rpartition(".")[2]
 
     def tensor(self, array):
         array = np.array(array)
@@ -49,21 +55,27 @@ class Framework:
     def memory(self, x):
         """An array of its values, the address of its first element, and its strides in elements."""
         if self.name == "numpy":
-            return np.array(x), x.ctypes.data if type(x) is np.ndarray else -1, [s // x.itemsize for s in x.strides]
+            address = x.__array_interface__["data"][0] if type(x) is np.ndarray else -1
+            return np.array(x), address, [stride // x.itemsize for stride in x.strides]
         plain = x
         if x.dtype == self.lib.bfloat16:
             plain = x.float() if self.name == "torch" else x.astype("float32")
         return np.array(plain.detach().numpy()), x.data_ptr(), x.stride() if self.name == "torch" else x.strides
 
-    def observe(self, function, arguments):
-        """What a call leaves behind: a description that must be equal, and arrays that must be close."""
+    def attempt(self, function, arguments):
+        """Its result or its error, and its warnings."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
                 result = function(*arguments)
             except Exception as error:
-                result = (type(error), str(error).splitlines()[0])
-        facts, arrays, seen = [str(warning.message) for warning in caught], [], []
+                result = (type(error), str(error).partition("\n")[0])
+        return result, [str(warning.message) for warning in caught]
+
+    def observe(self, function, arguments):
+        """What a call leaves behind: a description that must be equal, and arrays that must be close."""
+        result, facts = self.attempt(function, arguments)
+        arrays, seen = [], []
         pending = [result, arguments]
         while pending:
             value = pending.pop()
@@ -74,13 +86,21 @@ class Framework:
                 facts.append(value)
             else:
                 array, address, strides = self.memory(value)
-                sharing = [(value is other, address == start) for other, start in seen if address > 0]
-                facts.append(
-                    (value.dtype, array.shape, [s for s, n in zip(strides, array.shape, strict=True) if n > 1])
-                )
-                facts.append(sharing)
-                seen.append((value, address))
-                arrays.append((array, TOLERANCES.get(str(value.dtype).rpartition(".")[2], 0)))
+                axes = [(stride, size) for stride, size in zip(strides, array.shape, strict=True) if size > 1]
+                facts.append((value.dtype, array.shape, axes if array.size else None))
+                if address > 0 and array.size:
+                    width = value.itemsize if self.name == "numpy" else value.element_size()
+                    reaches = [stride * (size - 1) * width for stride, size in axes]
+                    low, high = (address + sum(side(reach, 0) for reach in reaches) for side in (min, max))
+                    facts.append(
+                        [
+                            (number, value is other, address - start)
+                            for number, (other, start, first, last) in enumerate(seen)
+                            if first <= high and low <= last
+                        ]
+                    )
+                    seen.append((value, address, low, high))
+                arrays.append((array, TOLERANCES.get(self.dtype_name(value.dtype), 0)))
         return facts, arrays
 
 

@@ -1,13 +1,9 @@
 """Regions as a whole: what they take, what they leave to replay, and what they keep between calls."""
 
-import os
-import subprocess
-import sys
-import threading
-
 import numpy as np
 import pytest
 from native_support import FRAMEWORKS, Framework, assert_all_native, compare, programs
+from scenarios import run_python
 
 import legato
 
@@ -20,12 +16,6 @@ def fw(request):
 @pytest.fixture(params=["torch", "paddle"])
 def autograd(request):
     return Framework(request.param)
-
-
-def run_python(code, **variables):
-    return subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True, check=False
-    )
 
 
 def python_calls(function, *arguments):
@@ -194,59 +184,18 @@ def test_torch_contexts_and_lazy_negation():
         torch.set_default_dtype(torch.float32)
 
 
-def test_threads_share_a_region():
-    def function(x):
-        return (np.tanh(x * 2) + x).sum(axis=1)
-
-    compiled, errors = legato.jit(function), []
-
-    def work(seed):
-        for rows in [300, 301, 302] * 5:
-            x = np.random.default_rng(seed).standard_normal((rows, 500))
-            errors.append(abs(compiled(x) - function(x)).max())
-
-    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert len(errors) == 60 and max(errors) < 1e-11
+@pytest.mark.parametrize(("flag", "value"), [("FLAGS_check_nan_inf", True), ("FLAGS_use_stride_kernel", False)])
+def test_paddles_flags_are_heeded(flag, value):
+    fw = Framework("paddle")
+    function = fw.function("y = x * 2; v = y.reshape([2, 2]); y[0] = 5.0; lib.log(v)", "x")
+    compiled = compare(fw, function, [lambda: (fw.lib.ones([4]),)] * 3)
     assert legato.stats(compiled).native_statements > 0
-
-
-def test_results_do_not_depend_on_the_threads_and_self_checks_pass():
-    code = """
-import hashlib, numpy as np, legato
-def step(x):
-    x[1:] = np.tanh(x[:-1] * x[1:])
-    return x.sum(axis=0) @ x[:512], (x * x).sum()
-step = legato.jit(step)
-for _ in range(3):
-    row, total = step(np.random.default_rng(0).standard_normal((2048, 512)).astype("float32"))
-assert legato.stats(step).native_statements > 0
-print(hashlib.sha1(row).hexdigest(), repr(total))
-"""
-    runs = [
-        run_python(code, LEGATO_NUM_THREADS=threads, LEGATO_VERIFY=verify) for threads, verify in ("10", "30", "21")
-    ]
-    assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 3
-    assert len({run.stdout for run in runs}) == 1
-
-
-def test_the_process_may_end_while_a_daemon_thread_is_in_a_kernel():
-    code = """
-import threading, numpy as np, legato
-f, x, running = legato.jit(lambda x: np.tanh(x * 2) + 1), np.ones(200_000), threading.Event()
-def work():
-    while True:
-        f(x)
-        if legato.stats(f).native_statements > 30:
-            running.set()
-threading.Thread(target=work, daemon=True).start()
-assert running.wait(30)
-"""
-    run = run_python(code)
-    assert (run.returncode, run.stderr) == (0, "")
+    x = fw.tensor(np.float32([1, 1, 1, -1]))
+    fw.lib.set_flags({flag: value})
+    try:
+        assert str(fw.attempt(compiled, [x])) == str(fw.attempt(function, [x]))
+    finally:
+        fw.lib.set_flags({flag: not value})
 
 
 def test_self_check_finds_a_wrong_rule():

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import TYPE_CHECKING
+
+from legato import frameworks
 
 if TYPE_CHECKING:
     from legato.backends.native.table import Table
@@ -12,10 +15,20 @@ if TYPE_CHECKING:
 FRAMEWORKS = ("numpy", "paddle", "torch")
 
 
+@functools.cache
+def _load(framework: str) -> Table | None:
+    try:
+        table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+        frameworks.warn_of_release(framework, "its ops get no native kernels", error)
+        return None
+    return table
+
+
 def table_of(tensor_type: type) -> Table | None:
     """The table of the framework whose plain tensors have this type."""
     framework = tensor_type.__module__.partition(".")[0]
     if framework not in FRAMEWORKS or framework not in sys.modules:
         return None
-    table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
-    return table if tensor_type in table.tensor_types else None
+    table = _load(framework)
+    return table if table is not None and tensor_type in table.tensor_types else None

@@ -159,6 +159,8 @@ def linear(
 ) -> Tensor:
     """Resizes the last axes. With `corners`, the first and the last entries keep their places."""
     dtype = x.dtype
+    # How far an infinity or NaN spreads depends on which shares a framework rounds to zero.
+    b.map("bounded", dtype, b.map("where", dtype, arithmetic.is_nan(b, x), math.inf, x))
     for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):
         last = x.shape[axis] - 1
         require(size != x.shape[axis] or step == 1)

@@ -44,6 +44,6 @@ TABLE = Table(
     allocator=allocator,
     note_write=torch._C._increment_version,
     threads=torch.get_num_threads,
-    openmp_library=os.fsencode(torch._C.__file__) if torch.backends.openmp.is_available() else None,  # type: ignore[no-untyped-call]
+    openmp_library=os.fsencode(torch._C.__file__) if torch.backends.openmp.is_available() else None,
     stored_only=("uint16", "uint32", "uint64"),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from legato.backends.native import arithmetic, indexing, layers, recurrent, shapes
+from legato.backends.native import arithmetic, images, indexing, layers, recurrent, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
@@ -72,7 +72,12 @@ def batch_norm(
     _momentum, epsilon, _cudnn = rest
     require(training is False, "batch statistics have no kernel")
     result = layers.batch_norm(b, x, mean, var, weight, bias, epsilon)
-    return result if x.is_row_major else in_format(b, result, x)
+    if x.is_row_major:
+        return result
+    is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
+    if is_packed and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:  # whatever the strides of its unit axes
+        return images.channels_first(b, images.channels_last(b, result))
+    return in_format(b, result, x)
 
 
 @rule("dropout dropout_ feature_dropout")

@@ -12,6 +12,7 @@ from legato.backends.native.torch.common import (
     fits,
     in_format,
     in_single,
+    is_channels_last,
     rule,
 )
 
@@ -68,6 +69,8 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     require(weight.is_row_major)
+    # The strides of a unit axis can make even a row-major operand count as having its channels last.
+    require(not any(part.is_row_major and is_channels_last(as_image(b, part)) for part in (input, weight)))
     settings = across(stride, 1), across(padding, 0), across(dilation, 1)
     return shapes.squeeze(b, convolve(b, as_image(b, input), as_image(b, weight), bias, *settings, groups), 2)
 

@@ -1,0 +1,178 @@
+"""NumPy's views, copies and new arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from legato.backends.native import arithmetic, indexing, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import FLOAT, kind_of
+from legato.backends.native.numpy.common import (
+    array,
+    functions,
+    is_array,
+    methods,
+    name_of,
+    operators,
+    stored_as,
+    unwrapped,
+)
+from legato.backends.native.table import Rule, require
+
+
+def in_order(value: Tensor) -> Tensor:
+    """For a function whose result would have another layout otherwise."""
+    require(array(value).is_row_major)
+    return value
+
+
+@operators("getitem")
+@methods("__getitem__")
+def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
+    if indexing.has_tensors(key):
+        return indexing.by_tensors(b, array(x), key, indices_lead=True)
+    view = shapes.index(b, array(x), key)
+    if view.ndim > 0 or key is ... or (type(key) is tuple and ... in key):
+        return view
+    return unwrapped(b.copy(view, x.dtype, True))
+
+
+@operators("setitem")
+@methods("__setitem__")
+def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
+    # A scalar that does not fit an integer array raises, where an array would wrap around.
+    require(
+        kind_of(x) == FLOAT or ((type(value) is not Tensor or value.dtype == x.dtype) and kind_of(value) <= kind_of(x))
+    )
+    if type(key) is Tensor:
+        indexing.fill_masked(b, array(x), key, stored_as(value, x.dtype))
+    else:
+        b.assign(shapes.index(b, array(x), key), stored_as(value, x.dtype))
+
+
+@functions("take")
+@methods("take")
+def take(b: Builder, x: Tensor, indices: Tensor, axis: Any = None) -> Tensor:
+    x, axis = (shapes.reshape(b, x, [-1]), 0) if axis is None else (x, axis)
+    return unwrapped(indexing.take(b, x, indices, axis, from_end=True))
+
+
+@functions("roll")
+def roll(b: Builder, x: Tensor, shift: Any, axis: Any = None) -> Tensor:
+    return shapes.roll(b, in_order(x), shift, axis)
+
+
+@functions("pad")
+def pad(b: Builder, x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
+    require(in_order(x).ndim > 0 and (constant_values == 0 or x.dtype in ("float32", "float64")))
+    widths = [pad_width] * 2 if type(pad_width) is int else pad_width
+    before, after = zip(*([widths] * x.ndim if type(widths[0]) is int else widths), strict=True)
+    if mode == "constant":
+        return b.pad(x, before, after, arithmetic.real(constant_values))
+    return shapes.pad_with_edges(
+        b, x, before, after, {"edge": "replicate", "wrap": "circular", "reflect": "reflect"}[mode]
+    )
+
+
+@functions("arange")
+def arange(b: Builder, first: int, stop: int | None = None, step: int = 1, /) -> Tensor:
+    return shapes.arange(b, 0 if stop is None else first, first if stop is None else stop, step, "int64")
+
+
+def copy_in_order(b: Builder, x: Tensor, dtype: str) -> Tensor:
+    """Its axes are sorted by their strides alone, so unlike in a ufunc's result a broadcast one comes last."""
+    axes = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    stored = b.copy(shapes.select_axes(b, stored_as(x, dtype), axes), dtype, True)
+    return shapes.select_axes(b, stored, [axes.index(axis) for axis in range(x.ndim)])
+
+
+@methods("astype")
+def astype(b: Builder, x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    require(type(copy) is bool)
+    return copy_in_order(b, x, name_of(dtype)) if copy or x.dtype != name_of(dtype) else x
+
+
+@functions("asarray asanyarray")
+def asarray(b: Builder, x: Tensor, dtype: Any = None) -> Tensor:
+    return astype(b, array(x), x.dtype if dtype is None else dtype, copy=False)
+
+
+@methods("transpose")
+def transpose(b: Builder, x: Tensor, *axes: Any) -> Tensor:
+    return shapes.reverse_axes(b, x) if axes in ((), (None,)) else shapes.permute(b, x, shapes.spread(axes))
+
+
+@functions("squeeze")
+@methods("squeeze")
+def squeeze(b: Builder, x: Tensor, axis: Any = None) -> Tensor:
+    require(axis is None or (type(axis) is int and x.shape[axis] == 1))
+    require(1 in x.shape)
+    return shapes.squeeze(b, x, axis)
+
+
+@functions("ravel")
+@methods("ravel")
+def ravel(b: Builder, x: Tensor) -> Tensor:
+    return shapes.reshape(b, x if array(x).is_row_major else b.copy(x, x.dtype, True), [-1])
+
+
+@methods("reshape")
+def reshape(b: Builder, x: Tensor, first: Any, *others: Any) -> Tensor:
+    return shapes.reshape(b, array(x), shapes.spread((first, *others)))
+
+
+def joining(join: Rule) -> Rule:
+    def rule(b: Builder, arrays: Any, axis: int = 0) -> Any:
+        require(all(is_array(part) and shapes.is_ordered(part) and 0 not in part.strides for part in arrays))
+        return join(b, arrays, axis)
+
+    return rule
+
+
+def filled(value: float | None) -> tuple[Rule, Rule]:
+    """The rules for a new array of some shape, and for one like another."""
+
+    def new(b: Builder, shape: Any, dtype: Any = None) -> Tensor:
+        sizes = shapes.spread((shape,))
+        return b.empty(name_of(dtype), sizes) if value is None else shapes.full(b, sizes, value, name_of(dtype))
+
+    def like(b: Builder, x: Tensor, dtype: Any = None) -> Tensor:
+        require(x.is_row_major)
+        return new(b, x.shape, x.dtype if dtype is None else dtype)
+
+    return new, like
+
+
+def scalar(dtype: str) -> Rule:
+    def rule(b: Builder, value: Any, /) -> Tensor:
+        result = b.empty(dtype, ())
+        b.assign(result, value)
+        return unwrapped(result)
+
+    return rule
+
+
+for _name in ("float32", "float64"):
+    functions.add(_name, scalar(_name), arithmetic=True)
+for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
+    functions.add(_name, filled(_value)[0])
+    functions.add(f"{_name}_like", filled(_value)[1])
+functions.add("concatenate", joining(shapes.concatenate))
+functions.add("stack", joining(shapes.stack))
+functions.add("tile", lambda b, x, reps: shapes.tile(b, in_order(x), shapes.spread((reps,))))
+functions.add("repeat", lambda b, x, repeats, axis=None: shapes.repeat_entries(b, array(x), repeats, axis))
+functions.add("flip", lambda b, x, axis: shapes.flip(b, array(x), axis))
+functions.add("moveaxis", lambda b, x, source, destination: shapes.move_axis(b, array(x), source, destination))
+methods.add("repeat", functions.rules[np.repeat])
+functions.add("copy", lambda b, x: copy_in_order(b, x, x.dtype))
+functions.add("reshape", lambda b, x, shape: reshape(b, x, shape))
+functions.add("transpose", lambda b, x, axes=None: transpose(b, array(x), axes))
+functions.add("expand_dims", lambda b, x, axis: shapes.unsqueeze(b, array(x), axis))
+functions.add("swapaxes", lambda b, x, first, second, /: shapes.swap_axes(b, x, first, second))
+methods.add("swapaxes", functions.rules[np.swapaxes])
+methods.add("copy", lambda b, x: b.copy(x, x.dtype, True))
+methods.add("flatten", lambda b, x: shapes.reshape(b, b.copy(x, x.dtype, True), [-1]))
+methods.add("T", shapes.reverse_axes)
+methods.add("mT", shapes.swap_axes)

@@ -1,0 +1,59 @@
+"""Paddle's ops as native primitives."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
+from legato.backends.native.paddle.common import CPU, STORED, methods, operators, rule
+from legato.backends.native.table import ROW_MAJOR, Table, Test
+
+
+def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
+    return functools.partial(paddle._C_ops.empty, list(shape), getattr(paddle, dtype), CPU)
+
+
+def threads() -> Callable[[], int]:
+    """Paddle has no way to ask. Its kernels go by this variable, which importing it sets to 1."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return functools.partial(int, setting if setting.isdecimal() and len(setting) < 5 else 1)
+
+
+def flag(name: str, expected: bool) -> Test:
+    """Asking Paddle takes over a microsecond, so the variable is read where it lies if it can be found."""
+    try:
+        library = ctypes.CDLL(core.libpaddle.__file__, os.RTLD_LAZY | os.RTLD_NOLOAD)
+        return Test(operator.truth, expected, (ctypes.c_bool.in_dll(library, f"_ZN12paddle_flags{len(name)}{name}E"),))
+    except (AttributeError, OSError, ValueError):
+        return Test(core.globals().__getitem__, expected, (name,))
+
+
+TABLE = Table(
+    tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
+    order=ROW_MAJOR,
+    rules=rule.rules | methods.rules | operators.rules,
+    arithmetic=(*methods.arithmetic, *operators.arithmetic),
+    layout_reads=methods.named("shape dtype place type is_dist is_dense is_sparse _is_initialized _numel element_size"),
+    new_tensor_reads=methods.named("stop_gradient"),
+    context=(
+        flag("FLAGS_check_nan_inf", False),
+        # Without strided kernels, what the rules take for views are copies.
+        flag("FLAGS_use_stride_kernel", True),
+    ),
+    readable=(Test(core.eager.Tensor.is_dist, False),),
+    grad_enabled=core._has_grad,
+    needs_no_gradient=Test(operator.attrgetter("stop_gradient"), True),
+    allocator=allocator,
+    note_write=core.eager.Tensor._bump_inplace_version,
+    threads=threads(),
+    openmp_library=os.fsencode(os.path.join(os.path.dirname(paddle.__file__), "libs", "libiomp5.so")),
+    stored_only=STORED,
+)

@@ -1,0 +1,182 @@
+"""Paddle's elementwise ops and operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import arithmetic, layers
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of, single
+from legato.backends.native.paddle.common import methods, on_floats, op, operators
+from legato.backends.native.table import Rule, require
+
+ORDERINGS = {"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"}
+
+
+def unary(name: str) -> Rule:
+    def compute(b: Builder, x: Tensor, out: None = None) -> Tensor:
+        require(out is None)
+        return b.map(name, x.dtype, x)
+
+    return compute
+
+
+def binary(name: str) -> Rule:
+    def compute(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+        require(x.dtype == y.dtype, "operands differ in type")
+        return arithmetic.binary(b, name, x.dtype, x, y)
+
+    return compute
+
+
+def extreme(name: str) -> Rule:
+    return lambda b, x, y: binary(name)(b, y, x)  # a tie goes to x
+
+
+def scale(b: Builder, x: Tensor, factor: float, bias: float, bias_after_scale: bool) -> Tensor:
+    require(kind_of(x) == FLOAT)
+    factor, bias = arithmetic.real(factor), arithmetic.real(bias)
+    if bias_after_scale:
+        return b.map("add", x.dtype, b.map("mul", x.dtype, x, factor), bias)
+    return b.map("mul", x.dtype, b.map("add", x.dtype, x, bias), factor)
+
+
+def power(b: Builder, x: Tensor, y: Any) -> Tensor:
+    """An infinite result is left to Paddle, which loses its sign depending on its place in the tensor."""
+    if type(y) is Tensor:
+        require(x.dtype == y.dtype, "operands differ in type")
+        return b.map("pow", x.dtype, x, y)
+    require(kind_of(x) == FLOAT)
+    if arithmetic.real(y) not in (2, 3):
+        require(x.dtype == "float32" or single(y) == y)
+        return b.map("bounded", x.dtype, b.map("pow", x.dtype, x, y))
+    squared = b.map("mul", x.dtype, x, x)
+    return squared if y == 2 else b.map("bounded", x.dtype, b.map("mul", x.dtype, squared, x))
+
+
+def operation(name: str) -> Rule:
+    """An operator, either side of which may be a Python number."""
+
+    def compute(b: Builder, x: Any, y: Any) -> Tensor:
+        if type(x) is type(y):
+            return binary(name)(b, x, y)  # type: ignore[no-any-return]
+        tensor, number = (x, y) if type(x) is Tensor else (y, x)
+        require(kind_of(tensor) != BOOL and kind_of(number) != BOOL and kind_of(number) <= kind_of(tensor))
+        if kind_of(tensor) == INTEGER:
+            require(abs(arithmetic.known(number)) < 2**24)  # on its way to the kernel it may be a float
+        elif name == "mul":
+            return b.map("affine", tensor.dtype, tensor, number, 0)  # it is a scale, whose bias turns -0.0 to 0.0
+        return arithmetic.binary(b, name, tensor.dtype, x, y)
+
+    return compute
+
+
+def add_operator(special: str, compute: Rule, *, has_mirror: bool) -> None:
+    methods.add(f"__{special}__", compute, arithmetic=True)
+    operators.add(f"{special} i{special}", compute, arithmetic=True)  # a tensor has no in-place operators
+    if has_mirror:
+        methods.add(f"__r{special}__", lambda b, x, y: compute(b, y, x), arithmetic=True)
+
+
+def where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    require(condition.dtype == "bool" and x.dtype == y.dtype and condition.shape == x.shape == y.shape)
+    return b.map("where", x.dtype, condition, x, y)
+
+
+def logical(name: str) -> Rule:
+    def compute(b: Builder, *operands: Tensor) -> Tensor:
+        require(all(operand.dtype == "bool" for operand in operands))
+        return b.map(name, "bool", *operands)
+
+    return compute
+
+
+def sqrt(b: Builder, x: Tensor) -> Tensor:
+    """In float32, the root of an infinity is NaN or not depending on its place in the tensor."""
+    return b.map("sqrt", x.dtype, b.map("bounded", x.dtype, x) if x.dtype == "float32" else x)
+
+
+def rsqrt(b: Builder, x: Tensor) -> Tensor:
+    """In float32, a subnormal number may count as zero. Only their results overflow when they are scaled so."""
+    result = layers.rsqrt(b, x, x.dtype)
+    if x.dtype == "float32":
+        b.map("bounded", x.dtype, b.map("mul", x.dtype, result, 2.0**65))
+    return result
+
+
+def prelu(b: Builder, x: Tensor, slopes: Tensor, data_format: str, mode: str) -> Tensor:
+    require(data_format == "NCHW" and mode == ("all" if slopes.size == 1 else "channel"))
+    return layers.prelu(b, x, slopes)
+
+
+def masked_fill(b: Builder, x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    require(mask.dtype == "bool" and mask.broadcast(x.shape) and value.dtype == x.dtype and value.ndim == 0)
+    return b.map("where", x.dtype, mask, value, x)
+
+
+def hardsigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
+    return arithmetic.clamp(b, scale(b, x, single(slope), single(offset), True), 0, 1)
+
+
+for _name in ("abs", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
+    op(_name, unary(_name))
+for _name in ("tan", "asin", "acos", "tanh", "erf", "sigmoid", "silu", "hardswish"):
+    op(_name, unary(_name))
+for _name, _function in {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", **ORDERINGS}.items():
+    op(_function, binary(_name))
+op("floor_divide", binary("floor_div"))
+op("remainder", binary("mod"))
+for _name in ("and", "or", "xor"):
+    op(f"bitwise_{_name}", binary(f"bit_{_name}"))
+    op(f"logical_{_name}", logical(f"bit_{_name}"))
+for _name, _special in {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv"}.items():
+    add_operator(_special, operation(_name), has_mirror=True)
+for _name, _special in {"floor_div": "floordiv", "mod": "mod", "lt": "lt", "le": "le", "gt": "gt", "ge": "ge"}.items():
+    add_operator(_special, operation(_name), has_mirror=False)
+
+
+def exact_equality(name: str) -> Rule:
+    def compute(b: Builder, x: Any, y: Any) -> Any:
+        require(FLOAT not in (kind_of(x), kind_of(y)), "Paddle compares floats with a tolerance")
+        return operation(name)(b, x, y)
+
+    return compute
+
+
+for _name, _function in {"eq": "equal", "ne": "not_equal"}.items():
+    add_operator(_name, exact_equality(_name), has_mirror=False)
+    op(_function, exact_equality(_name))
+methods.add("__pow__", power)
+operators.add("pow ipow", power)
+op("pow elementwise_pow", power)
+op("maximum", extreme("max"))
+op("minimum", extreme("min"))
+op("scale", scale)
+op("sqrt", sqrt)
+op("where", where)
+op("logical_not", logical("invert"))
+op("bitwise_not", unary("invert"))
+op("relu", unary("rectify"))
+op("swish", unary("silu"))
+op("square", lambda b, x: b.map("mul", x.dtype, x, x))
+op("rsqrt", rsqrt)
+op("reciprocal", lambda b, x: b.map("div", x.dtype, 1, x))
+op("relu6", lambda b, x: arithmetic.clamp(b, x, 0.0, 6.0))
+op("clip", on_floats(arithmetic.clamp))
+op("elu", lambda b, x, alpha: layers.elu(b, x, single(alpha)))
+op("softplus", lambda b, x, beta=1, threshold=20, name=None: layers.softplus(b, x, beta, threshold))
+op("mish", layers.mish)
+op("prelu", on_floats(prelu))
+op("masked_fill", masked_fill)
+op("isnan", on_floats(arithmetic.is_nan))
+op("isinf", arithmetic.is_infinite)
+op("isfinite", arithmetic.is_finite)
+op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high)))
+op("leaky_relu", layers.leaky_relu)
+op("hardsigmoid", hardsigmoid)
+op(
+    "gelu",
+    lambda b, x, approximate=False: layers.gelu(
+        b, x, {False: False, True: True, "none": False, "tanh": True}[approximate]
+    ),
+)

@@ -1,0 +1,76 @@
+"""Paddle's reductions, scans and products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from legato.backends.native import arithmetic, shapes
+from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import FLOAT, kind_of
+from legato.backends.native.paddle.common import methods, name_of, op, operators
+from legato.backends.native.table import Rule, require
+
+
+def reduction(name: str) -> Rule:
+    def compute(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+        require(x.dtype == "bool" if name in ("any", "all") else name == "sum" or x.dtype != "bool")
+        return arithmetic.reduce(b, name, x, None if axis in ((), []) else axis, keepdim)
+
+    return compute
+
+
+def total(b: Builder, x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
+    require(dtype is None or name_of(dtype) == x.dtype in ("int64", "float32", "float64"))
+    return reduction("sum")(b, x, axis, keepdim)
+
+
+def p_norm(b: Builder, x: Tensor, order: float, axis: int, epsilon: float, keepdim: bool, as_vector: bool) -> Tensor:
+    require(as_vector is False)
+    return arithmetic.norm(b, x, order, axis, keepdim)
+
+
+def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
+    require(not exclusive and not reverse and x.dtype != "bool")
+    x = shapes.reshape(b, x, [-1]) if flatten else x
+    return arithmetic.converted(
+        b, arithmetic.scan(b, "add", x, axis, "float64" if kind_of(x) == FLOAT else "int64"), x.dtype
+    )
+
+
+def arg_reduction(name: str) -> Rule:
+    def compute(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+        require(x.dtype != "bool")
+        return arithmetic.arg_reduce(b, name, x, axis, keepdim)
+
+    return compute
+
+
+def matmul(b: Builder, x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    return arithmetic.matmul(
+        b, shapes.swap_axes(b, x) if transpose_x else x, shapes.swap_axes(b, y) if transpose_y else y
+    )
+
+
+def bmm(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    require(x.ndim == y.ndim == 3 and x.shape[0] == y.shape[0])
+    return b.matmul(x, y, None)
+
+
+def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool = False) -> Tensor:
+    require(weight.ndim == 2)
+    return arithmetic.matmul(b, x, shapes.swap_axes(b, weight) if transposed else weight, bias)
+
+
+for _name in ("mean", "any", "all"):
+    op(_name, reduction(_name))
+for _name in ("max", "min"):
+    op(f"{_name} a{_name}", reduction(_name))
+    op(f"arg{_name}", arg_reduction(_name))
+op("sum", total)
+op("p_norm", p_norm)
+op("cumsum", cumsum)
+op("matmul", matmul)
+op("bmm", bmm)
+op("linear linear_v2", linear)
+methods.add("__matmul__", matmul)
+operators.add("matmul imatmul", matmul)
