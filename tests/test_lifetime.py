@@ -137,3 +137,18 @@ def test_generators_that_die_together_close_in_eagers_order(jit, lib):
         except IndexError:
             log.append("caught")
         yield log[:2], sorted(log)
+
+
+@like_eager(whole=False, replays=2)
+def test_a_bound_method_does_not_keep_its_generator_past_a_boundary(jit, lib):
+    @jit
+    def f(x, log):
+        waiting = closing(log, "closed")
+        waiting.send(legato.graph_break())
+        waiting = None
+        log.append("after")
+        return x * 2
+
+    for _ in range(4):
+        log = []
+        yield f(lib.new(), log), log

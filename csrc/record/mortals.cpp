@@ -16,7 +16,7 @@ bool has_finalizer(PyObject* object) {
   return finalizer != nullptr && PyFunction_Check(finalizer);
 }
 
-bool is_users_mortal(PyObject* object) {
+bool has_users_finalizer(PyObject* object) {
   return has_finalizer(object) && !(interp::is_generator(object) && interp::as_frame(object).code->hidden);
 }
 
@@ -38,7 +38,9 @@ bool wraps(PyObject* object) {
 
 }  // namespace
 
-bool is_mortal(PyObject* object) { return has_finalizer(object) || wraps<is_users_mortal>(object); }
+bool is_mortal(PyObject* object) { return has_finalizer(object) || is_users_mortal(object); }
+
+bool is_users_mortal(PyObject* object) { return wraps<has_users_finalizer>(object); }
 
 bool has_last_words(PyObject* mortal) { return wraps<is_loud>(mortal); }
 

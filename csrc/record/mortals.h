@@ -7,7 +7,9 @@ namespace legato::record {
 
 // It has a finalizer or is a generator; or it is an iterator, such as an `enumerate`, around one of the user's.
 bool is_mortal(PyObject* object);
-// For a mortal: whether its death would run any of the user's code now.
+// The same, but for the generators of Legato's own that stand in for iterators.
+bool is_users_mortal(PyObject* object);
+// Whether its death would run any of the user's code now.
 bool has_last_words(PyObject* mortal);
 
 }  // namespace legato::record

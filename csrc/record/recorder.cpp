@@ -187,7 +187,7 @@ void Recorder::attend() {
   for (PyObject* mortal : trace.mortals()) {
     // Only the recording keeps it alive, and its finalizer is due.
     if (Py_REFCNT(mortal) > 1) continue;
-    const bool is_idle = !has_last_words(mortal);
+    const bool is_idle = is_mortal(mortal) && !has_last_words(mortal);
     stop.is_joint = is_idle && (stop.is_joint || !is_due);
     is_due = true;
   }

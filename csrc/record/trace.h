@@ -169,6 +169,7 @@ class Trace {
   Ref adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how);
   Ref adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth);
   Ref adopt_object(Place place, PyObject* value);
+  void note_holders(Source source);
   void note_sizes(Source source, PyObject* tensor);
   Ref adopt_tensor(ValueId id, PyObject* value);
   bool is_steady(PyObject* value, uint64_t key, Adopt how, int depth);
@@ -197,7 +198,7 @@ class Trace {
   AddressMap<bool> built_classes_;
   AddressMap<uint32_t> constants_;  // one more than the index
   std::vector<Ref> held_;
-  std::vector<PyObject*> mortals_;                    // held objects whose death runs Python
+  std::vector<PyObject*> mortals_;                    // held objects whose death may run Python
   std::vector<std::pair<Ref, Origin*>> unwatchable_;  // results that have no weak references
   std::vector<Ref> weak_references_;
   Ref death_callback_;

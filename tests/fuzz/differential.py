@@ -8,12 +8,13 @@ import collections
 import contextlib
 import functools
 import random
+import re
 import warnings
 
 import hypothesis
 import hypothesis.database
 import numpy as np
-from fuzz.programs import WORLD, Writer
+from fuzz.programs import COMMON, WORLD, Writer
 from hypothesis import strategies
 from scenarios import ALL, Library, freeze, outcome
 
@@ -21,28 +22,47 @@ import legato
 from legato._core import testing
 
 _SET_UP = compile(f"{WORLD}\nn, flag, same, given, held = 2, True, False, box, [new()]", "<world>", "exec")
-_VISIBLE = ("G", "log", "table", "pool", "box", "second", "given", "held", "seen", "window")
+_VISIBLE = ("G", "log", "table", "pool", "box", "second", "given", "held", "seen", "window", "tally", "order")
+_COMMON = {}
+exec(COMMON, _COMMON)
 _compiled_change = functools.cache(lambda change: compile(change, "<change>", "exec"))
 
 
 def _tools(lib):
     """What a program needs of its framework, in one spelling."""
     size = [3]
+
+    def gradient(t):
+        weight = lib.of([2.0], "float64", grad=True)
+        (t * weight).sum().backward()
+        return weight.grad
+
     if lib.name == "numpy":
         tools = {"draw": lambda n: np.floor(np.random.random(n) * 3), "quiet": lambda: np.errstate(all="ignore")}
+        tools |= {"track": lambda t: t.copy(), "gradient": lambda t: None}
     else:
         cast = lib.Tensor.double if lib.name == "torch" else lambda t: t.astype("float64")
         tools = {"draw": lambda n: cast(lib.module.randint(0, 3, [n])), "quiet": lib.no_grad}
+        tools |= {"track": lambda t: t.detach().clone().requires_grad_(), "gradient": gradient}
     whole = (lambda t: t.long()) if lib.name == "torch" else (lambda t: t.astype("int64"))
-    return tools | {
-        "xp": lib.module,
-        "new": lambda: lib.of([random.randrange(-4, 5) for _ in range(size[0])], "float64"),
-        "count": lambda t: whole(t[:3] > 0).sum(),
-        "size": size,
-        "graph_break": legato.graph_break,
-        "warn": warnings.warn,
-        "fail_at": testing.fail_at,
-    }
+    return (
+        _COMMON
+        | tools
+        | {
+            "xp": lib.module,
+            "new": lambda: lib.of([random.randrange(-4, 5) for _ in range(size[0])], "float64"),
+            "count": lambda t: whole(t[:3] > 0).sum(),
+            "size": size,
+            "graph_break": legato.graph_break,
+            "warn": warnings.warn,
+            "fail_at": testing.fail_at,
+        }
+    )
+
+
+def _without_names(error):
+    """Paddle numbers its tensors through the whole process."""
+    return re.sub(r"(tensor|tmp)_\d+", "", str(error))
 
 
 def observe(code, changes, name, jit):
@@ -69,8 +89,14 @@ def observe(code, changes, name, jit):
         testing.fail_at(0)
         # A traceback holds frames, and those may hold a generator whose end is an effect.
         is_error = isinstance(result, Exception)
-        result = (type(result).__name__, str(result), type(result.__context__)) if is_error else result
-        visible = [world[one] for one in _VISIBLE], world["Box"].shared, world["bump"](0), world["draw"](2)
+        result = (type(result).__name__, _without_names(result), type(result.__context__)) if is_error else result
+        visible = (
+            [world[one] for one in _VISIBLE],
+            world["Box"].shared,
+            world["bump"](0),
+            world["square"].cache_info(),
+            world["draw"](2),
+        )
         seen.append(freeze([result, x, y, visible, [str(one.message) for one in caught]], {}))
     return seen, function
 

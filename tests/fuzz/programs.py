@@ -7,9 +7,19 @@ import re
 import textwrap
 import typing
 
-WORLD = """
-import collections
+# What takes long to make and never changes is shared by all programs.
+COMMON = """
+import collections, contextlib, copy, dataclasses, functools, itertools, operator
 
+Pair = collections.namedtuple("Pair", "t k")
+
+@dataclasses.dataclass
+class Record:
+    t: object
+    more: list = dataclasses.field(default_factory=list)
+"""
+
+WORLD = """
 class Box:
     shared = 1
 
@@ -69,6 +79,25 @@ def echo(t):
     total = yield from steps(t + sent, sent)
     yield t if total is None else -t
 
+class Lazy:
+    def __getattr__(self, name):
+        return getattr(self.target, name)
+
+@contextlib.contextmanager
+def guarded(k):
+    global G
+    before, G = G, k
+    try:
+        yield before
+    except KeyError as error:
+        log.append(error.args)
+    finally:
+        G = before
+
+@functools.lru_cache(2)
+def square(k):
+    return k * k
+
 def gate(t, k=2):
     if t.sum() > k:
         return t - k
@@ -93,9 +122,11 @@ G = 2
 log = []
 table = {"a": 1, "b": 2}
 seen, window = {1}, collections.deque([0], 3)
-Pair = collections.namedtuple("Pair", "t k")
 pool = [new(), new()]
 box, second = Box(2, new()), Box(3, new())
+lazy = Lazy()
+lazy.target = box
+tally, order = collections.defaultdict(int), collections.OrderedDict({1: 1, 2: 2})
 """
 
 # In a template, $T is a tensor, $I an int and $B a condition; $t, $i, $l, $d and $o are variables, and $k is a key.
@@ -115,18 +146,23 @@ TEMPLATES = {
         "next(steps($T, $I), $T)", "(lambda u, v=$I: u + v + m)($T)", "[u + 1 for u in $l][0]", "($T + $t[$I % 5])",
         "($T + draw($t.shape[0]))", "(box + second).w", "xp.concat([$t[1:], $t[:1]])", "local($T)", "(c := $T)",
         "Pair($T, $I).t", "{$I: $T, 2: $T}[2]", "list(map(helper, $l, (1, 2)))[0]", "tuple(u * 2 for u in $l)[-1]",
+        "(0.5 * $T.sum() + $t)", "functools.partial(helper, k=$I)($T)", "xp.stack($l[:2]).sum(0)",
+        "$t.reshape([1, -1])[0]", "Record($T).t", "copy.copy($o).w", "lazy.w", "functools.reduce(operator.add, $l)",
     ],
     "I": [
         "1", "$i", "2", "0", "G", "$o.k", "($I + $I)", "($I - 1)", "($I % 4)", "(6 // $I)", "len($l)", "len($d)",
         "$d[$k]", "$d.get($k, 5)", "$t.shape[0]", "len($t[1:])", "bump()", "Box.shared", "($I if $B else $I)",
         "min($I, $I)", "int($T.sum() > 0)", "len(f'{$i:3}' + str($I))", "sum($d.values())", "int($B)", "len(log)",
         "getattr($o, 'extra', 4)", "len(seen)", "window[-1]", "sorted([$I, $I, 2], key=abs)[1]", "len($l[$I % 3:])",
-        "divmod($I, 3)[1]", "max($d.values())",
+        "divmod($I, 3)[1]", "max($d.values())", "tally[$I]", "len(repr(Pair($I, $k)))", "next(iter(order))",
+        "int($I * 0.5)", "lazy.k", "[$I, $I].index($i)", "square($I % 4)", "len({$I, $I, 1})",
+        "sum(itertools.islice(itertools.chain(window, seen), 2))",
     ],
     "B": [
         "flag", "$T.sum() > 0", "$I > 1", "$I == $I", "not $B", "($B and $B)", "($B or $B)", "$t is $t", "$k in $d",
         "$T.max() > $I", "bool($l)", "isinstance($o, Wide)", "$o is $o", "bool($o)", "hasattr($o, 'extra')", "$l is $l",
-        "$I in seen", "any(u is $t for u in $l)", "($I, $I) < ($I, 2)",
+        "$I in seen", "any(u is $t for u in $l)", "($I, $I) < ($I, 2)", "type($i) is int", "[$B][0]",
+        "$o.k in $d.values()",
     ],
     "S": [
         "$t = $T", "$i = $I % 7", "$t += $T", "$t[0] = $I", "$t[1:] = $t[:-1] * 0.5", "$t, $t = $T, $t", "$i += 1",
@@ -142,13 +178,19 @@ TEMPLATES = {
         "$l[1:] = [$T]", "$o.items.append($t[1:])", "def local(u):\n    nonlocal m\n    m += 1\n    return u + $t",
         "class Own(Box):\n    def scaled(self, t):\n        return t + $T\np = Own($I % 5, $T)",
         "match $I, $l:\n    case 0, [a, *_]:\n        $S\n    case m, [_, b]:\n        $S\n    case _:\n        $S",
+        "log.append($B)", "flag = $B", "$o.extra = $B", "tally[$I] += 1", "order[$I % 4] = $I",
+        "order.move_to_end($I % 4)", "log.append(gradient($T))", "$t = track($T)", "log.append(lambda: $t)",
+        "log.append({$I: [$I, ($k, $I)]})", "waiting.close()", "$t = waiting.throw(KeyError($I))", "vars($o)['k'] = $I",
+        "$l.sort(key=lambda u: u.shape[0])", "$d.clear()", "log.append(Record($T, [$I]))",
+        "log.append(sorted(locals())[-1])",
     ],
     "block": [
         "if $B:", "if $T.sum() > 0:", "for j in range($I % 4):", "for a in $l[:3]:",
         "for j, b in enumerate(steps($T, $I)):", "for a, b in zip($l[:2], tuple($l)):",
         "for key, j in list($d.items()):", "with Scope($B) as m:", "with quiet():",
         "while $B and (fuel := fuel - 1) > 0:", "while (fuel := fuel - 1) > 0 and $T.sum() > 0:", "try:",
-        "for j in range(count($T)):",
+        "for j in range(count($T)):", "with guarded($I) as m:", "for a in $t.reshape([1, -1]):",
+        "for m in $l and range($I % 3, 4):",
     ],
     "leave": [
         "return $T", "return $T, $I", "raise ValueError($I)", "raise KeyError($k)",
@@ -163,6 +205,8 @@ TEMPLATES = {
         "Box.scaled = lambda self, t: t + 1", "n = n * 1.0", "bump($N)", "table = dict(table)", "box.w = pool[-1]",
         "seen.add($N)", "window.append($N)", "box.items = held", "box.__class__ = Wide", "del second.extra",
         "box.__dict__ = vars(second)", "fail_at(1 + $N)", "fail_at(1 + $N * $N)", "fail_at(5 + $N * 5 + $N)",
+        "n = n > 1", "n = -n", "tally.clear()", "order.move_to_end(1)", "box.w = track(new())", "lazy.target = second",
+        "Box.doubled = Wide.scaled", "square.cache_clear()", "G = 2.0",
     ],
     "N": ["0", "1", "2", "3", "5"],
 }  # fmt: skip
