@@ -36,7 +36,7 @@ class Rehearsal {
         banned_[op] = true;
         settled = false;
       }
-      if (open_ && (ops_ >= least_ops || convolves_) && computes_) {
+      if (open_ && ops_ >= (convolves_ ? 1 : least_ops) && computes_) {
         open_->ending = std::move(ending);
         extents.push_back(std::move(*open_));
       } else if (open_ && ops_ > 0) {
@@ -46,7 +46,7 @@ class Rehearsal {
       ops_ = 0;
       has_write_ = computes_ = convolves_ = false;
     };
-    for (uint32_t i = 0; i < graph_.body.statements.size(); ++i) {
+    for (uint32_t i = 0; i < graph_.body.statements.size() && postponed_errors == 0; ++i) {
       const ir::Statement& statement = graph_.body.statements[i];
       if (!open_ && (statement.kind == ir::Kind::kOp || statement.kind == ir::Kind::kPack))
         open_ = Extent{&table_, i, i};
