@@ -1,6 +1,7 @@
 #include "lower/partition.h"
 
 #include "adapter/memory_numpy.h"
+#include "base/threads.h"
 
 namespace legato::lower {
 namespace {

@@ -18,6 +18,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / sys.implementation.cache_tag
 PROGRAMS = "-m fuzz.differential numpy --programs 20000 --no-shrink"
+REGIONS = "-m fuzz.regions --frameworks numpy --count 20000 --shrinks 0"
 
 
 class Fault(NamedTuple):
@@ -45,6 +46,33 @@ FAULTS = {
         "csrc/record/ops.cpp",
         "  ++journal->next;\n",
         "  ++journal->next;\n  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n",
+    ),
+    "a loop that skips a last tile of one row or column": Fault(
+        "csrc/native/loop.cpp",
+        "if (at + step >= size) break;",
+        "if (at + step + (step > 1 ? 1 : 0) >= size) break;",
+        REGIONS,
+    ),
+    "a write that is fused with a read of other elements": Fault(
+        "csrc/native/grouping.cpp",
+        "(writes || other.writes) && other.view != view",
+        "other.writes && other.view != view",
+        REGIONS,
+    ),
+    "a missed overlap between two arguments": Fault(
+        "csrc/lower/variant.cpp",
+        "extent.first < (extent.written ? used_until : written_until)",
+        "extent.first < written_until",
+        REGIONS,
+    ),
+    "writes that are not undone when a kernel gives up": Fault(
+        "csrc/native/plan.cpp", "  if (!done) undo();\n", "", REGIONS
+    ),
+    "a wrong promotion": Fault(
+        "src/legato/backends/native/numpy/common.py",
+        "name_of(np.promote_types(first, second))",
+        "name_of(first if KINDS[first] == KINDS[second] else np.promote_types(first, second))",
+        REGIONS,
     ),
 }
 
@@ -92,7 +120,7 @@ def catch(fault):
         run = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if run.returncode < 0:
         return f"a crash with signal {-run.returncode}"
-    verdict = re.search(r"^.* fails on .*$", run.stdout, re.MULTILINE)
+    verdict = re.search(r"^.* fails on \w+", run.stdout, re.MULTILINE)
     assert verdict or run.returncode == 0, run.stderr
     return verdict and verdict[0]
 
