@@ -194,13 +194,8 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
 Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
   require(op != Op::kCopy && std::ssize(operands) == info(op).arity, "an op has the wrong number of operands");
   const DType dtype = operands.back().layout.dtype;
-  if (is_half(dtype) && op != Op::kWhere) {
-    std::vector<Tensor> widened;
-    for (const Tensor& operand : operands) widened.push_back(convert(operand, DType::kFloat32, order));
-    const Tensor result = map(op, widened, order);
-    return is_comparison(op) ? result : convert(result, dtype, order);
-  }
-  require(kernels_.map(op, dtype, 0) != nullptr, "there is no kernel for this type");
+  const bool widens = is_half(dtype) && op != Op::kWhere;
+  require(widens || kernels_.map(op, dtype, 0) != nullptr, "there is no kernel for this type");
   Dims sizes;
   for (const Tensor& operand : operands) {
     const bool is_condition = op == Op::kWhere && &operand == operands.data();
@@ -215,7 +210,15 @@ Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
   for (size_t i = 0; i < operands.size(); ++i) layouts[i] = inputs.emplace_back(view_of(operands[i], sizes));
   // The bounds of a clamp are settings, not operands.
   const Dims strides = map_strides(order, sizes, std::span(layouts).first(op == Op::kClamp ? 1 : operands.size()));
-  return add_node(Kind::kMap, op, {is_comparison(op) ? DType::kBool : dtype, sizes, strides}, std::move(inputs));
+  const Layout layout{is_comparison(op) ? DType::kBool : dtype, sizes, strides};
+  if (!widens) return add_node(Kind::kMap, op, layout, std::move(inputs));
+
+  std::vector<Tensor> widened;
+  for (const Tensor& operand : operands) widened.push_back(convert(operand, DType::kFloat32, order));
+  const View computed = view_of(map(op, widened, order));
+  const Tensor result = empty(layout);
+  copy(view_of(result), computed);
+  return result;
 }
 
 Tensor Builder::convert(const Tensor& tensor, DType dtype, Order order) {

@@ -38,6 +38,10 @@ class Step(NamedTuple):
         """The name that it assigns or writes to."""
         return re.match(r"\w+", self.source)[0]
 
+    @property
+    def is_write(self):
+        return not self.source.startswith(f"{self.target} = ")
+
 
 class Case(NamedTuple):
     framework: str
@@ -336,6 +340,7 @@ class Maker:
             self.admit([self.draw_input(0, own_shape, own_dtype, "any")])
 
         kinds = ["exact"] * 8 + self.random.choice([[], ["curve", "sum"] * 2, ["curve", "norm", *["sum"] * 10]])
+        kinds += ["moments"] * ("norm" in kinds and self.fw.name == "paddle" and self.random.random() < 0.3)
         count = self.random.randint(2, 4 if self.elements > 100_000 else 9)
         with warnings.catch_warnings(action="ignore"):
             for _ in range(4 * count):

@@ -11,6 +11,7 @@ import legato
 
 EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 NOISY_RUNS = 24
+GROWTH = {"sum": 0, "norm": 400, "moments": 20_000}  # of an error, beyond the root of the number of terms
 
 
 def observe(fw, function, case, call):
@@ -28,7 +29,7 @@ def with_noise(fw, case, seed):
     """The case's function, in which each step that may round differently is off by as much as it may be."""
     generator = np.random.default_rng(seed)
 
-    def disturb(kind, result, *operands):
+    def disturb(kind, is_write, result, *operands):
         name = fw.dtype_name(result.dtype)
         if name not in EPSILONS:
             return result
@@ -40,8 +41,10 @@ def with_noise(fw, case, seed):
                 terms = max(largest(values), math.prod(max(largest(array), 1) for array in arrays))
                 length = max(max(array.shape, default=1) for array in arrays)
                 length = max(length, max(array.size for array in arrays) // max(values.size, 1))
-                growth = 2 * math.sqrt(length) + (400 if kind == "norm" else 0)
-                spread += min(EPSILONS[name], EPSILONS["float32"]) * terms * growth
+                growth = 2 * math.sqrt(length) + GROWTH[kind]
+                if terms * length > float(np.finfo("float64" if name == "float64" else "float32").max):
+                    values = np.full(values.shape, (0.0, np.nan)[seed % 2])  # a partial sum may overflow
+                spread += min(EPSILONS[name], EPSILONS["float32"]) * np.minimum(terms, 1e300) * growth
             noisy = values + spread * generator.uniform(-1, 1, values.shape)
             if seed % 6 == 4:  # rounding may also hit a whole number, or the operand, exactly
                 noisy = np.where(abs(np.rint(values) - values) <= spread, np.rint(values), noisy)
@@ -50,7 +53,7 @@ def with_noise(fw, case, seed):
             noisy = np.array(noisy).astype("float32" if name == "bfloat16" else name)
         if isinstance(result, np.generic):
             return noisy[()]
-        if fw.name == "paddle" and not noisy.ndim:
+        if fw.name == "paddle" and not is_write:
             return fw.tensor(noisy)
         if noisy.size:
             result[...] = fw.tensor(noisy)
@@ -61,7 +64,7 @@ def with_noise(fw, case, seed):
         lines.append(step.source)
         if step.kind != "exact":
             operands = ", ".join(names_in(step.source)[1:])
-            lines.append(f"{step.target} = disturb({step.kind!r}, {step.target}, {operands})")
+            lines.append(f"{step.target} = disturb({step.kind!r}, {step.is_write}, {step.target}, {operands})")
     function = fw.function("; ".join([*lines, f"({', '.join(case.results)},)"]), case.parameters)
     function.__globals__["disturb"] = disturb
     return function

@@ -9,7 +9,7 @@ from fuzz.regions_inputs import Call, Input
 def without_step(case, number):
     """Also with each of its operands in the place of its result."""
     step, rest = case.steps[number], case.steps[:number] + case.steps[number + 1 :]
-    if not step.source.startswith(f"v{step.target[1:]} = "):
+    if step.is_write:
         yield case._replace(steps=rest)
         return
     for name in dict.fromkeys(names_in(step.source)[1:] or [case.inputs[0].name]):

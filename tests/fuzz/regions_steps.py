@@ -91,7 +91,7 @@ SUMS = {
         F.batch_norm({image}, {weight(image.shape[1])}, {positive(image.shape[1])}, {channel_weights})
         F.avg_pool2d({image}, {pair(1, 2, 3)}, {pair(1, 2, 3)}, {one(0, 1)}, {flag}, {flag})
         F.adaptive_avg_pool2d({image}, {pair(1, 2, 3)}) | F.softmax({f}, {axis}) | F.log_softmax({f}, {axis})
-        F.interpolate({image}, [{few}, {k} + 4], mode="bilinear", align_corners={flag}) | F.softmax({f}, -1)
+        F.softmax({f}, -1)
         F.softmax({heads} @ {keys}.mT * 0.25, -1) @ {like(keys)}
         F.softmax({heads} @ {keys}.mT / 3 + {new(heads.shape[2], keys.shape[2])}, -1) @ {keys}
         F.softmax(({heads} @ {keys}.mT).masked_fill({mask}, {one("-1e9", "-lib.inf")}), -1) @ {like(keys)}
@@ -114,17 +114,23 @@ SUMS = {
     """,
 }
 
-# These divide a sum's error by a deviation that may be as small as the root of their epsilon.
+# These multiply an error by some hundreds: a mean's by the inverse root of their epsilon, or a place's by its distance.
 NORMS = {
     "torch paddle": """
         F.layer_norm({f}, [{f.shape[-1]}], {bias(f.shape[-1])}, {bias(f.shape[-1])})
         F.layer_norm({m}, {list(m.shape[-2:])}) | F.instance_norm({image}) | F.normalize({m})
+        F.interpolate({image}[:, :, :99, :99], [{few}, {k} + 4], mode="bilinear", align_corners={flag})
+    """,
+    "torch": """
+        F.rms_norm({f}, [{f.shape[-1]}], {bias(f.shape[-1])})
         F.group_norm({image}, {groups}, weight={bias(image.shape[1])}, bias={bias(image.shape[1])})
     """,
-    "torch": "F.rms_norm({f}, [{f.shape[-1]}], {bias(f.shape[-1])})",
 }
 
-KINDS = {"exact": EXACT, "curve": CURVES, "sum": SUMS, "norm": NORMS}
+# The framework subtracts a mean's square from the mean of the squares, and so loses most of a small variance.
+MOMENTS = {"paddle": "F.group_norm({image}, {groups}, weight={bias(image.shape[1])}, bias={bias(image.shape[1])})"}
+
+KINDS = {"exact": EXACT, "curve": CURVES, "sum": SUMS, "norm": NORMS, "moments": MOMENTS}
 
 
 @functools.cache

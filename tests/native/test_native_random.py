@@ -67,6 +67,10 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
         ("F.batch_norm(x, y * y, y * y)", ((1, 2, 1, 2), (1, 1, 2, 2)), ((2,), (1,))),
         ("F.conv1d(x, y, None, 1, 1)", ((4, 1, 1), (1, 1, 1)), ((3, 1, 2), (2, 1, 1))),
         ("x < y.double()", ((1, 2), (1, 1)), ((2, 1, 1), (1, 2, 2))),
+        ("F.conv2d(F.pad(x, [1, 1, 0, 1]), y)", ((1, 1, 2, 3), (6, 1, 3, 1)), ((2, 1, 2, 2), (4, 4, 2, 1))),
+        ("y - x.reciprocal()", ((1, 1, 3, 1), (1, 3, 1, 1)), ((2, 1, 1), (6, 6, 1))),
+        ("F.group_norm(3 / x.half(), 1)", ((1, 2, 2, 1), (1, 1, 2, 4)), ((2,), (1,))),
+        ("F.conv1d(x.gather(1, (x * 0).long()).half(), y.half())", ((2, 1, 4), (4, 4, 1)), ((3, 1, 2), (2, 2, 1))),
     ],
 )
 def test_the_strides_of_unit_axes_decide_torchs_layouts(source, x, y):
@@ -102,3 +106,10 @@ def test_torch_multiplies_an_infinity_by_zero_in_its_own_places(source):
     fw = Framework("torch")
     makers = [lambda last=last: make(last) for last in (1, 1, 1, np.inf, np.nan)]
     assert legato.stats(compare(fw, fw.function(f"{source} + 1", "x, y"), makers)).native_statements > 0
+
+
+def test_torch_does_not_square_a_vector_of_one_element():
+    fw = Framework("torch")
+    assert_all_native(
+        compare(fw, fw.function("lib.linalg.vector_norm(x + 1e30)", "x"), [lambda: (fw.random(1, 1),)] * 3)
+    )

@@ -28,7 +28,7 @@ def channels_first(b: Builder, x: Tensor) -> Tensor:
 
 def channels_last(b: Builder, x: Tensor) -> Tensor:
     """The reverse, which is row-major."""
-    return shapes.row_major(b, shapes.permute(b, x, (0, 2, 3, 1)))
+    return shapes.new_row_major(b, shapes.permute(b, x, (0, 2, 3, 1)))
 
 
 class Slide(NamedTuple):

@@ -40,7 +40,7 @@ def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: b
     tables = as_tables(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1), indices.size)
     lists = shapes.move_axis(b, indices, axis, -1)
     found = b.gather(tables, shapes.reshape(b, lists, (-1, lists.shape[-1])), from_end)
-    return shapes.row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
+    return shapes.new_row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
 
 
 def has_tensors(key: Any) -> bool:

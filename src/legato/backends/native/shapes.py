@@ -62,6 +62,12 @@ def row_major(b: Builder, x: Tensor) -> Tensor:
     return x if x.is_row_major else b.copy(x, x.dtype, True)
 
 
+def new_row_major(b: Builder, x: Tensor) -> Tensor:
+    """For a new result. Its unit axes get their usual strides too, since those can decide a later op's layout."""
+    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    return b.view(row_major(b, x), x.shape, strides, 0)
+
+
 def select_axes(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     """Those axes in that order. Of any other axis, only the first entry is left."""
     shape, strides = x.shape, x.strides
@@ -261,7 +267,7 @@ def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
     rows = b.map("add", "int64", unsqueeze(b, b.iota(x.shape[-2]), 1), diagonal)
     columns = b.iota(x.shape[-1])
     kept = b.map("le", "int64", columns, rows) if lower else b.map("le", "int64", rows, columns)
-    return row_major(b, b.map("where", x.dtype, kept, x, 0))
+    return new_row_major(b, b.map("where", x.dtype, kept, x, 0))
 
 
 def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:

@@ -63,7 +63,17 @@ def in_format(b: Builder, x: Tensor, *models: Tensor) -> Tensor:
     """A new result, with its channels last if one of the models has, and row-major otherwise."""
     if any(map(is_channels_last, models)):
         return images.channels_first(b, images.channels_last(b, x))
-    return shapes.row_major(b, x)
+    return shapes.new_row_major(b, x)
+
+
+def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
+    """A result that took several primitives, with the very strides that one elementwise op on these would give."""
+    if 1 not in result.shape:
+        return result
+    dtype = result_type(operands[0], operands[-1])
+    model = b.map("eq", dtype, operands[0], operands[-1])
+    require(all(size == 1 or a == z for size, a, z in zip(result.shape, result.strides, model.strides, strict=True)))
+    return b.view(result, result.shape, model.strides, 0)
 
 
 def in_single(compute: Rule) -> Rule:

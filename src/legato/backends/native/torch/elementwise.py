@@ -12,6 +12,7 @@ from legato.backends.native.torch.common import (
     fits,
     floating,
     in_single,
+    laid_out_like,
     methods,
     operators,
     result_type,
@@ -36,6 +37,15 @@ def elementwise(names: str, compute: Rule, *, arithmetic: bool = False) -> None:
     rule.add(" ".join(f"{name}_" for name in names.split()), in_place(compute), arithmetic=arithmetic)
 
 
+def composite(names: str, compute: Rule) -> None:
+    """For an op on one tensor that takes several primitives."""
+
+    def whole(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        return laid_out_like(b, compute(b, input, *arguments, **options), input)
+
+    elementwise(names, whole)
+
+
 def unary(op: str, *, on_floats: bool) -> Rule:
     return lambda b, input: b.map(op, floating(input.dtype) if on_floats else input.dtype, input)
 
@@ -46,7 +56,8 @@ def scale_halves(b: Builder, op: str, dtype: str, x: Any, y: Any) -> Tensor:
         x, y = y, x
     if type(y) is Tensor and y.size > 1:
         return b.map(op, dtype, x, y)
-    return b.copy(b.map(op, "float32", arithmetic.converted(b, x, dtype), y), dtype, False)
+    result = b.copy(b.map(op, "float32", arithmetic.converted(b, x, dtype), y), dtype, False)
+    return laid_out_like(b, result, x, y)
 
 
 def binary(op: str) -> Rule:
@@ -92,7 +103,7 @@ def add_binary(compute: Rule, names: str, special: str = "") -> None:
 def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
     require(mask.dtype == "bool" and type(value) in (bool, int, float))
     require(fits(value, input.dtype))
-    return shapes.row_major(b, b.map("where", input.dtype, mask, value, input))
+    return shapes.new_row_major(b, b.map("where", input.dtype, mask, value, input))
 
 
 @rule("where")
@@ -205,8 +216,8 @@ elementwise("round", unary("rint", on_floats=False))
 elementwise("bitwise_not", unary("invert", on_floats=False))
 elementwise("logical_not", lambda b, input: b.map("invert", "bool", input))
 elementwise("square", lambda b, input: b.map("mul", input.dtype, input, input))
-elementwise("rsqrt", in_single(lambda b, input: layers.rsqrt(b, input, floating(input.dtype))))
-elementwise("reciprocal", lambda b, input: b.map("div", floating(input.dtype), 1, input))
+composite("rsqrt", in_single(lambda b, input: layers.rsqrt(b, input, floating(input.dtype))))
+composite("reciprocal", lambda b, input: b.map("div", floating(input.dtype), 1, input))
 elementwise("masked_fill", masked_fill)
 elementwise("clamp clip", clamp)
 elementwise("clamp_min", lambda b, input, min: clamp(b, input, min))
@@ -214,12 +225,12 @@ elementwise("clamp_max", lambda b, input, max: clamp(b, input, None, max))
 elementwise("relu", lambda b, input: clamp(b, input, 0))
 elementwise("relu6", lambda b, input: clamp(b, input, 0, 6))
 elementwise("hardtanh", lambda b, input, min_val=-1, max_val=1: clamp(b, input, min_val, max_val))
-elementwise("leaky_relu", in_single(lambda b, input, negative_slope=0.01: layers.leaky_relu(b, input, negative_slope)))
-elementwise("hardsigmoid", in_single(hardsigmoid))
-elementwise("elu", in_single(lambda b, input, alpha=1: layers.elu(b, input, alpha)))
-elementwise("softplus", in_single(layers.softplus))
-elementwise("mish", in_single(lambda b, input: layers.mish(b, input)))
-elementwise("sign", arithmetic.sign)
+composite("leaky_relu", in_single(lambda b, input, negative_slope=0.01: layers.leaky_relu(b, input, negative_slope)))
+composite("hardsigmoid", in_single(hardsigmoid))
+composite("elu", in_single(lambda b, input, alpha=1: layers.elu(b, input, alpha)))
+composite("softplus", in_single(layers.softplus))
+composite("mish", in_single(lambda b, input: layers.mish(b, input)))
+composite("sign", arithmetic.sign)
 rule.add("prelu", in_single(layers.prelu))
 rule.add("glu", in_single(glu))
 rule.add("isnan", arithmetic.is_nan)

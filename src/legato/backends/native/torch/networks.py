@@ -73,7 +73,7 @@ def batch_norm(
     require(training is False, "batch statistics have no kernel")
     result = layers.batch_norm(b, x, mean, var, weight, bias, epsilon)
     if x.is_row_major:
-        return result
+        return shapes.new_row_major(b, result)
     is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
     if is_packed and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:  # whatever the strides of its unit axes
         return images.channels_first(b, images.channels_last(b, result))

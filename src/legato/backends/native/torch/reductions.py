@@ -63,7 +63,8 @@ def vector_norm(
     b: Builder, input: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: None = None
 ) -> Tensor:
     require(dim not in ((), []) and dtype is None)
-    return arithmetic.norm(b, input, ord, dim, keepdim)
+    is_single = all(input.shape[axis] == 1 for axis in arithmetic.reduced_axes(input, dim))  # then nothing is squared
+    return arithmetic.norm(b, input, 1 if is_single and ord == 2 else ord, dim, keepdim)
 
 
 def scan(op: str) -> Rule:
@@ -133,7 +134,7 @@ def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: 
         x if factor == 1 else b.map("mul", x.dtype, x, arithmetic.real(factor))
         for x, factor in ((product, alpha), (input, beta))
     ]
-    return shapes.row_major(b, b.map("add", input.dtype, *terms))
+    return shapes.new_row_major(b, b.map("add", input.dtype, *terms))
 
 
 @rule("outer")
