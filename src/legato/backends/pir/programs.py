@@ -64,8 +64,9 @@ def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: b
     with utils.backend_guard(backend):
         if core._is_fwd_prim_enabled():
             layer.add_hooker(program_translator.PirPrimHooker(program, backend))
-    # Equal results must not become one tensor.
-    with framework.flag_guard("FLAGS_enable_cse_in_dy2st", False), _quietly():
+    # Equal results must not become one tensor, nor one with what a backward pass reads.
+    may_merge = len(outputs) == 1 and not is_training
+    with framework.flag_guard("FLAGS_enable_cse_in_dy2st", may_merge), _quietly():
         layer._prepare_attributes(in_sot_mode=True)
     return layer
 
