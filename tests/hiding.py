@@ -3,7 +3,7 @@
     python tests/hiding.py FRAMEWORK [NAME...]
 
 The framework needs its own names, so it is Legato's source that is read with one renamed, as if a release had done it.
-Each run is a fork. A line is printed for each name whose run raises or differs from eager.
+Each run is a fork. It fails if it raises or differs from eager.
 """
 
 import ast
@@ -159,17 +159,20 @@ def main(framework, *chosen):
     assert used.issuperset(chosen), f"Legato no longer uses {set(chosen) - used}"
     names = chosen or sorted(used)
     gc.disable()  # it would touch, and so copy, every page
+    failed = []
     for name in (None, *names):
         if (child := os.fork()) == 0:
             try:
                 with contextlib.redirect_stderr(io.StringIO()):
                     run(name, framework, program, wanted)
             except BaseException:
-                print(f"{name}: {traceback.format_exc(-2)}", flush=True)
+                print(traceback.format_exc(-2), flush=True)
+                os._exit(1)
             os._exit(0)
-        if status := os.waitpid(child, 0)[1]:
-            print(f"{name}: the process ended with status {status}", flush=True)
-    print(f"hid {len(names)} names")
+        if os.waitpid(child, 0)[1]:
+            failed.append(name)
+    print(f"{framework}: hid {len(names)} names; {failed or 'none'} failed")
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

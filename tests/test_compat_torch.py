@@ -27,7 +27,7 @@ def assert_replays(compiled, eager):
 
 
 def test_it_takes_every_argument_of_torch_compile():
-    assert inspect.signature(compile).parameters.keys() == inspect.signature(torch.compile).parameters.keys()
+    assert inspect.signature(compile).parameters.keys() >= inspect.signature(torch.compile).parameters.keys()
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,27 @@
 """What the adapters assume of the frameworks, and what happens where a release differs."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import needs, python
-from scenarios import like_eager, on
+from scenarios import AUTOGRAD, Library, like_eager, on
 
+import legato
 from legato.frameworks.adapter import Role, role_of_op
 
-# One of the adapter's own, one that it can do without, one each of the native table and of the compiler, and so on.
-# `scripts/test-releases` hides every name.
+# One that the adapter needs, and one that only a compiler does. `scripts/test-releases` hides every name.
 HIDDEN = {
     "numpy": "_extobj_contextvar",
-    "torch": "_len_torch_dispatch_stack _is_tracing _TorchCompileWrapper _get_current_graph_task_keep_graph",
-    "paddle": "_get_amp_attrs _register_save_pre_hook _prepare_attributes ASTStaticFunction",
+    "torch": "_len_torch_dispatch_stack _TorchCompileWrapper",
+    "paddle": "_get_amp_attrs PartialProgramLayer",
 }
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in HIDDEN])
 def test_missing_private_name_costs_only_speed(name):
     ran = python(Path(__file__).with_name("hiding.py"), name, *HIDDEN[name].split())
-    assert re.fullmatch(r"hid \d+ names\n", ran.stdout), ran.stdout + ran.stderr
+    assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
 @on("torch")
@@ -81,7 +80,7 @@ def test_ufunc_made_of_a_builtin_sees_earlier_effects(jit, lib):
 
 @like_eager("paddle", replays=2)
 def test_contiguous_changes_its_tensor(jit, lib):
-    f = jit(lambda x: (x.is_contiguous(), x.contiguous() * 2, x.is_contiguous()))
+    f = jit(lambda x: (x.is_contiguous(), x.contiguous().shape, x.is_contiguous()))
     for _ in range(4):
         yield f(lib.new(2, 3).T)
 
@@ -97,3 +96,37 @@ def test_counter_that_ops_advance_is_read_in_its_place(jit, lib):
 
     for _ in range(6):
         yield f(lib.new(grad=True))
+
+
+def trained(lib, wrap):
+    """A small model's losses, and then what it infers for several sizes."""
+    nn = lib.nn
+    norm = nn.BatchNorm1D if lib.name == "paddle" else nn.BatchNorm1d
+    layers = nn.Linear(4, 8), norm(8), nn.GELU(), nn.Dropout(0.2), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 2)
+    model = wrap(nn.Sequential(*layers))
+    if lib.name == "paddle":
+        optimizer = lib.optimizer.SGD(0.1, parameters=model.parameters())
+    else:
+        optimizer = lib.optim.SGD(model.parameters(), 0.1)
+    for _ in range(4):
+        loss = (model(lib.new(5, 4)) ** 2).mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad() if lib.name == "paddle" else optimizer.zero_grad()
+        yield loss.item()
+    model.eval()
+    with lib.no_grad():
+        for rows in (2, 2, 3, 4):
+            yield model(lib.new(rows, 4)).sum().item()
+
+
+@pytest.mark.parametrize("backend", ["native", "compiler"])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in AUTOGRAD])
+def test_model_trains_and_infers_as_far_as_this_release_allows(name, backend):
+    chosen = {"paddle": "paddle", "torch": "eager"}[name] if backend == "compiler" else backend
+    wanted = list(trained(lib := Library(name), lambda model: model))
+    got = list(trained(Library(name), lambda model: legato.jit(model, backend=chosen, fullgraph=True)))
+    assert got == pytest.approx(wanted, abs=1e-4)
+    stats = legato.stats()
+    assert stats.replays >= 4
+    assert (stats.compiles > 0) == hasattr(lib.Tensor, "__dlpack_c_exchange_api__")

@@ -7,7 +7,7 @@ import functools
 import itertools
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from legato._core.reports import History
@@ -51,7 +51,7 @@ def _miss(target: str, raw: dict[str, Any]) -> Miss:
     )
 
 
-def _tensors(raw: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+def _tensors(raw: dict[str, Any], kept: Collection[int]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     makers = collections.defaultdict(list)
     for value, segment, result in raw["flows"]:
         makers[value].append((segment, f"v{result}"))
@@ -63,7 +63,8 @@ def _tensors(raw: dict[str, Any]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...
             symbolic,
             tuple(dict.fromkeys(map(tuple, one["sizes"]))),
             _plain(one["source"]),
-            tuple(makers[one["value"]]),
+            # A segment that has been replaced is named only if no other is.
+            tuple([maker for maker in makers[one["value"]] if maker[0] in kept] or makers[one["value"]]),
         )
         for one, symbolic in zip(
             both, symbolic_shapes(raw["inputs"], raw["outputs"], raw["dynamic_reads"]), strict=True
@@ -87,10 +88,10 @@ def _body(raw: dict[str, Any]) -> Iterator[Statement]:
             yield Statement(text[start + 4 : done - 1], one["kind"], one["name"], not one["reason"], one["reason"], at)
 
 
-def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary]) -> Segment:
+def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary], kept: Collection[int]) -> Segment:
     body = tuple(_body(raw))
     changes = dict.fromkeys(f"calls {one.text.rpartition(' = ')[2].strip()}" for one in body if one.kind == "state")
-    inputs, outputs = _tensors(raw)
+    inputs, outputs = _tensors(raw, kept)
     used = {one["type"].__module__.partition(".")[0] for one in raw["inputs"] + raw["outputs"] if one["type"]}
     start = _place(*raw["start"])
     boundary = next((one for one in boundaries if (one.reason, one.file, one.line) == raw["boundary"]), None)
@@ -132,9 +133,10 @@ def _guard_tree(variants: Sequence[Segment], start: int = 0) -> GuardTree:
 def _function(name: str, history: History) -> Function:
     details = history.details()
     boundaries = tuple(_boundary(name, raw) for raw in details["boundaries"])
+    kept = {raw["number"] for _, raws in details["positions"] for raw in raws}
     positions, segments = [], []
     for recordings, raws in details["positions"]:
-        variants = [_segment(name, raw, boundaries) for raw in raws]
+        variants = [_segment(name, raw, boundaries, kept) for raw in raws]
         positions.append(Position(_place(*raws[0]["start"]), recordings, _guard_tree(variants)))
         segments += variants
     return Function(

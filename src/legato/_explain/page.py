@@ -140,7 +140,9 @@ def _misses(report: Report) -> Iterator[Content]:
 
     def row(miss: Miss) -> list[Content]:
         link = links.get((miss.target, miss.segment or 0))
-        led_to = tag("a", f"segment {miss.segment}", href=link) if link else "not kept"
+        led_to = (
+            tag("a", f"segment {miss.segment}", href=link) if link else "since replaced" if miss.segment else "not kept"
+        )
         return [_code(miss.guard), tag("code.old", miss.old), tag("code.new", miss.new), led_to]
 
     yield tag("h2", "Repeated recordings", id="misses")
@@ -264,7 +266,7 @@ def _function(number: int, function: Function) -> Iterator[Content]:
         legend.append(tag("span", f"the {picture.MOST_SEGMENTS} segments that were replayed most"))
     yield tag("figure", tag("div.scroll", picture.draw(function, link)), tag("figcaption", legend))
     busiest = max(function.segments, key=lambda segment: (segment.hits * len(segment.ops), len(segment.ops)))
-    yield (_segment(segment, link, segment is busiest) for segment in function.segments)
+    yield (_segment(segment, link, segment is busiest) for segment in picture.in_order_of_running(function))
     yield tag("h3.part", "Guard trees")
     recordings = ", ".join(f"{count} in {name}" for name, count in digest.recordings_by_function(function).items())
     yield tag("p.note", f"One for each position at which a segment begins. Recordings: {recordings}.")

@@ -93,7 +93,7 @@ def _labels(segment: Segment, row: int, x: int) -> Iterator[Markup]:
         yield tag("text.code", tag("title", line), shortened(line, 45), x=x, y=_top(row) + 38 + 16 * at)
 
 
-def _in_order_of_running(function: Function) -> list[Segment]:
+def in_order_of_running(function: Function) -> list[Segment]:
     """The variants at one position stay together."""
 
     def numbers(tree: GuardTree) -> list[int]:
@@ -113,7 +113,7 @@ def _in_order_of_running(function: Function) -> list[Segment]:
 def draw(function: Function, link: str) -> Markup:
     """Of the segments that were replayed most. Each box links to `#<link>-<number>`."""
     busiest = {one.number for one in sorted(function.segments, key=lambda one: -one.hits)[:MOST_SEGMENTS]}
-    segments = [segment for segment in _in_order_of_running(function) if segment.number in busiest]
+    segments = [segment for segment in in_order_of_running(function) if segment.number in busiest]
     rows = {segment.number: row for row, segment in enumerate(segments)}
     ways = {
         (rows[before], rows[one.number]): count for one in segments for before, count in one.after if before in rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -42,6 +43,26 @@ def group_tensors(function: Any, lists: Any, with_indices: bool = False) -> Any:
         return call_unrecorded(function, lists, with_indices)
     indices = list(range(len(lists[0]))) if with_indices else []
     return {(first.device, first.dtype): ([list(tensors) for tensors in lists], indices)}
+
+
+@functools.cache
+def _failure_of(query: Any) -> Any:
+    try:
+        query()
+    except RuntimeError as error:
+        return type(error), error.args, tuple(vars(error).items())
+    return None
+
+
+def is_stream_capturing() -> Any:
+    """`torch.cuda.is_current_stream_capturing`. With no GPU it always raises, which libraries expect and catch."""
+    query = torch._C._cuda_isCurrentStreamCapturing
+    if torch._C._cuda_getDeviceCount() == 0 and (failure := _failure_of(query)) is not None:
+        error = failure[0](*failure[1])
+        for name, value in failure[2]:
+            setattr(error, name, value)
+        raise error
+    return query()
 
 
 def _needs_autograd(inputs: list[Any]) -> bool:

@@ -82,11 +82,12 @@ def compile(
     recompile_limit: int | None = None,
     isolate_recompiles: bool = False,
     shapes_spec: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Any:
     """Takes the arguments of `torch.compile`. A module is changed in place and returned, as by `Module.compile`.
 
     With no back end named, Legato's own is used, and `mode` and `options` have no effect. Nor have `name` and the
-    last three.
+    last four.
     """
     if mode is not None and options is not None:
         raise RuntimeError("compile() takes either mode or options, not both")

@@ -20,7 +20,8 @@ from legato import _core, _hooks
 from legato._jit import jit
 
 _OWN_BACKENDS = ("native", "replay", "paddle")
-_backend_named = Backend.from_arg
+# Looked up on import, where a failure leaves `to_static` to Paddle.
+_backend_named, _CINN, _PHI = Backend.from_arg, Backend.CINN, Backend.PHI
 _IS_ENABLED = functools.partial(getattr, program_translator.ProgramTranslator(), "enable_to_static")
 
 
@@ -36,7 +37,7 @@ class Arguments:
     def for_paddle(self) -> dict[str, Any]:
         strategy = self.build_strategy or paddle.static.BuildStrategy()
         asked = _backend_named(None if self.backend in _OWN_BACKENDS else self.backend)
-        backend = Backend.CINN if infer_use_cinn_backend(asked, strategy) else Backend.PHI
+        backend = _CINN if infer_use_cinn_backend(asked, strategy) else _PHI
         return {"build_strategy": strategy, "backend": backend, "property": self.keywords.get("property", False)}
 
     def for_jit(self) -> dict[str, Any]:
@@ -44,7 +45,7 @@ class Arguments:
             return {"backend": "paddle", "build_strategy": self.build_strategy}
         if self.backend in _OWN_BACKENDS:
             return {"backend": self.backend}
-        if self.for_paddle()["backend"].is_cinn():
+        if self.for_paddle()["backend"] is _CINN:
             return {"backend": "paddle", "cinn": True, "build_strategy": self.build_strategy}
         return {}
 

@@ -58,6 +58,8 @@ _STATE = roles(
     TYPES="_has_torch_function _has_torch_function_unary _has_torch_function_variadic",
     STATE_WRITE="_set_grad_enabled _set_fwd_grad_enabled _set_multithreading_enabled clear_autocast_cache "
     "autocast_increment_nesting autocast_decrement_nesting",
+    STATE_READ="_cuda_getDeviceCount _cuda_getDevice _cuda_isCurrentStreamCapturing _cuda_isInBadFork "
+    "_xpu_getDeviceCount _mps_is_available",
     PURE="_parse_to _infer_size _log_api_usage_once",
     # Named like reads of settings. But ops change their answers, or they read a tensor, or they write.
     UNKNOWN="_get_function_stack_at _get_dispatch_stack_at _get_sequence_nr _get_cpp_backtrace _get_value_trace "
@@ -117,7 +119,7 @@ def _placeholder(kind: type) -> Any:
 
 
 def _replaced() -> Iterator[tuple[Any, Any]]:
-    """Python functions with what is inlined in their place, where this release has all that that needs."""
+    """Callables with what is inlined in their place, where this release has all that that needs."""
     for disable in existing(torch, "_disable_dynamo"):
         yield disable(len), markers.run_wrapped
     for group in existing(torch, "utils._foreach_utils._group_tensors_by_device_and_dtype"):
@@ -128,10 +130,21 @@ def _replaced() -> Iterator[tuple[Any, Any]]:
     yield torch.autograd.profiler.record_function.__exit__, stand_ins.leave_profiled
     states = "autograd.forward_ad._current_level _C._are_functorch_transforms_active _C._is_tracing"
     if has_all(torch, f"{states} Tensor._is_view"):
-        yield torch.autograd.Function.apply, stand_ins.apply_function
+        yield inspect.getattr_static(torch.autograd.Function, "apply"), stand_ins.apply_function
 
 
-_REPLACED = {id(function.__code__): other for function, other in _replaced() if hasattr(function, "__code__")}
+# By code, since a decorator makes many functions of one.
+_REPLACED = {
+    id(code): other for callee, other in _replaced() for code in existing(callee, "__code__ __func__.__code__")
+}
+
+
+def _stand_ins() -> dict[Any, Any]:
+    # A release may have moved a class method to C.
+    found = {callee: other for callee, other in _replaced() if isinstance(callee, types.ClassMethodDescriptorType)}
+    if has_all(_C, "_cuda_getDeviceCount _cuda_isCurrentStreamCapturing"):
+        found[torch.cuda.is_current_stream_capturing] = stand_ins.is_stream_capturing
+    return found
 
 
 def _marker(function: types.FunctionType, _: type) -> Any:
@@ -179,6 +192,7 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions,
+        stand_ins=_stand_ins(),
         iterate=stand_ins.iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
