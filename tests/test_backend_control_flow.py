@@ -155,3 +155,40 @@ def test_export_has_a_plain_loop(lib):
     (graph, text), x = graph_of(f), signed(lib, 0.01)
     assert "    while " in text
     assert_close(plain(graph(x=x, gain=lib.of(3))), plain(f(x, lib.of(3))))
+
+
+@compiled_like_eager("paddle", runs=3, tolerance=1e-3)
+def test_weights_in_a_loop_get_eagers_gradients(jit, lib):
+    layer = lib.nn.Linear(4, 4)
+
+    @legato.capture_control_flow
+    def f(x):
+        while x.abs().sum() < 100:
+            x = x * 3 + lib.tanh(layer(x))
+        return x * x
+
+    f = jit(f)
+    for scale in (1, -1, 4, 0.1, -2, 1):
+        x = signed(lib, scale, grad=True)
+        f(x).sum().backward()
+        yield grads(x, layer.weight, layer.bias)
+        layer.clear_gradients(set_to_zero=False)
+
+
+@compiled_like_eager("paddle", runs=3, tolerance=1e-3)
+def test_weights_in_a_branch_inside_a_loop_get_eagers_gradients(jit, lib):
+    layer = lib.nn.Linear(4, 4)
+
+    @legato.capture_control_flow
+    def f(x):
+        while x.abs().sum() < 100:
+            turn = lib.tanh(layer(x))
+            x = x * 2 + turn if x.sum() > 0 else x * 3 - turn
+        return x * 1
+
+    f = jit(f)
+    for scale in (1, -1, 100, 2, -2, 1, -3, 100):
+        x = signed(lib, scale, grad=True)
+        f(x).sum().backward()
+        yield grads(x, layer.weight)
+        layer.clear_gradients(set_to_zero=False)

@@ -311,3 +311,15 @@ def test_detached_argument_gets_no_gradient(jit, lib):
         a, b = lib.new(grad=True), lib.new(grad=True)
         f(a, b).backward()
         yield grads(a, b)
+
+
+@compiled_like_eager(runs=4)
+def test_weights_are_only_read_whatever_their_strides(jit, lib):
+    weight = lib.nn.Linear(3, 2).weight
+    turned = weight.detach().T
+    turned.persistable = True
+    f = jit(lambda w, x: lib.tanh(w.reshape([6]) * 2).sum() + (w + 1)[0] * x)
+    with lib.no_grad():
+        for own in (weight, weight, weight, turned, turned, turned):
+            yield f(own, lib.new(1)), own, own.is_contiguous()
+            weight.add_(lib.ones_like(weight))

@@ -55,7 +55,7 @@ class Run(abc.ABC):
     def bump_version(self, tensor: Any) -> None: ...
 
     def would_miss(self, changed_arguments: Collection[int], changed_results: Collection[int]) -> bool:
-        """Whether the compiled backward might read what has been overwritten, and not notice."""
+        """Whether the compiled backward might miss something, such as a write to what it has saved."""
         return False
 
     def forward(self) -> list[Any]:

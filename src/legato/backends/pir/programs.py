@@ -50,7 +50,9 @@ def amp_as(settings: Mapping[str, Any]) -> Iterator[None]:
             setattr(amp, name, setting)
 
 
-def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: bool, cinn: bool) -> Any:
+def layer_of(
+    program: Any, inputs: list[Any], outputs: list[Any], is_training: bool, cinn: bool, parameters: Sequence[Any] = ()
+) -> Any:
     """Prepared as `paddle.jit.to_static` prepares its own."""
     backend = utils.Backend.CINN if cinn else utils.Backend.PHI
     if not utils.infer_use_cinn_backend(backend, paddle.static.BuildStrategy()):
@@ -58,7 +60,7 @@ def layer_of(program: Any, inputs: list[Any], outputs: list[Any], is_training: b
     if not is_training:
         for output in outputs:
             output.stop_gradient = True
-    layer = PartialProgramLayer(program, inputs, [outputs], backend=backend)
+    layer = PartialProgramLayer(program, inputs, [outputs], ([], list(parameters)), backend=backend)
     layer.training = is_training
     layer._train_program_id = layer._infer_program_id = next(_program_ids)
     with utils.backend_guard(backend):

@@ -8,6 +8,7 @@ from typing import Any
 import paddle
 from paddle import _C_ops
 from paddle.base import core, framework
+from paddle.pir.core import create_parameter
 
 from legato.backends.compiler import Axes
 from legato.backends.fragments import Fragment
@@ -50,6 +51,8 @@ class PirTracer(Tracer):
         self.fed = list(fed)
         self.inputs: list[Any] = []
         """The program's: the arguments that are tensors, and then the fed ints."""
+        self.weights: list[int] = []
+        """Those of the inputs that are the program's parameters, on which the executor spends no instruction."""
         self.baked: dict[Value, None] = {}
         """The plain data that the program depends on."""
         self.control_flow = ControlFlow(self)
@@ -59,16 +62,23 @@ class PirTracer(Tracer):
             for i, (value, argument) in enumerate(zip(fragment.arguments, arguments, strict=True)):
                 if isinstance(argument, paddle.Tensor):
                     shape = [-1 if (i, axis) in dynamic_axes else size for axis, size in enumerate(argument.shape)]
-                    data = self._input(value, shape, argument.dtype, argument.stop_gradient or not self._tracks)
+                    is_weight = argument.persistable and not self._tracks and -1 not in shape
+                    stop_gradient = argument.stop_gradient or not self._tracks
+                    data = self._input(value, shape, argument.dtype, stop_gradient, is_weight)
                     self.bind(value, Symbol(data, is_contiguous=argument.is_contiguous()), True)
                 else:
                     self.values[value] = argument
             self.values |= {value: Number(self._input(value, [], "int64", True), int) for value in fed}
 
-    def _input(self, value: Value, shape: list[int], dtype: Any, stop_gradient: bool) -> Any:
+    def _input(self, value: Value, shape: list[int], dtype: Any, stop_gradient: bool, is_weight: bool = False) -> Any:
         if 0 in shape:
             raise Declined("an argument is empty")
-        self.inputs.append(paddle.static.data(f"v{value.number}", shape, dtype))
+        name = f"v{value.number}"
+        if is_weight:
+            self.weights.append(len(self.inputs))
+            self.inputs.append(create_parameter(dtype, shape, name, initializer=paddle.nn.initializer.Constant()))
+        else:
+            self.inputs.append(paddle.static.data(name, shape, dtype))
         self.inputs[-1].stop_gradient = stop_gradient
         return self.inputs[-1]
 

@@ -28,7 +28,7 @@ class PirVariant(Variant):
     def load(self, tracer: PirTracer, cinn: bool) -> Self:
         outline, first, control_flow = self.outline, tracer.first, tracer.control_flow
         self.is_tracked = bool(outline.primary or outline.spare)
-        self.fed = tracer.fed
+        self.fed, self._weights = tracer.fed, tracer.weights
         self._flow, self._blocks = first.flow(), control_flow.blocks
         self._groups: dict[int, list[junction.Group]] = {}
         self.amp = {name: getattr(core._get_amp_attrs(), name) for name in programs.AMP_SETTINGS}
@@ -45,13 +45,17 @@ class PirVariant(Variant):
             self._may_alias = aliasing is not None
             # After the results: which blocks ran, and whether a result is not a new tensor after all.
             outputs += [_C_ops.assign(one) for one in (control_flow.path, aliasing) if one is not None]
+        flow = [statement for statement in walk(self.fragment.body) if statement.blocks]
+        # PIR's derivative of one block inside another drops gradients, so eager ops compute that.
+        self.has_backward = bool(outline.primary) and all(statement in self.fragment.positions for statement in flow)
         self.gradient_layer = None
-        if outline.primary and any(statement.kind is Kind.WHILE for statement in walk(self.fragment.body)):
+        if self.has_backward and any(statement.kind is Kind.WHILE for statement in flow):
             sources = [tracer.inputs[self.tensors.index(i)] for i in outline.differentiable]
             primary = [outputs[i] for i in outline.primary]
             self.gradient_layer = programs.gradient_layer_of(tracer.program, tracer.inputs, primary, sources, cinn)
-        is_training = bool(outline.primary) and self.gradient_layer is None
-        self._layer = programs.layer_of(tracer.program, tracer.inputs, outputs, is_training, cinn)
+        is_training = self.has_backward and self.gradient_layer is None
+        inputs, parameters = self._split(tracer.inputs)
+        self._layer = programs.layer_of(tracer.program, inputs, outputs, is_training, cinn, parameters)
         self.is_fused = self._layer._backend.is_cinn()
         program = self._layer.program
         self.listing = str(program.forward_program)
@@ -66,7 +70,7 @@ class PirVariant(Variant):
             )
         self.input_names = dict(zip(self.tensors, program.x_names, strict=False))
         self.output_names = program.out_names
-        self._scope = core.Scope()
+        self._scope, self._attributes = core.Scope(), self._layer._prepare_attributes(in_sot_mode=True)
         self.lock = threading.Lock()
         return self
 
@@ -100,7 +104,15 @@ class PirVariant(Variant):
         """The program's: the tensors, and a binding's extras."""
         return [*(arguments[i] for i in self.tensors), *arguments[len(self.fragment.arguments) :]]
 
+    def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """Into those that are fed, and the parameters."""
+        weights = set(self._weights)
+        return [one for i, one in enumerate(inputs) if i not in weights], [inputs[i] for i in self._weights]
+
     def run(self, *arguments: Any) -> Sequence[Any]:
+        if not self.is_tracked:
+            tensors = (some or None for some in self._split(self.inputs_in(arguments)))
+            return _C_ops.run_program(*tensors, [self._scope], *self._attributes)  # type: ignore[no-any-return]
         own = list(arguments)
         for i in self._unreached:
             own[i] = own[i].detach()  # or the executor would give it a gradient of zeros
@@ -132,13 +144,14 @@ class PirVariant(Variant):
         if self.is_tracked:
             steps = [call(self._run_tracked, *arguments, *extras, result=results)]
         else:
-            tensors: list[Operand] = [*(arguments[i] for i in self.tensors), *extras]
-            inputs = new_value()
-            rest = (None, [self._scope], *self._layer._prepare_attributes(in_sot_mode=True))
+            groups = self._split(self.inputs_in([*arguments, *extras]))
+            lists: list[Operand] = [new_value() if some else Constant(None) for some in groups]
+            pairs = zip(groups, lists, strict=True)
             steps = [
-                call(_core.pack, Constant(list), *tensors, result=inputs),
-                call(_C_ops.run_program, inputs if tensors else Constant(None), *map(Constant, rest), result=results),
+                call(_core.pack, Constant(list), *some, result=one) for some, one in pairs if isinstance(one, Value)
             ]
+            rest = map(Constant, ([self._scope], *self._attributes))
+            steps.append(call(_C_ops.run_program, *lists, *rest, result=results))
         if self._may_alias:
             flag = new_value()
             steps.append(call(operator.getitem, results, Constant(-1), result=flag))
@@ -206,7 +219,7 @@ class PirRun(Run):
             *(variant.input_names[i] for i in changed_arguments),
             *(variant.output_names[i] for i in changed_results),
         ]
-        return not variant.saved.isdisjoint(names)
+        return not (variant.has_backward and variant.saved.isdisjoint(names))
 
     def gradients(self, given: dict[int, Any]) -> list[Any]:
         """The executor frees what it has saved in the first pass, whether or not the graph is retained."""

@@ -43,7 +43,7 @@ def verify(variant: PirVariant, arguments: Sequence[Any], extras: Sequence[Any])
         raise Postponed from None
     for want, got in zip(expected, run.forward(), strict=False):
         _compare("a result", want, got, not variant.is_fused)  # fused kernels may round a tie the other way
-    if not outline.primary:
+    if not variant.has_backward:
         return
     weights = {i: paddle.cos(expected[i].detach()) for i in outline.primary}
     wanted = run.grad([expected[i] for i in weights], leaves, list(weights.values()), False)
