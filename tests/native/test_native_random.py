@@ -48,6 +48,13 @@ def test_numpy_copies_a_broadcast_axis_last(source):
     assert_all_native(compare(fw, function, [lambda: (np.broadcast_to(fw.random(1, 3), (2, 3)),)] * 3, exact=True))
 
 
+def test_numpy_picks_from_a_broadcast_array_in_its_own_order():
+    fw = Framework("numpy")
+    function = fw.function("lib.sort(x * 2 + 1), lib.broadcast_to(x, (2, 4, 3))[..., i % 3]", "x, i")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 4, 3), np.array([0, 5]))] * 3, exact=True)
+    assert legato.stats(compiled).native_statements > 0
+
+
 @pytest.mark.parametrize("source", ["x.sum()", "x @ lib.ones(x.shape)", "x[None] @ lib.ones((x.size, 9))"])
 def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
     def make(places):
