@@ -204,3 +204,16 @@ def test_a_branching_loop_over_scalars_goes_back_to_cpython():
         assert compiled(values) == total(values)
     assert legato.stats(compiled).fallbacks == 4
     assert "single numbers" in str(legato.explain(compiled))
+
+
+def test_many_small_ops_race_against_cpython():
+    def sorted_sums(x):
+        for _ in range(150):
+            x = np.sort(x) + 1
+        return x
+
+    compiled = legato.jit(sorted_sums)
+    for _ in range(4):
+        x = np.random.rand(3)
+        assert np.array_equal(compiled(x), sorted_sums(x))
+    assert (legato.stats(compiled).replays, legato.stats(compiled).fallbacks) == (2, 1)

@@ -640,3 +640,28 @@ def test_the_marker_goes_anywhere():
         legato.jit(if_else, fullgraph=True)(np.ones(2))
     with pytest.raises(TypeError, match="cannot be called"):
         marked(3)
+
+
+def test_a_model_that_is_given_up_runs_no_finally():
+    log = []
+
+    def steps(t, name):
+        try:
+            yield from (t, t + 1)
+        finally:
+            log.append(name)
+
+    class Mortal:
+        def __del__(self):
+            pass
+
+    def function(x):
+        waiting = steps(x, "closed")
+        next(waiting)
+        mortal = Mortal()
+        return (x + 1 if x.sum() > 0 else x - 1) + next(waiting), mortal is None
+
+    compiled = legato.jit(legato.capture_control_flow(function))
+    assert [compiled(np.full(2, sign))[0][0] for sign in (1, -1, 1, -1, 1)] == [4, -2, 4, -2, 4]
+    assert log == ["closed"] * 5
+    assert legato.stats(compiled).replays > 0

@@ -173,7 +173,7 @@ nb::object details_of(Compiled::State& history) {
 
 nb::tuple events_from(size_t first) {
   // A copy, for the same reason.
-  const runtime::profiler::Log log = runtime::profiler::log();
+  const runtime::profiler::Log log = runtime::profiler::log();  // NOLINT(performance-unnecessary-copy-initialization)
   const nb::list names = list_of(log.names, [](const std::string& name) { return name; });
   const auto convert = [&](const runtime::profiler::Event& event) {
     return nb::make_tuple(static_cast<int>(event.activity), names[event.name], event.began, event.ended, event.thread);

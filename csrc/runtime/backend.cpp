@@ -3,16 +3,48 @@
 #include <algorithm>
 
 #include "adapter/registry.h"
+#include "base/helpers.h"
 #include "runtime/settings.h"
 
 namespace legato::runtime {
 
+namespace {
+
+// To enter a region costs about as much as one of NumPy's ops on an array, or six on scalars.
+bool is_worth_entering(const ir::Graph& graph, std::span<const ir::Statement> statements) {
+  constexpr int kWeights[] = {1, 1, 6, 12};
+  int total = 0;
+  for (const ir::Statement& statement : statements) {
+    if (statement.kind == ir::Kind::kOp) total += kWeights[static_cast<int>(weight_of(graph, statement))];
+  }
+  return total >= 12;
+}
+
+}  // namespace
+
+Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
+  const auto type_of = [&](ir::ValueId id) {
+    return !ir::is_constant(id) && graph.value(id).is_tensor ? as_type(graph.value(id).type.get()) : nullptr;
+  };
+  // A scalar's type is known by its lack of weak references.
+  const auto is_array = [&](ir::ValueId id) { return type_of(id) != nullptr && type_of(id)->tp_weaklistoffset != 0; };
+  const PyTypeObject* type = type_of(op.result);
+  if (type == nullptr) return Weight::kLight;
+  if (!std::string_view(type->tp_name).starts_with("numpy.")) return Weight::kHeavy;
+  const bool picks = ir::is_constant(op.callee) && graph.constant(op.callee) == LEGATO_HELPER("getitem");
+  if (is_array(op.result))
+    return picks && op.operands.size() == 2 && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
+  return picks || std::ranges::none_of(op.operands, is_array) ? Weight::kScalar : Weight::kLight;
+}
+
 std::vector<std::unique_ptr<Region>> Backend::regions_of(const ir::Graph& graph, CompileCounts& counts) {
   if (!native) return compiler_regions(graph, *this);
-  std::vector<std::unique_ptr<Region>> regions = native_regions(graph, settings.record_all || fewest_ops == 1, counts);
+  const bool takes_all = settings.record_all || fewest_ops == 1;
+  std::vector<std::unique_ptr<Region>> regions = native_regions(graph, takes_all, counts);
   std::erase_if(regions, [&](const auto& region) {
     const auto statements = std::span(graph.body.statements).subspan(region->first, region->last - region->first);
-    return std::ranges::count(statements, ir::Kind::kOp, &ir::Statement::kind) < fewest_ops;
+    return std::ranges::count(statements, ir::Kind::kOp, &ir::Statement::kind) < fewest_ops ||
+           (!takes_all && !is_worth_entering(graph, statements));
   });
   for (const auto& region : regions) admit(*region);
   return regions;

@@ -28,6 +28,11 @@ struct Backend {
   bool suits = false;
 };
 
+// What an op costs apart from its data. NumPy's cost a tenth of a microsecond on a scalar or for a view, and under one
+// on an array. The other frameworks' cost several.
+enum class Weight : uint8_t { kScalar, kView, kLight, kHeavy };
+Weight weight_of(const ir::Graph& graph, const ir::Statement& op);
+
 // With its number.
 std::string listing_of(const Region& region);
 

@@ -14,9 +14,6 @@ using profiler::Activity;
 
 // A part that is replayed more often than this is not about to be stitched, and so gets regions of its own.
 constexpr uint64_t kMostHitsOfAPart = 64;
-// Going from one segment to the next costs several times what CPython takes for an op on single numbers.
-constexpr uint64_t kFewestSegmentsToJudge = 64;
-constexpr uint64_t kMostSegmentsPerOp = 4;
 
 void verify_hit(const Segment& segment, Args frames) { LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps)); }
 
@@ -49,10 +46,37 @@ void check_framework(Program& program, Args args) {
   program.backend.check_framework(args, graphs);
 }
 
-bool stays_asleep(Program& program, Args args) {
-  if (program.sleep == 0) return false;
-  if (!program.slept_on_tensors && std::ranges::any_of(args, adapter::is_tensor)) program.sleep = 1;
-  return --program.sleep > 0;
+void note_loss(Program& program, const PyCodeObject& code, const char* why) {
+  program.note({"replay is faster than CPython",
+                "so",
+                std::string("not so: ") + why,
+                {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)}});
+}
+
+double seconds_since(int64_t began) { return static_cast<double>(profiler::now() - began) * 1e-9; }
+
+[[gnu::cold]] Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords) {
+  const double rival = program.payoff.start_cpython();
+  const int64_t began = profiler::now();
+  Ref result = call(function, args, keywords);
+  const bool has_won = seconds_since(began) < rival;
+  program.payoff.after_cpython(has_won);
+  if (has_won) {
+    note_loss(program, *bytecode::code_of(PyFunction_GET_CODE(function)).object,
+              "a call in CPython was timed, and beat one with this many small ops");
+  }
+  return result;
+}
+
+// `began` is zero unless the call was timed.
+void weigh(Program& program, const Call& call, const bytecode::Code& code, Args args, int64_t began) {
+  if (!program.has_tensor_work) return program.payoff.fall_asleep(std::ranges::any_of(args, adapter::is_tensor));
+  if (Payoff::has_cost_more(call.replayed())) {
+    note_loss(program, *code.object, "a loop of short segments computes with single numbers");
+    return program.payoff.fall_asleep(true);
+  }
+  if (program.backend.native && call.replayed().heavy_ops == 0 && !code.hidden)
+    program.payoff.after_compiled(call.replayed(), began != 0 && !call.has_recorded() ? seconds_since(began) : 0);
 }
 
 }  // namespace
@@ -80,10 +104,6 @@ bool Call::advance_or_raise(bool at_entry) {
   discarding_ = true;
   machine_.interrupt();
   return true;
-}
-
-bool Call::has_cost_more() const {
-  return segments_ >= kFewestSegmentsToJudge && kMostSegmentsPerOp * array_ops_ < segments_;
 }
 
 // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
@@ -144,10 +164,11 @@ void Call::replay(Position& position, Segment& segment, guard::Loaded& loaded, s
   if (segment.hits > 0) compiling.cancel();
   if (!is_part || segment.hits >= kMostHitsOfAPart) segment.compile(program_.backend, target_.tally);
   compiling.end();
-  replayed_ = true;
   ++segment.hits;
-  ++segments_;
-  array_ops_ += segment.array_ops;
+  ++replayed_.segments;
+  replayed_.array_ops += segment.array_ops;
+  replayed_.heavy_ops += segment.heavy_ops;
+  replayed_.plain_statements += segment.plain_statements;
   profiler::Span running(Activity::kSegment, &target_.tally, name);
   std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally, trail_);
   if (const double seconds = running.end(); seconds > 0) {
@@ -187,7 +208,9 @@ void Target::add(const Target& other) {
 Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords) {
   target.tally.add(&Counts::calls);
   Call call(program, target);
-  if (stays_asleep(program, args) || compat::is_traced()) return {};
+  if (program.payoff.stays_asleep(args) || compat::is_traced()) return {};
+  if (program.payoff.lap() == Payoff::Lap::kCPython) return time_cpython(program, function, args, keywords);
+  const int64_t began = program.payoff.lap() == Payoff::Lap::kCompiled ? profiler::now() : 0;
   const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(function));
   if (code.is_generator || !code.rejection.empty()) return reject(program, target, code), Ref();
   interp::Defaults defaults;
@@ -201,17 +224,7 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   if (result && call.has_recorded() && !program.marks.forked_frames.empty()) {
     if (Ref again = interp::bind(function, code, args, keywords, defaults)) call.stitch_for_next_call(std::move(again));
   }
-  if ((!program.has_tensor_work || call.has_cost_more()) && !settings.record_all && !program.options.fullgraph) {
-    if (program.has_tensor_work) {
-      program.note(
-          {"replay is faster than CPython",
-           "so",
-           "not so: a loop of short segments computes with single numbers",
-           {text_of(code.object->co_filename), code.object->co_firstlineno, text_of(code.object->co_qualname)}});
-    }
-    program.sleep = std::exchange(program.next_sleep, 4 * program.next_sleep);
-    program.slept_on_tensors = program.has_tensor_work || std::ranges::any_of(args, adapter::is_tensor);
-  }
+  if (!settings.record_all && !program.options.fullgraph) weigh(program, call, code, args, began);
   return result;
 }
 

@@ -12,8 +12,8 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    if (replayed_ && !recorded_) target_.tally.add(&Counts::replays);
-    if (!replayed_ && !recorded_) target_.tally.add(&Counts::fallbacks);
+    if (replayed_.segments > 0 && !recorded_) target_.tally.add(&Counts::replays);
+    if (replayed_.segments == 0 && !recorded_) target_.tally.add(&Counts::fallbacks);
   }
 
   // Null if it leaves the whole call to CPython.
@@ -25,8 +25,7 @@ class Call {
   void note_compile_time();
 
   bool has_recorded() const { return recorded_; }
-  // Whether it went through so many segments, with so little work in them, that CPython would have been faster.
-  bool has_cost_more() const;
+  const Replayed& replayed() const { return replayed_; }
 
  private:
   // Why there is another recording: a miss, and the instruction that needed what failed.
@@ -67,13 +66,11 @@ class Call {
   interp::Machine machine_;
   interp::Observer plain_{machine_};
   Trail trail_;
-  bool replayed_ = false;
+  Replayed replayed_;
   bool recorded_ = false;
   bool discarding_ = false;
   bool at_joint_ = false;
   std::pair<Position*, const Segment*> left_;  // where a whole is kept that a side exit has left, and the whole
-  uint64_t segments_ = 0;
-  uint64_t array_ops_ = 0;
 };
 
 Ref capture_error(const Boundary& boundary);

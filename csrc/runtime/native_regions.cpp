@@ -70,7 +70,7 @@ std::vector<std::string> replay_reasons(const ir::Graph& graph, std::span<const 
                                         bool take_all) {
   std::vector<std::string> reasons = lower::find_refusals(graph, least_ops(take_all));
   for (std::string& reason : reasons) {
-    if (reason.empty()) reason = "the segment has not been compiled yet";
+    if (reason.empty()) reason = "its region is too small to pay, or has not been compiled yet";
   }
   for (const auto& region : regions) {
     const auto* native = dynamic_cast<const NativeRegion*>(region.get());

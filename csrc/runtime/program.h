@@ -7,6 +7,7 @@
 
 #include "guard/tree.h"
 #include "record/recorder.h"
+#include "runtime/payoff.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -85,11 +86,8 @@ class Program {
   record::Recorder::Clock::duration recording_time{};
   std::shared_ptr<const Boundary> limit;  // the one that it has reached, after which it records no more
 
-  // A program that has never shown tensor work runs in CPython, and is looked at again less and less often.
   bool has_tensor_work = false;
-  bool slept_on_tensors = false;
-  uint64_t sleep = 0;  // calls left
-  uint64_t next_sleep = 64;
+  Payoff payoff;
 
  private:
   std::vector<std::shared_ptr<Segment>> shown_at(const Position& position) const;

@@ -35,10 +35,11 @@ size_t bytes_of(PyObject* constant) {
 Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {
   for (const ir::Statement& statement : graph.body.statements) {
     if (statement.kind != ir::Kind::kOp || statement.result == ir::kNoValue) continue;
-    // A framework's scalar type is known by its lack of weak references.
-    const ir::Value& result = graph.value(statement.result);
-    if (!result.is_tensor || as_type(result.type.get())->tp_weaklistoffset != 0) ++array_ops;
+    const Weight weight = weight_of(graph, statement);
+    array_ops += weight != Weight::kScalar ? 1 : 0;
+    heavy_ops += weight == Weight::kHeavy ? 1 : 0;
   }
+  plain_statements = graph.body.statements.size();
   counters = find_counters(*this);
 }
 
@@ -73,6 +74,7 @@ void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) regions = std::move(found);
   add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), backend, tally);
   if (!backend.native) return;
+  for (const auto& region : regions) plain_statements -= region->last - region->first;
   for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
 }
 

@@ -52,9 +52,12 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
-  std::vector<uint32_t> counters;      // see counters.h
-  std::shared_ptr<void> charge;        // of its memory, to its program
-  uint32_t array_ops = 0;              // ops whose result is more than a single number
+  std::vector<uint32_t> counters;  // see counters.h
+  std::shared_ptr<void> charge;    // of its memory, to its program
+  // As `Replayed` counts them.
+  uint32_t array_ops = 0;
+  uint32_t heavy_ops = 0;
+  uint32_t plain_statements = 0;
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 

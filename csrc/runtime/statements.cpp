@@ -101,7 +101,7 @@ uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t
       locator.go_to(segment.locations[i]);
       if (!check_signals() && !grace.lets_go_on(i)) return i;
     }
-    const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && --fault.countdown == 0;
+    const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && fault.strikes();
     if (is_faulty && is_op && fault.exception != nullptr) return restore_error(Ref::borrow(fault.exception)), i;
     if (!run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers) || is_faulty) return i;
     for (const ir::ValueId id : statement.releases) registers.take(id);

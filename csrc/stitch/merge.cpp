@@ -132,7 +132,7 @@ class Contrast {
       if (is_number(node) || !node.is_static()) return "a scalar";
       return node.kind == Node::Kind::kConstant ? brief(object) : path_to(object);
     }
-    const std::string type = std::string("a ") + Py_TYPE(object)->tp_name;
+    std::string type = std::string("a ") + Py_TYPE(object)->tp_name;
     if (depth == kDeepest || !(PyTuple_Check(object) || PyList_Check(object) || PyDict_Check(object))) return type;
     const Ref items = PyTuple_Check(object) ? Ref::borrow(object) : call(LEGATO_HELPER("contents_of"), {object});
     if (Py_SIZE(items.get()) > kMostItems) return type + " of " + std::to_string(Py_SIZE(items.get()));

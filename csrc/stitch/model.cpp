@@ -61,7 +61,7 @@ bool store_to_same_place(const Effect& left, const Effect& right) {
          (!one->key || same_value(one->key.get(), other->key.get()));
 }
 
-Model::Model(Terms& terms, const interp::Machine& real) : terms_(terms) {
+Model::Model(Terms& terms, const interp::Machine& real) : Model(terms) {
   for (const interp::Activation& activation : real.stack()) {
     const interp::Frame& frame = *activation.frame;
     if (frame.code->is_generator) throw Refusal{"the first branch follows a boundary in a generator"};
@@ -77,7 +77,7 @@ Model::Model(Terms& terms, const interp::Machine& real) : terms_(terms) {
   }
 }
 
-Model::Model(Terms& terms, const State& state) : terms_(terms) {
+Model::Model(Terms& terms, const State& state) : Model(terms) {
   take_exit(state.exit, [&](Term term) { return terms.stand_in(term); });
 }
 

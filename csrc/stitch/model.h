@@ -50,6 +50,9 @@ class Model {
   std::vector<record::Effect> effects;
 
  private:
+  // The others start with this one, so that the destructor runs if they throw.
+  explicit Model(Terms& terms) : terms_(terms) {}
+
   Ref run(const record::Action& action, std::vector<PyObject*>& operands);
   Ref run_call(const record::Action& action, std::vector<PyObject*>& operands);
   Ref hold_back(const record::Action& action, Args operands);

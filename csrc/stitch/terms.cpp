@@ -204,6 +204,7 @@ PyObject* Terms::copy_of(Term container) {
   } else {
     test({.test = Test::kLength, .from = node.source, .number = static_cast<uint64_t>(Py_SIZE(object))});
     std::vector<PyObject*> items;
+    items.reserve(Py_SIZE(object));
     for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i)
       items.push_back(stand_in(guard({.load = Load::kItem, .from = node.source, .word = i})));
     copy = pack(PyList_Check(object) ? &PyList_Type : &PyTuple_Type, items);

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import random
 import re
+import sys
 import warnings
 
 import hypothesis
@@ -65,6 +66,15 @@ def _without_names(error):
     return re.sub(r"(tensor|tmp)_\d+", "", str(error))
 
 
+@contextlib.contextmanager
+def _unraisables_in(log):
+    before, sys.unraisablehook = sys.unraisablehook, lambda report: log.append(type(report.exc_value))
+    try:
+        yield
+    finally:
+        sys.unraisablehook = before
+
+
 def observe(code, changes, name, jit):
     """All that each call shows, and the compiled function."""
     world = _tools(Library(name))
@@ -84,7 +94,7 @@ def observe(code, changes, name, jit):
             exec(_compiled_change(change), world)
         x = world["new"]()
         y = x if world["same"] else world["new"]()
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(record=True, action="always") as caught, _unraisables_in(world["log"]):
             result = outcome(function, x, y, world["n"], world["flag"], world["given"], world["held"])
         testing.fail_at(0)
         # A traceback holds frames, and those may hold a generator whose end is an effect.
