@@ -152,3 +152,29 @@ def test_a_bound_method_does_not_keep_its_generator_past_a_boundary(jit, lib):
     for _ in range(4):
         log = []
         yield f(lib.new(), log), log
+
+
+@like_eager(whole=False, replays=2)
+def test_a_generator_that_moves_on_and_is_dropped_closes_once(jit, lib):
+    def counting(log):
+        try:
+            for number in range(9):
+                yield number + 1
+        finally:
+            log.append("closed")
+
+    def delegating(log):
+        yield from counting(log)
+
+    @jit
+    def f(x, log):
+        waiting = delegating(log)
+        next(waiting)
+        legato.graph_break()
+        x = x * next(waiting)
+        waiting = None
+        return x
+
+    for _ in range(4):
+        log = []
+        yield f(lib.new(), log), log
