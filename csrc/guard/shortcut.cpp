@@ -188,7 +188,11 @@ Shortcut::Shortcut(const Steps& steps, std::span<const Source> wanted, const Sna
 }
 
 bool Shortcut::probes_pass(Args roots) const {
-  for (const Probe& probe : probes_) {
+  // The call before has pushed these scattered words out of the cache. To prefetch even a stale address is harmless.
+  constexpr size_t kAhead = 24;
+  for (size_t i = 0; i < probes_.size(); ++i) {
+    const Probe& probe = probes_[i];
+    if (i + kAhead < probes_.size()) __builtin_prefetch(probes_[i + kAhead].place);
     uint64_t found = 0;
     if (probe.kind == Kind::kWord) {
       found = *static_cast<const uint64_t*>(probe.place);

@@ -10,14 +10,16 @@ namespace legato::runtime {
 
 namespace {
 
+bool is_numpys(const PyTypeObject& type) { return std::string_view(type.tp_name).starts_with("numpy."); }
+
 // To enter a region costs about as much as one of NumPy's ops on an array, or six on scalars.
 bool is_worth_entering(const ir::Graph& graph, std::span<const ir::Statement> statements) {
-  constexpr int kWeights[] = {1, 1, 6, 12};
+  constexpr int kWeights[] = {1, 1, 6, 7};
   int total = 0;
   for (const ir::Statement& statement : statements) {
     if (statement.kind == ir::Kind::kOp) total += kWeights[static_cast<int>(weight_of(graph, statement))];
   }
-  return total >= 12;
+  return total > 6;
 }
 
 }  // namespace
@@ -29,8 +31,11 @@ Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
   // A scalar's type is known by its lack of weak references.
   const auto is_array = [&](ir::ValueId id) { return type_of(id) != nullptr && type_of(id)->tp_weaklistoffset != 0; };
   const PyTypeObject* type = type_of(op.result);
+  const bool stores = ir::is_constant(op.callee) && graph.constant(op.callee) == LEGATO_HELPER("setitem");
+  if (stores && type_of(op.operands[0]) != nullptr && is_numpys(*type_of(op.operands[0])) && !is_array(op.operands[2]))
+    return Weight::kView;
   if (type == nullptr) return Weight::kLight;
-  if (!std::string_view(type->tp_name).starts_with("numpy.")) return Weight::kHeavy;
+  if (!is_numpys(*type)) return Weight::kHeavy;
   const bool picks = ir::is_constant(op.callee) && graph.constant(op.callee) == LEGATO_HELPER("getitem");
   if (is_array(op.result))
     return picks && op.operands.size() == 2 && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
