@@ -200,3 +200,13 @@ def test_context_variable_is_reset_after_a_boundary(jit, lib):
 
     for _ in range(4):
         yield f(lib.new()), gain.get()
+
+
+@like_eager(replays=12)
+def test_a_shortcut_sees_a_dict_change_its_size(jit, lib):
+    tables = [{} for _ in range(20)]
+    f = jit(lambda x: x * sum(len(table) for table in tables))
+    for call in range(24):
+        if call % 6 == 5:
+            tables[3][call] = None
+        yield f(lib.new())

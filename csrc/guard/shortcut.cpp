@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/helpers.h"
 #include "base/values.h"
 #include "compat/objects.h"
 
@@ -115,9 +116,20 @@ class ShortcutPlanner {
         return true;
       case Load::kLookup:
         return stamp(as_type(from));
+      case Load::kApply:
+        return from == LEGATO_HELPER("size_of") && fix_size(step.operands[0]);
       default:
         return false;
     }
+  }
+
+  // Each module has a few dicts of hooks, of which only the size is read. A small size is always the same object.
+  bool fix_size(Source container) {
+    constexpr Py_ssize_t kLargestShared = 256;
+    PyObject* dict = now_[container];
+    if (!fixed_[container] || !PyDict_Check(dict) || PyDict_GET_SIZE(dict) > kLargestShared) return false;
+    word(&reinterpret_cast<PyDictObject*>(dict)->ma_used);
+    return true;
   }
 
   // The address is the same, but it may be a new object's: whatever a test reads must be probed too.
