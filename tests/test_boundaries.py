@@ -217,3 +217,16 @@ def test_many_small_ops_race_against_cpython():
         x = np.random.rand(3)
         assert np.array_equal(compiled(x), sorted_sums(x))
     assert (legato.stats(compiled).replays, legato.stats(compiled).fallbacks) == (2, 1)
+
+
+@like_eager("torch", "paddle", whole=False, replays=2)
+def test_many_boundaries_beside_a_frameworks_ops_are_still_replayed(jit, lib):
+    @jit
+    def f(x):
+        x = x * 2
+        for _ in range(100):
+            legato.graph_break()
+        return x + 1
+
+    for _ in range(4):
+        yield f(lib.new())

@@ -71,7 +71,8 @@ double seconds_since(int64_t began) { return static_cast<double>(profiler::now()
 // `began` is zero unless the call was timed.
 void weigh(Program& program, const Call& call, const bytecode::Code& code, Args args, int64_t began) {
   if (!program.has_tensor_work) return program.payoff.fall_asleep(std::ranges::any_of(args, adapter::is_tensor));
-  if (Payoff::has_cost_more(call.replayed())) {
+  if (Payoff::has_cost_more(call.replayed()) && call.replayed().heavy_ops == 0 &&
+      std::ranges::none_of(program.segments(), [](const auto& segment) { return segment->heavy_ops > 0; })) {
     note_loss(program, *code.object, "a loop of short segments computes with single numbers");
     return program.payoff.fall_asleep(true);
   }
