@@ -143,18 +143,41 @@ def test_callable_gets_a_graph_examples_and_options(lib):
 
 
 @on("torch")
-def test_inductor_trains_with_dynamic_sizes(lib):
+def test_inductor_trains_with_dynamic_sizes_from_an_empty_and_a_filled_cache(lib):
+    from torch._dynamo.utils import counters
+    from torch._inductor.utils import fresh_cache
+
     def step(x):
         return (lib.sin(x) * x).reshape(x.shape[0] * 2).sum() / x.shape[0]
 
-    f = legato.jit(step, backend="inductor", dynamic=True, options={"cpp.simdlen": 0})
-    with warnings.catch_warnings():
+    with fresh_cache(), warnings.catch_warnings():
         warnings.filterwarnings("error", "the back end")
-        for rows in (3, 4, 5):
-            x = lib.new(rows, 2, grad=True)
-            assert_close(*(plain([y, *lib.autograd.grad(y, x)]) for y in (f(x), step(x))))
-    assert legato.stats(f).compiles == 1
-    assert "inductor region" in legato.explain(f).segments[0].programs[0]
+        for is_filled in (False, True):
+            legato.reset()
+            counters.clear()
+            f = legato.jit(step, backend="inductor", dynamic=True, options={"cpp.simdlen": 0})
+            for rows in (3, 4, 5):
+                x = lib.new(rows, 2, grad=True)
+                assert_close(*(plain([y, *lib.autograd.grad(y, x)]) for y in (f(x), step(x))))
+            assert legato.stats(f).compiles == 1
+            assert "inductor region" in legato.explain(f).segments[0].programs[0]
+            assert bool(counters["inductor"]["fxgraph_cache_hit"]) is is_filled
+
+
+@on("torch")
+def test_graph_takes_each_symbolic_size_and_stride_as_an_argument(lib):
+    seen = []
+
+    def backend(module, examples):
+        seen.append([type(example).__name__ for example in examples])
+        return lambda *arguments: seen.append(arguments[:-1]) or module(*arguments)
+
+    f = legato.jit(lambda x: lib.cos(lib.sin(x)), backend=backend, dynamic=True)
+    for rows in (3, 4, 5):
+        x = lib.new(rows, 2 * rows + 1)[:, : rows + 3]
+        assert lib.equal(f(x), lib.cos(lib.sin(x)))
+    assert seen[0] == ["SymInt", "SymInt", "SymInt", "Tensor"]
+    assert seen[-1] == (5, 8, 11)
 
 
 def raises(*_):

@@ -89,13 +89,14 @@ class _FxDraft(Draft):
 
     def compile(self) -> FxVariant:
         tracer = self._tracer
-        module, operands = tracer.module(self._outline)
+        extents = tracer.extents()
+        module = tracer.module(self._outline, extents)
         listing = module.print_readable(print_output=False)
         with _compiling(tracer):
-            program = self._compiler.back_end(module, [tracer.examples[value] for value in operands])
+            program = self._compiler.back_end(module, [*extents.values(), *tracer.examples.values()])
         if not callable(program):
             raise TypeError(f"it returned a {type(program).__name__}, which cannot be called")
-        return FxVariant(self._compiler, tracer.fragment, self._outline, listing).load(program, operands, tracer)
+        return FxVariant(self._compiler, tracer.fragment, self._outline, listing).load(program, [*extents], tracer)
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -20,11 +20,20 @@ from legato.backends.graph import Constant, Kind, Operand, Statement, Value, per
 from legato.backends.tracing import Declined, Outline, Tracer, Untraceable
 from legato.frameworks.adapter import Role
 
+_TENSOR = torch._C.TensorBase
 _DEPENDS_ON_DATA = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
     symbolic_shapes.GuardOnDataDependentSymNode,
 )
+
+
+class Extent(NamedTuple):
+    """A size or a stride of an argument."""
+
+    read: Callable[..., Any]
+    tensor: Value
+    axis: int
 
 
 def map_symbols(data: Any, convert: Any) -> Any:
@@ -175,9 +184,27 @@ class FxTracer(Tracer):
             self.leave("it writes to a tensor from outside the region")
         self.hold_back_write(argument, example.shape, is_versioned)
 
-    def module(self, outline: Outline) -> tuple[Any, list[Value]]:
-        """The graph, and the arguments that it takes."""
+    def extents(self) -> dict[Extent, Any]:
+        """Where each symbol first stands in a tensor's layout. A graph takes these ahead of its other arguments, since
+        a back end's caches can guard only the symbols that are arguments."""
+        found: dict[Any, tuple[Extent, Any]] = {}
+        for value, example in self.examples.items():
+            for read in (_TENSOR.size, _TENSOR.stride) if isinstance(example, torch.Tensor) else ():
+                for axis, number in enumerate(read(self.values[value])):
+                    if (
+                        isinstance(number, torch.SymInt)
+                        and number.node._expr.is_Symbol
+                        and number.node.expr.free_symbols
+                    ):
+                        found.setdefault(number.node._expr, (Extent(read, value, axis), number))
+        return dict(found.values())
+
+    def module(self, outline: Outline, extents: dict[Extent, Any]) -> Any:
+        """A graph that takes the extents and the `examples`."""
         graph = self._graph
+        for extent, symbol in extents.items():
+            name = f"v{extent.tensor.number}_{extent.read.__name__}{extent.axis}"
+            graph.placeholder(name).meta["example_value"] = symbol
         for value in self.examples:
             self._note_node(value, graph.placeholder(f"v{value.number}"))
         for value in outline.written:
@@ -193,7 +220,7 @@ class FxTracer(Tracer):
                 results[i] = graph.call_method("detach", (results[i],))
                 results[i].meta["example_value"] = self.values[value].detach()
         graph.output(tuple(results))
-        return torch.fx.GraphModule(torch.nn.Module(), graph), list(self.examples)
+        return torch.fx.GraphModule(torch.nn.Module(), graph)
 
     def _note_node(self, value: Value, node: Any) -> None:
         node.meta["example_value"] = self.values[value]

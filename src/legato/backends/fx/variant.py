@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from legato.backends.compiler import Binding, Variant, call
-from legato.backends.fx.tracer import FxTracer, layout_of
+from legato.backends.fx.tracer import Extent, FxTracer, layout_of
 from legato.backends.gradients import Run
 from legato.backends.graph import Constant, Statement, Value
 
@@ -27,10 +27,10 @@ def autocast_devices() -> tuple[str, ...]:
 
 
 class FxVariant(Variant):
-    def load(self, program: Callable[..., Any], operands: list[Value], tracer: FxTracer) -> Self:
+    def load(self, program: Callable[..., Any], extents: list[Extent], tracer: FxTracer) -> Self:
         """After the back end has run, since it adds guards of its own. Nothing of the tracer's tensors is kept."""
-        self._program, self._operands = program, operands
-        self._indices = [self.fragment.arguments.index(value) for value in operands]
+        self._program, self._extents, self._operands = program, extents, list(tracer.examples)
+        self._indices = {value: self.fragment.arguments.index(value) for value in self._operands}
         self._fixed = [None if isinstance(one, torch.SymInt) else one for one in tracer.layout]
         symbols = [one for one in tracer.layout if isinstance(one, torch.SymInt)]
         self._symbols = [one.node._expr for one in symbols]
@@ -56,7 +56,9 @@ class FxVariant(Variant):
         return Binding({value: formula.compute(sizes) for value, formula in self._known.items()})
 
     def run(self, *arguments: Any) -> Sequence[Any]:
-        return self._program(*[arguments[i] for i in self._indices])  # type: ignore[no-any-return]
+        given = {value: arguments[i] for value, i in self._indices.items()}
+        extents = [read(given[tensor], axis) for read, tensor, axis in self._extents]
+        return self._program(*extents, *given.values())  # type: ignore[no-any-return]
 
     def _run_tracked(self, *arguments: Any) -> Sequence[Any]:
         run = _FxRun(self, arguments)
@@ -65,7 +67,9 @@ class FxVariant(Variant):
     def steps(self, binding: Binding, new_value: Callable[[], Value], results: Value) -> list[Statement]:
         if self.outline.primary or self.outline.spare:
             return [call(self._run_tracked, *self.fragment.arguments, result=results)]
-        return [call(self._program, *self._operands, result=results)]
+        reads = [call(read, tensor, Constant(axis), result=new_value()) for read, tensor, axis in self._extents]
+        extents = [one.result for one in reads if one.result is not None]
+        return [*reads, call(self._program, *extents, *self._operands, result=results)]
 
     def landing(self, argument: Value, written: Value, new_value: Callable[[], Value]) -> list[Statement]:
         if self.outline.written[argument]:
