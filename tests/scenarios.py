@@ -90,7 +90,8 @@ def freeze(value, numbers):
     if hasattr(value, "dtype"):
         tracks = getattr(value, "requires_grad", False)
         data = value if isinstance(value, np.ndarray) else value.detach().cpu().double().numpy()
-        return kind, _dtype_name(value.dtype), tuple(value.shape), tracks, data.tobytes()
+        items = freeze(tuple(data.flat), numbers) if data.dtype.hasobject else data.tobytes()
+        return kind, _dtype_name(value.dtype), tuple(value.shape), tracks, items
     if type(value) is list:
         return kind, [freeze(item, numbers) for item in value]
     if type(value) is dict:

@@ -1,5 +1,6 @@
 """`capture_control_flow`: branches and loops on tensors as `if` and `while` statements of one graph."""
 
+import collections
 import signal
 import warnings
 
@@ -664,4 +665,22 @@ def test_a_model_that_is_given_up_runs_no_finally():
     compiled = legato.jit(legato.capture_control_flow(function))
     assert [compiled(np.full(2, sign))[0][0] for sign in (1, -1, 1, -1, 1)] == [4, -2, 4, -2, 4]
     assert log == ["closed"] * 5
+    assert legato.stats(compiled).replays > 0
+
+
+def test_an_item_that_is_absent_after_an_effect_is_guarded():
+    def count(x, seen, tally):
+        for _ in range((x > 0).sum()):
+            seen.add(2)
+        tally[1] += 1
+
+    compiled = legato.jit(legato.capture_control_flow(count), backend="replay", dynamic=False)
+    tally, counts = collections.defaultdict(int), []
+    for call in range(9):
+        if call == 6:
+            tally.clear()
+        compiled(np.ones(3), set(), tally)
+        counts.append(tally[1])
+    assert counts == [1, 2, 3, 4, 5, 6, 1, 2, 3]
+    compiled(np.ones(3), set(), collections.defaultdict(int))
     assert legato.stats(compiled).replays > 0

@@ -1,5 +1,6 @@
 """Objects die when they would in eager."""
 
+import functools
 import gc
 import tracemalloc
 import weakref
@@ -114,6 +115,32 @@ def test_an_iterator_takes_its_generator_with_it(jit, lib):
     for _ in range(4):
         log = []
         yield f(lib.new(), log), log
+
+
+@like_eager(whole=False, replays=2)
+def test_a_variable_that_is_dropped_unread_may_hold_a_generator_next_time(jit, lib):
+    def drop_by_returning(waiting):
+        waiting = waiting()
+        legato.graph_break()
+
+    @jit
+    def f(x, log, begin):
+        waiting = begin()
+        legato.graph_break()
+        waiting = None  # noqa: F841
+        log.append("overwritten")
+        drop_by_returning(begin)
+        log.append("returned")
+        return x * 2
+
+    def started(log):
+        waiting = closing(log, "closed")
+        next(waiting)
+        return waiting
+
+    for has_cleanup in [False] * 3 + [True] * 3:
+        log = []
+        yield f(lib.new(), log, functools.partial(started if has_cleanup else iter, log)), log
 
 
 @like_eager(whole=False, replays=4)

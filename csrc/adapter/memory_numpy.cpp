@@ -50,6 +50,7 @@ static_assert(sizeof(long) == sizeof(int64_t));
 
 struct Api {
   PyTypeObject* array_type = nullptr;
+  PyTypeObject* any_scalar_type = nullptr;
   PyObject* (*new_scalar)(const void*, Descriptor*, PyObject*) = nullptr;
   PyObject* (*new_array)(PyTypeObject*, Descriptor*, int, const Py_ssize_t*, const Py_ssize_t*, void*, int,
                          PyObject*) = nullptr;
@@ -79,6 +80,7 @@ bool load_api() noexcept {
   }
   api.new_scalar = reinterpret_cast<decltype(api.new_scalar)>(table[60]);
   api.new_array = reinterpret_cast<decltype(api.new_array)>(table[94]);
+  api.any_scalar_type = static_cast<PyTypeObject*>(table[10]);
   api.array_type = static_cast<PyTypeObject*>(table[2]);
   return true;
 }
@@ -117,7 +119,13 @@ bool view_array(const Array& array, Memory& memory) {
 
 }  // namespace
 
-bool is_array(PyObject* object) noexcept { return load_api() && Py_TYPE(object) == api.array_type; }
+bool is_array_type(const PyTypeObject* type) noexcept { return load_api() && type == api.array_type; }
+
+bool is_scalar_type(PyTypeObject* type) noexcept {
+  return load_api() && PyType_IsSubtype(type, api.any_scalar_type) != 0;
+}
+
+bool is_array(PyObject* object) noexcept { return is_array_type(Py_TYPE(object)); }
 
 bool is_scalar(PyObject* object) noexcept { return load_api() && scalar_dtype(object) != DType::kOther; }
 

@@ -11,7 +11,11 @@ namespace legato::adapter::numpy {
 bool is_array(PyObject* object) noexcept;
 bool is_scalar(PyObject* object) noexcept;
 
-// For an object that passed one of the tests above.
+// The second is also true of the scalars that no kernel computes with.
+bool is_array_type(const PyTypeObject* type) noexcept;
+bool is_scalar_type(PyTypeObject* type) noexcept;
+
+// For an object that passed `is_array` or `is_scalar`.
 bool view_memory(PyObject* object, Memory& memory) noexcept;
 
 // An uninitialised array that owns its memory. The layout must be dense.

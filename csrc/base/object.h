@@ -131,6 +131,10 @@ inline PyObject* referent(PyObject* weak) {
 // The current error as one normalised exception object, and back.
 Ref take_error();
 void restore_error(Ref exception);
+[[noreturn]] inline void throw_error(Ref exception) {
+  restore_error(std::move(exception));
+  throw PythonError{};
+}
 
 // Keeps the current error, if there is one, out of the way for a scope.
 class ErrorSetAside {

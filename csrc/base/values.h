@@ -21,6 +21,8 @@ bool is_value_type(PyTypeObject* type);
 void add_sequence_type(PyTypeObject* type);
 bool is_plain_sequence(PyObject* object);
 
+// Such a sequence, an exact tuple or list, or a slice.
+inline bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
 // An exact set that holds only strings, as a framework's lists of ops do.
 bool is_set_of_names(PyObject* object);
 

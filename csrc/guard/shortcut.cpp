@@ -16,10 +16,6 @@ uint64_t stamp_of(PyObject* value) {
   return stamp.address != nullptr ? *static_cast<const uint64_t*>(stamp.address) : 0;
 }
 
-bool compares_registers(Test test) {
-  return test == Test::kSame || test == Test::kDifferent || test == Test::kSubtype || test == Test::kNotSubtype;
-}
-
 // Plain data that cannot change while it is kept.
 bool is_frozen(PyObject* value) {
   if (PyList_Check(value)) return false;
@@ -134,7 +130,7 @@ class ShortcutPlanner {
 
   // The address is the same, but it may be a new object's: whatever a test reads must be probed too.
   bool fix_test(const Step& step, PyObject* value) {
-    if (compares_registers(step.test) && !fixed_[step.number]) return false;
+    if (step.compares_registers() && !fixed_[step.number]) return false;
     switch (step.test) {
       case Test::kType:
         word(&value->ob_type);
@@ -146,6 +142,8 @@ class ShortcutPlanner {
         if (!is_frozen(value)) return false;
         if (value != step.expected.get()) shortcut_.kept_.push_back(Ref::borrow(value));
         return true;
+      case Test::kSilent:
+        return value == nullptr;
       case Test::kLength:
         word(&reinterpret_cast<PyVarObject*>(value)->ob_size);
         return true;
@@ -168,7 +166,7 @@ class ShortcutPlanner {
     const auto for_each_use = [&](auto&& visit) {
       for (Step& step : rest) {
         if (step.from != kNoSource) visit(step.from);
-        if (compares_registers(step.test)) visit(step.number);
+        if (step.compares_registers()) visit(step.number);
         for (Source& operand : step.operands) visit(operand);
       }
       for (Source& output : shortcut_.outputs_) visit(output);

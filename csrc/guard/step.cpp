@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/interruptions.h"
 #include "base/values.h"
+#include "interp/mortals.h"
 
 namespace legato::guard {
 namespace {
@@ -114,6 +115,8 @@ void Loaded::truncate(size_t size) {
       return Py_SIZE(value) == static_cast<Py_ssize_t>(step.number);
     case Test::kWord:
       return reinterpret_cast<uintptr_t>(field_at(value, step.word)) == step.number;
+    case Test::kSilent:
+      return value == nullptr || !interp::has_last_words(value);
     case Test::kSame:
       return value == values_[step.number];
     case Test::kDifferent:

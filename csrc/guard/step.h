@@ -37,6 +37,7 @@ enum class Test : uint8_t {
   kEqual,       // `same_value` as `expected`
   kLength,      // a list or a tuple of `number` items
   kWord,        // the word that lies `word` bytes into it is `number`; `expected` only keeps that meaningful
+  kSilent,      // absent, or an object whose death runs none of the user's code
   kSame,        // the same object as register `number`
   kDifferent,   //
   kSubtype,     // a subtype of register `number`
@@ -56,6 +57,8 @@ struct Step {
   const char* label = nullptr;  // a field's name, for reports
   PyObject* name = nullptr;     // or a variable's; its code object owns it
 
+  // Its test is against the register `number`.
+  bool compares_registers() const { return test >= Test::kSame && test <= Test::kNotSubtype; }
   bool loads_as(const Step& other) const;
   bool operator==(const Step& other) const;
   uint64_t load_hash() const;

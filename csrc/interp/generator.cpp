@@ -122,10 +122,7 @@ bool check_resumable(PyObject* generator, PyObject* value, bool throwing) {
   if (status == Status::kCreated && !throwing && value != Py_None) {
     throw_error(PyExc_TypeError, "can't send non-None value to a just-started generator");
   }
-  if (status == Status::kFinished && throwing) {
-    restore_error(Ref::borrow(value));
-    throw PythonError{};
-  }
+  if (status == Status::kFinished && throwing) throw_error(Ref::borrow(value));
   return status != Status::kFinished;
 }
 

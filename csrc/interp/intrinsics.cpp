@@ -178,10 +178,7 @@ Ref raise(Args args) {
   throw PythonError{};
 }
 
-Ref reraise(Args args) {
-  restore_error(Ref::borrow(expect_exception(args[0])));
-  throw PythonError{};
-}
+Ref reraise(Args args) { throw_error(Ref::borrow(expect_exception(args[0]))); }
 
 Ref report_unraisable(Args args) {
   restore_error(Ref::borrow(expect_exception(args[0])));

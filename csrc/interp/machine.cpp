@@ -232,6 +232,7 @@ void Machine::interrupt() { unwind(take_error(), true); }
       const bool generator = frame.code->is_generator;
       const bool interjected = frame.function() == LEGATO_HELPER("drop_generator");
       if (stack_.size() == 1) {
+        observer.returning();
         // What dies with the last frame's variables may leave the observer with more to do.
         for (int slot = bytecode::kFirstLocal; slot < frame.code->stack_start; ++slot) store(activation, slot, {});
         if (observer.has_more_to_run()) return;
@@ -309,8 +310,7 @@ void Machine::unwind(Ref exception, bool add_entry) {
     if (frame.code->is_generator) exception = without_stop_iteration(std::move(exception));
     finish_frame({});
   }
-  restore_error(std::move(exception));
-  throw PythonError{};
+  throw_error(std::move(exception));
 }
 
 }  // namespace legato::interp

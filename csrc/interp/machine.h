@@ -36,6 +36,8 @@ class Observer {
   // Before each instruction, while `attentive` is set.
   // It may push a frame of the helper `drop_generator`, whose return leaves the frame below as it was.
   virtual void attend() {}
+  // The last frame returns, and is about to let go of its variables.
+  virtual void returning() {}
   virtual bool has_more_to_run() const { return false; }
 
   bool attentive = false;
@@ -62,6 +64,10 @@ class Machine {
 
   size_t depth() const { return stack_.size(); }
   std::span<Activation> stack() const { return {stack_.data(), stack_.size()}; }
+  // As the roots of guards.
+  void list_frames(SmallVector<PyObject*, 8>& frames) const {
+    for (const Activation& activation : stack_) frames.push_back(as_object(activation.frame));
+  }
   Frame& top() const { return *stack_.back().frame; }
   // A hash of the whole stack's position.
   uint64_t site();

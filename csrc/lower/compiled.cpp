@@ -63,7 +63,7 @@ bool describe_data(PyObject* object, bool by_value, Words& words, int depth = 0)
     if (by_value || PyBool_Check(object)) words.push_back(value);
     return overflow == 0 && (by_value || (value < kExactInDouble && value > -kExactInDouble));
   }
-  if (!is_plain_sequence(object) && !PySlice_Check(object)) return object == Py_None || object == Py_Ellipsis;
+  if (!has_parts(object)) return object == Py_None || object == Py_Ellipsis;
   if (depth == kMostDepth || parts_of(object).size() > kMostParts >> (3 * depth)) return false;
   words.push_back(std::ssize(parts_of(object)));
   return std::ranges::all_of(parts_of(object),

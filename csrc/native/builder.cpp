@@ -231,6 +231,18 @@ Tensor Builder::convert(const Tensor& tensor, DType dtype, Order order) {
   return result;
 }
 
+Tensor Builder::promote(const Tensor& tensor, DType dtype, Order order) {
+  if (tensor.layout.dtype == dtype) return tensor;
+  if (order != Order::kUnanimous) return convert(tensor, dtype, order);
+  Tensor distinct = tensor;
+  for (int axis = 0; axis < tensor.layout.rank(); ++axis) {
+    if (tensor.layout.strides[axis] == 0) distinct.layout.sizes[axis] = 1;
+  }
+  Tensor result = convert(distinct, dtype, order);
+  result.layout = *broadcast_to(result.layout, tensor.layout.sizes);
+  return result;
+}
+
 Tensor Builder::reduce(Op op, const Tensor& tensor, unsigned axes, Order order) {
   const Layout& layout = tensor.layout;
   require(kernels_.accumulate(op, layout.dtype) != nullptr, "there is no kernel for this type");
@@ -248,8 +260,11 @@ Tensor Builder::reduce(Op op, const Tensor& tensor, unsigned axes, Order order) 
     }
   }
 
+  // The reduced axes have a say in the order of the others, where some of those are broadcast.
+  const Layout ordered{layout.dtype, kept.sizes, result_strides(order, layout.sizes, {&layout, 1})};
+  const Layout& model = order == Order::kUnanimous ? ordered : kept;
   const Tensor result =
-      empty({accumulator_type(op, layout.dtype), kept.sizes, result_strides(order, kept.sizes, {&kept, 1})});
+      empty({accumulator_type(op, layout.dtype), kept.sizes, result_strides(order, kept.sizes, {&model, 1})});
   program_.nodes.push_back({Kind::kReduce, op, view_of(result, layout.sizes), {view_of(tensor)}});
   return result;
 }

@@ -57,6 +57,8 @@ class Builder {
   // The operands are broadcast, and have one type but for kWhere's condition. Halves are rounded from float32.
   Tensor map(Op op, std::span<const Tensor> operands, Order order);
   Tensor convert(const Tensor& tensor, DType dtype, Order order);
+  // Converts an operand. Under kUnanimous its broadcast axes stay so, and thus have no say in the result's order.
+  Tensor promote(const Tensor& tensor, DType dtype, Order order);
   // Keeps the axes whose bits are set with a size of one. The result has the `accumulator_type`.
   Tensor reduce(Op op, const Tensor& tensor, unsigned axes, Order order);
 

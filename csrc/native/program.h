@@ -48,7 +48,8 @@ enum class Kind : uint8_t {
   kMatmul,       // a, b, [bias], [residual]. The leading axes are a batch, and agree
   kAttention,    // query, key, value, [mask to add], [condition for `fill`]. All are [batch, head, position, feature].
                  // Gives up as kPool
-  kConvolution,  // x, weight, [bias], [scale], [shift], [residual]. x is [batch, channel, height, width]
+  kConvolution,  // x, weight, [bias], [scale], [shift], [residual]. x is [batch, channel, height, width].
+                 // Gives up where a weight that is not finite may have met the padding
   kPool,         // x. The largest (`op` is kMax) or the sum of each window; gives up where that is not finite
 };
 

@@ -126,9 +126,13 @@ void flag_nans_in_sums(Program& program) {
     if (!is_sum(nodes.emplace_back(std::move(node)))) continue;
     const View& output = nodes.back().output;
     const View sums{row_major(output.dtype, {span_of(output).high + 1}), output.buffer, output.offset};
-    program.buffers.push_back({.bytes = sums.count() * size_of(sums.dtype)});
-    const View unread{sums, static_cast<int32_t>(program.buffers.size() - 1)};
-    nodes.push_back({Kind::kMap, Op::kRectify, unread, {sums}});  // an ordered comparison, which NaN is invalid for
+    const auto add_map = [&](Op op, std::vector<View> inputs) {
+      program.buffers.push_back({.bytes = sums.count() * size_of(sums.dtype)});
+      const View result{sums, static_cast<int32_t>(program.buffers.size() - 1)};
+      return nodes.emplace_back(Node{Kind::kMap, op, result, std::move(inputs)}).output;
+    };
+    const View tested = nodes.back().kind == Kind::kMatmul ? add_map(Op::kSub, {sums, sums}) : sums;
+    add_map(Op::kRectify, {tested});  // an ordered comparison, which NaN is invalid for
   }
   program.nodes = std::move(nodes);
 }

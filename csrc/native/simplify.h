@@ -15,7 +15,8 @@ void forward_copies(Program& program);
 void merge_repeated_nodes(Program& program);
 
 // Whether a sum meets infinities of both signs before it meets NaN depends on the order of its terms. So this makes
-// every sum or matrix product that is NaN raise the flag for an invalid operation.
+// every sum or matrix product that is NaN raise the flag for an invalid operation. So does an infinite product, since
+// a BLAS may multiply an infinity by the zeros that fill its vectors up.
 void flag_nans_in_sums(Program& program);
 
 // Gives the temporaries that are computed from a convolution's or a pool's result the layout of that result, where only

@@ -80,11 +80,11 @@ Ref run(Compiled& self, Args args, PyObject* keywords) {
 
 PyObject* vectorcall(PyObject* object, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
   return for_python([&] {
-    require_stack();  // a call that is left to CPython nests on the C stack too
     Compiled& self = as_compiled(object);
     const size_t count = PyVectorcall_NARGS(flagged_count) + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
-    Ref result = run(self, {args, count}, keywords);
-    return result ? result : Ref::steal(PyObject_Vectorcall(self.wrapped, args, flagged_count, keywords));
+    if (Ref result = run(self, {args, count}, keywords)) return result;
+    require_stack();  // a call that is left to CPython nests on the C stack too
+    return Ref::steal(PyObject_Vectorcall(self.wrapped, args, flagged_count, keywords));
   });
 }
 

@@ -42,7 +42,7 @@ std::vector<Ref> load_from(PyObject* frame, const guard::Steps& steps) {
   for (Source i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
     const bool is_of_frame = is_known(step.from) && values[step.from].get() == frame;
-    const bool needs_another = step.test >= Test::kSame && (step.test == Test::kDistinct || !is_known(step.number));
+    const bool needs_another = step.test == Test::kDistinct || (step.compares_registers() && !is_known(step.number));
     const bool can_load = step.load == Load::kRoot ? step.word == 0
                           : is_of_frame            ? step.word < interp::Frame::offset_of(Py_SIZE(frame))
                                                    : step.from == guard::kNoSource || is_known(step.from);

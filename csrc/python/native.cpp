@@ -82,14 +82,11 @@ native::OptionalTensor tensor_of(const Symbol* symbol) {
 // A tensor converted to `dtype`, or a Python number as a tensor of it.
 Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
   native::Builder& builder = draft.builder;
-  const auto converted = [&](const Tensor& tensor) {
-    return tensor.layout.dtype == dtype ? tensor : builder.convert(tensor, dtype, draft.order);
-  };
-  if (const Symbol* symbol = lower::symbol_in(value.ptr())) return converted(symbol->tensor);
+  if (const Symbol* symbol = lower::symbol_in(value.ptr())) return builder.promote(symbol->tensor, dtype, draft.order);
   if (Number* number = lower::number_in(value.ptr())) {
     if (native::is_float(dtype) || native::is_half(dtype)) {
       if (!number->parameter) number->parameter = builder.input({ir::DType::kFloat64});
-      return converted(*number->parameter);
+      return builder.promote(*number->parameter, dtype, draft.order);
     }
     number->pinned = true;
     value = number->value.get();

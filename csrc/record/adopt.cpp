@@ -7,7 +7,7 @@
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "compat/objects.h"
-#include "record/mortals.h"
+#include "interp/mortals.h"
 #include "record/trace.h"
 
 namespace legato::record {
@@ -53,7 +53,7 @@ Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
     const Ref result = adopt_at({source}, value, paths_[source], how, 0);
     if (result) hold(result.get());
     adopted_[source] = {true, result.get()};
-    if (result && !mortals_.empty() && is_users_mortal(result.get())) note_holders(source);
+    if (result && !mortals_.empty() && interp::is_users_mortal(result.get())) note_holders(source);
   }
   return adopted_again(source);
 }
@@ -140,7 +140,7 @@ bool Trace::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
   if (++parts_seen_ > 10 * limits.container_items) throw Stop{.reason = "a tuple has too many parts"};
   if (is_scalar(value)) return !turns_dynamic(value, key, how);
   if (is_atom(value) || (is_fresh(how) && is_set_of_names(value))) return true;
-  if (depth > kDeepestTuple || !(is_plain_sequence(value) || PySlice_Check(value))) return false;
+  if (depth > kDeepestTuple || !has_parts(value)) return false;
   if (PyList_Check(value) && !is_fresh(how)) return false;
   const Args parts = parts_of(value);
   if (static_cast<Py_ssize_t>(parts.size()) > kLongestWatched && how != Adopt::kDerived)
@@ -177,7 +177,7 @@ Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how,
     test(place.source, Test::kLength, nullptr, parts.size());
   }
   // A copy would have another `__dict__`, or lose a struct sequence's hidden fields.
-  const bool can_copy = is_plain_sequence(value) || PySlice_Check(value) || is_fresh(how) ||
+  const bool can_copy = has_parts(value) || is_fresh(how) ||
                         (Py_TYPE(value)->tp_dictoffset == 0 && Py_TYPE(value)->tp_new != nullptr &&
                          _PyType_Lookup(Py_TYPE(value), LEGATO_NAME("n_sequence_fields")) == nullptr);
   const Ref kept = Ref::borrow(value);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "record/identity.h"
 #include "record/rules.h"
 
 namespace legato::record {

@@ -1,7 +1,7 @@
 // A segment's exit: its effects, the objects that it built and that live on, and the state of its frames.
 #include <bit>
 
-#include "record/mortals.h"
+#include "interp/mortals.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -58,7 +58,7 @@ class ExitBuilder final : private Rebuilder {
   void hold_the_dying() {
     for (PyObject* mortal : trace_.mortals()) {
       const Origin* origin = trace_.origin_of(mortal);
-      if (origin != nullptr && Py_REFCNT(mortal) == 1 && (!is_mortal(mortal) || has_last_words(mortal)))
+      if (origin != nullptr && Py_REFCNT(mortal) == 1 && (!interp::is_mortal(mortal) || interp::has_last_words(mortal)))
         trace_.input(origin->place.source);
     }
   }

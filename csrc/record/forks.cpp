@@ -4,6 +4,7 @@
 #include "base/helpers.h"
 #include "bytecode/flow.h"
 #include "record/trace.h"
+#include "record/users_code.h"
 
 namespace legato::record {
 namespace {

@@ -416,10 +416,6 @@ void Heap::rely_on_expanded() {
 }
 
 void Heap::guard_aliases() {
-  const auto family_of = [](PyObject* object) {
-    PyTypeObject* type = container_type(object);
-    return type != nullptr ? type : Py_TYPE(object);
-  };
   std::vector<Source> sources;
   std::vector<Source> compared;
   std::vector<PyTypeObject*> families;

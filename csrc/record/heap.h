@@ -73,5 +73,10 @@ class Heap {
 
 // A list, a dict, a set or a deque, or an instance of a subclass: the C type that it is one of. Else null.
 PyTypeObject* container_type(PyObject* object);
+// Two objects that the guards have let pass can be one only if this is the same for both.
+inline PyTypeObject* family_of(PyObject* object) {
+  PyTypeObject* type = container_type(object);
+  return type != nullptr ? type : Py_TYPE(object);
+}
 
 }  // namespace legato::record

@@ -23,7 +23,7 @@ struct Operands {
 
 bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) {
   Trace& trace = recorder.trace;
-  if ((is_plain_sequence(value) || PySlice_Check(value)) && depth < kDeepest) {
+  if (has_parts(value) && depth < kDeepest) {
     if (PyList_Check(value)) recorder.heap.expand(value);
     return std::ranges::all_of(parts_of(value),
                                [&](PyObject* part) { return survey(recorder, part, operands, depth + 1); });
@@ -231,7 +231,7 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
                             writes};
   bool repeatable = role != Role::kValueRead && role != Role::kCounter;
   for (PyObject* arg : call.args) {
-    repeatable = repeatable && !is_plain_sequence(arg) && !PySlice_Check(arg);
+    repeatable = repeatable && !has_parts(arg);
     if (repeatable) key.push_back(static_cast<uint32_t>(recorder.trace.operand(arg)));
   }
   std::vector<Query>& journal = recorder.trace.recording.journal;

@@ -6,7 +6,7 @@
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "interp/generator.h"
-#include "record/mortals.h"
+#include "interp/mortals.h"
 
 namespace legato::record {
 namespace {
@@ -24,7 +24,7 @@ bool may_drop_several(std::span<const interp::Activation> frames, const Trace& t
   bool has_outside = false;
   for (const interp::Activation& at : frames) {
     for (PyObject* value : std::span(at.frame->slots, at.frame->state.top)) {
-      if (value == nullptr || !has_last_words(value)) continue;
+      if (value == nullptr || !interp::has_last_words(value)) continue;
       ++count;
       has_outside = has_outside || trace.holds(value);
     }
@@ -187,7 +187,7 @@ void Recorder::attend() {
   for (PyObject* mortal : trace.mortals()) {
     // Only the recording keeps it alive, and its finalizer is due.
     if (Py_REFCNT(mortal) > 1) continue;
-    const bool is_idle = is_mortal(mortal) && !has_last_words(mortal);
+    const bool is_idle = interp::is_mortal(mortal) && !interp::has_last_words(mortal);
     stop.is_joint = is_idle && (stop.is_joint || !is_due);
     is_due = true;
   }
@@ -238,6 +238,7 @@ Recording Recorder::finish() {
   if (is_spoiled()) throw Stop{Stop::Kind::kSpoiled};
   trace.stop_verifying();
   loops_.finish();
+  frames.guard_dropped();
   unwatched([&] { build_exit(*this); });
   if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();

@@ -89,6 +89,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   void looped() override;
   void raised(PyObject* exception) override;
   void attend() override;
+  void returning() override { frames.guard_dropped(); }
   bool has_more_to_run() const override { return !dropped_.empty(); }
   bool adopts(PyObject* generator) noexcept override;
   void started(PyCodeObject* code) noexcept override;

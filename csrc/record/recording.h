@@ -74,6 +74,9 @@ struct Stop {
     kSpoiled,   // something ran unseen, so the recording is worthless
   };
 
+  // To be run plainly, before the next segment.
+  bool leaves_an_instruction() const { return kind != Kind::kCut && kind != Kind::kSpoiled; }
+
   Kind kind = Kind::kBoundary;
   std::string reason;
   std::string hint;

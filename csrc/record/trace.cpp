@@ -8,7 +8,9 @@
 #include "adapter/memory.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
-#include "record/mortals.h"
+#include "interp/mortals.h"
+#include "record/identity.h"
+#include "record/users_code.h"
 
 namespace legato::record {
 
@@ -19,8 +21,6 @@ using guard::Test;
 namespace {
 
 constexpr int kDeepestData = 24;
-constexpr uint64_t kVaries = 0;  // in a history, in place of a value's hash
-
 // What a graph or a guard may keep alive: not a class of the user's, nor a module.
 bool is_permanent(PyObject* fixed) {
   if (PyType_Check(fixed)) return is_immutable(as_type(fixed)) || adapter::owner_of(fixed) != nullptr;
@@ -36,8 +36,6 @@ PyObject* packer_for(PyObject* object) {
   throw Stop{.reason = "the id() of an object that was made in this call is used as a number"};
 }
 
-bool has_parts(PyObject* object) { return is_plain_sequence(object) || PySlice_Check(object); }
-
 // A list or a set anew, and a tuple or a slice if any part is.
 template <class CopyPart>
 Ref copy_with(PyObject* value, CopyPart copy_part) {
@@ -51,58 +49,6 @@ Ref copy_with(PyObject* value, CopyPart copy_part) {
 }
 
 }  // namespace
-
-bool History::varies(uint64_t key, PyObject* scalar) {
-  const uint64_t hash = PyFloat_CheckExact(scalar)  ? std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(scalar))
-                        : PyLong_CheckExact(scalar) ? PyLong_AsUnsignedLongLongMask(scalar)
-                                                    : PyObject_Hash(scalar);
-  key = mix(key, Py_TYPE(scalar));
-  if (const auto known = values.find(key); known != values.end() && known->second == kVaries) return true;
-  const bool turns = varies(key, hash);
-  turned += turns ? 1 : 0;
-  return turns;
-}
-
-bool History::varies(uint64_t key, uint64_t word) {
-  const uint64_t seen = mix(1, word) | 1U;
-  uint64_t& last = values.try_emplace(key, seen).first->second;
-  if (last != seen) last = kVaries;
-  return last == kVaries;
-}
-
-bool is_users(const bytecode::Code& code) {
-  if (!code.is_users) code.is_users = !code.hidden && !adapter::is_library_file(code.object->co_filename);
-  return *code.is_users;
-}
-
-const interp::Frame* users_frame(const interp::Machine& machine) {
-  const interp::Frame* visible = nullptr;
-  for (size_t i = machine.depth(); i-- > 0;) {
-    const interp::Frame* frame = machine.stack()[i].frame;
-    if (is_users(*frame->code)) return frame;
-    if (visible == nullptr && !frame->code->hidden) visible = frame;
-  }
-  return visible;
-}
-
-PyObject* descriptor_of(PyObject* bound, PyTypeObject* owner, const PyTypeObject* kind) {
-  const PyMethodDef* definition = reinterpret_cast<PyCFunctionObject*>(bound)->m_ml;
-  const Ref name = checked(PyUnicode_InternFromString(definition->ml_name));
-  // By the classes in order, since `super()` may have passed over an override.
-  for (PyObject* base : items_of(owner->tp_mro)) {
-    PyObject* method = _PyType_Lookup(as_type(base), name.get());
-    if (method == nullptr) return nullptr;
-    if (Py_TYPE(method) == kind && reinterpret_cast<PyMethodDescrObject*>(method)->d_method == definition)
-      return method;
-  }
-  return nullptr;
-}
-
-PyObject* unbound_method(PyObject* callable) {
-  PyObject* self = PyCFunction_Check(callable) ? reinterpret_cast<PyCFunctionObject*>(callable)->m_self : nullptr;
-  if (self == nullptr || PyModule_Check(self) || PyCapsule_CheckExact(self)) return nullptr;
-  return descriptor_of(callable, Py_TYPE(self), &PyMethodDescr_Type);
-}
 
 Trace::Trace(interp::Machine& machine, History& history, Dynamic dynamic)
     : machine_(machine), history_(history), dynamic_(dynamic) {}
@@ -122,24 +68,6 @@ bool Trace::is_fixed(PyObject* object) const {
 Ref example_of(PyObject* input) {
   if (adapter::type_info(Py_TYPE(input)).sort == adapter::Sort::kHandle) return Ref::borrow(Py_TYPE(input));
   return Ref::borrow(is_atom(input) ? input : nullptr);
-}
-
-bool goes_by_identity(PyObject* object) {
-  if (PyType_Check(object)) return true;
-  const PyTypeObject* type = Py_TYPE(object);
-  if (derives_from(type, &PyModule_Type) || type == &PyCode_Type || type == &PyMethodDescr_Type ||
-      type == &PyWrapperDescr_Type || type == &PyClassMethodDescr_Type) {
-    return true;
-  }
-  if (type == &PyGetSetDescr_Type || type == &PyMemberDescr_Type) {
-    PyTypeObject* owner = PyDescr_TYPE(object);
-    return is_immutable(owner) || adapter::type_info(owner).adapter != nullptr;
-  }
-  if (derives_from(type, &PyCFunction_Type)) return unbound_method(object) == nullptr;
-  if (PyFunction_Check(object)) {
-    return PyFunction_GET_CLOSURE(object) == nullptr && bytecode::code_of(PyFunction_GET_CODE(object)).hidden;
-  }
-  return adapter::type_info(Py_TYPE(object)).sort == adapter::Sort::kFixed;
 }
 
 void Trace::add_built_class(PyObject* type) {
@@ -177,7 +105,7 @@ void Trace::hold(PyObject* object) {
   if (is_held_.get(object)) return;
   is_held_.set(object, true);
   held_.push_back(Ref::borrow(object));
-  if (is_mortal(object)) mortals_.push_back(object);
+  if (interp::is_mortal(object)) mortals_.push_back(object);
 }
 
 Source Trace::add_step(Step step) {
@@ -226,7 +154,7 @@ Source Trace::apply(PyObject* callee, Args args, PyObject* keywords) {
 }
 
 void Trace::verify_guards() {
-  for (const interp::Activation& activation : machine_.stack()) roots_.push_back(as_object(activation.frame));
+  machine_.list_frames(roots_);
   verified_ = std::make_unique<guard::Loaded>(roots_);
 }
 

@@ -209,7 +209,7 @@ class Trace {
   bool has_dynamic_check_ = false;
   std::vector<std::pair<Source, Ref>> resized_;  // outside tensors whose sizes have changed, with their unit axes
 
-  std::vector<PyObject*> roots_;
+  SmallVector<PyObject*, 8> roots_;
   std::unique_ptr<guard::Loaded> verified_;
 
   // For each step.
@@ -219,18 +219,6 @@ class Trace {
   std::vector<ValueId> inputs_;
 };
 
-// Neither hidden, nor a framework's, nor the standard library's.
-bool is_users(const bytecode::Code& code);
-// The innermost frame of such code; failing that, the innermost that is not hidden; or null.
-const interp::Frame* users_frame(const interp::Machine& machine);
-
 // For `Recording::examples`.
 Ref example_of(PyObject* input);
-// A class, a module, a C function or the like: guards know it by its identity, whatever path leads to it.
-bool goes_by_identity(PyObject* object);
-// The descriptor of this kind, in `owner` or a base, that a bound C method came from; or null.
-PyObject* descriptor_of(PyObject* bound, PyTypeObject* owner, const PyTypeObject* kind);
-// A C method that is bound to an object, as the method in its class; else null.
-PyObject* unbound_method(PyObject* callable);
-
 }  // namespace legato::record

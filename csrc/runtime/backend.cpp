@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "adapter/memory_numpy.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "runtime/settings.h"
@@ -9,8 +10,6 @@
 namespace legato::runtime {
 
 namespace {
-
-bool is_numpys(const PyTypeObject& type) { return std::string_view(type.tp_name).starts_with("numpy."); }
 
 // To enter a region costs about as much as one of NumPy's ops on an array, or six on scalars.
 bool is_worth_entering(const ir::Graph& graph, std::span<const ir::Statement> statements) {
@@ -28,17 +27,16 @@ Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
   const auto type_of = [&](ir::ValueId id) {
     return !ir::is_constant(id) && graph.value(id).is_tensor ? as_type(graph.value(id).type.get()) : nullptr;
   };
-  // A scalar's type is known by its lack of weak references.
-  const auto is_array = [&](ir::ValueId id) { return type_of(id) != nullptr && type_of(id)->tp_weaklistoffset != 0; };
-  const PyTypeObject* type = type_of(op.result);
-  const bool stores = ir::is_constant(op.callee) && graph.constant(op.callee) == LEGATO_HELPER("setitem");
-  if (stores && type_of(op.operands[0]) != nullptr && is_numpys(*type_of(op.operands[0])) && !is_array(op.operands[2]))
-    return Weight::kView;
+  const auto is_array = [&](ir::ValueId id) { return adapter::numpy::is_array_type(type_of(id)); };
+  const auto calls = [&](PyObject* callee) {
+    return ir::is_constant(op.callee) && graph.constant(op.callee) == callee;
+  };
+  if (calls(LEGATO_HELPER("setitem")) && is_array(op.operands[0]) && !is_array(op.operands[2])) return Weight::kView;
+  PyTypeObject* type = type_of(op.result);
   if (type == nullptr) return Weight::kLight;
-  if (!is_numpys(*type)) return Weight::kHeavy;
-  const bool picks = ir::is_constant(op.callee) && graph.constant(op.callee) == LEGATO_HELPER("getitem");
-  if (is_array(op.result))
-    return picks && op.operands.size() == 2 && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
+  const bool picks = calls(LEGATO_HELPER("getitem"));
+  if (is_array(op.result)) return picks && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
+  if (!adapter::numpy::is_scalar_type(type)) return Weight::kHeavy;
   return picks || std::ranges::none_of(op.operands, is_array) ? Weight::kScalar : Weight::kLight;
 }
 

@@ -28,8 +28,7 @@ void reject(Program& program, Target& target, const bytecode::Code& code) {
                                         code.object->co_firstlineno});
   target.note(boundary);
   if (!program.options.fullgraph) return;
-  restore_error(capture_error(*boundary));
-  throw PythonError{};
+  throw_error(capture_error(*boundary));
 }
 
 Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::shared_ptr<const Boundary>& boundary) {
@@ -53,13 +52,12 @@ void note_loss(Program& program, const PyCodeObject& code, const char* why) {
                 {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)}});
 }
 
-double seconds_since(int64_t began) { return static_cast<double>(profiler::now() - began) * 1e-9; }
-
 [[gnu::cold]] Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords) {
+  require_stack();
   const double rival = program.payoff.start_cpython();
   const int64_t began = profiler::now();
   Ref result = call(function, args, keywords);
-  const bool has_won = seconds_since(began) < rival;
+  const bool has_won = profiler::seconds_since(began) < rival;
   program.payoff.after_cpython(has_won);
   if (has_won) {
     note_loss(program, *bytecode::code_of(PyFunction_GET_CODE(function)).object,
@@ -71,13 +69,14 @@ double seconds_since(int64_t began) { return static_cast<double>(profiler::now()
 // `began` is zero unless the call was timed.
 void weigh(Program& program, const Call& call, const bytecode::Code& code, Args args, int64_t began) {
   if (!program.has_tensor_work) return program.payoff.fall_asleep(std::ranges::any_of(args, adapter::is_tensor));
-  if (Payoff::has_cost_more(call.replayed()) && call.replayed().heavy_ops == 0 &&
-      std::ranges::none_of(program.segments(), [](const auto& segment) { return segment->heavy_ops > 0; })) {
+  if (program.has_heavy_ops) return;
+  if (Payoff::has_cost_more(call.replayed())) {
     note_loss(program, *code.object, "a loop of short segments computes with single numbers");
     return program.payoff.fall_asleep(true);
   }
-  if (program.backend.native && call.replayed().heavy_ops == 0 && !code.hidden)
-    program.payoff.after_compiled(call.replayed(), began != 0 && !call.has_recorded() ? seconds_since(began) : 0);
+  if (program.backend.native && !code.hidden)
+    program.payoff.after_compiled(call.replayed(),
+                                  began != 0 && !call.has_recorded() ? profiler::seconds_since(began) : 0);
 }
 
 }  // namespace
@@ -132,7 +131,7 @@ bool Call::advance(bool at_entry) {
 bool Call::replay_variant(Position& position, guard::Miss& miss) {
   profiler::Span guards(Activity::kGuards, &target_.tally, [] { return "guards"; });
   SmallVector<PyObject*, 8> frames;
-  for (const interp::Activation& activation : machine_.stack()) frames.push_back(as_object(activation.frame));
+  machine_.list_frames(frames);
   guard::Loaded loaded(frames);
   if (position.last && position.last->shortcut) {
     const std::shared_ptr<Segment> segment = position.last;
@@ -168,7 +167,7 @@ void Call::replay(Position& position, Segment& segment, guard::Loaded& loaded, s
   ++segment.hits;
   ++replayed_.segments;
   replayed_.array_ops += segment.array_ops;
-  replayed_.heavy_ops += segment.heavy_ops;
+
   replayed_.plain_statements += segment.plain_statements;
   profiler::Span running(Activity::kSegment, &target_.tally, name);
   std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally, trail_);

@@ -29,14 +29,20 @@ class Given final : public interp::Observer {
 
   Ref call(PyObject* /*callable*/, Args /*args*/, PyObject* /*keywords*/) override {
     if (stop_.kind != Stop::Kind::kRaised && stop_.kind != Stop::Kind::kUnwinds) return std::move(stop_.outcome);
-    restore_error(std::move(stop_.outcome));
-    throw PythonError{};
+    throw_error(std::move(stop_.outcome));
   }
   void raised(PyObject* exception) override { interp::chain(exception, machine_.handled()); }
 
  private:
   Stop& stop_;
 };
+
+// The catch-up has not come to the statement that failed.
+[[noreturn]] void fail_off_path(record::Journal& journal) {
+  if (record::Journal::Answer& last = journal.answers.back(); last.raised) throw_error(std::move(last.value));
+  throw_error(PyExc_RuntimeError,
+              "an op failed in a compiled function whose Python state another thread has changed meanwhile");
+}
 
 std::string guards_text(const guard::Steps& steps) {
   std::string text;
@@ -168,20 +174,15 @@ void Call::run_to(Cause& cause, record::Recorder& recorder) {
   if (machine_.depth() > 0) cause.miss.place = locate(machine_);
 }
 
-void Call::record(Position& position, record::Journal* journal, std::optional<Cause> cause) {
-  call(settings.load_adapters, {});
+// Runs the machine under a recorder, for as long as that goes.
+Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::optional<Cause>& cause) {
   const int64_t began = profiler::now();
-  Notes notes{locate(machine_), call(hooks.contexts, {})};
-  profiler::Span span(Activity::kRecording, nullptr, [&] { return notes.start.text(); });
-  if (cause) cause->miss.place = notes.start;
-  uint64_t number = 0;
-  recorded_ = true;
-  const uint32_t turned = position.history.turned;
-  std::optional<Stop> stop;
-  std::optional<record::Recording> recording;
-  Ref exception;
-  bool is_twin = false;  // of what another thread has recorded meanwhile
+  Attempt made{.notes = {locate(machine_), call(hooks.contexts, {})}};
+  std::optional<Stop>& stop = made.stop;
   {
+    const profiler::Span span(Activity::kRecording, nullptr, [&] { return made.notes.start.text(); });
+    if (cause) cause->miss.place = made.notes.start;
+    recorded_ = true;
     record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal,
                               program_.recording_time);
     if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
@@ -191,76 +192,77 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
     } catch (Stop& thrown) {
       stop = std::move(thrown);
     } catch (const PythonError&) {
-      exception = take_error();
+      made.exception = take_error();
     }
     program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
-    const bool keep = (!stop || is_worth_keeping(position, *stop)) && !exception && !discarding_ && !program_.limit &&
-                      !recorder.is_spoiled();
-    if (keep) recording = finish(recorder, !stop);
-    is_twin = recording && position.has_variant(recording->steps);
-    if (recording && !is_twin) trail_.recorded(number = ++program_.recorded, *recording, recorder.trace, notes);
-    record::restore_singletons(recorder, {{exception.get(), stop ? stop->outcome.get() : nullptr}});
+    const bool keeps = (!stop || is_worth_keeping(position, *stop)) && !made.exception && !discarding_ &&
+                       !program_.limit && !recorder.is_spoiled();
+    if (keeps) made.recording = finish(recorder, !stop);
+    if (made.recording && !position.has_variant(made.recording->steps))
+      trail_.recorded(made.number = ++program_.recorded, *made.recording, recorder.trace, made.notes);
+    record::restore_singletons(recorder, {{made.exception.get(), stop ? stop->outcome.get() : nullptr}});
   }
-  span.end();
-  target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
+  target_.tally.add(&Counts::record_seconds, profiler::seconds_since(began));
+  return made;
+}
+
+void Call::record(Position& position, record::Journal* journal, std::optional<Cause> cause) {
+  call(settings.load_adapters, {});
+  const uint32_t turned = position.history.turned;
+  Attempt made = attempt(position, journal, cause);
+  std::optional<Stop>& stop = made.stop;
   if (cause) {
-    cause->miss.segment = number;
+    cause->miss.segment = made.number;
     program_.note(std::move(cause->miss));
   }
-  if (!recording && !discarding_) ++position.wasted;
-  if (exception) {
-    restore_error(std::move(exception));
-    throw PythonError{};
-  }
-  if (journal != nullptr && !journal->is_spent()) {
-    if (record::Journal::Answer& last = journal->answers.back(); last.raised) {
-      restore_error(std::move(last.value));
-      throw PythonError{};
-    }
-    throw_error(PyExc_RuntimeError,
-                "an op failed in a compiled function whose Python state another thread has changed meanwhile");
-  }
+  if (!made.recording && !discarding_) ++position.wasted;
+  if (made.exception) throw_error(std::move(made.exception));
+  if (journal != nullptr && !journal->is_spent()) fail_off_path(*journal);
   if (stop && stop->kind == Stop::Kind::kLimit) {
     at_joint_ = false;
     program_.limit ? cross_limit() : void(report(*stop));
     return;
   }
-  const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary ||
-                                    (stop->kind == Stop::Kind::kRaised && recording && !program_.options.fullgraph));
+  const bool is_boundary =
+      stop && (stop->kind == Stop::Kind::kBoundary ||
+               (stop->kind == Stop::Kind::kRaised && made.recording && !program_.options.fullgraph));
   const std::shared_ptr<const Boundary> boundary = is_boundary ? report(*stop) : nullptr;
-  const bool leaves_an_instruction = stop && stop->kind != Stop::Kind::kCut && stop->kind != Stop::Kind::kSpoiled;
   // The next call will not come by the position where this one goes on, so what it records there is of no use.
   discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled ||
                          (discarding_ && stop->kind == Stop::Kind::kCut));
   at_joint_ = stop && stop->is_joint && !program_.marks.forked_frames.empty();
   // Between joints, the variants that took a value for a constant would only be needless arms.
   if (position.history.is_joint && position.history.turned != turned) position.clear();
-  if (recording && !is_twin) {
-    auto segment = std::make_shared<Segment>(std::move(*recording));
-    segment->boundary = boundary;
-    segment->leaves_an_instruction = leaves_an_instruction;
-    segment->last_caller = &target_.tally;
-    segment->number = number;
-    segment->start = notes.start.text();
-    segment->notes = std::move(notes);
-    segment->ends_at_joint = stop && stop->is_joint;
-    if (stop && stop->fork != 0)
-      segment->fork = std::make_shared<Fork>(Fork{stop->fork, locate(machine_), stack_of(machine_)});
-    unstitch();
-    keep(position, std::move(segment));
-  }
+  if (made.number != 0) keep(position, segment_of(made, boundary));
   if (stop && stop->outcome) {
     Given given(machine_, *stop);
     cross(boundary.get(), given);
-  } else if (leaves_an_instruction) {
+  } else if (stop && stop->leaves_an_instruction()) {
     cross(boundary.get(), plain_);
   }
 }
 
+std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary) {
+  const std::optional<Stop>& stop = made.stop;
+  auto segment = std::make_shared<Segment>(std::move(*made.recording));
+  segment->boundary = std::move(boundary);
+  segment->leaves_an_instruction = stop && stop->leaves_an_instruction();
+  segment->last_caller = &target_.tally;
+  segment->number = made.number;
+  segment->start = made.notes.start.text();
+  segment->notes = std::move(made.notes);
+  segment->ends_at_joint = stop && stop->is_joint;
+  if (stop && stop->fork != 0)
+    segment->fork = std::make_shared<Fork>(Fork{stop->fork, locate(machine_), stack_of(machine_)});
+  return segment;
+}
+
 void Call::keep(Position& position, std::shared_ptr<Segment> segment) {
+  unstitch();
   ++position.recordings;
   ++program_.kept;
   program_.charge(*segment);
+  program_.has_heavy_ops = program_.has_heavy_ops || segment->has_heavy_ops;
   target_.tally.add(&Counts::recordings);
   log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
   log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
@@ -291,8 +293,7 @@ void Call::forbid(const Boundary& boundary) {
   restore_error(error);
   machine_.interrupt();
   machine_.run(plain_);
-  restore_error(error);
-  throw PythonError{};
+  throw_error(error);
 }
 
 }  // namespace legato::runtime

@@ -34,6 +34,15 @@ class Call {
     uint64_t site;
   };
 
+  // What has come of running under a recorder.
+  struct Attempt {
+    std::optional<record::Stop> stop;
+    std::optional<record::Recording> recording;
+    Ref exception;
+    uint64_t number = 0;  // of the segment; zero with no recording, or if another thread has made the same meanwhile
+    Notes notes;
+  };
+
   // call.cpp
   bool advance_or_raise(bool at_entry);
   bool advance(bool at_entry);
@@ -46,9 +55,11 @@ class Call {
   bool is_within_limits();
   bool may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause);
   void record(Position& position, record::Journal* journal, std::optional<Cause> cause);
+  Attempt attempt(Position& position, record::Journal* journal, std::optional<Cause>& cause);
   void run_to(Cause& cause, record::Recorder& recorder);
   bool is_worth_keeping(Position& position, record::Stop& stop);
   std::optional<record::Recording> finish(record::Recorder& recorder, bool ends_call);
+  std::shared_ptr<Segment> segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary);
   void keep(Position& position, std::shared_ptr<Segment> segment);
   std::shared_ptr<const Boundary> report(const record::Stop& stop);
   std::shared_ptr<const Boundary> report(const record::Stop& stop, const Line& place, std::vector<Line> stack);

@@ -36,7 +36,7 @@ bool Call::stitch(Position& position) {
   }
   const int64_t began = profiler::now();
   stitch::Outcome outcome = stitch::stitch(program_, machine_);
-  target_.tally.add(&Counts::record_seconds, static_cast<double>(profiler::now() - began) * 1e-9);
+  target_.tally.add(&Counts::record_seconds, profiler::seconds_since(began));
   if (outcome.whole) {
     if (!position.wholes) position.wholes = std::make_unique<Position>();
     ++position.wholes->recordings;

@@ -1,13 +1,14 @@
 // The frameworks' own compilers as replay sees them. `legato.backends.plans` is the other half: it is asked once for
 // each new signature, and its answer is kept here.
 #include <algorithm>
-#include <chrono>
 
 #include "base/interruptions.h"
+#include "base/scope.h"
 #include "base/threads.h"
 #include "base/values.h"
 #include "runtime/backend.h"
 #include "runtime/graph_view.h"
+#include "runtime/profiler.h"
 #include "runtime/routine.h"
 #include "runtime/settings.h"
 #include "runtime/signature.h"
@@ -103,9 +104,10 @@ class CompilerRegion final : public Region {
     PyObject* lock = entry.lock.get();
     if (lock != Py_None && checked(PyObject_CallMethodOneArg(lock, LEGATO_NAME("acquire"), Py_False)).get() != Py_True)
       return false;
-    const std::unique_ptr<PyObject, void (*)(PyObject*)> held(lock != Py_None ? lock : nullptr, [](PyObject* one) {
+    const AtExit release([&] {
+      if (lock == Py_None) return;
       const ErrorSetAside pending;
-      Py_XDECREF(PyObject_CallMethodNoArgs(one, LEGATO_NAME("release")));
+      Py_XDECREF(PyObject_CallMethodNoArgs(lock, LEGATO_NAME("release")));
     });
     try {
       return entry.routine.run(slots);
@@ -137,7 +139,7 @@ class CompilerRegion final : public Region {
 
   // Null if there is nothing to keep.
   std::shared_ptr<Entry> ask(const Signature& signature, const Slots& slots) {
-    const auto began = std::chrono::steady_clock::now();
+    const auto began = profiler::now();
     Ref answer =
         call(attribute(plan_.get(), "examine").get(), {gather(arguments_, slots).get(), gather(state_, slots).get()});
     if (PyCallable_Check(answer.get()) != 0) {
@@ -149,7 +151,7 @@ class CompilerRegion final : public Region {
     if (!PyList_Check(answer.get()) && answer.get() != Py_NotImplemented) entry = keep(signature, answer);
     // No Python runs from here on, so that no other thread sees half of the news.
     News& latest = own_news();
-    latest.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    latest.seconds += profiler::seconds_since(began);
     if (PyList_Check(answer.get())) {
       latest.is_split = true;
       latest.parts = std::move(parts);

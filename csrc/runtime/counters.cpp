@@ -60,7 +60,7 @@ std::vector<uint32_t> find_counters(const Segment& segment) {
 
 void refresh_counters(const Segment& segment, const interp::Machine& machine, Registers& registers) {
   SmallVector<PyObject*, 8> frames;
-  for (const interp::Activation& activation : machine.stack()) frames.push_back(as_object(activation.frame));
+  machine.list_frames(frames);
   guard::Loaded loaded(frames);
   const std::shared_ptr<const guard::Shortcut> shortcut = segment.shortcut;
   const bool is_short = shortcut && shortcut->run(loaded);

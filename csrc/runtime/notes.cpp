@@ -5,6 +5,7 @@
 
 #include "adapter/memory.h"
 #include "adapter/registry.h"
+#include "record/users_code.h"
 
 namespace legato::runtime {
 namespace {

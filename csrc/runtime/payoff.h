@@ -11,8 +11,8 @@ namespace legato::runtime {
 // What one call has replayed.
 struct Replayed {
   uint64_t segments = 0;
-  uint64_t array_ops = 0;         // ops whose result is more than a single number
-  uint64_t heavy_ops = 0;         // ops of a framework whose own Python costs more than replay ever does
+  uint64_t array_ops = 0;  // ops whose result is more than a single number
+
   uint64_t plain_statements = 0;  // outside native regions
 };
 

@@ -35,6 +35,7 @@ void stop(bool with_events);
 const Log& log();
 
 int64_t now();
+inline double seconds_since(int64_t began) { return static_cast<double>(now() - began) * 1e-9; }
 void add_event(Activity activity, const std::string& name, int64_t began, int64_t ended);
 // Adds to the count that belongs to the activity, if there is one.
 void add_time(Activity activity, double seconds, Tally& tally);

@@ -87,6 +87,7 @@ class Program {
   std::shared_ptr<const Boundary> limit;  // the one that it has reached, after which it records no more
 
   bool has_tensor_work = false;
+  bool has_heavy_ops = false;  // of a framework whose own Python costs more than replay ever does
   Payoff payoff;
 
  private:

@@ -1,7 +1,5 @@
 #include "runtime/segment.h"
 
-#include <chrono>
-
 #include "base/threads.h"
 #include "runtime/counters.h"
 #include "runtime/profiler.h"
@@ -37,7 +35,7 @@ Segment::Segment(record::Recording recording) : Recording(std::move(recording)) 
     if (statement.kind != ir::Kind::kOp || statement.result == ir::kNoValue) continue;
     const Weight weight = weight_of(graph, statement);
     array_ops += weight != Weight::kScalar ? 1 : 0;
-    heavy_ops += weight == Weight::kHeavy ? 1 : 0;
+    has_heavy_ops = has_heavy_ops || weight == Weight::kHeavy;
   }
   plain_statements = graph.body.statements.size();
   counters = find_counters(*this);
@@ -66,13 +64,13 @@ void Segment::compile(Backend& backend, Tally& tally) {
       block->is_pending_ = true;
     }
   }
-  const auto began = std::chrono::steady_clock::now();
+  const auto began = profiler::now();
   CompileCounts counts;
   // A replay that another thread began meanwhile has its own view of the regions: none.
   std::vector<std::unique_ptr<Region>> found = backend.regions_of(graph, counts);
   compiled_ = postponed_errors == 0;  // a signal has cut the search short
   if (compiled_) regions = std::move(found);
-  add(counts, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(), backend, tally);
+  add(counts, profiler::seconds_since(began), backend, tally);
   if (!backend.native) return;
   for (const auto& region : regions) plain_statements -= region->last - region->first;
   for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
@@ -115,7 +113,7 @@ uint32_t Segment::run(Registers& registers) {
   for (size_t i = 0; i < regions.size(); ++i) {
     Region* const region = regions[i].get();
     if (region->is_excluded || region->first < next || postponed_errors > 0) continue;
-    next = run(*this, graph.body, next, region->first, registers);
+    next = run(*this, next, region->first, registers);
     failed = next < region->first;
     if (failed) break;
     const bool ran = is_traced ? trace_region(graph, *region, registers) : region->run(registers);
@@ -129,7 +127,7 @@ uint32_t Segment::run(Registers& registers) {
       for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }
   }
-  if (!failed) next = run(*this, graph.body, next, size, registers);
+  if (!failed) next = run(*this, next, size, registers);
   tally.add(&Counts::statements, next);
   if (next < stitches.size() && registers.failed == nullptr) registers.failed = &stitches[next];
   return next;

@@ -56,8 +56,9 @@ class Segment : public record::Recording {
   std::shared_ptr<void> charge;    // of its memory, to its program
   // As `Replayed` counts them.
   uint32_t array_ops = 0;
-  uint32_t heavy_ops = 0;
+
   uint32_t plain_statements = 0;
+  bool has_heavy_ops = false;
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 
@@ -89,8 +90,7 @@ Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine&
 // The answers that the graph's calls have given, up to the statement that failed.
 record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception);
 
-// Runs a block's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
-uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
-                        Registers& registers);
+// Runs the body's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
+uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers);
 
 }  // namespace legato::runtime

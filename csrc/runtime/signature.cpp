@@ -10,7 +10,7 @@ namespace legato::runtime {
 namespace {
 
 bool is_plain_data(PyObject* object) {
-  if (is_plain_sequence(object) || PySlice_Check(object)) return std::ranges::all_of(parts_of(object), is_plain_data);
+  if (has_parts(object)) return std::ranges::all_of(parts_of(object), is_plain_data);
   return is_atom(object);
 }
 

@@ -1,11 +1,12 @@
 // The `replay` back end: a graph's statements, one call each.
-#include <chrono>
+#include <tuple>
 
 #include "adapter/temporaries.h"
 #include "base/threads.h"
 #include "base/values.h"
 #include "compat/frames.h"
 #include "runtime/faults.h"
+#include "runtime/profiler.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -43,22 +44,25 @@ class Locator {
 };
 
 // A signal's handler has raised. Far into a segment of small ops, the end is nearer than a catch-up would be long, so
-// the error waits a moment for that.
+// the error waits for that. The pace of the statements since the signal tells how near.
 class Grace {
  public:
-  [[gnu::cold]] bool lets_go_on(uint32_t statements_done) {
+  [[gnu::cold]] bool lets_go_on(uint32_t done, size_t all) {
+    constexpr double kSecondsToCatchUp = 4e-6;  // with one statement
     constexpr uint32_t kQuickToCatchUp = 4000;
-    constexpr auto kLongest = std::chrono::milliseconds(30);
-    if (statements_done < kQuickToCatchUp) return false;
-    const auto now = std::chrono::steady_clock::now();
-    if (!end_) end_ = now + kLongest;
-    if (now > *end_) return false;
+    constexpr double kSecondsToJudge = 2e-3;
+    if (done < kQuickToCatchUp) return false;
+    if (began_ == 0) std::tie(began_, first_) = std::pair(profiler::now(), done);
+    const double waited = profiler::seconds_since(began_);
+    const auto left = static_cast<double>(all - done);
+    if (waited > kSecondsToJudge && waited * left > (done - first_) * (done * kSecondsToCatchUp)) return false;
     postpone(take_error());
     return true;
   }
 
  private:
-  std::optional<std::chrono::steady_clock::time_point> end_;
+  int64_t began_ = 0;
+  uint32_t first_ = 0;
 };
 
 [[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,
@@ -90,16 +94,15 @@ class Grace {
 
 }  // namespace
 
-uint32_t run_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
-                        Registers& registers) {
+uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
   Locator locator;
   Grace grace;
   for (uint32_t i = first; i < last; ++i) {
-    const Statement& statement = block.statements[i];
+    const Statement& statement = segment.graph.body.statements[i];
     const bool is_op = statement.kind == Kind::kOp;
     if (is_op) {
       locator.go_to(segment.locations[i]);
-      if (!check_signals() && !grace.lets_go_on(i)) return i;
+      if (!check_signals() && !grace.lets_go_on(i, segment.graph.body.statements.size())) return i;
     }
     const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && fault.strikes();
     if (is_faulty && is_op && fault.exception != nullptr) return restore_error(Ref::borrow(fault.exception)), i;

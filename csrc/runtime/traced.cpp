@@ -23,13 +23,12 @@ std::string title_of(const ir::Graph& graph, const Region& region) {
 
 }  // namespace
 
-uint32_t trace_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
-                          Registers& registers) {
+uint32_t trace_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
   for (uint32_t i = first; i < last; ++i) {
-    const ir::Statement& statement = block.statements[i];
+    const ir::Statement& statement = segment.graph.body.statements[i];
     profiler::Span span(Activity::kOp, nullptr, [&] { return callee_name(segment.graph, statement); });
     if (statement.kind != ir::Kind::kOp && statement.blocks.empty()) span.cancel();
-    if (run_statements(segment, block, i, i + 1, registers) == i) return i;
+    if (run_statements(segment, i, i + 1, registers) == i) return i;
   }
   return last;
 }

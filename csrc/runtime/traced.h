@@ -6,8 +6,7 @@
 namespace legato::runtime {
 
 // As `run_statements`.
-uint32_t trace_statements(const Segment& segment, const ir::Block& block, uint32_t first, uint32_t last,
-                          Registers& registers);
+uint32_t trace_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers);
 // As `Region::run`.
 bool trace_region(const ir::Graph& graph, Region& region, Registers& registers);
 

@@ -32,10 +32,6 @@ bool is_arithmetic(PyObject* callee) {
          (PyCFunction_Check(callee) && PyCFunction_GET_SELF(callee) == PyCFunction_GET_SELF(LEGATO_HELPER("add")));
 }
 
-bool compares_with_source(Test test) {
-  return test == Test::kSame || test == Test::kDifferent || test == Test::kSubtype || test == Test::kNotSubtype;
-}
-
 // Runs a step on objects, which take the places of its `from` and its operands.
 Ref run_on(Step step, Args objects) {
   guard::Steps steps;
@@ -88,7 +84,7 @@ class Fitter {
 
   // Whether the step, load and test, gives the same at the stitched segment's entry as at the part's.
   bool is_at_entry(const Step& step) const {
-    if (step.load == Load::kRoot || compares_with_source(step.test)) return false;
+    if (step.load == Load::kRoot || step.compares_registers()) return false;
     if (step.from == guard::kNoSource) return step.load == Load::kWeak;
     const auto is_unchanged = [&](guard::Source source) { return is_static(at(source)) && !is_written(at(source)); };
     return step.load != Load::kApply && is(at(step.from), Kind::kSource) && is_unchanged(step.from) &&
@@ -112,8 +108,7 @@ class Fitter {
     if (step.load == Load::kRoot) return {.built = Ref::borrow(model_.machine.stack()[step.word].frame)};
     if (step.load == Load::kAgain) return at(step.from);
     if (step.load == Load::kConstant) {
-      const bool is_data =
-          is_atom(step.key.get()) || is_plain_sequence(step.key.get()) || PySlice_Check(step.key.get());
+      const bool is_data = is_atom(step.key.get()) || has_parts(step.key.get());
       return is_data ? Found{terms_.constant(step.key.get())} : hoist(step, Test::kNone);
     }
     if (step.load == Load::kWeak) return hoist(step, Test::kNone);
@@ -231,6 +226,7 @@ class Fitter {
     if (step.test == Test::kSame || step.test == Test::kDifferent)
       return identify(found, at(step.number), step.test == Test::kSame);
     const bool is_null = !found.built && found.term == ir::kNoValue;
+    if (step.test == Test::kSilent && !found.built && !is(found, Kind::kSource)) return;
     if (is_null || step.test == Test::kAbsent) return require(is_null && step.test == Test::kAbsent);
     if (step.test == Test::kEqual) return equate(found, step.expected.get());
     if (step.load != Load::kAgain) step.word = 0;
@@ -238,7 +234,7 @@ class Fitter {
     if (found.built || is(found, Kind::kConstant)) return void(run_on(std::move(only), {{object_of(found)}}));
     if (!is(found, Kind::kSource)) return test_result(step, found.term);
     if (step.test == Test::kLength && is_written(found)) refuse();
-    if (compares_with_source(step.test)) only.number = source_of(at(step.number));
+    if (step.compares_registers()) only.number = source_of(at(step.number));
     only.from = source_of(found);
     terms_.guard(std::move(only));
   }

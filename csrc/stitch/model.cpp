@@ -8,6 +8,7 @@
 #include "interp/generator.h"
 #include "record/frames.h"
 #include "record/heap.h"
+#include "record/identity.h"
 
 namespace legato::stitch {
 
@@ -70,9 +71,8 @@ Model::Model(Terms& terms, const interp::Machine& real) : Model(terms) {
     machine.push(interp::new_frame(frame.function(), *frame.code));
     machine.top().state = frame.state;
     for (int slot = bytecode::kFunctionSlot; slot < frame.state.top; ++slot) {
-      guard::Step step = record::slot_step(frame, root, slot);
-      if (frame.slots[slot] == nullptr) step.test = guard::Test::kAbsent;
-      Py_XSETREF(machine.top().slots[slot], Py_XNewRef(terms.stand_in(terms.guard(std::move(step)))));
+      const Term held = terms.guard(record::slot_step(frame, root, slot));
+      Py_XSETREF(machine.top().slots[slot], Py_XNewRef(terms.stand_in(held)));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/interruptions.h"
+#include "base/scope.h"
 #include "base/values.h"
 #include "bytecode/flow.h"
 #include "stitch/choice.h"
@@ -132,7 +133,7 @@ class Walker {
     const auto fork = arm.state->fork;
     if (++depth_ > kDeepest)
       throw Unjoinable{fork, loop_difference_.empty() ? "branches are nested too deeply" : loop_difference_};
-    const std::unique_ptr<int, void (*)(int*)> scope(&depth_, [](int* depth) { --*depth; });
+    const AtExit come_back([&] { --depth_; });
     std::array<Arm, 2>& arms = arm.branch->arms;
     std::string difference;
     size_t side = 0;
@@ -238,8 +239,8 @@ class Walker {
 };
 
 Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_set_ups) {
-  std::vector<PyObject*> roots;
-  for (const interp::Activation& activation : machine.stack()) roots.push_back(as_object(activation.frame));
+  SmallVector<PyObject*, 8> roots;
+  machine.list_frames(roots);
   Terms terms(roots);
   try {
     auto first = std::make_shared<State>();

@@ -8,6 +8,7 @@
 #include "base/values.h"
 #include "compat/objects.h"
 #include "record/heap.h"
+#include "record/identity.h"
 
 namespace legato::stitch {
 
@@ -23,11 +24,6 @@ constexpr int kDeepestData = 24;
 
 void add_once(std::vector<Term>& terms, Term term) {
   if (std::ranges::count(terms, term) == 0) terms.push_back(term);
-}
-
-PyTypeObject* family_of(PyObject* object) {
-  PyTypeObject* type = record::container_type(object);
-  return type != nullptr ? type : Py_TYPE(object);
 }
 
 }  // namespace
@@ -124,6 +120,7 @@ Term Terms::guard(Step step) {
       by_address_.set(object, static_cast<uint32_t>(term) + 1);
     }
   }
+  if (object == nullptr && steps_[source].test == Test::kNone) steps_[source].test = Test::kAbsent;
   loads_.emplace(hash, std::pair(source, term));
   return term;
 }
@@ -235,7 +232,7 @@ guard::Steps Terms::finish() {
   for (const Term term : written_) distinct.operands.push_back(source_of(term));
   for (const Term term : read_) {
     const auto may_be = [&](Term other) {
-      return family_of((*this)[other].object.get()) == family_of((*this)[term].object.get());
+      return record::family_of((*this)[other].object.get()) == record::family_of((*this)[term].object.get());
     };
     if (std::ranges::count(written_, term) == 0 && std::ranges::any_of(written_, may_be))
       distinct.operands.push_back(source_of(term));

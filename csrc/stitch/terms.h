@@ -60,7 +60,8 @@ class Terms {
   Term computed(ir::Statement statement, Node::Kind kind = Node::Kind::kComputed);
   Term call(ir::Kind kind, PyObject* callee, std::vector<Term> operands);
 
-  // Adds a step unless it is there already, and gives what it loads, or `kNoValue` for nothing. Throws Unfit.
+  // Adds a step unless it is there already, and gives what it loads, or `kNoValue` for nothing, which is then
+  // guarded too. Throws Unfit.
   Term guard(guard::Step step);
   guard::Source source_of(Term term);
   // Guards a static term's value, or its type.

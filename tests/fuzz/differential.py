@@ -75,6 +75,18 @@ def _unraisables_in(log):
         sys.unraisablehook = before
 
 
+@contextlib.contextmanager
+def _all_warnings(name):
+    """PyTorch gives some only once in a process, which the second run of a program would miss."""
+    warn_always = sys.modules["torch"].set_warn_always if name == "torch" else bool
+    warn_always(True)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield caught
+    finally:
+        warn_always(False)
+
+
 def observe(code, changes, name, jit):
     """All that each call shows, and the compiled function."""
     world = _tools(Library(name))
@@ -94,7 +106,7 @@ def observe(code, changes, name, jit):
             exec(_compiled_change(change), world)
         x = world["new"]()
         y = x if world["same"] else world["new"]()
-        with warnings.catch_warnings(record=True, action="always") as caught, _unraisables_in(world["log"]):
+        with _all_warnings(name) as caught, _unraisables_in(world["log"]):
             result = outcome(function, x, y, world["n"], world["flag"], world["given"], world["held"])
         testing.fail_at(0)
         # A traceback holds frames, and those may hold a generator whose end is an effect.

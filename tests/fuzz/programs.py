@@ -3,6 +3,7 @@
 Tensors are vectors of one length and hold small binary fractions, so that even a reordered sum is exact.
 """
 
+import functools
 import re
 import textwrap
 import typing
@@ -210,12 +211,22 @@ TEMPLATES = {
     ],
     "N": ["0", "1", "2", "3", "5"],
 }  # fmt: skip
+# A program with a theme takes half its statements and its changes from those that match, so that they meet each other.
+_THEMES = [
+    "", "tally", "order", "waiting", "seen|window", "extra", "G|bump|shared", r"\$d|table|names", r"\$l|pool|held",
+    r"\.k|'k'", r"\.w", r"\bp\b|given|second =|box =", "flag|n =", r"\$t\[|\$t \+=|same|resize", "fail_at|log",
+]  # fmt: skip
 _LEAVES = {"T": "$t", "I": "$i", "B": "flag"}
 _START = """\
 global G
 a, b, c, m, j, fuel = x + 1, y, x - y, 1, 0, 7
 mine, names, p, waiting = [a, y], {"a": 3}, box, iter(())
 local = abs"""
+
+
+@functools.cache
+def _matching(kind, theme):
+    return [one for one in TEMPLATES[kind] if kind in ("S", "I", "B", "block", "change") and re.search(theme, one)]
 
 
 class Program(typing.NamedTuple):
@@ -236,6 +247,8 @@ class Writer:
 
     def __init__(self, choose):
         self.choose = choose
+        self.theme = self.pick(_THEMES)
+        self.captures = self.choose(2) == 1
 
     def pick(self, choices):
         return choices[self.choose(len(choices))]
@@ -245,7 +258,8 @@ class Writer:
 
     def expand(self, kind, depth=0):
         is_leaf = kind in _LEAVES and (depth > 2 or self.choose(3) == 0)
-        template = _LEAVES[kind] if is_leaf else self.pick(TEMPLATES[kind])
+        themed = _matching(kind, r"sum\(\) > 0|count" if kind == "block" and self.captures else self.theme)
+        template = _LEAVES[kind] if is_leaf else self.pick(themed if themed and self.choose(2) else TEMPLATES[kind])
         return self.fill("pass" if depth > 0 and "\n" in template else template, depth)
 
     def block(self, depth, in_loop):
@@ -272,4 +286,4 @@ class Writer:
         body = f"{textwrap.indent(_START, '    ')}\n{self.block(0, False)}\n    {ending}"
         changes = [self.expand("change") if self.choose(2) else "pass" for _ in range(3 + self.choose(7))]
         options = {"backend": self.pick(["replay", "native"]), "dynamic": self.pick([None, None, True, False])}
-        return Program(f"def program(x, y, n, flag, o, held):\n{body}", changes, options, self.choose(2) == 1)
+        return Program(f"def program(x, y, n, flag, o, held):\n{body}", changes, options, self.captures)

@@ -227,8 +227,8 @@ class Draw(dict):
         return self.add(shape, self.lead.dtype if self.lead else self.one_of(FLOATS))
 
     def weight(self, *shape):
-        """A layer's, which is finite: the frameworks' own kernels disagree on what an infinite one gives."""
-        return self.add(shape, self.lead.dtype, "finite")
+        """A layer's, which is mostly finite."""
+        return self.add(shape, self.lead.dtype, self.one("finite", "finite", "finite", "any"))
 
     def bias(self, *shape):
         return self.weight(*shape) if self.one(False, True) else None
@@ -317,8 +317,13 @@ class Maker:
             return  # it reduces nothing to whatever was in memory
         self.admit(draw.added)
         self.steps.append(Step(source, kind))
-        if not is_write:
-            self.values.append(Value(name, shape, self.fw.dtype_name(self.names[name].dtype)))
+        if is_write:  # Paddle's may change a tensor's type
+            self.values = [self.as_it_is(one) if one.name == self.steps[-1].target else one for one in self.values]
+        else:
+            self.values.append(self.as_it_is(Value(name, shape, "")))
+
+    def as_it_is(self, value):
+        return value._replace(dtype=self.fw.dtype_name(self.names[value.name].dtype))
 
     def draw_call(self, *, varied):
         call = Call(self.random.randrange(1 << 16), self.random.choice(["plain", "plain", "whole", "rare", "wild"]))

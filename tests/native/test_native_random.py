@@ -1,6 +1,7 @@
 """A seeded, quick run of the kernel fuzzer, and the smallest regions of what it has found."""
 
 import importlib.util
+import itertools
 import os
 import re
 from pathlib import Path
@@ -120,3 +121,52 @@ def test_torch_does_not_square_a_vector_of_one_element():
     assert_all_native(
         compare(fw, fw.function("lib.linalg.vector_norm(x + 1e30)", "x"), [lambda: (fw.random(1, 1),)] * 3)
     )
+
+
+@pytest.mark.parametrize(
+    "source", ["x * y", "x.astype('float64').std((0, 1)) + 1", "lib.broadcast_to(y, x.shape).sum(0)"]
+)
+def test_numpys_broadcast_axes_have_no_say_in_a_results_order(source):
+    fw = Framework("numpy")
+    for order in itertools.permutations(range(4)):
+
+        def make(order=order):
+            x = np.broadcast_to(np.arange(8, dtype="int32").reshape(2, 1, 2, 2), (2,) * 4).transpose(order)
+            return x, fw.random(1, 2, 2, 2, 2).T
+
+        function = fw.function(f"{source}, lib.broadcast_to(y[:1], y.shape).transpose({order}).std((3, 1))", "x, y")
+        assert legato.stats(compare(fw, function, [make] * 3)).native_statements > 0
+
+
+def test_numpy_hears_what_its_blas_makes_of_an_infinity():
+    fw = Framework("numpy")
+
+    def make(last):
+        x, y = fw.random(1, 2, 2), fw.random(2, 2, 1, 2, 5)
+        x[-1, -1] = y[-1, -1, -1, -1] = last
+        return x, y
+
+    makers = [lambda last=last: make(last) for last in (1, 1, 1, np.inf)]
+    assert legato.stats(compare(fw, fw.function("x @ y + 1", "x, y"), makers)).native_statements > 0
+
+
+@pytest.mark.parametrize("name", ["torch", "paddle"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.conv2d(x, w, padding=1)",
+        "F.conv2d(x, w[:, :1], padding=1, groups=4)",
+        "F.batch_norm(x, w[:, 1, 1, 1], abs(w[:, 1, 1, 2]), w[:, 0, 0, 0], w[:, 1, 2, 2])",
+        "F.group_norm(x, 2, weight=w[:, 0, 0, 0], bias=w[:, 1, 2, 2])",
+    ],
+)
+def test_an_infinite_weight_gives_what_the_framework_makes_of_it(name, source):
+    fw = Framework(name)
+
+    def make(first):
+        weight = np.random.default_rng(2).normal(size=(4, 4, 3, 3)).astype("float32")
+        weight[0, 0, 0, 0] = first
+        return fw.random(1, 2, 4, 9, 9), fw.tensor(weight)
+
+    makers = [lambda first=first: make(first) for first in (1, 1, 1, np.inf)]
+    assert legato.stats(compare(fw, fw.function(f"{source} + 1", "x, w"), makers)).native_statements > 0

@@ -27,9 +27,14 @@ class ImagePanels final : public Panels<T> {
   void finish(Range rows, Range columns) const override {
     for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
       T* const sums = c_.output + row * pixels_ + columns.first;
+      if ((columns.first == 0 && __builtin_isnan(sums[0])) ||
+          (columns.first + columns.count == pixels_ && __builtin_isnan(sums[columns.count - 1])))
+        __atomic_store_n(&has_nan_in_a_corner_, true, __ATOMIC_RELAXED);
       c_.epilogue.apply(sums, sums, columns.count, c_.first_filter + row);
     }
   }
+
+  bool has_nan_in_a_corner() const { return has_nan_in_a_corner_; }
 
  private:
   // The first `kHeld` moves stay in registers; if there are fewer, the last one is repeated.
@@ -58,6 +63,7 @@ class ImagePanels final : public Panels<T> {
   const Convolution<T>& c_;
   const PaddedImage<T>* padded_;
   int64_t pixels_;
+  mutable bool has_nan_in_a_corner_ = false;
 };
 
 template <class T>
@@ -70,7 +76,8 @@ bool convolve(const Convolution<T>& c) {
   const Product<T> product{c.filters, pixels, c.channels * taps, {c.weights, c.channels * taps, 1}, c.output, pixels};
   if (taps > 1 || c.window.stride != Window::Pair{1, 1} || pixels != c.input.sizes[2] * c.input.sizes[3]) {
     const PaddedImage<T> padded(c, Planes<T>(c.window, c.input, c.height, c.width));
-    return multiply(product, ImagePanels<T>(c, &padded));
+    const ImagePanels<T> panels(c, &padded);
+    return multiply(product, panels) && !(is_padded(c.window) && panels.has_nan_in_a_corner());
   }
   const ImagePanels<T> panels(c, nullptr);
   if (pixels > 1) return multiply(product, panels);

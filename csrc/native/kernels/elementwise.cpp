@@ -206,7 +206,7 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
     case Op::kBounded:   return scalars == 0 ? unless_infinite<T> : nullptr;
     case Op::kNeg:       return unary<T>(scalars, [](V a) { return a ^ V(T(-0.0)); });
     case Op::kAbs:       return unary<T>(scalars, [](V a) { return xsimd::abs(a); });
-    case Op::kSqrt:      return unary<T>(scalars, [](V a) { return xsimd::sqrt(a); });
+    case Op::kSqrt:      return unary<T>(scalars, [](V a) { return square_root(a); });
     case Op::kFloor:     return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::floor(a)); });
     case Op::kCeil:      return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::ceil(a)); });
     case Op::kTrunc:     return unary<T>(scalars, [](V a) { return with_sign_of(a, xsimd::trunc(a)); });

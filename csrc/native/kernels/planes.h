@@ -108,6 +108,12 @@ class Planes {
   int64_t pitch_;
 };
 
+// An infinite weight times a zero of the padding is NaN, where a framework may skip that tap. Any tap that meets the
+// padding does so for a channel's first or last sum, so a kernel gives up if one of those is NaN.
+LEGATO_INLINE bool is_padded(const Window& window) {
+  return window.before[0] + window.before[1] + window.after[0] + window.after[1] > 0;
+}
+
 // What a convolution does to its sums: bias, scale and shift, residual, activation.
 template <class T>
 class Epilogue {

@@ -38,7 +38,7 @@ LEGATO_INLINE Twofold<T> twofold_log(Vector<T> x) {
   const V f = m - T(1);
   const V inverse = T(1) / (m + T(1));
   const V s = f * inverse;
-  const V s_low = xsimd::fnma(s, f, xsimd::fnma(s, V(T(2)), f)) * inverse;
+  const V s_low = minus_product(s, f, minus_product(s, V(T(2)), f)) * inverse;
   const auto square = Twofold<T>::product(s, s);
   const auto cube = Twofold<T>::product(square.high, s);
   const auto third = Twofold<T>::product(cube.high, V(kThirds));
@@ -67,8 +67,8 @@ LEGATO_INLINE Vector<T> pow(Vector<T> x, Vector<T> y) {
 
   const V rounded = xsimd::fma(z.high, V(T(1.4426950408889634)), V(C::kRounder));
   const V n = rounded - C::kRounder;
-  const V low = xsimd::fnma(n, V(C::kLn2Low), xsimd::fma(y, log.low, z.low));
-  const auto r = Twofold<T>::sum(xsimd::fnma(n, V(C::kLn2High), z.high), low);
+  const V low = minus_product(n, V(C::kLn2Low), xsimd::fma(y, log.low, z.low));
+  const auto r = Twofold<T>::sum(minus_product(n, V(C::kLn2High), z.high), low);
   const auto linear = Twofold<T>::sum(V(T(1)), r.high);
   const V rest =
       xsimd::fma(polynomial(C::kSeries, r.high), r.high * r.high, xsimd::fma(r.low, linear.high, linear.low));

@@ -130,6 +130,24 @@ LEGATO_INLINE void for_vectors(int64_t count, const Body& body) {
   if (at < count) body(Remainder<T>{at, count - at});
 }
 
+// c - a b, rounded once where products are fused, and the square root, rounded correctly. xsimd's for NEON are neither.
+template <class T>
+LEGATO_INLINE Vector<T> minus_product(Vector<T> a, Vector<T> b, Vector<T> c) {
+#ifdef __aarch64__
+  return xsimd::fma(-a, b, c);
+#else
+  return xsimd::fnma(a, b, c);
+#endif
+}
+
+template <class T>
+LEGATO_INLINE Vector<T> square_root(Vector<T> x) {
+#ifdef __aarch64__
+  if constexpr (sizeof(T) == 4) return vsqrtq_f32(x);
+#endif
+  return xsimd::sqrt(x);
+}
+
 // a > b ? a : b, and a < b ? a : b. So both give b on a tie, and if either is NaN.
 template <class T>
 LEGATO_INLINE Vector<T> larger(Vector<T> a, Vector<T> b) {

@@ -58,7 +58,7 @@ struct SplitExp {
 
   LEGATO_INLINE explicit SplitExp(V x) : rounded(xsimd::fma(x, V(T(1.4426950408889634)), V(C::kRounder))) {
     const V n = rounded - C::kRounder;
-    const V r = xsimd::fnma(n, V(C::kLn2Low), xsimd::fnma(n, V(C::kLn2High), x));
+    const V r = minus_product(n, V(C::kLn2Low), minus_product(n, V(C::kLn2High), x));
     fraction = xsimd::fma(polynomial(C::kSeries, r), r * r, r);
   }
 
@@ -112,7 +112,7 @@ LEGATO_INLINE Vector<float> erf(Vector<float> x) {
   const V magnitude = smaller(V(4.0F), xsimd::abs(x));
   const V near = xsimd::fma(polynomial(kNear, magnitude * magnitude), magnitude, magnitude);
   const SplitExp<float> tail(polynomial(kFar, magnitude - 1.0F));
-  const V far = xsimd::fnma(tail.fraction + 1.0F, tail.power_of_two(tail.rounded), V(1.0F));
+  const V far = minus_product(tail.fraction + 1.0F, tail.power_of_two(tail.rounded), V(1.0F));
   return xsimd::select(magnitude > V(1.0F), far, near) | (x & V(-0.0F));
 }
 
@@ -150,7 +150,7 @@ LEGATO_INLINE Vector<T> sine(Vector<T> x) {
   const V rounded = xsimd::fma(x, V(T(0.6366197723675814)), V(kRounder));
   V r = x;
   LEGATO_UNROLL
-  for (const T part : C::kHalfPi) r = xsimd::fnma(rounded - kRounder, V(part), r);
+  for (const T part : C::kHalfPi) r = minus_product(rounded - kRounder, V(part), r);
   const V square = r * r;
   const V sin_r = xsimd::fma(polynomial(C::kSine, square), square * r, r);
   const V cos_r = xsimd::fma(xsimd::fma(polynomial(C::kCosine, square), square, V(T(-0.5))), square, V(T(1)));

@@ -30,7 +30,7 @@ LEGATO_INLINE void transform_inputs(V& a, V& b, V& c, V& d) {
 LEGATO_INLINE void transform_taps(V& a, V& b, V& c, V& d) {
   const V ends = (a + c) * T(0.5);
   d = c;
-  c = xsimd::fnma(b, V(T(0.5)), ends);
+  c = minus_product(b, V(T(0.5)), ends);
   b = xsimd::fma(b, V(T(0.5)), ends);
 }
 

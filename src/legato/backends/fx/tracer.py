@@ -55,6 +55,11 @@ def _is_symbolic(data: Any) -> bool:
     )
 
 
+def _is_symbol(number: Any) -> bool:
+    """Neither a formula, nor one that the trace has fixed."""
+    return isinstance(number, torch.SymInt) and number.node._expr.is_Symbol and bool(number.node.expr.free_symbols)
+
+
 def _example(tensor: Any) -> Any:
     """The same data, with no history and no offset: a program is compiled for any."""
     example = tensor.detach()
@@ -191,11 +196,7 @@ class FxTracer(Tracer):
         for value, example in self.examples.items():
             for read in (_TENSOR.size, _TENSOR.stride) if isinstance(example, torch.Tensor) else ():
                 for axis, number in enumerate(read(self.values[value])):
-                    if (
-                        isinstance(number, torch.SymInt)
-                        and number.node._expr.is_Symbol
-                        and number.node.expr.free_symbols
-                    ):
+                    if _is_symbol(number):
                         found.setdefault(number.node._expr, (Extent(read, value, axis), number))
         return dict(found.values())
 

@@ -75,6 +75,7 @@ def batch_norm(
     dtype = x.dtype
     deviation = b.map("sqrt", dtype, b.map("add", dtype, by_channel(b, x, variance), arithmetic.real(epsilon)))
     scale = b.map("div", dtype, by_channel(b, x, weight) if weight else 1, deviation)
+    scale = b.map("bounded", dtype, scale)  # the frameworks differ on an infinite one
     shift = b.map(
         "sub", dtype, by_channel(b, x, bias) if bias else 0, b.map("mul", dtype, by_channel(b, x, mean), scale)
     )
@@ -89,9 +90,8 @@ def group_norm(
     result = shapes.reshape(b, rows, x.shape)
     if not weight and not bias:
         return result
-    return b.map(
-        "affine", x.dtype, result, by_channel(b, x, weight) if weight else 1, by_channel(b, x, bias) if bias else 0
-    )
+    scale = b.map("bounded", x.dtype, by_channel(b, x, weight)) if weight else 1
+    return b.map("affine", x.dtype, result, scale, by_channel(b, x, bias) if bias else 0)
 
 
 def rms_norm(b: Builder, x: Tensor, axes: int, weight: Tensor | None, epsilon: float) -> Tensor:

@@ -3,7 +3,7 @@
 
 #include "base/object.h"
 
-namespace legato::record {
+namespace legato::interp {
 
 // It has a finalizer or is a generator; or it is an iterator, such as an `enumerate`, around one of the user's.
 bool is_mortal(PyObject* object);
@@ -12,4 +12,4 @@ bool is_users_mortal(PyObject* object);
 // Whether its death would run any of the user's code now.
 bool has_last_words(PyObject* mortal);
 
-}  // namespace legato::record
+}  // namespace legato::interp

@@ -1,9 +1,9 @@
-#include "record/mortals.h"
+#include "interp/mortals.h"
 
 #include "base/values.h"
 #include "interp/generator.h"
 
-namespace legato::record {
+namespace legato::interp {
 namespace {
 
 constexpr int kDeepestWrapping = 4;
@@ -11,18 +11,16 @@ constexpr int kDeepestWrapping = 4;
 bool has_finalizer(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   if (type->tp_finalize == nullptr) return false;
-  if (interp::is_generator(object) || PyGen_Check(object)) return true;
+  if (is_generator(object) || PyGen_Check(object)) return true;
   PyObject* finalizer = _PyType_Lookup(type, LEGATO_NAME("__del__"));
   return finalizer != nullptr && PyFunction_Check(finalizer);
 }
 
 bool has_users_finalizer(PyObject* object) {
-  return has_finalizer(object) && !(interp::is_generator(object) && interp::as_frame(object).code->hidden);
+  return has_finalizer(object) && !(is_generator(object) && as_frame(object).code->hidden);
 }
 
-bool is_loud(PyObject* object) {
-  return has_finalizer(object) && !(interp::is_generator(object) && interp::closes_silently(object));
-}
+bool is_loud(PyObject* object) { return has_finalizer(object) && !(is_generator(object) && closes_silently(object)); }
 
 // `zip` and `map` keep their iterators in a tuple.
 template <bool (*kWanted)(PyObject*), int kDepth = 0>
@@ -44,4 +42,4 @@ bool is_users_mortal(PyObject* object) { return wraps<has_users_finalizer>(objec
 
 bool has_last_words(PyObject* mortal) { return wraps<is_loud>(mortal); }
 
-}  // namespace legato::record
+}  // namespace legato::interp
