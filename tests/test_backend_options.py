@@ -129,6 +129,27 @@ def test_threads_share_a_region(jit, lib):
     assert legato.stats().compiles == 1
 
 
+@on("paddle")
+def test_a_thread_that_starts_while_a_program_is_built_stays_eager(lib):
+    modes = []
+
+    def start_a_thread(frame, event, _):
+        if event == "call" and frame.f_code.co_name in ("visit", "apply_pir_program_pass"):
+            thread = threading.Thread(target=lambda: modes.append(lib.in_dynamic_mode()))
+            thread.start()
+            thread.join()
+
+    f, x = legato.jit(lambda x: lib.tanh(x * 2) + 1, backend="paddle", min_region_size=1), lib.new()
+    f(x)
+    sys.setprofile(start_a_thread)
+    try:
+        assert_close(plain([f(x)]), plain([lib.tanh(x * 2) + 1]))
+    finally:
+        sys.setprofile(None)
+    assert len(modes) > 3 and all(modes)
+    assert legato.stats(f).compiles == 1
+
+
 @on("torch")
 def test_callable_gets_a_graph_examples_and_options(lib):
     seen = []

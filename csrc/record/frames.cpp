@@ -87,6 +87,7 @@ void Frames::read_stack(Frame& frame) {
 
 void Frames::guard_dropped() {
   if (std::exchange(has_guarded_dropped_, true)) return;
+  trace_.stop_verifying();  // the variables hold other values by now
   for (const OutsideFrame& outside : outside_) {
     // The caller holds the arguments of the outermost call.
     if (&outside == &outside_.front() && outside.state.next == 0) continue;

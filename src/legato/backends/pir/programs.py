@@ -16,6 +16,8 @@ from paddle.jit.dy2static import program_translator, utils
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 
+from legato.backends.pir import static_mode
+
 # Paddle's executors are cached by this number, for good. Its own comes from addresses, which are used again.
 _program_ids = itertools.count(1 << 40)
 
@@ -30,7 +32,12 @@ def _quietly() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def building(program: Any) -> Iterator[None]:
     """Ops add themselves to the program instead of running."""
-    with framework._dygraph_guard(None), paddle.static.program_guard(program, paddle.static.Program()), _quietly():
+    with (
+        static_mode.unshared(),
+        framework._dygraph_guard(None),
+        paddle.static.program_guard(program, paddle.static.Program()),
+        _quietly(),
+    ):
         try:
             yield
         finally:
@@ -50,6 +57,7 @@ def amp_as(settings: Mapping[str, Any]) -> Iterator[None]:
             setattr(amp, name, setting)
 
 
+@static_mode.unshared()
 def layer_of(
     program: Any, inputs: list[Any], outputs: list[Any], is_training: bool, cinn: bool, parameters: Sequence[Any] = ()
 ) -> Any:
