@@ -684,3 +684,22 @@ def test_an_item_that_is_absent_after_an_effect_is_guarded():
     assert counts == [1, 2, 3, 4, 5, 6, 1, 2, 3]
     compiled(np.ones(3), set(), collections.defaultdict(int))
     assert legato.stats(compiled).replays > 0
+
+
+@pytest.mark.parametrize("by_keyword", [True, False])
+def test_a_loop_stores_what_it_computed_and_returns(by_keyword):
+    def search(x, table):
+        while x.sum() > 0:
+            if x[0] < 2:
+                table.update(size=len(x[1:])) if by_keyword else table.setdefault(len(x[1:]), 0)
+                return x
+            x = x - 1
+        return -x
+
+    compiled = legato.jit(legato.capture_control_flow(search), backend="replay", dynamic=True)
+    for size in range(3, 9):
+        for start in (3.0, -1.0):
+            ours, eagers = {}, {}
+            x = np.full(size, start)
+            assert freeze((compiled(x, ours), ours), {}) == freeze((search(x, eagers), eagers), {})
+    assert legato.stats(compiled).replays > 0

@@ -175,11 +175,11 @@ class Zipper {
     };
     for (size_t i = 0; i < exit.actions.size(); ++i) {
       for (size_t j = 0; j < exit.actions[i].operands.size(); ++j) {
-        const size_t odd =
-            zip_at(exit.actions[i].operands[j], [&](const record::Exit& one) { return one.actions[i].operands[j]; });
-        if (odd != 0 ||
-            (is_key(exit.actions[i], j) && exit.actions[i].operands[j] != states[0].exit.actions[i].operands[j]))
-          return std::max<size_t>(odd, 1);
+        const auto operand = [&](const record::Exit& one) { return one.actions[i].operands[j]; };
+        for (size_t other = 1; other < states.size() && is_key(states[0].exit.actions[i], j); ++other) {
+          if (operand(states[other].exit) != operand(states[0].exit)) return other;
+        }
+        if (const size_t odd = zip_at(exit.actions[i].operands[j], operand)) return odd;
       }
     }
     return zip_at(exit.returned, [](const record::Exit& one) { return one.returned; });
