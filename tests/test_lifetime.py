@@ -205,3 +205,26 @@ def test_a_generator_that_moves_on_and_is_dropped_closes_once(jit, lib):
     for _ in range(4):
         log = []
         yield f(lib.new(), log), log
+
+
+@like_eager(whole=False, replays=2)
+def test_what_only_locals_has_kept_dies_after_the_variables(jit, lib):
+    def closing(log, name):
+        try:
+            yield
+        finally:
+            log.append(name)
+
+    @jit
+    def f(x, log):
+        waiting = closing(log, "first")
+        next(waiting)
+        log.append(len(locals()))
+        waiting = closing(log, "second")
+        next(waiting)
+        legato.graph_break()
+        return x * 2
+
+    for _ in range(4):
+        log = []
+        yield f(lib.new(), log), log

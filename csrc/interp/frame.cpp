@@ -20,7 +20,9 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 int clear(PyObject* self) {
   Frame& frame = as_frame(self);
   frame.state.status = Status::kFinished;
-  for (int i = bytecode::kHandledSlot; i < frame.state.top; ++i) Py_CLEAR(frame.slots[i]);
+  for (int i = kFirstLocal; i < frame.state.top; ++i) Py_CLEAR(frame.slots[i]);
+  // As in CPython, what only `locals()` has kept dies after the variables.
+  for (int i = bytecode::kHandledSlot; i < kFirstLocal; ++i) Py_CLEAR(frame.slots[i]);
   return 0;
 }
 

@@ -50,8 +50,10 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
   for (int i = 0; i < frame.state.top; ++i) {
     added.unread[i] = 1;
     added.read[i] = done();
-    if (frame.slots[i] != nullptr) trace_.hold(frame.slots[i]);
+    if (frame.slots[i] != nullptr && i != bytecode::kNamespaceSlot) trace_.hold(frame.slots[i]);
   }
+  // Last, since they are let go of in this order.
+  if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.hold(names);
   for (int i = 0; i < frame.code->stack_start; ++i)
     added.is_silent.push_back(frame.slots[i] == nullptr || !interp::has_last_words(frame.slots[i]));
   by_frame_.set(&frame, &added);

@@ -198,6 +198,14 @@ def test_paddles_flags_are_heeded(flag, value):
         fw.lib.set_flags({flag: not value})
 
 
+@pytest.mark.parametrize("view", ["reshape([-1])", "reshape([1, 1])", "reshape([])", "flatten()", "unsqueeze(0)"])
+def test_a_write_through_a_reshaped_scalar(view):
+    fw = Framework("paddle")
+    function = fw.function(f"v = x.{view}; v.scale_(2.0, 1.0); v + x", "x")
+    compiled = compare(fw, function, [lambda: (fw.lib.ones([]),)] * 3, exact=True)
+    assert legato.stats(compiled).native_statements > 0
+
+
 def test_self_check_finds_a_wrong_rule():
     code = """
 import numpy as np, legato

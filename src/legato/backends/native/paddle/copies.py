@@ -17,13 +17,15 @@ from legato.backends.native.table import require
 
 @rule("reshape")
 def reshape(b: Builder, x: Tensor, shape: Any) -> Tensor:
+    if x.ndim == 0 and len(shape) > 0:  # Paddle makes no such view
+        x = b.copy(x, x.dtype, True)
     return shapes.reshape(b, x, [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
 
 
 @rule("flatten")
 def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
     require(x.is_row_major)
-    return shapes.flatten(b, x, first, last)
+    return shapes.flatten(b, x if x.ndim > 0 else b.copy(x, x.dtype, True), first, last)
 
 
 @rule("unsqueeze")
