@@ -83,19 +83,18 @@ Ref unshared_copy(PyObject* scalar) {
 // The tag is deprecated since 3.12, and gone in 3.14.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-Stamp dict_stamp([[maybe_unused]] PyObject* dict) {
+const void* dict_stamp([[maybe_unused]] PyObject* dict) {
 #if PY_MINOR_VERSION <= 13
   const auto& fields = *reinterpret_cast<PyDictObject*>(dict);
   // In 3.13 an instance writes to the values that it shares with its `__dict__`, and may leave the tag alone.
-  if (PY_MINOR_VERSION <= 12 || fields.ma_values == nullptr) return {&fields.ma_version_tag, true};
+  if (PY_MINOR_VERSION <= 12 || fields.ma_values == nullptr) return &fields.ma_version_tag;
 #endif
-  return {};
+  return nullptr;
 }
 #pragma GCC diagnostic pop
 
-Stamp type_stamp(PyTypeObject* type) {
-  return type->tp_version_tag != 0 ? Stamp{&type->tp_version_tag, false} : Stamp{};
-}
+// The other half of the word is padding.
+const void* type_stamp(PyTypeObject* type) { return type->tp_version_tag != 0 ? &type->tp_version_tag : nullptr; }
 
 PyObject** dict_place([[maybe_unused]] PyObject* object) {
 #if LEGATO_HAS_DECODER

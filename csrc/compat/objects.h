@@ -10,14 +10,10 @@ namespace legato::compat {
 // An equal int, float or string at an address of its own. Null for the empty string, of which there is only one.
 Ref unshared_copy(PyObject* scalar);
 
-// A word that changes whenever the object does, and is never the same for two objects. `address` is null if this
+// The address of a word that changes whenever the object does, and is never the same for two objects. Null if this
 // Python, or this object, has none.
-struct Stamp {
-  const void* address = nullptr;
-  bool is_wide = false;  // 64 bits, else 32
-};
-Stamp dict_stamp(PyObject* dict);
-Stamp type_stamp(PyTypeObject* type);
+const void* dict_stamp(PyObject* dict);
+const void* type_stamp(PyTypeObject* type);
 
 // Where an object keeps its `__dict__`, once it has one. Null if that cannot be told.
 PyObject** dict_place(PyObject* object);

@@ -10,10 +10,11 @@
 namespace legato::guard {
 namespace {
 
+uint64_t word_at(const void* address) { return *static_cast<const uint64_t*>(address); }
+
 uint64_t stamp_of(PyObject* value) {
-  if (value == nullptr || !PyDict_Check(value)) return 0;
-  const compat::Stamp stamp = compat::dict_stamp(value);
-  return stamp.address != nullptr ? *static_cast<const uint64_t*>(stamp.address) : 0;
+  const void* stamp = value != nullptr && PyDict_Check(value) ? compat::dict_stamp(value) : nullptr;
+  return stamp != nullptr ? word_at(stamp) : 0;
 }
 
 // Plain data that cannot change while it is kept.
@@ -58,25 +59,30 @@ class ShortcutPlanner {
   void word(const void* address) {
     if (probed_.get(address)) return;
     probed_.set(address, true);
-    shortcut_.probes_.push_back({Shortcut::Kind::kWord, 0, address, *static_cast<const uint64_t*>(address)});
+    shortcut_.words_.push_back({address, word_at(address)});
+  }
+
+  void look_up(Shortcut::Lookup lookup) {
+    lookup.words_before = shortcut_.words_.size();
+    shortcut_.lookups_.push_back(lookup);
   }
 
   bool stamp(PyTypeObject* type) {
-    const void* address = compat::type_stamp(type).address;
-    if (address == nullptr || probed_.get(address)) return address != nullptr;
-    probed_.set(address, true);
-    shortcut_.probes_.push_back({Shortcut::Kind::kHalfWord, 0, address, *static_cast<const uint32_t*>(address)});
-    return true;
+    const void* address = compat::type_stamp(type);
+    if (address != nullptr) word(address);
+    return address != nullptr;
   }
 
   void alive(const Ref& weak) { word(&reinterpret_cast<PyWeakReference*>(weak.get())->wr_object); }
 
+  bool is_unchanged(Source dict) const {
+    return before_.stamps[dict] != 0 && stamp_of(now_[dict]) == before_.stamps[dict];
+  }
+
   // Adds the probes that prove that the step loads `value` again.
   bool fix_load(const Step& step, PyObject* value) {
-    const auto expected = reinterpret_cast<uintptr_t>(value);
     if (step.load == Load::kField && steps_[step.from].load == Load::kRoot) {
-      shortcut_.probes_.push_back({Shortcut::Kind::kRootField, static_cast<uint32_t>(steps_[step.from].word),
-                                   reinterpret_cast<const void*>(step.word), expected});
+      look_up({.root = static_cast<uint32_t>(steps_[step.from].word), .offset = step.word, .expected = value});
       return true;
     }
     if (step.from != kNoSource && !fixed_[step.from]) return false;
@@ -97,10 +103,10 @@ class ShortcutPlanner {
         return place != nullptr;
       }
       case Load::kDictItem:
-        if (stamp_of(from) != 0 && stamp_of(from) == before_.stamps[step.from]) {
-          word(compat::dict_stamp(from).address);
+        if (is_unchanged(step.from)) {
+          word(compat::dict_stamp(from));
         } else if (PyUnicode_CheckExact(step.key.get())) {
-          shortcut_.probes_.push_back({Shortcut::Kind::kDictItem, 0, from, expected, step.key.get()});
+          look_up({.dict = from, .key = step.key.get(), .expected = value});
         } else {
           return false;
         }
@@ -128,11 +134,15 @@ class ShortcutPlanner {
     return true;
   }
 
-  // The address is the same, but it may be a new object's: whatever a test reads must be probed too.
+  // The address is the same, but unless a stamped dict holds the object it may be a new one's. So whatever a test reads
+  // must be probed too.
   bool fix_test(const Step& step, PyObject* value) {
     if (step.compares_registers() && !fixed_[step.number]) return false;
     switch (step.test) {
       case Test::kType:
+        if (step.load == Load::kDictItem && is_unchanged(step.from) && is_immutable(Py_TYPE(value)) &&
+            !PyModule_Check(value))
+          return true;
         word(&value->ob_type);
         [[fallthrough]];
       case Test::kIsWeak:
@@ -197,26 +207,25 @@ Shortcut::Shortcut(const Steps& steps, std::span<const Source> wanted, const Sna
   ShortcutPlanner(*this, steps, before, now).plan(wanted);
 }
 
-bool Shortcut::probes_pass(Args roots) const {
+bool Shortcut::words_pass(size_t first, size_t last) const {
   // The call before has pushed these scattered words out of the cache. To prefetch even a stale address is harmless.
-  constexpr size_t kAhead = 24;
-  for (size_t i = 0; i < probes_.size(); ++i) {
-    const Probe& probe = probes_[i];
-    if (i + kAhead < probes_.size()) __builtin_prefetch(probes_[i + kAhead].place);
-    uint64_t found = 0;
-    if (probe.kind == Kind::kWord) {
-      found = *static_cast<const uint64_t*>(probe.place);
-    } else if (probe.kind == Kind::kHalfWord) {
-      found = *static_cast<const uint32_t*>(probe.place);
-    } else if (probe.kind == Kind::kRootField) {
-      found = reinterpret_cast<uintptr_t>(field_at(roots[probe.root], reinterpret_cast<Py_ssize_t>(probe.place)));
-    } else {
-      auto* dict = static_cast<PyObject*>(const_cast<void*>(probe.place));
-      found = reinterpret_cast<uintptr_t>(PyDict_GetItem(dict, probe.key));
-    }
-    if (found != probe.expected) return false;
+  constexpr size_t kAhead = 32;
+  for (size_t i = first; i < last; ++i) {
+    __builtin_prefetch(words_[std::min(i + kAhead, words_.size() - 1)].address);
+    if (word_at(words_[i].address) != words_[i].expected) return false;
   }
   return true;
+}
+
+bool Shortcut::probes_pass(Args roots) const {
+  size_t done = 0;
+  for (const Lookup& lookup : lookups_) {
+    if (!words_pass(std::exchange(done, lookup.words_before), lookup.words_before)) return false;
+    PyObject* found =
+        lookup.dict != nullptr ? PyDict_GetItem(lookup.dict, lookup.key) : field_at(roots[lookup.root], lookup.offset);
+    if (found != lookup.expected) return false;
+  }
+  return words_pass(done, words_.size());
 }
 
 bool Shortcut::run(Loaded& loaded) const {

@@ -34,18 +34,25 @@ class Shortcut {
 
   // The probes run in order, and no Python runs between them. Each reads only objects that earlier ones have shown
   // to be alive, which is why none of these pointers need own anything.
-  enum class Kind : uint8_t { kWord, kHalfWord, kRootField, kDictItem };
-  struct Probe {
-    Kind kind;
-    uint32_t root;
-    const void* place;  // an address, an offset or a dict
+  struct Word {
+    const void* address;
     uint64_t expected;
+  };
+  // The item `key` of `dict`; or if there is no dict, the field at `offset` in a root.
+  struct Lookup {
+    uint32_t words_before;
+    uint32_t root;
+    Py_ssize_t offset;
+    PyObject* dict;
     PyObject* key;
+    PyObject* expected;
   };
 
+  bool words_pass(size_t first, size_t last) const;
   bool probes_pass(Args roots) const;
 
-  std::vector<Probe> probes_;
+  std::vector<Word> words_;
+  std::vector<Lookup> lookups_;
   std::vector<PyObject*> fixed_;  // the first registers of `rest_`
   Steps rest_;
   std::vector<Source> outputs_;
