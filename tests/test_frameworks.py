@@ -320,3 +320,37 @@ def test_operators_that_start_dynamo_run_in_cpython(jit, lib):
     f = jit(lambda x: lib.cond(x.sum() > 0, lambda a: a + 1, lambda a: a - 1, (x,)) * 2)
     for sign in (1, -1, 1, -1):
         yield f(abs(lib.new()) * sign)
+
+
+@like_eager("numpy", whole=False, replays=2)
+def test_print_options_hold_inside_their_block(jit, lib):
+    @jit
+    def f(x):
+        with np.printoptions(precision=2):
+            return x * 2, str(np.array([2.0]) / 3)
+
+    for _ in range(4):
+        yield f(lib.new())
+
+
+@like_eager("numpy", whole=False, replays=2)
+def test_an_op_gives_back_its_list(jit, lib):
+    @jit
+    def f(x):
+        items = [1, 2]
+        return x * 2, np.diff(items, n=0) is items
+
+    for _ in range(4):
+        yield f(lib.new())
+
+
+@like_eager("numpy", whole=False, replays=2)
+def test_an_array_is_resized_in_place(jit, lib):
+    @jit
+    def f(x):
+        y = x * 2
+        y.resize(40)
+        return y + 1
+
+    for _ in range(4):
+        yield f(lib.new())

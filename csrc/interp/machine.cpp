@@ -18,6 +18,16 @@ Ref bind_hidden(PyObject* callable, Args args, PyObject* keywords) {
   return code.hidden && code.rejection.empty() ? bind(callable, code, args, keywords, defaults) : Ref();
 }
 
+// Such a call must not see the second reference that a stand-in frame holds to each variable.
+bool counts_references(PyObject* callable) {
+  const PyMethodDef* method = PyCFunction_Check(callable) ? reinterpret_cast<PyCFunctionObject*>(callable)->m_ml
+                              : Py_IS_TYPE(callable, &PyMethodDescr_Type)
+                                  ? reinterpret_cast<PyMethodDescrObject*>(callable)->d_method
+                                  : nullptr;
+  const std::string_view name = method != nullptr ? method->ml_name : "";
+  return name == "resize" || name == "getrefcount";
+}
+
 void store(Activation& activation, int slot, Ref value) {
   if (activation.unread != nullptr) activation.unread[slot] = 0;
   Py_XDECREF(std::exchange(activation.frame->slots[slot], value.release()));
@@ -61,6 +71,9 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
   SmallVector<compat::FrameView, 16> views;
   for (const Activation& activation : machine_.stack()) {
     if (!activation.frame->code->hidden) views.push_back(activation.frame->view());
+  }
+  if (counts_references(callable)) {
+    for (compat::FrameView& view : views) view.locals = nullptr;
   }
   PyObject* result = nullptr;
   {

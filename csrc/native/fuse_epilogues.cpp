@@ -11,7 +11,7 @@ class Absorber {
   Absorber(const Program& program, Node& kernel, const Node& next)
       : program_(program), kernel_(kernel), next_(next), residual_(kernel.inputs.back()) {}
 
-  bool absorb() {
+  bool absorb(bool activations) {
     // A product's rows may have been one matrix for a whole batch.
     const bool fits = is_product() ? next_.output.count() == kernel_.output.count() && is_row_major(next_.output)
                                    : same_strides(next_.output, kernel_.output);
@@ -20,7 +20,7 @@ class Absorber {
     if (is_plain_copy(next_)) return leads;
     if (kernel_.attributes.activation != Op::kCopy) return false;
     if (next_.op == Op::kAdd) return (leads || is_result(next_.inputs[1])) && take_term(next_.inputs[leads ? 1 : 0]);
-    return leads && (next_.op == Op::kAffine ? take_scale() : take_activation());
+    return leads && (next_.op == Op::kAffine ? take_scale() : activations && take_activation());
   }
 
  private:
@@ -75,7 +75,7 @@ class Absorber {
 
 }  // namespace
 
-void fuse_epilogues(Program& program) {
+void fuse_epilogues(Program& program, bool activations) {
   const Uses uses(program);
   std::vector<bool> moved(program.nodes.size());
   for (size_t i = 0; i < program.nodes.size(); ++i) {
@@ -86,7 +86,7 @@ void fuse_epilogues(Program& program) {
     // The kernel takes its reader's place, where this loop meets it again.
     Node& next = program.nodes[uses.last_reader(node.output)];
     const auto is_output = [&](const View& input) { return input.buffer == next.output.buffer; };
-    if (std::ranges::any_of(next.inputs, is_output) || !Absorber(program, node, next).absorb()) continue;
+    if (std::ranges::any_of(next.inputs, is_output) || !Absorber(program, node, next).absorb(activations)) continue;
     node.output.buffer = next.output.buffer;
     node.output.offset = next.output.offset;
     next = std::move(node);

@@ -11,6 +11,6 @@ void fuse_attention(Program& program);
 
 // Moves a bias, a residual and an activation into the product or the convolution that they follow. A convolution also
 // takes a scale and a shift by channel.
-void fuse_epilogues(Program& program);
+void fuse_epilogues(Program& program, bool activations);
 
 }  // namespace legato::native

@@ -93,7 +93,7 @@ Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
   merge_repeated_nodes(program);
   remove_dead_nodes(program, options.float_errors);
   fuse_attention(program);
-  fuse_epilogues(program);
+  fuse_epilogues(program, !options.float_errors);  // an activation may hide an infinite product
   backups_dominate_ = are_backups_dominant(program);
   if (options.float_errors) flag_nans_in_sums(program);
   std::vector<Group> groups = group_nodes(program);

@@ -178,6 +178,8 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
       PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
   if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf))
     stop_at_value(call, result);
+  if (PyList_Check(result.get()) && std::ranges::count(call.args, result.get()) > 0)
+    throw Stop{.reason = name_of(call.callee) + "() gives back the very list that it got", .outcome = result};
   if (role == Role::kStateWrite) {
     if (PyList_Check(result.get())) {
       throw Stop{.reason = name_of(call.callee) + "() gives a list that later ops may change", .outcome = result};

@@ -157,7 +157,7 @@ TEMPLATES = {
         "getattr($o, 'extra', 4)", "len(seen)", "window[-1]", "sorted([$I, $I, 2], key=abs)[1]", "len($l[$I % 3:])",
         "divmod($I, 3)[1]", "max($d.values())", "tally[$I]", "len(repr(Pair($I, $k)))", "next(iter(order))",
         "int($I * 0.5)", "lazy.k", "[$I, $I].index($i)", "square($I % 4)", "len({$I, $I, 1})",
-        "sum(itertools.islice(itertools.chain(window, seen), 2))",
+        "sum(itertools.islice(itertools.chain(window, sorted(seen)), 2))",
     ],
     "B": [
         "flag", "$T.sum() > 0", "$I > 1", "$I == $I", "not $B", "($B and $B)", "($B or $B)", "$t is $t", "$k in $d",

@@ -25,6 +25,11 @@ def largest(array):
     return float(np.abs(array[np.isfinite(array)].astype("float64")).max(initial=0))
 
 
+def is_flat(array):
+    """Along some axis. A norm then magnifies nothing but the error of its mean."""
+    return any(size > 1 and (array == array.take([0], axis)).all() for axis, size in enumerate(array.shape))
+
+
 def with_noise(fw, case, seed):
     """The case's function, in which each step that may round differently is off by as much as it may be."""
     generator = np.random.default_rng(seed)
@@ -41,13 +46,14 @@ def with_noise(fw, case, seed):
                 terms = max(largest(values), math.prod(max(largest(array), 1) for array in arrays))
                 length = max(max(array.shape, default=1) for array in arrays)
                 length = max(length, max(array.size for array in arrays) // max(values.size, 1))
-                growth = 2 * math.sqrt(length) + GROWTH[kind]
+                growth = 2 * math.sqrt(length) + GROWTH[kind] * (math.sqrt(length) if is_flat(arrays[0]) else 1)
                 if terms * length > float(np.finfo("float64" if name == "float64" else "float32").max):
                     values = np.full(values.shape, (0.0, np.nan)[seed % 2])  # a partial sum may overflow
                 spread += min(EPSILONS[name], EPSILONS["float32"]) * np.minimum(terms, 1e300) * growth
             noisy = values + spread * generator.uniform(-1, 1, values.shape)
             if seed % 6 == 4:  # rounding may also hit a whole number, or the operand, exactly
-                noisy = np.where(abs(np.rint(values) - values) <= spread, np.rint(values), noisy)
+                whole = np.rint(values) if seed % 12 == 4 else 0
+                noisy = np.where(abs(whole - values) <= spread, whole, noisy)
             elif seed % 6 == 5 and arrays[0].shape == values.shape:
                 noisy = np.where(abs(arrays[0] - values) <= spread, arrays[0], noisy)
             noisy = np.array(noisy).astype("float32" if name == "bfloat16" else name)
@@ -91,11 +97,15 @@ def is_close(got, want, exact):
 
 def find_difference(fw, case, call, got, want):
     (got_facts, got_arrays), (want_facts, want_arrays) = got, want
+    exact = all(step.kind == "exact" for step in case.steps)
     if got_facts != want_facts:
+        # Rounding may decide which floating-point error a later step meets.
+        noisy = (observe(fw, with_noise(fw, case, seed), case, call)[0] for seed in range(NOISY_RUNS))
+        if not exact and fw.name == "numpy" and any(facts == got_facts for facts in noisy):
+            return None
         pairs = [pair for pair in zip(got_facts, want_facts, strict=False) if pair[0] != pair[1]]
         messages = {fact for fact in got_facts + want_facts if type(fact) is str}
         return "{!r} where eager has {!r}; messages: {}".format(*pairs[0] if pairs else ("less", "more"), messages)
-    exact = all(step.kind == "exact" for step in case.steps)
     gaps = {
         number: distance(one, other, exact)
         for number, ((one, _), (other, _)) in enumerate(zip(got_arrays, want_arrays, strict=True))

@@ -65,7 +65,7 @@ CURVES = {
     """,
     "torch paddle": """
         F.sigmoid({f}) | {f}.erf() | {f}.rsqrt() | F.silu({f}) | F.gelu({f}) | F.gelu({f}, approximate="tanh")
-        F.elu({f}) | F.softplus({f}) | F.mish({f}) | F.hardswish({f}) | F.hardsigmoid({f}) | F.relu({f})
+        F.elu({f}) | F.softplus({f}) | F.hardswish({f}) | F.hardsigmoid({f}) | F.relu({f})
         F.prelu({image}, {new(image.shape[1])})
     """,
 }
@@ -91,7 +91,7 @@ SUMS = {
         F.batch_norm({image}, {weight(image.shape[1])}, {positive(image.shape[1])}, {channel_weights})
         F.avg_pool2d({image}, {pair(1, 2, 3)}, {pair(1, 2, 3)}, {one(0, 1)}, {flag}, {flag})
         F.adaptive_avg_pool2d({image}, {pair(1, 2, 3)}) | F.softmax({f}, {axis}) | F.log_softmax({f}, {axis})
-        F.softmax({f}, -1)
+        F.softmax({f}, -1) | F.mish({f})
         F.softmax({heads} @ {keys}.mT * 0.25, -1) @ {like(keys)}
         F.softmax({heads} @ {keys}.mT / 3 + {new(heads.shape[2], keys.shape[2])}, -1) @ {keys}
         F.softmax(({heads} @ {keys}.mT).masked_fill({mask}, {one("-1e9", "-lib.inf")}), -1) @ {like(keys)}

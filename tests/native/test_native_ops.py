@@ -241,7 +241,9 @@ CORNERS = {
         lib.ones(2, dtype=lib.int32) | lib.zeros_like(x.mT) | x.var(0, correction=3) | r.expand(3, 5).clone()
         x.narrow(1, -2, 2) | r.expand(3, 5) + 1 | x[:, ::2].clone() | x.mT.double() | x.mT.exp() | w.T.softmax(0)
         w.T.sum(0, keepdim=True) | w.T @ w | i.int() + i[0, 0, 0] | i + x[0, 0, 0].double() | m + 1.5 | x.mT.pow(2)
-        2 ** x.mT | x.mT.argmax(0) | x.sum().squeeze(0)
+        2 ** x.mT | x.mT.argmax(0) | x.sum().squeeze(0) | (x * 1e30).std(0) | (x * 1e-30).std(0) * 1e30
+        lib.stack([w.T[None] + 1] * 2, -2) | lib.stack([x.permute(2, 0, 1)[None]] * 2, 1)
+        w.gather(0, lib.arange(3, dtype=lib.int32)[:, None].expand(3, w.shape[1]))
     """,
     "paddle": """
         x + y.astype("float64") | lib.add(x, y, alpha=2) | lib.add(x, y, out=y) | x.sum(dtype="float64")
@@ -255,6 +257,7 @@ CORNERS = {
         F.max_pool2d(x[None], 2, ceil_mode=True) | F.conv2d(x[None], y.reshape([5, 3, 2, 2]), padding="SAME")
         F.dropout(x, 0.5, training=False, mode="downscale_in_infer") | (i * 100003 * 100003 * 100003) + 1
         (i * 100003 * 100003 * 100003) * 3 | i.clip(-1, 2) | x.clip(0.1, 0.7) | x[0] = 0.1; x
+        lib.rsqrt(abs(x) * -1e-40)
     """,
 }
 

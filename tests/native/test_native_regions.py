@@ -117,6 +117,23 @@ def test_numpy_hears_of_underflow():
         compare(fw, fw.function("x * x + 1", "x"), [lambda v=v: (fw.tensor([v]),) for v in (1.0, 1.0, 1.0, 1e-200)])
 
 
+@pytest.mark.parametrize("source", ["(x @ y).clip(-1, 2)", "np.maximum(x + 1, x, x * 2)"])
+def test_numpy_warns_as_in_eager(source):
+    fw = Framework("numpy")
+    y = np.ones((4, 3), "float32")
+    y[-1, -1] = np.inf
+    function = fw.function(source.replace("np.", "lib."), "x, y")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 1, 2, 4), y)] * 3)
+    assert legato.stats(compiled).replays == 2
+
+
+def test_any_byte_but_zero_is_true():
+    fw = Framework("numpy")
+    masks = np.uint8([[0, 0, 255, 2, 1], [0, 7, 0, 1, 255]]).view(bool)
+    function = fw.function("a == b, a != b, a < b, a >= b, ~a, a * 2.0, (a & b).sum()", "a, b")
+    assert_all_native(compare(fw, function, [lambda: masks] * 3, exact=True))
+
+
 def test_numpy_keeps_read_only_arrays():
     def make(writeable):
         x = np.ones(4)

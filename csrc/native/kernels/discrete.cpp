@@ -147,15 +147,20 @@ MapKernel integer_kernel(Op op, unsigned scalars) {
   // clang-format on
 }
 
+// A view of bytes as booleans may hold any number for true.
 MapKernel truth_kernel(Op op, unsigned scalars) {
   using B = uint8_t;
   // clang-format off
   switch (op) {
-    case Op::kNot: return unary<B, B>(scalars, [](B a) { return a == 0; });
-    case Op::kAnd: return binary<B, B>(scalars, [](B a, B b) { return (a != 0) & (b != 0); });
-    case Op::kOr:  return binary<B, B>(scalars, [](B a, B b) { return (a | b) != 0; });
-    case Op::kXor: return binary<B, B>(scalars, [](B a, B b) { return (a != 0) != (b != 0); });
-    default:       return is_comparison(op) ? integer_kernel<B>(op, scalars) : nullptr;
+    case Op::kNot:       return unary<B, B>(scalars, [](B a) { return a == 0; });
+    case Op::kAnd:       return binary<B, B>(scalars, [](B a, B b) { return (a != 0) & (b != 0); });
+    case Op::kOr:        return binary<B, B>(scalars, [](B a, B b) { return (a | b) != 0; });
+    case Op::kNotEqual:
+    case Op::kXor:       return binary<B, B>(scalars, [](B a, B b) { return (a != 0) != (b != 0); });
+    case Op::kEqual:     return binary<B, B>(scalars, [](B a, B b) { return (a != 0) == (b != 0); });
+    case Op::kLess:      return binary<B, B>(scalars, [](B a, B b) { return (a == 0) & (b != 0); });
+    case Op::kLessEqual: return binary<B, B>(scalars, [](B a, B b) { return (a == 0) | (b != 0); });
+    default:             return nullptr;
   }
   // clang-format on
 }

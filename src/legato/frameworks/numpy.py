@@ -31,10 +31,11 @@ _DTYPES = [type(np.dtype(kind)) for kind in _SCALARS]
 _ATTRIBUTES = roles(OP="T mT real imag", METADATA="ndim dtype itemsize device", SIZES="shape size nbytes strides")
 _METHODS = roles(
     SIZES="__len__",
-    WRITE="sort partition fill put resize setflags setfield byteswap at __setstate__",
+    WRITE="sort partition fill put setflags setfield byteswap at __setstate__",
     VALUE_READ="item tolist tobytes is_integer as_integer_ratio __bool__ __int__ __float__ __complex__ __index__ "
     "__contains__ __hash__ __repr__ __str__ __format__",
-    UNKNOWN="tofile dump dumps __iter__ __reduce__ __reduce_ex__ __sizeof__ __dlpack__ __array_function__ __buffer__",
+    UNKNOWN="resize tofile dump dumps __iter__ __reduce__ __reduce_ex__ __sizeof__ __dlpack__ "
+    "__array_function__ __buffer__",
 )
 _FUNCTIONS = roles(
     SIZES="shape size",
@@ -107,7 +108,7 @@ def build() -> Adapter:
         handle_types=[np.errstate],
         fixed_types=[np.ufunc, _DISPATCHER],
         shared_scalars=[np.bool],
-        context_variables=[_ERROR_STATE, *existing(np, "_core.printoptions.format_options")],
+        context_variables=[_ERROR_STATE, *existing(np, "_core.arrayprint.format_options")],
         entry_guards=[_error_state_guard()],
         holds_objects=operator.attrgetter("dtype.hasobject"),
     )

@@ -156,7 +156,7 @@ def build() -> Adapter:
     for register in existing(paddle.jit, "api._register_save_pre_hook"):
         register(_before_save)
     places = existing(_CORE, "Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
-    enums = [paddle.dtype, *existing(_CORE, "VarDesc.VarType DataType AmpLevel DataLayout finfo iinfo")]
+    enums = [paddle.dtype, *existing(_CORE, "VarDesc.VarType DataType AmpLevel finfo iinfo")]
     return Adapter(
         name="paddle",
         home=_HOME,

@@ -100,9 +100,9 @@ def overwrite(b: Builder, x: Tensor, result: Tensor) -> Tensor:
     return arithmetic.overwrite(b, x, stored_as(result, x.dtype))
 
 
-def as_ufunc(compute: Rule, arity: int) -> Rule:
+def as_ufunc(compute: Rule, arity: int, *, out_by_position: bool = True) -> Rule:
     def rule(b: Builder, *operands: Any, out: Any = None) -> Tensor:
-        if len(operands) == arity + 1 and out is None:
+        if len(operands) == arity + 1 and out is None and out_by_position:
             *inputs, out = operands
             return rule(b, *inputs, out=out)
         require(len(operands) == arity)
@@ -157,8 +157,8 @@ add_binary(binary("div"), "divide", "truediv")
 add_binary(binary("floor_div"), "floor_divide", "floordiv")
 add_binary(binary("lshift"), "left_shift", "lshift")
 add_binary(binary("rshift"), "right_shift", "rshift")
-add_binary(binary("max"), "maximum")
-add_binary(binary("min"), "minimum")
+for _op in ("max", "min"):  # a third operand is deprecated, and warns
+    functions.add(f"{_op}imum", as_ufunc(binary(_op), 2, out_by_position=False), arithmetic=True)
 add_binary(power, "power", "pow")
 add_binary(matmul, "matmul", "matmul")
 

@@ -97,10 +97,10 @@ def sqrt(b: Builder, x: Tensor) -> Tensor:
 
 
 def rsqrt(b: Builder, x: Tensor) -> Tensor:
-    """In float32, a subnormal number may count as zero. Only their results overflow when they are scaled so."""
+    """In float32, a subnormal number may count as zero. Only theirs overflow among the scaled inverses."""
     result = layers.rsqrt(b, x, x.dtype)
     if x.dtype == "float32":
-        b.map("bounded", x.dtype, b.map("mul", x.dtype, result, 2.0**65))
+        b.map("bounded", x.dtype, b.map("div", x.dtype, 4, x))
     return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ def index_select(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @rule("gather")
 def gather(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    require(index.dtype == "int64" or 0 not in index.strides, "PyTorch misreads such an index")
     return indexing.take_along(b, input, index, dim)
 
 
@@ -121,6 +123,17 @@ def cat(b: Builder, tensors: Any, dim: int = 0) -> Tensor:
     return (
         in_format(b, result, parts[0]) if len(parts) == len(tensors) and all(map(is_channels_last, parts)) else result
     )
+
+
+@rule("stack")
+def stack(b: Builder, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """In PyTorch's own steps, which decide the memory format."""
+    shape = tensors[0].shape
+    axis = shapes.axis_of(dim, len(shape) + 1)
+    if axis == len(shape):
+        return cat(b, [shapes.unsqueeze(b, part, axis) for part in tensors], axis)
+    require(all(part.shape == shape for part in tensors))
+    return shapes.reshape(b, cat(b, tensors, axis), [*shape[:axis], len(tensors), *shape[axis:]])
 
 
 @methods("contiguous")
@@ -249,4 +262,3 @@ rule.add(
     lambda b, input, dim, start, length: shapes.narrow(b, input, shapes.axis_of(dim, input.ndim), start, length),
 )
 rule.add("unbind", lambda b, input, dim=0: tuple(shapes.unbind(b, input, dim)))
-rule.add("stack", lambda b, tensors, dim=0: cat(b, [shapes.unsqueeze(b, part, dim) for part in tensors], dim))

@@ -118,7 +118,13 @@ methods.add("where", lambda b, input, condition, other: where(b, condition, inpu
 
 
 def alike(input: Tensor, *others: Tensor) -> str:
+    """The type of floats whose result has one layout, in whatever steps it is computed."""
     require(input.dtype in ("float32", "float64") and all(other.dtype == input.dtype for other in others))
+    require(
+        all(one.is_row_major for one in (input, *others))
+        or all((other.shape, other.strides) == (input.shape, input.strides) for other in others),
+        "the operands' layouts differ",
+    )
     return input.dtype
 
 
@@ -149,7 +155,6 @@ def lerp(b: Builder, input: Tensor, end: Tensor, weight: float) -> Tensor:
     """From the nearer end."""
     dtype, weight = alike(input, end), arithmetic.real(weight)
     weight = arithmetic.single(weight) if dtype == "float32" else weight
-    require(input.strides == end.strides or (input.is_row_major and end.is_row_major))
     factor, base = (weight, input) if abs(weight) < 0.5 else (weight - 1, end)
     return b.map("affine", dtype, b.map("sub", dtype, end, input), factor, base)
 
@@ -160,6 +165,13 @@ def logical(op: str) -> Rule:
         return b.map(op, "bool", input, other)
 
     return compute
+
+
+def prelu(b: Builder, input: Tensor, weight: Tensor) -> Tensor:
+    require(input.is_dense)
+    result = in_single(layers.prelu)(b, input, weight)
+    require(all(size == 1 or a == z for size, a, z in zip(input.shape, result.strides, input.strides, strict=True)))
+    return b.view(result, input.shape, input.strides, 0)
 
 
 def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
@@ -231,7 +243,7 @@ composite("elu", in_single(lambda b, input, alpha=1: layers.elu(b, input, alpha)
 composite("softplus", in_single(layers.softplus))
 composite("mish", in_single(lambda b, input: layers.mish(b, input)))
 composite("sign", arithmetic.sign)
-rule.add("prelu", in_single(layers.prelu))
+rule.add("prelu", prelu)
 rule.add("glu", in_single(glu))
 rule.add("isnan", arithmetic.is_nan)
 rule.add("isinf", arithmetic.is_infinite)

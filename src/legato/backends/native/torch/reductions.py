@@ -55,8 +55,15 @@ def variance(b: Builder, input: Tensor, dim: Any = None, *, keepdim: bool = Fals
     return arithmetic.variance(b, input, dim, keepdim, options.get("correction", int(options.get("unbiased", True))))
 
 
-def deviation(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
-    return b.map("sqrt", input.dtype, variance(b, input, *arguments, **options))
+def spread(*, is_root: bool) -> Rule:
+    """In float64, as PyTorch's: no square of a float32 overflows or vanishes there."""
+
+    def compute(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        require(kind_of(input) == FLOAT)
+        result = variance(b, arithmetic.converted(b, input, "float64"), *arguments, **options)
+        return arithmetic.converted(b, b.map("sqrt", "float64", result) if is_root else result, input.dtype)
+
+    return compute
 
 
 def vector_norm(
@@ -95,8 +102,8 @@ for _name in ("sum", "mean", "any", "all", "argmax", "argmin"):
 for _name in ("max", "min"):
     rule.add(f"a{_name}", reduction(_name))
     rule.add(_name, extreme(_name))
-rule.add("var", in_single(variance))
-rule.add("std", in_single(deviation))
+rule.add("var", in_single(spread(is_root=False)))
+rule.add("std", in_single(spread(is_root=True)))
 rule.add("linalg_vector_norm", in_single(vector_norm))
 rule.add("cumsum", scan("add"))
 rule.add("cumprod", scan("mul"))
