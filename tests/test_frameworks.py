@@ -354,3 +354,18 @@ def test_an_array_is_resized_in_place(jit, lib):
 
     for _ in range(4):
         yield f(lib.new())
+
+
+@like_eager("numpy", whole=False, replays=2)
+def test_an_array_of_objects_shares_its_lists(jit, lib):
+    @jit
+    def f(x, ragged):
+        inner = [2, 3]
+        made = np.array(["a", inner], dtype=object)
+        made.copy()[1][0] = 10
+        inner.append(4)
+        ragged[0].append(x)
+        return x * 2, made[1] is inner, inner, len(ragged[0])
+
+    for _ in range(4):
+        yield f(lib.new(), np.array([[], "b"], dtype=object))

@@ -43,8 +43,8 @@ bool compute_into_temporary(PyObject* callee, Args args, size_t spare, Ref& resu
   Memory memory;
   if (Py_REFCNT(temporary) != 1 || !is_large_array(temporary, memory)) return false;
   const native::Layout& layout = memory.layout;
-  if (layout.dtype == ir::DType::kBool || !memory.writable || !native::is_row_major(layout) ||
-      attribute(temporary, "base").get() != Py_None || (args.size() == 2 && !keeps_layout(args[1 - spare], layout))) {
+  if (layout.dtype == ir::DType::kBool || !memory.writable || attribute(temporary, "base").get() != Py_None ||
+      (args.size() == 2 && !keeps_layout(args[1 - spare], layout))) {
     return false;
   }
   if (callee == LEGATO_HELPER("pow") && spare == 0 && native::is_float(layout.dtype)) {
@@ -52,7 +52,9 @@ bool compute_into_temporary(PyObject* callee, Args args, size_t spare, Ref& resu
     return true;
   }
   const char* name = ufunc_for(callee, native::is_float(layout.dtype));
-  if (name == nullptr) return false;
+  // The result keeps the temporary's layout. NumPy takes a second operand only where it could have been the first.
+  const bool commutes = callee == LEGATO_HELPER("add") || callee == LEGATO_HELPER("mul");
+  if (name == nullptr || (spare == 1 && !commutes && !native::is_row_major(layout))) return false;
   PyObject* const all[] = {args[0], args.size() == 2 ? args[1] : temporary, temporary};
   result = Ref::steal(PyObject_Vectorcall(imported("numpy", name).get(), all, args.size() + 1, nullptr));
   return true;

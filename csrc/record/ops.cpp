@@ -135,6 +135,22 @@ bool has_out_argument(const Call& call) {
   return false;
 }
 
+bool has_list(PyObject* value) {
+  return PyList_Check(value) || (PyTuple_Check(value) && std::ranges::any_of(items_of(value), has_list));
+}
+
+// A replay gives each op a list of its own, and takes each list that it gets for a new one.
+bool shares_a_list(const Call& call, const Operands& operands, PyObject* result) {
+  if (!has_list(result) && std::ranges::none_of(call.args, has_list)) return false;
+  if (PyList_Check(result) && std::ranges::count(call.args, result) > 0) return true;
+  const auto holds_objects = [](PyObject* value) {
+    PyObject* ask =
+        adapter::is_tensor(value) ? adapter::type_info(Py_TYPE(value)).adapter->holds_objects.get() : nullptr;
+    return ask != nullptr && legato::call(ask, {value}).get() == Py_True;
+  };
+  return holds_objects(result) || std::ranges::any_of(operands.tensors, holds_objects, &Origin::object);
+}
+
 Query new_query(Recorder& recorder, const Call& call) {
   return {call.callee, static_cast<uint32_t>(recorder.trace.recording.graph.body.statements.size())};
 }
@@ -178,8 +194,9 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
       PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
   if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf))
     stop_at_value(call, result);
-  if (PyList_Check(result.get()) && std::ranges::count(call.args, result.get()) > 0)
-    throw Stop{.reason = name_of(call.callee) + "() gives back the very list that it got", .outcome = result};
+  if (shares_a_list(call, operands, result.get()))
+    throw Stop{.reason = name_of(call.callee) + "() keeps a list, or gives one that it did not make",
+               .outcome = result};
   if (role == Role::kStateWrite) {
     if (PyList_Check(result.get())) {
       throw Stop{.reason = name_of(call.callee) + "() gives a list that later ops may change", .outcome = result};

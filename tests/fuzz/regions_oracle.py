@@ -52,8 +52,8 @@ def with_noise(fw, case, seed):
                 spread += min(EPSILONS[name], EPSILONS["float32"]) * np.minimum(terms, 1e300) * growth
             noisy = values + spread * generator.uniform(-1, 1, values.shape)
             if seed % 6 == 4:  # rounding may also hit a whole number, or the operand, exactly
-                whole = np.rint(values) if seed % 12 == 4 else 0
-                noisy = np.where(abs(whole - values) <= spread, whole, noisy)
+                whole, rest = (np.rint(values), noisy) if seed % 12 == 4 else (0, values)
+                noisy = np.where(abs(whole - values) <= spread, whole, rest)
             elif seed % 6 == 5 and arrays[0].shape == values.shape:
                 noisy = np.where(abs(arrays[0] - values) <= spread, arrays[0], noisy)
             noisy = np.array(noisy).astype("float32" if name == "bfloat16" else name)

@@ -127,6 +127,16 @@ def test_numpy_warns_as_in_eager(source):
     assert legato.stats(compiled).replays == 2
 
 
+def test_a_large_temporary_keeps_its_layout():
+    fw = Framework("numpy")
+    function, x = fw.function("2 * x.T + x, x - 2 * x.T", "x"), fw.random(1, 300, 300)
+    compiled = legato.jit(function)
+    *_, last = (compiled(x) for _ in range(3))
+    for got, want in zip(last, function(x), strict=True):
+        assert np.array_equal(got, want) and got.strides == want.strides
+    assert legato.stats(compiled).replays == 2
+
+
 def test_any_byte_but_zero_is_true():
     fw = Framework("numpy")
     masks = np.uint8([[0, 0, 255, 2, 1], [0, 7, 0, 1, 255]]).view(bool)

@@ -190,4 +190,5 @@ def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
     product = b.matmul(matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None)
     stored = batch + rows + columns
     result = shapes.reshape(b, product, [sizes[label] for label in stored])
-    return shapes.select_axes(b, result, [stored.index(label) for label in output])
+    result = shapes.select_axes(b, result, [stored.index(label) for label in output])
+    return shapes.reshape(b, shapes.unsqueeze(b, result, -1), result.shape)  # for the strides of its unit axes

@@ -172,6 +172,11 @@ def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
     return b.view(x, (*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), offset)
 
 
+def have_one_layout(x: Tensor, y: Tensor) -> bool:
+    """Of two tensors of one shape. The strides of unit axes do not count."""
+    return all(size == 1 or one == other for size, one, other in zip(x.shape, x.strides, y.strides, strict=True))
+
+
 def is_ordered(x: Tensor) -> bool:
     """Whether its axes lie in memory in their own order, if perhaps with gaps."""
     strides = [abs(stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1 and stride != 0]

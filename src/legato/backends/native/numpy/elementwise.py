@@ -31,6 +31,7 @@ COMPARISONS = {
     "ne": "not_equal",
 }
 MOST_MULTIPLICATIONS = 1 << 24  # beyond this, a product is as well off with NumPy's BLAS
+FEWEST_REUSED = 256 * 1024 // 8  # elements of a temporary
 # What `as_ufunc` and `add_binary` take gives a result with no axes as an array.
 
 
@@ -122,10 +123,19 @@ def add_binary(compute: Rule, ufunc: str, name: str = "") -> None:
         result: Tensor = compute(b, x, y)
         return overwrite(b, x, result) if is_array(x) else unwrapped(result)
 
+    def operate(b: Builder, x: Any, y: Any) -> Tensor:
+        result: Tensor = compute(b, x, y)
+        for operand in (x, y) if takes_numbers and result.size >= FEWEST_REUSED else ():
+            if is_array(operand) and b.is_new(operand) and operand.shape == result.shape:
+                require(
+                    shapes.have_one_layout(operand, result), "NumPy may compute into the temporary, and keep its layout"
+                )
+        return unwrapped(result)
+
     takes_numbers = compute is not matmul
     functions.add(ufunc, as_ufunc(compute, 2), arithmetic=takes_numbers)
     if name:
-        operators.add(f"__{name}__", lambda b, x, y: unwrapped(compute(b, x, y)), arithmetic=takes_numbers)
+        operators.add(f"__{name}__", operate, arithmetic=takes_numbers)
     if name and takes_numbers:
         operators.add(f"__i{name}__", in_place, arithmetic=True)
 

@@ -61,7 +61,8 @@ def is_channels_last(x: Tensor) -> bool:
 
 def in_format(b: Builder, x: Tensor, *models: Tensor) -> Tensor:
     """A new result, with its channels last if one of the models has, and row-major otherwise."""
-    if any(map(is_channels_last, models)):
+    if leaders := list(filter(is_channels_last, models)):
+        require(all(one.is_dense or 1 not in one.shape[1:] for one in leaders), "the op's own copy may lose the format")
         return images.channels_first(b, images.channels_last(b, x))
     return shapes.new_row_major(b, x)
 
@@ -72,7 +73,7 @@ def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
         return result
     dtype = result_type(operands[0], operands[-1])
     model = b.map("eq", dtype, operands[0], operands[-1])
-    require(all(size == 1 or a == z for size, a, z in zip(result.shape, result.strides, model.strides, strict=True)))
+    require(shapes.have_one_layout(result, model))
     return b.view(result, result.shape, model.strides, 0)
 
 

@@ -170,7 +170,7 @@ def logical(op: str) -> Rule:
 def prelu(b: Builder, input: Tensor, weight: Tensor) -> Tensor:
     require(input.is_dense)
     result = in_single(layers.prelu)(b, input, weight)
-    require(all(size == 1 or a == z for size, a, z in zip(input.shape, result.strides, input.strides, strict=True)))
+    require(shapes.have_one_layout(result, input))
     return b.view(result, input.shape, input.strides, 0)
 
 
