@@ -280,3 +280,29 @@ def test_lru_cache_hits_count(jit, lib):
 
 # The expressions above use these.
 USED = copy, itertools, math, operator
+
+
+@like_eager(whole=False, replays=2)
+def test_a_throw_into_a_finished_generator_has_no_context(jit, lib):
+    @jit
+    def f(x):
+        finished = (item for item in ())
+        next(finished, None)
+        try:
+            raise IndexError
+        except IndexError:
+            try:
+                finished.throw(KeyError(1))
+            except KeyError as error:
+                return x * 2, error.__context__ is None
+
+    for _ in range(4):
+        yield f(lib.new())
+
+
+@like_eager(replays=8, recordings=4)
+def test_a_changing_key_is_looked_up_by_a_guard(jit, lib):
+    table = {5: 2.0, 9: 2.0}
+    f = jit(lambda x, step: x * table[step + 1] if step + 1 in table else x + table.get(step, 0.5))
+    for step in range(14):
+        yield f(lib.new(), step)

@@ -3,8 +3,11 @@
 import contextlib
 import importlib
 
-from scenarios import AUTOGRAD, like_eager
+import pytest
+from commands import needs
+from scenarios import AUTOGRAD, Library, like_eager
 
+import legato
 from benchmarks.zoo import networks
 
 
@@ -238,3 +241,47 @@ def test_second_derivatives(jit, lib):
 
     for _ in range(5):
         yield penalty(lib.new(2, 3, grad=True)), gradients(model)
+
+
+@pytest.mark.parametrize("way", ["foreach", "fused"])
+@pytest.mark.parametrize("backend", ["replay", "native"])
+@needs("torch")
+def test_optimizers_over_lists_of_tensors_add_no_boundary(way, backend):
+    lib = Library("torch")
+
+    def train(wrap):
+        lib.manual_seed(0)
+        model = networks.mlp(lib.module)
+        optimizer = lib.optim.AdamW(model.parameters(), 0.01, **{way: True})
+        schedule = lib.optim.lr_scheduler.MultiStepLR(optimizer, [3, 9])
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            lib.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+            schedule.step()
+
+        for _ in range(16):
+            step(lib.randn(4, 32))
+        return step, model.state_dict()
+
+    step, weights = train(legato.jit(backend=backend))
+    lib.testing.assert_close(
+        weights, train(lambda step: step)[1], **{"rtol": 0, "atol": 0} if backend == "replay" else {}
+    )
+    assert [boundary.reason for boundary in legato.explain(step).boundaries] == ["Tensor.backward() may run any Python"]
+    assert legato.stats(step).replays >= 10
+
+
+@like_eager("torch", whole=False, replays=2)
+def test_a_catch_up_gives_an_op_its_own_list_back(jit, lib):
+    @jit
+    def scale(x, size):
+        items = [x + 1, x + 2]
+        same = lib._foreach_mul_(items, 2.0)
+        return same is items, items, [0] * items[0].nonzero().shape[0]
+
+    for size in (2, 2, 2, 3, 3, 3):
+        yield scale(lib.ones(size), size)

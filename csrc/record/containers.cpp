@@ -15,18 +15,28 @@ Ref find(Recorder& recorder, const Call& call) {
   return recorder.heap.item(call[0], call[1]);
 }
 
+// For a mere read. A guard can look a dynamic key up, if it knows the key and the segment has left the dict alone.
+Ref read(Recorder& recorder, const Call& call) {
+  const bool is_dynamic =
+      is_scalar(call[1]) && recorder.trace.token(call[1]) != nullptr && recorder.trace.is_at_entry(call[1]);
+  // In a stitched graph the key may be a statement's result, which no guard knows.
+  const Shadow* shadow = is_dynamic && !recorder.forks.have_happened() ? recorder.heap.touch(call[0]) : nullptr;
+  return shadow != nullptr && !shadow->written && !shadow->expanded ? recorder.heap.item(call[0], call[1])
+                                                                    : find(recorder, call);
+}
+
 Ref dict_getitem(Recorder& recorder, const Call& call) {
-  if (Ref value = find(recorder, call)) return value;
+  if (Ref value = read(recorder, call)) return value;
   const Ref missing = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__missing__"));
   return missing ? call_special(recorder, missing.get(), call[0], call.args.subspan(1)) : call.make();
 }
 
 Ref dict_get(Recorder& recorder, const Call& call) {
-  const Ref value = find(recorder, call);
+  const Ref value = read(recorder, call);
   return value ? value : Ref::borrow(call.size() > 2 ? call[2] : Py_None);
 }
 
-Ref dict_contains(Recorder& recorder, const Call& call) { return boolean(static_cast<bool>(find(recorder, call))); }
+Ref dict_contains(Recorder& recorder, const Call& call) { return boolean(static_cast<bool>(read(recorder, call))); }
 
 Ref dict_setitem(Recorder& recorder, const Call& call) {
   admit_key(recorder, call, call[1]);

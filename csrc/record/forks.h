@@ -13,7 +13,10 @@ class Forks {
 
   // Whether a marked function is running.
   bool is_captured() const { return marked_depth() < machine_.depth(); }
-  // Likewise, and the current instruction's result is what a `for` statement of the user's iterates over.
+  // Whether some function has forked, so that segments may be stitched.
+  bool have_happened() const { return !marks_.forked_frames.empty(); }
+  // Whether a marked function is running, and the current instruction's result is what a `for` statement of the user's
+  // iterates over.
   bool is_captured_loop() const;
 
   // The current instruction is a fork.

@@ -107,6 +107,7 @@ Ref answer(Recorder& recorder, const Call& call) {
   ++journal->next;
   if (given.raised)
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
+  if (given.given_back >= 0) return Ref::borrow(call[given.given_back]);
   recorder.trace.journal_tensors.assign(given.tensors.rbegin(), given.tensors.rend());
   return std::move(given.value);
 }
@@ -139,10 +140,11 @@ bool has_list(PyObject* value) {
   return PyList_Check(value) || (PyTuple_Check(value) && std::ranges::any_of(items_of(value), has_list));
 }
 
-// A replay gives each op a list of its own, and takes each list that it gets for a new one.
+// A replay gives each op a list of its own, and takes a list that it gets for a new one. An array of objects breaks
+// that.
 bool shares_a_list(const Call& call, const Operands& operands, PyObject* result) {
   if (!has_list(result) && std::ranges::none_of(call.args, has_list)) return false;
-  if (PyList_Check(result) && std::ranges::count(call.args, result) > 0) return true;
+
   const auto holds_objects = [](PyObject* value) {
     PyObject* ask =
         adapter::is_tensor(value) ? adapter::type_info(Py_TYPE(value)).adapter->holds_objects.get() : nullptr;
@@ -175,6 +177,13 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;
+  if (const auto given = std::ranges::find(call.args, result.get()); given != call.args.end() && PyList_Check(*given)) {
+    query.given_back = static_cast<int>(given - call.args.begin());
+    trace.recording.graph.value(id).same_as = trace.recording.graph.body.statements.back().operands[query.given_back];
+    trace.release(id);
+    journal.push_back(std::move(query));
+    return result;
+  }
   Ref adopted = has_result
                     ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known)
                     : result;
@@ -195,8 +204,7 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   if (!is_result(result.get(), operands.known || by_type || role == Role::kStateWrite || role == Role::kLeaf))
     stop_at_value(call, result);
   if (shares_a_list(call, operands, result.get()))
-    throw Stop{.reason = name_of(call.callee) + "() keeps a list, or gives one that it did not make",
-               .outcome = result};
+    throw Stop{.reason = name_of(call.callee) + "() may share a list with an array of objects", .outcome = result};
   if (role == Role::kStateWrite) {
     if (PyList_Check(result.get())) {
       throw Stop{.reason = name_of(call.callee) + "() gives a list that later ops may change", .outcome = result};

@@ -33,7 +33,8 @@ struct Query {
   const void* callee;
   uint32_t statements_before;
   ir::ValueId value = ir::kNoValue;
-  Ref constant;  // if the answer was checked or guarded whole
+  Ref constant;         // if the answer was checked or guarded whole
+  int given_back = -1;  // the argument, a list, that was the answer
 };
 
 // Where the Python frame on top stood when a statement was made: an op's warnings name it.
@@ -114,6 +115,7 @@ struct Journal {
     Ref value;
     std::vector<ir::TensorType> tensors;  // of the tensors in it, which may be placeholders
     bool raised = false;
+    int given_back = -1;
   };
 
   bool is_spent() const { return next == answers.size(); }

@@ -29,6 +29,11 @@ class Answers {
     return placeholder;
   }
 
+  // For a value that should be the same object as another.
+  bool is_as_recorded(ir::ValueId id) const {
+    return registers_[id] == nullptr || registers_[id] == registers_[graph_.value(id).same_as];
+  }
+
  private:
   static void describe(PyObject* live, std::vector<ir::TensorType>& tensors) {
     if (adapter::is_tensor(live)) return tensors.push_back(adapter::describe(live));
@@ -70,6 +75,8 @@ record::Journal make_journal(const Segment& segment, const Registers& registers,
     if (is_query && i + 1 == count && (exception || registers.unexpected)) {
       answer.raised = static_cast<bool>(exception);
       answer.value = exception ? exception : registers.unexpected;
+    } else if (query.given_back >= 0 && answers.is_as_recorded(query.value)) {
+      answer.given_back = query.given_back;
     } else if (query.constant && (query.value == ir::kNoValue || registers[query.value] == nullptr)) {
       answer.value = query.constant;
     } else {

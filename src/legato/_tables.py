@@ -251,6 +251,8 @@ def _passing_rows() -> dict[Any, Row]:
     rows |= _each(object, f"__init__ __init_subclass__ __subclasshook__ {_ORDER}", "p|p")
     rows |= _each(types, "CellType MethodType MappingProxyType GenericAlias", "p")
     rows |= _each(builtins, "slice staticmethod classmethod", "p")
+    generics: tuple[Any, ...] = (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict)
+    rows |= {kind.__class_getitem__: "p" for kind in generics}
     return rows | {
         object: "p",
         type.__init__: "p|p",

@@ -39,9 +39,7 @@ FAULTS = {
     "a skipped effect": Fault(
         "csrc/record/heap.cpp", "add_effect(actions::set_class_attribute, 0, {as_object(type), name, value});", ""
     ),
-    "a shortcut that ignores a dict's stamp": Fault(
-        "csrc/guard/shortcut.cpp", "word(compat::dict_stamp(from).address);", ""
-    ),
+    "a shortcut that ignores a dict's stamp": Fault("csrc/guard/shortcut.cpp", "word(compat::dict_stamp(from));", ""),
     "a catch-up that runs ops again": Fault(
         "csrc/record/ops.cpp",
         "  ++journal->next;\n",

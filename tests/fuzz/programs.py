@@ -142,7 +142,7 @@ TEMPLATES = {
         "$t", "($T + $T)", "($T - $I)", "($T * 0.5)", "(-$T)", "abs($T)", "($T * ($I % 3))", "$o.w", "$o.doubled",
         "$o.scaled($T)", "$l[-1]", "$l[$I % 2]", "helper($T)", "helper($T, $I % 3, bias=$I)",
         "helper(*[$T, 2, 3], **names)", "gate($T)", "($T if $B else $T)", "xp.where($T > 0, $T, $T)",
-        "xp.maximum($T, $T)", "($T - $T.max())", "$t[:]", "($T + $T.sum() * 0.25)",
+        "(xp.maximum($T, $T) + 0.0)", "($T - $T.max())", "$t[:]", "($T + $T.sum() * 0.25)",
         "$T.reshape([-1, 1]).reshape([$t.shape[0]])", "sum($l, $T)", "sum(steps($T, $I), $T)",
         "next(steps($T, $I), $T)", "(lambda u, v=$I: u + v + m)($T)", "[u + 1 for u in $l][0]", "($T + $t[$I % 5])",
         "($T + draw($t.shape[0]))", "(box + second).w", "xp.concat([$t[1:], $t[:1]])", "local($T)", "(c := $T)",
@@ -183,7 +183,7 @@ TEMPLATES = {
         "order.move_to_end($I % 4)", "log.append(gradient($T))", "$t = track($T)", "log.append(lambda: $t)",
         "log.append({$I: [$I, ($k, $I)]})", "waiting.close()", "$t = waiting.throw(KeyError($I))", "vars($o)['k'] = $I",
         "$l.sort(key=lambda u: u.shape[0])", "$d.clear()", "log.append(Record($T, [$I]))",
-        "log.append(sorted(locals())[-1])",
+        "log.append(sorted(locals())[-1]); locals().pop('error', None)",  # which would be in a cycle with its frame
     ],
     "block": [
         "if $B:", "if $T.sum() > 0:", "for j in range($I % 4):", "for a in $l[:3]:",

@@ -71,6 +71,12 @@ def generator_throw(generator: Any, kind: Any, value: Any = DONE, traceback: Any
         value = kind
     if traceback is not None and traceback is not value.__traceback__:
         value.__traceback__ = traceback
+    if is_finished(generator):
+        context = value.__context__
+        try:
+            reraise(value)
+        finally:
+            value.__context__ = context  # no frame runs, so nothing is chained
     return _outcome(generator, resume(generator, value, True))
 
 

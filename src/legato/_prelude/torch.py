@@ -37,9 +37,12 @@ def group_tensors(function: Any, lists: Any, with_indices: bool = False) -> Any:
     first = lists[0][0] if lists and lists[0] else None
     for tensors in lists:
         for tensor in tensors:
-            if first is None or tensor is None or tensor.dtype != first.dtype or tensor.device != first.device:
+            if first is None or tensor is None:
                 first = None
-    if first is None or any(len(tensors) != len(lists[0]) for tensors in lists):
+            elif tensor.dtype != first.dtype or tensor.device != first.device:
+                is_step = tensors is not lists[0] and tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+                first = first if is_step else None
+    if first is None or any(len(tensors) not in (0, len(lists[0])) for tensors in lists):
         return call_unrecorded(function, lists, with_indices)
     indices = list(range(len(lists[0]))) if with_indices else []
     return {(first.device, first.dtype): ([list(tensors) for tensors in lists], indices)}
