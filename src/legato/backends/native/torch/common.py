@@ -69,7 +69,7 @@ def in_format(b: Builder, x: Tensor, *models: Tensor) -> Tensor:
 
 def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
     """A result that took several primitives, with the very strides that one elementwise op on these would give."""
-    if 1 not in result.shape:
+    if 1 not in result.shape and sum(type(operand) is Tensor for operand in operands) == 1:
         return result
     dtype = result_type(operands[0], operands[-1])
     model = b.map("eq", dtype, operands[0], operands[-1])

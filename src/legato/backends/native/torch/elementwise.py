@@ -67,7 +67,9 @@ def binary(op: str) -> Rule:
         dtype = floating(result_type(input, other)) if op == "div" else result_type(input, other)
         if dtype in HALVES and op in ("mul", "div"):
             return scale_halves(b, op, dtype, input, other)
-        return arithmetic.binary(b, op, dtype, input, other)
+        result = arithmetic.binary(b, op, dtype, input, other)
+        is_mirrored = op in arithmetic.MIRRORED and type(input) is type(other)
+        return laid_out_like(b, result, input, other) if is_mirrored else result
 
     return compute
 
