@@ -245,6 +245,7 @@ CORNERS = {
         lib.stack([w.T[None] + 1] * 2, -2) | lib.stack([x.permute(2, 0, 1)[None]] * 2, 1)
         F.conv2d(x[None, :1], y.reshape(-1)[:12].as_strided((2, 1, 1, 1), (6, 1, 6, 6)), dilation=(1, 2))
         x > y.mT.contiguous().mT | x.mT.contiguous().mT >= y
+        lib.einsum("abc,adc->bda", lib.einsum("abc,adc->bda", x[:1, :1], y[:1, :2]), y[:1, :2, :1])
         w.gather(0, lib.arange(3, dtype=lib.int32)[:, None].expand(3, w.shape[1]))
     """,
     "paddle": """

@@ -188,7 +188,8 @@ def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
         return shapes.reshape(b, ordered, [math.prod(sizes[label] for label in group) for group in groups])
 
     product = b.matmul(matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None)
-    stored = batch + rows + columns
-    result = shapes.reshape(b, product, [sizes[label] for label in stored])
-    result = shapes.select_axes(b, result, [stored.index(label) for label in output])
-    return shapes.reshape(b, shapes.unsqueeze(b, result, -1), result.shape)  # for the strides of its unit axes
+    # The summed axes leave one of size one, which has a say in the strides of the other unit axes.
+    stored = [*batch, *rows, "", *columns]
+    result = shapes.reshape(b, product, [sizes.get(label, 1) for label in stored])
+    result = shapes.select_axes(b, result, [stored.index(label) for label in (*output, "")])
+    return shapes.reshape(b, result, result.shape[:-1])
