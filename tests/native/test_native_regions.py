@@ -132,8 +132,9 @@ def test_a_large_temporary_keeps_its_layout():
     function, x = fw.function("2 * x.T + x, x - 2 * x.T", "x"), fw.random(1, 300, 300)
     compiled = legato.jit(function)
     *_, last = (compiled(x) for _ in range(3))
-    for got, want in zip(last, function(x), strict=True):
-        assert np.array_equal(got, want) and got.strides == want.strides
+    np.testing.assert_array_equal(last, function(x))
+    # Eager's are so only where NumPy can walk the C stack, which a sanitizer prevents.
+    assert [result.strides for result in last] == [(4, 1200), (1200, 4)]
     assert legato.stats(compiled).replays == 2
 
 
