@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import pickle
+import sys
 import warnings
 from importlib.util import find_spec
 
@@ -349,7 +350,7 @@ def test_an_array_is_resized_in_place(jit, lib):
     @jit
     def f(x):
         y = x * 2
-        y.resize(40)
+        y.resize(40, refcheck=sys.version_info < (3, 14))
         return y + 1
 
     for _ in range(4):
