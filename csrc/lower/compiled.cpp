@@ -9,7 +9,7 @@
 namespace legato::lower {
 namespace {
 
-constexpr size_t kMostRecipes = 512;
+constexpr size_t kMostRecipes = 256;
 constexpr size_t kMostStepsInRecipes = 1'000'000;
 constexpr size_t kMostVariants = 256;
 constexpr size_t kMostStepsInVariants = 100'000;

@@ -138,6 +138,12 @@ def test_a_large_temporary_keeps_its_layout():
     assert legato.stats(compiled).replays == 2
 
 
+def test_a_stencil_over_a_large_copy_is_native():
+    fw = Framework("numpy")
+    function = fw.function("g = x * 2; g[1:-1, 1:-1] = 0.5 * (g[:-2, 1:-1] + g[1:-1, 2:]); g", "x")
+    assert_all_native(compare(fw, function, [lambda: (fw.random(1, 300, 300),)] * 3, exact=True))
+
+
 def test_any_byte_but_zero_is_true():
     fw = Framework("numpy")
     masks = np.uint8([[0, 0, 255, 2, 1], [0, 7, 0, 1, 255]]).view(bool)

@@ -126,7 +126,7 @@ def add_binary(compute: Rule, ufunc: str, name: str = "") -> None:
     def operate(b: Builder, x: Any, y: Any) -> Tensor:
         result: Tensor = compute(b, x, y)
         for operand in (x, y) if takes_numbers and result.size >= FEWEST_REUSED else ():
-            if is_array(operand) and b.is_new(operand) and operand.shape == result.shape:
+            if is_array(operand) and b.is_new(operand) and operand.is_dense and operand.shape == result.shape:
                 require(
                     shapes.have_one_layout(operand, result), "NumPy may compute into the temporary, and keep its layout"
                 )
