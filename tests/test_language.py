@@ -306,3 +306,14 @@ def test_a_changing_key_is_looked_up_by_a_guard(jit, lib):
     f = jit(lambda x, step: x * table[step + 1] if step + 1 in table else x + table.get(step, 0.5))
     for step in range(14):
         yield f(lib.new(), step)
+
+
+@like_eager(replays=9)
+def test_a_closure_may_have_many_more_variables_than_its_stack_holds(jit, lib):
+    for count in (12, 40, 3000):
+        names = [f"v{index}" for index in range(count)]
+        sums = "".join(f"        x = x + {name}\n" for name in names)
+        exec(f"def make({', '.join(names)}):\n    def f(x):\n{sums}        return x\n    return f", scope := {})
+        f = jit(scope["make"](*range(count)))
+        for _ in range(4):
+            yield f(lib.new())

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string_view>
 
+#include "bytecode/flow.h"
 #include "bytecode/lowering.h"
 #include "compat/version.h"
 
@@ -18,8 +19,7 @@
 namespace legato::bytecode {
 namespace {
 
-// Lowered instructions keep a few more values on the stack than the bytecode does.
-constexpr int kSpareStack = 8;
+constexpr int32_t kMostSlots = std::numeric_limits<uint16_t>::max();
 
 PyObject* hidden_folder = nullptr;
 
@@ -43,7 +43,6 @@ void describe_variables(Code& code) {
     checked_status(PyList_Append(code.names.get(), name));
   }
   code.stack_start = kFirstLocal + static_cast<int32_t>(Py_SIZE(code.names.get()));
-  code.slot_count = code.stack_start + code.object->co_stacksize + kSpareStack;
 }
 
 // A debugger can only step through a frame of CPython's own.
@@ -65,8 +64,6 @@ void decode_into(Code& code) {
     code.rejection = "it is a coroutine";
   } else if (!code.hidden && starts_debugger(code)) {
     code.rejection = "it may start a debugger";
-  } else if (code.slot_count > std::numeric_limits<uint16_t>::max()) {
-    code.rejection = "it has too many variables";
   } else {
 #if LEGATO_HAS_DECODER
     Lowering(code).run();
@@ -74,6 +71,8 @@ void decode_into(Code& code) {
     code.rejection = "there is no decoder for this Python";
 #endif
   }
+  code.slot_count = code.stack_start + deepest_stack(code, kMostSlots);
+  if (code.slot_count > kMostSlots) code.rejection = "it has too many variables";
 }
 
 }  // namespace

@@ -1,27 +1,100 @@
 #include "bytecode/flow.h"
 
 #include <algorithm>
+#include "base/helpers.h"
 
 namespace legato::bytecode {
 namespace {
 
 bool jumps(Op op) { return op == Op::kJump || op == Op::kJumpIf || op == Op::kJumpUnless; }
 
+// The instructions that may come after one, but for its handler.
+class Successors {
+ public:
+  Successors(const Code& code, int32_t instruction) {
+    const Instruction& at = code.instructions[instruction];
+    const bool raises = at.op == Op::kReraise || (at.op == Op::kInvoke && at.object == LEGATO_HELPER("throw"));
+    if (jumps(at.op)) next_[count_++] = at.number;
+    if (at.op != Op::kJump && at.op != Op::kReturn && !raises) next_[count_++] = instruction + 1;
+  }
+  const int32_t* begin() const { return next_; }
+  const int32_t* end() const { return next_ + count_; }
+
+ private:
+  int32_t next_[2] = {};
+  int count_ = 0;
+};
+
+int32_t stack_effect(const Instruction& at) {
+  switch (at.op) {
+    case Op::kConstant:
+    case Op::kLoad:
+    case Op::kLoadRaw:
+    case Op::kCopy:
+    case Op::kSuspend:
+      return 1;
+    case Op::kStore:
+    case Op::kPop:
+    case Op::kJumpIf:
+    case Op::kJumpUnless:
+    case Op::kReturn:
+      return -1;
+    case Op::kSpread:
+      return at.number - 1;
+    case Op::kInvoke:
+    case Op::kReraise:
+    case Op::kCall:
+      return 1 - at.number;
+    case Op::kSwap:
+    case Op::kTruth:
+    case Op::kUnpack:
+    case Op::kJump:
+    case Op::kYield:
+      break;
+  }
+  return 0;
+}
+
 }  // namespace
+
+int32_t deepest_stack(const Code& code, int32_t limit) {
+  std::vector<int32_t> depths(code.instructions.size() + 1, -1);  // before each instruction
+  std::vector<int32_t> open;
+  int32_t deepest = 0;
+  const auto reach = [&](int32_t instruction, int32_t depth) {
+    if (depth <= depths[instruction]) return;
+    depths[instruction] = depth;
+    deepest = std::max(deepest, depth);
+    if (instruction < std::ssize(code.instructions)) open.push_back(instruction);
+  };
+  for (reach(0, 0); !open.empty() && deepest <= limit;) {
+    const int32_t here = open.back();
+    open.pop_back();
+    const Instruction& at = code.instructions[here];
+    const int32_t after = depths[here] + stack_effect(at);
+    for (const int32_t next : Successors(code, here)) reach(next, after);
+    if (at.handler == kNoHandler) continue;
+    // A handler that keeps the stack is a `yield`'s, whose value the exception replaces.
+    const Handler& handler = code.handlers[at.handler];
+    reach(handler.target,
+          handler.depth == Handler::kKeepStack ? after : handler.depth + (handler.pushes_offset ? 2 : 1));
+  }
+  return deepest;
+}
 
 Flow::Flow(const Code& code) : code_(code), joints_(code.instructions.size() + 1), loops_(joints_.size()) {
   find_loops();
   std::vector<bool> reached(joints_.size());
   reached[0] = true;
   for (int32_t from = 0; from < std::ssize(code.instructions); ++from) {
-    for (const int32_t to : successors(from)) {
+    for (const int32_t to : Successors(code, from)) {
       if (reached[to]) joints_[to] = true;
       reached[to] = true;
     }
   }
   for (const std::optional<Loop>& loop : loops_) {
     for (int32_t from = loop ? loop->first : 0; loop && from <= loop->last; ++from) {
-      for (const int32_t to : successors(from)) joints_[to] = joints_[to] || !loop->contains(to);
+      for (const int32_t to : Successors(code, from)) joints_[to] = joints_[to] || !loop->contains(to);
     }
   }
   const Ref names = attribute(as_object(code.object), "co_names");
@@ -29,15 +102,6 @@ Flow::Flow(const Code& code) : code_(code), joints_(code.instructions.size() + 1
     return std::ranges::any_of(std::initializer_list{"locals", "vars", "eval", "exec", "f_locals", "super"},
                                [&](const char* reader) { return PyUnicode_CompareWithASCIIString(name, reader) == 0; });
   });
-}
-
-// But for its handler.
-std::vector<int32_t> Flow::successors(int32_t instruction) const {
-  const Instruction& at = code_.instructions[instruction];
-  std::vector<int32_t> next;
-  if (jumps(at.op)) next.push_back(at.number);
-  if (at.op != Op::kJump && at.op != Op::kReturn && at.op != Op::kReraise) next.push_back(instruction + 1);
-  return next;
 }
 
 void Flow::find_loops() {
@@ -68,7 +132,7 @@ bool Flow::is_live(int32_t instruction, int32_t slot) const {
     if ((at.op == Op::kLoad || at.op == Op::kLoadRaw) && at.number == slot) return true;
     if (at.handler != kNoHandler) open.push_back(code_.handlers[at.handler].target);
     if (at.op == Op::kStore && at.number == slot) continue;
-    for (const int32_t next : successors(here)) open.push_back(next);
+    for (const int32_t next : Successors(code_, here)) open.push_back(next);
   }
   return false;
 }

@@ -28,7 +28,6 @@ class Flow {
   bool is_live(int32_t instruction, int32_t slot) const;
 
  private:
-  std::vector<int32_t> successors(int32_t instruction) const;
   void find_loops();
 
   const Code& code_;
@@ -36,6 +35,10 @@ class Flow {
   std::vector<std::optional<Loop>> loops_;
   bool reads_by_name_ = false;
 };
+
+// The most values that its instructions keep on the stack, which may be far more than the bytecode does.
+// The count stops once it is past `limit`.
+int32_t deepest_stack(const Code& code, int32_t limit);
 
 // Worked out once for each code.
 const Flow& flow_of(const Code& code);
