@@ -202,6 +202,30 @@ def test_context_variable_is_reset_after_a_boundary(jit, lib):
         yield f(lib.new()), gain.get()
 
 
+@like_eager(replays=400)
+def test_each_instance_has_its_own_shortcut(jit, lib):
+    class Part:
+        pass
+
+    def model(number):
+        made = Part()
+        made.parts = [Part() for _ in range(60)]
+        for part in made.parts:
+            part.weight, part.is_on = lib.new() + number, True
+        return made
+
+    f = jit(lambda model, x: sum(x * part.weight for part in model.parts if part.is_on))
+    models = [model(number) for number in range(70)]  # more than have room
+    for turn in range(7):
+        if turn == 4:
+            models[1].parts[7].weight = models[69].parts[8].weight = lib.new()
+            models[2].parts[9].is_on = False
+            models[3] = None
+            models[3] = model(-1)  # perhaps at the same address
+        for one in models:
+            yield f(one, lib.new())
+
+
 @like_eager(replays=12)
 def test_a_shortcut_sees_a_dict_change_its_size(jit, lib):
     tables = [{} for _ in range(20)]

@@ -133,9 +133,8 @@ bool Call::replay_variant(Position& position, guard::Miss& miss) {
   SmallVector<PyObject*, 8> frames;
   machine_.list_frames(frames);
   guard::Loaded loaded(frames);
-  if (position.last && position.last->shortcut) {
+  if (const auto shortcut = position.last ? position.last->lessons.shortcut_for(frames) : nullptr) {
     const std::shared_ptr<Segment> segment = position.last;
-    const std::shared_ptr<const guard::Shortcut> shortcut = segment->shortcut;
     if (shortcut->run(loaded)) {
       if (settings.verify) verify_hit(*segment, frames);
       guards.end();
@@ -146,7 +145,7 @@ bool Call::replay_variant(Position& position, guard::Miss& miss) {
   if (const std::shared_ptr<Segment>* segment = tree ? tree->find(loaded, miss) : nullptr) {
     if (settings.verify) verify_hit(**segment, frames);
     if (position.last != *segment && position.tree == tree) position.last = *segment;
-    (*segment)->learn(loaded);
+    (*segment)->lessons.learn((*segment)->steps, (*segment)->sources, loaded);
     miss.found = {};
     guards.end();
     return replay(position, **segment, loaded, (*segment)->sources), true;

@@ -62,7 +62,7 @@ void refresh_counters(const Segment& segment, const interp::Machine& machine, Re
   SmallVector<PyObject*, 8> frames;
   machine.list_frames(frames);
   guard::Loaded loaded(frames);
-  const std::shared_ptr<const guard::Shortcut> shortcut = segment.shortcut;
+  const std::shared_ptr<const guard::Shortcut> shortcut = segment.lessons.shortcut_for(frames);
   const bool is_short = shortcut && shortcut->run(loaded);
   if (!is_short && !loaded.run(segment.steps)) return;
   const auto now = [&](uint32_t i) { return loaded[is_short ? shortcut->outputs()[i] : segment.sources[i]]; };

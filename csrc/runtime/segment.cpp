@@ -9,9 +9,6 @@
 namespace legato::runtime {
 namespace {
 
-// Shorter guard programs are as fast as their shortcut would be.
-constexpr size_t kFewestStepsToCut = 16;
-
 void add(const CompileCounts& counts, double seconds, Backend& backend, Tally& tally) {
   backend.seconds += seconds;
   tally.add(&Counts::compiles, counts.compiles);
@@ -169,17 +166,6 @@ void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& m
   const ErrorSetAside aside;
   machine.pop_to(0);  // the frames are half written, so no handler in them can run
   throw;
-}
-
-// From two passes in a row. While the shortcut keeps failing, the lessons grow ever rarer.
-void Segment::learn(const guard::Loaded& loaded) {
-  if (steps.size() < kFewestStepsToCut || ++long_passes_ < next_lesson_) return;
-  if (snapshot_.values.empty()) {
-    snapshot_ = guard::Snapshot(steps, loaded);
-    return;
-  }
-  shortcut = std::make_shared<guard::Shortcut>(steps, sources, std::exchange(snapshot_, {}), loaded);
-  next_lesson_ = 2 * long_passes_ - 1;
 }
 
 }  // namespace legato::runtime

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "guard/shortcut.h"
+#include "guard/lessons.h"
 #include "interp/machine.h"
 #include "record/recording.h"
 #include "runtime/backend.h"
@@ -42,11 +42,8 @@ class Segment : public record::Recording {
   // Runs the body, and gives how many of its statements have succeeded.
   uint32_t run(Registers& registers);
 
-  // The guards have passed the long way. Learns from that how to pass them the short way.
-  void learn(const guard::Loaded& loaded);
-
   std::vector<std::unique_ptr<Region>> regions;
-  std::shared_ptr<const guard::Shortcut> shortcut;
+  guard::Lessons lessons;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
   std::shared_ptr<const Boundary> boundary;
   std::string start;    // a file and a line
@@ -75,9 +72,6 @@ class Segment : public record::Recording {
   std::vector<std::unique_ptr<Region>> split_regions_;  // another thread may still be in one
   Backend* backend_ = nullptr;
   bool is_pending_ = false;  // a block gets its regions when replay first runs it
-  guard::Snapshot snapshot_;
-  uint64_t long_passes_ = 0;
-  uint64_t next_lesson_ = 1;
 };
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine);

@@ -1,0 +1,50 @@
+#include "guard/lessons.h"
+
+#include <algorithm>
+
+namespace legato::guard {
+namespace {
+
+// Shorter guard programs are as fast as their shortcut would be.
+constexpr size_t kFewestStepsToCut = 16;
+constexpr size_t kFewestStepsOfASubject = 128;
+// These two bound the memory of one program's shortcuts.
+constexpr size_t kMostSubjects = 64;
+constexpr size_t kMostStepsInAll = 200'000;
+
+}  // namespace
+
+void Lessons::choose_subject(const Steps& steps) {
+  std::vector<Source> variables(steps.size(), kNoSource);  // from which each step leads
+  std::vector<size_t> counts(steps.size());
+  for (Source i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    if (step.from == kNoSource) continue;
+    variables[i] = step.load == Load::kField && steps[step.from].load == Load::kRoot ? i : variables[step.from];
+    if (variables[i] != kNoSource) ++counts[variables[i]];
+  }
+  const auto most = std::ranges::max_element(counts);
+  if (*most < kFewestStepsOfASubject) return;
+  const Step& subject = steps[most - counts.begin()];
+  root_ = steps[subject.from].word;
+  offset_ = subject.word;
+  most_ = std::clamp<size_t>(kMostStepsInAll / steps.size(), 1, kMostSubjects);
+}
+
+// From two passes in a row. While a shortcut keeps failing, its lessons grow ever rarer.
+void Lessons::learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded) {
+  if (steps.size() < kFewestStepsToCut) return;
+  if (lessons_.empty()) choose_subject(steps);
+  const size_t place = place_of(loaded.roots());
+  if (place == lessons_.size()) lessons_.push_back({subject_in(loaded.roots())});
+  Lesson& lesson = lessons_[place];
+  if (++lesson.long_passes < lesson.next) return;
+  if (lesson.snapshot.values.empty()) {
+    lesson.snapshot = Snapshot(steps, loaded);
+    return;
+  }
+  lesson.shortcut = std::make_shared<Shortcut>(steps, wanted, std::exchange(lesson.snapshot, {}), loaded);
+  lesson.next = 2 * lesson.long_passes - 1;
+}
+
+}  // namespace legato::guard
