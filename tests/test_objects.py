@@ -201,6 +201,60 @@ def test_deep_copy_of_plain_objects(jit, lib):
         yield f(lib.new(), settings), settings
 
 
+@like_eager(replays=3, recordings=1)
+def test_deep_copy_of_sets_and_of_subclasses_of_containers(jit, lib):
+    class Steps(list):
+        pass
+
+    class Options(dict):
+        pass
+
+    f = jit(lambda x, value: (x * 2, copy.deepcopy(value)))
+    steps = Steps([{1}, frozenset("a"), Options(first=[1])])
+    steps.name = ["steps"]
+    for _ in range(4):
+        y, made = f(lib.new(), steps)
+        yield y, made, vars(made), [type(item).__name__ for item in (made, *made)], made[2] is steps[2]
+
+
+@like_eager(*ALL, whole=False, replays=37, recordings=3)
+def test_a_deep_copy_with_a_boundary_in_it_is_one_boundary(jit, lib):
+    @jit
+    def f(x):
+        y = x * 2
+        made = copy.deepcopy({"both": [x, y], "again": (y, [y])})
+        return made["both"][0] + made["again"][0], made["both"][1] is made["again"][1][0], made["both"][0] is x
+
+    for _ in range(40):
+        yield f(lib.new())
+
+
+@like_eager(whole=False, replays=2)
+def test_a_deep_copy_that_raises_after_its_boundary(jit, lib):
+    @jit
+    def f(x):
+        try:
+            copy.deepcopy([[x * 2], (item for item in ())])
+        except TypeError:
+            return x + 1
+
+    for _ in range(5):
+        yield f(lib.new())
+
+
+@like_eager(replays=2)
+def test_an_annotation_of_a_callable(jit, lib):
+    @jit
+    def f(x):
+        def apply(function: collections.abc.Callable[[int], int]):
+            return function(x)
+
+        return apply(abs)
+
+    for _ in range(3):
+        yield f(lib.new())
+
+
 @like_eager(replays=2)
 def test_addresses_meet_plain_numbers(jit, lib):
     items = [[], [], []]

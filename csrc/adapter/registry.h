@@ -26,6 +26,7 @@ enum class Role : uint8_t {
   kOpaque,
   kSetUp,
   kCounter,
+  kWhole,
   kLeaf,  // not an adapter's: a write that may take any outside object, and return plain data
 };
 

@@ -133,14 +133,14 @@ void Machine::pop_to(size_t depth) {
   }
 }
 
-uint64_t Machine::site() {
+uint64_t Machine::site(size_t last) {
   const auto site_of = [](const Activation& at) {
     return mix(mix(at.path, at.frame->code), at.frame->state.next) | 1U;
   };
-  size_t known = stack_.size() - 1;
+  size_t known = last;
   while (known > 0 && stack_[known].path == 0) --known;
-  for (size_t i = known + 1; i < stack_.size(); ++i) stack_[i].path = site_of(stack_[i - 1]);
-  return site_of(stack_.back());
+  for (size_t i = known + 1; i <= last; ++i) stack_[i].path = site_of(stack_[i - 1]);
+  return site_of(stack_[last]);
 }
 
 PyObject* Machine::handled() const {

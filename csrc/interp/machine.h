@@ -69,8 +69,9 @@ class Machine {
     for (const Activation& activation : stack_) frames.push_back(as_object(activation.frame));
   }
   Frame& top() const { return *stack_.back().frame; }
-  // A hash of the whole stack's position.
-  uint64_t site();
+  // A hash of the whole stack's position, or of its frames up to this one.
+  uint64_t site() { return site(depth() - 1); }
+  uint64_t site(size_t last);
   // The exception that the innermost handler holds, or null.
   PyObject* handled() const;
 

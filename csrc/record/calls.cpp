@@ -59,7 +59,7 @@ Ref follow_function(Recorder& recorder, const Call& call) {
     return recorder.dispatch(stand_in, call.args, call.keywords);
   }
   const adapter::Role role = adapter::role_of(call.callee);
-  if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity)
+  if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity && role != adapter::Role::kWhole)
     return follow_framework(recorder, call, role);
   if (PyObject* marker = marker_on(recorder, call))
     return recorder.dispatch(marker, {call.callee}, call.args, call.keywords);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "base/limits.h"
 #include "record/singletons.h"
@@ -139,6 +140,20 @@ bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause
   return true;
 }
 
+// A boundary inside a function that is to run whole becomes one at its call, from the next recording on. It gives the
+// depth of that function's outermost frame, or zero.
+size_t Call::move_out(Stop& stop) {
+  if (stop.kind != Stop::Kind::kBoundary || program_.options.fullgraph) return 0;
+  for (size_t depth = 1; depth < machine_.depth(); ++depth) {
+    PyObject* function = machine_.stack()[depth].frame->function();
+    if (adapter::role_of(function) != adapter::Role::kWhole) continue;
+    stop.reason = "in " + name_of(function) + "(), " + stop.reason;
+    program_.marks.stops.try_emplace(machine_.site(depth - 1), Stop{.reason = stop.reason, .hint = stop.hint});
+    return depth;
+  }
+  return 0;
+}
+
 // Whether the segment that ends so is worth having. It may turn the stop into a boundary.
 bool Call::is_worth_keeping(Position& position, Stop& stop) {
   if (stop.kind == Stop::Kind::kSetUp && ++position.set_ups > kMostSetUps && !discarding_)
@@ -195,8 +210,9 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
       made.exception = take_error();
     }
     program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
+    if (stop) made.whole_from = move_out(*stop);
     const bool keeps = (!stop || is_worth_keeping(position, *stop)) && !made.exception && !discarding_ &&
-                       !program_.limit && !recorder.is_spoiled();
+                       !program_.limit && !recorder.is_spoiled() && made.whole_from == 0;
     if (keeps) made.recording = finish(recorder, !stop);
     if (made.recording && !position.has_variant(made.recording->steps))
       trail_.recorded(made.number = ++program_.recorded, *made.recording, recorder.trace, made.notes);
@@ -240,6 +256,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   } else if (stop && stop->leaves_an_instruction()) {
     cross(boundary.get(), plain_);
   }
+  if (made.whole_from != 0) machine_.run(plain_, made.whole_from);
 }
 
 std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary) {

@@ -41,6 +41,7 @@ class Call {
     Ref exception;
     uint64_t number = 0;  // of the segment; zero with no recording, or if another thread has made the same meanwhile
     Notes notes;
+    size_t whole_from = 0;  // the depth of a call that is to be finished unrecorded; see `move_out`
   };
 
   // call.cpp
@@ -57,6 +58,7 @@ class Call {
   void record(Position& position, record::Journal* journal, std::optional<Cause> cause);
   Attempt attempt(Position& position, record::Journal* journal, std::optional<Cause>& cause);
   void run_to(Cause& cause, record::Recorder& recorder);
+  size_t move_out(record::Stop& stop);
   bool is_worth_keeping(Position& position, record::Stop& stop);
   std::optional<record::Recording> finish(record::Recorder& recorder, bool ends_call);
   std::shared_ptr<Segment> segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary);

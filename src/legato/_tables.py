@@ -279,6 +279,8 @@ def _stand_ins() -> dict[Any, Any]:
         object.__ne__: protocols.object_unequal,
         object.__str__: protocols.object_text,
         object.__reduce_ex__: protocols.object_reduce,
+        set.__reduce__: protocols.set_reduce,
+        frozenset.__reduce__: protocols.set_reduce,
         object.__getstate__: protocols.object_state,
         object.__format__: protocols.object_format,
         vars(type)["__instancecheck__"]: protocols.type_instancecheck,
@@ -331,7 +333,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         # For each C type that a class may derive from: the row of its `__new__`.
         "ALLOCATORS": dict.fromkeys(mutable, "p")
         | dict.fromkeys((int, float, str, bytes), "pv")
-        | {tuple: "ps", frozenset: "pK"},
+        | {tuple: "ps", frozenset: "pK", types.GenericAlias: "p"},
         "REBUILT_BY_PARTS": frozenset(mutable),
         "Compiled": _core.Compiled,
         "TRANSPARENT": frozenset(

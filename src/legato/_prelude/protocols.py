@@ -103,6 +103,8 @@ def object_format(instance: Any, spec: str, /) -> str:
 def _is_plain_class(kind: type) -> bool:
     """Its instances are a `__dict__` and nothing more."""
     for base in kind.__mro__[:-1]:
+        if base is not kind and (base is list or base is dict):
+            continue
         names = base.__dict__
         if base.__flags__ & _IMMUTABLE_FLAG or "__slots__" in names or type(names.get("__new__")) is type(len):
             return False
@@ -117,7 +119,15 @@ def object_reduce(instance: Any, protocol: int, /) -> Any:
         return instance.__reduce__()
     if protocol < 2 or kind is object or not _is_plain_class(kind):
         return call_unrecorded(object.__reduce_ex__, instance, protocol)
-    return _NEW_OBJECT, (kind,), instance.__getstate__(), None, None
+    state = instance.__getstate__()
+    items = iter(instance) if issubclass(kind, list) else None
+    return _NEW_OBJECT, (kind,), state, items, iter(instance.items()) if issubclass(kind, dict) else None
+
+
+def set_reduce(instance: Any, /) -> Any:
+    if type(instance) is not set and type(instance) is not frozenset:
+        return call_unrecorded(set.__reduce__ if isinstance(instance, set) else frozenset.__reduce__, instance)
+    return type(instance), (list(instance),), None
 
 
 def object_state(instance: Any, /) -> Any:

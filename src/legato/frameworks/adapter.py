@@ -57,6 +57,8 @@ class Role(enum.IntEnum):
     """It fills a cache, and so is not called again. The recording is dropped, but that is no boundary."""
     COUNTER = 16
     """Reads a number that the framework keeps in a tensor, such as an optimizer's step. It is dynamic at once."""
+    WHOLE = 17
+    """A Python function that is inlined, until a boundary falls inside it. From then on that call is the boundary."""
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import abc
 import contextvars
+import copy
 import enum
 import functools
+import inspect
 import logging
 import os
 import random
 import re
 import sys
 import threading
+import traceback
 import warnings
 from collections import namedtuple
 
@@ -41,6 +44,10 @@ def build() -> Adapter:
         | functions_of(random.Random, dict.fromkeys(random.__all__, Role.OPAQUE))
         | functions_of(sys.modules.get("re._compiler"), roles(SET_UP="compile"))
         | functions_of(logging.Logger, roles(OPAQUE="_log"))
+        | functions_of(inspect, roles(OPAQUE="stack trace getframeinfo getouterframes"))
+        | functions_of(traceback, roles(OPAQUE="extract_stack format_stack print_stack"))
+        # Its table goes by addresses, which are new on each call, so what follows a boundary in it is never replayed.
+        | functions_of(copy, roles(WHOLE="deepcopy"))
         # Ops consult the filters, so a change to them cannot be held back as an effect is.
         | functions_of(warnings, roles(STATE_WRITE="filterwarnings simplefilter resetwarnings"))
         | functions_of(warnings.catch_warnings, roles(STATE_WRITE="__enter__ __exit__")),
