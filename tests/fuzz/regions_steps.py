@@ -35,7 +35,7 @@ EXACT = {
     """,
     "torch paddle": """
         {a}.clone() | {a}.contiguous() | {m}.tril() | {m}.triu({k}) | F.relu({f}) | {a}.masked_fill({b} > 0, {n})
-        {a}.unbind({axis})[-1] | {a}.repeat_interleave({k}, {axis}) | {a}.expand([2, *{a}.shape]) | {a}.add_({b})
+        {a}.unbind({axis})[-1] | {a}.repeat_interleave({k}, {axis}) | {a}.expand([2, *{a}.shape])
         F.pad({image}, [{k}, 1, 0, 2], {one("constant", "replicate", "reflect", "circular")!r}) | F.relu6({f})
         F.embedding({indices(width, few, 2)}, {new(width, few)}) | F.leaky_relu({f}, 0.25) | {a}.unsqueeze({axis})
         F.max_pool2d(abs({image}), {pair(1, 2, 3)}, {pair(1, 2, 3)}, {one(0, 1)}, ceil_mode={flag}) | {a}.squeeze()
@@ -48,11 +48,14 @@ EXACT = {
         {image}.contiguous(memory_format=lib.channels_last) | {a}.masked_fill_({b} > 0, {n}) | {a}.diff(dim={axis})
         abs({a}).max({axis})[{one(0, 1)}] | {a}.reciprocal() | F.max_pool1d(abs({rows}), 2, {k}, 1, {one(1, 2)})
         lib.cat([{image}, {image}], {one(0, 1, 3)}) | {a}.detach() | {a}.view(-1) | F.relu({a}, inplace=True)
+        {a}.add_({b})
     """,
+    # Paddle writes rubbish where it adds another type into a strided tensor.
     "paddle": """
         {a}.astype(lib.{dtype}) | lib.split({a}, 2, {axis})[1] | {a}.transpose({list(range(len(a.shape)))[::-1]})
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
         lib.take_along_axis({a}, {indices(a.shape[axis], *a.shape)}, {axis}, False) | lib.unstack({a}, {axis})[0]
+        {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b})
     """,
 }
 

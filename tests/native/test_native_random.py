@@ -73,6 +73,7 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
     ("source", "x", "y"),
     [
         ("F.batch_norm(x, y * y, y * y)", ((1, 2, 1, 2), (1, 1, 2, 2)), ((2,), (1,))),
+        ("F.batch_norm(x.half(), y.half()[::2], (y * y).half()[::2])", ((1, 2, 1, 2), (1, 1, 2, 2)), ((4,), (1,))),
         ("F.conv1d(x, y, None, 1, 1)", ((4, 1, 1), (1, 1, 1)), ((3, 1, 2), (2, 1, 1))),
         ("x < y.double()", ((1, 2), (1, 1)), ((2, 1, 1), (1, 2, 2))),
         ("F.conv2d(F.pad(x, [1, 1, 0, 1]), y)", ((1, 1, 2, 3), (6, 1, 3, 1)), ((2, 1, 2, 2), (4, 4, 2, 1))),
@@ -170,3 +171,10 @@ def test_an_infinite_weight_gives_what_the_framework_makes_of_it(name, source):
 
     makers = [lambda first=first: make(first) for first in (1, 1, 1, np.inf)]
     assert legato.stats(compare(fw, fw.function(f"{source} + 1", "x, w"), makers)).native_statements > 0
+
+
+@pytest.mark.parametrize("name", ["torch", "paddle"])
+def test_a_mean_whose_square_overflows_gives_what_the_framework_makes_of_it(name):
+    fw = Framework(name)
+    makers = [lambda mean=mean: (fw.random(1, 2, 4) + mean,) for mean in (0, 0, 0, 2.0**100)]
+    assert legato.stats(compare(fw, fw.function("F.layer_norm(x, [4]) + 1", "x"), makers)).native_statements > 0

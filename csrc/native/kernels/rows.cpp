@@ -95,7 +95,7 @@ bool normalize(const Node& node, char* const* bases) {
       if (shift != nullptr) y += step.get(shift);
       step.put(out, y);
     });
-    return true;
+    return mean * mean != kInfinity<T>;  // the frameworks' own sums of squares would overflow
   });
 }
 

@@ -65,16 +65,20 @@ def instance_norm(b: Builder, x: Tensor, weight: Any, bias: Any, mean: None, var
 
 
 @rule("batch_norm")
-@in_single
 def batch_norm(
     b: Builder, x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, training: bool, *rest: Any
 ) -> Tensor:
     _momentum, epsilon, _cudnn = rest
     require(training is False, "batch statistics have no kernel")
-    result = layers.batch_norm(b, x, mean, var, weight, bias, epsilon)
+    is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
+    return _batch_norm(b, x, mean, var, weight, bias, epsilon, is_packed=is_packed)
+
+
+@in_single
+def _batch_norm(b: Builder, x: Tensor, *operands: Any, is_packed: bool) -> Tensor:
+    result = layers.batch_norm(b, x, *operands)
     if x.is_row_major:
         return shapes.new_row_major(b, result)
-    is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
     if is_packed and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:  # whatever the strides of its unit axes
         return images.channels_first(b, images.channels_last(b, result))
     return in_format(b, result, x)
