@@ -1,5 +1,8 @@
 """Sizes, counters and numbers of iterations that change from call to call."""
 
+import importlib
+import math
+
 import numpy as np
 import pytest
 from scenarios import ALL, AUTOGRAD, Library, like_eager
@@ -113,3 +116,63 @@ def test_the_sizes_of_a_result_turn_dynamic_one_by_one(jit, lib):
     f = jit(lambda x: (y := x * 2).reshape([y.shape[2], y.shape[0] * y.shape[1]]))
     for sizes in [(2, 3, 4), (2, 5, 4), (3, 5, 4), (3, 5, 6), *((i, i + 1, i + 2) for i in range(4, 10))]:
         yield f(lib.new(*sizes))
+
+
+class Count(int):
+    """As Paddle's `Tensor.size` is."""
+
+    def __new__(cls, shape):
+        made = super().__new__(cls, math.prod(shape))
+        made.shape = shape
+        return made
+
+    def __floordiv__(self, other):
+        return int(self) % other
+
+
+@like_eager(*ALL, replays=16, recordings=2)
+def test_arithmetic_on_a_subclass_of_int_keeps_a_size_dynamic(jit, lib):
+    @jit
+    def f(x):
+        count = Count(x.shape)
+        if count == 0 or not count or 1.5 > count:
+            return x
+        return x * (count + 1) + 2 * count / Count(x.shape) + count.shape[0]
+
+    for rows in range(2, 20):
+        yield f(lib.new(rows, 3))
+
+
+@pytest.mark.parametrize(
+    "use",
+    """n | int(n) | float(n) | -n | abs(n) | n // 4 | n + True | n * "a" | [0] * n | f"{n} {n!r:>4}" | "%d" % n | hash(n)
+    x * n | n - x | x.reshape(n) | x.ravel()[n - 1 :] | x.ravel()[: Count([len(x)])] | np.arange(n) | np.full(2, n)
+    ROW[n] | ROW[:n] | tuple(ROW)[n] | ("ab" * 40)[n] | range(99)[n] | list(range(n)) | TABLE[n] | TABLE.get(n) | n in TABLE
+    n in {6, 15} | n in [9, 18] | {n: 1} == {12: 1} | {1: 2, 12: 3}.get(n) | len({n, 12}) | (n, 1) < (12, 2) | [n] == [12]
+    max(n, 12) + 0 | sum([n, n]) | sorted([12, n])[0] + 0 | round(n, -1) | divmod(n, 5) | pow(n, 2, 7) | math.sqrt(n)
+    n.bit_length() | n.real | n.numerator | n.__add__(1) | n.to_bytes(2) | operator.index(n) | chr(60 + n) | bytes(n)
+    ROW.index(n) | ROW.count(n) | list(enumerate("ab", n)) | list(itertools.islice(ROW, n)) | n.__getnewargs__()
+    slice(n).indices(20) | collections.deque(ROW, n) | collections.deque(ROW)[n] | ROW.copy().pop(n) | Count([n]) + 1
+    int.__new__(Count, n) + 1 | str(ValueError(n)) | repr([n]) | fractions.Fraction(n, 4) * 4.0 | kept.append(n) | n is n
+    complex(n)""".replace("\n", " | ").split(" | "),
+)
+def test_any_other_use_of_such_a_subclass_sees_its_value(use):
+    def results(jit):
+        modules = "collections fractions itertools math operator".split()
+        scope = {name: importlib.import_module(name) for name in modules}
+        scope |= {"np": np, "Count": Count, "ROW": list(range(80)), "TABLE": {n: -n for n in range(80)}, "kept": []}
+        exec(f"def f(x):\n    n = Count(x.shape)\n    return x * 2, {use.strip()}", scope)
+        f = jit(scope["f"])
+        return [repr(f(np.ones((rows, 3)))) for rows in (2, 3, 4, 5, 4, 6, 7, 4, 4, 4, 4, 2)], scope["kept"]
+
+    assert results(legato.jit) == results(lambda f: f)
+    assert legato.stats().replays > 0
+
+
+@like_eager("paddle", replays=15, recordings=4)
+def test_resizing_by_a_factor_settles(jit, lib):
+    import paddle
+
+    f = jit(lambda x: paddle.nn.functional.interpolate(x * 2, scale_factor=2, mode="bilinear") + 1)
+    for side in range(2, 22):
+        yield f(lib.new(1, 2, side, side))

@@ -63,6 +63,14 @@ Ref allocate(Recorder& recorder, const Call& call) {
   refuse_finalizer(recorder, type);
   if (base == &PyType_Type) return make_class(recorder, call);
   if (is_exception_class(base)) return make_exception(recorder, call, type, 1);
+  if (const Origin* token = base == &PyLong_Type && call.size() == 2 && call.keywords == nullptr
+                                ? recorder.trace.token(call[1])
+                                : nullptr;
+      token != nullptr && !token->is_address && PyLong_CheckExact(call[1]) && type != base) {
+    Ref instance = call.make();
+    recorder.trace.add_wrapper(instance.get(), call[1]);
+    return instance;
+  }
   if (PyObject* letters = is_immutable(base) ? PyDict_GetItem(LEGATO_HELPER("ALLOCATORS"), as_object(base)) : nullptr) {
     return follow_row(
         recorder, call,

@@ -74,6 +74,15 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
   return attempts;
 }
 
+// The token in an instance of a subclass of int that has int's own methods of these names; else the object itself.
+PyObject* unwrapped(Recorder& recorder, PyObject* object, std::initializer_list<PyObject*> names) {
+  PyObject* token = recorder.trace.wrapped_token(object);
+  const auto is_ints = [&](PyObject* name) {
+    return name == nullptr || recorder.heap.lookup(Py_TYPE(object), name).get() == _PyType_Lookup(&PyLong_Type, name);
+  };
+  return token != nullptr && std::ranges::all_of(names, is_ints) ? token : object;
+}
+
 Ref operate(Recorder& recorder, const Call& call, bool compares) {
   PyObject* left = call[0];
   PyObject* right = call[1];
@@ -83,6 +92,10 @@ Ref operate(Recorder& recorder, const Call& call, bool compares) {
   }
   if (is_atom(left) && is_atom(right)) return follow_pure(recorder, call);
   const Operator op(call.callee);
+  PyObject* const numbers[] = {unwrapped(recorder, left, {op.forward, op.reflected, op.in_place}),
+                               unwrapped(recorder, right, {op.forward, op.reflected, op.in_place})};
+  if (std::ranges::all_of(numbers, [](PyObject* one) { return PyLong_CheckExact(one) || PyFloat_CheckExact(one); }))
+    return follow_pure(recorder, {call.callee, numbers});
   const std::vector<Attempt> attempts = attempts_for(recorder, op, left, right, compares);
   const bool has_tensor = adapter::is_tensor(left) || adapter::is_tensor(right);
   if (has_tensor && !attempts.empty()) {
@@ -127,7 +140,8 @@ Ref truth(Recorder& recorder, const Call& call) {
   if (call.size() == 0) return call.make();
   PyObject* object = call[0];
   if (object == Py_NotImplemented) stop_at_unknown(call);  // it warns
-  if (is_atom(object)) return follow_pure(recorder, {LEGATO_HELPER("truth"), call.args});
+  object = unwrapped(recorder, object, {LEGATO_NAME("__bool__")});
+  if (is_atom(object)) return follow_pure(recorder, {LEGATO_HELPER("truth"), {&object, 1}});
   if (const Ref method = recorder.heap.lookup(Py_TYPE(object), LEGATO_NAME("__bool__"))) {
     if (is_written_in_c(method.get())) return call_special(recorder, method.get(), object, {});
     return recorder.dispatch(LEGATO_HELPER("truth_by_method"), {method.get(), object});

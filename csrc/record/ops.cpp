@@ -35,6 +35,7 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
     // A member of an IntEnum, say, is as good as its number.
+    if (trace.wrapped_token(value) != nullptr) trace.pin(value);
     if (PyLong_Check(value) || PyUnicode_Check(value) || (operands.takes_objects && origin != nullptr)) return true;
     operands.refused = value;
     return false;

@@ -136,7 +136,7 @@ class Survey {
   void fix(PyObject* value) {
     derivable = false;
     const Origin* origin = recorder_.trace.origin_of(value);
-    if (origin == nullptr) return;
+    if (origin == nullptr) return recorder_.trace.pin(value);
     if (Py_TYPE(value)->tp_weaklistoffset == 0)
       return recorder_.trace.test(origin->place.source, guard::Test::kIs, value);
     recorder_.trace.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());

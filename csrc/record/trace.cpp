@@ -95,6 +95,11 @@ void Trace::add_address(PyObject* number) {
   ++token_count_;
 }
 
+void Trace::add_wrapper(PyObject* instance, PyObject* token) {
+  hold(instance);
+  wrappers_.set(instance, token);
+}
+
 void Trace::pin_addresses_if_needed() {
   for (size_t i = 0; has_possible_address_ && i < storage_.size(); ++i) {
     if (storage_[i].is_address && !storage_[i].is_nowhere()) pin(storage_[i]);
@@ -248,6 +253,7 @@ void Trace::pin(PyObject* value) {
   std::vector<PyObject*> waiting;
   std::unordered_set<PyObject*> seen;
   for (;; value = waiting.back(), waiting.pop_back()) {
+    if (PyObject* wrapped = wrapped_token(value)) value = wrapped;
     if (Origin* origin = token(value)) {
       if (is_atom(value)) pin(*origin);
     } else if (has_parts(value) && seen.insert(value).second) {

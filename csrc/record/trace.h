@@ -84,6 +84,10 @@ class Trace {
   bool is_fixed(PyObject* object) const;
   bool is_built_class(PyObject* object) const { return built_classes_.get(object); }
   void add_built_class(PyObject* type);
+  // An instance of a subclass of int that was built here from a token, as Paddle's `Tensor.size` is. Only arithmetic
+  // sees through it. Whatever else reads its value must `pin` it.
+  void add_wrapper(PyObject* instance, PyObject* token);
+  PyObject* wrapped_token(PyObject* instance) const { return token_count_ > 0 ? wrappers_.get(instance) : nullptr; }
   // `number`, which must be unshared, is the address of an object that a replay does not make.
   void add_address(PyObject* number);
   // Addresses as keys are told apart by the guards on their objects. That is not enough if a plain number may be one.
@@ -196,6 +200,7 @@ class Trace {
   AddressMap<Origin*> by_weak_reference_;
   AddressMap<bool> is_held_;
   AddressMap<bool> built_classes_;
+  AddressMap<PyObject*> wrappers_;
   AddressMap<uint32_t> constants_;  // one more than the index
   std::vector<Ref> held_;
   std::vector<PyObject*> mortals_;                    // held objects whose death may run Python
