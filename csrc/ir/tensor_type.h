@@ -34,6 +34,7 @@ struct TensorType {
   DType dtype = DType::kOther;
   bool on_cpu = false;  // dense, and in memory that native kernels can address
   std::vector<int64_t> sizes;
+  bool is_stale = false;  // the sizes are an earlier recording's: the tensor had died before a catch-up could see it
 };
 
 }  // namespace legato::ir

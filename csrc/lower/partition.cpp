@@ -11,6 +11,7 @@ using native::require;
 constexpr int kMostRehearsals = 6;
 constexpr int64_t kPixelsWorthARegion = 4096;  // for a convolution on its own
 constexpr const char* kNoKernel = "the op has no native kernel";
+constexpr const char* kOtherType = "its result is of another type";
 
 // Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
 // taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
@@ -69,7 +70,7 @@ class Rehearsal {
   // Where a graph mixes frameworks, the one that knows the op has the better reason.
   void explain(uint32_t first, uint32_t last, const std::string& reason) {
     for (uint32_t i = first; reasons_ != nullptr && i < last && i < reasons_->size(); ++i) {
-      if (reason != kNoKernel || (*reasons_)[i].empty()) (*reasons_)[i] = reason;
+      if ((reason != kNoKernel && reason != kOtherType) || (*reasons_)[i].empty()) (*reasons_)[i] = reason;
     }
   }
 
@@ -92,7 +93,7 @@ class Rehearsal {
     if (statement.kind == ir::Kind::kOp && entry_of(statement).rule == nullptr) return kNoKernel;
     if (statement.result != ir::kNoValue) {
       const ir::Value& result = graph_.value(statement.result);
-      if (result.is_tensor && result.type && !table_.owns(result.type.get())) return "its result is of another type";
+      if (result.is_tensor && result.type && !table_.owns(result.type.get())) return kOtherType;
     }
     const bool is_plain = std::ranges::all_of(statement.operands, [&](ir::ValueId id) {
       if (ir::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu) return true;
@@ -184,7 +185,8 @@ class Rehearsal {
     if (const Symbol* symbol = symbol_in(result.get())) {
       const native::Layout& layout = symbol->tensor.layout;
       require(recorded.is_tensor && recorded.tensor.dtype == layout.dtype &&
-                  std::ranges::equal(recorded.tensor.sizes, layout.sizes),
+                  (recorded.tensor.is_stale ? std::ssize(recorded.tensor.sizes) == layout.rank()
+                                            : std::ranges::equal(recorded.tensor.sizes, layout.sizes)),
               "its rule and the recording disagree on the result");
     } else if (is_absent(result.get())) {
       const ir::ValueId made = statement.kind == ir::Kind::kItem ? statement.operands[0] : statement.result;

@@ -22,7 +22,7 @@ class Answers {
     const ir::Value& value = graph_.value(id);
     if (value.same_as != ir::kNoValue) return value_of(value.same_as, tensors);
     if (value.length >= 0) return sequence(id, tensors);
-    if (value.is_tensor) tensors.push_back(value.tensor);
+    if (value.is_tensor) tensors.emplace_back(value.tensor).is_stale = true;
     Ref& placeholder = placeholders_[ir::index_of(id)];
     if (!placeholder)
       placeholder = call(adapter::type_info(as_type(value.type.get())).adapter->placeholder.get(), {value.type.get()});

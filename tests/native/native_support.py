@@ -135,5 +135,6 @@ def programs(compiled):
 def assert_all_native(compiled):
     """Regions took everything from the first op on, and never left a call to replay."""
     assert legato.stats(compiled).native_statements > 0, programs(compiled)
+    assert programs(compiled), "the segments that ran natively are gone"
     for program in programs(compiled):
         assert "ends before" not in program and "left to replay" not in program, program

@@ -56,6 +56,11 @@ def test_new_sizes_get_new_plans(fw):
     assert (after.recordings, after.compiles) == (before.recordings, before.compiles)
 
 
+def test_ops_before_a_size_that_turned_dynamic_stay_native(fw):
+    function = fw.function("y = (x * 2 + 1) * x; y / y.shape[0]", "x")
+    assert_all_native(compare(fw, function, [lambda rows=rows: (fw.random(1, rows, 4),) for rows in (3, 3, 4, 5, 6)]))
+
+
 def test_one_plan_serves_a_changing_number(fw):
     function = fw.function("(x + rate * 0.5) / rate", "x, rate")
     compiled = compare(fw, function, [lambda i=i: (fw.random(1, 8), 0.1 * i) for i in range(1, 7)], exact=True)
