@@ -2,6 +2,7 @@
 
 #include "adapter/memory_numpy.h"
 #include "base/threads.h"
+#include "lower/held_writes.h"
 
 namespace legato::lower {
 namespace {
@@ -11,6 +12,7 @@ using native::require;
 constexpr int kMostRehearsals = 6;
 constexpr int64_t kPixelsWorthARegion = 4096;  // for a convolution on its own
 constexpr const char* kNoKernel = "the op has no native kernel";
+constexpr const char* kChangesState = "it changes the framework's state";
 constexpr const char* kOtherType = "its result is of another type";
 
 // Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
@@ -24,6 +26,7 @@ class Rehearsal {
         banned_(banned),
         reasons_(reasons),
         evaluator_(table),
+        held_writes_(graph, table),
         values_(graph.values.size()),
         planned_(graph.values.size()) {}
 
@@ -38,6 +41,7 @@ class Rehearsal {
         banned_[op] = true;
         settled = false;
       }
+      if (open_) open_->held_writes = held_writes_.take();
       if (open_ && ops_ >= (convolves_ ? 1 : least_ops) && computes_) {
         open_->ending = std::move(ending);
         extents.push_back(std::move(*open_));
@@ -52,6 +56,11 @@ class Rehearsal {
       const ir::Statement& statement = graph_.body.statements[i];
       if (!open_ && (statement.kind == ir::Kind::kOp || statement.kind == ir::Kind::kPack))
         open_ = Extent{&table_, i, i};
+      if (const auto verdict = open_ ? held_writes_.judge(i, open_->first) : HeldWrites::Verdict::kUnrelated;
+          verdict != HeldWrites::Verdict::kUnrelated) {
+        verdict == HeldWrites::Verdict::kSkipped ? extend(Extent::Part::kSkipped) : close(i, kChangesState);
+        continue;
+      }
       if (const char* refusal = banned_[i] ? "a result that no kernel makes is kept" : refusal_of(statement)) {
         close(i, refusal);
         continue;
@@ -87,7 +96,7 @@ class Rehearsal {
 
   // What can be told without an exception, which a graph full of unknown ops would pay for many times.
   const char* refusal_of(const ir::Statement& statement) const {
-    if (statement.kind == ir::Kind::kState) return "it changes the framework's state";
+    if (statement.kind == ir::Kind::kState) return kChangesState;
     if (statement.kind == ir::Kind::kIf || statement.kind == ir::Kind::kWhile) return "it is control flow";
     if (statement.callee != ir::kNoValue && !ir::is_constant(statement.callee)) return "its callee is not a constant";
     if (statement.kind == ir::Kind::kOp && entry_of(statement).rule == nullptr) return kNoKernel;
@@ -123,10 +132,14 @@ class Rehearsal {
     if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) rehearse(statement);
     if (!open_) return;
     if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;
-    open_->in_prologue.push_back(in_prologue);
-    ++open_->last;
+    extend(in_prologue ? Extent::Part::kPrologue : Extent::Part::kPlanned);
     ops_ += is_op ? 1 : 0;
     has_write_ |= statement.writes;
+  }
+
+  void extend(Extent::Part part) {
+    open_->parts.push_back(part);
+    ++open_->last;
   }
 
   // A plan's signature can hold a list of numbers from outside, but not one of tensors.
@@ -209,6 +222,7 @@ class Rehearsal {
   std::vector<bool>& banned_;
   std::vector<std::string>* reasons_;
   Evaluator evaluator_;
+  HeldWrites held_writes_;
   std::vector<Ref> values_;
   std::vector<bool> planned_;
   std::optional<Extent> open_;

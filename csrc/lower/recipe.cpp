@@ -26,7 +26,8 @@ class RecipeMaker {
 
   std::pair<Recipe, Binding> make() && {
     for (uint32_t i = extent_.first; i < extent_.last; ++i) {
-      add(graph_.body.statements[i], extent_.in_prologue[i - extent_.first]);
+      const Extent::Part part = extent_.parts[i - extent_.first];
+      if (part != Extent::Part::kSkipped) add(graph_.body.statements[i], part == Extent::Part::kPrologue);
     }
     std::ranges::sort(recipe_.arguments);
     recipe_.arguments.erase(std::unique(recipe_.arguments.begin(), recipe_.arguments.end()), recipe_.arguments.end());

@@ -49,13 +49,16 @@ struct Binding {
   std::vector<std::pair<int32_t, ir::ValueId>> outputs;
 };
 
-// Statements [first, last) of a graph's body, with a flag for each that belongs to the prologue.
+// Statements [first, last) of a graph's body.
 struct Extent {
+  enum class Part : uint8_t { kPlanned, kPrologue, kSkipped };
+
   const Table* table;
   uint32_t first;
   uint32_t last;
-  std::vector<bool> in_prologue;
-  std::string ending;  // why the next statement is not part of it; empty at the graph's end
+  std::vector<Part> parts;            // one for each
+  std::vector<uint32_t> held_writes;  // those of the skipped ones that are made at the end
+  std::string ending;                 // why the next statement is not part of it; empty at the graph's end
 };
 
 std::pair<Recipe, Binding> make_recipe(const ir::Graph& graph, const Extent& extent);

@@ -68,6 +68,11 @@ Table::Table(PyObject* table)
   mark("arithmetic", &Entry::takes_numbers);
   mark("layout_reads", &Entry::reads_layout);
   mark("new_tensor_reads", &Entry::reads_new_tensor);
+  for (PyObject* setting : items_of(field(table, "settings"))) {
+    settings_.push_back({field(setting, "harmless")});
+    for (PyObject* accessor : items_of(field(setting, "accessors")))
+      entries_.set(accessor, {.setting = &settings_.back()});
+  }
 }
 
 const Table* Table::of(PyTypeObject* type) {

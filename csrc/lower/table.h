@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <vector>
 
 #include "base/hash.h"
@@ -20,9 +21,16 @@ class Table {
     PyObject* expected;
   };
 
+  // A piece of the framework's state. While it has the value `harmless`, or any if that is an Ellipsis, kernels can
+  // run.
+  struct Setting {
+    PyObject* harmless;
+  };
+
   // What an entry of the table is for.
   struct Entry {
     PyObject* rule = nullptr;
+    const Setting* setting = nullptr;  // that it reads or writes
     bool takes_numbers = false;
     bool reads_layout = false;
     bool reads_new_tensor = false;
@@ -67,6 +75,7 @@ class Table {
   Ref table_;  // it owns all that is borrowed here
   Args tensor_types_;
   AddressMap<Entry> entries_;
+  std::deque<Setting> settings_;
   std::vector<Test> readable_;
   std::vector<Test> writable_;
   Test constant_{};

@@ -1,6 +1,7 @@
 // The `native` back end as replay sees it.
 #include "runtime/native_regions.h"
 
+#include "base/values.h"
 #include "lower/compiled.h"
 #include "lower/partition.h"
 
@@ -13,6 +14,7 @@ class NativeRegion final : public Region {
                lower::Binding binding)
       : Region(extent.first, extent.last),
         graph_(graph),
+        held_writes_(std::move(extent.held_writes)),
         ending_(std::move(extent.ending)),
         compiled_(std::move(compiled)),
         binding_(std::move(binding)) {}
@@ -23,6 +25,7 @@ class NativeRegion final : public Region {
       for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
       if (!compiled_->run(values, refusal_)) return false;
       for (const auto& [slot, id] : binding_.outputs) registers.set(id, Ref::borrow(values[slot]));
+      for (const uint32_t index : held_writes_) write_setting(graph_.body.statements[index], registers);
       return true;
     } catch (...) {
       refusal_ = lower::reason_for_failure();
@@ -42,7 +45,16 @@ class NativeRegion final : public Region {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  // Only a lack of memory can fail it, and it is too late to decline.
+  static void write_setting(const ir::Statement& write, const Registers& registers) {
+    SmallVector<PyObject*, 4> operands;
+    for (const ir::ValueId id : write.operands) operands.push_back(registers[id]);
+    PyObject* callee = registers[write.callee];
+    if (!Ref::steal(invoke(callee, operands, write.keywords.get()))) PyErr_WriteUnraisable(callee);
+  }
+
   const ir::Graph& graph_;
+  std::vector<uint32_t> held_writes_;
   std::string ending_;
   std::string refusal_;  // the latest
   std::shared_ptr<lower::Compiled> compiled_;

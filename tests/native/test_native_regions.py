@@ -282,3 +282,68 @@ def test_transposed_operands_larger_than_a_tile(fw):
     for dtype in ("float32", "float64", "int32", "int64"):
         makers = [lambda dtype=dtype: (fw.random(1, 75, 130, dtype=dtype), fw.random(2, 130, 75, dtype=dtype))] * 3
         assert_all_native(compare(fw, fw.function("x + y.T - x * x", "x, y"), makers, exact=True))
+
+
+NORM_WITHOUT_AUTOCAST = """
+def function(x, dtype):
+    for _ in range(3):
+        with lib.amp.auto_cast(False, dtype=dtype):
+            with lib.amp.auto_cast(False, custom_black_list={"sin"}):
+                x = x * lib.rsqrt(x.pow(2).mean(-1, keepdim=True))
+            x = STEP
+        x = x * 0.5 + 1
+    tracer._set_amp_op_list({"cos"}, set())
+    tracer._amp_dtype = dtype
+    return x
+"""
+
+
+@pytest.fixture
+def amp_tracer():
+    tracer = Framework("paddle").lib.framework._dygraph_tracer()
+    before = tracer._amp_level, tracer._amp_dtype, tracer._get_amp_op_list()
+    yield tracer
+    tracer._amp_level, tracer._amp_dtype, lists = before
+    tracer._set_amp_op_list(*lists)
+
+
+@pytest.mark.parametrize(
+    ("step", "regions"),
+    [("x + len(tracer._get_amp_op_list()[0])", 1), ("lib.sort(x) + x", 4)],
+)
+def test_leaving_autocast_does_not_end_a_region(amp_tracer, step, regions):
+    fw = Framework("paddle")
+    names = {"lib": fw.lib, "tracer": amp_tracer}
+    exec(NORM_WITHOUT_AUTOCAST.replace("STEP", step), names)
+    compiled = legato.jit(names["function"])
+
+    def observe(function, seed):
+        amp_tracer._amp_dtype = "float32"
+        amp_tracer._set_amp_op_list(set(), set())
+        result = function(fw.random(seed, 4, 6), "bfloat16").numpy()
+        return result, (amp_tracer._amp_level, amp_tracer._amp_dtype, amp_tracer._get_amp_op_list())
+
+    for seed in range(5):
+        (got, got_state), (want, want_state) = observe(compiled, seed), observe(names["function"], seed)
+        np.testing.assert_allclose(got, want, rtol=1e-3)
+        assert got_state == want_state
+    assert legato.stats(compiled).native_statements > 0
+    assert len(programs(compiled)) == regions, programs(compiled)
+    assert "left to replay" not in "".join(programs(compiled))
+
+
+def test_paddles_autocast_sends_a_call_to_replay(amp_tracer):
+    """On a CPU it widens halves. `auto_cast` only warns there, so this sets what it would."""
+    fw = Framework("paddle")
+    levels = fw.lib.base.core.AmpLevel
+
+    def make(level):
+        amp_tracer._amp_level, amp_tracer._amp_dtype = levels.O0, "float16"
+        x = fw.random(1, 3, 4, dtype="float16")
+        amp_tracer._amp_level = level
+        return (x,)
+
+    makers = [lambda level=level: make(level) for level in (levels.O0, levels.O0, levels.O0, levels.O1)]
+    compiled = compare(fw, fw.function("lib.concat([lib.concat([x, x]), x])", "x"), makers)
+    assert legato.stats(compiled).native_statements > 0
+    assert "autocast" in programs(compiled)[0]

@@ -26,6 +26,15 @@ class Test(NamedTuple):
     arguments: tuple[Any, ...] = ()
 
 
+class Setting(NamedTuple):
+    """A piece of state whose writes need not end a region. A write takes a handle, and then all of the new value."""
+
+    accessors: tuple[Any, ...]
+    """The C callables that write it, and all that read it."""
+    harmless: Any = ...
+    """The value that changes no op while the table's `context` holds, or `...` for any."""
+
+
 class Table(NamedTuple):
     """Callables are looked up by identity. Only rules and `allocator` are Python, and they run only while planning."""
 
@@ -41,6 +50,7 @@ class Table(NamedTuple):
     """Reads that give the same for every tensor that an op makes while no gradient is tracked."""
     context: tuple[Test, ...] = ()
     """Tested on each call. With `...` expected, any singleton will do, and each gets its own plans."""
+    settings: tuple[Setting, ...] = ()
     readable: tuple[Test, ...] = ()
     """What every input must pass, if its memory is to hold its values."""
     writable: tuple[Test, ...] = ()

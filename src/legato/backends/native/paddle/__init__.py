@@ -14,7 +14,7 @@ from paddle.base import core
 
 from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
 from legato.backends.native.paddle.common import CPU, STORED, methods, operators, rule
-from legato.backends.native.table import ROW_MAJOR, Table, Test
+from legato.backends.native.table import ROW_MAJOR, Setting, Table, Test
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
@@ -36,6 +36,14 @@ def flag(name: str, expected: bool) -> Test:
         return Test(core.globals().__getitem__, expected, (name,))
 
 
+def accessors(name: str) -> tuple[Any, ...]:
+    """Of one of autocast's settings, which both these classes show."""
+    properties = vars(core.Tracer)[name], vars(core.AmpAttrs)[name]
+    return tuple(function for one in properties for function in (one.fget, one.fset))
+
+
+AMP_LISTS = [vars(core.Tracer)[name].__func__ for name in ("_get_amp_op_list", "_set_amp_op_list")]
+
 TABLE = Table(
     tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
     order=ROW_MAJOR,
@@ -47,6 +55,12 @@ TABLE = Table(
         flag("FLAGS_check_nan_inf", False),
         # Without strided kernels, what the rules take for views are copies.
         flag("FLAGS_use_stride_kernel", True),
+        Test(core.AmpAttrs._amp_level.fget, core.AmpLevel.O0, (core._get_amp_attrs(),)),
+    ),
+    settings=(
+        Setting(accessors("_amp_level"), core.AmpLevel.O0),
+        Setting(accessors("_amp_dtype")),
+        Setting((*AMP_LISTS, core._get_amp_op_list)),
     ),
     readable=(Test(core.eager.Tensor.is_dist, False),),
     grad_enabled=core._has_grad,
