@@ -63,13 +63,15 @@ double largest_error(const Kernels& kernels, const Function& function) {
   return largest;
 }
 
+void expect_errors(const Kernels& kernels, const char* name, double single, double twice, double most_ulps) {
+  std::printf("%-8s %-8s float32 %.2f ulp, float64 %.2f ulp\n", kernels.name, name, single, twice);
+  EXPECT_LE(std::max(single, twice), most_ulps) << name;
+}
+
 TEST_P(Math, ErrorsAreWithinTheirBounds) {
   for (const Function& function : kFunctions) {
-    const double single = largest_error<float>(kernels(), function);
-    const double twice = largest_error<double>(kernels(), function);
-    std::printf("%-8s %-8s float32 %.2f ulp, float64 %.2f ulp\n", kernels().name, info(function.op).name, single,
-                twice);
-    EXPECT_LE(std::max(single, twice), function.most_ulps) << info(function.op).name;
+    expect_errors(kernels(), info(function.op).name, largest_error<float>(kernels(), function),
+                  largest_error<double>(kernels(), function), function.most_ulps);
   }
 }
 
@@ -135,10 +137,8 @@ double largest_error_of_powers(const Kernels& kernels) {
 }
 
 TEST_P(Math, ErrorsOfPowersAreWithinTheirBound) {
-  const double single = largest_error_of_powers<float>(kernels());
-  const double twice = largest_error_of_powers<double>(kernels());
-  std::printf("%-8s %-8s float32 %.2f ulp, float64 %.2f ulp\n", kernels().name, "pow", single, twice);
-  EXPECT_LE(std::max(single, twice), 1.5);
+  expect_errors(kernels(), "pow", largest_error_of_powers<float>(kernels()), largest_error_of_powers<double>(kernels()),
+                1.5);
 }
 
 template <class T>
@@ -182,7 +182,7 @@ TEST_P(Math, HalvesAreRoundedToEven) {
 }
 
 template <class T>
-void check_near_zeros(const Kernels& kernels) {
+double largest_error_near_zeros(const Kernels& kernels) {
   std::vector<T> x;
   for (int i = 1; i < 20'000; ++i) x.push_back(static_cast<T>(i * std::numbers::pi_v<long double> / 2));
   const std::vector<T> sines = apply(kernels, Op::kSin, x);
@@ -190,12 +190,12 @@ void check_near_zeros(const Kernels& kernels) {
   double largest = 0;
   for (size_t i = 0; i < x.size(); ++i)
     largest = std::max({largest, ulps(sines[i], sinl(x[i])), ulps(cosines[i], cosl(x[i]))});
-  EXPECT_LE(largest, 2.5) << sizeof(T) << " bytes";
+  return largest;
 }
 
-TEST_P(Math, SineAndCosineAreAccurateNearTheirZeros) {
-  check_near_zeros<float>(kernels());
-  check_near_zeros<double>(kernels());
+TEST_P(Math, ErrorsOfSineAndCosineNearTheirZeros) {
+  expect_errors(kernels(), "zeros", largest_error_near_zeros<float>(kernels()),
+                largest_error_near_zeros<double>(kernels()), 2.5);
 }
 
 TEST_P(Math, AnElementDoesNotDependOnItsNeighbours) {
