@@ -143,25 +143,27 @@ def test_arithmetic_on_a_subclass_of_int_keeps_a_size_dynamic(jit, lib):
         yield f(lib.new(rows, 3))
 
 
-@pytest.mark.parametrize(
-    "use",
-    """n | int(n) | float(n) | -n | abs(n) | n // 4 | n + True | n * "a" | [0] * n | f"{n} {n!r:>4}" | "%d" % n | hash(n)
+USES = """
+    n | int(n) | float(n) | -n | abs(n) | n // 4 | n + True | n * "a" | [0] * n | f"{n} {n!r:>4}" | "%d" % n | hash(n)
     x * n | n - x | x.reshape(n) | x.ravel()[n - 1 :] | x.ravel()[: Count([len(x)])] | np.arange(n) | np.full(2, n)
-    ROW[n] | ROW[:n] | tuple(ROW)[n] | ("ab" * 40)[n] | range(99)[n] | list(range(n)) | TABLE[n] | TABLE.get(n) | n in TABLE
-    n in {6, 15} | n in [9, 18] | {n: 1} == {12: 1} | {1: 2, 12: 3}.get(n) | len({n, 12}) | (n, 1) < (12, 2) | [n] == [12]
-    max(n, 12) + 0 | sum([n, n]) | sorted([12, n])[0] + 0 | round(n, -1) | divmod(n, 5) | pow(n, 2, 7) | math.sqrt(n)
-    n.bit_length() | n.real | n.numerator | n.__add__(1) | n.to_bytes(2) | operator.index(n) | chr(60 + n) | bytes(n)
-    ROW.index(n) | ROW.count(n) | list(enumerate("ab", n)) | list(itertools.islice(ROW, n)) | n.__getnewargs__()
-    slice(n).indices(20) | collections.deque(ROW, n) | collections.deque(ROW)[n] | ROW.copy().pop(n) | Count([n]) + 1
-    int.__new__(Count, n) + 1 | str(ValueError(n)) | repr([n]) | fractions.Fraction(n, 4) * 4.0 | kept.append(n) | n is n
-    complex(n)""".replace("\n", " | ").split(" | "),
-)
+    ROW[n] | ROW[:n] | tuple(ROW)[n] | ("ab" * 40)[n] | range(99)[n] | list(range(n)) | TABLE[n] | TABLE.get(n)
+    n in TABLE | n in {6, 15} | n in [9, 18] | {n: 1} == {12: 1} | {1: 2, 12: 3}.get(n) | len({n, 12})
+    (n, 1) < (12, 2) | [n] == [12] | max(n, 12) + 0 | sum([n, n]) | sorted([12, n])[0] + 0 | round(n, -1) | divmod(n, 5)
+    pow(n, 2, 7) | math.sqrt(n) | n.bit_length() | n.real | n.numerator | n.__add__(1) | n.to_bytes(2)
+    operator.index(n) | chr(60 + n) | bytes(n) | ROW.index(n) | ROW.count(n) | list(enumerate("ab", n))
+    list(itertools.islice(ROW, n)) | n.__getnewargs__() | slice(n).indices(20) | collections.deque(ROW, n)
+    collections.deque(ROW)[n] | ROW.copy().pop(n) | Count([n]) + 1 | int.__new__(Count, n) + 1 | str(ValueError(n))
+    repr([n]) | fractions.Fraction(n, 4) * 4.0 | kept.append(n) | n is n | complex(n)
+"""
+
+
+@pytest.mark.parametrize("use", USES.strip().replace("\n    ", " | ").split(" | "))
 def test_any_other_use_of_such_a_subclass_sees_its_value(use):
     def results(jit):
         modules = "collections fractions itertools math operator".split()
         scope = {name: importlib.import_module(name) for name in modules}
         scope |= {"np": np, "Count": Count, "ROW": list(range(80)), "TABLE": {n: -n for n in range(80)}, "kept": []}
-        exec(f"def f(x):\n    n = Count(x.shape)\n    return x * 2, {use.strip()}", scope)
+        exec(f"def f(x):\n    n = Count(x.shape)\n    return x * 2, {use}", scope)
         f = jit(scope["f"])
         return [repr(f(np.ones((rows, 3)))) for rows in (2, 3, 4, 5, 4, 6, 7, 4, 4, 4, 4, 2)], scope["kept"]
 

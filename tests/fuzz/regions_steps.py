@@ -55,7 +55,8 @@ EXACT = {
         {a}.astype(lib.{dtype}) | lib.split({a}, 2, {axis})[1] | {a}.transpose({list(range(len(a.shape)))[::-1]})
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
         lib.take_along_axis({a}, {indices(a.shape[axis], *a.shape)}, {axis}, False) | lib.unstack({a}, {axis})[0]
-        {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b})
+        {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b}) | {a}.detach() | {a}.view([{k}, -1])
+        F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2) | lib._legacy_C_ops.relu({f})
     """,
 }
 
@@ -71,6 +72,7 @@ CURVES = {
         F.elu({f}) | F.softplus({f}) | F.hardswish({f}) | F.hardsigmoid({f}) | F.relu({f})
         F.prelu({image}, {new(image.shape[1])})
     """,
+    "paddle": "F.selu({f}) | F.swiglu({f}, {like(f)}) | F.swiglu({f}) | lib._legacy_C_ops.hard_swish({f})",
 }
 
 # The order of a sum is free, so its error grows with its terms, however small the result is.

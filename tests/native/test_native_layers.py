@@ -122,3 +122,18 @@ def test_the_error_is_at_most_twice_eagers_and_always_the_same(name):
     assert legato.stats(compiled).native_statements > 0
     assert all(fw.lib.equal(replay, replays[0]) for replay in replays)
     assert (replays[0] - exact).norm() <= 2 * (eager - exact).norm()
+
+
+def test_the_usual_layers_run_natively(fw):
+    """A layer may call its op in another way than the function of the same name does."""
+    nn = fw.lib.nn
+    names = "ELU GELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish PReLU ReLU ReLU6 Sigmoid Softplus Tanh Dropout"
+    layers = [getattr(nn, name)() for name in names.split()] + [nn.Softmax(1), nn.LayerNorm(6), nn.GroupNorm(2, 4)]
+    if fw.name == "paddle":
+        layers += [nn.Silu(), nn.Swish(), *(nn.BatchNorm(4, act=name) for name in (None, "relu", "hard_swish"))]
+    for layer in layers:
+        layer.eval()
+        with fw.lib.no_grad():
+            compiled = compare(fw, lambda x, f=layer: f(x * 2 + 1) - x, [lambda: (fw.random(1, 2, 4, 6, 6),)] * 3)
+        assert_all_native(compiled)
+        legato.reset()

@@ -57,6 +57,7 @@ EXACT = {
         x[None].contiguous(memory_format=lib.channels_last) | s = 0; s += x; s | x.bfloat16() * 0.3
         x.half() + y.half() | (x.half() * 3e4).float() | x.bfloat16() > 0.3 | i.to(lib.uint8) * 77
         F.max_pool2d(x[None], 2, ceil_mode=True) | F.max_pool1d(x, 2, 1, 1, 2) | (x * 2) is x
+        lib.stack([x[None, ..., :4:2], x[None, ..., 1::2]], -1) | F.alpha_dropout(x) | F.feature_alpha_dropout(x)
     """,
     "paddle": """
         lib.gather(x, j[0, 0] % 4, 1) | lib.take_along_axis(x, j % 4, 1, False) | lib.tril(x) | lib.triu(x, 1)
@@ -71,7 +72,9 @@ EXACT = {
         x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5])
         lib.full([2], 3, "int64") | a, b = lib.split(x, 2, 1); a * b | a, b = lib.split(x, [1, 4], 2); (a, b)
         F.dropout(x, training=False) | F.embedding(j.abs() % 5, w) | F.embedding(j.abs() % 5, w, padding_idx=2)
-        i.max(axis=1) | lib.maximum(x, y)
+        i.max(axis=1) | lib.maximum(x, y) | (x * 2).view([-1, 5]) | x.detach() | (x * 2).detach() + 1
+        F.channel_shuffle(x[..., None], 2) | F.pixel_unshuffle(x[None, ..., 1:], 2) | lib._legacy_C_ops.relu(x)
+        lib._legacy_C_ops.relu6(x)
     """,
 }
 ROUNDED = {
@@ -123,7 +126,9 @@ ROUNDED = {
         F.conv2d(x[None], y[:, None], padding=[0, 1, 2, 0], groups=3)
         F.batch_norm(x.reshape([4, 5, 3]), r, r * r + 1, r, r) | F.max_pool2d(x[None], 3, 2, 1)
         F.avg_pool2d(x[None], 2) | F.adaptive_avg_pool2d(x[None], 1) | F.adaptive_avg_pool2d(x[None], [2, 1])
-        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.normalize(x)
+        F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.normalize(x) | F.gelu(x, True, None) | F.selu(x) | F.swiglu(x, y)
+        F.swiglu(x[..., 1:]) | lib._legacy_C_ops.swish(x) | lib._legacy_C_ops.silu(x) | lib._legacy_C_ops.hard_swish(x)
+        lib._legacy_C_ops.sigmoid(x) | lib._legacy_C_ops.tanh(x) | lib._legacy_C_ops.gelu(x)
         F.group_norm(x[..., None], 2, weight=r[:4], bias=r[1:]) | F.instance_norm(x[None])
         F.conv2d(x[None], y.reshape([5, 3, 2, 2]), stride=2, padding="SAME")
         F.conv2d(x[None], y.reshape([3, 5, 2, 2]), data_format="NHWC")
@@ -249,6 +254,8 @@ CORNERS = {
         w.gather(0, lib.arange(3, dtype=lib.int32)[:, None].expand(3, w.shape[1]))
     """,
     "paddle": """
+        x.view([7, -1]) | x.view([0, -1]) | x.mT.view([-1]) | F.swiglu(x) | F.swiglu(x, r) | x.mT.detach()
+        F.channel_shuffle(x[None], 2) | F.pixel_unshuffle(x[None], 2) | lib._legacy_C_ops.gelu(x, "approximate", True)
         x + y.astype("float64") | lib.add(x, y, alpha=2) | lib.add(x, y, out=y) | x.sum(dtype="float64")
         x.sum(1, keepdim=True) | x.mT.add_(y.mT) | x.scale_(2.0, 1.0) | x[0].add_(y[0]) | x.scale(2.0, 1.0, False)
         i.scale(2.0) | lib.pow(i, 2) | x.mT.reshape([-1]) | x.mT.reshape([3, 5, 2, 2]) | x.mT.unsqueeze(0)

@@ -49,6 +49,8 @@ _OPS = roles(
     RUNS_PYTHON="py_func run_program _run_python_op",
     UNKNOWN="enable_check_model_nan_inf disable_check_model_nan_inf",
 )
+# `nn.BatchNorm(act=...)` calls these among the legacy ops.
+LEGACY_ACTIVATIONS = ("relu", "relu6", "swish", "silu", "hard_swish", "sigmoid", "tanh", "gelu")
 _STATE = roles(
     STATE_WRITE="_set_has_grad _set_amp_op_list _set_warmup",
     STATE_READ="globals _has_grad",
@@ -102,8 +104,8 @@ def _classify(callee: Any) -> Role:
     if any(getattr(home, name, None) is callee for home in _OP_HOMES):
         return _OPS.get(name, role_of_op(name))
     if getattr(_LEGACY_HOME, name, None) is callee:
-        # Such an op is handed the tensors that it writes among its operands.
-        return _OPS.get(name, Role.WRITE)
+        # Such an op may be handed the tensors that it writes among its operands.
+        return Role.OP if name in LEGACY_ACTIVATIONS else _OPS.get(name, Role.WRITE)
     if getattr(_CORE, name, None) is callee:
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
     if getattr(_EAGER_HOME, name, None) is callee:

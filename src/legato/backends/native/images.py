@@ -144,6 +144,20 @@ def pixel_shuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
     return interleave_planes(b, shapes.reshape(b, x, (batch, -1, factor, factor, height, width)))
 
 
+def pixel_unshuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
+    batch, channels, height, width = x.shape
+    cells = shapes.reshape(b, x, (batch, channels, height // factor, factor, width // factor, factor))
+    planes = b.copy(shapes.permute(b, cells, (0, 1, 3, 5, 2, 4)), x.dtype, True)
+    return shapes.reshape(b, planes, (batch, -1, height // factor, width // factor))
+
+
+def channel_shuffle(b: Builder, x: Tensor, groups: int) -> Tensor:
+    batch, _, height, width = x.shape
+    require(groups > 0)
+    grouped = shapes.reshape(b, x, (batch, groups, -1, height, width))
+    return shapes.reshape(b, b.copy(shapes.swap_axes(b, grouped, 1, 2), x.dtype, True), x.shape)
+
+
 def nearest(b: Builder, x: Tensor, sizes: Sequence[int], steps: Sequence[float]) -> Tensor:
     """Resizes the last axes. `steps` are the distances between the new entries, which are reckoned in float32."""
     for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):

@@ -13,7 +13,7 @@ import paddle
 from paddle.base import core
 
 from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
-from legato.backends.native.paddle.common import CPU, STORED, methods, operators, rule
+from legato.backends.native.paddle.common import CPU, STORED, legacy, methods, operators, rule
 from legato.backends.native.table import ROW_MAJOR, Setting, Table, Test
 
 
@@ -47,7 +47,7 @@ AMP_LISTS = [vars(core.Tracer)[name].__func__ for name in ("_get_amp_op_list", "
 TABLE = Table(
     tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
     order=ROW_MAJOR,
-    rules=rule.rules | methods.rules | operators.rules,
+    rules=rule.rules | legacy.rules | methods.rules | operators.rules,
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
     layout_reads=methods.named("shape dtype place type is_dist is_dense is_sparse _is_initialized _numel element_size"),
     new_tensor_reads=methods.named("stop_gradient"),

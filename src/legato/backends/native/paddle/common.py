@@ -20,6 +20,7 @@ DTYPE_NAMES = {getattr(paddle, name): name for name in (*COMPUTED, *STORED)}
 IN_PLACE = ("add", "subtract", "multiply", "divide", "scale", "clip", "relu", "tanh", "exp", "sqrt", "silu", "sigmoid")
 
 rule, methods, operators = Rules(paddle._C_ops), Rules(core.eager.Tensor), Rules(operator)
+legacy = Rules(getattr(paddle, "_legacy_C_ops", None))
 
 
 def name_of(dtype: Any) -> str:

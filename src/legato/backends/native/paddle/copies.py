@@ -22,6 +22,12 @@ def reshape(b: Builder, x: Tensor, shape: Any) -> Tensor:
     return shapes.reshape(b, x, [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
 
 
+@rule("view_shape")
+def view(b: Builder, x: Tensor, shape: Any) -> Tensor:
+    require(x.is_row_major and x.ndim > 0 and len(shape) > 0)
+    return shapes.reshape(b, x, shape)
+
+
 @rule("flatten")
 def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
     require(x.is_row_major)
@@ -110,4 +116,5 @@ rule.add("expand", lambda b, x, shape: b.copy(shapes.expand(x, shape), x.dtype, 
 rule.add("cast", lambda b, x, dtype: b.copy(x, name_of(dtype), True))
 rule.add("assign", lambda b, x: b.copy(x, x.dtype, True))
 methods.add("_tensor_use_gpudnn", lambda b, x, use: shapes.index(b, x, ...))
+methods.add("detach", lambda b, x: shapes.index(b, x, ...))
 methods.add("clone", rule.rules[paddle._C_ops.assign])

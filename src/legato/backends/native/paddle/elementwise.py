@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from legato.backends.native import arithmetic, layers
+import paddle
+
+from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of, single
-from legato.backends.native.paddle.common import methods, on_floats, op, operators
+from legato.backends.native.paddle.common import legacy, methods, on_floats, op, operators, rule
 from legato.backends.native.table import Rule, require
+from legato.frameworks.paddle import LEGACY_ACTIVATIONS
 
 ORDERINGS = {"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"}
 
@@ -118,6 +121,21 @@ def hardsigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
     return arithmetic.clamp(b, scale(b, x, single(slope), single(offset), True), 0, 1)
 
 
+def gelu(b: Builder, x: Tensor, approximate: bool | str = False, name: Any = None) -> Tensor:
+    return layers.gelu(b, x, {False: False, True: True, "none": False, "tanh": True}[approximate])
+
+
+def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
+    if y is None:
+        x, y = shapes.split(b, x, x.ndim - 1, [x.shape[-1] // 2] * 2)
+    require(x.dtype == y.dtype and x.shape == y.shape and x.ndim > 0)
+    return b.map("mul", x.dtype, b.map("silu", x.dtype, x), y)
+
+
+def without_options(compute: Rule) -> Rule:
+    return on_floats(lambda b, x: compute(b, x))
+
+
 for _name in ("abs", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
     op(_name, unary(_name))
 for _name in ("tan", "asin", "acos", "tanh", "erf", "sigmoid", "silu", "hardswish"):
@@ -174,9 +192,9 @@ op("isfinite", arithmetic.is_finite)
 op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high)))
 op("leaky_relu", layers.leaky_relu)
 op("hardsigmoid", hardsigmoid)
-op(
-    "gelu",
-    lambda b, x, approximate=False: layers.gelu(
-        b, x, {False: False, True: True, "none": False, "tanh": True}[approximate]
-    ),
-)
+op("gelu", gelu)
+op("selu", lambda b, x, factor, alpha: b.map("mul", x.dtype, layers.elu(b, x, single(alpha)), single(factor)))
+op("swiglu", swiglu)
+
+for _name in LEGACY_ACTIVATIONS:
+    legacy.add(_name, without_options(rule.rules[getattr(paddle._C_ops, _name.replace("_", ""))]))

@@ -9,7 +9,7 @@ from legato.backends.native import images, indexing, layers, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
 from legato.backends.native.arithmetic import single
 from legato.backends.native.paddle.common import on_floats, op, rule
-from legato.backends.native.table import require
+from legato.backends.native.table import Rule, require
 
 SOFTMAX_FLOOR = -64.0  # Paddle's softmax lets no input fall further below the largest
 
@@ -140,12 +140,17 @@ def pad3d(b: Builder, x: Tensor, amounts: Any, mode: str, value: float, data_for
     return shapes.pad_with_edges(b, x, before, after, mode)
 
 
-def pixel_shuffle(b: Builder, x: Tensor, factor: int, data_format: str) -> Tensor:
-    require(data_format == "NCHW")
-    return images.pixel_shuffle(b, x, factor)
+def shuffling(shuffle: Callable[[Builder, Tensor, int], Tensor]) -> Rule:
+    def compute(b: Builder, x: Tensor, factor: int, data_format: str) -> Tensor:
+        require(data_format == "NCHW")
+        return shuffle(b, x, factor)
+
+    return on_floats(compute)
 
 
 op("pad", on_floats(lambda b, x, amounts, value: b.pad(x, amounts[::2], amounts[1::2], value)))
-op("pixel_shuffle", on_floats(pixel_shuffle))
+op("pixel_shuffle", shuffling(images.pixel_shuffle))
+op("pixel_unshuffle", shuffling(images.pixel_unshuffle))
+op("channel_shuffle", shuffling(images.channel_shuffle))
 op("softmax", lambda b, x, axis: layers.softmax(b, x, axis, False, SOFTMAX_FLOOR))
 op("log_softmax", lambda b, x, axis: layers.softmax(b, x, axis, True, SOFTMAX_FLOOR))

@@ -48,14 +48,14 @@ def fits(value: Any, dtype: str) -> bool:
 
 def is_channels_last(x: Tensor) -> bool:
     """Whether ops would give their results that format. It goes by the strides alone, those of unit axes included."""
-    if x.ndim != 4:
-        require(x.ndim != 5 or x.is_row_major, "a tensor of five axes may have its channels last")
+    if x.ndim != 4 and (x.ndim != 5 or x.is_row_major):
         return False
     least = x.strides[1]
-    for axis in (1, 3, 2, 0):
+    for axis in (1, *range(x.ndim - 1, 1, -1), 0):
         if least == 0 or x.strides[axis] < least or (axis == 0 and least == x.strides[1]):
             return False
         least = x.strides[axis] * x.shape[axis]
+    require(x.ndim == 4, "a tensor of five axes has its channels last")
     return True
 
 

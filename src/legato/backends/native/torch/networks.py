@@ -71,7 +71,8 @@ def batch_norm(
     _momentum, epsilon, _cudnn = rest
     require(training is False, "batch statistics have no kernel")
     is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
-    return _batch_norm(b, x, mean, var, weight, bias, epsilon, is_packed=is_packed)
+    result: Tensor = _batch_norm(b, x, mean, var, weight, bias, epsilon, is_packed=is_packed)
+    return result
 
 
 @in_single
@@ -84,7 +85,7 @@ def _batch_norm(b: Builder, x: Tensor, *operands: Any, is_packed: bool) -> Tenso
     return in_format(b, result, x)
 
 
-@rule("dropout dropout_ feature_dropout")
+@rule("dropout dropout_ feature_dropout alpha_dropout feature_alpha_dropout")
 def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
     require(0 <= p <= 1 and (train is False or p == 0), "it draws random numbers")
     return input
