@@ -177,8 +177,11 @@ class Draw(dict):
         return self.weight(channels, channels // groups, 3, 3)
 
     def draw_window(self):
-        """Strides, padding and dilation."""
+        """Strides, padding and dilation. Paddle writes out of bounds where the filters overhang the padded image."""
         window = self.pair(1, 1, 2, 3), self.pair(0, 1, 2), self.pair(1, 1, 1, 2)
+        axes = zip(self["image"].shape[2:], self["filters"].shape[2:], *window[1:], strict=True)
+        if self.maker.fw.name == "paddle" and any((taps - 1) * gap >= size + 2 * pad for size, taps, pad, gap in axes):
+            raise OverflowError
         return "1, 0, 1" if window == ([1, 1],) * 3 else ", ".join(map(str, window))
 
     def draw_crop(self):

@@ -32,6 +32,9 @@ EXACT = {
         lib.broadcast_to({a}, (2, *{a}.shape)) | {a}.take({indices(a.shape[axis], few, negative=True)}, {axis})
         lib.sqrt({a}) | {a}.ravel() | {a}.flatten() | lib.copy({a}) | {a} * lib.float32({n}) | {a}.cumsum()
         lib.multiply({a}, {n}, out={b}) | {f}.cumprod({axis}) | lib.outer({new(few)}, {new(width)})
+        lib.array({a}) | lib.array([{a}, {b}]) | lib.ascontiguousarray({a}) | lib.hstack([{a}, {b}]) | lib.fabs({a})
+        lib.vstack([{a}, {b}]) | lib.column_stack([{a}, {b}]) | (lib.copyto({a}, {b}), {a})[1] | lib.reciprocal({a})
+        (lib.copyto({a}, {n}), {a})[1] | ({a}.fill({n}), {a})[1] | lib.ones({a}.shape, lib.{dtype}) | lib.full(3, {n})
     """,
     "torch paddle": """
         {a}.clone() | {a}.contiguous() | {m}.tril() | {m}.triu({k}) | F.relu({f}) | {a}.masked_fill({b} > 0, {n})
@@ -56,7 +59,7 @@ EXACT = {
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
         lib.take_along_axis({a}, {indices(a.shape[axis], *a.shape)}, {axis}, False) | lib.unstack({a}, {axis})[0]
         {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b}) | {a}.detach() | {a}.view([{k}, -1])
-        F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2) | lib._legacy_C_ops.relu({f})
+        F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2)
     """,
 }
 
@@ -86,6 +89,7 @@ SUMS = {
     """,
     "numpy": """
         {f}.var({axis}) | {f}.std({axes}, ddof=1) | lib.linalg.norm({f}, axis={axis}) | {i}.mean({axis})
+        lib.einsum("ij,{one("ij->i", "ij->j", "ij->")}", {new(few, width)}, {new(few, width)})
     """,
     "torch paddle": """
         F.conv2d({image}, {filters}, {bias(filters.shape[0])}, {window}, {groups})

@@ -33,7 +33,10 @@ EXACT = {
         lib.pad(w, (2, 1), "reflect") | lib.pad(w, ((0, 1), (3, 2)), "wrap") | lib.pad(r, 7, "edge") | lib.arange(5) * r
         x.repeat(2, 1) | i.clip(-1, 2) | lib.moveaxis(x, 0, -1) | x.astype("float32").astype("float16") * 0.3
         (i.astype("uint8") * 77).sum(0) | i.astype("int16").max(1) | i.astype("uint32") * 4000000000 >> 7
-        (i * 2**20 * 2**10) // j
+        (i * 2**20 * 2**10) // j | lib.ones((4, 5)) * x | lib.full(5, 2.5) * r | lib.ones(3, int) | lib.array(x)
+        lib.array([x[0], y[1]]) | lib.array((r[0] * r[1], r[2])) | lib.ascontiguousarray(x.T) | lib.hstack([r, w[0]])
+        lib.hstack((x, y)) | lib.vstack([r, w.T[0] * 2, x[0]]) | lib.column_stack([r, w]) | lib.copyto(x, r); x
+        x.fill(2); x | lib.fabs(x) | lib.reciprocal(x)
     """,
     "torch": """
         x ** 2 | x.pow(3) | i / j | i * 0.5 | x * i | x + y[0, 0, 0].double() | x.round() | x.reciprocal() | x == y
@@ -87,7 +90,7 @@ ROUNDED = {
     "numpy": """
         lib.sum(x, axis=0, keepdims=True) | i.mean() | lib.sqrt(abs(i)) | x.var(axis=1) | lib.std(x, ddof=1)
         lib.dot(x[0], w) | lib.arctan(x) | 2 ** x | lib.arcsin(x / 9) | lib.arccos(x / 9) | lib.linalg.norm(x)
-        lib.linalg.norm(x, 1, axis=1, keepdims=True)
+        lib.linalg.norm(x, 1, axis=1, keepdims=True) | lib.einsum("ij,ij->i", x[0], y[1]) | lib.einsum("i,i->", r, r)
     """,
     "torch": """
         x.sigmoid() | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, approximate="tanh") | x.softmax(-1)
@@ -226,7 +229,12 @@ CORNERS = {
         lib.transpose(x.sum()) | x.sum().T | x.sum(axis=0).sum(axis=0).sum(axis=0).sum(axis=0) | x.T.ravel()
         x.T.copy() | x.T.astype("float64") | x[:, ::2].reshape(-1) | lib.concatenate(x) | x.T @ x[:, 0]
         lib.maximum.reduce(x) | lib.multiply.reduce(x) | lib.logical_and.reduce(x) | lib.add.reduce(m, None)
-        x.T.argmax(1)
+        x.T.argmax(1) | lib.array([]) | lib.array([r, w[0]]) | lib.array([r[0], 1.0]) | lib.array([r[0], i[0, 0, 0]])
+        lib.array(r[0]) | lib.array([x.T, y.T]) | lib.ascontiguousarray(x) | lib.copyto(i, 0.5); i | lib.copyto(r, x); r
+        lib.copyto(i, 300); i | lib.copyto(m, 1); m | lib.copyto(x, 1e300); x | lib.copyto(x[1:], x[:-1]); x
+        i.fill(2.5); i | i.fill(-300); i | lib.vstack([r, w]) | lib.hstack([r[0], r]) | lib.vstack([x.T, y.T])
+        lib.column_stack([x, y]) | lib.reciprocal(i) | lib.fabs(i) | lib.zeros((2, 3), float, "F") | lib.ones(2, bool)
+        lib.einsum("i,i->", i[0, 0], j[0, 0]) | lib.einsum("ij,j->i", x[0, :, :1], r) | lib.einsum("i,i", r, r)
     """,
     "torch": """
         x.add(y, alpha=2) | lib.add(x, y, out=y) | x.div(y, rounding_mode="floor") | r.expand(2, 5).add_(1)

@@ -95,8 +95,38 @@ def astype(b: Builder, x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
 
 
 @functions("asarray asanyarray")
-def asarray(b: Builder, x: Tensor, dtype: Any = None) -> Tensor:
+def asarray(b: Builder, x: Any, dtype: Any = None) -> Tensor:
+    if type(x) is float and dtype is None:  # as `full` asks
+        return shapes.full(b, (), x, "float64")
     return astype(b, array(x), x.dtype if dtype is None else dtype, copy=False)
+
+
+@functions("array")
+def new_array(b: Builder, x: Any, /) -> Tensor:
+    """A copy of an array, or one from a list of arrays or scalars that agree in type and sizes."""
+    if type(x) is Tensor:
+        return copy_in_order(b, array(x), x.dtype)
+    require(type(x) in (list, tuple) and all(type(part) is Tensor for part in x))
+    return shapes.stack(b, x, 0)
+
+
+@functions("ascontiguousarray")
+def ascontiguousarray(b: Builder, x: Tensor, /) -> Tensor:
+    require(array(x).ndim > 0)
+    return shapes.row_major(b, x)
+
+
+@functions("copyto")
+def copyto(b: Builder, x: Tensor, value: Any, /, *, casting: str = "same_kind") -> None:
+    require(casting in ("same_kind", "unsafe"))
+    require(type(value) is not Tensor or (value.dtype == x.dtype and value.ndim <= x.ndim))
+    setitem(b, x, ..., value)
+
+
+@methods("fill")
+def fill(b: Builder, x: Tensor, value: Any, /) -> None:
+    require(type(value) is not Tensor)
+    setitem(b, x, ..., value)
 
 
 @methods("transpose")
@@ -131,10 +161,26 @@ def joining(join: Rule) -> Rule:
     return rule
 
 
+concatenate = joining(shapes.concatenate)
+
+
+@functions("hstack")
+def hstack(b: Builder, arrays: Any, /) -> Any:
+    return concatenate(b, arrays, 0 if arrays[0].ndim == 1 else 1)
+
+
+def stacking(axis: int) -> Rule:
+    """It joins along that axis, which vectors get first."""
+    return lambda b, arrays, /: concatenate(
+        b, [shapes.unsqueeze(b, array(part), axis) if part.ndim == 1 else part for part in arrays], axis
+    )
+
+
 def filled(value: float | None) -> tuple[Rule, Rule]:
     """The rules for a new array of some shape, and for one like another."""
 
-    def new(b: Builder, shape: Any, dtype: Any = None) -> Tensor:
+    def new(b: Builder, shape: Any, dtype: Any = None, order: str = "C", *, device: None = None) -> Tensor:
+        require(order == "C" and device is None)
         sizes = shapes.spread((shape,))
         return b.empty(name_of(dtype), sizes) if value is None else shapes.full(b, sizes, value, name_of(dtype))
 
@@ -159,7 +205,9 @@ for _name in ("float32", "float64"):
 for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
     functions.add(_name, filled(_value)[0])
     functions.add(f"{_name}_like", filled(_value)[1])
-functions.add("concatenate", joining(shapes.concatenate))
+functions.add("concatenate", concatenate)
+functions.add("vstack", stacking(0))
+functions.add("column_stack", stacking(1))
 functions.add("stack", joining(shapes.stack))
 functions.add("tile", lambda b, x, reps: shapes.tile(b, in_order(x), shapes.spread((reps,))))
 functions.add("repeat", lambda b, x, repeats, axis=None: shapes.repeat_entries(b, array(x), repeats, axis))

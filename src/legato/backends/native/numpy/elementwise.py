@@ -82,6 +82,14 @@ def sign(b: Builder, x: Tensor) -> Tensor:
     return b.map("where", x.dtype, arithmetic.is_nan(b, x), x, arithmetic.sign(b, x))
 
 
+def of_floats(compute: Rule) -> Rule:
+    def checked(b: Builder, x: Tensor) -> Any:
+        require(x.dtype in ("float32", "float64"), "there is no kernel for this type")
+        return compute(b, x)
+
+    return checked
+
+
 def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     require(all(part.ndim <= 3 or shapes.is_ordered(part) for part in (x, y)))
     require(
@@ -151,6 +159,8 @@ for _op, _ufunc in {"neg": "negative", "abs": "absolute", "invert": "invert"}.it
 functions.rules[abs] = functions.rules[np.absolute]
 for _name in ("sin", "cos", "tan"):
     functions.add(f"arc{_name}", as_ufunc(unary(f"a{_name}", on_floats=True), 1))
+functions.add("fabs", as_ufunc(of_floats(lambda b, x: b.map("abs", x.dtype, x)), 1))
+functions.add("reciprocal", as_ufunc(of_floats(lambda b, x: b.map("div", x.dtype, 1, x)), 1))
 functions.add("sign", as_ufunc(sign, 1))
 functions.add("isnan", as_ufunc(arithmetic.is_nan, 1))
 functions.add("isinf", as_ufunc(arithmetic.is_infinite, 1))
@@ -192,6 +202,13 @@ def clip(b: Builder, x: Tensor, low: Any, high: Any, /) -> Tensor:
 def dot(b: Builder, x: Tensor, y: Tensor, /) -> Tensor:
     require(x.ndim <= 2 and y.ndim <= 2)
     return unwrapped(matmul(b, x, y))
+
+
+@functions("einsum")
+def einsum(b: Builder, equation: str, x: Tensor, y: Tensor, /) -> Tensor:
+    result = arithmetic.contract(b, equation, array(x), array(y))
+    require(result.ndim <= 1, "NumPy lays a larger result out by its operands")
+    return unwrapped(result)
 
 
 @functions("outer")
