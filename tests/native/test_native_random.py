@@ -178,3 +178,9 @@ def test_a_mean_whose_square_overflows_gives_what_the_framework_makes_of_it(name
     fw = Framework(name)
     makers = [lambda mean=mean: (fw.random(1, 2, 4) + mean,) for mean in (0, 0, 0, 2.0**100)]
     assert legato.stats(compare(fw, fw.function("F.layer_norm(x, [4]) + 1", "x"), makers)).native_statements > 0
+
+
+def test_numpy_hears_of_a_variance_that_overflows_by_its_own_rounding():
+    fw = Framework("numpy")
+    makers = [lambda mean=mean: (fw.random(1, 31, 1) + mean,) for mean in (0, 0, 0, 1e30)]
+    assert legato.stats(compare(fw, fw.function("(x + 1).var(0)", "x"), makers)).native_statements > 0

@@ -120,7 +120,9 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: b
 
 def variance(b: Builder, x: Tensor, axes: Any, keep: Any, correction: float, *, row_major: bool = True) -> Tensor:
     chosen = reduced_axes(x, axes)
-    centred = b.map("sub", x.dtype, x, reduce(b, "mean", x, axes, True, row_major=row_major))
+    mean = reduce(b, "mean", x, axes, True, row_major=row_major)
+    b.map("bounded", x.dtype, b.map("mul", x.dtype, mean, mean))  # or the square of the framework's error may overflow
+    centred = b.map("sub", x.dtype, x, mean)
     total = b.reduce("add", b.map("mul", x.dtype, centred, centred), sum(1 << axis for axis in chosen), row_major)
     count = x.size // total.size - real(correction)
     require(count > 0)
