@@ -59,7 +59,8 @@ EXACT = {
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
         lib.take_along_axis({a}, {indices(a.shape[axis], *a.shape)}, {axis}, False) | lib.unstack({a}, {axis})[0]
         {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b}) | {a}.detach() | {a}.view([{k}, -1])
-        F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2)
+        F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2) | {a} == {b} | {a} * 1e-15 == {n}
+        lib.add_n([{f}, {like(f)}]) | lib.add_n([{f}, {like(f)}, {f}])
     """,
 }
 

@@ -77,7 +77,8 @@ EXACT = {
         F.dropout(x, training=False) | F.embedding(j.abs() % 5, w) | F.embedding(j.abs() % 5, w, padding_idx=2)
         i.max(axis=1) | lib.maximum(x, y) | (x * 2).view([-1, 5]) | x.detach() | (x * 2).detach() + 1
         F.channel_shuffle(x[..., None], 2) | F.pixel_unshuffle(x[None, ..., 1:], 2) | lib._legacy_C_ops.relu(x)
-        lib._legacy_C_ops.relu6(x)
+        lib._legacy_C_ops.relu6(x) | x == y | x.floor() != 0 | lib.equal(x.floor(), r.floor())
+        lib.add_n([x, x]) | lib.add_n([x, y, x * 3])
     """,
 }
 ROUNDED = {
@@ -130,6 +131,7 @@ ROUNDED = {
         F.batch_norm(x.reshape([4, 5, 3]), r, r * r + 1, r, r) | F.max_pool2d(x[None], 3, 2, 1)
         F.avg_pool2d(x[None], 2) | F.adaptive_avg_pool2d(x[None], 1) | F.adaptive_avg_pool2d(x[None], [2, 1])
         F.elu(x) | F.softplus(x * 9) | F.mish(x) | F.normalize(x) | F.gelu(x, True, None) | F.selu(x) | F.swiglu(x, y)
+        F.batch_norm(x.reshape([2, 5, 2, 3])[..., 1:, 1:], r, r * r + 1, r, r)
         F.swiglu(x[..., 1:]) | lib._legacy_C_ops.swish(x) | lib._legacy_C_ops.silu(x) | lib._legacy_C_ops.hard_swish(x)
         lib._legacy_C_ops.sigmoid(x) | lib._legacy_C_ops.tanh(x) | lib._legacy_C_ops.gelu(x)
         F.group_norm(x[..., None], 2, weight=r[:4], bias=r[1:]) | F.instance_norm(x[None])
@@ -262,6 +264,7 @@ CORNERS = {
         w.gather(0, lib.arange(3, dtype=lib.int32)[:, None].expand(3, w.shape[1]))
     """,
     "paddle": """
+        x * 1e-15 == y * 1e-15 | x * 1e-15 != 0 | x == i | i == 0.0 | lib.add_n([x, r]) | lib.add_n([x])
         x.view([7, -1]) | x.view([0, -1]) | x.mT.view([-1]) | F.swiglu(x) | F.swiglu(x, r) | x.mT.detach()
         F.channel_shuffle(x[None], 2) | F.pixel_unshuffle(x[None], 2) | lib._legacy_C_ops.gelu(x, "approximate", True)
         x + y.astype("float64") | lib.add(x, y, alpha=2) | lib.add(x, y, out=y) | x.sum(dtype="float64")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import paddle
@@ -132,6 +135,14 @@ def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
     return b.map("mul", x.dtype, b.map("silu", x.dtype, x), y)
 
 
+def add_all(b: Builder, parts: Sequence[Tensor]) -> Tensor:
+    first = parts[0]
+    require(len(parts) > 1 and first.dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(all(part.shape == first.shape for part in parts))
+    from_zero = b.map("add", first.dtype, first, 0)  # which turns -0.0 to 0.0
+    return functools.reduce(lambda total, part: binary("add")(b, total, part), parts[1:], from_zero)
+
+
 def without_options(compute: Rule) -> Rule:
     return on_floats(lambda b, x: compute(b, x))
 
@@ -153,17 +164,24 @@ for _name, _special in {"floor_div": "floordiv", "mod": "mod", "lt": "lt", "le":
     add_operator(_special, operation(_name), has_mirror=False)
 
 
-def exact_equality(name: str) -> Rule:
+def equality(name: str) -> Rule:
+    """Paddle takes floats for equal within 1e-8 or less, by its release. So those that are so near are left to it."""
+
     def compute(b: Builder, x: Any, y: Any) -> Any:
-        require(FLOAT not in (kind_of(x), kind_of(y)), "Paddle compares floats with a tolerance")
+        if FLOAT in (kind_of(x), kind_of(y)):
+            difference = operation("sub")(b, x, y)
+            dtype = difference.dtype
+            is_near = b.map("lt", dtype, b.map("abs", dtype, difference), 2e-8)
+            is_unsure = b.map("bit_and", "bool", is_near, b.map("ne", dtype, difference, 0))
+            b.map("bounded", dtype, b.map("where", dtype, is_unsure, math.inf, 0))
         return operation(name)(b, x, y)
 
     return compute
 
 
 for _name, _function in {"eq": "equal", "ne": "not_equal"}.items():
-    add_operator(_name, exact_equality(_name), has_mirror=False)
-    op(_function, exact_equality(_name))
+    add_operator(_name, equality(_name), has_mirror=False)
+    op(_function, equality(_name))
 methods.add("__pow__", power)
 operators.add("pow ipow", power)
 op("pow elementwise_pow", power)
@@ -195,6 +213,7 @@ op("hardsigmoid", hardsigmoid)
 op("gelu", gelu)
 op("selu", lambda b, x, factor, alpha: b.map("mul", x.dtype, layers.elu(b, x, single(alpha)), single(factor)))
 op("swiglu", swiglu)
+op("add_n", add_all)
 
 for _name in LEGACY_ACTIVATIONS:
     legacy.add(_name, without_options(rule.rules[getattr(paddle._C_ops, _name.replace("_", ""))]))

@@ -31,11 +31,11 @@ def layer_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, ax
 @rule("batch_norm batch_norm_")
 def batch_norm(b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
     is_test, _momentum, epsilon, data_format, _use_global_stats, trainable_statistics = settings
-    require(is_test and not trainable_statistics and x.is_row_major, "batch statistics have no kernel")
+    require(is_test and not trainable_statistics, "batch statistics have no kernel")
     result = in_format(
         b, x, data_format, lambda x: layers.batch_norm(b, x, mean, variance, weight, bias, single(epsilon))
     )
-    return result, *[Absent(x.dtype)] * 5
+    return shapes.row_major(b, result), *[Absent(x.dtype)] * 5
 
 
 @rule("group_norm")
