@@ -40,4 +40,6 @@ def test_random_programs_leave_nothing_behind(lib):
     ours = growth(lib.name, programs, differential.jit_for)
     assert replays > 0
     # Paddle leaks a list for each tensor that it makes from an array.
-    assert (ours <= 0).all() or (ours <= growth(lib.name, programs, lambda program: lambda function: function)).all()
+    if (ours > 0).any():
+        eager = growth(lib.name, programs, lambda program: lambda function: function)
+        assert (ours <= eager.clip(min=0)).all()
