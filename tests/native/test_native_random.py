@@ -184,3 +184,12 @@ def test_numpy_hears_of_a_variance_that_overflows_by_its_own_rounding():
     fw = Framework("numpy")
     makers = [lambda mean=mean: (fw.random(1, 31, 1) + mean,) for mean in (0, 0, 0, 1e30)]
     assert legato.stats(compare(fw, fw.function("(x + 1).var(0)", "x"), makers)).native_statements > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "huge"), [("torch", "(x + 1).var(-2)", 1e30), ("paddle", "F.swiglu(x + 1, x - 1)", -3e38)]
+)
+def test_an_overflow_inside_the_frameworks_op_shows(name, source, huge):
+    fw = Framework(name)
+    makers = [lambda mean=mean: (fw.random(1, 3, 1) + mean,) for mean in (0, 0, 0, huge)]
+    assert legato.stats(compare(fw, fw.function(source, "x"), makers)).native_statements > 0

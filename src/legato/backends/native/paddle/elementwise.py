@@ -132,6 +132,7 @@ def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:
         x, y = shapes.split(b, x, x.ndim - 1, [x.shape[-1] // 2] * 2)
     require(x.dtype == y.dtype and x.shape == y.shape and x.ndim > 0)
+    b.map("bounded", x.dtype, b.map("mul", x.dtype, x, y))  # Paddle multiplies these first
     return b.map("mul", x.dtype, b.map("silu", x.dtype, x), y)
 
 

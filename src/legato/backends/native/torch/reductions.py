@@ -60,6 +60,8 @@ def spread(*, is_root: bool) -> Rule:
 
     def compute(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
         require(kind_of(input) == FLOAT)
+        if input.dtype == "float32":  # but where one would, PyTorch's rounding of the mean may give an infinity
+            b.map("bounded", input.dtype, b.map("mul", input.dtype, input, input))
         result = variance(b, arithmetic.converted(b, input, "float64"), *arguments, **options)
         return arithmetic.converted(b, b.map("sqrt", "float64", result) if is_root else result, input.dtype)
 
