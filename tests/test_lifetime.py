@@ -1,5 +1,6 @@
 """Objects die when they would in eager."""
 
+import contextlib
 import functools
 import gc
 import tracemalloc
@@ -228,3 +229,31 @@ def test_what_only_locals_has_kept_dies_after_the_variables(jit, lib):
     for _ in range(4):
         log = []
         yield f(lib.new(), log), log
+
+
+@like_eager(whole=False, replays=3)
+def test_an_exception_that_a_generator_swallows_keeps_no_frame(jit, lib):
+    closed = []
+
+    def steps(x, count):
+        try:
+            yield from (x + i for i in range(count))
+        finally:
+            closed.append(count)
+
+    @contextlib.contextmanager
+    def swallowing():
+        with contextlib.suppress(KeyError):
+            yield
+
+    @jit
+    def f(x):
+        waiting = steps(x, 2)
+        next(waiting)
+        for _ in enumerate(steps(x, 1)):
+            with swallowing():
+                if abs(x).sum() >= 0:
+                    raise KeyError
+
+    for _ in range(6):
+        yield f(lib.new()), closed.copy()

@@ -117,6 +117,8 @@ void StandIns::move_to(int offset) {
          std::max(offset / 2, view.code->_co_firsttraceable), 0);
 }
 
+static void forget_caller(PyFrameObject* frame) { Py_CLEAR(frame->f_back); }
+
 int recursion_room() { return calls_left(PyThreadState_Get()); }
 
 FrameWatch::FrameWatch() : outer_(std::exchange(watch, this)) {
@@ -139,6 +141,7 @@ FrameWatch::~FrameWatch() {
 StandIns::StandIns(std::span<const FrameView> frames, PyObject*) : thread_(nullptr), views_(frames) {}
 StandIns::~StandIns() = default;
 void StandIns::move_to(int) {}
+static void forget_caller(PyFrameObject*) {}
 int recursion_room() { return 0; }
 FrameWatch::FrameWatch() : outer_(nullptr) {}
 FrameWatch::~FrameWatch() = default;
@@ -146,13 +149,17 @@ FrameWatch::~FrameWatch() = default;
 #endif
 
 void add_traceback(const FrameView& frame) {
-  const StandIns stand_in({&frame, 1}, nullptr);
   PyFrameObject* object = nullptr;
   {
-    const ErrorSetAside aside;
-    object = PyEval_GetFrame();
+    const StandIns stand_in({&frame, 1}, nullptr);
+    {
+      const ErrorSetAside aside;
+      object = PyEval_GetFrame();
+    }
+    if (object == nullptr || PyTraceBack_Here(object) < 0) return;
   }
-  if (object != nullptr) PyTraceBack_Here(object);
+  // A generator at rest has no caller. One that threw the exception into it still holds that, which would be a cycle.
+  if ((frame.code->co_flags & CO_GENERATOR) != 0) forget_caller(object);
 }
 
 }  // namespace legato::compat
