@@ -231,8 +231,8 @@ def test_what_only_locals_has_kept_dies_after_the_variables(jit, lib):
         yield f(lib.new(), log), log
 
 
-@like_eager(whole=False, replays=3)
-def test_an_exception_that_a_generator_swallows_keeps_no_frame(jit, lib):
+def test_an_exception_that_a_generator_swallows_keeps_no_frame():
+    """On some Pythons eager has a cycle of its own here, so it is no oracle."""
     closed = []
 
     def steps(x, count):
@@ -246,7 +246,7 @@ def test_an_exception_that_a_generator_swallows_keeps_no_frame(jit, lib):
         with contextlib.suppress(KeyError):
             yield
 
-    @jit
+    @legato.jit
     def f(x):
         waiting = steps(x, 2)
         next(waiting)
@@ -255,5 +255,7 @@ def test_an_exception_that_a_generator_swallows_keeps_no_frame(jit, lib):
                 if abs(x).sum() >= 0:
                     raise KeyError
 
-    for _ in range(6):
-        yield f(lib.new()), closed.copy()
+    for calls in range(1, 7):
+        f(np.full(3, calls))
+        assert closed == [1, 2] * calls
+    assert legato.stats(f).replays >= 3
