@@ -76,6 +76,10 @@ struct Graph {
   Block body;  // its results are what the segment's exit reads
 
   PyObject* constant(ValueId id) const { return constants[index_of(id)].get(); }
+  // Null unless the statement has a callee, and that is a constant.
+  PyObject* constant_callee(const Statement& statement) const {
+    return statement.callee != kNoValue && is_constant(statement.callee) ? constant(statement.callee) : nullptr;
+  }
   const Value& value(ValueId id) const { return values[index_of(id)]; }
   Value& value(ValueId id) { return values[index_of(id)]; }
 

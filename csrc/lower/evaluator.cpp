@@ -22,11 +22,10 @@ bool is_about_statement(PyObject* error) {
 }  // namespace
 
 Operation::Operation(const ir::Graph& graph, const ir::Statement& statement)
-    : kind(statement.kind), index(statement.index), keywords(statement.keywords) {
-  if (statement.callee != ir::kNoValue && ir::is_constant(statement.callee)) {
-    callee = Ref::borrow(graph.constant(statement.callee));
-  }
-}
+    : kind(statement.kind),
+      index(statement.index),
+      callee(Ref::borrow(graph.constant_callee(statement))),
+      keywords(statement.keywords) {}
 
 Ref Operation::perform(Args operands) const {
   switch (kind) {

@@ -7,15 +7,14 @@ namespace legato::lower {
 HeldWrites::Verdict HeldWrites::judge(uint32_t index, uint32_t first) {
   if (index == skipped_check_) return Verdict::kSkipped;
   const ir::Statement& statement = graph_.body.statements[index];
-  if (statement.callee == ir::kNoValue || !ir::is_constant(statement.callee)) return Verdict::kUnrelated;
-  const Table::Setting* setting = table_.entry(graph_.constant(statement.callee)).setting;
-  if (setting == nullptr) return Verdict::kUnrelated;
+  const Table::Entry entry = table_.entry(graph_.constant_callee(statement));
+  if (entry.setting == nullptr) return Verdict::kUnrelated;
   if (statement.kind == ir::Kind::kState) {
-    if (!can_hold(statement, *setting, first)) return Verdict::kRefused;
-    last_writes_[setting] = index;
+    if (!can_hold(statement, entry.harmless, first)) return Verdict::kRefused;
+    last_writes_[entry.setting] = index;
     return Verdict::kSkipped;
   }
-  if (!last_writes_.contains(setting)) return Verdict::kUnrelated;
+  if (!last_writes_.contains(entry.setting)) return Verdict::kUnrelated;
   if (!is_only_checked(index)) return Verdict::kRefused;
   skipped_check_ = index + 1;
   return Verdict::kSkipped;
@@ -28,12 +27,12 @@ std::vector<uint32_t> HeldWrites::take() {
 }
 
 // Its first operand is a handle, which must still be in its register when the region ends.
-bool HeldWrites::can_hold(const ir::Statement& write, const Table::Setting& setting, uint32_t first) const {
+bool HeldWrites::can_hold(const ir::Statement& write, PyObject* harmless, uint32_t first) const {
   const std::span operands(write.operands);
   if (write.result != ir::kNoValue || operands.size() < 2 || ir::is_constant(operands[0])) return false;
   const uint32_t origin = graph_.value(operands[0]).defined_by;
   return (origin == ir::kNoStatement || origin < first) && std::ranges::all_of(operands.subspan(1), ir::is_constant) &&
-         (setting.harmless == Py_Ellipsis || same_value(setting.harmless, graph_.constant(operands[1])));
+         (harmless == Py_Ellipsis || same_value(harmless, graph_.constant(operands[1])));
 }
 
 bool HeldWrites::is_only_checked(uint32_t read) const {

@@ -25,12 +25,12 @@ class HeldWrites {
   std::vector<uint32_t> take();
 
  private:
-  bool can_hold(const ir::Statement& write, const Table::Setting& setting, uint32_t first) const;
+  bool can_hold(const ir::Statement& write, PyObject* harmless, uint32_t first) const;
   bool is_only_checked(uint32_t read) const;
 
   const ir::Graph& graph_;
   const Table& table_;
-  std::map<const Table::Setting*, uint32_t> last_writes_;
+  std::map<PyObject*, uint32_t> last_writes_;  // by setting
   uint32_t skipped_check_ = ir::kNoStatement;
 };
 

@@ -83,15 +83,8 @@ class Rehearsal {
     }
   }
 
-  // Null unless it is a constant.
-  PyObject* callee_of(const ir::Statement& statement) const {
-    const bool is_known = statement.callee != ir::kNoValue && ir::is_constant(statement.callee);
-    return is_known ? graph_.constant(statement.callee) : nullptr;
-  }
-
   Table::Entry entry_of(const ir::Statement& statement) const {
-    PyObject* callee = callee_of(statement);
-    return callee != nullptr ? table_.entry(callee) : Table::Entry{};
+    return table_.entry(graph_.constant_callee(statement));
   }
 
   // What can be told without an exception, which a graph full of unknown ops would pay for many times.
@@ -128,7 +121,7 @@ class Rehearsal {
               "it reads what a write may have changed");
     }
     if (is_op) check_sequences(statement);
-    const bool needs_real_operands = is_state || compares_identity(callee_of(statement));
+    const bool needs_real_operands = is_state || compares_identity(graph_.constant_callee(statement));
     if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) rehearse(statement);
     if (!open_) return;
     if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;

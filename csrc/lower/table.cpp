@@ -69,9 +69,8 @@ Table::Table(PyObject* table)
   mark("layout_reads", &Entry::reads_layout);
   mark("new_tensor_reads", &Entry::reads_new_tensor);
   for (PyObject* setting : items_of(field(table, "settings"))) {
-    settings_.push_back({field(setting, "harmless")});
     for (PyObject* accessor : items_of(field(setting, "accessors")))
-      entries_.set(accessor, {.setting = &settings_.back()});
+      entries_.set(accessor, {.setting = setting, .harmless = field(setting, "harmless")});
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <vector>
 
 #include "base/hash.h"
@@ -21,16 +20,11 @@ class Table {
     PyObject* expected;
   };
 
-  // A piece of the framework's state. While it has the value `harmless`, or any if that is an Ellipsis, kernels can
-  // run.
-  struct Setting {
-    PyObject* harmless;
-  };
-
   // What an entry of the table is for.
   struct Entry {
     PyObject* rule = nullptr;
-    const Setting* setting = nullptr;  // that it reads or writes
+    PyObject* setting = nullptr;   // the piece of the framework's state that it reads or writes
+    PyObject* harmless = nullptr;  // the value of that under which kernels can run, or an Ellipsis for any
     bool takes_numbers = false;
     bool reads_layout = false;
     bool reads_new_tensor = false;
@@ -39,7 +33,8 @@ class Table {
   // The table of the framework whose tensors have exactly this type, or null. Tables are loaded once and never freed.
   static const Table* of(PyTypeObject* type);
 
-  Entry entry(PyObject* callee) const { return entries_.get(callee); }
+  // Empty for null, and for a callee that the table lacks.
+  Entry entry(PyObject* callee) const { return callee != nullptr ? entries_.get(callee) : Entry{}; }
   bool owns(PyObject* type) const { return std::ranges::find(tensor_types_, type) != tensor_types_.end(); }
   // The type of an op's result, unless that is a scalar.
   PyObject* result_type() const { return tensor_types_.front(); }
@@ -75,7 +70,6 @@ class Table {
   Ref table_;  // it owns all that is borrowed here
   Args tensor_types_;
   AddressMap<Entry> entries_;
-  std::deque<Setting> settings_;
   std::vector<Test> readable_;
   std::vector<Test> writable_;
   Test constant_{};

@@ -55,6 +55,13 @@ Ref make_class(Recorder& recorder, const Call& call) {
   return type;
 }
 
+// Whether the call is `__new__(cls, n)`, with an `n` that may change from call to call.
+bool takes_dynamic_integer(Recorder& recorder, const Call& call) {
+  if (call.size() != 2 || call.keywords != nullptr || !PyLong_CheckExact(call[1])) return false;
+  const Origin* token = recorder.trace.token(call[1]);
+  return token != nullptr && !token->is_address;
+}
+
 // `Base.__new__(cls, ...)`, for the C types.
 Ref allocate(Recorder& recorder, const Call& call) {
   PyTypeObject* base = as_type(PyCFunction_GET_SELF(call.callee));
@@ -63,10 +70,7 @@ Ref allocate(Recorder& recorder, const Call& call) {
   refuse_finalizer(recorder, type);
   if (base == &PyType_Type) return make_class(recorder, call);
   if (is_exception_class(base)) return make_exception(recorder, call, type, 1);
-  if (const Origin* token = base == &PyLong_Type && call.size() == 2 && call.keywords == nullptr
-                                ? recorder.trace.token(call[1])
-                                : nullptr;
-      token != nullptr && !token->is_address && PyLong_CheckExact(call[1]) && type != base) {
+  if (base == &PyLong_Type && type != base && takes_dynamic_integer(recorder, call)) {
     Ref instance = call.make();
     recorder.trace.add_wrapper(instance.get(), call[1]);
     return instance;

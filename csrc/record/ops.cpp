@@ -34,8 +34,8 @@ bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) 
   if (origin != nullptr && !origin->pinned && !origin->place.at_entry()) operands.at_entry = false;
   if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
-    // A member of an IntEnum, say, is as good as its number.
     if (trace.wrapped_token(value) != nullptr) trace.pin(value);
+    // A member of an IntEnum, say, is as good as its number.
     if (PyLong_Check(value) || PyUnicode_Check(value) || (operands.takes_objects && origin != nullptr)) return true;
     operands.refused = value;
     return false;

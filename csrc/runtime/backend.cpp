@@ -28,9 +28,7 @@ Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
     return !ir::is_constant(id) && graph.value(id).is_tensor ? as_type(graph.value(id).type.get()) : nullptr;
   };
   const auto is_array = [&](ir::ValueId id) { return adapter::numpy::is_array_type(type_of(id)); };
-  const auto calls = [&](PyObject* callee) {
-    return ir::is_constant(op.callee) && graph.constant(op.callee) == callee;
-  };
+  const auto calls = [&](PyObject* callee) { return graph.constant_callee(op) == callee; };
   if (calls(LEGATO_HELPER("setitem")) && is_array(op.operands[0]) && !is_array(op.operands[2])) return Weight::kView;
   PyTypeObject* type = type_of(op.result);
   if (type == nullptr) return Weight::kLight;

@@ -30,9 +30,9 @@ Ref value_fields(const ir::Value& value) {
 Ref block_fields(const ir::Graph& graph, const ir::Block& block);
 
 Ref statement_fields(const ir::Graph& graph, const ir::Statement& statement) {
-  const bool is_fixed = statement.callee != ir::kNoValue && ir::is_constant(statement.callee);
-  const bool is_known = is_fixed && adapter::owner_of(graph.constant(statement.callee)) != nullptr;
-  const adapter::Role role = is_known ? adapter::role_of(graph.constant(statement.callee)) : adapter::Role::kUnknown;
+  PyObject* callee = graph.constant_callee(statement);
+  const bool is_known = callee != nullptr && adapter::owner_of(callee) != nullptr;
+  const adapter::Role role = is_known ? adapter::role_of(callee) : adapter::Role::kUnknown;
   return fields({integer(static_cast<int>(statement.kind)), integer(static_cast<int>(role)), boolean(statement.writes),
                  to_python(statement.result), to_python(statement.callee), integer(statement.index), statement.keywords,
                  ids(statement.operands), ids(statement.releases),

@@ -1,8 +1,8 @@
 // The `native` back end as replay sees it.
 #include "runtime/native_regions.h"
 
-#include "base/values.h"
 #include "lower/compiled.h"
+#include "lower/evaluator.h"
 #include "lower/partition.h"
 
 namespace legato::runtime {
@@ -46,11 +46,10 @@ class NativeRegion final : public Region {
 
  private:
   // Only a lack of memory can fail it, and it is too late to decline.
-  static void write_setting(const ir::Statement& write, const Registers& registers) {
+  void write_setting(const ir::Statement& write, const Registers& registers) const {
     SmallVector<PyObject*, 4> operands;
     for (const ir::ValueId id : write.operands) operands.push_back(registers[id]);
-    PyObject* callee = registers[write.callee];
-    if (!Ref::steal(invoke(callee, operands, write.keywords.get()))) PyErr_WriteUnraisable(callee);
+    if (!lower::Operation(graph_, write).perform(operands)) PyErr_WriteUnraisable(registers[write.callee]);
   }
 
   const ir::Graph& graph_;
