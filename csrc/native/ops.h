@@ -31,7 +31,7 @@
   OP(Tanh,      "tanh",      1)                                                            \
   OP(Erf,       "erf",       1)                                                            \
   OP(Sigmoid,   "sigmoid",   1)                                                            \
-  OP(Gelu,      "gelu",      1)                                                            \
+  OP(Gelu,      "gelu",      1) /* gives up above half the largest number */               \
   OP(GeluTanh,  "gelu_tanh", 1)                                                            \
   OP(Silu,      "silu",      1)                                                            \
   OP(Rectify,   "rectify",   1) /* a > 0 ? a : 0, so NaN gives 0 */                        \
@@ -82,7 +82,9 @@ inline constexpr OpInfo kOps[] = {
 
 constexpr const OpInfo& info(Op op) { return kOps[static_cast<int>(op)]; }
 constexpr bool is_transcendental(Op op) { return op >= Op::kExp && op <= Op::kSilu; }
-constexpr bool may_give_up(Op op) { return op == Op::kBounded || (op >= Op::kFloorDiv && op <= Op::kRight); }
+constexpr bool may_give_up(Op op) {
+  return op == Op::kBounded || op == Op::kGelu || (op >= Op::kFloorDiv && op <= Op::kRight);
+}
 constexpr bool is_comparison(Op op) { return op >= Op::kLess && op <= Op::kNotEqual; }
 
 }  // namespace legato::native

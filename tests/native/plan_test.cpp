@@ -158,6 +158,36 @@ TEST_P(Plans, ALongSumDoesNotDriftNorDependOnTheThreads) {
   EXPECT_EQ(sum(1), sum(3));
 }
 
+// Whole numbers, so that sums are exact in any order.
+template <class T>
+void check_reductions(const Kernels& kernels, Op op, int64_t rows, int64_t columns) {
+  std::vector<T> x = random_values<T>(rows * columns, rows + columns);
+  for (T& element : x) element = std::round(element * 1000);
+  for (const int axis : {0, 1}) {
+    std::vector<T> want(axis == 0 ? columns : rows, op == Op::kAdd ? 0 : op == Op::kMax ? -1e9 : 1e9);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      T& total = want[axis == 0 ? i % columns : i / columns];
+      total = op == Op::kAdd ? total + x[i] : op == Op::kMax ? std::max(total, x[i]) : std::min(total, x[i]);
+    }
+    Session s(kernels);
+    const Tensor input = s.input(x, {rows, columns});
+    const Tensor result = s.builder.reduce(op, input, 1U << axis, Order::kRowMajor);
+    EXPECT_EQ(s.run<T>(s.builder.convert(result, input.layout.dtype, Order::kRowMajor)), want)
+        << info(op).name << " of " << rows << " by " << columns << " along " << axis;
+  }
+}
+
+TEST_P(Plans, ReductionsOfRowsAndColumnsAroundTheWidthOfAVector) {
+  for (const Op op : {Op::kAdd, Op::kMax, Op::kMin}) {
+    for (const int64_t rows : {3, 16, 37}) {
+      for (const int64_t columns : {2, 7, 16, 17, 70}) {
+        check_reductions<float>(kernels(), op, rows, columns);
+        check_reductions<double>(kernels(), op, rows, columns);
+      }
+    }
+  }
+}
+
 TEST_P(Plans, WhatDoesNotFitIsRefused) {
   std::vector<float> x(6);
   Session s(kernels());

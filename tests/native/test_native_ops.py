@@ -221,10 +221,10 @@ CORNERS = {
         x[:, :1].sum(axis=1) | x[:1] * r | (r[:, None] * r).T + w[:, 1:] | x[:, None] @ w | x.max(axis=1, keepdims=True)
     """,
     "numpy": """
-        i[0, 0, 0] * 2**62 | -i[0, 0, 0] | x[0, 0, 0] ** 0.5 | s = x.sum(); s += 1; s | x.sum().astype("float64")
+        i[0, 0, 0] * 2**62 | -i[0, 0, 0] | x[0, 0, 0] ** 0.5 | s = x.sum(); s += 1; s | x.max().astype("float64")
         x.sum().copy() | lib.add(x, y, out=i) | lib.add(x, y, dtype="float64") | lib.add(r, r, out=x)
         lib.add(x, 1, where=m, out=y) | x.sum(dtype="float64") | x.astype("float32", copy=False) | x.astype(">f4")
-        x.reshape(3, 4, 5) | x.reshape(60, order="F") | lib.float32(x) | lib.float64(x.sum()) | lib.dot(x, w)
+        x.reshape(3, 4, 5) | x.reshape(60, order="F") | lib.float32(x) | lib.float64(x.max()) | lib.dot(x, w)
         lib.dot(r, 2) | x[0, 0, 0, ...] + 1 | lib.copy(x.sum()) | lib.add(1, 2) | lib.sqrt(2.0) | lib.where(True, x, y)
         lib.where(m[0, 0, 0], 1.0, x[0, 0, 0]) | lib.zeros_like(x.T) | lib.zeros(3, int) | lib.zeros(())
         x.astype("int8") + x.astype("int8") | i.astype("uint8") / 255 | x[i[0, 0, 0] % 3] | lib.expand_dims(x, (0, 1))

@@ -27,14 +27,13 @@ class ImagePanels final : public Panels<T> {
   void finish(Range rows, Range columns) const override {
     for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
       T* const sums = c_.output + row * pixels_ + columns.first;
-      if ((columns.first == 0 && __builtin_isnan(sums[0])) ||
-          (columns.first + columns.count == pixels_ && __builtin_isnan(sums[columns.count - 1])))
-        __atomic_store_n(&has_nan_in_a_corner_, true, __ATOMIC_RELAXED);
+      if (columns.first == 0) corners_.note(!__builtin_isnan(sums[0]));
+      if (columns.first + columns.count == pixels_) corners_.note(!__builtin_isnan(sums[columns.count - 1]));
       c_.epilogue.apply(sums, sums, columns.count, c_.first_filter + row);
     }
   }
 
-  bool has_nan_in_a_corner() const { return has_nan_in_a_corner_; }
+  bool has_nan_in_a_corner() const { return corners_.gave_up(); }
 
  private:
   // The first `kHeld` moves stay in registers; if there are fewer, the last one is repeated.
@@ -63,7 +62,7 @@ class ImagePanels final : public Panels<T> {
   const Convolution<T>& c_;
   const PaddedImage<T>* padded_;
   int64_t pixels_;
-  mutable bool has_nan_in_a_corner_ = false;
+  Outcome corners_;
 };
 
 template <class T>
@@ -108,7 +107,7 @@ bool dense_convolution(const Node& node, char* const* bases) {
                            address<T>(y, bases) + task * filters * y.sizes[2] * y.sizes[3], channels, filters,
                            first_filter, y.sizes[2], y.sizes[3]});
     }
-    return done;
+    return done && !epilogue.gave_up();
   };
   const int64_t tasks = x.sizes[0] * groups;
   const int64_t work = y.count() * depth / 2;

@@ -174,11 +174,22 @@ bool double_gelu(void* out, const void* a, const void* /*b*/, const void* /*c*/,
   return true;
 }
 
+// Gives up on a number whose double is infinite. A framework's GELU makes of it what its processor's kernel happens to.
+template <class T, MapKernel kKernel>
+bool unless_huge(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const Vector<T> most(std::numeric_limits<T>::max() / 2);
+  xsimd::batch_bool<T> huge(false);
+  for_vectors<T, 4>(count, [&](auto step) { huge = huge | (step.get(static_cast<const T*>(a)) > most); });
+  return kKernel(out, a, b, c, count) && !xsimd::any(huge);
+}
+
 MapKernel erf_kernel(Op op, unsigned scalars, bool is_double) {
   using V = Vector<float>;
-  if (is_double) return scalars != 0 ? nullptr : op == Op::kErf ? double_erf : double_gelu;
+  if (scalars != 0) return nullptr;
+  if (is_double) return op == Op::kErf ? double_erf : unless_huge<double, double_gelu>;
   if (op == Op::kErf) return unary<float>(scalars, [](V a) { return erf(a); });
-  return unary<float>(scalars, [](V a) { return a * xsimd::fma(erf(a * float{M_SQRT1_2}), V(0.5F), V(0.5F)); });
+  const auto gelu = [](V a) { return a * xsimd::fma(erf(a * float{M_SQRT1_2}), V(0.5F), V(0.5F)); };
+  return unless_huge<float, map<float, decltype(gelu), 0>>;
 }
 
 template <class T>

@@ -28,7 +28,7 @@ bool matmul(const Node& node, char* const* bases) {
       if (node.inputs[3]) finish.residual = address<T>(node.inputs[3], bases) + offset_of(c, axes, index);
       done &= multiply<T>(product(index), matrix(b, index), finish);
     }
-    return done;
+    return done && !finish.outcome.gave_up();
   };
   const int64_t batch = c.count() / (c.sizes[axes] * c.sizes[axes + 1]);
   const int64_t work = batch * product(0).work();

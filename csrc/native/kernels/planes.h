@@ -91,9 +91,9 @@ class Planes {
         store(to + last, load_first(from + last, low, padding));
       } else if constexpr (kStride == 2) {
         for (int64_t at = 0; at < last; at += kWidth)
-          store(to + at, evens(load(from + 2 * at), load(from + 2 * at + kWidth)));
+          store(to + at, alternate<0>(load(from + 2 * at), load(from + 2 * at + kWidth)));
         const T* const end = from + 2 * last;
-        store(to + last, evens(load_first(end, low, padding), load_first(end + kWidth, high, padding)));
+        store(to + last, alternate<0>(load_first(end, low, padding), load_first(end + kWidth, high, padding)));
       } else {
         for (int64_t at = 0; at < count; ++at) to[at] = from[at * window_.stride[1]];
       }
@@ -144,9 +144,11 @@ class Epilogue {
       default:
         if (out != sums || bias_ != nullptr || scale_ != nullptr || residual_ != nullptr)
           apply(out, sums, count, channel, [](V y) { return y; });
-        if (other_ != nullptr) other_(out, out, nullptr, nullptr, count);
+        if (other_ != nullptr) outcome_.note(other_(out, out, nullptr, nullptr, count));
     }
   }
+
+  bool gave_up() const { return outcome_.gave_up(); }
 
  private:
   template <class Activate>
@@ -176,6 +178,7 @@ class Epilogue {
   MapKernel other_;  // for an activation that is too long to inline
   T low_;
   T high_;
+  Outcome outcome_;
 };
 
 }  // namespace legato::native::LEGATO_ISA

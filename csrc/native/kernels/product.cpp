@@ -61,7 +61,8 @@ void finish_part(const Product<T>& p, const Finish<T>& finish, Range rows, Range
         step.put(c, residual != nullptr ? sum + step.get(residual) : sum);
       });
     }
-    if (finish.activation != nullptr) finish.activation(c, c, finish.bounds, finish.bounds + 1, columns.count);
+    if (finish.activation != nullptr)
+      finish.outcome.note(finish.activation(c, c, finish.bounds, finish.bounds + 1, columns.count));
   }
 }
 

@@ -58,7 +58,8 @@ struct Finish {
   const T* bias = nullptr;      // a row
   const T* residual = nullptr;  // laid out as c is
   MapKernel activation = nullptr;
-  T bounds[2] = {};  // its other operands
+  T bounds[2] = {};   // its other operands
+  Outcome outcome{};  // of the activation
 
   bool is_empty() const { return bias == nullptr && residual == nullptr && activation == nullptr; }
 };

@@ -167,11 +167,11 @@ LEGATO_INLINE Vector<T> smaller(Vector<T> a, Vector<T> b) {
 #endif
 }
 
-// The even lanes of two vectors side by side.
-template <class T>
-LEGATO_INLINE Vector<T> evens(Vector<T> low, Vector<T> high) {
+// Every other lane of two vectors side by side.
+template <int kFirst, class T>
+LEGATO_INLINE Vector<T> alternate(Vector<T> low, Vector<T> high) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return Vector<T>(__builtin_shufflevector(low.data, high.data, (2 * kLane)...));
+    return Vector<T>(__builtin_shufflevector(low.data, high.data, (kFirst + 2 * kLane)...));
   }(std::make_integer_sequence<int, kLanes<T>>{});
 }
 
@@ -203,6 +203,23 @@ LEGATO_INLINE void transpose(Vector<T> (&square)[kLanes<T>]) {
   }
 #else
   xsimd::transpose(square, square + kLanes<T>);
+#endif
+}
+
+// The sum of each vector's lanes, side by side. It overwrites the vectors.
+template <class T>
+LEGATO_INLINE Vector<T> sums_of_lanes(Vector<T> (&vectors)[kLanes<T>]) {
+#ifdef __AVX512F__
+  // xsimd's gives them in the wrong order.
+  LEGATO_UNROLL
+  for (int count = kLanes<T> / 2; count > 0; count /= 2) {
+    LEGATO_UNROLL
+    for (int i = 0; i < count; ++i)
+      vectors[i] = alternate<0>(vectors[2 * i], vectors[2 * i + 1]) + alternate<1>(vectors[2 * i], vectors[2 * i + 1]);
+  }
+  return vectors[0];
+#else
+  return xsimd::haddp(vectors);
 #endif
 }
 
@@ -269,6 +286,18 @@ NodeKernel row_kernel(Kind kind, DType dtype);     // rows.cpp
 NodeKernel index_kernel(Kind kind, DType dtype);   // indices.cpp
 NodeKernel matmul_kernel(DType dtype);             // matmul.cpp
 NodeKernel window_kernel(Kind kind, DType dtype);  // windows.cpp
+
+// Collects the outcomes of steps that cannot return theirs, from any thread.
+class Outcome {
+ public:
+  LEGATO_INLINE void note(bool done) const {
+    if (!done) __atomic_store_n(&gave_up_, true, __ATOMIC_RELAXED);
+  }
+  LEGATO_INLINE bool gave_up() const { return __atomic_load_n(&gave_up_, __ATOMIC_RELAXED); }
+
+ private:
+  mutable bool gave_up_ = false;
+};
 
 // For an Attributes::activation: null for none. The bounds of kClamp are one element each.
 template <class T>

@@ -105,7 +105,7 @@ LEGATO_INLINE void sum_rows(Total* totals, const T* rows, int64_t columns) {
     for (int row = 0; row < kLanes<T>; ++row) partial[row] += step.get(rows + row * columns, 0);
   });
   T sums[kLanes<T>];
-  store(sums, xsimd::haddp(partial));
+  store(sums, sums_of_lanes<T>(partial));
   for (int row = 0; row < kLanes<T>; ++row) totals[row] += sums[row];
 }
 

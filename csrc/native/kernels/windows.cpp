@@ -68,6 +68,7 @@ bool convolution(const Node& node, char* const* bases) {
       node, bases, 0, address<T>(weight, bases), [](V total, V x, V factor) { return xsimd::fma(x, factor, total); },
       [&](T* out, const T* sums, int64_t count, int64_t channel) {
         epilogue.apply(out, sums, count, channel);
+        if (epilogue.gave_up()) return false;
         return !is_padded(node.attributes.window) || !(__builtin_isnan(sums[0]) || __builtin_isnan(sums[count - 1]));
       });
 }
