@@ -37,7 +37,7 @@ EXACT = {
         (lib.copyto({a}, {n}), {a})[1] | ({a}.fill({n}), {a})[1] | lib.ones({a}.shape, lib.{dtype}) | lib.full(3, {n})
     """,
     "torch paddle": """
-        {a}.clone() | {a}.contiguous() | {m}.tril() | {m}.triu({k}) | F.relu({f}) | {a}.masked_fill({b} > 0, {n})
+        {a}.clone() | {a}.contiguous() | {m}.tril() | {m}.triu({k}) | F.relu({f})
         {a}.unbind({axis})[-1] | {a}.repeat_interleave({k}, {axis}) | {a}.expand([2, *{a}.shape])
         F.pad({image}, [{k}, 1, 0, 2], {one("constant", "replicate", "reflect", "circular")!r}) | F.relu6({f})
         F.embedding({indices(width, few, 2)}, {new(width, few)}) | F.leaky_relu({f}, 0.25) | {a}.unsqueeze({axis})
@@ -51,16 +51,16 @@ EXACT = {
         {image}.contiguous(memory_format=lib.channels_last) | {a}.masked_fill_({b} > 0, {n}) | {a}.diff(dim={axis})
         abs({a}).max({axis})[{one(0, 1)}] | {a}.reciprocal() | F.max_pool1d(abs({rows}), 2, {k}, 1, {one(1, 2)})
         lib.cat([{image}, {image}], {one(0, 1, 3)}) | {a}.detach() | {a}.view(-1) | F.relu({a}, inplace=True)
-        {a}.add_({b})
+        {a}.add_({b}) | {a}.masked_fill({b} > 0, {n})
     """,
-    # Paddle writes rubbish where it adds another type into a strided tensor.
+    # Paddle writes rubbish where it adds another type into a strided tensor, and where a mask outgrows its tensor.
     "paddle": """
         {a}.astype(lib.{dtype}) | lib.split({a}, 2, {axis})[1] | {a}.transpose({list(range(len(a.shape)))[::-1]})
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
         lib.take_along_axis({a}, {indices(a.shape[axis], *a.shape)}, {axis}, False) | lib.unstack({a}, {axis})[0]
         {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b}) | {a}.detach() | {a}.view([{k}, -1])
         F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2) | {a} == {b} | {a} * 1e-15 == {n}
-        lib.add_n([{f}, {like(f)}]) | lib.add_n([{f}, {like(f)}, {f}])
+        lib.add_n([{f}, {like(f)}]) | lib.add_n([{f}, {like(f)}, {f}]) | ({a} + {b}).masked_fill({b} > 0, {n})
     """,
 }
 

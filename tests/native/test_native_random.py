@@ -74,6 +74,7 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
     [
         ("F.batch_norm(x, y * y, y * y)", ((1, 2, 1, 2), (1, 1, 2, 2)), ((2,), (1,))),
         ("F.batch_norm(x.half(), y.half()[::2], (y * y).half()[::2])", ((1, 2, 1, 2), (1, 1, 2, 2)), ((4,), (1,))),
+        ("F.interpolate(F.batch_norm(x, y[::2], (y * y)[::2]), (2, 2))", ((1, 2, 1, 1), (2, 1, 2, 2)), ((4,), (1,))),
         ("F.conv1d(x, y, None, 1, 1)", ((4, 1, 1), (1, 1, 1)), ((3, 1, 2), (2, 1, 1))),
         ("x < y.double()", ((1, 2), (1, 1)), ((2, 1, 1), (1, 2, 2))),
         ("F.conv2d(F.pad(x, [1, 1, 0, 1]), y)", ((1, 1, 2, 3), (6, 1, 3, 1)), ((2, 1, 2, 2), (4, 4, 2, 1))),
@@ -193,3 +194,35 @@ def test_an_overflow_inside_the_frameworks_op_shows(name, source, huge):
     fw = Framework(name)
     makers = [lambda mean=mean: (fw.random(1, 3, 1) + mean,) for mean in (0, 0, 0, huge)]
     assert legato.stats(compare(fw, fw.function(source, "x"), makers)).native_statements > 0
+
+
+def test_the_variance_of_equal_huge_numbers_is_numpys():
+    fw = Framework("numpy")
+    makers = [lambda mean=mean: (fw.random(1, 1, 254).astype("float64") + mean,) for mean in (0, 0, 0, 1e30)]
+    assert legato.stats(compare(fw, fw.function("(1 - x).var(-1)", "x"), makers)).native_statements > 0
+
+
+@pytest.mark.parametrize(
+    ("write", "sizes"), [("y[None, None] += x[None, None]", (1, 1, 1, 2)), ("y[:] = x[None]", (2, 3, 4, 1))]
+)
+def test_paddle_refuses_some_writes_at_some_sizes(write, sizes):
+    fw = Framework("paddle")
+    makers = [lambda size=size: (fw.random(1, size, size),) for size in sizes]
+    function = fw.function(f"y = x * 2 + 1; {write}; y - 1", "x")
+    assert legato.stats(compare(fw, function, makers)).native_statements > 0
+
+
+@pytest.mark.parametrize("name", ["torch", "paddle"])
+@pytest.mark.parametrize(
+    "source", ["x + 1", "x @ (w[0, 0] + 2)", "F.conv2d(x, w + 2)", "F.conv2d(x, w[:, :1], groups=2)"]
+)
+def test_gelu_of_a_huge_number_is_the_frameworks(name, source):
+    fw = Framework(name)
+
+    def make(first):
+        x = np.random.default_rng(1).normal(size=(1, 2, 3, 1)).astype("float32")
+        x.flat[0] = first
+        return fw.tensor(x), fw.tensor(np.ones((2, 2, 1, 1), "float32"))
+
+    makers = [lambda first=first: make(first) for first in (1, 1, 1, 1e38, 3e38, np.inf)]
+    assert legato.stats(compare(fw, fw.function(f"F.gelu({source}) / 2", "x, w"), makers)).native_statements > 0

@@ -23,6 +23,7 @@ KINDS: dict[Any, int] = {
 }
 
 MIRRORED = {"gt": "lt", "ge": "le"}
+OVERFLOWS_WITHOUT_FRACTION = {"float32": 2.0 ** (128 - 23), "float64": 2.0 ** (1024 - 52)}  # as a factor
 
 
 def kind_of(value: Any) -> int:
@@ -90,6 +91,11 @@ def sign(b: Builder, x: Tensor) -> Tensor:
     return b.map("sub", x.dtype, b.map("lt", x.dtype, 0, x), b.map("lt", x.dtype, x, 0))
 
 
+def give_up_on_overflow(b: Builder, op: str, dtype: str, x: Any, y: Any) -> None:
+    """Leaves a call to the framework if this step, which only its own kernel takes, comes out infinite."""
+    b.map("bounded", dtype, b.map(op, dtype, x, y))
+
+
 def reduced_axes(x: Tensor, axes: Any) -> list[int]:
     return list(range(x.ndim)) if axes is None else shapes.axes_of(axes, x.ndim)
 
@@ -118,10 +124,18 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: b
     return drop_axes(b, result, chosen, keep)
 
 
-def variance(b: Builder, x: Tensor, axes: Any, keep: Any, correction: float, *, row_major: bool = True) -> Tensor:
-    chosen = reduced_axes(x, axes)
+def variance(
+    b: Builder, x: Tensor, axes: Any, keep: Any, correction: float, *, wide: bool = False, row_major: bool = True
+) -> Tensor:
+    """If `wide`, it is computed and given in float64.
+
+    A mean too large to have a fraction is left to the framework, since its rounding error may make all of the result.
+    """
+    chosen, dtype = reduced_axes(x, axes), x.dtype
+    require(dtype in OVERFLOWS_WITHOUT_FRACTION)
+    x = converted(b, x, "float64") if wide else x
     mean = reduce(b, "mean", x, axes, True, row_major=row_major)
-    b.map("bounded", x.dtype, b.map("mul", x.dtype, mean, mean))  # or the square of the framework's error may overflow
+    give_up_on_overflow(b, "mul", dtype, mean, OVERFLOWS_WITHOUT_FRACTION[dtype])
     centred = b.map("sub", x.dtype, x, mean)
     total = b.reduce("add", b.map("mul", x.dtype, centred, centred), sum(1 << axis for axis in chosen), row_major)
     count = x.size // total.size - real(correction)

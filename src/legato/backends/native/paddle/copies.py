@@ -85,7 +85,12 @@ def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     place = shapes.index(b, x, key, backwards=False)
     require(x.dtype in COMPUTED)
-    require(value.dtype == x.dtype and not value.overlaps(place) if type(value) is Tensor else kind_of(x) == FLOAT)
+    if type(value) is Tensor:
+        require(value.dtype == x.dtype and not value.overlaps(place))
+        new_axes = sum(item is None for item in key) if type(key) is tuple else 0
+        require(new_axes < 2 and value.ndim <= place.ndim, "Paddle raises for some sizes of such a write")
+    else:
+        require(kind_of(x) == FLOAT)
     b.assign(place, value)
 
 

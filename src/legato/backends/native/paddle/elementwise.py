@@ -106,7 +106,7 @@ def rsqrt(b: Builder, x: Tensor) -> Tensor:
     """In float32, a subnormal number may count as zero. Only theirs overflow among the scaled inverses."""
     result = layers.rsqrt(b, x, x.dtype)
     if x.dtype == "float32":
-        b.map("bounded", x.dtype, b.map("div", x.dtype, 4, x))
+        arithmetic.give_up_on_overflow(b, "div", x.dtype, 4, x)
     return result
 
 
@@ -132,7 +132,7 @@ def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:
         x, y = shapes.split(b, x, x.ndim - 1, [x.shape[-1] // 2] * 2)
     require(x.dtype == y.dtype and x.shape == y.shape and x.ndim > 0)
-    b.map("bounded", x.dtype, b.map("mul", x.dtype, x, y))  # Paddle multiplies these first
+    arithmetic.give_up_on_overflow(b, "mul", x.dtype, x, y)  # Paddle multiplies these first
     return b.map("mul", x.dtype, b.map("silu", x.dtype, x), y)
 
 

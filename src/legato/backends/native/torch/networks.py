@@ -70,7 +70,7 @@ def batch_norm(
 ) -> Tensor:
     _momentum, epsilon, _cudnn = rest
     require(training is False, "batch statistics have no kernel")
-    is_packed = x.ndim == 4 and all(part is None or part.is_row_major for part in (weight, bias, mean, var))
+    is_packed = all(part is None or part.is_row_major for part in (weight, bias, mean, var))
     result: Tensor = _batch_norm(b, x, mean, var, weight, bias, epsilon, is_packed=is_packed)
     return result
 
@@ -78,9 +78,10 @@ def batch_norm(
 @in_single
 def _batch_norm(b: Builder, x: Tensor, *operands: Any, is_packed: bool) -> Tensor:
     result = layers.batch_norm(b, x, *operands)
-    if x.is_row_major:
+    # With packed parameters, the format goes by where the elements lie, whatever the strides of the unit axes.
+    if is_packed and x.is_row_major:
         return shapes.new_row_major(b, result)
-    if is_packed and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:  # whatever the strides of its unit axes
+    if is_packed and x.ndim == 4 and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:
         return images.channels_first(b, images.channels_last(b, result))
     return in_format(b, result, x)
 

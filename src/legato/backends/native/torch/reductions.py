@@ -52,7 +52,8 @@ def extreme(op: str) -> Rule:
 
 def variance(b: Builder, input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Tensor:
     require(dim not in ((), []) and set(options) in (set(), {"unbiased"}, {"correction"}))
-    return arithmetic.variance(b, input, dim, keepdim, options.get("correction", int(options.get("unbiased", True))))
+    correction = options.get("correction", int(options.get("unbiased", True)))
+    return arithmetic.variance(b, input, dim, keepdim, correction, wide=True)
 
 
 def spread(*, is_root: bool) -> Rule:
@@ -60,9 +61,7 @@ def spread(*, is_root: bool) -> Rule:
 
     def compute(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
         require(kind_of(input) == FLOAT)
-        if input.dtype == "float32":  # but where one would, PyTorch's rounding of the mean may give an infinity
-            b.map("bounded", input.dtype, b.map("mul", input.dtype, input, input))
-        result = variance(b, arithmetic.converted(b, input, "float64"), *arguments, **options)
+        result = variance(b, input, *arguments, **options)
         return arithmetic.converted(b, b.map("sqrt", "float64", result) if is_root else result, input.dtype)
 
     return compute
