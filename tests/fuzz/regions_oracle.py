@@ -11,6 +11,7 @@ import legato
 
 EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 NOISY_RUNS = 24
+AFTER_OVERFLOW = (0.0, np.nan, np.inf, -np.inf)  # what a sum may be if a partial sum overflows
 GROWTH = {"sum": 0, "norm": 400, "moments": 20_000}  # of an error, beyond the root of the number of terms
 
 
@@ -48,7 +49,7 @@ def with_noise(fw, case, seed):
                 length = max(length, max(array.size for array in arrays) // max(values.size, 1))
                 growth = 2 * math.sqrt(length) + GROWTH[kind] * (math.sqrt(length) if is_flat(arrays[0]) else 1)
                 if terms * length > float(np.finfo("float64" if name == "float64" else "float32").max):
-                    values = np.full(values.shape, (0.0, np.nan)[seed % 2])  # a partial sum may overflow
+                    values = np.full(values.shape, AFTER_OVERFLOW[seed % len(AFTER_OVERFLOW)])
                 spread += min(EPSILONS[name], EPSILONS["float32"]) * np.minimum(terms, 1e300) * growth
             noisy = values + spread * generator.uniform(-1, 1, values.shape)
             if seed % 6 == 4:  # rounding may also hit a whole number, or the operand, exactly
