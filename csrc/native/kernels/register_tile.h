@@ -16,7 +16,7 @@ constexpr int rows_for(int64_t vectors) {
   return fitting >= kMaxRows ? kMaxRows : fitting / 2 * 2;
 }
 
-// One cache line is asked for at each step of a loop, so that memory works while the arithmetic does.
+// Each step of a loop asks for a cache line, or two in a wide tile, so that memory works while the arithmetic does.
 struct Prefetch {
   const char* next;
   int64_t step;
@@ -111,6 +111,7 @@ void outer_tile(const Tile<T>& tile) {
   const int64_t ahead_step = tile.prefetch.step;
   for (int64_t left = tile.depth; left > 0; --left, a += a_step, b += b_step, ahead += ahead_step) {
     __builtin_prefetch(ahead, 0, 2);
+    if constexpr (kVectors * sizeof(V) > 2 * kCacheLine) __builtin_prefetch(ahead + ahead_step / 2, 0, 2);
     V row[kVectors];
     LEGATO_UNROLL
     for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes<T>);
@@ -171,7 +172,8 @@ template <class T, int kRows, int kColumns>
   const T* ahead = first + 2 * kColumns * b.column_stride;
   for_vectors<T>(product.depth, [&](auto step) {
     LEGATO_UNROLL
-    for (int i = 0; i < kColumns; i += 2) __builtin_prefetch(ahead + step.at * kColumns + i * kLanes<T>);
+    for (int64_t at = 0; at < kColumns * kLanes<T>; at += kCacheLine / sizeof(T))
+      __builtin_prefetch(ahead + step.at * kColumns + at);
     V columns[kColumns];
     LEGATO_UNROLL
     for (int j = 0; j < kColumns; ++j) columns[j] = step.get(first + j * b.column_stride, 0);
