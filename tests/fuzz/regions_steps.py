@@ -5,8 +5,8 @@ import functools
 # A key names the frameworks that its steps are for. These give eager's very bits.
 EXACT = {
     "numpy torch paddle": """
-        {a} + {b} | {a} - {b} | {a} * {b} | {a} / {b} | {a} + {n} | {n} - {a} | {a} * {n} | {n} * {a} | {a} / {n} | -{a}
-        {a} + {b} | {a} - {b} | {a} * {b} | {a} * {b} + {c} | {a} + {like(a)} | {like(a)} * {a} | {n} / {a} | abs({a})
+        {a} + {b} | {a} - {b} | {a} * {b} | {a} + {n} | {n} - {a} | {a} * {n} | {n} * {a} | {a} / {n} | -{a}
+        {a} + {b} | {a} - {b} | {a} * {b} | {a} * {b} + {c} | {a} + {like(a)} | {like(a)} * {a} | abs({a})
         {a} < {b} | {a} >= {n} | {a} != {b} | lib.where({a} < {b}, {a}, {c}) | {i} & {j} | {i} ^ {j} | ~{i} | {i} // {k}
         {i} % {k} | {a}[{key}] | {a}[{key}] | {a}[{key}] = {b}[{key}] | {a}[{key}] = {n} | {a}[{key}] = {a}[{key}] * 2
         {a} += {b} | {a}[{key}] += {b}[{key}] | {a} *= {n} | {a}[...] = {b} | {a}[1:] = {a}[:-1] + 1 | {m}.mT
@@ -24,6 +24,7 @@ EXACT = {
         {a}[..., {indices(a.shape[-1], few, 2, negative=True)}] | lib.sign({a}) | lib.trunc({f}) | {a}[{key}] *= {n}
         {m}[{indices(m.shape[0], few)}, {indices(m.shape[1], few, negative=True)}] | lib.where({a} > 0, {n}, {b})
         lib.moveaxis({a}, {axis}, 0) | lib.arange({a.shape[-1]}) * {a} | {f} /= {b} | {a}.swapaxes(0, {axis})
+        {a} / {b} | {n} / {a}
     """,
     "numpy": """
         {a}.astype(lib.{dtype}) | {a}.astype(lib.{dtype}) | {a}.copy() | lib.add({a}, {b}, out={c}) | {a}[::-1] | {a}.T
@@ -76,7 +77,11 @@ CURVES = {
         F.elu({f}) | F.softplus({f}) | F.hardswish({f}) | F.hardsigmoid({f}) | F.relu({f})
         F.prelu({image}, {new(image.shape[1])})
     """,
-    "paddle": "F.selu({f}) | F.swiglu({f}, {like(f)}) | F.swiglu({f}) | lib._legacy_C_ops.hard_swish({f})",
+    # On Intel's processors with AVX-512, Paddle's quotients are not rounded correctly.
+    "paddle": """
+        F.selu({f}) | F.swiglu({f}, {like(f)}) | F.swiglu({f}) | lib._legacy_C_ops.hard_swish({f})
+        {a} / {b} | {n} / {a}
+    """,
 }
 
 # The order of a sum is free, so its error grows with its terms, however small the result is.

@@ -9,7 +9,7 @@ from native_support import FRAMEWORKS, Framework, assert_all_native, compare
 # An empty name stands for all frameworks.
 EXACT = {
     "": """
-        x + y | x - r | x * y | x / y | x + 2 | 2.5 - x | x * 0.3 | -0.0 * x | x / 0.3 | 3 / x | -x | abs(x) | x < y
+        x + y | x - r | x * y | x + 2 | 2.5 - x | x * 0.3 | -0.0 * x | x / 0.3 | -x | abs(x) | x < y
         x >= 0.5 | 0 < x | i + j | i * 3 | 7 - i | i // j | i % 3 | i == j | i != 2 | m & (x > y) | ~m | i ^ j
         lib.square(x) | lib.floor(x) | lib.ceil(x) | lib.where(m, x, y) | x.clip(-0.5, 1) | lib.logical_not(m)
         i.sum(axis=1) | m.sum() | m.any(axis=0) | m.all(axis=-1) | i.argmax(axis=1) | x.argmin() | x[1] | x[:, 1:3]
@@ -22,6 +22,7 @@ EXACT = {
         0 + x
     """,
     "numpy": """
+        x / y | 3 / x
         x ** 2 | abs(x) ** 0.5 | i / j | i * 0.5 | x * i | x + lib.float64(2) | x[0, 0, 0] * y[1, 1, 1] | lib.rint(x)
         lib.add(x, y, out=x) | lib.multiply(x, 2, y) | x[1:] += x[:-1]; x | x[::-1] = x; x | x[..., ::-1] + y | x.copy()
         x.astype("float64") | (x * 9).astype(lib.int32) | lib.copy(x) | lib.where(m, 1, 0.5) | lib.asarray(x)
@@ -39,6 +40,7 @@ EXACT = {
         x.fill(2); x | lib.fabs(x) | lib.reciprocal(x)
     """,
     "torch": """
+        x / y | 3 / x
         x ** 2 | x.pow(3) | i / j | i * 0.5 | x * i | x + y[0, 0, 0].double() | x.round() | x.reciprocal() | x == y
         x.add_(y) | x.mul_(2).clamp_(min=0) | F.relu(x) | F.relu(x * 2, inplace=True) | F.hardtanh(x, 0.0, 6.0)
         F.relu6(x) | F.leaky_relu(x, 0.2) | x.masked_fill(m, -1e9) | lib.where(m, x, 0) | x.double() | x.to(lib.float64)
@@ -70,7 +72,7 @@ EXACT = {
         F.pad(x[None], [2, 1, 0, 1], "replicate") | F.pixel_shuffle(x[..., None], 2) | F.prelu(x, r[:4])
         x.astype("bfloat16").astype("float32") | F.max_pool2d(x[None], 2, ceil_mode=True)
         F.dropout(x, 0.3, training=False, mode="downscale_in_infer") | F.interpolate(x[None], [7, 3]) | lib.add(x, y)
-        lib.subtract(x, r) | lib.multiply(x, y) | lib.divide(x, y) | lib.scale(x, 0.3, 0.7) | x.add_(y) | F.relu(x)
+        lib.subtract(x, r) | lib.multiply(x, y) | x / r | lib.scale(x, 0.3, 0.7) | x.add_(y) | F.relu(x)
         F.relu6(x) | F.leaky_relu(x, 0.2) | F.hardtanh(x) | x.astype("float64") | i.astype("float32") | x.clone()
         x.transpose([2, 0, 1]) + 1 | x.reshape([0, 2, -1]) | x.unsqueeze(1) | r.expand([2, 5])
         lib.full([2], 3, "int64") | a, b = lib.split(x, 2, 1); a * b | a, b = lib.split(x, [1, 4], 2); (a, b)
@@ -123,6 +125,7 @@ ROUNDED = {
         lib.gru_cell(w.T, w.T[:, :4], x.view(12, 5), y.view(12, 5)[:, :4], x.view(-1)[:12], y.view(-1)[:12])
     """,
     "paddle": """
+        x / y | 3 / x | lib.divide(x, y)
         F.sigmoid(x) | x.erf() | x.abs().rsqrt() | F.silu(x) | F.gelu(x) | F.gelu(x, True) | F.softmax(x) | x ** 2
         F.softmax(x * 100, 1) | F.log_softmax(x * 100) | F.layer_norm(x, [5], r, r) | F.layer_norm(x, [4, 5])
         F.hardswish(x) | F.hardsigmoid(x) | F.linear(x, w, w[0]) | lib.matmul(x, y, transpose_y=True) | lib.bmm(x, y.mT)
