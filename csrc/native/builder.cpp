@@ -209,7 +209,10 @@ Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
   std::array<Layout, 3> layouts;
   for (size_t i = 0; i < operands.size(); ++i) layouts[i] = inputs.emplace_back(view_of(operands[i], sizes));
   // The bounds of a clamp are settings, not operands.
-  const Dims strides = map_strides(order, sizes, std::span(layouts).first(op == Op::kClamp ? 1 : operands.size()));
+  const size_t count = op == Op::kClamp ? 1 : operands.size();
+  const bool broadcasts =
+      std::ranges::any_of(operands.first(count), [&](const Tensor& operand) { return operand.layout.sizes != sizes; });
+  const Dims strides = map_strides(order, sizes, std::span(layouts).first(count), broadcasts);
   const Layout layout{is_comparison(op) ? DType::kBool : dtype, sizes, strides};
   if (!widens) return add_node(Kind::kMap, op, layout, std::move(inputs));
 
@@ -223,8 +226,7 @@ Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {
 
 Tensor Builder::convert(const Tensor& tensor, DType dtype, Order order) {
   const Dims& sizes = tensor.layout.sizes;
-  const bool keeps_strides = order == Order::kFirstOperand && is_dense(tensor.layout) &&  // those of unit axes too
-                             std::ranges::none_of(tensor.layout.strides, [](int64_t stride) { return stride < 0; });
+  const bool keeps_strides = order == Order::kFirstOperand && can_be_allocated(tensor.layout);
   const Tensor result =
       empty({dtype, sizes, keeps_strides ? tensor.layout.strides : result_strides(order, sizes, {&tensor.layout, 1})});
   copy(view_of(result), view_of(tensor));

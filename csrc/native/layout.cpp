@@ -39,6 +39,38 @@ Verdict compare_axes(Order order, int64_t inner, int64_t outer, const Dims& size
   return verdict;
 }
 
+Dims sorted_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
+  const int rank = sizes.rank();
+  Dims axes;  // the fastest first
+  for (int axis = rank; axis-- > 0;) axes.push_back(axis);
+
+  // An insertion sort, since the comparison is not transitive and the frameworks' results depend on the very steps.
+  for (int next = 1; next < rank && order != Order::kRowMajor; ++next) {
+    int place = next;
+    for (int other = next - 1; other >= 0; --other) {
+      const int64_t moving = axes[order == Order::kFirstOperand ? place : next];
+      const Verdict verdict = compare_axes(order, axes[other], moving, sizes, operands);
+      if (verdict == Verdict::kKeep) break;
+      if (verdict == Verdict::kUndecided) continue;
+      if (order == Order::kFirstOperand) std::swap(axes[other], axes[place]);
+      place = other;
+    }
+    if (order == Order::kUnanimous) {
+      const int64_t moving = axes[next];
+      axes.erase(next);
+      axes.insert(place, moving);
+    }
+  }
+
+  Dims strides = sizes;
+  int64_t stride = 1;
+  for (const int64_t axis : axes) {
+    strides[axis] = stride;
+    stride *= sizes[axis];
+  }
+  return strides;
+}
+
 }  // namespace
 
 Layout row_major(DType dtype, const Dims& sizes) {
@@ -86,6 +118,10 @@ bool is_dense(const Layout& layout) {
   return true;
 }
 
+bool can_be_allocated(const Layout& layout) {
+  return is_dense(layout) && std::ranges::none_of(layout.strides, [](int64_t stride) { return stride < 0; });
+}
+
 bool may_overlap_itself(const Layout& layout) {
   int64_t reach = 0;
   for (const int64_t axis : axes_by_stride(layout)) {
@@ -96,46 +132,24 @@ bool may_overlap_itself(const Layout& layout) {
 }
 
 Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
-  if (std::ranges::all_of(operands, is_row_major)) order = Order::kRowMajor;
-  const int rank = sizes.rank();
-  Dims axes;  // the fastest first
-  for (int axis = rank; axis-- > 0;) axes.push_back(axis);
-
-  // An insertion sort, since the comparison is not transitive and the frameworks' results depend on the very steps.
-  for (int next = 1; next < rank && order != Order::kRowMajor; ++next) {
-    int place = next;
-    for (int other = next - 1; other >= 0; --other) {
-      const int64_t moving = axes[order == Order::kFirstOperand ? place : next];
-      const Verdict verdict = compare_axes(order, axes[other], moving, sizes, operands);
-      if (verdict == Verdict::kKeep) break;
-      if (verdict == Verdict::kUndecided) continue;
-      if (order == Order::kFirstOperand) std::swap(axes[other], axes[place]);
-      place = other;
-    }
-    if (order == Order::kUnanimous) {
-      const int64_t moving = axes[next];
-      axes.erase(next);
-      axes.insert(place, moving);
-    }
-  }
-
-  Dims strides = sizes;
-  int64_t stride = 1;
-  for (const int64_t axis : axes) {
-    strides[axis] = stride;
-    stride *= sizes[axis];
-  }
-  return strides;
+  return sorted_strides(std::ranges::all_of(operands, is_row_major) ? Order::kRowMajor : order, sizes, operands);
 }
 
-Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands) {
-  if (order == Order::kFirstOperand && sizes.rank() == 4 && !is_row_major(operands[0])) {
-    const Layout channels_last{
-        DType::kOther, sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
-    const auto has_them_last = [&](const Layout& operand) { return same_strides(operand, channels_last); };
-    if (std::ranges::all_of(operands, has_them_last)) return channels_last.strides;
+Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands, bool broadcasts) {
+  if (order != Order::kFirstOperand) return result_strides(order, sizes, operands);
+  if (broadcasts) return sorted_strides(order, sizes, operands);
+  const auto all_lie_as = [&](const Dims& strides) {
+    return std::ranges::all_of(
+        operands, [&](const Layout& operand) { return same_strides(operand, {DType::kOther, sizes, strides}); });
+  };
+  if (std::ranges::all_of(operands, is_row_major)) return row_major(DType::kOther, sizes).strides;
+  if (sizes.rank() == 4) {
+    const Dims channels_last{sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]};
+    if (all_lie_as(channels_last)) return channels_last;
   }
-  return result_strides(order, sizes, operands);
+  const Dims& first = operands[0].strides;
+  const bool agree = std::ranges::all_of(operands, [&](const Layout& operand) { return operand.strides == first; });
+  return agree && can_be_allocated(operands[0]) ? first : sorted_strides(order, sizes, operands);
 }
 
 std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right) {

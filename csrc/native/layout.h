@@ -106,11 +106,15 @@ bool is_row_major(const Layout& layout);
 bool is_dense(const Layout& layout);  // every element of its span is reached exactly once
 bool may_overlap_itself(const Layout& layout);
 
+// Whether a new tensor can have these very strides, those of its unit axes too.
+bool can_be_allocated(const Layout& layout);
+
 // The strides of a new dense tensor. The operands are already broadcast to `sizes`.
 Dims result_strides(Order order, const Dims& sizes, std::span<const Layout> operands);
 
 // Likewise for an elementwise result. It can differ along axes of size one, which tell later ops its memory format.
-Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands);
+// `broadcasts` says that an operand had other sizes, if only by lacking such axes.
+Dims map_strides(Order order, const Dims& sizes, std::span<const Layout> operands, bool broadcasts);
 
 std::optional<Dims> broadcast_sizes(const Dims& left, const Dims& right);
 std::optional<Layout> broadcast_to(const Layout& layout, const Dims& sizes);

@@ -87,7 +87,9 @@ class Framework:
             else:
                 array, address, strides = self.memory(value)
                 axes = [(stride, size) for stride, size in zip(strides, array.shape, strict=True) if size > 1]
-                facts.append((value.dtype, array.shape, axes if array.size else None))
+                # In PyTorch, the strides of axes of size one can decide a later op's layout.
+                layout = strides if self.name == "torch" else axes
+                facts.append((value.dtype, array.shape, layout if array.size else None))
                 if address > 0 and array.size:
                     width = value.itemsize if self.name == "numpy" else value.element_size()
                     reaches = [stride * (size - 1) * width for stride, size in axes]

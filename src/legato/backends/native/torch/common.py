@@ -72,9 +72,17 @@ def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
     if 1 not in result.shape and sum(type(operand) is Tensor for operand in operands) == 1:
         return result
     dtype = result_type(operands[0], operands[-1])
-    model = b.map("eq", dtype, operands[0], operands[-1])
+    model = b.map("eq", floating(dtype) if kind_of(result) == FLOAT else dtype, operands[0], operands[-1])
     require(shapes.have_one_layout(result, model))
     return b.view(result, result.shape, model.strides, 0)
+
+
+def as_if_empty_like(b: Builder, result: Tensor, model: Tensor) -> Tensor:
+    """A result that the op writes into `empty_like(model)`, which keeps all the strides of a dense model."""
+    if 1 not in result.shape or result.shape != model.shape or not model.is_dense:
+        return result
+    require(shapes.have_one_layout(result, model))
+    return b.view(result, model.shape, model.strides, 0)
 
 
 def in_single(compute: Rule) -> Rule:

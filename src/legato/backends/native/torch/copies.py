@@ -15,6 +15,7 @@ from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     CPU,
     DTYPE_NAMES,
+    as_if_empty_like,
     default_float,
     fits,
     in_format,
@@ -25,10 +26,17 @@ from legato.backends.native.torch.common import (
 )
 
 
+def has_ordered_unit_axes(x: Tensor) -> bool:
+    """PyTorch sorts axes by their strides and then by their sizes, and those of size one with the others."""
+    axes = [(stride, size) for stride, size in zip(x.strides, x.shape, strict=True) if stride != 0]
+    return 1 not in x.shape or axes == sorted(axes, reverse=True)
+
+
 @methods("__getitem__")
 @operators("getitem")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
     if indexing.has_tensors(key):
+        require(has_ordered_unit_axes(x), "an axis of size one is out of order")
         return indexing.by_tensors(b, x, key, indices_lead=False)
     return shapes.index(b, x, key, backwards=False)
 
@@ -155,7 +163,8 @@ def roll(b: Builder, input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
 @rule("flip")
 def flip(b: Builder, input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     require((dims is None) == bool(axes) and input.is_dense)
-    return b.copy(shapes.flip(b, input, shapes.spread(axes) if axes else dims), input.dtype, False)
+    flipped = shapes.flip(b, input, shapes.spread(axes) if axes else dims)
+    return as_if_empty_like(b, b.copy(flipped, input.dtype, False), input)
 
 
 @methods("repeat")
@@ -212,7 +221,7 @@ def tensor(b: Builder, data: Any, **options: Any) -> Tensor | Absent:
 @rule("full_like")
 def full_like(b: Builder, input: Tensor, fill_value: float, **options: Any) -> Tensor:
     require(input.is_row_major)
-    return new_full(b, input, input.shape, fill_value, **options)
+    return as_if_empty_like(b, new_full(b, input, input.shape, fill_value, **options), input)
 
 
 def add_filling(name: str, value: int) -> None:

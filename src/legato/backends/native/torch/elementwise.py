@@ -6,9 +6,10 @@ from typing import Any
 
 from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.arithmetic import BOOL, HALVES, kind_of
+from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
+    as_if_empty_like,
     fits,
     floating,
     in_single,
@@ -86,7 +87,8 @@ def power(b: Builder, input: Any, exponent: Any) -> Tensor:
         if exponent in (0.5, -0.5):
             return b.map("sqrt", dtype, input) if exponent > 0 else layers.rsqrt(b, input, dtype)
     require(type(input) is Tensor or exponent.is_row_major)
-    return b.map("pow", dtype, input, exponent)
+    result = b.map("pow", dtype, input, exponent)
+    return result if type(exponent) is Tensor else laid_out_like(b, result, input)
 
 
 def mirrored(compute: Rule) -> Rule:
@@ -135,7 +137,7 @@ def with_alpha(op: str) -> Rule:
         if type(alpha) is int and alpha == 1:
             return binary(op)(b, input, other)
         dtype = alike(input, other)
-        return b.map(op, dtype, input, b.map("mul", dtype, other, number(alpha)))
+        return laid_out_like(b, b.map(op, dtype, input, b.map("mul", dtype, other, number(alpha))), input, other)
 
     return compute
 
@@ -158,7 +160,7 @@ def lerp(b: Builder, input: Tensor, end: Tensor, weight: float) -> Tensor:
     dtype, weight = alike(input, end), arithmetic.real(weight)
     weight = arithmetic.single(weight) if dtype == "float32" else weight
     factor, base = (weight, input) if abs(weight) < 0.5 else (weight - 1, end)
-    return b.map("affine", dtype, b.map("sub", dtype, end, input), factor, base)
+    return laid_out_like(b, b.map("affine", dtype, b.map("sub", dtype, end, input), factor, base), input, end)
 
 
 def logical(op: str) -> Rule:
@@ -173,7 +175,7 @@ def prelu(b: Builder, input: Tensor, weight: Tensor) -> Tensor:
     require(input.is_dense)
     result = in_single(layers.prelu)(b, input, weight)
     require(shapes.have_one_layout(result, input))
-    return b.view(result, input.shape, input.strides, 0)
+    return as_if_empty_like(b, result, input)
 
 
 def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
@@ -185,7 +187,20 @@ def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
 def clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     require(min is not None or max is not None)
     require(fits(min, input.dtype) and fits(max, input.dtype))
-    return arithmetic.clamp(b, input, min, max)
+    result = arithmetic.clamp(b, input, min, max)
+    return result if kind_of(input) == FLOAT else laid_out_like(b, result, input)
+
+
+def hardtanh(b: Builder, input: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
+    return as_if_empty_like(b, clamp(b, input, min_val, max_val), input)
+
+
+def is_finite(b: Builder, input: Tensor) -> Tensor:
+    """PyTorch's is the product of two tests, or for integers a new tensor of ones."""
+    result = arithmetic.is_finite(b, input)
+    if kind_of(input) != FLOAT:
+        return as_if_empty_like(b, result, input)
+    return laid_out_like(b, result, arithmetic.is_nan(b, input), result)
 
 
 def gelu(b: Builder, input: Tensor, *, approximate: str = "none") -> Tensor:
@@ -237,8 +252,8 @@ elementwise("clamp clip", clamp)
 elementwise("clamp_min", lambda b, input, min: clamp(b, input, min))
 elementwise("clamp_max", lambda b, input, max: clamp(b, input, None, max))
 elementwise("relu", lambda b, input: clamp(b, input, 0))
-elementwise("relu6", lambda b, input: clamp(b, input, 0, 6))
-elementwise("hardtanh", lambda b, input, min_val=-1, max_val=1: clamp(b, input, min_val, max_val))
+elementwise("relu6", lambda b, input: hardtanh(b, input, 0, 6))
+elementwise("hardtanh", hardtanh)
 composite("leaky_relu", in_single(lambda b, input, negative_slope=0.01: layers.leaky_relu(b, input, negative_slope)))
 composite("hardsigmoid", in_single(hardsigmoid))
 composite("elu", in_single(lambda b, input, alpha=1: layers.elu(b, input, alpha)))
@@ -249,5 +264,5 @@ rule.add("prelu", prelu)
 rule.add("glu", in_single(glu))
 rule.add("isnan", arithmetic.is_nan)
 rule.add("isinf", arithmetic.is_infinite)
-rule.add("isfinite", arithmetic.is_finite)
+rule.add("isfinite", is_finite)
 elementwise("gelu", gelu)

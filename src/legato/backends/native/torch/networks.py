@@ -12,6 +12,7 @@ from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     DTYPE_NAMES,
+    as_if_empty_like,
     in_format,
     in_single,
     rule,
@@ -117,7 +118,8 @@ def attention(
         require(attn_mask.ndim in (2, 4) and not is_causal)
         if attn_mask.dtype == "bool":
             attn_mask = b.map("where", query.dtype, attn_mask, 0.0, -math.inf)
-    return b.attention(query, key, value, attn_mask, query.shape[-1] ** -0.5 if scale is None else scale, is_causal)
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    return as_if_empty_like(b, b.attention(query, key, value, attn_mask, scale, is_causal), query)
 
 
 @rule("_native_multi_head_attention")
