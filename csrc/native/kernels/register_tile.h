@@ -169,11 +169,11 @@ template <class T, int kRows, int kColumns>
 
   const Matrix<const T> a = product.a;
   const T* first = b.at(0, column);
-  const T* ahead = first + 2 * kColumns * b.column_stride;
+  const T* ahead = first + 4 * kColumns * b.column_stride;
   for_vectors<T>(product.depth, [&](auto step) {
     LEGATO_UNROLL
     for (int64_t at = 0; at < kColumns * kLanes<T>; at += kCacheLine / sizeof(T))
-      __builtin_prefetch(ahead + step.at * kColumns + at);
+      __builtin_prefetch(ahead + step.at * kColumns + at, 0, 2);
     V columns[kColumns];
     LEGATO_UNROLL
     for (int j = 0; j < kColumns; ++j) columns[j] = step.get(first + j * b.column_stride, 0);
