@@ -185,7 +185,7 @@ void multiply_in_place(const Product<T>& p, Matrix<const T> b, Range columns, in
 }
 
 // One row: the result is a weighted sum of b's rows, a few of which are read side by side from end to end.
-template <class T>
+template <bool kPrefetches, class T>
 [[gnu::flatten]] void add_up_rows(const Product<T>& p, Matrix<const T> b, Range columns) {
   using V = Vector<T>;
   constexpr int kTogether = 8;
@@ -199,6 +199,10 @@ template <class T>
     for (int64_t i = 0; i < kTogether; ++i) factors[i] = V(*p.a.at(0, k + std::min(i, count - 1)));
     const auto sweep = [&](auto used) {
       for_vectors<T, 2>(columns.count, [&](auto step) {
+        if constexpr (kPrefetches) {
+          LEGATO_UNROLL
+          for (int i = 0; i < kTogether; ++i) __builtin_prefetch(rows + (kTogether + i) * stride + step.at, 0, 2);
+        }
         V sum = factors[0] * step.get(rows, 0);
         LEGATO_UNROLL
         for (int i = 1; i < kTogether; ++i) {
@@ -219,13 +223,18 @@ bool multiply_in_place(const Product<T>& p, Matrix<const T> b, const Finish<T>& 
   const int64_t band = p.rows <= kInnerRows ? std::clamp<int64_t>(fitting, 16, 128)
                        : p.depth <= 64      ? p.depth
                                             : std::clamp<int64_t>(fitting, 32, 128);
+  const bool is_cached = p.depth * p.columns * int64_t{sizeof(T)} <= kPackedBytes;  // most likely
   const int64_t work = streaming_work(p);
   const int64_t parts = round_up(divide_up(p.columns, kMostColumns), threads_for(work));
   const int64_t width = round_up(divide_up(p.columns, parts), 2 * kLanes<T>);
   return parallel_for(divide_up(p.columns, width), work, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       const Range columns{part * width, std::min(width, p.columns - part * width)};
-      p.rows == 1 ? add_up_rows(p, b, columns) : multiply_in_place(p, b, columns, band);
+      if (p.rows > 1) {
+        multiply_in_place(p, b, columns, band);
+      } else {
+        is_cached ? add_up_rows<false>(p, b, columns) : add_up_rows<true>(p, b, columns);
+      }
       finish_part(p, finish, {0, p.rows}, columns);
     }
     return true;
