@@ -128,11 +128,19 @@ def jit_for(program):
     return lambda function: legato.jit(mark(function), **program.options)
 
 
+def _is_erratic(code, changes, name):
+    """Whether eager differs from itself, as Paddle does where it assigns an empty tensor to a larger one."""
+    first, *others = (observe(code, changes, name, lambda function: function)[0] for _ in range(4))
+    return any(other != first for other in others)
+
+
 def compare(program, name):
     """Gives the counts of the compiled run."""
     code = compile(program.source, "<program>", "exec")
     wanted, _ = observe(code, program.changes, name, lambda function: function)
     got, compiled = observe(code, program.changes, name, jit_for(program))
+    if got != wanted and name == "paddle" and _is_erratic(code, program.changes, name):
+        return {"left_out": 1}
     for call, (ours, eagers) in enumerate(zip(got, wanted, strict=True)):
         assert ours == eagers, f"call {call} differs"
     stats = legato.stats(compiled)

@@ -116,8 +116,11 @@ def find_difference(fw, case, call, got, want):
     for seed in range(NOISY_RUNS):
         if not gaps:
             return None
-        _, arrays = observe(fw, with_noise(fw, case._replace(errors="ignore"), seed), case, call)
-        if [array.shape for array, _ in arrays] != [array.shape for array, _ in want_arrays]:
+        for errors in dict.fromkeys([case.errors, "ignore"]):  # the noise may raise an error of its own
+            _, arrays = observe(fw, with_noise(fw, case, seed), case._replace(errors=errors), call)
+            if [array.shape for array, _ in arrays] == [array.shape for array, _ in want_arrays]:
+                break
+        else:
             continue
         for number, gap in list(gaps.items()):
             gaps[number] = np.where(gap <= 4 * distance(arrays[number][0], want_arrays[number][0], exact), 0, gap)

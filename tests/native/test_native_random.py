@@ -76,6 +76,8 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
         ("F.batch_norm(x.half(), y.half()[::2], (y * y).half()[::2])", ((1, 2, 1, 2), (1, 1, 2, 2)), ((4,), (1,))),
         ("F.interpolate(F.batch_norm(x, y[::2], (y * y)[::2]), (2, 2))", ((1, 2, 1, 1), (2, 1, 2, 2)), ((4,), (1,))),
         ("lib.cat([x[y.long() * 0, y.long() * 0]] * 2, 3)", ((1, 2, 2, 1, 1), (4, 2, 1, 2, 2)), ((1,), (1,))),
+        ("x[..., y.long() * 0]", ((2, 4), (4, 1)), ((2, 1), (1, 2))),
+        ("F.pad(x, (2, 1))", ((1, 1, 2, 1, 1), (2, 1, 1, 1, 1)), ((2,), (1,))),
         ("x + y, x.exp(), x**1.7, x.lerp(x, 0.8)", ((1, 2), (1, 1)), ((2,), (1,))),
         ("x.flip(0), lib.zeros_like(x), F.relu6(x), x.isfinite()", ((1, 2, 1), (1, 1, 3)), ((2,), (1,))),
         ("x.trunc(), 3 / x.int(), x.int().clip(-1, 1)", ((2, 1, 2), (1, 0, 2)), ((2,), (1,))),
@@ -231,3 +233,15 @@ def test_gelu_of_a_huge_number_is_the_frameworks(name, source):
 
     makers = [lambda first=first: make(first) for first in (1, 1, 1, 1e38, 3e38, np.inf)]
     assert legato.stats(compare(fw, fw.function(f"F.gelu({source}) / 2", "x, w"), makers)).native_statements > 0
+
+
+@pytest.mark.parametrize("source", ["x ** y", "x ** y[:1, :1]", "lib.einsum('ij,ij->i', z, y - x[:, ::-1])"])
+def test_numpy_has_its_own_way_with_an_operand_that_repeats(source):
+    fw = Framework("numpy")
+
+    def make(first):
+        return np.array([[first, 2.0, 0.0]]), np.broadcast_to(0.5, (1, 3)), np.broadcast_to(abs(first) + 0.0, (1, 3))
+
+    makers = [lambda first=first: make(first) for first in (1, 3, 4, -np.inf)]
+    compiled = compare(fw, fw.function(f"y + y + y + y + y + y + y, {source} + 1", "x, y, z"), makers)
+    assert legato.stats(compiled).native_statements > 0

@@ -62,8 +62,7 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
     items = key if type(key) is tuple else (key,)
     lists = [item for item in items if type(item) is Tensor]
     require(int not in map(type, items) and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)))
-    is_broadcast = any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
-    require(not is_broadcast, "a broadcast axis has no place in the order")
+    require(not shapes.is_broadcast(x), "a broadcast axis has no place in the order")
     places = [place for place, item in enumerate(items) if type(item) is Tensor]
     view = shapes.index(b, x, tuple(ALL if type(item) is Tensor else item for item in items), backwards=indices_lead)
     axes = [place + (view.ndim - len(items) if ... in items[:place] else 0) for place in places]

@@ -177,6 +177,10 @@ def have_one_layout(x: Tensor, y: Tensor) -> bool:
     return all(size == 1 or one == other for size, one, other in zip(x.shape, x.strides, y.strides, strict=True))
 
 
+def is_broadcast(x: Tensor) -> bool:
+    return any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.strides, strict=True))
+
+
 def is_ordered(x: Tensor) -> bool:
     """Whether its axes lie in memory in their own order, if perhaps with gaps."""
     strides = [abs(stride) for size, stride in zip(x.shape, x.strides, strict=True) if size != 1 and stride != 0]

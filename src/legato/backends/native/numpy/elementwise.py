@@ -75,7 +75,10 @@ def power(b: Builder, x: Any, y: Any) -> Tensor:
         if y == 0.5 and is_array(x):
             return b.map("sqrt", dtype, x)
     require(dtype != "float16", "there is no kernel for this type")
-    return b.map("pow", dtype, x, y)
+    result = b.map("pow", dtype, x, y)
+    if type(y) is Tensor and KINDS[dtype] == FLOAT and (y.size < max(result.size, 2) or shapes.is_broadcast(y)):
+        arithmetic.give_up_on_overflow(b, "mul", dtype, x, 1)  # where 0.5 is repeated, NumPy takes the square root
+    return result
 
 
 def sign(b: Builder, x: Tensor) -> Tensor:
@@ -206,6 +209,7 @@ def dot(b: Builder, x: Tensor, y: Tensor, /) -> Tensor:
 
 @functions("einsum")
 def einsum(b: Builder, equation: str, x: Tensor, y: Tensor, /) -> Tensor:
+    require(not any(map(shapes.is_broadcast, (x, y))), "NumPy takes a broadcast factor out of the sum")
     result = arithmetic.contract(b, equation, array(x), array(y))
     require(result.ndim <= 1, "NumPy lays a larger result out by its operands")
     return unwrapped(result)

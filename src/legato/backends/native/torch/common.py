@@ -48,7 +48,7 @@ def fits(value: Any, dtype: str) -> bool:
 
 def is_channels_last(x: Tensor) -> bool:
     """Whether ops would give their results that format. It goes by the strides alone, those of unit axes included."""
-    if x.ndim != 4 and (x.ndim != 5 or x.is_row_major):
+    if x.ndim not in (4, 5):
         return False
     least = x.strides[1]
     for axis in (1, *range(x.ndim - 1, 1, -1), 0):

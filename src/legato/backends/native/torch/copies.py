@@ -36,7 +36,8 @@ def has_ordered_unit_axes(x: Tensor) -> bool:
 @operators("getitem")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
     if indexing.has_tensors(key):
-        require(has_ordered_unit_axes(x), "an axis of size one is out of order")
+        tensors = [part for part in (x, *(key if type(key) is tuple else (key,))) if type(part) is Tensor]
+        require(all(map(has_ordered_unit_axes, tensors)), "an axis of size one is out of order")
         return indexing.by_tensors(b, x, key, indices_lead=False)
     return shapes.index(b, x, key, backwards=False)
 
