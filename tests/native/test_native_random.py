@@ -77,11 +77,7 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
         ("F.interpolate(F.batch_norm(x, y[::2], (y * y)[::2]), (2, 2))", ((1, 2, 1, 1), (2, 1, 2, 2)), ((4,), (1,))),
         ("lib.cat([x[y.long() * 0, y.long() * 0]] * 2, 3)", ((1, 2, 2, 1, 1), (4, 2, 1, 2, 2)), ((1,), (1,))),
         ("x[..., y.long() * 0]", ((2, 4), (4, 1)), ((2, 1), (1, 2))),
-        ("F.pad(x, (2, 1))", ((1, 1, 2, 1, 1), (2, 1, 1, 1, 1)), ((2,), (1,))),
-        ("x + y, x.exp(), x**1.7, x.lerp(x, 0.8)", ((1, 2), (1, 1)), ((2,), (1,))),
-        ("x.flip(0), lib.zeros_like(x), F.relu6(x), x.isfinite()", ((1, 2, 1), (1, 1, 3)), ((2,), (1,))),
-        ("x.trunc(), 3 / x.int(), x.int().clip(-1, 1)", ((2, 1, 2), (1, 0, 2)), ((2,), (1,))),
-        ("F.scaled_dot_product_attention(x, x, x)", ((1, 1, 1, 4), (0, 8, 4, 1)), ((2,), (1,))),
+        ("x + x + x, F.pad(x, (2, 1))", ((1, 1, 2, 1, 1), (2, 1, 1, 1, 1)), ((2,), (1,))),
         ("F.conv1d(x, y, None, 1, 1)", ((4, 1, 1), (1, 1, 1)), ((3, 1, 2), (2, 1, 1))),
         ("x < y.double()", ((1, 2), (1, 1)), ((2, 1, 1), (1, 2, 2))),
         ("F.conv2d(F.pad(x, [1, 1, 0, 1]), y)", ((1, 1, 2, 3), (6, 1, 3, 1)), ((2, 1, 2, 2), (4, 4, 2, 1))),
@@ -235,13 +231,41 @@ def test_gelu_of_a_huge_number_is_the_frameworks(name, source):
     assert legato.stats(compare(fw, fw.function(f"F.gelu({source}) / 2", "x, w"), makers)).native_statements > 0
 
 
-@pytest.mark.parametrize("source", ["x ** y", "x ** y[:1, :1]", "lib.einsum('ij,ij->i', z, y - x[:, ::-1])"])
-def test_numpy_has_its_own_way_with_an_operand_that_repeats(source):
+@pytest.mark.parametrize("source", ["x ** y", "x ** y[:1, :1]"])
+def test_numpy_takes_a_root_for_a_half_that_repeats(source):
     fw = Framework("numpy")
 
     def make(first):
-        return np.array([[first, 2.0, 0.0]]), np.broadcast_to(0.5, (1, 3)), np.broadcast_to(abs(first) + 0.0, (1, 3))
+        return np.array([[first, 2.0, 0.0]]), np.broadcast_to(0.5, (1, 3))
 
-    makers = [lambda first=first: make(first) for first in (1, 3, 4, -np.inf)]
-    compiled = compare(fw, fw.function(f"y + y + y + y + y + y + y, {source} + 1", "x, y, z"), makers)
+    makers = [lambda first=first: make(first) for first in (1.0, 3.0, 4.0, -np.inf)]
+    compiled = compare(fw, fw.function(f"lib.sort(x * 2 + x - 1), {source} + 1", "x, y"), makers)
     assert legato.stats(compiled).native_statements > 0
+
+
+def test_numpy_takes_a_factor_that_repeats_out_of_a_sum():
+    fw = Framework("numpy")
+
+    def make(factor):
+        return np.broadcast_to(np.array([[factor], [1.0]]), (2, 2)), np.array([[3.0, -1.0], [1.0, 2.0]])
+
+    function = fw.function("lib.sort(y * 2 + y - 1), lib.einsum('ij,ij->i', x, y + y + y) + 1", "x, y")
+    makers = [lambda factor=factor: make(factor) for factor in (1.0, 2.0, 3.0, np.inf)]
+    with np.errstate(all="ignore"):
+        assert legato.stats(compare(fw, function, makers)).native_statements > 0
+
+
+@pytest.mark.parametrize(
+    ("source", "shape", "strides"),
+    [
+        ("x + y", (1, 2), (1, 1)),
+        ("x**1.7, x.lerp(x, 0.8), x.int().clip(-1, 1)", (1, 2), (1, 1)),
+        ("x.flip(0), lib.zeros_like(x), F.relu6(x), x.isfinite()", (1, 2, 1), (1, 1, 3)),
+        ("x.trunc(), 3 / x.int()", (2, 1, 2), (1, 0, 2)),
+        ("F.scaled_dot_product_attention(x, x, x)", (1, 1, 1, 4), (0, 8, 4, 1)),
+    ],
+)
+def test_a_result_has_torchs_strides_along_unit_axes(source, shape, strides):
+    fw = Framework("torch")
+    makers = [lambda: (fw.random(1, 8).abs().as_strided(shape, strides), fw.random(2, 2))] * 3
+    assert_all_native(compare(fw, fw.function(f"y + y + y + y + y + y + y, {source}", "x, y"), makers))
