@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "adapter/memory_numpy.h"
+#include "adapter/registry.h"
 
 namespace legato::adapter {
 namespace {
@@ -13,7 +14,8 @@ using ir::DType;
 struct Exporter {
   Ref type;
   const DLPackExchangeAPI* api = nullptr;
-  Ref is_initialized;  // where the type has this method, exporting a tensor that fails it may crash
+  // An exporter takes any tensor for dense and allocated, and crashes on the others. These methods tell them apart.
+  std::vector<Ref> conditions;
 };
 
 Ref optional_attribute(PyObject* type, const char* name) {
@@ -34,8 +36,11 @@ const DLPackExchangeAPI* api_in(PyObject* capsule) {
 }
 
 Exporter make_exporter(PyObject* type) {
-  return {Ref::borrow(type), api_in(optional_attribute(type, "__dlpack_c_exchange_api__").get()),
-          optional_attribute(type, "_is_initialized")};
+  Exporter exporter{Ref::borrow(type), api_in(optional_attribute(type, "__dlpack_c_exchange_api__").get())};
+  for (const char* name : {"is_dense", "_is_initialized"}) {
+    if (Ref method = optional_attribute(type, name)) exporter.conditions.push_back(std::move(method));
+  }
+  return exporter;
 }
 
 // Only an adapter's few tensor types come here, so the list stays short.
@@ -94,7 +99,9 @@ bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
   try {
     const Exporter& exporter = exporter_of(tensor);
     if (exporter.api == nullptr) return false;
-    if (exporter.is_initialized && call(exporter.is_initialized.get(), {tensor}).get() != Py_True) return false;
+    for (const Ref& condition : exporter.conditions) {
+      if (call(condition.get(), {tensor}).get() != Py_True) return false;
+    }
     checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
     return exported.ndim >= 0;
   } catch (...) {
@@ -119,6 +126,21 @@ ir::TensorType describe(PyObject* tensor) {
   DLTensor exported;
   if (!export_tensor(tensor, exported)) return {};
   return {dtype_of(exported.dtype), view_exported(exported, memory), {exported.shape, exported.shape + exported.ndim}};
+}
+
+size_t bytes_of(PyObject* tensor) noexcept {
+  if (numpy::is_array(tensor)) return numpy::bytes_of(tensor);
+  if (!is_tensor(tensor) || numpy::is_scalar_type(Py_TYPE(tensor))) return 0;
+  const ErrorSetAside pending;
+  DLTensor exported;
+  if (!export_tensor(tensor, exported)) return 0;
+  size_t count = 1;
+  size_t reach = 1;  // which is more than the count for a slice with gaps, and less for a broadcast
+  for (int axis = 0; axis < exported.ndim; ++axis) {
+    count *= exported.shape[axis];
+    if (exported.strides != nullptr) reach += (exported.shape[axis] - 1) * std::abs(exported.strides[axis]);
+  }
+  return (count == 0 || exported.strides == nullptr ? count : reach) * exported.dtype.bits * exported.dtype.lanes / 8;
 }
 
 }  // namespace legato::adapter

@@ -26,4 +26,8 @@ bool view_memory(PyObject* tensor, Memory& memory) noexcept;
 // Never fails and has no side effect: a tensor that cannot be described (sparse, uninitialised) gives the default.
 ir::TensorType describe(PyObject* tensor);
 
+// An estimate of the memory that a tensor holds, on any device. Zero if that is unknown, and for any other object.
+// It runs no Python, and leaves the current error alone.
+size_t bytes_of(PyObject* tensor) noexcept;
+
 }  // namespace legato::adapter

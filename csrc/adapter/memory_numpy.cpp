@@ -15,6 +15,8 @@ struct Descriptor {
   char byte_order;
   char unused;
   int number;
+  uint64_t flags;
+  Py_ssize_t item_size;
 };
 
 struct Array {
@@ -137,6 +139,15 @@ bool view_memory(PyObject* object, Memory& memory) noexcept {
   memory.writable = false;
   memory.layout.dtype = scalar_dtype(object);
   return true;
+}
+
+size_t bytes_of(PyObject* array) noexcept {
+  const auto* whole = reinterpret_cast<const Array*>(array);
+  while (whole->owner != nullptr && PyObject_TypeCheck(whole->owner, api.array_type) != 0)
+    whole = reinterpret_cast<const Array*>(whole->owner);
+  size_t bytes = whole->descriptor->item_size;
+  for (int axis = 0; axis < whole->rank; ++axis) bytes *= whole->sizes[axis];
+  return bytes;
 }
 
 Ref new_array(const native::Layout& layout) {

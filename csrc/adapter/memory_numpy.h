@@ -18,6 +18,9 @@ bool is_scalar_type(PyTypeObject* type) noexcept;
 // For an object that passed `is_array` or `is_scalar`.
 bool view_memory(PyObject* object, Memory& memory) noexcept;
 
+// Of an object that passed `is_array`, whatever its dtype. A view holds all of the array that owns its memory.
+size_t bytes_of(PyObject* array) noexcept;
+
 // An uninitialised array that owns its memory. The layout must be dense.
 Ref new_array(const native::Layout& layout);
 PyTypeObject* scalar_type(ir::DType dtype);
