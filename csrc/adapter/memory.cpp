@@ -91,6 +91,16 @@ bool view_exported(const DLTensor& exported, Memory& memory) {
   return true;  // even if it is not aligned: weights that are mapped from a file often are not
 }
 
+bool can_export(const Exporter& exporter, PyObject* tensor) {
+  const auto holds = [&](const Ref& condition) { return call(condition.get(), {tensor}).get() == Py_True; };
+  return exporter.api != nullptr && std::ranges::all_of(exporter.conditions, holds);
+}
+
+void release_shared(PyObject* capsule) {
+  auto* shared = static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule, nullptr));
+  if (shared->deleter != nullptr) shared->deleter(shared);
+}
+
 bool is_numpy(PyObject* object) { return numpy::is_array(object) || numpy::is_scalar(object); }
 
 }  // namespace
@@ -98,16 +108,23 @@ bool is_numpy(PyObject* object) { return numpy::is_array(object) || numpy::is_sc
 bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
   try {
     const Exporter& exporter = exporter_of(tensor);
-    if (exporter.api == nullptr) return false;
-    for (const Ref& condition : exporter.conditions) {
-      if (call(condition.get(), {tensor}).get() != Py_True) return false;
-    }
+    if (!can_export(exporter, tensor)) return false;
     checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
     return exported.ndim >= 0;
   } catch (...) {
     PyErr_Clear();
     return false;
   }
+}
+
+Ref share_memory(PyObject* tensor) {
+  const Exporter& exporter = exporter_of(tensor);
+  if (!can_export(exporter, tensor)) return {};
+  DLManagedTensorVersioned* shared = nullptr;
+  checked_status(exporter.api->managed_tensor_from_py_object_no_sync(tensor, &shared));
+  PyObject* capsule = PyCapsule_New(shared, nullptr, release_shared);
+  if (capsule == nullptr && shared->deleter != nullptr) shared->deleter(shared);
+  return checked(capsule);
 }
 
 bool view_memory(PyObject* tensor, Memory& memory) noexcept {
@@ -129,7 +146,7 @@ ir::TensorType describe(PyObject* tensor) {
 }
 
 size_t bytes_of(PyObject* tensor) noexcept {
-  if (numpy::is_array(tensor)) return numpy::bytes_of(tensor);
+  if (numpy::is_array(tensor)) return numpy::allocation_of(tensor).bytes;
   if (!is_tensor(tensor) || numpy::is_scalar_type(Py_TYPE(tensor))) return 0;
   const ErrorSetAside pending;
   DLTensor exported;

@@ -19,6 +19,9 @@ struct Memory {
 // A borrowed view of a framework's dense tensor, on any device. Never sets an error.
 bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept;
 
+// An object that owns an export of such a tensor, or null for any other tensor.
+Ref share_memory(PyObject* tensor);
+
 // False unless the tensor is dense, on the CPU and in the machine's byte order. Never sets an error.
 // It says nothing of gradient tracking, nor of lazy negation.
 bool view_memory(PyObject* tensor, Memory& memory) noexcept;

@@ -35,6 +35,7 @@ struct Scalar {
   char value[8];
 };
 
+constexpr int kOwnsData = 0x4;
 constexpr int kAligned = 0x100;
 constexpr int kWritable = 0x400;
 constexpr int kWarnsOnWrite = static_cast<int>(1U << 31U);
@@ -141,13 +142,15 @@ bool view_memory(PyObject* object, Memory& memory) noexcept {
   return true;
 }
 
-size_t bytes_of(PyObject* array) noexcept {
-  const auto* whole = reinterpret_cast<const Array*>(array);
-  while (whole->owner != nullptr && PyObject_TypeCheck(whole->owner, api.array_type) != 0)
-    whole = reinterpret_cast<const Array*>(whole->owner);
+Allocation allocation_of(PyObject* array) noexcept {
+  auto* whole = reinterpret_cast<Array*>(array);
+  while ((whole->flags & kOwnsData) == 0 && whole->owner != nullptr &&
+         PyObject_TypeCheck(whole->owner, api.array_type) != 0)
+    whole = reinterpret_cast<Array*>(whole->owner);
   size_t bytes = whole->descriptor->item_size;
   for (int axis = 0; axis < whole->rank; ++axis) bytes *= whole->sizes[axis];
-  return bytes;
+  const bool is_owned = (whole->flags & kOwnsData) != 0;
+  return {&whole->base, &whole->data, bytes, is_owned, is_owned ? nullptr : whole->owner};
 }
 
 Ref new_array(const native::Layout& layout) {

@@ -18,8 +18,17 @@ bool is_scalar_type(PyTypeObject* type) noexcept;
 // For an object that passed `is_array` or `is_scalar`.
 bool view_memory(PyObject* object, Memory& memory) noexcept;
 
-// Of an object that passed `is_array`, whatever its dtype. A view holds all of the array that owns its memory.
-size_t bytes_of(PyObject* array) noexcept;
+// The array that a chain of views leads back to.
+struct Allocation {
+  PyObject* array;
+  char* const* data;  // where that array keeps its address
+  size_t bytes;
+  bool is_owned;     // by that array
+  PyObject* lender;  // the object that it borrows the memory from, or null
+};
+
+// Of an object that passed `is_array`, whatever its dtype.
+Allocation allocation_of(PyObject* array) noexcept;
 
 // An uninitialised array that owns its memory. The layout must be dense.
 Ref new_array(const native::Layout& layout);

@@ -179,7 +179,7 @@ void Compiled::plan(const Values& values, Entry& entry) {
     native::require(entry.variant->bytes() < most_plan_bytes, "its plan would pass the limit on the plans' memory");
     native::require(take_all_ || entry.variant->calls() < recipe_.ops || plan.convolves(),
                     "nearly all its results are kept, so it gains nothing");
-    native::require(take_all_ || !plan.backups_dominate(), "saving what it overwrites would cost more than it gains");
+    native::require(take_all_ || !plan.overhead_dominates(), "saving what it overwrites would cost more than it gains");
   } catch (...) {
     entry.variant.reset();
     entry.refusal = reason_for_failure();
@@ -218,6 +218,7 @@ bool Compiled::run(Values& values, std::string& refusal) {
     return false;
   };
   constexpr const char* kGradient = "gradients are being tracked";
+  constexpr const char* kLostMemory = "a tensor's memory is too small for it, or changed during the call";
   if (rest_ > 0) {
     --rest_;
     return false;
@@ -244,6 +245,8 @@ bool Compiled::run(Values& values, std::string& refusal) {
     plan(values, *entry);
     signature.resize(context_words);  // more numbers may be pinned now
     if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
+    // Python has run meanwhile, and may have reshaped a tensor.
+    if (entry->variant && !entry->variant->fits(values)) return decline(kLostMemory);
     if (entry->refusal != kInterrupted && entry->refusal != kOutOfMemory) keep(entry, signature);
   }
   if (!entry->variant) return decline(entry->refusal);
@@ -251,6 +254,7 @@ bool Compiled::run(Values& values, std::string& refusal) {
   const Variant::Outcome outcome = entry->variant->run(values, locations.data());
   if (outcome == Variant::Outcome::kDeclined)
     return decline("underflow is watched, or a written tensor is shared or read-only");
+  if (outcome == Variant::Outcome::kLostMemory) return decline(kLostMemory);
   if (outcome == Variant::Outcome::kDone) {
     failures_ = 0;
     return true;

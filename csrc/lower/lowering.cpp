@@ -30,9 +30,13 @@ class Lowering {
     list_inputs();
     add_actions();
     native::Program program = std::move(builder()).finish();
-    variant_.bases_ = native::Run::kOwnBases + program.arguments;
-    variant_.plan_.emplace(std::move(program), *settings().kernels,
-                           native::PlanOptions{recipe_.table->has_float_errors(), settings().verify, listed});
+    variant_.bases_ = native::kOwnBases + program.arguments;
+    const bool may_fail_later =
+        std::ranges::any_of(variant_.after_, [](const Action& action) { return action.kind == Action::Kind::kReplay; });
+    // Eager holds at least an op's result and its operand at once, and the plan may not need to.
+    const native::PlanOptions options{recipe_.table->has_float_errors(), settings().verify || may_fail_later, listed,
+                                      native::kMostExtraBytes + 2 * largest_result_};
+    variant_.plan_.emplace(std::move(program), *settings().kernels, options);
   }
 
  private:
@@ -45,12 +49,13 @@ class Lowering {
     PyObject* type = nullptr;   // for the first slot to hold a symbol: the type of eager's tensor
     int32_t first_storage = 0;  // this one and later ones were made by the op that the value comes from
     bool is_needed = false;
-    bool is_late = false;  // it depends on the kernels' results
+    bool has_scalar = false;  // it is, or is made from, a scalar that the kernels compute
+    bool is_late = false;     // it can only be made after the kernels
   };
 
   native::Builder& builder() { return evaluator_.builder(); }
   const Step& step_of(int32_t slot) const { return recipe_.steps[recipe_.slots[slot].step]; }
-  int32_t base_of(const native::Tensor& tensor) { return native::Run::kOwnBases + builder().argument_of(tensor); }
+  int32_t base_of(const native::Tensor& tensor) { return native::kOwnBases + builder().argument_of(tensor); }
 
   void add_argument(int32_t slot, PyObject* object) {
     Held& held = slots_[slot];
@@ -88,6 +93,10 @@ class Lowering {
     Held& held = slots_[step.result];
     if (const Symbol* symbol = symbol_in(result.get())) {
       const auto [owner, is_new] = owners_.try_emplace(result.get(), step.result);
+      if (is_new && symbol->tensor.storage >= first_storage) {
+        const native::Layout& layout = symbol->tensor.layout;
+        largest_result_ = std::max(largest_result_, layout.count() * native::size_of(layout.dtype));
+      }
       if (is_new) {
         held.type = symbol->is_scalar ? as_object(adapter::numpy::scalar_type(symbol->tensor.layout.dtype))
                                       : recipe_.table->result_type();
@@ -116,8 +125,8 @@ class Lowering {
         const native::Tensor& tensor = symbol->tensor;
         const native::Span span = native::span_of(tensor.layout);
         const int64_t width = native::size_of(tensor.layout.dtype);
-        variant_.inputs_.push_back(
-            {i, base_of(tensor), false, builder().is_written(tensor), span.low * width, (span.high + 1) * width});
+        variant_.inputs_.push_back({i, base_of(tensor), false, builder().is_written(tensor), span.low * width,
+                                    (span.high + 1) * width, tensor.layout});
         variant_.writes_ |= builder().is_written(tensor);
       }
     }
@@ -154,9 +163,13 @@ class Lowering {
     for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
       Held& held = slots_[slot];
       if (!held.is_needed) continue;
-      held.is_late = std::ranges::any_of(sources_of(slot), [&](int32_t source) { return slots_[source].is_late; });
+      for (const int32_t source : sources_of(slot)) {
+        held.has_scalar |= slots_[source].has_scalar;
+        held.is_late |= slots_[source].is_late;
+      }
       Action action = action_for(slot);
-      held.is_late |= action.kind == Action::Kind::kScalar;
+      held.has_scalar |= action.kind == Action::Kind::kScalar || action.kind == Action::Kind::kTruth;
+      held.is_late |= action.kind == Action::Kind::kTruth;
       (held.is_late ? variant_.after_ : variant_.before_).push_back(std::move(action));
     }
   }
@@ -178,7 +191,7 @@ class Lowering {
       }
     }
     require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
-    require(!held.is_late || kind != ir::Kind::kOp, "a view depends on a computed scalar");
+    require(!held.has_scalar || kind != ir::Kind::kOp, "a view depends on a computed scalar");
     variant_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
     if (symbol == nullptr) return {Action::Kind::kReplay, slot};
     const native::Tensor& tensor = symbol->tensor;
@@ -200,7 +213,10 @@ class Lowering {
     const native::Tensor& tensor = symbol.tensor;
     require(builder().is_whole(tensor), "a result is part of a larger tensor");
     builder().output(tensor);
-    if (symbol.is_scalar) return {Action::Kind::kScalar, slot, base_of(tensor), 0, tensor.layout};
+    if (symbol.is_scalar) {
+      const auto kind = tensor.layout.dtype == ir::DType::kBool ? Action::Kind::kTruth : Action::Kind::kScalar;
+      return {kind, slot, base_of(tensor), 0, tensor.layout};
+    }
     ++variant_.calls_;
     return {Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, recipe_.table->allocator(tensor.layout)};
   }
@@ -210,6 +226,7 @@ class Lowering {
   Evaluator evaluator_;
   std::vector<Held> slots_;
   std::unordered_map<PyObject*, int32_t> owners_;  // the first slot to hold each symbol
+  int64_t largest_result_ = 0;                     // in bytes, among the new tensors that ops return
 };
 
 Variant::Variant(const Recipe& recipe, const Values& values, std::vector<bool>& pinned, bool listed) : recipe_(recipe) {

@@ -30,10 +30,15 @@ std::vector<Table::Test> tests_from(PyObject* tests) {
   return result;
 }
 
-// Of the runtime that a loaded library is linked against.
+// Of the runtime that a loaded library is linked against. Intel's and LLVM's start afresh in a forked child, and GNU's
+// must be made to.
 native::Team team_of(PyObject* path) {
   void* library = path != nullptr ? dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-  return library != nullptr ? reinterpret_cast<native::Team>(dlsym(library, "GOMP_parallel")) : nullptr;
+  if (library == nullptr) return nullptr;
+  void* const pause = dlsym(library, "omp_pause_resource_all");
+  if (pause != nullptr && dlsym(library, "__kmpc_fork_call") == nullptr)
+    native::pause_before_forks(reinterpret_cast<native::PauseTeam>(pause));
+  return reinterpret_cast<native::Team>(dlsym(library, "GOMP_parallel"));
 }
 
 }  // namespace
@@ -42,6 +47,7 @@ Table::Table(PyObject* table)
     : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(table, "order"))))),
       context(tests_from(field(table, "context"))),
       team(team_of(field(table, "openmp_library"))),
+      storages(field(table, "storage")),
       table_(Ref::borrow(table)),
       tensor_types_(items_of(field(table, "tensor_types"))),
       readable_(tests_from(field(table, "readable"))),

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/object.h"
+#include "lower/storage.h"
 #include "native/layout.h"
 #include "native/threads.h"
 
@@ -57,6 +58,7 @@ class Table {
   native::Order order;
   std::vector<Test> context;
   native::Team team;
+  Storages storages;
   unsigned stored_only = 0;
 
  private:

@@ -4,17 +4,10 @@
 #include <bit>
 
 #include "adapter/memory_numpy.h"
-#include "base/threads.h"
+#include "lower/execution.h"
 #include "lower/settings.h"
-#include "native/threads.h"
 
 namespace legato::lower {
-namespace {
-
-// About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
-constexpr int64_t kWorkWithoutGil = 1'000'000;
-
-}  // namespace
 
 Values::Values(const Recipe& recipe) : recipe_(recipe) {
   slots_.resize(recipe.slots.size());
@@ -84,10 +77,24 @@ bool Variant::is_overlap_written(char* const* bases) const {
   return false;
 }
 
-void Variant::note_writes(const Values& values) const {
+// Only a lack of memory can fail it, and it is too late to decline.
+void Variant::note_writes(const Values& values) const noexcept {
   for (const Input& input : inputs_) {
-    if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
+    try {
+      if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
+    } catch (...) {
+      set_error_from_exception();
+      PyErr_WriteUnraisable(nullptr);
+    }
   }
+}
+
+bool Variant::fits(const Values& values) const {
+  adapter::Memory memory;
+  return std::ranges::all_of(inputs_, [&](const Input& input) {
+    return input.is_number ||
+           (adapter::view_memory(values[recipe_.arguments[input.argument]], memory) && memory.layout == input.layout);
+  });
 }
 
 bool Variant::apply(const Action& action, Values& values, char** bases) const {
@@ -96,8 +103,13 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
     case Kind::kAllocate:
       values.set(action.slot, recipe_.table->allocate(action.object.get(), action.layout));
       break;
-    case Kind::kScalar:
-      values.set(action.slot, adapter::numpy::new_scalar(action.layout.dtype, bases[action.base]));
+    case Kind::kScalar: {
+      constexpr uint64_t kZero = 0;
+      values.set(action.slot, adapter::numpy::new_scalar(action.layout.dtype, &kZero));
+      break;
+    }
+    case Kind::kTruth:
+      values.borrow(action.slot, adapter::numpy::new_scalar(ir::DType::kBool, bases[action.base]).get());
       return true;
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);
@@ -114,27 +126,9 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
   }
   adapter::Memory memory;
   if (!adapter::view_memory(values[action.slot], memory)) return false;
-  if (action.kind == Kind::kAllocate) bases[action.base] = memory.data;
+  if (action.kind != Kind::kView) bases[action.base] = memory.data;
   return memory.data == bases[action.base] + action.offset && memory.layout.dtype == action.layout.dtype &&
          native::same_strides(memory.layout, action.layout);
-}
-
-bool Variant::execute(native::Run& run, unsigned watched) const {
-  if (plan_->work() < 2 * native::kWorkPerThread) return run.execute(watched);
-  const int own = recipe_.table->threads();
-  const int threads = settings().threads > 0 ? settings().threads : own;
-  const native::ThreadLimit limit(threads, threads == own ? recipe_.table->team : nullptr);
-  if (plan_->work() < kWorkWithoutGil) return run.execute(watched);
-  PyThreadState* const thread = PyEval_SaveThread();
-  const bool done = run.execute(watched, [thread] {
-    PyEval_RestoreThread(thread);
-    const bool is_quiet = check_signals();
-    if (!is_quiet) postpone(take_error());
-    PyEval_SaveThread();
-    return is_quiet;
-  });
-  PyEval_RestoreThread(thread);
-  return done;
 }
 
 Variant::Outcome Variant::run(Values& values, const Location* locations) const {
@@ -148,12 +142,12 @@ Variant::Outcome Variant::run(Values& values, const Location* locations) const {
     if (!apply(action, values, bases.data())) return Outcome::kDeclined;
   }
   for (const Action& action : after_) {
-    if (action.kind == Action::Kind::kScalar) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
+    if (action.kind == Action::Kind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
   }
 
-  native::Run run(*plan_, bases.data());
-  if (writes_ && !plan_->is_undoable()) note_writes(values);  // which may fail, and so cannot come afterwards
-  if (!execute(run, *watched)) return run.lacked_memory() ? Outcome::kLackedMemory : Outcome::kGaveUp;
+  Execution execution(*this, values, bases.data());
+  if (const Outcome outcome = execution.execute(*watched); outcome != Outcome::kDone) return outcome;
+  native::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
   try {
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
@@ -161,11 +155,11 @@ Variant::Outcome Variant::run(Values& values, const Location* locations) const {
       run.undo();
       return Outcome::kGaveUp;
     }
-    if (writes_ && plan_->is_undoable()) note_writes(values);
   } catch (...) {
     run.undo();
     throw;
   }
+  if (writes_) note_writes(values);
   return Outcome::kDone;
 }
 

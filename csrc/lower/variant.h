@@ -4,7 +4,7 @@
 #include "adapter/memory.h"
 #include "base/small_vector.h"
 #include "lower/recipe.h"
-#include "native/plan.h"
+#include "native/run.h"
 
 namespace legato::lower {
 
@@ -41,7 +41,8 @@ class Variant {
  public:
   enum class Outcome : uint8_t {
     kDone,
-    kDeclined,  // before any kernel ran
+    kDeclined,    // before any kernel ran
+    kLostMemory,  // likewise: an input's allocation is too small, or has changed since it was located
     kGaveUp,
     kLackedMemory,
   };
@@ -53,6 +54,9 @@ class Variant {
   // Unless the outcome is kDone no tensor has changed, and likewise if it throws.
   Outcome run(Values& values, const Location* locations) const;
 
+  // Whether the tensors have the layouts that it was planned for.
+  bool fits(const Values& values) const;
+
   const native::Plan& plan() const { return *plan_; }
   // The calls of the framework that a run still makes.
   int calls() const { return calls_; }
@@ -61,6 +65,7 @@ class Variant {
   }
 
  private:
+  friend class Execution;
   friend class Lowering;
 
   // An argument of the recipe that is one of the program.
@@ -71,13 +76,15 @@ class Variant {
     bool written = false;
     int64_t first_byte = 0;  // the bytes that it reaches, from its first element
     int64_t end_byte = 0;
+    native::Layout layout;
   };
 
   // One step of making the results.
   struct Action {
     enum class Kind : uint8_t {
       kAllocate,  // a new tensor with `layout`, made by `object`, for `base`
-      kScalar,    // a NumPy scalar from `base`
+      kScalar,    // likewise a NumPy scalar
+      kTruth,     // one of NumPy's two booleans, by the byte at `base`
       kView,      // replays the slot's step, which must give `layout` at `offset` bytes from `base`
       kReplay,    // replays the slot's step
       kAlias,     // the object in the slot `base`
@@ -94,9 +101,8 @@ class Variant {
 
   bool accept_inputs(const Values& values, const Location* locations, char** bases, uint64_t* cells) const;
   bool is_overlap_written(char* const* bases) const;
-  void note_writes(const Values& values) const;
+  void note_writes(const Values& values) const noexcept;
   bool apply(const Action& action, Values& values, char** bases) const;
-  bool execute(native::Run& run, unsigned watched) const;
   bool verify(native::Run& run, const Values& values, char* const* bases) const;
 
   const Recipe& recipe_;

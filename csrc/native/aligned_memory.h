@@ -22,10 +22,12 @@ class AlignedMemory {
   }
   int64_t capacity() const { return capacity_; }
 
-  void swap(AlignedMemory& other) noexcept {
-    data_.swap(other.data_);
-    std::swap(capacity_, other.capacity_);
-  }
+  // Returns all but about the first `bytes` to the system, and gives how many are left. The rest stays usable, unless
+  // nothing is left.
+  int64_t keep_first(int64_t bytes);
+
+  // The capacity that a request for this many bytes leads to.
+  static int64_t rounded(int64_t bytes);
 
  private:
   void grow(int64_t bytes);

@@ -37,7 +37,7 @@ Tensor Builder::add_storage(const Layout& layout, Buffer buffer) {
 }
 
 Tensor Builder::input(const Layout& layout) {
-  return add_storage(layout, {Buffer::Home::kArgument, program_.arguments++});
+  return add_storage(layout, {.home = Buffer::Home::kArgument, .index = program_.arguments++, .is_input = true});
 }
 
 void Builder::output(const Tensor& tensor) {
@@ -151,25 +151,6 @@ void Builder::copy(const View& to, const View& from) {
   copy(to, step);
 }
 
-// Saves the part that is about to change, or all of the input once the parts cost as much as that.
-void Builder::back_up(const Tensor& target) {
-  constexpr int64_t kCostOfOne = 256;
-  constexpr size_t kRemembered = 8;
-  Storage& storage = storages_[target.storage];
-  const int64_t whole = storage.layout.count();
-  if (storage.saved >= whole) return;
-  View original = view_of(target);
-  const auto recent = std::span(program_.backups).last(std::min(kRemembered, program_.backups.size()));
-  if (std::ranges::find(recent, original, &Backup::original) != recent.end()) return;
-  storage.saved += original.count() + kCostOfOne;
-  if (storage.saved >= whole) original = view_of({storage.layout, target.storage});
-  const Layout layout = original;
-  const View saved =
-      view_of(empty({layout.dtype, layout.sizes, result_strides(Order::kUnanimous, layout.sizes, {&layout, 1})}));
-  copy(saved, original);
-  program_.backups.push_back({original, saved});
-}
-
 void Builder::assign(const Tensor& to, const Tensor& from) {
   const View target = view_of(to);
   View source = view_of(from, to.layout.sizes);
@@ -181,7 +162,6 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
 
   if (argument_of(to) >= 0) {
     require(!may_overlap_itself(storages_[to.storage].layout), "a tensor that overlaps itself is written");
-    back_up(to);
   } else if (is_whole(to)) {
     // Nothing of the old contents is left, so the storage moves to a new buffer and the old one can fuse away.
     program_.buffers.push_back({.bytes = program_.buffers[target.buffer].bytes});
@@ -189,6 +169,19 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
   }
   ++storages_[to.storage].writes;
   copy(view_of(to), source);
+}
+
+void Builder::fill_where(const Tensor& to, const Tensor& mask, const Tensor& value) {
+  const Dims& sizes = to.layout.sizes;
+  if (argument_of(to) < 0) return assign(to, map(Op::kWhere, std::array{mask, value, to}, Order::kUnanimous));
+  require(kernels_.map(Op::kWhere, to.layout.dtype, 0) != nullptr, "there is no kernel for this type");
+  require(mask.layout.dtype == DType::kBool && value.layout.dtype == to.layout.dtype, "operands differ in type");
+  require(mask.storage != to.storage && value.storage != to.storage, "operands overlap");
+  require(!may_overlap_itself(to.layout) && !may_overlap_itself(storages_[to.storage].layout),
+          "a tensor that overlaps itself is written");
+  ++storages_[to.storage].writes;
+  program_.nodes.push_back(
+      {Kind::kMap, Op::kWhere, view_of(to), {view_of(mask, sizes), view_of(value, sizes), view_of(to)}});
 }
 
 Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order) {

@@ -53,6 +53,8 @@ class Builder {
   Tensor view(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) const;
   // Broadcasts and converts `from`. The two may overlap.
   void assign(const Tensor& to, const Tensor& from);
+  // Writes one element to where the broadcast mask is true. The other elements of an input are not touched.
+  void fill_where(const Tensor& to, const Tensor& mask, const Tensor& value);
 
   // The operands are broadcast, and have one type but for kWhere's condition. Halves are rounded from float32.
   Tensor map(Op op, std::span<const Tensor> operands, Order order);
@@ -81,7 +83,6 @@ class Builder {
     int32_t buffer;  // changes when all of it is overwritten
     Layout layout;   // of the tensor that it was made for
     int64_t writes = 0;
-    int64_t saved = 0;  // elements of an input that have a backup
   };
 
   // An image that is another one with zeros around it, as long as neither is written.
@@ -101,7 +102,6 @@ class Builder {
   Tensor with_adjacent_rows(const Tensor& tensor);
   Tensor in_row_major(const Tensor& tensor);
   void copy(const View& to, const View& from);
-  void back_up(const Tensor& target);
   Tensor add_node(Kind kind, Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes = {});
 
   const Kernels& kernels_;

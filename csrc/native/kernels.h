@@ -23,6 +23,9 @@ struct Patch {
 // Moves elements between a patch and a tile, which holds them row after row without gaps.
 using TileKernel = void (*)(const Patch& patch, void* tile);
 
+// Stores those elements of a tile whose byte in `mask`, another tile, is not zero.
+using MaskedKernel = void (*)(const Patch& patch, const void* tile, const void* mask);
+
 // Runs a node that is neither kMap nor kReduce. A view's `buffer` is an index into `bases`. False: it gives up.
 using NodeKernel = bool (*)(const Node& node, char* const* bases);
 
@@ -45,6 +48,7 @@ struct Kernels {
   TileKernel (*accumulate)(Op op, DType dtype);
 
   NodeKernel (*node)(Kind kind, DType dtype);
+  MaskedKernel (*masked_store)(DType dtype);
 };
 
 // Sums of floats are kept in double precision, so that long ones do not drift.

@@ -45,10 +45,11 @@ class Sweep {
 
   bool run_tile(int64_t rows, int64_t columns) {
     char** const slots = slots_;
-    const auto transfer = [&](const Loop::Transfer& move) {
-      const Dims& strides = loop_.operands[move.operand].strides;
-      move.kernel({slots[move.operand], rows, columns, strides[rows_axis_], strides[rows_axis_ + 1]}, slots[move.slot]);
+    const auto patch_of = [&](uint32_t operand) {
+      const Dims& strides = loop_.operands[operand].strides;
+      return Patch{slots[operand], rows, columns, strides[rows_axis_], strides[rows_axis_ + 1]};
     };
+    const auto transfer = [&](const Loop::Transfer& move) { move.kernel(patch_of(move.operand), slots[move.slot]); };
     for (const Loop::Transfer& load : loop_.loads) transfer(load);
     bool done = true;
     const int64_t count = rows * columns;
@@ -56,6 +57,8 @@ class Sweep {
       done &= kernel(slots[out], slots[in[0]], slots[in[1]], slots[in[2]], count);
     }
     for (const Loop::Transfer& store : loop_.stores) transfer(store);
+    for (const auto& [kernel, operand, slot, mask] : loop_.masked_stores)
+      kernel(patch_of(operand), slots[slot], slots[mask]);
     return done;
   }
 

@@ -32,6 +32,13 @@ struct Loop {
     uint32_t slot;
   };
 
+  struct MaskedStore {
+    MaskedKernel kernel;
+    uint32_t operand;
+    uint32_t slot;
+    uint32_t mask;  // its slot
+  };
+
   // An operand that collects a reduction, and is first filled with its neutral element.
   struct Total {
     uint32_t operand;
@@ -52,6 +59,7 @@ struct Loop {
   std::vector<Transfer> loads;  // for each tile: these, then the instructions, then the stores
   std::vector<Instruction> instructions;
   std::vector<Transfer> stores;
+  std::vector<MaskedStore> masked_stores;
 
   // For one thread's registers and slots.
   int64_t memory_bytes() const {
@@ -59,7 +67,7 @@ struct Loop {
   }
 
   // False if a kernel gave up. Given that much `memory`, it visits every tile even where no more can be had: a loop may
-  // be the one that saves an input, or puts it back.
+  // be the one that saves an input, or come after the commit point.
   bool run(char* const* bases, char* memory) const;
 };
 

@@ -41,7 +41,12 @@ class LoopCompiler {
 
   Loop compile(const std::function<bool(int32_t)>& is_kept) && {
     for (const Place& place : places_) {
-      if (place.written && is_kept(place.view->buffer)) results_.push_back({place.view, place.value, Op::kCopy});
+      if (!is_kept(place.view->buffer)) continue;
+      if (place.written) {
+        results_.push_back({place.view, place.value, Op::kCopy});
+      } else {
+        for (const int mask : place.masks) results_.push_back({place.view, place.value, Op::kCopy, mask});
+      }
     }
     for (Result& result : results_) result.operand = add_operand(*result.view);
     for (Value& value : values_) {
@@ -74,8 +79,9 @@ class LoopCompiler {
   struct Place {
     const View* view;
     int value;
-    int loaded;  // the value that it held at the start, if that was read
-    bool written;
+    int loaded;              // the value that it held at the start, if that was read
+    bool written;            // in all its elements
+    std::vector<int> masks;  // the values that say where else it is written
   };
 
   // A value that is stored to a view (`op` is kCopy) or reduced into it.
@@ -83,6 +89,7 @@ class LoopCompiler {
     const View* view;
     int value;
     Op op;
+    int mask = kNone;
     int operand = kNone;
   };
 
@@ -116,6 +123,7 @@ class LoopCompiler {
     Place* place = find_place(node.output);
     if (place == nullptr) place = &add_place(node.output);
     place->value = result;
+    if (is_masked_write(node)) return place->masks.push_back(value.in[0]);
     place->written = true;
   }
 
@@ -265,7 +273,10 @@ class LoopCompiler {
         if (in != kNone) values_[in].last_use = i;
       }
     }
-    for (const Result& result : results_) values_[result.value].last_use = kToTheEnd;
+    for (const Result& result : results_) {
+      values_[result.value].last_use = kToTheEnd;
+      if (result.mask != kNone) values_[result.mask].last_use = kToTheEnd;
+    }
   }
 
   // A value is computed straight into memory, unless what lies there is still needed. That is copied out first if
@@ -276,6 +287,7 @@ class LoopCompiler {
       const int old = find_place(*result.view)->loaded;
       Value& value = values_[result.value];
       if (old != kNone && values_[old].last_use == kToTheEnd) load_to_register(values_[old]);
+      if (result.mask != kNone) continue;
       const bool free = old == kNone || values_[old].last_use <= result.value || values_[old].slot != kNone;
       if (free && value.node != nullptr && value.operand == kNone && is_adjacent(loop_.operands[result.operand])) {
         value.slot = value.operand = result.operand;
@@ -352,6 +364,11 @@ class LoopCompiler {
   void emit_store(const Result& result) {
     Value& value = values_[result.value];
     const auto operand = static_cast<uint32_t>(result.operand);
+    if (result.mask != kNone) {
+      loop_.masked_stores.push_back(
+          {kernels_.masked_store(value.dtype), operand, slot_of(value), slot_of(values_[result.mask])});
+      return;
+    }
     if (result.op == Op::kCopy) {
       if (value.slot != result.operand) loop_.stores.push_back({kernels_.store(value.dtype), operand, slot_of(value)});
       return;

@@ -1,21 +1,14 @@
 #include "native/plan.h"
 
-#include <chrono>
-
 #include "native/arena_planner.h"
-#include "native/float_flags.h"
 #include "native/fusion.h"
-#include "native/limits.h"
 #include "native/simplify.h"
+#include "native/threads.h"
 
 namespace legato::native {
 namespace {
 
-constexpr int32_t kArenaBase = 0;
-constexpr int32_t kConstantBase = 1;
 constexpr size_t kListedNodes = 400;
-
-thread_local AlignedMemory spare_arena;
 
 // Roughly: it only decides whether to think of threads and of the GIL.
 int64_t work_of(const Node& node) {
@@ -32,18 +25,20 @@ int64_t work_of(const Node& node) {
   }
 }
 
-// A backup of a large input costs about as much as three passes in place do.
-bool are_backups_dominant(const Program& program) {
-  constexpr int64_t kFitsTheCache = 32 << 10;
-  constexpr int64_t kCostOfACall = 2000;  // of the framework, in elements
-  int64_t saved = 0;
-  for (const Backup& backup : program.backups) saved += backup.copy.count();
-  if (saved < kFitsTheCache) return false;
-  int64_t computed = 0;
+// What it costs the framework to run the nodes one by one, in passes over one element.
+int64_t cost_in_eager(const Program& program) {
+  constexpr int64_t kCostOfACall = 2000;
+  int64_t cost = 0;
   for (const Node& node : program.nodes) {
-    if (!is_plain_copy(node)) computed += kCostOfACall + (is_loop(node) ? node.output.count() : work_of(node) / 8);
+    if (!is_plain_copy(node)) cost += kCostOfACall + (is_loop(node) ? node.output.count() : work_of(node) / 8);
   }
-  return computed < 4 * saved;
+  return cost;
+}
+
+// To save an element of a large input costs about as much as three passes in place do.
+bool is_overhead_dominant(int64_t overhead, int64_t eager_cost) {
+  constexpr int64_t kFitsTheCache = 32 << 10;
+  return overhead >= kFitsTheCache && eager_cost < 4 * overhead;
 }
 
 // Whether it may take some milliseconds.
@@ -54,13 +49,14 @@ bool is_long(const Program& program) {
   return work > kLongWork;
 }
 
-std::string list_groups(const Program& program, const std::vector<Group>& groups) {
+std::string list_steps(const Program& program, const Schedule& schedule) {
   std::string text;
   size_t count = 0;
-  for (const Group& group : groups) {
+  for (size_t i = 0; i < schedule.steps.size(); ++i) {
+    const Group& group = schedule.steps[i];
+    const char* const kind = schedule.is_dry_run[i] ? "dry  | " : is_loop(group.front()) ? "loop | " : "call | ";
     for (const Node& node : group) {
-      if (++count > kListedNodes) continue;
-      text += (&node != group.data() ? "     | " : is_loop(node) ? "loop | " : "call | ") + print(program, node) + "\n";
+      if (++count <= kListedNodes) text += (&node == group.data() ? kind : "     | ") + print(program, node) + "\n";
     }
   }
   return count > kListedNodes ? text + "and " + std::to_string(count - kListedNodes) + " more\n" : text;
@@ -68,69 +64,54 @@ std::string list_groups(const Program& program, const std::vector<Group>& groups
 
 }  // namespace
 
-template <class Visit>
-void Plan::for_buffers(Step& step, const Visit& visit) {
-  if (Loop* loop = std::get_if<Loop>(&step)) {
-    for (Loop::Operand& operand : loop->operands) visit(operand.buffer, operand.offset, 1);
-    return;
-  }
-  Node& node = std::get<KernelCall>(step).node;
-  visit(node.output.buffer, node.output.offset, size_of(node.output.dtype));
-  for (View& input : node.inputs) {
-    if (input) visit(input.buffer, input.offset, size_of(input.dtype));
-  }
-}
-
 Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
     : constants_(program.constants), is_long_(is_long(program)) {
-  // Kernels that allocate scratch memory can run out of it, so only programs of loops cannot fail at all.
-  is_undoable_ =
-      options.float_errors || options.undoable || is_long_ ||
-      std::ranges::any_of(program.nodes, [](const Node& node) { return may_give_up(node) || !is_loop(node); });
-  if (!is_undoable_) program.backups.clear();
   keep_channels_first(program);
   forward_copies(program);
   merge_repeated_nodes(program);
   remove_dead_nodes(program, options.float_errors);
   fuse_attention(program);
   fuse_epilogues(program, !options.float_errors);  // an activation may hide an infinite product
-  backups_dominate_ = are_backups_dominant(program);
+  const int64_t eager_cost = cost_in_eager(program);
   if (options.float_errors) flag_nans_in_sums(program);
-  std::vector<Group> groups = group_nodes(program);
-  if (options.listed) listing_ = list_groups(program, groups);
-  add_steps(program, groups, kernels);
+  Schedule schedule =
+      make_schedule(program, group_nodes(program), {options.float_errors, options.undoable, options.most_held_bytes});
+  overhead_dominates_ = is_overhead_dominant(schedule.overhead, eager_cost);
+  if (options.listed) listing_ = list_steps(program, schedule);
+  commit_ = schedule.commit;
+  undos_ = std::move(schedule.undos);
+  add_steps(program, schedule, kernels);
+  uses_scratch_ |= work_ >= 2 * kWorkPerThread;  // a loop does where threads share it
   place_buffers(program);
   if (arena_bytes_ > kMostArenaBytes) throw Unsupported("its temporaries would pass the limit on the arena");
 }
 
 int64_t Plan::bytes() const {
-  int64_t total = bytes_of(steps_) + bytes_of(undos_) + bytes_of(constants_) + std::ssize(listing_);
-  const auto add = [&](const Step& step) {
+  int64_t total =
+      bytes_of(steps_) + bytes_of(undos_) + bytes_of(ends_of_use_) + bytes_of(constants_) + std::ssize(listing_);
+  for (const Step& step : steps_) {
     const Loop* loop = std::get_if<Loop>(&step);
-    total += loop == nullptr ? bytes_of(std::get<KernelCall>(step).node.inputs)
-                             : bytes_of(loop->operands) + bytes_of(loop->totals) + bytes_of(loop->loads) +
-                                   bytes_of(loop->instructions) + bytes_of(loop->stores);
-  };
-  std::ranges::for_each(steps_, add);
-  std::ranges::for_each(undos_, add, &Undo::step);
+    total += loop == nullptr
+                 ? bytes_of(std::get<KernelCall>(step).node.inputs)
+                 : bytes_of(loop->operands) + bytes_of(loop->totals) + bytes_of(loop->loads) +
+                       bytes_of(loop->instructions) + bytes_of(loop->stores) + bytes_of(loop->masked_stores);
+  }
   return total;
 }
 
-void Plan::add_steps(const Program& program, std::vector<Group>& groups, const Kernels& kernels) {
+void Plan::add_steps(const Program& program, Schedule& schedule, const Kernels& kernels) {
+  std::vector<Group>& groups = schedule.steps;
   std::vector<size_t> last_reader(program.buffers.size());
-  std::vector<size_t> last_writer(program.buffers.size());
   for (size_t i = 0; i < groups.size(); ++i) {
     for (const Node& node : groups[i]) {
-      last_writer[node.output.buffer] = i;
       for (const View& input : node.inputs) {
         if (input) last_reader[input.buffer] = i;
       }
     }
   }
-  for (const auto& [original, copy] : program.backups) {
-    last_reader[copy.buffer] = groups.size();
-    undos_.push_back({last_writer[copy.buffer], compile_loop({{Kind::kMap, Op::kCopy, original, {copy}}}, kernels,
-                                                             [](int32_t) { return true; })});
+  for (const Undo& undo : undos_) {
+    last_reader[undo.saved.buffer] = groups.size();
+    if (undo.mask) last_reader[undo.mask.buffer] = groups.size();
   }
 
   steps_.reserve(groups.size());
@@ -138,12 +119,14 @@ void Plan::add_steps(const Program& program, std::vector<Group>& groups, const K
     Node& first = groups[i].front();
     if (is_loop(first)) {
       Loop loop = compile_loop(groups[i], kernels, [&](int32_t buffer) {
-        return program.buffers[buffer].home != Buffer::Home::kTemporary || last_reader[buffer] > i;
+        const bool is_needed = program.buffers[buffer].home != Buffer::Home::kTemporary || last_reader[buffer] > i;
+        return is_needed && !schedule.is_dry_run[i];
       });
       work_ += loop.work;
       steps_.emplace_back(std::move(loop));
     } else {
       work_ += work_of(first);
+      uses_scratch_ = true;
       convolves_ |= first.kind == Kind::kConvolution;
       const NodeKernel kernel =
           kernels.node(first.kind, first.inputs.empty() ? first.output.dtype : first.inputs[0].dtype);
@@ -159,7 +142,10 @@ void Plan::place_buffers(const Program& program) {
   for (size_t i = 0; i < steps_.size(); ++i) {
     for_buffers(steps_[i], [&](int32_t buffer, int64_t, int64_t) { last_step[buffer] = i; });
   }
-  for (const Backup& backup : program.backups) last_step[backup.copy.buffer] = steps_.size();
+  for (const Undo& undo : undos_) {
+    last_step[undo.saved.buffer] = steps_.size();
+    if (undo.mask) last_step[undo.mask.buffer] = steps_.size();
+  }
 
   ArenaPlanner arena;
   std::vector<int64_t> places(program.buffers.size(), kUnplaced);
@@ -167,7 +153,7 @@ void Plan::place_buffers(const Program& program) {
   const auto relocate = [&](int32_t& index, int64_t& offset, int64_t unit) {
     const Buffer& buffer = program.buffers[index];
     if (buffer.home == Buffer::Home::kArgument) {
-      index = Run::kOwnBases + buffer.index;
+      index = kOwnBases + buffer.index;
     } else if (buffer.home == Buffer::Home::kConstant) {
       offset += buffer.index * int64_t{sizeof(uint64_t)} / unit;
       index = kConstantBase;
@@ -178,71 +164,29 @@ void Plan::place_buffers(const Program& program) {
       index = kArenaBase;
     }
   };
+  ends_of_use_.resize(kOwnBases + program.arguments);
   for (size_t i = 0; i < steps_.size(); ++i) {
     used.clear();
-    for_buffers(steps_[i], relocate);
+    for_buffers(steps_[i], [&](int32_t& index, int64_t& offset, int64_t unit) {
+      relocate(index, offset, unit);
+      ends_of_use_[index] = i + 1;
+    });
     for (const int32_t buffer : used) {
       if (last_step[buffer] != i) continue;
       arena.give_back(places[buffer], program.buffers[buffer].bytes);
       last_step[buffer] = steps_.size();  // the step may name it again
     }
   }
-  for (Undo& undo : undos_) for_buffers(undo.step, relocate);
+  for (Undo& undo : undos_) {
+    for (View* view : {&undo.written, &undo.saved, &undo.mask}) {
+      if (*view) relocate(view->buffer, view->offset, size_of(view->dtype));
+    }
+  }
 
   temporary_bytes_ = arena_bytes_ = arena.size();
-  const auto make_room = [&](const Step& step) {
+  for (const Step& step : steps_) {
     const Loop* loop = std::get_if<Loop>(&step);
     if (loop != nullptr) arena_bytes_ = std::max(arena_bytes_, temporary_bytes_ + loop->memory_bytes());
-  };
-  std::ranges::for_each(steps_, make_room);
-  std::ranges::for_each(undos_, make_room, &Undo::step);
-}
-
-Run::Run(const Plan& plan, char** bases) : plan_(plan), bases_(bases) {
-  arena_.swap(spare_arena);
-  bases[kArenaBase] = arena_.reserve(plan.arena_bytes_);
-  bases[kConstantBase] = const_cast<char*>(reinterpret_cast<const char*>(plan.constants_.data()));
-}
-
-char* Run::loop_memory() const { return bases_[kArenaBase] + plan_.temporary_bytes_; }
-
-Run::~Run() {
-  if (arena_.capacity() <= kKeptArenaBytes) arena_.swap(spare_arena);
-}
-
-bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noexcept {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kInterval = std::chrono::milliseconds(30);
-  const bool asks = plan_.is_long_ && may_go_on;
-  Clock::time_point asked = asks ? Clock::now() : Clock::time_point();
-  const unsigned earlier = float_errors();
-  set_float_errors(0);
-  bool done = true;
-  try {
-    for (const Plan::Step& step : plan_.steps_) {
-      const auto* call = std::get_if<Plan::KernelCall>(&step);
-      done = call != nullptr ? call->kernel(call->node, bases_) : std::get<Loop>(step).run(bases_, loop_memory());
-      ++finished_;
-      done = done && (watched == 0 || (float_errors() & watched) == 0);
-      if (done && asks && finished_ < plan_.steps_.size() && Clock::now() - asked > kInterval) {
-        done = may_go_on();
-        set_float_errors(0);
-        asked = Clock::now();
-      }
-      if (!done) break;
-    }
-  } catch (const std::bad_alloc&) {
-    done = false;
-    lacked_memory_ = true;
-  }
-  set_float_errors(earlier);
-  if (!done) undo();
-  return done;
-}
-
-void Run::undo() noexcept {
-  for (size_t i = plan_.undos_.size(); i-- > 0;) {
-    if (plan_.undos_[i].after < finished_) std::get<Loop>(plan_.undos_[i].step).run(bases_, loop_memory());
   }
 }
 

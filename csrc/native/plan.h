@@ -3,8 +3,9 @@
 
 #include <variant>
 
-#include "native/aligned_memory.h"
+#include "native/limits.h"
 #include "native/loop.h"
+#include "native/schedule.h"
 
 namespace legato::native {
 
@@ -13,29 +14,33 @@ int64_t bytes_of(const std::vector<T>& items) {
   return static_cast<int64_t>(items.capacity() * sizeof(T));
 }
 
+// A step finds each buffer at an offset from one of a run's bases. The program's arguments follow the run's own.
+inline constexpr int32_t kArenaBase = 0;
+inline constexpr int32_t kConstantBase = 1;
+inline constexpr int32_t kOwnBases = 2;
+
 struct PlanOptions {
-  bool float_errors = false;  // a run may be asked to fail on floating-point errors
-  bool undoable = false;      // a run may be undone although nothing in it failed
-  bool listed = false;        // it keeps a listing
+  bool float_errors = false;                  // a run may be asked to fail on floating-point errors
+  bool undoable = false;                      // a run may be undone although nothing in it failed
+  bool listed = false;                        // it keeps a listing
+  int64_t most_held_bytes = kMostExtraBytes;  // see ScheduleOptions
 };
 
 // It never changes once it is made, so any number of threads can run it.
 class Plan {
  public:
-  // Throws Unsupported past the limit on the arena.
+  // Throws Unsupported past a limit on memory.
   Plan(Program program, const Kernels& kernels, PlanOptions options);
 
   int64_t temporary_bytes() const { return temporary_bytes_; }
   // Of the plan itself.
   int64_t bytes() const;
-  // If not, a run cannot fail.
-  bool is_undoable() const { return is_undoable_; }
   // In the units of threads.h.
   int64_t work() const { return work_; }
   size_t steps() const { return steps_.size(); }
   bool convolves() const { return convolves_; }
-  // Whether saving the inputs that it overwrites costs more than fusing its nodes gains.
-  bool backups_dominate() const { return backups_dominate_; }
+  // Whether being able to give up on its writes to inputs costs more than fusing its nodes gains.
+  bool overhead_dominates() const { return overhead_dominates_; }
   // One line for each node, up to a limit, grouped by step.
   const std::string& listing() const { return listing_; }
 
@@ -48,61 +53,36 @@ class Plan {
   };
   using Step = std::variant<Loop, KernelCall>;
 
-  struct Undo {
-    size_t after;  // the step that makes the backup
-    Step step;
-  };
-
   // Calls `visit(buffer, offset, unit)` for each reference to a buffer. `offset` counts units of that many bytes.
-  template <class Visit>
-  static void for_buffers(Step& step, const Visit& visit);
+  template <class AnyStep, class Visit>
+  static void for_buffers(AnyStep& step, const Visit& visit) {
+    if (auto* loop = std::get_if<Loop>(&step)) {
+      for (auto& operand : loop->operands) visit(operand.buffer, operand.offset, 1);
+      return;
+    }
+    auto& node = std::get<KernelCall>(step).node;
+    visit(node.output.buffer, node.output.offset, size_of(node.output.dtype));
+    for (auto& input : node.inputs) {
+      if (input) visit(input.buffer, input.offset, size_of(input.dtype));
+    }
+  }
 
-  void add_steps(const Program& program, std::vector<Group>& groups, const Kernels& kernels);
+  void add_steps(const Program& program, Schedule& schedule, const Kernels& kernels);
   void place_buffers(const Program& program);
 
   std::vector<Step> steps_;
+  size_t commit_ = 0;  // the number of steps before the commit point
   std::vector<Undo> undos_;
+  std::vector<size_t> ends_of_use_;  // for each base, one past the last step that uses it
   std::vector<uint64_t> constants_;
   int64_t temporary_bytes_ = 0;
   int64_t arena_bytes_ = 0;  // those, and then the memory of a loop
   int64_t work_ = 0;
   bool is_long_ = false;
   bool convolves_ = false;
-  bool backups_dominate_ = false;
-  bool is_undoable_ = false;
+  bool overhead_dominates_ = false;
+  bool uses_scratch_ = false;
   std::string listing_;
-};
-
-// One run of a plan. It borrows the thread's arena, so that memory stays mapped and cached from one run to the next.
-class Run {
- public:
-  // The entries of `bases` that the run fills in itself. The program's arguments follow them.
-  static constexpr int kOwnBases = 2;
-
-  // Throws std::bad_alloc if there is no memory for the arena.
-  Run(const Plan& plan, char** bases);
-  Run(const Run&) = delete;
-  Run& operator=(const Run&) = delete;
-  ~Run();
-
-  // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
-  // A long plan calls `may_go_on` every few milliseconds, and gives up if that says no.
-  bool execute(unsigned watched = 0, const std::function<bool()>& may_go_on = {}) noexcept;
-
-  // Gives the inputs their old contents back.
-  void undo() noexcept;
-
-  // Whether a kernel gave up for want of scratch memory.
-  bool lacked_memory() const { return lacked_memory_; }
-
- private:
-  char* loop_memory() const;
-
-  const Plan& plan_;
-  char** bases_;
-  AlignedMemory arena_;
-  size_t finished_ = 0;
-  bool lacked_memory_ = false;
 };
 
 }  // namespace legato::native

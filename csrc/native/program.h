@@ -24,6 +24,7 @@ struct Buffer {
   Home home = Home::kTemporary;
   int32_t index = 0;  // among the program's constants, or the arguments of a run (inputs and outputs alike)
   int64_t bytes = 0;
+  bool is_input = false;  // an argument that the program finds, so others may see what is written to it
 };
 
 struct View : Layout {
@@ -91,23 +92,20 @@ struct Node {
   Attributes attributes;
 };
 
-// Part of an input, and the temporary that a node copies it to before the program overwrites it.
-struct Backup {
-  View original;
-  View copy;
-};
-
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<uint64_t> constants;  // the elements of each constant start at one of these words
   std::vector<Node> nodes;
-  std::vector<Backup> backups;  // in the order in which they are made
   int32_t arguments = 0;
 };
 
 inline bool is_loop(const Node& node) { return node.kind == Kind::kMap || node.kind == Kind::kReduce; }
 inline bool is_plain_copy(const Node& node) {
   return node.kind == Kind::kMap && node.op == Op::kCopy && node.inputs[0].dtype == node.output.dtype;
+}
+// `x = where(mask, value, x)` in place. It stores only the elements that the mask chooses.
+inline bool is_masked_write(const Node& node) {
+  return node.kind == Kind::kMap && node.op == Op::kWhere && node.inputs[2] == node.output;
 }
 
 // Whether the node's kernel may refuse the data that it meets.

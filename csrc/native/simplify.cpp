@@ -50,7 +50,6 @@ std::vector<const View*> movable_buffers(const Program& program) {
       wholes[output.buffer] = &output;
     }
   }
-  for (const Backup& backup : program.backups) wholes[backup.copy.buffer] = nullptr;
   return wholes;
 }
 
@@ -60,7 +59,6 @@ bool has_window(const Node& node) { return node.kind == Kind::kConvolution || no
 
 void remove_dead_nodes(Program& program, bool keep_float_errors) {
   std::vector<bool> needed(program.buffers.size());
-  for (const Backup& backup : program.backups) needed[backup.copy.buffer] = true;
   std::vector<bool> dead(program.nodes.size());
   for (size_t i = program.nodes.size(); i-- > 0;) {
     const Node& node = program.nodes[i];

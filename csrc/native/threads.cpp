@@ -1,7 +1,9 @@
 #include "native/threads.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -9,13 +11,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <thread>
 
 #include "native/aligned_memory.h"
 #include "native/float_flags.h"
-#include "native/limits.h"
 
 namespace legato::native {
 namespace {
@@ -23,8 +25,31 @@ namespace {
 thread_local int thread_limit = 1;
 thread_local Team thread_team = nullptr;
 
-// An OpenMP runtime hangs in a forked child once it has had workers.
-bool is_forked = false;
+thread_local bool has_used_team = false;
+std::atomic<PauseTeam> pause_team = nullptr;
+
+// Whether the process was forked and has not called `exec` since, or that cannot be told. Linux keeps a flag for it,
+// in the seventh field after the process's name.
+bool began_as_fork() noexcept {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  std::array<char, 512> text{};
+  const int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return true;
+  const ssize_t length = read(file, text.data(), text.size() - 1);
+  close(file);
+  const char* field = length > 0 ? std::strrchr(text.data(), ')') : nullptr;
+  for (int i = 0; i < 7 && field != nullptr; ++i) field = std::strchr(field + 1, ' ');
+  return field == nullptr || (std::strtoul(field, nullptr, 10) & kForkedWithoutExec) != 0;
+}
+
+// An OpenMP runtime hangs in a forked child once it has had workers. The fork may have come before Legato was loaded.
+bool is_forked = began_as_fork();
+
+void end_own_team() {
+  constexpr int kSoftPause = 1;
+  const PauseTeam pause = pause_team;
+  if (std::exchange(has_used_team, false) && pause != nullptr) pause(kSoftPause);
+}
 
 // Long enough to bridge the small steps between two parallel ones, short enough to leave the framework's pool its
 // cores.
@@ -138,6 +163,7 @@ class Pool {
       if (Job* job = job_) {
         set_float_mode(job->mode);
         job->work(number + 1);
+        release_scratch();
       }
       --visitors_;
     }
@@ -156,7 +182,7 @@ class Pool {
 
 // A forked child has none of its parent's workers, and perhaps a locked mutex: it abandons that pool for a new one.
 Pool* pool = []() noexcept {
-  pthread_atfork(nullptr, nullptr, [] {
+  pthread_atfork(end_own_team, nullptr, [] {
     pool = new (std::nothrow) Pool;
     is_forked = true;
   });
@@ -171,6 +197,7 @@ void work_in_team(void* context) {
   const FloatMode own = float_mode();
   set_float_mode(job.mode);
   job.work(1 + seat % std::max<int64_t>(job.shares - 1, 1));
+  release_scratch();
   set_float_mode(own);
 }
 
@@ -183,6 +210,8 @@ int usable_cores() {
 #endif
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
+
+void pause_before_forks(PauseTeam pause) { pause_team = pause; }
 
 ThreadLimit::ThreadLimit(int threads, Team team) : previous_(thread_limit), previous_team_(thread_team) {
   thread_limit = std::clamp(threads, 1, kMaxThreads);
@@ -204,6 +233,7 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
   const auto shares = std::min<int64_t>({threads, count, Job::kMostShares});
   Job job{function, context, count, shares, divide_up(std::min(count, threads * kRangesPerThread), shares)};
   if (team != nullptr) {
+    has_used_team = true;
     team(work_in_team, &job, team_size, 0);
   } else if (pool != nullptr) {
     pool->run(job, static_cast<int>(std::min<int64_t>(threads, count)) - 1);
@@ -213,13 +243,6 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
   set_float_errors(job.errors);
   if (job.thrown) std::rethrow_exception(job.thrown);
   return job.succeeded;
-}
-
-void* scratch(ScratchLevel level, int64_t bytes) {
-  constexpr int64_t kOverrun = 1024;
-  thread_local std::array<AlignedMemory, 3> levels;
-  if (bytes > kMostScratchBytes) throw std::bad_alloc();
-  return levels[static_cast<int>(level)].reserve(bytes + kOverrun);
 }
 
 }  // namespace legato::native

@@ -1,7 +1,9 @@
-// The one seam through which kernels use threads, and each thread's scratch memory.
+// The one seam through which kernels use threads.
 #pragma once
 
 #include <cstdint>
+
+#include "native/memory_pool.h"
 
 namespace legato::native {
 
@@ -15,6 +17,11 @@ int usable_cores();
 
 // An OpenMP runtime's `GOMP_parallel`: it calls `function(context)` on each thread of a team, the caller included.
 using Team = void (*)(void (*function)(void*), void* context, unsigned threads, unsigned flags);
+
+// A runtime's `omp_pause_resource_all`, for one whose team would hang in a forked child. A thread that has used a team
+// calls it before it forks, so the child starts new workers. Eager might not have started any.
+using PauseTeam = int (*)(int kind);
+void pause_before_forks(PauseTeam pause);
 
 // For its lifetime, kernels that are called on this thread may use up to `threads` threads. They are those of `team`,
 // if there is one: a framework's idle workers spin, and would take the cores from any others.
@@ -47,12 +54,5 @@ bool parallel_for(int64_t count, int64_t work, const Body& body) {
   };
   return run_in_parallel(count, threads, call, &body);
 }
-
-// A kernel that calls another one uses an earlier level than its callee.
-enum class ScratchLevel : uint8_t { kKernel, kProduct, kPanels };
-
-// This thread's memory for that level, aligned to a cache line, with room to overrun by a few vectors. It is valid
-// until the thread asks for the same level again, and its contents are arbitrary.
-void* scratch(ScratchLevel level, int64_t bytes);
 
 }  // namespace legato::native

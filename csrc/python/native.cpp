@@ -246,6 +246,10 @@ void bind_builder(nb::module_& module) {
              const Symbol* from = lower::symbol_in(value.ptr());
              d.builder.assign(to.tensor, from != nullptr ? from->tensor : operand(d, value, to.tensor.layout.dtype));
            })
+      .def("fill_where",
+           [](Draft& d, const Symbol& to, const Symbol& mask, nb::handle value) {
+             d.builder.fill_where(to.tensor, mask.tensor, operand(d, value, computable(d, to.tensor.layout.dtype)));
+           })
       .def("reduce", [](Draft& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
         computable(d, x.tensor.layout.dtype);
         return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
@@ -274,6 +278,7 @@ void bind_native(nb::module_& /*core*/) {
   bind_symbols(module);
   bind_builder(module);
   module.def("plan_bytes", [] { return lower::Compiled::plan_bytes; });
+  module.def("pooled_bytes", native::pooled_bytes);
   module.def("limit_plans", [](int64_t bytes) { return std::exchange(lower::Compiled::most_plan_bytes, bytes); });
   module.attr("instruction_set") = lower::settings().kernels->name;
 }

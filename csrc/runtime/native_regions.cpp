@@ -4,6 +4,7 @@
 #include "lower/compiled.h"
 #include "lower/evaluator.h"
 #include "lower/partition.h"
+#include "native/memory_pool.h"
 
 namespace legato::runtime {
 namespace {
@@ -91,6 +92,9 @@ std::vector<std::string> replay_reasons(const ir::Graph& graph, std::span<const 
   return reasons;
 }
 
-void clear_compile_cache() { lower::Compiled::clear_cache(); }
+void clear_compile_cache() {
+  lower::Compiled::clear_cache();
+  native::free_idle_memory();
+}
 
 }  // namespace legato::runtime

@@ -1,6 +1,7 @@
-// A run that cannot have its scratch memory either completes or changes nothing.
+// The pool of memory. A run that cannot have its scratch memory either completes or changes nothing.
 #include <atomic>
 #include <cstdlib>
+#include <latch>
 #include <thread>
 
 #include "support.h"
@@ -24,7 +25,7 @@ LEGATO_FOR_EACH_ISA(Starved);
 
 enum class Ending : uint8_t { kDone, kUndone, kNotBegun };
 
-// Writes to x in two loops with a product between them, or without one. A new thread has no memory from earlier runs.
+// Writes to x in two loops with a product between them, or without one.
 Ending run_with(const Kernels& kernels, std::vector<float>& x, bool multiplies, int threads, int64_t blocks) {
   Ending ending = Ending::kNotBegun;
   std::jthread([&] {
@@ -35,6 +36,7 @@ Ending run_with(const Kernels& kernels, std::vector<float>& x, bool multiplies, 
     const Tensor other = multiplies ? s.builder.matmul(turned, input, std::nullopt) : turned;
     s.builder.assign(input, s.map(Op::kAdd, {input, s.map(Op::kSin, {other})}));
     const Tensor result = s.map(Op::kNeg, {turned});
+    free_idle_memory();
     blocks_left = blocks;
     try {
       ending = s.run<float>(result, threads).empty() ? Ending::kUndone : Ending::kDone;
@@ -64,6 +66,41 @@ TEST_P(Starved, InputsAreAsBeforeOrAsAfter) {
       }
     }
   }
+}
+
+TEST(Pool, ThreadsKeepNoMoreThanTheLimitBetweenThem) {
+  constexpr int kThreads = 6;
+  std::latch all_hold(kThreads);
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back([&] {
+      const Arena arena(kMostIdleBytes / 2);
+      scratch(ScratchLevel::kPanels, kMostIdleBytes / 2);
+      all_hold.arrive_and_wait();
+      release_scratch();
+    });
+  }
+  threads.clear();
+  EXPECT_LE(pooled_bytes(), kMostIdleBytes);
+  free_idle_memory();
+  EXPECT_EQ(pooled_bytes(), 0);
+}
+
+TEST(Pool, AnArenaPastTheLimitKeepsItsFirstPart) {
+  free_idle_memory();
+  Arena(2 * kMostIdleBytes).data()[kMostIdleBytes - 1] = 7;
+  EXPECT_EQ(pooled_bytes(), kMostIdleBytes);
+  std::jthread([] { EXPECT_EQ(Arena(2 * kMostIdleBytes).data()[kMostIdleBytes - 1], 7); }).join();
+}
+
+TEST(Pool, WhatIsInUseIsNeitherSharedNorFreed) {
+  const Arena first(4 << 20);
+  const Arena second(4 << 20);
+  first.data()[0] = 1;
+  second.data()[0] = 2;
+  free_idle_memory();
+  EXPECT_EQ(first.data()[0], 1);
+  EXPECT_EQ(second.data()[0], 2);
 }
 
 }  // namespace

@@ -1,4 +1,7 @@
 // Fusion, writes and threads: a plan must do what its operations would do one by one.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <numeric>
 
 #include "native/arena_planner.h"
@@ -14,7 +17,7 @@ LEGATO_FOR_EACH_ISA(Plans);
 // vectors.
 class RandomProgram {
  public:
-  RandomProgram(const Kernels& kernels, unsigned seed) : session_(kernels), generator_(seed) {
+  RandomProgram(const Kernels& kernels, unsigned seed, int steps) : session_(kernels), generator_(seed) {
     const int64_t side = std::array<int64_t, 5>{2, 3, 8, 19, 70}[seed % 5];
     for (std::vector<double>& input : inputs_) {
       input = random_values<double>(side * side * 2, generator_());
@@ -22,16 +25,27 @@ class RandomProgram {
       tensors_.push_back(session_.input(input, {2, side, side}));
       memory_[tensors_.back().storage] = input;
     }
-    for (int i = 0; i < 25; ++i) step();
+    traps_input_ = session_.input(traps_, {std::ssize(traps_), 1, 1});
+    for (int i = 0; i < steps; ++i) step();
   }
 
-  void check(int threads) {
+  // Gives the plan's listing.
+  std::string check(int threads, int64_t most_held_bytes) {
     Tensor result = reduce(Op::kAdd, tensors_.back(), 7);
     for (int i = 0; i < 4; ++i) result = map(Op::kAdd, result, reduce(Op::kAdd, any(), 7));
     result = map(Op::kAdd, result, any());
+    session_.most_held_bytes = most_held_bytes;
+    const std::array<std::vector<double>, 2> before = inputs_;
+    for (int64_t trap = 0; trap < traps_set_; ++trap) {
+      traps_[trap] = HUGE_VAL;
+      EXPECT_TRUE(session_.run<double>(result, threads).empty());
+      EXPECT_TRUE(inputs_ == before) << session_.plan->listing();
+      traps_[trap] = 0;
+    }
     const std::vector<double> got = session_.run<double>(result, threads);
     EXPECT_EQ(got, memory_[result.storage]) << session_.plan->listing();
     for (int i = 0; i < 2; ++i) EXPECT_EQ(inputs_[i], memory_[tensors_[i].storage]) << session_.plan->listing();
+    return session_.plan->listing();
   }
 
  private:
@@ -92,6 +106,26 @@ class RandomProgram {
     for (int64_t i = 0; i < sizes.product(); ++i) at(to, sizes, i) = values[i];
   }
 
+  void fill_where_less(const Tensor& to, const Tensor& other) {
+    const auto value = static_cast<double>(pick(9));
+    const Tensor mask = session_.map(Op::kLess, {to, other});
+    session_.builder.fill_where(to, mask, session_.builder.constant(DType::kFloat64, value));
+    const Dims& sizes = to.layout.sizes;
+    std::vector<bool> chosen(sizes.product());
+    for (int64_t i = 0; i < sizes.product(); ++i) chosen[i] = at(to, sizes, i) < at(other, sizes, i);
+    for (int64_t i = 0; i < sizes.product(); ++i) at(to, sizes, i) = chosen[i] ? value : at(to, sizes, i);
+  }
+
+  // A copy, by a kernel that gives up if the next of the traps is infinite.
+  Tensor through_trap(const Tensor& x) {
+    const Tensor trap = session_.builder.view(traps_input_, {1, 1, 1}, {1, 1, 1}, traps_set_++);
+    const Tensor result = session_.map(Op::kBounded, {session_.map(Op::kAdd, {x, trap})});
+    const Dims& sizes = x.layout.sizes;
+    memory_[result.storage].resize(sizes.product());
+    for (int64_t i = 0; i < sizes.product(); ++i) at(result, sizes, i) = at(x, sizes, i);
+    return result;
+  }
+
   void step() {
     Tensor a = any();
     Tensor b = any();
@@ -102,7 +136,10 @@ class RandomProgram {
     }
     a = part(a, sizes);
     b = part(b, sizes);
-    const int64_t choice = pick(10);
+    const int64_t choice = pick(13);
+    if (choice == 10) return fill_where_less(a, b);
+    if (choice == 11) return assign(a, through_trap(a));
+    if (choice == 12) return tensors_.push_back(through_trap(a));
     if (choice < 3) return assign(a, choice == 0 ? map(Op::kAdd, a, b) : b);
     if (choice == 3) return tensors_.push_back(reduce(Op::kMax, a, pick(8)));
     tensors_.push_back(map(std::array{Op::kAdd, Op::kSub, Op::kMax}[pick(3)], a, b));
@@ -111,6 +148,9 @@ class RandomProgram {
   Session session_;
   std::mt19937 generator_;
   std::array<std::vector<double>, 2> inputs_;
+  std::vector<double> traps_ = std::vector<double>(32);
+  Tensor traps_input_;
+  int64_t traps_set_ = 0;
   std::vector<Tensor> tensors_;
   std::map<int32_t, std::vector<double>> memory_;  // by storage
 };
@@ -118,8 +158,80 @@ class RandomProgram {
 TEST_P(Plans, RandomProgramsDoWhatTheirOperationsDo) {
   for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    RandomProgram(kernels(), seed).check(1 + static_cast<int>(seed % 2));
+    RandomProgram(kernels(), seed, 25).check(1 + static_cast<int>(seed % 2), kMostExtraBytes);
   }
+}
+
+TEST_P(Plans, WithNoRoomToSaveInputsTheirLoopsRunDryFirst) {
+  int dry_runs = 0;
+  int refusals = 0;
+  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    try {
+      dry_runs += RandomProgram(kernels(), seed, 6).check(1, 0).find("dry ") != std::string::npos ? 1 : 0;
+    } catch (const Unsupported&) {
+      ++refusals;
+    }
+  }
+  EXPECT_GT(dry_runs, 50);
+  EXPECT_GT(refusals, 50);
+}
+
+// Three pages, of which the middle one faults if anything is written to it, even what it holds already.
+template <class T>
+void check_middle_page_is_left_alone(const Kernels& kernels, bool is_masked, int64_t repeats) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t count = page / int64_t{sizeof(T)};
+  T* const x = static_cast<T*>(mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(x + count, page, PROT_READ), 0);
+  std::vector<uint8_t> chosen(3 * count, 1);
+  std::fill_n(chosen.begin() + count, count, 0);
+  std::vector<double> trap{HUGE_VAL};
+
+  Session s(kernels);
+  const Tensor input = s.input(x, {3 * count});
+  const Tensor mask = s.input(chosen, {3 * count});
+  const Tensor one = s.builder.constant(input.layout.dtype, int64_t{1});
+  for (int64_t i = 0; i < repeats; ++i) {
+    if (is_masked) {
+      s.builder.fill_where(input, mask, one);
+    } else {
+      s.builder.assign(s.builder.view(input, {2, count - i}, {2 * count, 1}, i), one);
+    }
+  }
+  const Tensor total =
+      s.builder.reduce(Op::kAdd, s.builder.convert(input, DType::kFloat64, Order::kRowMajor), 1, Order::kRowMajor);
+  const Tensor result = s.map(Op::kBounded, {s.map(Op::kAdd, {total, s.input(trap, {1})})});
+  EXPECT_TRUE(s.run<double>(result).empty());
+  EXPECT_EQ(std::count(x, x + 3 * count, T{0}), 3 * count);
+  trap[0] = 0;
+  EXPECT_EQ(s.run<double>(result), std::vector<double>{2.0 * static_cast<double>(count)});
+  munmap(x, 3 * page);
+}
+
+TEST_P(Plans, NeitherAWriteNorItsUndoingTouchesOtherElements) {
+  for (const bool is_masked : {false, true}) {
+    for (const int64_t repeats : {1, 9}) {
+      check_middle_page_is_left_alone<uint8_t>(kernels(), is_masked, repeats);
+      check_middle_page_is_left_alone<float>(kernels(), is_masked, repeats);
+      check_middle_page_is_left_alone<double>(kernels(), is_masked, repeats);
+    }
+  }
+}
+
+TEST_P(Plans, AWriteWaitsForTheKernelsThatMayGiveUp) {
+  std::vector<float> x(1 << 16, 1);
+  std::vector<float> y{HUGE_VALF};
+  Session s(kernels());
+  const Tensor input = s.input(x, {1 << 16});
+  s.builder.assign(input, s.map(Op::kNeg, {input}));
+  const Tensor result = s.map(Op::kBounded, {s.input(y, {1})});
+  EXPECT_TRUE(s.run<float>(result).empty());
+  EXPECT_EQ(x.back(), 1);
+  y[0] = 2;
+  EXPECT_EQ(s.run<float>(result), y);
+  EXPECT_EQ(x.back(), -1);
+  EXPECT_EQ(s.plan->temporary_bytes(), 0);
 }
 
 TEST_P(Plans, AChainIsOneLoopWithNoTemporary) {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "native/builder.h"
-#include "native/plan.h"
+#include "native/run.h"
 #include "native/threads.h"
 
 namespace legato::native {
@@ -33,7 +33,11 @@ class Session {
 
   template <class T>
   Tensor input(std::vector<T>& values, const Dims& sizes) {
-    bases_.push_back(reinterpret_cast<char*>(values.data()));
+    return input(values.data(), sizes);
+  }
+  template <class T>
+  Tensor input(T* values, const Dims& sizes) {
+    bases_.push_back(reinterpret_cast<char*>(values));
     return builder.input(row_major(kDTypeOf<T>, sizes));
   }
 
@@ -46,23 +50,28 @@ class Session {
     return builder.view(matrix, {layout.sizes[1], layout.sizes[0]}, {layout.strides[1], layout.strides[0]}, 0);
   }
 
-  // The tensor's storage; empty if the run failed.
+  // The tensor's storage; empty if the run failed. The first run makes the plan.
   template <class T>
   std::vector<T> run(const Tensor& result, int threads = 1, unsigned watched = 0) {
     std::vector<T> values(result.layout.count());
-    builder.output(result);
-    bases_.push_back(reinterpret_cast<char*>(values.data()));
-    plan.emplace(std::move(builder).finish(), kernels_, PlanOptions{.float_errors = watched != 0, .listed = true});
+    if (!plan) {
+      builder.output(result);
+      bases_.emplace_back();
+      plan.emplace(std::move(builder).finish(), kernels_,
+                   PlanOptions{.float_errors = watched != 0, .listed = true, .most_held_bytes = most_held_bytes});
+    }
+    bases_.back() = reinterpret_cast<char*>(values.data());
     const ThreadLimit limit(threads);
     return Run(*plan, bases_.data()).execute(watched) ? values : std::vector<T>{};
   }
 
   Builder builder;
   std::optional<Plan> plan;
+  int64_t most_held_bytes = kMostExtraBytes;
 
  private:
   const Kernels& kernels_;
-  std::vector<char*> bases_ = std::vector<char*>(Run::kOwnBases);
+  std::vector<char*> bases_ = std::vector<char*>(kOwnBases);
 };
 
 class KernelTest : public testing::TestWithParam<const Kernels*> {

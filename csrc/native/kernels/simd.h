@@ -282,6 +282,7 @@ MapKernel pair_kernel(Link first, Link second, DType dtype, unsigned scalars);  
 TileKernel load_kernel(DType dtype);                                            // tiles.cpp
 TileKernel store_kernel(DType dtype);
 TileKernel accumulate_kernel(Op op, DType dtype);
+MaskedKernel masked_store_kernel(DType dtype);     // masked_store.cpp
 NodeKernel row_kernel(Kind kind, DType dtype);     // rows.cpp
 NodeKernel index_kernel(Kind kind, DType dtype);   // indices.cpp
 NodeKernel matmul_kernel(DType dtype);             // matmul.cpp

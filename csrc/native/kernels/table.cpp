@@ -21,7 +21,8 @@ NodeKernel node_kernel(Kind kind, DType dtype) {
 }  // namespace
 
 extern const Kernels kKernels;
-const Kernels kKernels{LEGATO_NAME_OF(LEGATO_ISA), map_kernel, pair_kernel, convert_kernel, load_kernel, store_kernel,
-                       accumulate_kernel,          node_kernel};
+const Kernels kKernels{
+    LEGATO_NAME_OF(LEGATO_ISA), map_kernel,  pair_kernel,        convert_kernel, load_kernel, store_kernel,
+    accumulate_kernel,          node_kernel, masked_store_kernel};
 
 }  // namespace legato::native::LEGATO_ISA

@@ -10,6 +10,9 @@ instruction_set: str
 def plan_bytes() -> int:
     """The memory that all plans take."""
 
+def pooled_bytes() -> int:
+    """The memory of arenas and of kernels' scratch that may have been touched, in use or not."""
+
 def limit_plans(bytes: int, /) -> int:
     """For tests: sets the limit on that, and gives the old one."""
 
@@ -68,6 +71,8 @@ class Builder:
     def view(self, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Tensor: ...
     def copy(self, x: Tensor, dtype: str, row_major: bool, /) -> Tensor: ...
     def assign(self, to: Tensor, value: Tensor | Number | float, /) -> None: ...
+    def fill_where(self, to: Tensor, mask: Tensor, value: Number | float, /) -> None:
+        """It writes only the elements that the broadcast mask chooses, since other threads may own the rest."""
     def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, /) -> Tensor:
         """Over the axes whose bits are set, which stay with a size of one. A sum of floats is float64."""
     def arg_reduce(self, op: str, x: Tensor, /) -> Tensor:

@@ -88,4 +88,4 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
 def fill_masked(b: Builder, x: Tensor, mask: Tensor, value: Any) -> None:
     """`x[mask] = value`, for a number."""
     require(mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, int, float))
-    b.assign(x, b.map("where", x.dtype, mask, value, x))
+    b.fill_where(x, mask, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,6 +36,26 @@ class Setting(NamedTuple):
     """The value that changes no op while the table's `context` holds, or `...` for any."""
 
 
+class Storage(NamedTuple):
+    """For a framework that can resize or replace a tensor's allocation in place: where it keeps its record of that.
+
+    The core reads the record on each call, which asking the framework would be too slow for. All are offsets in bytes.
+    """
+
+    holder: Callable[[Any], Any]
+    """From a tensor to an object that keeps the record alive."""
+    path: tuple[int, ...]
+    """Of the pointers that lead from the tensor's Python object to the record."""
+    address: int
+    size: int
+
+
+def offset_of(word: int, start: int) -> int:
+    """Where the struct at `start` has that word among its first ones. Raises ValueError if it has not."""
+    width = ctypes.sizeof(ctypes.c_size_t)
+    return list((ctypes.c_size_t * 8).from_address(start)).index(word) * width
+
+
 class Table(NamedTuple):
     """Callables are looked up by identity. Only rules and `allocator` are Python, and they run only while planning."""
 
@@ -54,6 +75,8 @@ class Table(NamedTuple):
     readable: tuple[Test, ...] = ()
     """What every input must pass, if its memory is to hold its values."""
     writable: tuple[Test, ...] = ()
+    storage: Storage | None = None
+    """None where a DLPack export checks the allocation's size and holds the allocation itself, and for NumPy."""
     grad_enabled: Callable[[], bool] | None = None
     needs_no_gradient: Test | None = None
     allocator: Callable[[tuple[int, ...], tuple[int, ...], str], Callable[[], Any]] | None = None

@@ -62,7 +62,6 @@ TABLE = Table(
         Setting(accessors("_amp_dtype")),
         Setting((*AMP_LISTS, core._get_amp_op_list)),
     ),
-    readable=(Test(core.eager.Tensor.is_dist, False),),
     grad_enabled=core._has_grad,
     needs_no_gradient=Test(operator.attrgetter("stop_gradient"), True),
     allocator=allocator,

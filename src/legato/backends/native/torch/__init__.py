@@ -11,13 +11,25 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from legato.backends.native.table import FIRST_OPERAND, Table, Test
+from legato.backends.native.table import FIRST_OPERAND, Storage, Table, Test, offset_of
 from legato.backends.native.torch import copies, elementwise, networks, reductions, windows  # noqa: F401
 from legato.backends.native.torch.common import CPU, methods, operators, rule
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
     return functools.partial(torch.empty_strided, shape, strides, dtype=getattr(torch, dtype), device=CPU)
+
+
+def storage() -> Storage:
+    """Found in a sample, so that a release that has moved the fields works, and one that lacks them is replayed."""
+    sample = torch.empty(123, dtype=torch.uint8, device=CPU)
+    held = sample.untyped_storage()
+    return Storage(
+        holder=torch._C.TensorBase.untyped_storage,
+        path=(offset_of(sample._cdata, id(sample)), offset_of(held._cdata, sample._cdata)),
+        address=offset_of(held.data_ptr(), held._cdata),
+        size=offset_of(held.nbytes(), held._cdata),
+    )
 
 
 TABLE = Table(
@@ -39,6 +51,7 @@ TABLE = Table(
     ),
     readable=(Test(torch._C.TensorBase.is_neg, False),),
     writable=(Test(torch._C.TensorBase.is_inference, False),),
+    storage=storage(),
     grad_enabled=torch.is_grad_enabled,
     needs_no_gradient=Test(operator.attrgetter("requires_grad"), False),
     allocator=allocator,

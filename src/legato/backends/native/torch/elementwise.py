@@ -110,6 +110,13 @@ def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor
     return shapes.new_row_major(b, b.map("where", input.dtype, mask, value, input))
 
 
+@rule("masked_fill_")
+def masked_fill_in_place(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
+    require(type(value) in (bool, int, float) and fits(value, input.dtype))
+    b.fill_where(input, mask, value)
+    return input
+
+
 @rule("where")
 def where(b: Builder, condition: Tensor, input: Any, other: Any) -> Tensor:
     require(condition.dtype == "bool" and Tensor in (type(input), type(other)))
@@ -247,7 +254,7 @@ elementwise("logical_not", lambda b, input: b.map("invert", "bool", input))
 elementwise("square", lambda b, input: b.map("mul", input.dtype, input, input))
 composite("rsqrt", in_single(lambda b, input: layers.rsqrt(b, input, floating(input.dtype))))
 composite("reciprocal", lambda b, input: b.map("div", floating(input.dtype), 1, input))
-elementwise("masked_fill", masked_fill)
+rule.add("masked_fill", masked_fill)
 elementwise("clamp clip", clamp)
 elementwise("clamp_min", lambda b, input, min: clamp(b, input, min))
 elementwise("clamp_max", lambda b, input, max: clamp(b, input, None, max))

@@ -1,0 +1,102 @@
+#include "lower/execution.h"
+
+#include "base/threads.h"
+#include "compat/signals.h"
+#include "lower/settings.h"
+#include "native/threads.h"
+
+namespace legato::lower {
+namespace {
+
+// About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
+constexpr int64_t kWorkWithoutGil = 1'000'000;
+
+// A run that has written to an input lets signals wait for this many of its pauses, about a fifth of a second.
+constexpr int kPausesBeforeUndoing = 6;
+
+}  // namespace
+
+Execution::Execution(const Variant& variant, const Values& values, char** bases)
+    : variant_(variant), table_(*variant.recipe_.table), values_(values), bases_(bases), run_(variant.plan(), bases) {}
+
+bool Execution::is_in_place(const Variant::Input& input, bool compares_layout) const {
+  PyObject* const tensor = tensor_of(input);
+  const char* const data = bases_[input.base];
+  if (!table_.storages.has(tensor, data + input.first_byte, data + input.end_byte)) return false;
+  if (!compares_layout && table_.storages.can_be_read()) return true;
+  adapter::Memory memory;
+  return adapter::view_memory(tensor, memory) && memory.data == data && memory.layout == input.layout &&
+         (memory.writable || !input.written);
+}
+
+// An input that the kernels are done with may be gone, as it may in eager.
+bool Execution::confirm_inputs(bool compares_layouts) const {
+  return std::ranges::all_of(variant_.inputs_, [&](const Variant::Input& input) {
+    return input.is_number || !run_.needs(input.base) || is_in_place(input, compares_layouts);
+  });
+}
+
+// Taking hold may run Python, so it comes before the addresses are confirmed.
+bool Execution::prepare_to_release_gil(bool compares_layouts) {
+  if (!has_other_threads()) return confirm_inputs(compares_layouts);
+  const auto is_held = [&](const Variant::Input& input) { return !input.is_number && run_.needs(input.base); };
+  held_.reserve(variant_.inputs_.size());
+  tripwires_.assign(variant_.bases_, {});
+  for (const Variant::Input& input : variant_.inputs_) {
+    if (is_held(input)) held_.push_back(table_.storages.hold(tensor_of(input)));
+  }
+  if (!confirm_inputs(compares_layouts)) return false;
+  for (const Variant::Input& input : variant_.inputs_) {
+    if (is_held(input)) tripwires_[input.base] = table_.storages.tripwires(tensor_of(input));
+  }
+  run_.set_tripwires(tripwires_);
+  return true;
+}
+
+// A handler must not see writes that may yet be undone: it could copy them, or free the memory. So a run that has
+// written gives up instead, and the handler runs before replay's first op.
+bool Execution::attend_to_signals() noexcept {
+  ++pauses_;
+  if (!compat::is_signal_pending() && postponed_errors == 0) return true;
+  if (run_.has_written()) return pauses_ < kPausesBeforeUndoing;
+  run_.set_tripwires({});
+  held_.clear();
+  if (!check_signals()) {
+    postpone(take_error());
+    return false;
+  }
+  try {
+    return prepare_to_release_gil(true);
+  } catch (...) {
+    reason_for_failure();
+    return false;
+  }
+}
+
+bool Execution::execute_without_gil(unsigned watched) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  const bool done = run_.execute(watched, [this, thread] {
+    PyEval_RestoreThread(thread);
+    const bool goes_on = attend_to_signals();
+    PyEval_SaveThread();
+    return goes_on;
+  });
+  PyEval_RestoreThread(thread);
+  return done;
+}
+
+Variant::Outcome Execution::execute(unsigned watched) {
+  const int64_t work = variant_.plan().work();
+  std::optional<native::ThreadLimit> limit;
+  if (work >= 2 * native::kWorkPerThread) {
+    const int own = table_.threads();
+    const int threads = settings().threads > 0 ? settings().threads : own;
+    limit.emplace(threads, threads == own ? table_.team : nullptr);
+  }
+  const bool releases_gil = work >= kWorkWithoutGil;
+  if (!(releases_gil ? prepare_to_release_gil(false) : confirm_inputs(false))) return Variant::Outcome::kLostMemory;
+  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return Variant::Outcome::kDone;
+  return run_.lacked_memory() ? Variant::Outcome::kLackedMemory : Variant::Outcome::kGaveUp;
+}
+
+}  // namespace legato::lower

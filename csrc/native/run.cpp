@@ -1,0 +1,105 @@
+#include "native/run.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "native/float_flags.h"
+
+namespace legato::native {
+namespace {
+
+// The offsets count elements, and belong to `written`, `saved` and `mask`. This is the rare path, so it is plain.
+void restore(const Undo& undo, char* const* bases, int axis, std::array<int64_t, 3> offsets) {
+  const View& written = undo.written;
+  const bool is_one_run =
+      axis == written.rank() - 1 && !undo.mask && written.strides[axis] == 1 && undo.saved.strides[axis] == 1;
+  if (axis == written.rank() || is_one_run) {
+    if (undo.mask && bases[undo.mask.buffer][offsets[2]] == 0) return;
+    const int64_t width = size_of(written.dtype);
+    std::memcpy(bases[written.buffer] + offsets[0] * width, bases[undo.saved.buffer] + offsets[1] * width,
+                is_one_run ? written.sizes[axis] * width : width);
+    return;
+  }
+  for (int64_t i = 0; i < written.sizes[axis]; ++i) {
+    restore(undo, bases, axis + 1, offsets);
+    offsets[0] += written.strides[axis];
+    offsets[1] += undo.saved.strides[axis];
+    if (undo.mask) offsets[2] += undo.mask.strides[axis];
+  }
+}
+
+}  // namespace
+
+Run::Run(const Plan& plan, char** bases) : plan_(plan), bases_(bases), arena_(plan.arena_bytes_) {
+  bases[kArenaBase] = arena_.data();
+  bases[kConstantBase] = const_cast<char*>(reinterpret_cast<const char*>(plan.constants_.data()));
+}
+
+bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noexcept {
+  const unsigned earlier = float_errors();
+  set_float_errors(0);
+  bool done = false;
+  try {
+    done = reach_commit(watched, may_go_on);
+  } catch (const std::bad_alloc&) {
+    lacked_memory_ = true;
+  }
+  while (done && finished_ < plan_.steps_.size()) run_next_step();
+  set_float_errors(earlier);
+  if (!done) undo();
+  if (plan_.uses_scratch_) release_scratch();
+  return done;
+}
+
+bool Run::reach_commit(unsigned watched, const std::function<bool()>& may_go_on) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kInterval = std::chrono::milliseconds(30);
+  const bool asks = plan_.is_long_ && may_go_on;
+  Clock::time_point asked = asks ? Clock::now() : Clock::time_point();
+  while (finished_ < plan_.commit_) {
+    if (!tripwires_.empty() && has_next_steps_memory_moved()) return false;
+    if (!run_next_step() || (watched != 0 && (float_errors() & watched) != 0)) return false;
+    if (asks && finished_ < plan_.steps_.size() && Clock::now() - asked > kInterval) {
+      if (!may_go_on()) return false;
+      set_float_errors(0);
+      asked = Clock::now();
+    }
+  }
+  return tripwires_.empty() || !has_needed_memory_moved();
+}
+
+bool Run::run_next_step() {
+  const Plan::Step& step = plan_.steps_[finished_];
+  const auto* call = std::get_if<Plan::KernelCall>(&step);
+  const bool done = call != nullptr ? call->kernel(call->node, bases_)
+                                    : std::get<Loop>(step).run(bases_, arena_.data() + plan_.temporary_bytes_);
+  ++finished_;
+  return done;
+}
+
+bool Run::has_moved(int32_t base) const {
+  return !tripwires_.empty() && std::ranges::any_of(tripwires_[base], &Tripwire::is_tripped);
+}
+
+bool Run::has_next_steps_memory_moved() const {
+  bool moved = false;
+  Plan::for_buffers(plan_.steps_[finished_], [&](int32_t base, int64_t, int64_t) { moved |= has_moved(base); });
+  return moved;
+}
+
+bool Run::has_needed_memory_moved() const {
+  for (int32_t base = 0; base < std::ssize(tripwires_); ++base) {
+    if (needs(base) && has_moved(base)) return true;
+  }
+  return false;
+}
+
+void Run::undo() noexcept {
+  for (size_t i = plan_.undos_.size(); i-- > 0;) {
+    const Undo& undo = plan_.undos_[i];
+    if (undo.step < finished_ && !has_moved(undo.written.buffer))
+      restore(undo, bases_, 0, {undo.written.offset, undo.saved.offset, undo.mask.offset});
+  }
+}
+
+}  // namespace legato::native

@@ -1,0 +1,59 @@
+// One run of a plan.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "native/memory_pool.h"
+#include "native/plan.h"
+
+namespace legato::native {
+
+// A word outside the plan that changes if an argument's memory is moved or freed, and the value that it had.
+struct Tripwire {
+  const uintptr_t* word = nullptr;
+  uintptr_t value = 0;
+
+  bool is_tripped() const { return word != nullptr && __atomic_load_n(word, __ATOMIC_RELAXED) != value; }
+};
+using Tripwires = std::array<Tripwire, 2>;  // for an address and a size
+
+class Run {
+ public:
+  // The program's arguments follow `kOwnBases` entries of `bases`, which the run fills in itself.
+  // Throws std::bad_alloc if there is no memory for the arena.
+  Run(const Plan& plan, char** bases);
+
+  // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
+  // Up to its commit point, a long plan calls `may_go_on` every few milliseconds, and gives up if that says no.
+  bool execute(unsigned watched = 0, const std::function<bool()>& may_go_on = {}) noexcept;
+
+  // Gives the inputs their old contents back. The run must not have passed the commit point.
+  void undo() noexcept;
+
+  // With an entry for each base, a run also gives up before a step whose memory another thread has taken away.
+  void set_tripwires(std::span<const Tripwires> tripwires) { tripwires_ = tripwires; }
+
+  // Whether it has written to an input so far.
+  bool has_written() const { return !plan_.undos_.empty() && plan_.undos_.front().step < finished_; }
+  // Whether a step that is yet to run reads or writes this base.
+  bool needs(int32_t base) const { return plan_.ends_of_use_[base] > finished_; }
+  // Whether a kernel gave up for want of scratch memory.
+  bool lacked_memory() const { return lacked_memory_; }
+
+ private:
+  bool reach_commit(unsigned watched, const std::function<bool()>& may_go_on);
+  bool run_next_step();
+  bool has_moved(int32_t base) const;
+  bool has_next_steps_memory_moved() const;
+  bool has_needed_memory_moved() const;
+
+  const Plan& plan_;
+  char** bases_;
+  Arena arena_;
+  std::span<const Tripwires> tripwires_;
+  size_t finished_ = 0;
+  bool lacked_memory_ = false;
+};
+
+}  // namespace legato::native
