@@ -15,6 +15,9 @@ from legato._core import testing  # noqa: E402
 
 @pytest.fixture(autouse=True)
 def fresh_start():
+    # The runner's own threads, and those that earlier tests have left, must not decide where segments end.
+    testing.ignore_threads(-1 if os.environ.get("AS_IF_THREADED") else testing.other_threads())
+    testing.weigh_by_clock(False)
     legato.reset()
 
 

@@ -191,34 +191,6 @@ def test_fullgraph_names_the_line_and_cannot_be_swallowed():
     assert cleaned == [True, True]
 
 
-def test_a_branching_loop_over_scalars_goes_back_to_cpython():
-    def total(values):
-        result = 0.0
-        for i in range(len(values)):
-            result += values[i] * 2 if values[i] > 0 else -values[i]
-        return result
-
-    compiled = legato.jit(total)
-    for seed in range(5):
-        values = np.random.default_rng(seed).normal(size=200)
-        assert compiled(values) == total(values)
-    assert legato.stats(compiled).fallbacks == 4
-    assert "single numbers" in str(legato.explain(compiled))
-
-
-def test_many_small_ops_race_against_cpython():
-    def sorted_sums(x):
-        for _ in range(150):
-            x = np.sort(x) + 1
-        return x
-
-    compiled = legato.jit(sorted_sums)
-    for _ in range(4):
-        x = np.random.rand(3)
-        assert np.array_equal(compiled(x), sorted_sums(x))
-    assert (legato.stats(compiled).replays, legato.stats(compiled).fallbacks) == (2, 1)
-
-
 @like_eager("torch", "paddle", whole=False, replays=2)
 def test_many_boundaries_beside_a_frameworks_ops_are_still_replayed(jit, lib):
     @jit

@@ -119,6 +119,20 @@ def handle():
     signal.signal(signal.SIGUSR1, before)
 
 
+@pytest.fixture
+def alarm():
+    """A signal that needs no second thread."""
+    before = signal.getsignal(signal.SIGVTALRM)
+
+    def start(handler, seconds):
+        signal.signal(signal.SIGVTALRM, handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+
+    yield start
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    signal.signal(signal.SIGVTALRM, before)
+
+
 def interrupt(number, frame):
     raise KeyboardInterrupt
 
@@ -130,7 +144,7 @@ def soon(seconds=0.05):
 
 
 @pytest.mark.parametrize("backend", ["replay", "native"])
-def test_a_signal_stops_a_replay_between_two_ops(handle, backend):
+def test_a_signal_stops_a_replay_between_two_ops(alarm, backend):
     def long(x, log):
         try:
             for i in range(2000):
@@ -142,9 +156,8 @@ def test_a_signal_stops_a_replay_between_two_ops(handle, backend):
     compiled = legato.jit(long, backend=backend, fullgraph=True)
     for _ in range(3):
         compiled(np.zeros(9), [])
-    handle(interrupt)
     x, log = np.zeros(4_000_000), []
-    soon(0.3)
+    alarm(interrupt, 0.3)
     with pytest.raises(KeyboardInterrupt):
         compiled(x, log)
     assert legato.stats(compiled).catch_ups == 1

@@ -1,7 +1,7 @@
-"""A seeded, quick run of the program fuzzer. `scripts/fuzz` runs it for longer."""
+"""A seeded, quick run of the program fuzzers."""
 
 import pytest
-from fuzz import differential, faults
+from fuzz import differential, faults, interleavings
 from scenarios import ALL, on
 
 import legato
@@ -12,6 +12,12 @@ def test_random_programs_equal_eager(lib):
     totals = differential.fuzz(lib.name, 400 if lib.name == "numpy" else 120, seed=0)
     assert totals["replays"] > totals["calls"] / 5
     assert totals["catch_ups"] > 0
+
+
+def test_random_programs_in_threads_and_under_a_timer_end_as_eager_could():
+    totals = interleavings.fuzz(300, seed=0)
+    assert totals["replays"] > totals["calls"] / 5
+    assert totals["interleaved"] > 0
 
 
 def test_a_failure_is_shrunk(monkeypatch):

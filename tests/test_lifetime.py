@@ -1,5 +1,6 @@
 """Objects die when they would in eager."""
 
+import collections
 import contextlib
 import functools
 import gc
@@ -259,3 +260,114 @@ def test_an_exception_that_a_generator_swallows_keeps_no_frame():
         f(np.full(3, calls))
         assert closed == [1, 2] * calls
     assert legato.stats(f).replays >= 3
+
+
+class Lease:
+    def __init__(self, pool):
+        self.pool = pool
+        pool.open += 1
+
+    def __del__(self):
+        self.pool.open -= 1
+
+
+class Plain:
+    pass
+
+
+def lease_by_weak_reference(pool):
+    pool.open += 1
+    weakref.finalize(made := Plain(), lambda: setattr(pool, "open", pool.open - 1))
+    return made
+
+
+# How something is put in the pool, and how the compiled function lets go of it.
+PLACES = {
+    "attribute": (lambda p, v: setattr(p, "held", v), lambda p: setattr(p, "held", None)),
+    "deleted attribute": (lambda p, v: setattr(p, "held", v), lambda p: delattr(p, "held")),
+    "item": (lambda p, v: setattr(p, "held", {"k": v}), lambda p: p.held.__setitem__("k", 0)),
+    "popped": (lambda p, v: setattr(p, "held", [0, v]), lambda p: p.held.pop()),
+    "cleared": (lambda p, v: setattr(p, "held", [v, 0]), lambda p: p.held.clear()),
+    "nested": (lambda p, v: setattr(p, "held", {"k": [(v,)]}), lambda p: setattr(p, "held", None)),
+    "pushed out": (lambda p, v: setattr(p, "held", collections.deque([v], 1)), lambda p: p.held.append(0)),
+}
+
+
+@pytest.mark.parametrize("make", [Lease, lease_by_weak_reference])
+@pytest.mark.parametrize("at_first", ["shared", "plain"])
+@pytest.mark.parametrize("place", PLACES)
+def test_an_object_that_outlived_the_recording_may_die_in_its_place_later(place, at_first, make):
+    put, drop = PLACES[place]
+
+    def finish(x, pool):
+        drop(pool)
+        return x * 2 + pool.open
+
+    def run(function):
+        pool, results = Plain(), []
+        pool.open = 0
+        for call in range(8):
+            held = Plain() if call < 2 and at_first == "plain" else make(pool)
+            put(pool, held)
+            if call >= 2:
+                del held
+            results.append(function(np.full(1, call), pool)[0])
+            held = None
+        return results
+
+    compiled = legato.jit(finish)
+    assert run(compiled) == run(finish)
+    assert legato.stats(compiled).replays >= 4
+
+
+MEGABYTE = 2**17  # of float64
+
+
+def replace_each(state):
+    for i in range(len(state)):
+        state[i] = np.concatenate([state[i][1:], state[i][:1] * 2])
+
+
+def average_each(state):
+    for key in state:
+        state[key] = state[key] * 0.9 + 0.1
+
+
+def rotate(state):
+    for _ in range(len(state)):
+        state.append(state.popleft() + 1)
+
+
+def drop_and_rebuild(state):
+    count = len(state)
+    state.clear()
+    state.extend([np.ones(8 * MEGABYTE) for _ in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("step", "holder"),
+    [
+        (replace_each, list),
+        (average_each, lambda parts: dict(enumerate(parts))),
+        (rotate, collections.deque),
+        (drop_and_rebuild, list),
+    ],
+)
+def test_state_that_is_replaced_piece_by_piece_is_freed_piece_by_piece(step, holder):
+    def peaks(function):
+        tracemalloc.start()
+        try:
+            state, found = holder([np.ones(8 * MEGABYTE) for _ in range(20)]), []
+            for _ in range(3):
+                tracemalloc.reset_peak()
+                function(state)
+                found.append(tracemalloc.get_traced_memory()[1] >> 20)
+        finally:
+            tracemalloc.stop()
+        return found, state[19][-4:].tolist()
+
+    compiled = legato.jit(step, fullgraph=True)
+    (wanted, values), (got, compiled_values) = peaks(step), peaks(compiled)
+    assert compiled_values == values
+    assert max(got) <= max(wanted) + 48
+    assert legato.stats(compiled).replays > 0

@@ -62,16 +62,24 @@ void poll() {
   constexpr auto kInterval = std::chrono::milliseconds(8);
   static unsigned polls = 0;
   static Clock::time_point offered;
-  if (!check_signals()) throw PythonError{};
+  if (!run_signal_handlers()) throw PythonError{};
   if (++polls % kPollsPerLook != 0 || Clock::now() - offered < kInterval) return;
   PyEval_RestoreThread(PyEval_SaveThread());
   offered = Clock::now();
   checked_status(Py_MakePendingCalls());
 }
 
+int count_other_threads() {
+  int others = -1;
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  for (; thread != nullptr; thread = PyThreadState_Next(thread)) ++others;
+  return others;
+}
+
 bool has_other_threads() {
-  const PyThreadState* thread = PyThreadState_Get();
-  return thread->prev != nullptr || thread->next != nullptr;
+  if (ignored_threads != 0) return count_other_threads() > ignored_threads;
+  const PyThreadState* self = PyThreadState_Get();
+  return self->prev != nullptr || self->next != nullptr;
 }
 
 // A coroutine library's own stacks lie elsewhere, and never count as low.

@@ -22,7 +22,7 @@ bool Lowering::lower_311(int opcode, int argument) {
       break;
     case LOAD_METHOD:
       load_attribute(name_at(argument));
-      push(nullptr);
+      push_no_self();
       break;
     case UNARY_POSITIVE:
       invoke("pos", 1);

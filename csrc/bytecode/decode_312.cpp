@@ -57,7 +57,7 @@ bool Lowering::lower_312(int opcode, int argument) {
 
     case LOAD_ATTR:
       load_attribute(name_at(argument >> 1));
-      if ((argument & 1) != 0) push(nullptr);
+      if ((argument & 1) != 0) push_no_self();
       break;
     case LOAD_SUPER_ATTR: {
       // `super()` finds its arguments in the frame, and another callable of that name gets none.
@@ -65,7 +65,7 @@ bool Lowering::lower_312(int opcode, int argument) {
       if (!has_arguments) pop(2);
       emit(Op::kCall, has_arguments ? 3 : 1);
       load_attribute(name_at(argument >> 2));
-      if ((argument & 1) != 0) push(nullptr);
+      if ((argument & 1) != 0) push_no_self();
       break;
     }
     case BINARY_SLICE:

@@ -134,6 +134,11 @@ void Lowering::load_attribute(PyObject* name) {
   invoke("getattr", 2);
 }
 
+void Lowering::push_no_self() {
+  push(nullptr);
+  if (PY_MINOR_VERSION <= 12) swap(2);
+}
+
 void Lowering::load_name(PyObject* name) {
   push_function();
   push(name);

@@ -57,6 +57,8 @@ class Lowering {
   void load_global(PyObject* name);
   void load_attribute(PyObject* name);
   // These two look in the namespace on the stack first.
+  // With a callable on top: adds the null for "no self" where CPython has it, so that CPython can take the stack over.
+  void push_no_self();
   void load_name(PyObject* name);
   void load_name_or_cell(int index);
   void load_cell(int index);

@@ -71,6 +71,21 @@ inline void set_up(_PyInterpreterFrame* frame, PyObject* function, PyCodeObject*
 #endif
 }
 
+// Makes `instruction` the next that the frame runs, with this many of its variables and stack slots in use.
+inline void go_to(_PyInterpreterFrame* frame, _Py_CODEUNIT* instruction, int used) {
+#if PY_MINOR_VERSION <= 12
+  frame->prev_instr = instruction - 1;
+#else
+  frame->instr_ptr = instruction;
+#endif
+
+#if PY_MINOR_VERSION <= 13
+  frame->stacktop = used;
+#else
+  frame->stackpointer = frame->localsplus + used;
+#endif
+}
+
 // After `copy` was filled with the bytes of `frame`.
 inline void finish_move([[maybe_unused]] _PyInterpreterFrame* copy, [[maybe_unused]] _PyInterpreterFrame* frame) {
 #if PY_MINOR_VERSION >= 14

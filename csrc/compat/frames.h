@@ -33,6 +33,12 @@ class StandIns {
   _PyErr_StackItem handled_{};
 };
 
+// Whether `resume_in_cpython` can go on with this function at the bytecode at `offset`.
+bool can_resume(PyObject* function, PyCodeObject* code, int offset);
+// Has CPython run the rest of a call from that bytecode. `slots` are the variables and then the stack, as CPython lays
+// them out; it takes their references and leaves nulls. Null with an error set if the call raises.
+PyObject* resume_in_cpython(PyObject* function, int offset, std::span<PyObject*> slots);
+
 // Adds a frame to the traceback of the current error.
 void add_traceback(const FrameView& frame);
 

@@ -11,6 +11,7 @@
 #undef _PyGC_FINALIZED
 #include <internal/pycore_frame.h>
 #include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_ceval.h>
 #include <internal/pycore_interpframe.h>

@@ -1,5 +1,6 @@
 #include "compat/objects.h"
 
+#include <cstring>
 #include <vector>
 
 #include "compat/internals.h"
@@ -167,6 +168,19 @@ bool is_frozen_dict([[maybe_unused]] PyTypeObject* type) {
 }
 
 Py_ssize_t& enumerate_count(PyObject* enumerate) { return reinterpret_cast<Enumerate*>(enumerate)->count; }
+
+// These iterators are plain data but for the references that they show to the collector.
+Ref copy_of_iterator(PyObject* iterator) {
+  PyTypeObject* type = Py_TYPE(iterator);
+  Ref copy = checked(PyType_GenericAlloc(type, 0));
+  std::memcpy(copy.get() + 1, iterator + 1, type->tp_basicsize - sizeof(PyObject));
+  const auto hold_again = [](PyObject* part, void* own_type) {
+    if (part != own_type) Py_INCREF(part);
+    return 0;
+  };
+  type->tp_traverse(copy.get(), hold_again, type);
+  return copy;
+}
 
 Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords) {
   const auto& cache = *reinterpret_cast<LruCache*>(wrapper);

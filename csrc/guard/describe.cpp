@@ -80,8 +80,6 @@ std::string describe_expected(const Steps& steps, Source source) {
       return std::to_string(step.number);
     case Test::kWord:
       return "as recorded";
-    case Test::kSilent:
-      return "without a finalizer";
     case Test::kDistinct:
       return "distinct";
     default:

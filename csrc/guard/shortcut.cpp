@@ -152,8 +152,6 @@ class ShortcutPlanner {
         if (!is_frozen(value)) return false;
         if (value != step.expected.get()) shortcut_.kept_.push_back(Ref::borrow(value));
         return true;
-      case Test::kSilent:
-        return value == nullptr;
       case Test::kLength:
         word(&reinterpret_cast<PyVarObject*>(value)->ob_size);
         return true;
@@ -193,6 +191,22 @@ class ShortcutPlanner {
     for_each_use([&](auto& source) { source = places[source]; });
     shortcut_.rest_.resize(shortcut_.fixed_.size());
     std::ranges::move(rest, std::back_inserter(shortcut_.rest_));
+    shortcut_.varying_ = origins;
+    place_the_unneeded(std::move(places));
+  }
+
+  void place_the_unneeded(std::vector<Source> places) {
+    AddressMap<Source> known;
+    for (Source i = 0; i < places.size(); ++i) {
+      if (places[i] != kNoSource) continue;
+      const void* key = now_[i] != nullptr ? static_cast<const void*>(now_[i]) : this;
+      if (known.get(key) == 0) {
+        shortcut_.unneeded_.push_back(now_[i]);
+        known.set(key, shortcut_.rest_.size() + shortcut_.unneeded_.size());
+      }
+      places[i] = known.get(key) - 1;
+    }
+    shortcut_.places_ = std::move(places);
   }
 
   Shortcut& shortcut_;
@@ -226,6 +240,10 @@ bool Shortcut::probes_pass(Args roots) const {
     if (found != lookup.expected) return false;
   }
   return words_pass(done, words_.size());
+}
+
+void Shortcut::load_the_rest(Loaded& loaded) const {
+  for (PyObject* value : unneeded_) loaded.push(Py_XNewRef(value));
 }
 
 bool Shortcut::run(Loaded& loaded) const {

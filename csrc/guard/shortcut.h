@@ -29,6 +29,14 @@ class Shortcut {
   bool run(Loaded& loaded) const;
   std::span<const Source> outputs() const { return outputs_; }
 
+  // Whether all that the probes cover is as it was. It runs no Python.
+  bool probes_pass(Args roots) const;
+  // The steps that the probes do not cover.
+  std::span<const Source> varying() const { return varying_; }
+  // After `run`, and while the probes still pass: loads the other sources too. Source `s` is then at `places()[s]`.
+  void load_the_rest(Loaded& loaded) const;
+  std::span<const Source> places() const { return places_; }
+
  private:
   friend class ShortcutPlanner;
 
@@ -49,13 +57,15 @@ class Shortcut {
   };
 
   bool words_pass(size_t first, size_t last) const;
-  bool probes_pass(Args roots) const;
 
   std::vector<Word> words_;
   std::vector<Lookup> lookups_;
   std::vector<PyObject*> fixed_;  // the first registers of `rest_`
   Steps rest_;
+  std::vector<PyObject*> unneeded_;  // the other values that never vary, each once
   std::vector<Source> outputs_;
+  std::vector<Source> varying_;
+  std::vector<Source> places_;
   std::vector<Ref> kept_;  // constants, so that no other value can take their address
 };
 

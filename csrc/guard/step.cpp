@@ -5,7 +5,6 @@
 #include "base/hash.h"
 #include "base/interruptions.h"
 #include "base/values.h"
-#include "interp/mortals.h"
 
 namespace legato::guard {
 namespace {
@@ -20,6 +19,49 @@ bool is_dead_reference(const Ref& weak) { return referent(weak.get()) == nullptr
 bool dict_item(PyObject* dict, PyObject* key, PyObject*& value) {
   value = Py_XNewRef(PyDict_GetItemWithError(dict, key));
   return value != nullptr || PyErr_Occurred() == nullptr;
+}
+
+template <class Operand>
+[[gnu::always_inline]] inline bool load_with(const Step& step, PyObject* from, Operand operand, PyObject*& value) {
+  switch (step.load) {
+    case Load::kRoot:
+      return false;
+    case Load::kConstant:
+      value = Py_NewRef(step.key.get());
+      return true;
+    case Load::kWeak:
+      value = Py_XNewRef(referent(step.key.get()));
+      return value != nullptr;
+    case Load::kAgain:
+      value = Py_XNewRef(from);
+      return true;
+    case Load::kField:
+      value = Py_XNewRef(field_at(from, step.word));
+      return true;
+    case Load::kDict:
+      value = PyObject_GenericGetDict(from, nullptr);
+      return value != nullptr;
+    case Load::kDictItem:
+      return dict_item(from, step.key.get(), value);
+    case Load::kDictItemAt:
+      return dict_item(from, operand(0), value);
+    case Load::kItem: {
+      const Args items = items_of(from);
+      const auto index = static_cast<size_t>(step.word < 0 ? step.word + Py_SIZE(from) : step.word);
+      value = index < items.size() ? Py_NewRef(items[index]) : nullptr;
+      return true;
+    }
+    case Load::kLookup:
+      value = Py_XNewRef(_PyType_Lookup(as_type(from), step.key.get()));
+      return true;
+    case Load::kApply: {
+      SmallVector<PyObject*, 8> args;
+      for (size_t i = 0; i < step.operands.size(); ++i) args.push_back(operand(i));
+      value = invoke(from, args, step.key.get());
+      return value != nullptr;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -54,47 +96,16 @@ void Loaded::truncate(size_t size) {
 }
 
 [[gnu::always_inline]] inline bool Loaded::load(const Step& step, PyObject*& value) const {
-  PyObject* from = step.from != kNoSource ? values_[step.from] : nullptr;
-  switch (step.load) {
-    case Load::kRoot:
-      value = Py_NewRef(roots_[step.word]);
-      return true;
-    case Load::kConstant:
-      value = Py_NewRef(step.key.get());
-      return true;
-    case Load::kWeak:
-      value = Py_XNewRef(referent(step.key.get()));
-      return value != nullptr;
-    case Load::kAgain:
-      value = Py_XNewRef(from);
-      return true;
-    case Load::kField:
-      value = Py_XNewRef(field_at(from, step.word));
-      return true;
-    case Load::kDict:
-      value = PyObject_GenericGetDict(from, nullptr);
-      return value != nullptr;
-    case Load::kDictItem:
-      return dict_item(from, step.key.get(), value);
-    case Load::kDictItemAt:
-      return dict_item(from, values_[step.operands[0]], value);
-    case Load::kItem: {
-      const Args items = items_of(from);
-      const auto index = static_cast<size_t>(step.word < 0 ? step.word + Py_SIZE(from) : step.word);
-      value = index < items.size() ? Py_NewRef(items[index]) : nullptr;
-      return true;
-    }
-    case Load::kLookup:
-      value = Py_XNewRef(_PyType_Lookup(as_type(from), step.key.get()));
-      return true;
-    case Load::kApply: {
-      SmallVector<PyObject*, 8> args;
-      for (const Source operand : step.operands) args.push_back(values_[operand]);
-      value = invoke(from, args, step.key.get());
-      return value != nullptr;
-    }
+  if (step.load == Load::kRoot) {
+    value = Py_NewRef(roots_[step.word]);
+    return true;
   }
-  return false;
+  const auto operand = [&](size_t i) { return values_[step.operands[i]]; };
+  return load_with(step, step.from != kNoSource ? values_[step.from] : nullptr, operand, value);
+}
+
+bool load_from(const Step& step, PyObject* from, Args operands, PyObject*& value) {
+  return load_with(step, from, [&](size_t i) { return operands[i]; }, value);
 }
 
 [[gnu::always_inline]] inline bool Loaded::passes(const Step& step, PyObject* value) const {
@@ -115,8 +126,6 @@ void Loaded::truncate(size_t size) {
       return Py_SIZE(value) == static_cast<Py_ssize_t>(step.number);
     case Test::kWord:
       return reinterpret_cast<uintptr_t>(field_at(value, step.word)) == step.number;
-    case Test::kSilent:
-      return value == nullptr || !interp::has_last_words(value);
     case Test::kSame:
       return value == values_[step.number];
     case Test::kDifferent:

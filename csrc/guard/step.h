@@ -37,7 +37,6 @@ enum class Test : uint8_t {
   kEqual,       // `same_value` as `expected`
   kLength,      // a list or a tuple of `number` items
   kWord,        // the word that lies `word` bytes into it is `number`; `expected` only keeps that meaningful
-  kSilent,      // absent, or an object whose death runs none of the user's code
   kSame,        // the same object as register `number`
   kDifferent,   //
   kSubtype,     // a subtype of register `number`
@@ -83,6 +82,7 @@ class Loaded {
 
   size_t size() const { return values_.size(); }
   PyObject* operator[](Source source) const { return values_[source]; }
+  Args values() const { return values_; }
   Args roots() const { return roots_; }
 
  private:
@@ -93,6 +93,10 @@ class Loaded {
   Args roots_;
   SmallVector<PyObject*, 48> values_;
 };
+
+// Makes a step's load from the given objects, in place of its registers. It gives a new reference or null in `value`;
+// or false, perhaps with an error set.
+bool load_from(const Step& step, PyObject* from, Args operands, PyObject*& value);
 
 // As Python expressions, for reports.
 std::string describe_source(const Steps& steps, Source source);

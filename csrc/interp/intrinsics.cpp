@@ -125,6 +125,11 @@ Ref reduced(Args args) {
 }
 
 Ref peek(Args args) {
+  if (walks_in_steps(args[0])) {
+    const Ref copy = compat::copy_of_iterator(args[0]);
+    skip({{copy.get(), args[1]}});
+    return advance({{copy.get()}});
+  }
   const Ref state = reduced(args);
   PyObject* sequence = items_of(items_of(state.get())[0]).front();
   PyObject* place = items_of(state.get())[1];
@@ -340,6 +345,10 @@ PyMethodDef definitions[] = {
 };
 
 }  // namespace
+
+bool walks_in_steps(PyObject* iterator) {
+  return checked_status(PySet_Contains(LEGATO_HELPER("STEPPING_ITERATORS"), as_object(Py_TYPE(iterator)))) == 1;
+}
 
 void add_intrinsics(PyObject* module) {
   checked_status(PyModule_AddFunctions(module, definitions));

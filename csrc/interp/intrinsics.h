@@ -13,4 +13,7 @@ void add_intrinsics(PyObject* module);
 // A frame that runs a class body, with `names` as its namespace. Null if the function takes arguments.
 Ref class_body_frame(PyObject* function, PyObject* names);
 
+// An iterator over a builtin container that has no index, so that `peek` takes time in proportion to how far it looks.
+bool walks_in_steps(PyObject* iterator);
+
 }  // namespace legato::interp

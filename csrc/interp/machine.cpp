@@ -28,6 +28,26 @@ bool counts_references(PyObject* callable) {
   return name == "resize" || name == "getrefcount";
 }
 
+using Views = SmallVector<compat::FrameView, 16>;
+
+void list_views(const Machine& machine, Views& views) {
+  for (const Activation& activation : machine.stack()) {
+    if (!activation.frame->code->hidden) views.push_back(activation.frame->view());
+  }
+}
+
+// The stack is CPython's at the start of a bytecode, but for calls, which depend on the bytecodes before them, and for
+// what a handler keeps there. A bytecode that begins by pushing a value is neither, and is never far.
+bool is_resumable(const Frame& frame) {
+  const bytecode::Code& code = *frame.code;
+  const bytecode::Instruction& next = frame.instruction();
+  const bool pushes = next.op == Op::kLoad || next.op == Op::kLoadRaw || next.op == Op::kConstant || next.op == Op::kCopy;
+  return pushes && !code.hidden && !code.is_generator && frame.state.next > 0 &&
+         code.instructions[frame.state.next - 1].offset != next.offset &&
+         frame.slots[bytecode::kHandledSlot] == nullptr && frame.slots[bytecode::kNamespaceSlot] == nullptr &&
+         compat::can_resume(frame.function(), code.object, next.offset);
+}
+
 void store(Activation& activation, int slot, Ref value) {
   if (activation.unread != nullptr) activation.unread[slot] = 0;
   Py_XDECREF(std::exchange(activation.frame->slots[slot], value.release()));
@@ -68,10 +88,8 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
     machine_.push(std::move(frame));
     return {};
   }
-  SmallVector<compat::FrameView, 16> views;
-  for (const Activation& activation : machine_.stack()) {
-    if (!activation.frame->code->hidden) views.push_back(activation.frame->view());
-  }
+  Views views;
+  list_views(machine_, views);
   if (counts_references(callable)) {
     for (compat::FrameView& view : views) view.locals = nullptr;
   }
@@ -152,6 +170,32 @@ PyObject* Machine::handled() const {
 
 void Machine::run(Observer& observer, size_t until_depth) {
   while (stack_.size() > until_depth) advance(observer, until_depth);
+}
+
+void Machine::finish_in_cpython(size_t until_depth) {
+  Observer plain(*this);
+  while (stack_.size() > until_depth) {
+    if (!thrown_ && is_resumable(top()) && !is_stack_low()) {
+      resume_top_in_cpython();
+    } else {
+      step(plain);
+    }
+  }
+}
+
+void Machine::resume_top_in_cpython() {
+  const Ref held = Ref::borrow(&top());
+  Frame& frame = as_frame(held.get());
+  pop_to(stack_.size() - 1);
+  Views views;
+  list_views(*this, views);
+  Ref value;
+  {
+    const compat::StandIns stand_ins(views, handled());
+    const std::span slots(frame.slots + bytecode::kFirstLocal, frame.end());
+    value = Ref::steal(compat::resume_in_cpython(frame.function(), frame.instruction().offset, slots));
+  }
+  value ? deliver(std::move(value)) : interrupt();
 }
 
 void Machine::step(Observer& observer) { advance(observer, SIZE_MAX); }
@@ -245,7 +289,6 @@ void Machine::interrupt() { unwind(take_error(), true); }
       const bool generator = frame.code->is_generator;
       const bool interjected = frame.function() == LEGATO_HELPER("drop_generator");
       if (stack_.size() == 1) {
-        observer.returning();
         // What dies with the last frame's variables may leave the observer with more to do.
         for (int slot = bytecode::kFirstLocal; slot < frame.code->stack_start; ++slot) store(activation, slot, {});
         if (observer.has_more_to_run()) return;

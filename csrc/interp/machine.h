@@ -36,8 +36,6 @@ class Observer {
   // Before each instruction, while `attentive` is set.
   // It may push a frame of the helper `drop_generator`, whose return leaves the frame below as it was.
   virtual void attend() {}
-  // The last frame returns, and is about to let go of its variables.
-  virtual void returning() {}
   virtual bool has_more_to_run() const { return false; }
 
   bool attentive = false;
@@ -78,6 +76,8 @@ class Machine {
   // Both throw PythonError when an exception leaves the last frame.
   void step(Observer& observer);
   void run(Observer& observer, size_t until_depth = 0);
+  // As `run` with no recorder, but CPython takes over each frame as soon as it can.
+  void finish_in_cpython(size_t until_depth);
   // Raises the current error at the top frame's next instruction.
   void interrupt();
 
@@ -90,6 +90,7 @@ class Machine {
   void execute(Observer& observer);
   void call(Observer& observer, PyObject* callable, Args args, PyObject* keywords, int operands);
   void jump(Observer& observer, int32_t target);
+  void resume_top_in_cpython();
   void deliver(Ref value);
   void finish_frame(Ref value);
   void unwind(Ref exception, bool add_entry);

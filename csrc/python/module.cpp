@@ -6,6 +6,7 @@
 
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "compat/concurrency.h"
 #include "interp/intrinsics.h"
 #include "python/compiled.h"
 #include "record/rules.h"
@@ -67,6 +68,7 @@ NB_MODULE(_core, module) {
       return;
     }
   });
+  compat::find_runtime_words();
   interp::prepare_frame_types();
   interp::add_intrinsics(module.def_submodule("intrinsics").ptr());
   module.attr("HAS_DECODER") = bytecode::has_decoder();

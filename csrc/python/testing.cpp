@@ -2,7 +2,9 @@
 #include <nanobind/nanobind.h>
 
 #include "base/limits.h"
+#include "base/threads.h"
 #include "runtime/faults.h"
+#include "runtime/payoff.h"
 
 namespace nb = nanobind;
 
@@ -18,6 +20,9 @@ void bind_testing(nb::module_& core) {
   module.def("set_limits", [](const nb::dict& values) {
     for_each_limit([&](const char* name, uint64_t& value) { value = nb::cast<uint64_t>(values[name]); });
   });
+  module.def("weigh_by_clock", [](bool on) { runtime::Payoff::uses_clock = on; });
+  module.def("other_threads", &count_other_threads);
+  module.def("ignore_threads", [](int count) { ignored_threads = count; });
   module.def(
       "fail_at",
       [](uint64_t statement, nb::object exception) {

@@ -48,9 +48,14 @@ Ref unit_axes(PyObject* tensor) {
 }  // namespace
 
 Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
-  if (!adopted_[source].done) {
+  const bool can_change = guard::reads_heap(recording.steps, source);
+  if (adopted_[source].done) {
+    if (can_change) reads.again(source, original(value));
+  } else {
+    if (can_change) value = reads.first(source, original(value));
+    if (can_change && value != nullptr) hold(value);
     parts_seen_ = 0;
-    const Ref result = adopt_at({source}, value, paths_[source], how, 0);
+    const Ref result = adopt_at({source}, value, recording.paths[source], how, 0);
     if (result) hold(result.get());
     adopted_[source] = {true, result.get()};
     if (result && !mortals_.empty() && interp::is_users_mortal(result.get())) note_holders(source);
@@ -195,6 +200,7 @@ Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how,
     items.push_back(adopted.back().get());
     if (item.at_entry()) {
       hold(items.back());
+      if (!adopted_[item.source].done) reads.first(item.source, original(parts[i]));
       adopted_[item.source] = {true, items.back()};
     }
     has_results = has_results || !(is_atom(parts[i]) || is_constant(parts[i], false));
@@ -248,7 +254,7 @@ void Trace::note_sizes(Source source, PyObject* tensor) {
   }
   uint64_t hash = 0;
   for (const int64_t size : adapter::describe(tensor).sizes) hash = mix(hash, size);
-  if (history_.varies(paths_[source], hash)) resized_.emplace_back(source, unit_axes(tensor));
+  if (history_.varies(recording.paths[source], hash)) resized_.emplace_back(source, unit_axes(tensor));
 }
 
 void Trace::guard_unit_axes() {

@@ -1,7 +1,6 @@
 // A segment's exit: its effects, the objects that it built and that live on, and the state of its frames.
 #include <bit>
 
-#include "interp/mortals.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -20,7 +19,7 @@ class ExitBuilder final : private Rebuilder {
     interp::Machine& machine = recorder_.machine();
     ends_call_ = machine.depth() == 0;
     trace_.sweep(true);
-    hold_the_dying();
+    recorder_.dying.finish();
     add_effects(recorder_.heap.effects);
     effects_are_done_ = true;
     exit_.kept_frames = recorder_.frames.kept();
@@ -52,15 +51,6 @@ class ExitBuilder final : private Rebuilder {
     const Origin* origin = trace_.origin_of(container);
     if (origin == nullptr) return Rebuilder::is_unfinished(container);
     return !effects_are_done_ && origin->shadow && origin->shadow->written && container_type(container) != nullptr;
-  }
-
-  // Their finalizers must wait for the whole exit: one may close a generator whose state is yet to be written.
-  void hold_the_dying() {
-    for (PyObject* mortal : trace_.mortals()) {
-      const Origin* origin = trace_.origin_of(mortal);
-      if (origin != nullptr && Py_REFCNT(mortal) == 1 && (!interp::is_mortal(mortal) || interp::has_last_words(mortal)))
-        trace_.input(origin->place.source);
-    }
   }
 
   void update(const OutsideFrame& outside) {

@@ -1,7 +1,6 @@
 #include "record/frames.h"
 
 #include "base/helpers.h"
-#include "interp/mortals.h"
 
 namespace legato::record {
 
@@ -54,8 +53,6 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
   }
   // Last, since they are let go of in this order.
   if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.hold(names);
-  for (int i = 0; i < frame.code->stack_start; ++i)
-    added.is_silent.push_back(frame.slots[i] == nullptr || !interp::has_last_words(frame.slots[i]));
   by_frame_.set(&frame, &added);
   return added;
 }
@@ -85,19 +82,6 @@ PyObject* Frames::slot(Frame& frame, int index) {
 
 void Frames::read_stack(Frame& frame) {
   for (int i = frame.code->stack_start; i < frame.state.top; ++i) slot(frame, i);
-}
-
-void Frames::guard_dropped() {
-  if (std::exchange(has_guarded_dropped_, true)) return;
-  trace_.stop_verifying();  // the variables hold other values by now
-  for (const OutsideFrame& outside : outside_) {
-    // The caller holds the arguments of the outermost call.
-    if (&outside == &outside_.front() && outside.state.next == 0) continue;
-    for (int i = bytecode::kFirstLocal; i < outside.frame->code->stack_start; ++i) {
-      if (outside.unread[i] == 0 && outside.read[i] == done() && outside.is_silent[i])
-        trace_.test(trace_.load(slot_step(*outside.frame, outside.source, i)), guard::Test::kSilent);
-    }
-  }
 }
 
 Frame* Frames::visible() const {

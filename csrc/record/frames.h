@@ -14,7 +14,6 @@ struct OutsideFrame {
   std::vector<uint8_t> unread;
   // What each slot held once it had been read. A slot that was overwritten unread has `done()` here.
   std::vector<PyObject*> read;
-  std::vector<bool> is_silent;  // for each variable: to drop its value at the entry would run nothing
 };
 
 // The step that loads a slot of the frame at `source`.
@@ -33,10 +32,6 @@ class Frames {
   // Adopts a slot's value if it is still the one from before the segment.
   PyObject* slot(interp::Frame& frame, int index);
   void read_stack(interp::Frame& frame);
-  // A variable that is overwritten unread, or dies with its frame, has no guard on its type. On another call its
-  // value's
-  // finalizer might be due in the middle of the segment, so this guards that it has none.
-  void guard_dropped();
   // The innermost frame that is the user's, or null.
   interp::Frame* visible() const;
 
@@ -51,7 +46,6 @@ class Frames {
   Trace& trace_;
   size_t roots_;
   bool at_joint_;
-  bool has_guarded_dropped_ = false;
   std::deque<OutsideFrame> outside_;
   AddressMap<OutsideFrame*> by_frame_;
 };

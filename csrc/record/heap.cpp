@@ -5,6 +5,7 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/limits.h"
+#include "base/scope.h"
 #include "compat/objects.h"
 #include "record/actions.h"
 
@@ -75,6 +76,7 @@ Shadow* Heap::touch(PyObject* object) {
   }
   if (!origin->shadow) origin->shadow = std::make_unique<Shadow>();
   origin->shadow->in_use = origin->shadow->in_use || has_written_;
+  if (origin->shadow->expanded) trace_.recording.whole_reads[origin->shadow->whole_read].last = trace_.reads.now();
   return origin->shadow.get();
 }
 
@@ -105,9 +107,12 @@ Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
 
 void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
   if (Shadow* shadow = touch(object)) {
+    ordering_.before_write(*trace_.origin_of(object));
+    const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
+    // A replay tells by its source which object is meant to die.
+    if (earlier == shadow->written_fields.end() && dying_.watch(field_at(object, offset))) field(object, offset, "<slot>");
     shadow->written = has_written_ = true;
     trace_.stop_verifying();
-    const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
     if (earlier != shadow->written_fields.end()) {
       effects[earlier->second].operands[1] = Ref::borrow(value);
     } else {
@@ -188,6 +193,7 @@ Ref Heap::class_dict(PyTypeObject* type) {
 void Heap::set_class_attribute(PyTypeObject* type, PyObject* name, PyObject* value) {
   const Ref dict = class_dict(type);
   if (value == nullptr) item(dict.get(), name);
+  let_go_of_item(dict.get(), name);
   const bool is_outside = prepare_write(dict.get());
   checked_status(PyType_Type.tp_setattro(as_object(type), name, value));
   if (!is_outside) return;
@@ -261,9 +267,29 @@ Ref Heap::written_item(PyObject* dict, const Shadow& shadow, PyObject* key) {
   return value;
 }
 
+// A replay tells by its source which object is meant to die.
+void Heap::let_go_of_item(PyObject* dict, PyObject* key) {
+  const Shadow* shadow = touch(dict);
+  if (shadow != nullptr && !was_written(*shadow, key) && dying_.watch(real_item(dict, key).get())) item(dict, key);
+}
+
+// Layers store settings that are there already. A guard that they are spares a concurrent program a cut for each.
+bool Heap::is_needless_store(Args args) {
+  PyObject* value = args[2];
+  const Shadow* shadow = ordering_.is_concurrent() ? touch(args[0]) : nullptr;
+  if (shadow == nullptr || shadow->written || shadow->expanded || !PyUnicode_CheckExact(args[1]) ||
+      trace_.token(args[1]) != nullptr || !is_atom(value) || trace_.origin_of(value) != nullptr ||
+      real_item(args[0], args[1]).get() != value) {
+    return false;
+  }
+  return item(args[0], args[1]).get() == value;
+}
+
 Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   PyObject* dict = args[0];
   refuse_warnings_state(dict, args[1], true);
+  if (stores && is_needless_store(args)) return none();
+  let_go_of_item(dict, args[1]);
   if (!prepare_write(dict)) return call(mutator, args);
   Shadow& shadow = *touch(dict);
   const Ref earlier = shadow.written_keys ? real_item(shadow.written_keys.get(), args[1]) : Ref();
@@ -350,6 +376,8 @@ void Heap::expand(PyObject* container) {
   }
   const Source source = trace_.origin_of(container)->place.source;
   disturbances.will_change(container, *shadow);
+  const bool was_direct = std::exchange(trace_.reads.is_direct, true);
+  const AtExit restore([&] { trace_.reads.is_direct = was_direct; });
   if (PyList_Check(container)) {
     expand_list(container, source, *shadow);
   } else {
@@ -368,6 +396,9 @@ void Heap::expand(PyObject* container) {
     }
   }
   shadow->expanded = true;
+  const Read now = trace_.reads.now();
+  shadow->whole_read = trace_.recording.whole_reads.size();
+  trace_.recording.whole_reads.push_back({source, now.statements_before, now});
 }
 
 // Tokens take the place of the values that they stand for, so that C code hands them on.
@@ -375,8 +406,12 @@ void Heap::expand_list(PyObject* list, Source source, Shadow& shadow) {
   const Py_ssize_t size = shadow.written ? shadow.entry_size : Py_SIZE(list);
   trace_.test(source, Test::kLength, nullptr, size);
   for (Py_ssize_t i = 0; i < size; ++i) {
-    Ref item = trace_.adopt(trace_.load({.load = Load::kItem, .from = source, .word = i}), PyList_GET_ITEM(list, i));
-    if (item.get() != PyList_GET_ITEM(list, i)) checked_status(PyList_SetItem(list, i, item.release()));
+    if (i >= Py_SIZE(list)) throw Stop{Stop::Kind::kQuiet};  // another thread has shortened it meanwhile
+    const Source place = trace_.load({.load = Load::kItem, .from = source, .word = i});
+    const Ref found = Ref::borrow(PyList_GET_ITEM(list, i));
+    Ref item = trace_.adopt(place, found.get());
+    const bool is_there = i < Py_SIZE(list) && trace_.reads.has_seen(place, PyList_GET_ITEM(list, i));
+    if (is_there && item.get() != found.get()) checked_status(PyList_SetItem(list, i, item.release()));
   }
 }
 
@@ -386,7 +421,7 @@ void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
     if (Origin* origin = trace_.origin_of(key)) compare(*origin);
     if (was_written(shadow, key)) continue;
     const Ref value = entry_item(dict, source, key);
-    if (!value || value.get() == real_item(dict, key).get()) continue;
+    if (!value || value.get() == real_item(dict, key).get() || trace_.reads.is_stale()) continue;
     if (shadow.is_class_dict) {
       trace_.pin(value.get());
     } else {
@@ -398,7 +433,11 @@ void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
 bool Heap::prepare_write(PyObject* container) {
   Shadow* shadow = touch(container);
   if (shadow == nullptr) return false;
-  if (container_type(container) != nullptr) disturbances.will_change(container, *shadow);
+  ordering_.before_write(*trace_.origin_of(container));
+  if (container_type(container) != nullptr) {
+    dying_.watch_items(container, *shadow);
+    disturbances.will_change(container, *shadow);
+  }
   if (!shadow->written && PyList_Check(container)) {
     shadow->entry_size = Py_SIZE(container);
   } else if (!shadow->written && !shadow->entry_items && container_type(container) != nullptr) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "record/disturbances.h"
+#include "record/dying.h"
+#include "record/ordering.h"
 #include "record/rebuilder.h"
 #include "record/trace.h"
 
@@ -10,7 +12,7 @@ namespace legato::record {
 
 class Heap {
  public:
-  explicit Heap(Trace& trace) : trace_(trace) {}
+  Heap(Trace& trace, Ordering& ordering, Dying& dying) : trace_(trace), ordering_(ordering), dying_(dying) {}
 
   // Null stands for absent, throughout. Keys have been admitted.
   Ref field(PyObject* object, Py_ssize_t offset, const char* label);
@@ -51,6 +53,8 @@ class Heap {
   // Adds the guards against aliases, which need the whole segment to be known.
   void guard_aliases();
 
+  bool has_written() const { return has_written_; }
+
   std::vector<Effect> effects;
   Disturbances disturbances;
 
@@ -60,11 +64,15 @@ class Heap {
   void refuse_address(PyObject* key);
   bool was_written(const Shadow& shadow, PyObject* key);
   Ref written_item(PyObject* dict, const Shadow& shadow, PyObject* key);
+  bool is_needless_store(Args args);
+  void let_go_of_item(PyObject* dict, PyObject* key);
   void note_key(Shadow& shadow, PyObject* key, PyObject* note);
   void expand_dict(PyObject* dict, Source source, Shadow& shadow);
   void expand_list(PyObject* list, Source source, Shadow& shadow);
 
   Trace& trace_;
+  Ordering& ordering_;
+  Dying& dying_;
   bool has_written_ = false;
   PyObject* expanding_ = nullptr;  // the dict whose expansion began last
   Ref written_class_names_;        // a set

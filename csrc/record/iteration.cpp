@@ -3,6 +3,7 @@
 
 #include "compat/objects.h"
 #include "interp/generator.h"
+#include "interp/intrinsics.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -14,6 +15,7 @@ bool is_simple(PyObject* iterator) { return is_one_of(Py_TYPE(iterator), LEGATO_
 Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwing) {
   OutsideFrame* outside = recorder.frames.watch(generator);
   if (throwing && recorder.trace.origin_of(value) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (outside != nullptr) recorder.ordering.before_write(*recorder.trace.origin_of(generator));
   if (!interp::check_resumable(generator, value, throwing)) return Ref::borrow(done());
   interp::Frame& frame = interp::as_frame(generator);
   recorder.frames.read_stack(frame);
@@ -29,6 +31,10 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   Heap& heap = recorder.heap;
   Shadow& shadow = *heap.touch(iterator);
   if (shadow.is_spent) return Ref::borrow(done());
+  // Each guard would walk over all the items before its own.
+  constexpr Py_ssize_t kMostSteps = 32;
+  const bool is_catching_up = recorder.journal != nullptr && !recorder.journal->is_spent();
+  if (shadow.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator)) throw Stop{Stop::Kind::kCut};
   if (shadow.advanced == 0)
     shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
   const Shadow* container =
@@ -88,10 +94,10 @@ Ref advance(Recorder& recorder, const Call& call) {
 Ref bump(Recorder& recorder, const Call& call) {
   Shadow* shadow = recorder.heap.touch(call[0]);
   if (shadow == nullptr) return call.make();
+  recorder.heap.prepare_write(call[0]);
   const Ref state = read_through(recorder, LEGATO_HELPER("reduced"), call[0]);
   const Ref taken = integer(shadow->advanced++);
   Ref count = recorder.dispatch(LEGATO_HELPER("add"), {items_of(items_of(state.get())[0])[1], taken.get()});
-  recorder.heap.prepare_write(call[0]);
   recorder.heap.add_call(call.callee, call.args);
   call.make();
   return count;

@@ -90,9 +90,17 @@ bool is_result(PyObject* value, bool data, int depth = 0) {
 }
 
 // Makes the call, unless a replay has made it already.
-Ref answer(Recorder& recorder, const Call& call) {
+Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   Journal* journal = recorder.journal;
+  if (journal != nullptr && !journal->is_spent() && journal->answers[journal->next].is_due) {
+    ++journal->next;
+    journal->mask.lift();
+    // The replay was left for the sake of a signal or of a value that has changed, and both come before this call.
+    throw Stop{Stop::Kind::kSpoiled};
+  }
   if (journal == nullptr || journal->is_spent()) {
+    if (!is_leaf) recorder.op_mask.apply();
+    const AtExit unmask([&] { recorder.op_mask.lift(); });
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : call.args) args.push_back(recorder.trace.original(arg));
     interp::Frame* frame = recorder.trace.blamed_frame();
@@ -106,6 +114,7 @@ Ref answer(Recorder& recorder, const Call& call) {
   Journal::Answer& given = journal->answers[journal->next];
   if (given.callee != call.callee) throw Stop{.reason = "the program took another path"};
   ++journal->next;
+  if (journal->is_spent()) journal->mask.lift();
   if (given.raised)
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
   if (given.given_back >= 0) return Ref::borrow(call[given.given_back]);
@@ -196,8 +205,22 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   return adopted;
 }
 
+// NumPy's scalars are the tensors without weak references.
+bool has_only_scalars(const Operands& operands) {
+  const auto is_scalar = [](const Origin* tensor) { return Py_TYPE(tensor->object)->tp_weaklistoffset == 0; };
+  return !operands.tensors.empty() && std::ranges::all_of(operands.tensors, is_scalar);
+}
+
 Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
-  Ref result = answer(recorder, call);
+  if (role == Role::kLeaf) {
+    const auto is_set = [](const auto& variable) { return !variable.second.empty(); };
+    recorder.ordering.before_leaf(recorder.heap.has_written() || std::ranges::any_of(recorder.context_sets, is_set));
+  }
+  // In eager, `total += loss` on NumPy's scalars is as atomic as on Python's numbers.
+  const bool is_operator = recorder.machine().top().instruction().op != bytecode::Op::kCall;
+  recorder.before_op(role != Role::kOp || !is_operator || !has_only_scalars(operands));
+  Ref result = answer(recorder, call, role == Role::kLeaf);
+  recorder.dying.note_result(result.get());
   if (role == Role::kStateWrite || role == Role::kLeaf) recorder.trace.stop_verifying();
   // `tensor == None` is False by the types alone.
   const bool by_type =
@@ -247,6 +270,8 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   Recorder::FrameworkState& state = recorder.framework;
   const uint32_t writes = role == Role::kStateRead ? state.state_writes : state.tensor_writes;
   const Adopt how = role == Role::kSizes ? Adopt::kSizes : role == Role::kCounter ? Adopt::kDerived : Adopt::kFresh;
+  const bool reads_data = (role == Role::kValueRead || role == Role::kCounter) && !has_only_scalars(operands);
+  if (reads_data || (PyFunction_Check(call.callee) && !(operands.at_entry && writes == 0))) recorder.before_op(true);
   const Ref result = answer(recorder, call);
   // A read of data may give a new array, which a guard must not share with a later read.
   const bool gives_tensor = role == Role::kValueRead && adapter::is_tensor(result.get());
@@ -287,6 +312,7 @@ PyObject* captured_read(Recorder& recorder, const Call& call, const Operands& op
 // The read is the segment's last statement, and the next position's guards tell its outcomes apart.
 Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
   Trace& trace = recorder.trace;
+  recorder.before_op(true);
   const Ref result = answer(recorder, call);
   Query query = new_query(recorder, call);
   query.value = trace.emit_call(ir::Kind::kRead, read, call.args, nullptr);
@@ -335,6 +361,7 @@ Ref follow_warning(Recorder& recorder, const Call& call) {
   const Ref remaining = integer(level - static_cast<Py_ssize_t>(trace.frames_skipped));
   parts[2] = remaining.get();
   const Call plain{call.callee, parts};
+  recorder.before_op(true);
   return add_statement(recorder, plain, ir::Kind::kOp, answer(recorder, plain), Adopt::kFresh, false, false);
 }
 

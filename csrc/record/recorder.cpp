@@ -44,6 +44,8 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
                    Clock::duration& spent)
     : Observer(machine),
       trace(machine, history, dynamic),
+      ordering(machine, trace, marks, history, journal),
+      dying(machine, trace),
       frames(machine, trace, history.is_joint),
       forks(machine, marks),
       journal(journal),
@@ -51,7 +53,11 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       history_(history),
       loops_(marks, history, dynamic),
       spent_(spent) {
+  dying.watch_variables();
   attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
+  trace.reads.journal = journal;
+  trace.reads.marks = &marks;
+  if (journal != nullptr && journal->is_spent()) journal->mask.lift();
 }
 
 Recorder::~Recorder() {
@@ -62,8 +68,14 @@ Recorder::~Recorder() {
 
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
-  if (++calls_ % kOperationsPerLook == 0 || polled_at_ != framework.ops) attend_to_others();
+  ordering.before_instruction();
+  trace.reads.has_moved = calls_++ > 0;
+  if (std::exchange(may_switch_, false)) attend_to_others();
   obey_limits();
+  const bool is_programs = !machine_.top().code->hidden;
+  const bool is_call = is_programs && machine_.top().instruction().op == bytecode::Op::kCall;
+  const uint32_t ops = framework.ops;
+  trace.recording.operations += is_programs ? 1 : 0;
   in_call_ = true;
   importing_ = false;
   const AtExit leave([&] {
@@ -80,8 +92,17 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
     throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = take_error()};
   }
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
-  attentive = attentive || !trace.mortals().empty();
+  attentive = attentive || !trace.mortals().empty() || dying.is_due();
+  // With no other thread, a signal is also looked at after an operator, so that Ctrl-C need not wait for a call.
+  const bool is_overdue = is_call && !result && calls_ - polled_at_ >= kOperationsPerLook;
+  may_switch_ = is_overdue || (framework.ops != ops && (is_call || !ordering.is_concurrent()));
   return result;
+}
+
+void Recorder::before_op(bool lets_others_run) {
+  if (dying.holds_too_much() && calls_ > 1) stop({Stop::Kind::kCut});
+  if (lets_others_run) ordering.before_op();
+  if (framework.ops == 0) trace.recording.frames_before_op = frames.kept();
 }
 
 void Recorder::obey_marks() {
@@ -105,7 +126,7 @@ void Recorder::obey_limits() {
 // A catch-up lets nobody in, who might change the path that it has to follow.
 void Recorder::attend_to_others() {
   if (is_catching_up()) return;
-  polled_at_ = framework.ops;
+  polled_at_ = calls_;
   polling_ = true;
   const AtExit done([&] { polling_ = false; });
   try {
@@ -114,8 +135,6 @@ void Recorder::attend_to_others() {
     spoil();  // what the program makes of this exception must not be replayed
     throw;
   }
-  // A signal's handler may have changed whatever has been read.
-  if (has_run_handler_) stop({Stop::Kind::kCut});
 }
 
 // A catch-up has to go on. What it records would only fail again, so the next call records in its place.
@@ -130,7 +149,11 @@ void Recorder::enter(interp::Activation& activation) {
 }
 
 void Recorder::looped() {
-  if (++calls_ % kOperationsPerLook == 0) attend_to_others();
+  // The prelude's loops are C in eager, and so are atomic unless they are very long.
+  const uint64_t period = machine_.top().code->hidden ? kOperationsPerLook * 64 : kOperationsPerLook;
+  const bool has_new_ops = std::exchange(ops_at_jump_, framework.ops) != framework.ops && !machine_.top().code->hidden;
+  if (++calls_ - polled_at_ >= period || has_new_ops) attend_to_others();
+  ordering.after_jump_back();
   if (loops_.turn(machine_, growth(), framework.ops)) stop({Stop::Kind::kCut});
 }
 
@@ -187,11 +210,10 @@ void Recorder::attend() {
   for (PyObject* mortal : trace.mortals()) {
     // Only the recording keeps it alive, and its finalizer is due.
     if (Py_REFCNT(mortal) > 1) continue;
-    const bool is_idle = interp::is_mortal(mortal) && !interp::has_last_words(mortal);
-    stop.is_joint = is_idle && (stop.is_joint || !is_due);
+    stop.is_joint = dying.is_idle(mortal) && (stop.is_joint || !is_due);
     is_due = true;
   }
-  if (is_due || stop.is_joint) throw std::move(stop);
+  if (is_due || stop.is_joint || dying.is_due()) throw std::move(stop);
 }
 
 void Recorder::spoil(uint64_t site, const PyCodeObject* code) noexcept {
@@ -207,12 +229,10 @@ void Recorder::spoil(uint64_t site, const PyCodeObject* code) noexcept {
 }
 
 void Recorder::started(PyCodeObject* code) noexcept {
-  if (polling_) {
-    has_run_handler_ = true;
-    return;
-  }
+  if (polling_) return;
   // A module that an op loads on its first use may run anything, but only once.
   importing_ = importing_ || (in_call_ && PyUnicode_CompareWithASCIIString(code->co_name, "_find_and_load") == 0);
+  if (importing_) op_mask.lift();
   if (unwatched_ > 0 || importing_ || spoiled_ || adapter::is_library_file(code->co_filename)) return;
   spoil(in_call_ ? machine_.site() : 0, code);
 }
@@ -238,7 +258,7 @@ Recording Recorder::finish() {
   if (is_spoiled()) throw Stop{Stop::Kind::kSpoiled};
   trace.stop_verifying();
   loops_.finish();
-  frames.guard_dropped();
+  if (framework.ops == 0) trace.recording.frames_before_op = frames.kept();
   unwatched([&] { build_exit(*this); });
   if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();

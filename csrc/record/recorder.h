@@ -30,7 +30,10 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // After the machine has finished or thrown a Stop.
   Recording finish();
-  bool is_spoiled() const { return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered(); }
+  bool is_spoiled() const {
+    return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered() || trace.reads.is_stale() ||
+           ordering.has_overrun();
+  }
 
   // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
   Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
@@ -57,13 +60,24 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // Runs what eager would spend its time on too.
   template <class Body>
   auto untimed(Body body) {
-    spent_ += Clock::now() - resumed_;
-    const AtExit resume([&] { resumed_ = Clock::now(); });
+    const Clock::time_point paused = Clock::now();
+    spent_ += paused - resumed_;
+    const AtExit resume([&] {
+      resumed_ = Clock::now();
+      trace.recording.op_nanoseconds += std::chrono::nanoseconds(resumed_ - paused).count();
+    });
     return body();
   }
 
+  // Before a call into a framework that is no mere read of metadata or of a setting. It may throw Stop.
+  void before_op(bool lets_others_run);
+  // It keeps handlers from running in an op's own Python, where they would be taken for something that the op does.
+  compat::SignalMask op_mask;
+
   Trace trace;
-  Heap heap{trace};
+  Ordering ordering;
+  Dying dying;
+  Heap heap{trace, ordering, dying};
   Frames frames;
   Forks forks;
   Journal* const journal;
@@ -89,7 +103,6 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   void looped() override;
   void raised(PyObject* exception) override;
   void attend() override;
-  void returning() override { frames.guard_dropped(); }
   bool has_more_to_run() const override { return !dropped_.empty(); }
   bool adopts(PyObject* generator) noexcept override;
   void started(PyCodeObject* code) noexcept override;
@@ -114,10 +127,11 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   std::deque<Ref> dropped_;  // generators that have yet to be closed
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
-  uint32_t polled_at_ = 0;  // this many ops
+  uint64_t polled_at_ = 0;  // this many calls
+  bool may_switch_ = false;  // in eager, CPython would look at signals and other threads now
+  uint32_t ops_at_jump_ = 0;
   int unwatched_ = 0;
   bool polling_ = false;
-  bool has_run_handler_ = false;
   bool in_call_ = false;
   bool importing_ = false;
   bool spoiled_ = false;

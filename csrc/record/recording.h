@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "compat/concurrency.h"
 #include "guard/step.h"
 #include "ir/graph.h"
 
@@ -47,6 +48,19 @@ struct Location {
   int users_offset = 0;
 };
 
+// When a segment has read a part of an outside object.
+struct Read {
+  uint32_t statements_before = 0;
+  uint64_t site = 0;
+};
+
+// An outside container whose items C code has read directly.
+struct WholeRead {
+  guard::Source container;
+  uint32_t statements_before;  // the first time
+  Read last;
+};
+
 struct Recording {
   guard::Steps steps;
   std::vector<uint64_t> step_sites;    // the instruction that needed each step
@@ -60,6 +74,23 @@ struct Recording {
   std::vector<Query> journal;
   Exit exit;
   bool has_tensor_work = false;
+  uint32_t operations = 0;        // of the program's Python, which a replay saves
+  uint32_t frames_before_op = 0;  // how many of the entry's frames had not returned by the first op
+  int64_t op_nanoseconds = 0;     // that the ops took
+
+  // For replays beside other threads; see `record/ordering.h`.
+  std::vector<uint64_t> paths;   // for each step: a hash of the way there, which is the same in every recording
+  std::vector<Read> last_reads;  // for each step
+  std::vector<WholeRead> whole_reads;
+  std::vector<ir::ValueId> private_inputs;  // written, and taken to be out of any other thread's reach
+  bool has_shared_writes = false;           // an effect changes some other outside object
+  bool lets_others_run = false;             // a statement may release the GIL or run Python
+
+  // For telling whether objects would die in the middle; see `record/dying.h`.
+  std::vector<ir::ValueId> removed;  // inputs that the effects take out of containers that were read whole
+  std::vector<ir::ValueId> dying;    // inputs whose death is where the segment ends
+  ir::ValueId emptied = ir::kNoValue;  // a container whose loss of items is where it ends
+  size_t dead_bytes = 0;               // of the outside tensors that the program had let go of by then
 };
 
 // Ends a recording before the current instruction.
@@ -83,6 +114,7 @@ struct Stop {
   std::string hint;
   Ref outcome;            // the instruction's call has been made: its result, or the exception that it raised
   bool is_joint = false;  // for kCut: this segment and the next may be stitched into one
+  bool allows_switch = true;  // eager could let another thread run here
   uint64_t fork = 0;      // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
@@ -91,6 +123,8 @@ struct Marks {
   std::unordered_map<uint64_t, Stop> stops;
   std::unordered_set<uint64_t> rolled_loops;
   std::unordered_set<uint64_t> forked_frames;  // by callers and code
+  std::unordered_set<uint64_t> fresh_reads;    // what these read must not be read ahead of an op
+  bool is_concurrent = false;                  // other threads or signal handlers have run beside the program
 };
 
 // What the recordings at one position have learnt.
@@ -103,6 +137,8 @@ struct History {
   std::unordered_set<uint64_t> splits;
   uint32_t turned = 0;                          // how many values have been seen to vary
   bool is_joint = false;                        // the segment before ends at one
+  bool allows_switch = true;                    // as the `Stop` of the segment before says
+  bool shares_all = false;                      // an object that was private in one call was not in another
   std::unordered_set<Py_ssize_t> marked_sizes;  // any size that equals one of these is dynamic
 };
 
@@ -116,12 +152,16 @@ struct Journal {
     std::vector<ir::TensorType> tensors;  // of the tensors in it, which may be placeholders
     bool raised = false;
     int given_back = -1;
+    bool is_due = false;  // the replay was left before this call, which has yet to be made
   };
 
   bool is_spent() const { return next == answers.size(); }
 
   std::vector<Answer> answers;
   size_t next = 0;
+  // By path, what the replay had read, if others may have changed it since. The catch-up reads that instead.
+  std::unordered_map<uint64_t, Ref> readings;
+  compat::SignalMask mask;  // no handler runs until the catch-up has come to the place where the replay was left
 };
 
 }  // namespace legato::record

@@ -51,7 +51,7 @@ Ref copy_with(PyObject* value, CopyPart copy_part) {
 }  // namespace
 
 Trace::Trace(interp::Machine& machine, History& history, Dynamic dynamic)
-    : machine_(machine), history_(history), dynamic_(dynamic) {}
+    : reads(machine, recording), machine_(machine), history_(history), dynamic_(dynamic) {}
 
 // The weak references go first, so that no callback finds this half destroyed.
 Trace::~Trace() { weak_references_.clear(); }
@@ -113,15 +113,21 @@ void Trace::hold(PyObject* object) {
   if (interp::is_mortal(object)) mortals_.push_back(object);
 }
 
+void Trace::hold_as_mortal(PyObject* object) {
+  hold(object);
+  if (std::ranges::count(mortals_, object) == 0) mortals_.push_back(object);
+}
+
 Source Trace::add_step(Step step) {
   uint64_t path = mix(static_cast<uint64_t>(step.load), step.word);
-  if (step.from != guard::kNoSource) path = mix(path, paths_[step.from]);
+  if (step.from != guard::kNoSource) path = mix(path, recording.paths[step.from]);
   if (PyObject* key = step.key.get(); key != nullptr && step.load != Load::kApply) {
     if (step.load == Load::kWeak) key = referent(key);
     path = is_scalar(key) ? mix(path, PyObject_Hash(key)) : mix(path, key);
   }
-  for (const Source operand : step.operands) path = mix(path, paths_[operand]);
-  paths_.push_back(path);
+  for (const Source operand : step.operands) path = mix(path, recording.paths[operand]);
+  recording.paths.push_back(path);
+  recording.last_reads.emplace_back();
   adopted_.emplace_back();
   inputs_.push_back(ir::kNoValue);
   recording.step_sites.push_back(machine_.depth() > 0 ? machine_.site() : 0);

@@ -10,7 +10,9 @@
 
 #include "base/hash.h"
 #include "base/values.h"
+#include "guard/reread.h"
 #include "interp/machine.h"
+#include "record/reads.h"
 #include "record/recording.h"
 
 namespace legato::record {
@@ -34,6 +36,8 @@ struct Shadow {
   bool is_class_dict = false;
   bool is_spent = false;      // an iterator that has run out
   bool is_disturbed = false;  // see `Disturbances`
+  bool are_items_watched = false;  // see `Dying`
+  uint32_t whole_read = 0;         // of an expanded container: its index in the recording's list
   uint64_t fingerprint = 0;
   Py_ssize_t entry_size = 0;  // of a list that has grown
   Py_ssize_t advanced = 0;    // of an iterator
@@ -99,6 +103,8 @@ class Trace {
   // Keeps it alive until the recording ends, with one reference however often it is asked.
   void hold(PyObject* object);
   bool holds(const PyObject* object) const { return is_held_.get(object); }
+  // Likewise, and the recording ends where the program lets go of it.
+  void hold_as_mortal(PyObject* object);
   std::span<PyObject* const> mortals() const { return mortals_; }
   std::deque<Origin>& all_origins() { return storage_; }
 
@@ -120,10 +126,11 @@ class Trace {
   // value itself, a token, or a copy that holds tokens. A null value is guarded as absent.
   Ref adopt(Source source, PyObject* value, Adopt how = Adopt::kOutside);
   Ref adopt_result(ValueId id, PyObject* value, uint64_t key, Adopt how, bool known);
-  // The same for what was adopted from this source before, or else for `load()`.
+  // The same for `load()`, which is not called again for a source that nobody else can change.
   template <class Load>
   Ref adopt_once(Source source, Load load, Adopt how = Adopt::kOutside) {
-    return adopted_[source].done ? adopted_again(source) : adopt(source, load().get(), how);
+    const bool is_settled = adopted_[source].done && !guard::reads_heap(recording.steps, source);
+    return is_settled ? adopted_again(source) : adopt(source, load().get(), how);
   }
 
   // A token for a result that has no equal copy, such as a bool. The segment must end before the program looks at it.
@@ -158,6 +165,7 @@ class Trace {
   interp::Frame* blamed_frame() const;
 
   Recording recording;
+  Reads reads;
   size_t frames_skipped = 0;
   // The types of tensors that a catch-up is adopting, the next one last.
   std::vector<ir::TensorType> journal_tensors;
@@ -219,7 +227,6 @@ class Trace {
 
   // For each step.
   AddressMap<uint32_t> loads_;   // by hash: one more than the source
-  std::vector<uint64_t> paths_;  // a hash of the way there, which is the same in every recording
   std::vector<Adopted> adopted_;
   std::vector<ValueId> inputs_;
 };

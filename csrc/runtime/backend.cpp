@@ -38,6 +38,16 @@ Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
   return picks || std::ranges::none_of(op.operands, is_array) ? Weight::kScalar : Weight::kLight;
 }
 
+int64_t nanoseconds_to_call(const ir::Graph& graph, const Region& region) {
+  constexpr int64_t kNanoseconds[] = {40, 80, 400, 1200};
+  int64_t total = -kNanoseconds[static_cast<int>(Weight::kLight)];
+  for (uint32_t i = region.first; i < region.last; ++i) {
+    const ir::Statement& statement = graph.body.statements[i];
+    if (statement.kind == ir::Kind::kOp) total += kNanoseconds[static_cast<int>(weight_of(graph, statement))];
+  }
+  return total;
+}
+
 std::vector<std::unique_ptr<Region>> Backend::regions_of(const ir::Graph& graph, CompileCounts& counts) {
   if (!native) return compiler_regions(graph, *this);
   const bool takes_all = settings.record_all || fewest_ops == 1;

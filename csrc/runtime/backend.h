@@ -33,6 +33,9 @@ struct Backend {
 enum class Weight : uint8_t { kScalar, kView, kLight, kHeavy };
 Weight weight_of(const ir::Graph& graph, const ir::Statement& op);
 
+// An estimate of what it would cost to call the ops of a region one by one, beyond what it costs to enter it.
+int64_t nanoseconds_to_call(const ir::Graph& graph, const Region& region);
+
 // With its number.
 std::string listing_of(const Region& region);
 

@@ -1,8 +1,8 @@
 // The path of a cache hit, and what decides whether a call takes it at all.
 #include <algorithm>
 
-#include "adapter/registry.h"
 #include "base/scope.h"
+#include "interp/ownership.h"
 #include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
@@ -45,40 +45,6 @@ void check_framework(Program& program, Args args) {
   program.backend.check_framework(args, graphs);
 }
 
-void note_loss(Program& program, const PyCodeObject& code, const char* why) {
-  program.note({"replay is faster than CPython",
-                "so",
-                std::string("not so: ") + why,
-                {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)}});
-}
-
-[[gnu::cold]] Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords) {
-  require_stack();
-  const double rival = program.payoff.start_cpython();
-  const int64_t began = profiler::now();
-  Ref result = call(function, args, keywords);
-  const bool has_won = profiler::seconds_since(began) < rival;
-  program.payoff.after_cpython(has_won);
-  if (has_won) {
-    note_loss(program, *bytecode::code_of(PyFunction_GET_CODE(function)).object,
-              "a call in CPython was timed, and beat one with this many small ops");
-  }
-  return result;
-}
-
-// `began` is zero unless the call was timed.
-void weigh(Program& program, const Call& call, const bytecode::Code& code, Args args, int64_t began) {
-  if (!program.has_tensor_work) return program.payoff.fall_asleep(std::ranges::any_of(args, adapter::is_tensor));
-  if (program.has_heavy_ops) return;
-  if (Payoff::has_cost_more(call.replayed())) {
-    note_loss(program, *code.object, "a loop of short segments computes with single numbers");
-    return program.payoff.fall_asleep(true);
-  }
-  if (program.backend.native && !code.hidden)
-    program.payoff.after_compiled(call.replayed(),
-                                  began != 0 && !call.has_recorded() ? profiler::seconds_since(began) : 0);
-}
-
 }  // namespace
 
 Ref Call::run(Ref frame) {
@@ -92,9 +58,13 @@ Ref Call::run(Ref frame) {
 bool Call::advance_or_raise(bool at_entry) {
   try {
     if (at_entry) return advance(true);
-    poll();
+    if (allows_switch_) as_work(poll);
     // A boundary may have started a debugger, which must see the callees' lines.
-    compat::is_traced() ? machine_.step(plain_) : void(advance(false));
+    if (compat::is_traced()) {
+      machine_.step(plain_);
+    } else {
+      advance(false);
+    }
     return true;
   } catch (...) {
     if (machine_.depth() == 0) throw;
@@ -109,74 +79,127 @@ bool Call::advance_or_raise(bool at_entry) {
 // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
 bool Call::advance(bool at_entry) {
   Position* position = program_.limit ? program_.find_position(machine_) : &program_.position_of(machine_);
+  if (hands_over(position)) return true;
   guard::Miss miss;
   if (position != nullptr) {
+    position->history.allows_switch = position->history.allows_switch && allows_switch_;
     if (at_joint_) {
       position->history.is_joint = true;
     } else if (!program_.marks.forked_frames.empty() && replay_whole(*position)) {
       return true;
     }
-    if (replay_variant(*position, miss)) return true;
+    Lookup lookup = replay_variant(*position, miss);
+    while (lookup == Lookup::kRepeat) lookup = replay_variant(*position, miss = {});
+    if (lookup == Lookup::kReplayed) return true;
   }
+  has_missed_ = true;
   std::optional<Cause> cause;
-  if (is_within_limits() && position != nullptr && may_record(*position, miss, cause))
-    return record(*position, nullptr, std::move(cause)), true;
+  if (is_within_limits() && position != nullptr && may_record(*position, miss, cause)) {
+    record(*position, nullptr, std::move(cause));
+    return true;
+  }
   miss = {};
-  at_joint_ = false;
-  if (!at_entry && machine_.depth() > 0) machine_.run(plain_, machine_.depth() - 1);
+  if (!at_entry && machine_.depth() > 0) finish_in_cpython(machine_.depth());
   return !at_entry;
 }
 
-// False if no variant's guards pass.
-bool Call::replay_variant(Position& position, guard::Miss& miss) {
+Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
   profiler::Span guards(Activity::kGuards, &target_.tally, [] { return "guards"; });
+  SmallVector<PyObject*, 32> private_objects;
+  if (position.has_private_writes && has_other_threads()) interp::list_private_objects(machine_, private_objects);
   SmallVector<PyObject*, 8> frames;
   machine_.list_frames(frames);
   guard::Loaded loaded(frames);
+  Monitor monitor(loaded);
   if (const auto shortcut = position.last ? position.last->lessons.shortcut_for(frames) : nullptr) {
     const std::shared_ptr<Segment> segment = position.last;
     if (shortcut->run(loaded)) {
-      if (settings.verify) verify_hit(*segment, frames);
+      if (settings.verify && !has_other_threads()) verify_hit(*segment, frames);
       guards.end();
-      return replay(position, *segment, loaded, shortcut->outputs()), true;
+      monitor.attach(*segment, shortcut.get());
+      return replay(position, *segment, monitor, loaded, shortcut->outputs(), private_objects);
     }
   }
   const std::shared_ptr<const guard::Tree<Segment>> tree = position.tree;
   if (const std::shared_ptr<Segment>* segment = tree ? tree->find(loaded, miss) : nullptr) {
-    if (settings.verify) verify_hit(**segment, frames);
+    if (settings.verify && !has_other_threads()) verify_hit(**segment, frames);
     if (position.last != *segment && position.tree == tree) position.last = *segment;
-    (*segment)->lessons.learn((*segment)->steps, (*segment)->sources, loaded);
+    if (!monitor.has_switched()) (*segment)->lessons.learn((*segment)->steps, (*segment)->sources, loaded);
     miss.found = {};
     guards.end();
-    return replay(position, **segment, loaded, (*segment)->sources), true;
+    monitor.attach(**segment, nullptr);
+    return replay(position, **segment, monitor, loaded, (*segment)->sources, private_objects);
   }
   loaded.truncate(0);
-  if (settings.verify && position.tree == tree) verify_miss(position, frames);
+  if (settings.verify && !has_other_threads() && position.tree == tree) verify_miss(position, frames);
+  return Lookup::kMissed;
+}
+
+// It may have been recorded when there were none.
+bool Call::is_safe_beside_threads(Position& position, const Segment& segment, const Registers& registers,
+                                  Args private_objects) {
+  if (!segment.lets_others_run) return true;
+  program_.marks.is_concurrent = true;
+  const auto is_private = [&](ir::ValueId id) { return std::ranges::binary_search(private_objects, registers[id]); };
+  if (std::ranges::all_of(segment.private_inputs, is_private)) return !segment.has_shared_writes;
+  position.history.shares_all = true;
   return false;
 }
 
-void Call::replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places) {
+Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor, guard::Loaded& loaded,
+                          std::span<const guard::Source> places, Args private_objects) {
   const bool is_part = at_joint_ || (segment.ends_at_joint && !program_.marks.forked_frames.empty());
-  if (is_part) unstitch();
   const auto name = [&] { return "segment " + std::to_string(segment.number); };
-  profiler::Span compiling(Activity::kCompiling, nullptr, name);
-  if (segment.hits > 0) compiling.cancel();
-  if (!is_part || segment.hits >= kMostHitsOfAPart) segment.compile(program_.backend, target_.tally);
-  compiling.end();
-  ++segment.hits;
-  ++replayed_.segments;
-  replayed_.array_ops += segment.array_ops;
+  std::optional<Failure> failure;
+  {
+    Registers registers(segment.graph);
+    registers.tally = &target_.tally;
+    registers.monitor = &monitor;
+    for (size_t i = 0; i < places.size(); ++i) {
+      registers.set(segment.graph.inputs[i], Ref::borrow(loaded[places[i]]));
+      segment.addresses[i] = loaded[places[i]];
+    }
+    const bool has_threads = has_other_threads();
+    const bool is_outdated = has_threads ? !is_safe_beside_threads(position, segment, registers, private_objects)
+                                         : program_.marks.is_concurrent && segment.holds_writes_back();
+    if (is_outdated || !segment.drops.are_harmless(segment, machine_, loaded, registers)) {
+      position.remove(&segment);
+      return Lookup::kRepeat;
+    }
+    const bool compiles = !segment.is_compiled() && (!is_part || segment.hits >= kMostHitsOfAPart);
+    if ((compiles || (has_threads && segment.lets_others_run)) && !monitor.hold_readings()) return Lookup::kRepeat;
+    if (compiles) {
+      const profiler::Span compiling(Activity::kCompiling, nullptr, name);
+      as_work([&] { segment.compile(program_.backend, target_.tally); });
+    }
+    if ((compiles || monitor.has_switched()) && postponed_errors == 0 && !monitor.is_fresh()) return Lookup::kRepeat;
 
-  replayed_.plain_statements += segment.plain_statements;
-  profiler::Span running(Activity::kSegment, &target_.tally, name);
-  std::optional<Failure> failure = segment.replay(loaded, places, machine_, target_.tally, trail_);
-  if (const double seconds = running.end(); seconds > 0) {
-    ++segment.notes.timed_replays;
-    segment.notes.seconds += seconds;
+    if (is_part) unstitch();
+    segment.last_caller = &target_.tally;
+    ++segment.hits;
+    ++replayed_;
+    profiler::Span running(Activity::kSegment, &target_.tally, name);
+    failure = segment.replay(registers, loaded, machine_, trail_, ledger_.get());
+    if (const double seconds = running.end(); seconds > 0) {
+      ++segment.notes.timed_replays;
+      segment.notes.seconds += seconds;
+    }
   }
+  // The next recording makes those reads in their places.
+  const size_t known = program_.marks.fresh_reads.size();
+  program_.marks.fresh_reads.insert(monitor.stale_sites.begin(), monitor.stale_sites.end());
+  if (program_.marks.fresh_reads.size() > known) position.remove(&segment);
+  go_on_after(position, segment, is_part, std::move(failure));
+  return Lookup::kReplayed;
+}
+
+void Call::go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure) {
+  allows_switch_ = failure || segment.allows_switch;
+  // A signal has come too early to wait for the end. More may come, so from now on writes are not held back.
+  if (failure && failure->was_left && segment.holds_writes_back()) program_.marks.is_concurrent = true;
   if (failure && !failure->has_moved) return catch_up(position, segment, *failure);
   at_joint_ = failure || (is_part && segment.ends_at_joint);
-  if (failure && !failure->raised) left_ = {&position, &segment};
+  if (failure && !failure->raised && !failure->was_left) left_ = {&position, &segment};
   if (failure && failure->part) catch_up(program_.position_of(machine_), *failure->part, *failure);
   if (failure) return;
   discarding_ = false;
@@ -190,7 +213,7 @@ void Call::cross(const Boundary* boundary, interp::Observer& observer) {
     return boundary != nullptr ? boundary->file + ":" + std::to_string(boundary->line) + ": " + boundary->reason
                                : "an instruction between segments";
   });
-  machine_.step(observer);
+  as_work([&] { machine_.step(observer); });
   trail_.crossed(machine_);
 }
 
@@ -207,9 +230,11 @@ void Target::add(const Target& other) {
 Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords) {
   target.tally.add(&Counts::calls);
   Call call(program, target);
-  if (program.payoff.stays_asleep(args) || compat::is_traced()) return {};
-  if (program.payoff.lap() == Payoff::Lap::kCPython) return time_cpython(program, function, args, keywords);
-  const int64_t began = program.payoff.lap() == Payoff::Lap::kCompiled ? profiler::now() : 0;
+  const Payoff::Way way = is_weighed(program) ? program.payoff.next(args) : Payoff::Way::kCompiled;
+  if (way == Payoff::Way::kCPython || compat::is_traced()) return {};
+  if (way == Payoff::Way::kTimedCPython) return time_cpython(program, function, args, keywords);
+  const int64_t began = way == Payoff::Way::kTimedCompiled ? profiler::now() : 0;
+  if (way == Payoff::Way::kWithLedger) call.open_ledger();
   const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(function));
   if (code.is_generator || !code.rejection.empty()) return reject(program, target, code), Ref();
   interp::Defaults defaults;
@@ -223,7 +248,7 @@ Ref call_compiled(Program& program, Target& target, PyObject* function, Args arg
   if (result && call.has_recorded() && !program.marks.forked_frames.empty()) {
     if (Ref again = interp::bind(function, code, args, keywords, defaults)) call.stitch_for_next_call(std::move(again));
   }
-  if (!settings.record_all && !program.options.fullgraph) weigh(program, call, code, args, began);
+  if (is_weighed(program)) call.weigh(way, args, code, began);
   return result;
 }
 

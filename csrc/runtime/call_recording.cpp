@@ -62,11 +62,12 @@ Ref capture_error(const Boundary& boundary) {
 
 void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
   target_.tally.add(&Counts::catch_ups);
-  discarding_ = failure.raised;
+  has_missed_ = true;
+  discarding_ = failure.raised || failure.was_left;
   std::optional<Cause> cause;
   const uint64_t site = segment.sites[failure.statement];
   const uint32_t turned = position.history.turned;
-  if (!failure.raised) {
+  if (!discarding_) {
     const ir::Statement& statement = segment.graph.body.statements[failure.statement];
     const bool again = position.failures[site]++ > 0;
     if (statement.kind != ir::Kind::kCheck) {
@@ -200,7 +201,7 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
     recorded_ = true;
     record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal,
                               program_.recording_time);
-    if (settings.verify && journal == nullptr) recorder.trace.verify_guards();
+    if (settings.verify && journal == nullptr && !has_other_threads()) recorder.trace.verify_guards();
     try {
       if (cause) run_to(*cause, recorder);
       machine_.run(recorder);
@@ -210,6 +211,7 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
       made.exception = take_error();
     }
     program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
+    if (ledger_) ledger_->add_recording(recorder.trace.recording);
     if (stop) made.whole_from = move_out(*stop);
     const bool keeps = (!stop || is_worth_keeping(position, *stop)) && !made.exception && !discarding_ &&
                        !program_.limit && !recorder.is_spoiled() && made.whole_from == 0;
@@ -232,6 +234,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
     program_.note(std::move(cause->miss));
   }
   if (!made.recording && !discarding_) ++position.wasted;
+  allows_switch_ = !stop || stop->allows_switch;
   if (made.exception) throw_error(std::move(made.exception));
   if (journal != nullptr && !journal->is_spent()) fail_off_path(*journal);
   if (stop && stop->kind == Stop::Kind::kLimit) {
@@ -256,7 +259,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   } else if (stop && stop->leaves_an_instruction()) {
     cross(boundary.get(), plain_);
   }
-  if (made.whole_from != 0) machine_.run(plain_, made.whole_from);
+  if (made.whole_from != 0) as_work([&] { machine_.finish_in_cpython(made.whole_from); });
 }
 
 std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary) {
@@ -264,6 +267,7 @@ std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const B
   auto segment = std::make_shared<Segment>(std::move(*made.recording));
   segment->boundary = std::move(boundary);
   segment->leaves_an_instruction = stop && stop->leaves_an_instruction();
+  segment->allows_switch = !stop || stop->allows_switch;
   segment->last_caller = &target_.tally;
   segment->number = made.number;
   segment->start = made.notes.start.text();
@@ -279,7 +283,6 @@ void Call::keep(Position& position, std::shared_ptr<Segment> segment) {
   ++position.recordings;
   ++program_.kept;
   program_.charge(*segment);
-  program_.has_heavy_ops = program_.has_heavy_ops || segment->has_heavy_ops;
   target_.tally.add(&Counts::recordings);
   log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
   log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });

@@ -3,6 +3,8 @@
 
 #include "record/recorder.h"
 #include "runtime/call.h"
+#include "runtime/profiler.h"
+#include "runtime/settings.h"
 
 namespace legato::runtime {
 
@@ -12,8 +14,8 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    if (replayed_.segments > 0 && !recorded_) target_.tally.add(&Counts::replays);
-    if (replayed_.segments == 0 && !recorded_) target_.tally.add(&Counts::fallbacks);
+    if (replayed_ > 0 && !recorded_) target_.tally.add(&Counts::replays);
+    if (replayed_ == 0 && !recorded_) target_.tally.add(&Counts::fallbacks);
   }
 
   // Null if it leaves the whole call to CPython.
@@ -25,7 +27,11 @@ class Call {
   void note_compile_time();
 
   bool has_recorded() const { return recorded_; }
-  const Replayed& replayed() const { return replayed_; }
+
+  // call_payoff.cpp
+  void open_ledger();
+  // After a call that has returned. `began` is zero unless it was timed.
+  void weigh(Payoff::Way way, Args args, const bytecode::Code& code, int64_t began);
 
  private:
   // Why there is another recording: a miss, and the instruction that needed what failed.
@@ -47,9 +53,24 @@ class Call {
   // call.cpp
   bool advance_or_raise(bool at_entry);
   bool advance(bool at_entry);
-  bool replay_variant(Position& position, guard::Miss& miss);
-  void replay(Position& position, Segment& segment, guard::Loaded& loaded, std::span<const guard::Source> places);
+  enum class Lookup : uint8_t { kReplayed, kMissed, kRepeat };
+  Lookup replay_variant(Position& position, guard::Miss& miss);
+  Lookup replay(Position& position, Segment& segment, Monitor& monitor, guard::Loaded& loaded,
+                std::span<const guard::Source> places, Args private_objects);
+  bool is_safe_beside_threads(Position& position, const Segment& segment, const Registers& registers,
+                              Args private_objects);
+  void go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure);
   void cross(const Boundary* boundary, interp::Observer& observer);
+
+  // call_payoff.cpp
+  bool hands_over(Position* position);
+  void finish_in_cpython(size_t depth);
+  template <class Body>
+  void as_work(Body body) {
+    const int64_t began = ledger_ ? profiler::now() : 0;
+    body();
+    if (began != 0) ledger_->add_work(profiler::now() - began);
+  }
 
   // call_recording.cpp
   void catch_up(Position& position, Segment& segment, Failure& failure);
@@ -79,12 +100,20 @@ class Call {
   interp::Machine machine_;
   interp::Observer plain_{machine_};
   Trail trail_;
-  Replayed replayed_;
+  std::unique_ptr<Ledger> ledger_;
+  uint64_t replayed_ = 0;  // segments
   bool recorded_ = false;
+  bool has_missed_ = false;
+  bool allows_switch_ = true;  // eager could let another thread run where the machine stands
   bool discarding_ = false;
   bool at_joint_ = false;
   std::pair<Position*, const Segment*> left_;  // where a whole is kept that a side exit has left, and the whole
 };
+
+// Whether its calls may be given back to CPython.
+inline bool is_weighed(const Program& program) { return !settings.record_all && !program.options.fullgraph; }
+// Has CPython make a call that is one lap of a race.
+Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords);
 
 Ref capture_error(const Boundary& boundary);
 

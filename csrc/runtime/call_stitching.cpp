@@ -11,9 +11,15 @@ namespace legato::runtime {
 using record::Stop;
 
 bool Call::replay_whole(Position& position) {
-  guard::Miss ignored;
-  return (position.wholes && replay_variant(*position.wholes, ignored)) ||
-         (stitch(position) && replay_variant(*position.wholes, ignored));
+  const auto replay = [&] {
+    guard::Miss ignored;
+    const size_t count = position.wholes->variants.size();
+    const Lookup lookup = replay_variant(*position.wholes, ignored);
+    // One that was found unsafe would only be stitched again.
+    if (position.wholes->variants.size() < count && lookup == Lookup::kRepeat) position.stitched_in_vain = program_.kept;
+    return lookup == Lookup::kReplayed;
+  };
+  return (position.wholes && replay()) || (stitch(position) && replay());
 }
 
 void Call::stitch_for_next_call(Ref frame) {
@@ -35,7 +41,8 @@ bool Call::stitch(Position& position) {
     return false;
   }
   const int64_t began = profiler::now();
-  stitch::Outcome outcome = stitch::stitch(program_, machine_);
+  stitch::Outcome outcome;
+  as_work([&] { outcome = stitch::stitch(program_, machine_); });
   target_.tally.add(&Counts::record_seconds, profiler::seconds_since(began));
   if (outcome.whole) {
     if (!position.wholes) position.wholes = std::make_unique<Position>();

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "base/threads.h"
 #include "base/values.h"
+#include "compat/concurrency.h"
 #include "runtime/backend.h"
 #include "runtime/graph_view.h"
 #include "runtime/profiler.h"
@@ -140,6 +141,7 @@ class CompilerRegion final : public Region {
   // Null if there is nothing to keep.
   std::shared_ptr<Entry> ask(const Signature& signature, const Slots& slots) {
     const auto began = profiler::now();
+    const compat::Unmasked interruptible;
     Ref answer =
         call(attribute(plan_.get(), "examine").get(), {gather(arguments_, slots).get(), gather(state_, slots).get()});
     if (PyCallable_Check(answer.get()) != 0) {

@@ -61,18 +61,20 @@ class Answers {
 
 }  // namespace
 
-record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed,
-                             const Ref& exception) {
+record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception,
+                             Monitor::Leaving leaving) {
   const ir::Kind kind = segment.graph.body.statements[failed].kind;
   const bool is_query = kind == ir::Kind::kOp || kind == ir::Kind::kState || kind == ir::Kind::kRead;
   size_t count = 0;
   while (count < segment.journal.size() && segment.journal[count].statements_before <= failed) ++count;
+  const bool is_due = leaving == Monitor::Leaving::kBefore;
+  if (is_due && is_query) --count;
   record::Journal journal;
   Answers answers(segment.graph, registers);
   for (size_t i = 0; i < count; ++i) {
     const record::Query& query = segment.journal[i];
     record::Journal::Answer& answer = journal.answers.emplace_back(record::Journal::Answer{query.callee});
-    if (is_query && i + 1 == count && (exception || registers.unexpected)) {
+    if (is_query && !is_due && i + 1 == count && (exception || registers.unexpected)) {
       answer.raised = static_cast<bool>(exception);
       answer.value = exception ? exception : registers.unexpected;
     } else if (query.given_back >= 0 && answers.is_as_recorded(query.value)) {
@@ -83,6 +85,7 @@ record::Journal make_journal(const Segment& segment, const Registers& registers,
       answer.value = answers.value_of(query.value, answer.tensors);
     }
   }
+  if (is_due) journal.answers.push_back({.is_due = true});
   return journal;
 }
 

@@ -1,50 +1,71 @@
-// Whether a program's calls are better left to CPython. One that is put to sleep is looked at again less and less
-// often.
+// Whether a program's calls are better left to CPython.
+//
+// In a *trial*, calls keep a ledger. If that leaves a doubt, compiled calls race against calls in CPython, and the
+// faster kind is used from then on. Each verdict holds for a while, and ever longer if it is confirmed.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "base/object.h"
+#include "runtime/ledger.h"
 
 namespace legato::runtime {
 
-// What one call has replayed.
-struct Replayed {
-  uint64_t segments = 0;
-  uint64_t array_ops = 0;  // ops whose result is more than a single number
-
-  uint64_t plain_statements = 0;  // outside native regions
-};
-
 class Payoff {
  public:
-  // Counts the call, if it does stay so.
-  bool stays_asleep(Args args) { return sleep_ != 0 && count_down(args); }
-  // Unless `on_tensors`, the first tensor among the arguments wakes it.
-  void fall_asleep(bool on_tensors);
+  enum class Way : uint8_t { kCompiled, kCPython, kWithLedger, kTimedCompiled, kTimedCPython };
 
-  // So many segments, with so little work in them, that CPython is sure to be faster.
-  static bool has_cost_more(const Replayed& replayed);
+  // Tests of anything else turn this off, so that what they count does not depend on how busy the machine is.
+  static inline bool uses_clock = true;
 
-  // Many small NumPy ops that no kernel takes may run either side of CPython's speed. So now and then one compiled
-  // call is timed, and the next in CPython.
-  enum class Lap : uint8_t { kNone, kCompiled, kCPython };
-  Lap lap() const { return lap_; }
-  // `seconds` is zero for a call that was not timed, or that has recorded.
-  void after_compiled(const Replayed& replayed, double seconds);
-  // Gives the seconds to beat.
-  double start_cpython() { return lap_ = Lap::kNone, compiled_seconds_; }
-  void after_cpython(bool has_won);
+  // How the call that begins now is to run.
+  Way next(Args args) {
+    ++calls_;
+    if (calls_left_ <= 1 || waits_for_tensor_) return choose(args);
+    --calls_left_;
+    return way_;
+  }
+  uint64_t calls() const { return calls_; }
+  // A verdict on a part has lapsed.
+  void call_trial() { calls_left_ = 0; }
+
+  // The program has shown no tensor work. Unless `on_tensors`, the first tensor among the arguments brings it back.
+  void give_back_idle(bool on_tensors);
+  // A call has had to record or to run unrecorded, which brings the next trial nearer.
+  void note_trouble();
+  void after_ledger(const Ledger::Totals& totals);
+  // True if that was the end of a race that CPython has won.
+  bool after_timed(Way way, int64_t nanoseconds);
+
+  // The first calls are still recording their variants, and so are judged only if they lose much.
+  bool is_warming_up() const { return calls_ + kCallsOfATrial <= kCallsOfFirstTrial; }
+  static constexpr int64_t kHeavyLoss = 200'000;  // nanoseconds
 
  private:
-  bool count_down(Args args);
+  static constexpr uint32_t kCallsOfFirstTrial = 24;
+  static constexpr uint32_t kCallsOfATrial = 8;
+  static constexpr size_t kLaps = 7;
+  static constexpr uint64_t kShortestVerdict = 256;
 
-  uint64_t sleep_ = 0;  // calls left
+  Way choose(Args args);
+  void hold(Way way, uint64_t calls);
+  bool judge();
+
+  Way way_ = Way::kWithLedger;
+  uint64_t calls_ = 0;
+  uint64_t calls_left_ = 0;  // until the verdict lapses
   uint64_t next_pause_ = 64;
-  uint64_t calls_to_race_ = 0;
-  double compiled_seconds_ = 0;
-  Lap lap_ = Lap::kNone;
-  bool slept_on_tensors_ = false;
+  bool waits_for_tensor_ = false;
+
+  // Of a trial.
+  uint32_t ledgers_left_ = kCallsOfFirstTrial;
+  uint8_t doubts_ = 0;  // one bit for each of the last calls
+  uint8_t heavy_losses_ = 0;  // in a row
+  int64_t lost_ = 0;
+  uint32_t laps_begun_ = 0;
+  std::array<std::array<int64_t, kLaps>, 2> times_{};  // compiled, and in CPython
+  std::array<size_t, 2> laps_{};
 };
 
 }  // namespace legato::runtime

@@ -29,6 +29,7 @@ void Position::add(std::shared_ptr<Segment> segment) {
   const uint32_t pardons = std::min({recordings, static_cast<uint32_t>(freed), kMostForgiven - forgiven});
   recordings -= pardons;
   forgiven += pardons;
+  has_private_writes = has_private_writes || !segment->private_inputs.empty();
   variants.push_back(std::move(segment));
   remove(nullptr);
 }

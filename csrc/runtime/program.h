@@ -48,6 +48,17 @@ struct Position {
   uint32_t set_ups = 0;
   uint32_t raises = 0;
 
+  bool has_private_writes = false;  // in some variant
+
+  // The rest of a frame that does not pay is left to CPython from here.
+  struct HandOver {
+    size_t depth = 0;         // of that frame, counting from one
+    uint32_t losses = 0;      // in the calls that kept a ledger
+    uint64_t until_call = 0;  // of the program, after which it is tried again
+    uint64_t next_pause = 256;
+  } hand_over;
+  uint64_t last_call = 0;  // that kept a ledger and came by
+
   std::unique_ptr<Position> wholes;  // has the stitched segments that start here as its variants
   uint64_t stitched_in_vain = 0;     // when the program had kept this many recordings
 };
@@ -87,7 +98,6 @@ class Program {
   std::shared_ptr<const Boundary> limit;  // the one that it has reached, after which it records no more
 
   bool has_tensor_work = false;
-  bool has_heavy_ops = false;  // of a framework whose own Python costs more than replay ever does
   Payoff payoff;
 
  private:

@@ -8,6 +8,7 @@
 
 namespace legato::runtime {
 
+class Monitor;
 class Tally;
 struct Stitch;
 
@@ -36,6 +37,7 @@ class Registers {
   Ref unexpected;
   const Stitch* failed = nullptr;  // the innermost statement of a stitched graph that did
   Tally* tally = nullptr;
+  Monitor* monitor = nullptr;
 
  private:
   static constexpr size_t kInline = 12;

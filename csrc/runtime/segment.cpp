@@ -1,7 +1,7 @@
 #include "runtime/segment.h"
 
+#include "base/scope.h"
 #include "base/threads.h"
-#include "runtime/counters.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 #include "runtime/traced.h"
@@ -27,21 +27,12 @@ size_t bytes_of(PyObject* constant) {
 
 }  // namespace
 
-Segment::Segment(record::Recording recording) : Recording(std::move(recording)) {
-  for (const ir::Statement& statement : graph.body.statements) {
-    if (statement.kind != ir::Kind::kOp || statement.result == ir::kNoValue) continue;
-    const Weight weight = weight_of(graph, statement);
-    array_ops += weight != Weight::kScalar ? 1 : 0;
-    has_heavy_ops = has_heavy_ops || weight == Weight::kHeavy;
-  }
-  plain_statements = graph.body.statements.size();
-  counters = find_counters(*this);
-}
+Segment::Segment(record::Recording recording) : Recording(std::move(recording)), drops(*this) {}
 
 // Each step and each statement has entries in a few parallel tables, and in the shortcut.
 size_t Segment::bytes() const {
   size_t total =
-      sizeof(Segment) + 2 * steps.size() * sizeof(guard::Step) + graph.values.size() * sizeof(ir::Value) +
+      sizeof(Segment) + steps.size() * (2 * sizeof(guard::Step) + sizeof(record::Read)) + graph.values.size() * sizeof(ir::Value) +
       graph.body.statements.size() * (sizeof(ir::Statement) + sizeof(record::Location) + sizeof(record::Query));
   for (const record::Action& action : exit.actions)
     total += sizeof(action) + action.operands.size() * sizeof(ir::ValueId);
@@ -54,6 +45,8 @@ void Segment::compile(Backend& backend, Tally& tally) {
   if (compiled_) return;
   compiled_ = true;
   if (!has_tensor_work || !(backend.native || backend.compiler) || backend.is_out_of_time()) return;
+  // It must hold the GIL throughout, which planning would not.
+  if (has_shared_writes && !lets_others_run && has_other_threads()) return;
   backend_ = &backend;
   for (const Stitch& stitch : stitches) {
     for (const auto& block : stitch.blocks) {
@@ -62,14 +55,15 @@ void Segment::compile(Backend& backend, Tally& tally) {
     }
   }
   const auto began = profiler::now();
+  const compat::Unmasked interruptible;
   CompileCounts counts;
   // A replay that another thread began meanwhile has its own view of the regions: none.
   std::vector<std::unique_ptr<Region>> found = backend.regions_of(graph, counts);
   compiled_ = postponed_errors == 0;  // a signal has cut the search short
   if (compiled_) regions = std::move(found);
   add(counts, profiler::seconds_since(began), backend, tally);
+  for (const auto& region : regions) fused_nanoseconds += nanoseconds_to_call(graph, *region);
   if (!backend.native) return;
-  for (const auto& region : regions) plain_statements -= region->last - region->first;
   for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
 }
 
@@ -98,6 +92,13 @@ void Segment::take_news(Region& region, Tally& tally) {
   }
 }
 
+bool Segment::run_region(Region& region, Registers& registers, bool is_traced) {
+  registers.monitor->before_region(region.first);
+  Supervisor* const outer = std::exchange(Supervisor::current, registers.monitor);
+  const AtExit restore([&] { Supervisor::current = outer; });
+  return is_traced ? trace_region(graph, region, registers) : region.run(registers);
+}
+
 uint32_t Segment::run(Registers& registers) {
   Tally& tally = *registers.tally;
   if (is_pending_) compile(*backend_, tally);
@@ -113,11 +114,13 @@ uint32_t Segment::run(Registers& registers) {
     next = run(*this, next, region->first, registers);
     failed = next < region->first;
     if (failed) break;
-    const bool ran = is_traced ? trace_region(graph, *region, registers) : region->run(registers);
+    const bool ran = run_region(*region, registers, is_traced);
     if (region->news) {
       if (region->news->is_split) --i;
       take_news(*region, tally);
     }
+    failed = !registers.monitor->after_region(region->first, region->last, ran);
+    if (failed) break;
     if (!ran) continue;
     if (backend_->native) tally.add(&Counts::native_statements, region->last - region->first);
     for (; next < region->last; ++next) {
@@ -130,27 +133,31 @@ uint32_t Segment::run(Registers& registers) {
   return next;
 }
 
-std::optional<Failure> Segment::replay(guard::Loaded& loaded, std::span<const guard::Source> places,
-                                       interp::Machine& machine, Tally& tally, Trail& trail) {
-  Registers registers(graph);
-  registers.tally = &tally;
-  for (size_t i = 0; i < places.size(); ++i) {
-    registers.set(graph.inputs[i], Ref::borrow(loaded[places[i]]));
-    addresses[i] = loaded[places[i]];
-  }
-  last_caller = &tally;
-  loaded.truncate(0);
+std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
+                                       Trail& trail, Ledger* ledger) {
+  Monitor& monitor = *registers.monitor;
+  const int64_t began = ledger != nullptr ? profiler::now() : 0;
   const uint32_t next = run(registers);
+  if (ledger != nullptr) ledger->add_replay(*this, profiler::now() - began);
   if (next == graph.body.statements.size()) {
     trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
-    if (!counters.empty() && has_other_threads()) refresh_counters(*this, machine, registers);
     run_exit(exit, registers, machine);
+    monitor.mask.lift();
+    loaded.truncate(0);
     return std::nullopt;
   }
   Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
-  if (registers.failed != nullptr) return leave_by_side_exit(registers, std::move(exception), machine);
   const bool raised = static_cast<bool>(exception);
-  return Failure{next, raised, make_journal(*this, registers, next, exception)};
+  Failure failure{next, raised, monitor.leaving != Monitor::Leaving::kNo};
+  if (registers.failed != nullptr) {
+    failure = leave_by_side_exit(registers, std::move(exception), machine);
+  } else if (raised || lets_others_run || !has_shared_writes || !has_other_threads()) {
+    // Any other segment is pure, and is better run afresh: others may change what it has read before its catch-up.
+    failure.journal = make_journal(*this, registers, next, exception, monitor.leaving);
+  }
+  monitor.hand_over(failure.journal);
+  loaded.truncate(0);
+  return failure;
 }
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {

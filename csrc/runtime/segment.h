@@ -9,6 +9,9 @@
 #include "record/recording.h"
 #include "runtime/backend.h"
 #include "runtime/counts.h"
+#include "runtime/drops.h"
+#include "runtime/ledger.h"
+#include "runtime/monitor.h"
 #include "runtime/notes.h"
 #include "runtime/stitched.h"
 
@@ -18,6 +21,7 @@ namespace legato::runtime {
 struct Failure {
   uint32_t statement;
   bool raised;
+  bool was_left;  // nothing has failed: the monitor has ended the replay
   record::Journal journal;
   bool has_moved = false;         // by a side exit, to the entry of a part
   std::shared_ptr<Segment> part;  // whose statement it then is, if any's
@@ -30,15 +34,17 @@ class Segment : public record::Recording {
   // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
   void compile(Backend& backend, Tally& tally);
   bool is_compiled() const { return compiled_; }
+  // Others could run while it has writes that they should see.
+  bool holds_writes_back() const { return has_shared_writes && lets_others_run; }
   // An estimate of the memory that it holds, without its regions.
   size_t bytes() const;
   // The regions as their back end got them.
   std::vector<std::string> programs() const;
 
-  // With the guards' values in `loaded`: those at `places` are the graph's inputs. It lets go of them when done.
-  // On success the machine stands at the exit; on failure it has not moved, unless this is stitched.
-  std::optional<Failure> replay(guard::Loaded& loaded, std::span<const guard::Source> places, interp::Machine& machine,
-                                Tally& tally, Trail& trail);
+  // With the graph's inputs in `registers`, and all that the guards have read in `loaded`, which it lets go of when
+  // done. On success the machine stands at the exit; on failure it has not moved, unless this is stitched.
+  std::optional<Failure> replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine, Trail& trail,
+                                Ledger* ledger);
   // Runs the body, and gives how many of its statements have succeeded.
   uint32_t run(Registers& registers);
 
@@ -49,13 +55,10 @@ class Segment : public record::Recording {
   std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
-  std::vector<uint32_t> counters;  // see counters.h
-  std::shared_ptr<void> charge;    // of its memory, to its program
-  // As `Replayed` counts them.
-  uint32_t array_ops = 0;
-
-  uint32_t plain_statements = 0;
-  bool has_heavy_ops = false;
+  Drops drops;
+  bool allows_switch = true;      // eager could let another thread run where it ends
+  std::shared_ptr<void> charge;   // of its memory, to its program
+  int64_t fused_nanoseconds = 0;  // an estimate of what its regions save by not calling each op
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 
@@ -66,6 +69,7 @@ class Segment : public record::Recording {
   std::unordered_set<std::shared_ptr<Segment>> parts;
 
  private:
+  bool run_region(Region& region, Registers& registers, bool is_traced);
   void take_news(Region& region, Tally& tally);
 
   bool compiled_ = false;
@@ -81,8 +85,9 @@ bool run_nested(const ir::Statement& statement, const Stitch& stitch, Registers&
 // After `registers.failed` has failed.
 Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine& machine);
 
-// The answers that the graph's calls have given, up to the statement that failed.
-record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception);
+// The answers that the graph's calls have given, up to the statement that failed or at which the replay was left.
+record::Journal make_journal(const Segment& segment, const Registers& registers, uint32_t failed, const Ref& exception,
+                             Monitor::Leaving leaving);
 
 // Runs the body's statements [first, last). It gives `last`, or the one that failed, perhaps with an error set.
 uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers);

@@ -1,12 +1,9 @@
 // The `replay` back end: a graph's statements, one call each.
-#include <tuple>
 
 #include "adapter/temporaries.h"
-#include "base/threads.h"
 #include "base/values.h"
 #include "compat/frames.h"
 #include "runtime/faults.h"
-#include "runtime/profiler.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -43,28 +40,6 @@ class Locator {
   std::unique_ptr<compat::StandIns, decltype([](compat::StandIns* made) { std::destroy_at(made); })> stand_in_;
 };
 
-// A signal's handler has raised. Far into a segment of small ops, the end is nearer than a catch-up would be long, so
-// the error waits for that. The pace of the statements since the signal tells how near.
-class Grace {
- public:
-  [[gnu::cold]] bool lets_go_on(uint32_t done, size_t all) {
-    constexpr double kSecondsToCatchUp = 4e-6;  // with one statement
-    constexpr uint32_t kQuickToCatchUp = 4000;
-    constexpr double kSecondsToJudge = 2e-3;
-    if (done < kQuickToCatchUp) return false;
-    if (began_ == 0) std::tie(began_, first_) = std::pair(profiler::now(), done);
-    const double waited = profiler::seconds_since(began_);
-    const auto left = static_cast<double>(all - done);
-    if (waited > kSecondsToJudge && waited * left > (done - first_) * (done * kSecondsToCatchUp)) return false;
-    postpone(take_error());
-    return true;
-  }
-
- private:
-  int64_t began_ = 0;
-  uint32_t first_ = 0;
-};
-
 [[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,
                                        Registers& registers) {
   if (statement.kind == Kind::kCheck)
@@ -92,21 +67,35 @@ class Grace {
   return expected;
 }
 
+// The user's own Python may wait for a signal.
+bool run_leaf(const Segment& segment, const Statement& statement, Registers& registers) {
+  const compat::Unmasked interruptible;
+  return run(segment, statement, -1, registers);
+}
+
 }  // namespace
 
 uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
   Locator locator;
-  Grace grace;
+  Monitor& monitor = *registers.monitor;
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = segment.graph.body.statements[i];
     const bool is_op = statement.kind == Kind::kOp;
     if (is_op) {
       locator.go_to(segment.locations[i]);
-      if (!check_signals() && !grace.lets_go_on(i, segment.graph.body.statements.size())) return i;
+      if (monitor.has_news() && !monitor.before_op(i, segment.graph.body.statements.size())) return i;
     }
     const bool is_faulty = fault.countdown != 0 && statement.blocks.empty() && fault.strikes();
-    if (is_faulty && is_op && fault.exception != nullptr) return restore_error(Ref::borrow(fault.exception)), i;
-    if (!run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers) || is_faulty) return i;
+    if (is_faulty && is_op && fault.exception != nullptr) {
+      restore_error(Ref::borrow(fault.exception));
+      return i;
+    }
+    const bool is_leaf = is_op && !ir::is_constant(statement.callee);
+    const bool has_run = is_leaf ? run_leaf(segment, statement, registers)
+                                 : run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers);
+    if (!has_run || is_faulty) return i;
+    // Before the releases, which hold only on the recorded path.
+    if (is_op && monitor.has_switched() && !monitor.after_op(i)) return i;
     for (const ir::ValueId id : statement.releases) registers.take(id);
   }
   return last;

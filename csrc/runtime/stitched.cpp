@@ -30,7 +30,7 @@ bool run_loop(const ir::Statement& statement, Segment& body, Registers& register
     } catch (const PythonError&) {
       return false;
     }
-    if (!run_block(body, statement.outputs, registers)) return false;
+    if (!registers.monitor->before_turn() || !run_block(body, statement.outputs, registers)) return false;
   }
   return true;
 }
@@ -45,8 +45,12 @@ bool run_nested(const ir::Statement& statement, const Stitch& stitch, Registers&
 Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine& machine) {
   const Stitch& stitch = *registers.failed;
   const SideExit& side = *stitch.exit;
-  Failure failure{
-      .statement = stitch.place, .raised = static_cast<bool>(exception), .has_moved = true, .part = side.part};
+  const Monitor::Leaving leaving = registers.monitor->leaving;
+  Failure failure{.statement = stitch.place,
+                  .raised = static_cast<bool>(exception),
+                  .was_left = leaving != Monitor::Leaving::kNo,
+                  .has_moved = true,
+                  .part = side.part};
   if (side.part) {
     Registers own(side.part->graph);
     for (uint32_t i = 0; i < side.values.size(); ++i) {
@@ -54,7 +58,7 @@ Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine&
         own.set(ir::ValueId{i}, Ref::borrow(registers[side.values[i]]));
     }
     own.unexpected = registers.unexpected;
-    failure.journal = make_journal(*side.part, own, stitch.place, exception);
+    failure.journal = make_journal(*side.part, own, stitch.place, exception, leaving);
   }
   run_exit(side.exit, registers, machine);
   // A test that raises only fails, as the guard did that it was made from. A signal's exception is the program's.

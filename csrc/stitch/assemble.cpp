@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "record/trace.h"
-#include "runtime/counters.h"
 #include "stitch/draft.h"
 
 namespace legato::stitch {
@@ -65,7 +64,7 @@ class Assembler {
     whole_->step_sites.resize(whole_->steps.size());
     whole_->graph = std::move(graph_);
     outline(whole_->graph, whole_->graph.body, *whole_);
-    whole_->counters = runtime::find_counters(*whole_);
+    whole_->drops = runtime::Drops(*whole_);
     return whole_;
   }
 

@@ -226,7 +226,6 @@ class Fitter {
     if (step.test == Test::kSame || step.test == Test::kDifferent)
       return identify(found, at(step.number), step.test == Test::kSame);
     const bool is_null = !found.built && found.term == ir::kNoValue;
-    if (step.test == Test::kSilent && !found.built && !is(found, Kind::kSource)) return;
     if (is_null || step.test == Test::kAbsent) return require(is_null && step.test == Test::kAbsent);
     if (step.test == Test::kEqual) return equate(found, step.expected.get());
     if (step.load != Load::kAgain) step.word = 0;

@@ -252,6 +252,10 @@ Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_
     whole->start = walker.parts.front()->start;
     whole->notes = {walker.parts.front()->notes.start, walker.parts.front()->notes.contexts};
     whole->parts.insert(walker.parts.begin(), walker.parts.end());
+    whole->lets_others_run = true;
+    whole->has_shared_writes = std::ranges::any_of(whole->exit.actions, &record::Action::is_effect);
+    whole->frames_before_op = machine.depth();
+    for (const auto& part : walker.parts) whole->operations += part->operations;
     return {std::move(whole)};
   } catch (const Unjoinable& arms) {
     return {nullptr, arms.fork, "the arms of a captured branch cannot be joined, since " + arms.difference};

@@ -6,6 +6,15 @@ def limits() -> dict[str, int]:
 def set_limits(values: dict[str, int]) -> None:
     """It takes all of them."""
 
+def weigh_by_clock(on: bool) -> None:
+    """Whether what is timed as slower than CPython is given back to it. It is on at first."""
+
+def other_threads() -> int:
+    """How many the interpreter has beside this one."""
+
+def ignore_threads(count: int) -> None:
+    """This many other threads are taken not to exist. With -1, other threads are taken to exist even if none does."""
+
 def fail_at(statement: int, exception: BaseException | None = None) -> int:
     """The replayed statement with this number, counting from 1, fails its check; or, if it is an op, raises.
 

@@ -303,6 +303,8 @@ _SAMPLES: tuple[Any, ...] = (
 )
 _BACKWARD: tuple[Any, ...] = ([], (), deque(), {}, {}.values(), {}.items())
 SIMPLE_ITERATORS = frozenset({type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD})
+_INDEXED: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0))
+STEPPING_ITERATORS = SIMPLE_ITERATORS - {type(walk(one)) for one in _INDEXED for walk in (iter, reversed)}
 ITERATOR_STEPS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
 _SELF_ITERATORS = SIMPLE_ITERATORS | {*ITERATOR_STEPS, Generator, GeneratorType}
 

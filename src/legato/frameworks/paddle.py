@@ -16,6 +16,7 @@ from legato._prelude import markers
 from legato._prelude.paddle import apply_layer
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import Adapter, Role, existing, find, functions_of, home_of, role_of_op, roles
+from legato.frameworks.paddle_hooks import watch_hooks
 
 _CORE = paddle.base.libpaddle
 _HOME = home_of(paddle)
@@ -171,6 +172,7 @@ def build() -> Adapter:
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=_SHAPE_TYPES,
         handle_types=[*_HANDLES, *existing(_PIR_HOME, "Program InsertionPoint"), paddle.base.dygraph.tracer.Tracer],
+        entry_guards=watch_hooks(_EAGER_HOME),
         marker=_marker,
         is_captured=_is_captured,
         dynamic_axes=find(paddle.jit, "marker.DYNAMIC_DIMS_ATTR_NAME") or "",

@@ -1,0 +1,62 @@
+// What the C API does not tell about other threads and about signals.
+#pragma once
+
+#include <utility>
+
+namespace legato::compat {
+
+// Called once, on import.
+void find_runtime_words();
+
+namespace words {
+inline const volatile unsigned long* switches;
+inline const volatile int* pending_signal;
+}  // namespace words
+
+// How often the GIL has passed from one thread to another. While this stays the same, no other thread has run Python.
+inline unsigned long thread_switches() { return *words::switches; }
+
+// A signal has come whose handler may not have run yet.
+inline bool has_pending_signal() { return *words::pending_signal != 0; }
+
+// While it lives, CPython runs no signal handler, not even in Python that an op calls. Signals stay pending.
+//
+// CPython runs handlers only on the thread that it takes for the main one, so the mask hides which one that is. Code
+// that may wait for a signal or install a handler must therefore run under `Unmasked`.
+class SignalMask {
+ public:
+  SignalMask() = default;
+  SignalMask(SignalMask&& other) noexcept : is_on_(std::exchange(other.is_on_, false)) {}
+  SignalMask& operator=(SignalMask&& other) noexcept {
+    std::swap(is_on_, other.is_on_);
+    return *this;
+  }
+  ~SignalMask() { lift(); }
+
+  // It does nothing on a thread that runs no handlers anyway, or that has a mask already.
+  void apply();
+  void lift() {
+    if (std::exchange(is_on_, false)) unmask();
+  }
+  bool is_on() const { return is_on_; }
+
+ private:
+  friend class Unmasked;
+  static void unmask();
+
+  bool is_on_ = false;
+};
+
+// Lifts this thread's mask, if it has one, for a scope.
+class Unmasked {
+ public:
+  Unmasked();
+  Unmasked(const Unmasked&) = delete;
+  Unmasked& operator=(const Unmasked&) = delete;
+  ~Unmasked();
+
+ private:
+  bool was_masked_;
+};
+
+}  // namespace legato::compat

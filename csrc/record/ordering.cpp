@@ -1,0 +1,76 @@
+#include "record/ordering.h"
+
+#include <algorithm>
+
+#include "base/threads.h"
+#include "interp/ownership.h"
+
+namespace legato::record {
+
+Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history, const Journal* journal)
+    : machine_(machine), trace_(trace), marks_(marks), history_(history), journal_(journal) {
+  marks.is_concurrent = marks.is_concurrent || has_other_threads();
+  if (marks.is_concurrent && !history.shares_all) interp::list_private_objects(machine, private_);
+}
+
+// A catch-up has to go on.
+void Ordering::cut(bool allows_switch) {
+  if (journal_ == nullptr || journal_->is_spent()) throw Stop{.kind = Stop::Kind::kCut, .allows_switch = allows_switch};
+  has_overrun_ = true;
+}
+
+void Ordering::before_instruction() {
+  is_first_after_op_ = std::exchange(follows_op_, false);
+  if (is_first_after_op_) first_after_op_ = machine_.site();
+  if (trace_.recording.lets_others_run && !marks_.fresh_reads.empty() && marks_.fresh_reads.contains(machine_.site()))
+    cut();
+}
+
+// An instance's `__dict__` may not have existed when the private objects were listed.
+bool Ordering::is_private(const Origin& object) {
+  const guard::Step& step = trace_.recording.steps[object.place.source];
+  const Origin* holder = &object;
+  if (step.load == guard::Load::kDict && !std::ranges::binary_search(private_, object.object)) {
+    const auto is_owner = [&](PyObject* one) {
+      const Origin* origin = trace_.origin_of(one);
+      return origin != nullptr && origin->place.source == step.from;
+    };
+    const auto* const owner = std::ranges::find_if(private_, is_owner);
+    if (owner != private_.end()) holder = trace_.origin_of(*owner);
+  }
+  if (!std::ranges::binary_search(private_, holder->object)) return false;
+  std::vector<ValueId>& inputs = trace_.recording.private_inputs;
+  if (const ValueId id = trace_.input(holder->place.source); std::ranges::count(inputs, id) == 0) inputs.push_back(id);
+  return true;
+}
+
+void Ordering::before_write(const Origin& object) {
+  Recording& recording = trace_.recording;
+  if (!private_.empty() && is_private(object)) return;
+  if (is_concurrent() && recording.lets_others_run && !recording.has_shared_writes) {
+    if (is_first_after_op_) {
+      cut();
+    } else {
+      // What has been read since the last op may decide this write, and belongs in one segment with it.
+      marks_.fresh_reads.insert(first_after_op_);
+      has_overrun_ = true;
+    }
+  }
+  recording.has_shared_writes = true;
+}
+
+void Ordering::before_op() {
+  if (is_concurrent() && trace_.recording.has_shared_writes) cut();
+  trace_.recording.lets_others_run = follows_op_ = true;
+}
+
+void Ordering::before_leaf(bool has_effects) {
+  if (has_effects) cut(true);
+}
+
+// Each cycle of segments needs one place where other threads may run.
+void Ordering::after_jump_back() {
+  if (!history_.allows_switch && !machine_.top().code->hidden) cut(true);
+}
+
+}  // namespace legato::record

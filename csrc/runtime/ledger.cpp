@@ -1,0 +1,107 @@
+#include "runtime/ledger.h"
+
+#include <algorithm>
+
+#include "runtime/profiler.h"
+#include "runtime/program.h"
+
+namespace legato::runtime {
+namespace {
+
+// In nanoseconds.
+constexpr int64_t kOperationInCPython = 10;
+constexpr int64_t kClockReadings = 100;  // of one interval
+constexpr int64_t kSmallestLoss = 10'000;
+
+}  // namespace
+
+Ledger::Ledger(uint64_t call) : call_(call), last_(profiler::now()) {}
+
+void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
+  work_ += nanoseconds;
+  saved_ += kOperationInCPython * segment.operations + segment.fused_nanoseconds;
+  frames_before_op_ = segment.frames_before_op;
+  if (segment.regions.empty()) return;
+  // Fused kernels also save passes over memory. The recording has timed the framework's own, on cold caches.
+  saved_ += nanoseconds / 4;
+  const bool is_slow = segment.op_nanoseconds > 0 && nanoseconds > segment.op_nanoseconds + kSmallestLoss;
+  totals_.has_slow_kernels = totals_.has_slow_kernels || is_slow;
+}
+
+void Ledger::add_recording(const record::Recording& recording) {
+  constexpr size_t kFewestStatements = 16;
+  work_ += recording.op_nanoseconds;
+  saved_ += kOperationInCPython * recording.operations;
+  is_recording_ = true;
+  is_investment_ = recording.has_tensor_work && recording.graph.body.statements.size() >= kFewestStatements;
+}
+
+void Ledger::end_interval() {
+  constexpr int64_t kLongestCounted = 200'000;  // anything more may be the scheduler's doing
+  const int64_t elapsed = profiler::now() - last_;
+  last_ += elapsed;
+  const int64_t overhead = std::max<int64_t>(elapsed - work_ - kClockReadings, 0);
+  totals_.elapsed += elapsed;
+  totals_.saved += saved_;
+  (is_recording_ ? totals_.recording : totals_.overhead) += overhead;
+  if (!is_investment_) balance_ += saved_ - overhead;
+  if (!is_recording_) {
+    window_.overhead += std::min(overhead, kLongestCounted);
+    window_.useful += work_ + saved_;
+    ++window_.positions;
+  }
+  work_ = saved_ = 0;
+  is_recording_ = is_investment_ = false;
+}
+
+// A frame that had returned before the last segment's first op has no share in what that segment saved.
+void Ledger::end_frames(size_t kept, int64_t balance_without_ops) {
+  for (; peaks_.size() > kept; peaks_.pop_back()) {
+    const Peak& peak = peaks_.back();
+    const bool has_ops = peaks_.size() <= frames_before_op_;
+    const int64_t loss = peak.balance - (has_ops ? balance_ : std::min(balance_, balance_without_ops));
+    const int64_t elapsed = (has_ops ? totals_.elapsed : elapsed_before_) - peak.elapsed;
+    if (peak.position == nullptr || loss < kSmallestLoss || 4 * loss < elapsed) continue;
+    std::erase_if(losses_, [&](const Loss& inner) { return inner.position == peak.position; });
+    losses_.push_back({peak.position, peaks_.size(), loss});
+  }
+  frames_before_op_ = SIZE_MAX;
+}
+
+void Ledger::arrive(Position* position, const interp::Machine& machine) {
+  const int64_t before = balance_;
+  elapsed_before_ = totals_.elapsed;
+  end_interval();
+  const std::span<interp::Activation> stack = machine.stack();
+  const auto differing = std::ranges::mismatch(peaks_, stack, {}, &Peak::frame, &interp::Activation::frame).in1;
+  end_frames(differing - peaks_.begin(), before);
+  window_.depth = std::min(window_.depth, std::max<size_t>(peaks_.size(), 1));
+  while (peaks_.size() < stack.size()) peaks_.push_back({stack[peaks_.size()].frame, nullptr});
+  // Only a first visit is a place to leave at: a mark on the position would take effect there.
+  if (position == nullptr || std::exchange(position->last_call, call_) == call_) return;
+  const bool is_entry = stack.size() == 1 && stack[0].frame->state.next == 0;
+  for (Peak& peak : peaks_) {
+    if (!is_entry && (peak.position == nullptr || balance_ > peak.balance))
+      peak = {peak.frame, position, balance_, totals_.elapsed};
+  }
+}
+
+void Ledger::close() {
+  const int64_t before = balance_;
+  elapsed_before_ = totals_.elapsed;
+  end_interval();
+  end_frames(0, before);
+}
+
+size_t Ledger::runaway_depth() {
+  constexpr size_t kFewestPositions = 32;
+  constexpr int64_t kCostlyGuards = 3'000;
+  if (window_.positions < kFewestPositions) return 0;
+  const auto excess = window_.overhead - kCostlyGuards * static_cast<int64_t>(window_.positions) - 3 * window_.useful;
+  if (excess > 0) return std::exchange(window_, {}).depth;
+  // What has been gained counts on, but not what has only been cheap.
+  window_ = {.useful = std::max<int64_t>(window_.useful - window_.overhead, 0)};
+  return 0;
+}
+
+}  // namespace legato::runtime
