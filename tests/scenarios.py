@@ -99,7 +99,7 @@ def freeze(value, numbers):
     if isinstance(value, BaseException):
         return kind, str(value), freeze(value.__cause__, numbers), freeze(value.__context__, numbers)
     if isinstance(value, set | frozenset):
-        return kind, sorted(map(repr, value))
+        return kind, [repr(item) for item in value]
     parts = list(
         value.items() if isinstance(value, dict) else value if isinstance(value, list | collections.deque) else ()
     )

@@ -1,62 +1,108 @@
 #include "adapter/temporaries.h"
 
+#include <algorithm>
+#include <string_view>
+
 #include "adapter/memory_numpy.h"
 #include "base/helpers.h"
+#include "base/values.h"
 
 namespace legato::adapter {
 namespace {
 
 // NumPy's own threshold: below it the allocator is cheap.
-constexpr int64_t kFewestBytes = int64_t{256} * 1024;
+constexpr size_t kFewestBytes = size_t{256} * 1024;
 
-bool is_large_array(PyObject* object, Memory& memory) {
-  return numpy::is_array(object) && numpy::view_memory(object, memory) &&
-         memory.layout.count() * native::size_of(memory.layout.dtype) >= kFewestBytes;
+bool is_large_array(PyObject* object) { return numpy::is_array(object) && bytes_of(object) >= kFewestBytes; }
+
+// The letter that NumPy has for the kind of its elements.
+char kind_of(PyObject* array) {
+  return static_cast<char>(PyUnicode_READ_CHAR(attribute(attribute(array, "dtype").get(), "kind").get(), 0));
 }
 
-const char* ufunc_for(PyObject* callee, bool is_float) {
-  if (callee == LEGATO_HELPER("add")) return "add";
-  if (callee == LEGATO_HELPER("sub")) return "subtract";
-  if (callee == LEGATO_HELPER("mul")) return "multiply";
-  if (callee == LEGATO_HELPER("neg")) return "negative";
-  return callee == LEGATO_HELPER("truediv") && is_float ? "divide" : nullptr;
+struct Operator {
+  PyObject* function;
+  const char* ufunc;
+  std::string_view kinds;  // of the temporaries that can take its result
+  bool commutes = false;
+};
+
+const Operator* operator_for(PyObject* callee) {
+  static const Operator operators[] = {
+      {LEGATO_HELPER("add"), "add", "biufc", true},       {LEGATO_HELPER("sub"), "subtract", "iufc"},
+      {LEGATO_HELPER("mul"), "multiply", "biufc", true},  {LEGATO_HELPER("truediv"), "divide", "fc"},
+      {LEGATO_HELPER("floordiv"), "floor_divide", "iuf"}, {LEGATO_HELPER("and_"), "bitwise_and", "biu", true},
+      {LEGATO_HELPER("or_"), "bitwise_or", "biu", true},  {LEGATO_HELPER("xor"), "bitwise_xor", "biu", true},
+      {LEGATO_HELPER("lshift"), "left_shift", "iu"},      {LEGATO_HELPER("rshift"), "right_shift", "iu"},
+      {LEGATO_HELPER("neg"), "negative", "iufc"},         {LEGATO_HELPER("pow"), nullptr, "f"},
+  };
+  const Operator* found = std::ranges::find(operators, callee, &Operator::function);
+  return found != std::end(operators) ? found : nullptr;
 }
 
 // The result has the temporary's type and sizes.
-bool keeps_layout(PyObject* other, const native::Layout& layout) {
-  if (PyLong_CheckExact(other)) return true;
-  if (PyFloat_CheckExact(other)) return native::is_float(layout.dtype);
-  Memory memory;
-  return numpy::is_array(other) && numpy::view_memory(other, memory) && memory.layout.dtype == layout.dtype &&
-         memory.layout.sizes == layout.sizes;
+bool fits(PyObject* other, PyObject* temporary) {
+  if (PyLong_CheckExact(other)) return kind_of(temporary) != 'b';
+  if (PyFloat_CheckExact(other)) return kind_of(temporary) == 'f';
+  if (!numpy::is_array(other) || !same_value(attribute(other, "shape").get(), attribute(temporary, "shape").get()))
+    return false;
+  const Ref from = attribute(other, "dtype");
+  const Ref to = attribute(temporary, "dtype");
+  return from.get() == to.get() || call(imported("numpy", "can_cast").get(), {from.get(), to.get()}).get() == Py_True;
+}
+
+bool can_take_result(const Operator& op, Args args, size_t index) {
+  PyObject* temporary = args[index];
+  if (Py_REFCNT(temporary) != 1 || !is_large_array(temporary) ||
+      op.kinds.find(kind_of(temporary)) == std::string_view::npos)
+    return false;
+  const Ref flags = attribute(temporary, "flags");
+  const auto has = [&](const char* flag) { return attribute(flags.get(), flag).get() == Py_True; };
+  // NumPy takes the second operand only if it could have been the first, and a power's only for a scalar exponent.
+  // Elsewhere it is safe to use one that is laid out by rows, as the result would be.
+  const bool keeps_layout = op.ufunc != nullptr ? index == 0 || op.commutes || has("c_contiguous")
+                                                : index == 0 && (!numpy::is_array(args[1]) || has("c_contiguous"));
+  return keeps_layout && has("owndata") && has("writeable") && (args.size() == 1 || fits(args[1 - index], temporary));
+}
+
+// The operand that takes the result, or null.
+PyObject* target_of(const Operator* op, Args args, int temporaries) {
+  for (size_t i = 0; op != nullptr && i < args.size(); ++i) {
+    if ((temporaries & (1 << i)) != 0 && can_take_result(*op, args, i)) return args[i];
+  }
+  return nullptr;
+}
+
+Ref compute_into(const Operator& op, Args args, PyObject* target) {
+  PyObject* const all[] = {args[0], args.size() == 2 ? args[1] : target, target};
+  return Ref::steal(PyObject_Vectorcall(imported("numpy", op.ufunc).get(), all, args.size() + 1, nullptr));
 }
 
 }  // namespace
 
-bool is_worth_reusing(PyObject* temporary) {
-  Memory memory;
-  return is_large_array(temporary, memory);
+// Only with two arrays of several axes does the layout depend on it.
+bool is_worth_reusing(Args args, size_t index) {
+  const auto has_axes = [](PyObject* arg) { return numpy::is_array(arg) && describe(arg).sizes.size() > 1; };
+  return is_large_array(args[index]) || (args.size() == 2 && std::ranges::all_of(args, has_axes));
 }
 
-bool compute_into_temporary(PyObject* callee, Args args, size_t spare, Ref& result) {
-  PyObject* temporary = args[spare];
-  Memory memory;
-  if (Py_REFCNT(temporary) != 1 || !is_large_array(temporary, memory)) return false;
-  const native::Layout& layout = memory.layout;
-  if (layout.dtype == ir::DType::kBool || !memory.writable || attribute(temporary, "base").get() != Py_None ||
-      (args.size() == 2 && !keeps_layout(args[1 - spare], layout))) {
+bool compute_into_temporary(PyObject* callee, Args args, int temporaries, Ref& result) {
+  if (std::ranges::none_of(args, [](PyObject* arg) { return Py_REFCNT(arg) == 1 && is_large_array(arg); }))
     return false;
-  }
-  if (callee == LEGATO_HELPER("pow") && spare == 0 && native::is_float(layout.dtype)) {
-    result = Ref::steal(PyNumber_InPlacePower(temporary, args[1], Py_None));
-    return true;
-  }
-  const char* name = ufunc_for(callee, native::is_float(layout.dtype));
-  // The result keeps the temporary's layout. NumPy takes a second operand only where it could have been the first.
-  const bool commutes = callee == LEGATO_HELPER("add") || callee == LEGATO_HELPER("mul");
-  if (name == nullptr || (spare == 1 && !commutes && !native::is_row_major(layout))) return false;
-  PyObject* const all[] = {args[0], args.size() == 2 ? args[1] : temporary, temporary};
-  result = Ref::steal(PyObject_Vectorcall(imported("numpy", name).get(), all, args.size() + 1, nullptr));
+  const Operator* op = operator_for(callee);
+  PyObject* target = target_of(op, args, temporaries);
+  if (target == nullptr) return false;
+  result = op->ufunc != nullptr ? compute_into(*op, args, target)
+                                : Ref::steal(PyNumber_InPlacePower(target, args[1], Py_None));
+  return true;
+}
+
+bool compute_like_temporary(PyObject* callee, Args args, int temporaries, Ref& result) {
+  if (args.size() != 2 || !std::ranges::all_of(args, numpy::is_array)) return false;
+  const Operator* op = operator_for(callee);
+  PyObject* target = target_of(op, args, temporaries);
+  if (target == nullptr || op->ufunc == nullptr) return false;
+  result = compute_into(*op, args, call(imported("numpy", "empty_like").get(), {target}).get());
   return true;
 }
 

@@ -24,6 +24,17 @@ bool is_true(PyObject* outcome) {
 
 bool same_items(Args expected, Args actual) { return std::ranges::equal(expected, actual, same_value); }
 
+// Equal sets may iterate in different orders, and so may the sets that are computed from them.
+bool same_slots(PyObject* expected, PyObject* actual) {
+  const auto slots_of = [](PyObject* set) {
+    const auto& fields = *reinterpret_cast<PySetObject*>(set);
+    return std::span<const setentry>(fields.table, fields.mask + 1);
+  };
+  return std::ranges::equal(slots_of(expected), slots_of(actual), [](const setentry& left, const setentry& right) {
+    return left.key == right.key || (left.key != nullptr && same_value(left.key, right.key));
+  });
+}
+
 // Equal ranges may have different bounds.
 bool same_range(PyObject* expected, PyObject* actual) {
   return std::ranges::all_of(std::initializer_list<const char*>{"start", "stop", "step"}, [&](const char* name) {
@@ -68,7 +79,7 @@ bool same_value(PyObject* expected, PyObject* actual) {
     return same_bits(PyComplex_RealAsDouble(expected), PyComplex_RealAsDouble(actual)) &&
            same_bits(PyComplex_ImagAsDouble(expected), PyComplex_ImagAsDouble(actual));
   }
-  if (PyFrozenSet_CheckExact(expected)) return same_value(tuple_from(expected).get(), tuple_from(actual).get());
+  if (PyFrozenSet_CheckExact(expected)) return same_slots(expected, actual);
   if (is_set_of_names(actual)) return is_true(PyObject_RichCompare(expected, actual, Py_EQ));
   if (PyRange_Check(expected)) return same_range(expected, actual);
   PyObject* equal = value_types.get(Py_TYPE(expected));

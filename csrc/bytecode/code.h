@@ -78,6 +78,7 @@ struct Code {
   bool first_is_cell = false;  // the first parameter lives in a cell
   bool is_generator = false;
   bool hidden = false;                       // Legato's own Python: trusted, and absent from tracebacks
+  mutable bool is_handed_over = false;       // one of its generators has been: see `interp/handover.h`
   mutable std::optional<bool> is_users;      // what `record::is_users` has found
   mutable std::shared_ptr<const Flow> flow;  // see `flow_of`
 

@@ -86,6 +86,15 @@ inline void go_to(_PyInterpreterFrame* frame, _Py_CODEUNIT* instruction, int use
 #endif
 }
 
+// How many of its variables and stack slots are in use, in a frame that is not running.
+inline int slots_in_use(const _PyInterpreterFrame* frame) {
+#if PY_MINOR_VERSION <= 13
+  return frame->stacktop;
+#else
+  return static_cast<int>(frame->stackpointer - frame->localsplus);
+#endif
+}
+
 // After `copy` was filled with the bytes of `frame`.
 inline void finish_move([[maybe_unused]] _PyInterpreterFrame* copy, [[maybe_unused]] _PyInterpreterFrame* frame) {
 #if PY_MINOR_VERSION >= 14

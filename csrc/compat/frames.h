@@ -39,6 +39,10 @@ bool can_resume(PyObject* function, PyCodeObject* code, int offset);
 // them out; it takes their references and leaves nulls. Null with an error set if the call raises.
 PyObject* resume_in_cpython(PyObject* function, int offset, std::span<PyObject*> slots);
 
+// A generator of CPython's that is suspended at the bytecode at `offset`, which yields or makes the generator. `slots`
+// are as above, but stay the caller's.
+Ref make_generator(PyObject* function, int offset, bool has_started, Args slots);
+
 // Adds a frame to the traceback of the current error.
 void add_traceback(const FrameView& frame);
 

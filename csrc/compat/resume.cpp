@@ -50,6 +50,20 @@ int first_unit(PyCodeObject* code, int offset) {
   return offset / 2;
 }
 
+// With an empty tuple for each parameter, since a generator expression may ask for its iterator at once.
+PyObject* call_with_dummies(PyObject* function, PyObject* keywords) {
+  const int positional = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function))->co_argcount;
+  const Ref empty = Ref::steal(PyTuple_New(0));  // which is shared, and cannot fail
+  SmallVector<PyObject*, 16> dummies;
+  for (Py_ssize_t i = 0; i < positional + Py_SIZE(keywords); ++i) dummies.push_back(empty.get());
+  return PyObject_Vectorcall(function, dummies.data(), positional, keywords);
+}
+
+Ref keyword_only_names(PyCodeObject* code) {
+  return checked(
+      PyTuple_GetSlice(code->co_localsplusnames, code->co_argcount, code->co_argcount + code->co_kwonlyargcount));
+}
+
 }  // namespace
 
 // A profiler would see a return without a call.
@@ -60,24 +74,35 @@ bool can_resume(PyObject* function, PyCodeObject* code, int offset) {
 
 PyObject* resume_in_cpython(PyObject* function, int offset, std::span<PyObject*> slots) {
   auto* code = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function));
-  const int parameters = code->co_argcount + code->co_kwonlyargcount;
-  const Ref keywords = checked(PyTuple_GetSlice(code->co_localsplusnames, code->co_argcount, parameters));
-  SmallVector<PyObject*, 16> dummies;
-  for (int i = 0; i < parameters; ++i) dummies.push_back(Py_None);
+  const Ref keywords = keyword_only_names(code);
   PyInterpreterState* interpreter = PyInterpreterState_Get();
   const Request made{first_unit(code, offset), slots, _PyInterpreterState_GetEvalFrameFunc(interpreter),
                      PyGC_Disable() != 0};
   request = &made;
   _PyInterpreterState_SetEvalFrameFunc(interpreter, rewrite_and_run);
-  PyObject* result = PyObject_Vectorcall(function, dummies.data(), code->co_argcount, keywords.get());
+  PyObject* result = call_with_dummies(function, keywords.get());
   if (request == &made) withdraw(interpreter);  // there was no memory for the frame
   return result;
 }
 
-#else  // Nothing is interpreted, so neither is reached.
+// Making a generator runs none of its code, so no hook is needed to rewrite its frame.
+Ref make_generator(PyObject* function, int offset, bool has_started, Args slots) {
+  auto* code = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function));
+  Ref made = checked(call_with_dummies(function, keyword_only_names(code).get()));
+  auto* generator = reinterpret_cast<PyGenObject*>(made.get());
+  auto* frame = reinterpret_cast<_PyInterpreterFrame*>(&generator->gi_iframe);
+  for (int i = 0; i < slots_in_use(frame); ++i) let_go(frame->localsplus[i]);
+  for (size_t i = 0; i < slots.size(); ++i) frame->localsplus[i] = hold(slots[i]);
+  go_to(frame, _PyCode_CODE(code) + offset / 2 + 1, static_cast<int>(slots.size()));
+  if (has_started) generator->gi_frame_state = FRAME_SUSPENDED;
+  return made;
+}
+
+#else  // Nothing is interpreted, so none is reached.
 
 bool can_resume(PyObject*, PyCodeObject*, int) { return false; }
 PyObject* resume_in_cpython(PyObject*, int, std::span<PyObject*>) { return nullptr; }
+Ref make_generator(PyObject*, int, bool, Args) { return {}; }
 
 #endif
 

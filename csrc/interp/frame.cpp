@@ -51,6 +51,7 @@ void deallocate_generator(PyObject* self) {
     if (PyObject_CallFinalizerFromDealloc(self) == 0) {
       PyObject_GC_UnTrack(self);
       deallocate(self);
+      --generator_count;
     }
     if (depth > 1 || waiting == nullptr) break;
     self = waiting;
@@ -141,7 +142,10 @@ Ref new_frame(PyObject* function, const bytecode::Code& code) {
   std::fill_n(frame->slots, code.slot_count, nullptr);
   frame->slots[bytecode::kCodeSlot] = Py_NewRef(as_object(code.object));
   frame->slots[bytecode::kFunctionSlot] = Py_NewRef(function);
-  if (code.is_generator) PyObject_GC_Track(frame);
+  if (code.is_generator) {
+    PyObject_GC_Track(frame);
+    ++generator_count;
+  }
   return owner;
 }
 

@@ -26,6 +26,13 @@ PyObject* close(PyObject* self, PyObject* /*unused*/) {
   return call_method(LEGATO_HELPER("generator_close"), self, {});
 }
 
+PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
+  return for_python([&] {
+    if (!as_frame(self).code->hidden) throw_error(PyExc_TypeError, "cannot pickle 'generator' object");
+    return call(LEGATO_HELPER("reduce_counter"), {self});
+  });
+}
+
 PyObject* next(PyObject* self) {
   return for_python([&]() -> Ref {
     Ref value = resume(self, Py_None, false);
@@ -67,11 +74,7 @@ PyObject* frame_object(PyObject* self, void* /*unused*/) {
 }
 
 PyObject* delegate(PyObject* self, void* /*unused*/) {
-  Frame& frame = as_frame(self);
-  const int32_t handler = frame.state.status == Status::kSuspended ? frame.instruction().handler : bytecode::kNoHandler;
-  const bool delegates =
-      handler != bytecode::kNoHandler && frame.code->handlers[handler].depth == bytecode::Handler::kKeepStack;
-  return Py_NewRef(delegates ? frame.end()[-1] : Py_None);
+  return Py_NewRef(is_delegating(self) ? as_frame(self).end()[-1] : Py_None);
 }
 
 #if PY_MINOR_VERSION >= 15
@@ -85,6 +88,7 @@ PyMethodDef methods[] = {
     {"send", send, METH_O, nullptr},
     {"throw", raise_in, METH_VARARGS, nullptr},
     {"close", close, METH_NOARGS, nullptr},
+    {"__reduce__", reduce, METH_NOARGS, nullptr},
     {},
 };
 
@@ -144,6 +148,12 @@ Ref resume(PyObject* generator, PyObject* value, bool throwing) {
 void close_dropped(PyObject* generator) {
   const ErrorSetAside aside;
   if (!Ref::steal(close(generator, nullptr))) PyErr_WriteUnraisable(generator);
+}
+
+bool is_delegating(PyObject* generator) {
+  const Frame& frame = as_frame(generator);
+  return has_pending_cleanup(generator) &&
+         frame.code->handlers[frame.instruction().handler].depth == bytecode::Handler::kKeepStack;
 }
 
 bool has_pending_cleanup(PyObject* generator) {

@@ -23,4 +23,10 @@ inline bool closes_silently(PyObject* generator) {
   return as_frame(generator).code->hidden || !has_pending_cleanup(generator);
 }
 
+// It is suspended in a `yield from`.
+bool is_delegating(PyObject* generator);
+
+// How many are alive in the process.
+inline size_t generator_count = 0;
+
 }  // namespace legato::interp

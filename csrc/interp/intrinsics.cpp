@@ -2,7 +2,9 @@
 
 #include "base/helpers.h"
 #include "base/values.h"
+#include "compat/iterators.h"
 #include "compat/objects.h"
+#include "compat/sets.h"
 #include "interp/generator.h"
 #include "interp/machine.h"
 
@@ -124,7 +126,27 @@ Ref reduced(Args args) {
   return make_tuple({parts[1], parts.size() > 2 ? parts[2] : Py_None});
 }
 
+Ref product_state(Args args) {
+  if (!compat::is_product(args[0])) throw_error(PyExc_TypeError, "expected a product");
+  const auto [pools, taken] = compat::product_state(args[0]);
+  return make_tuple({pools, integer(taken).get()});
+}
+
+Ref peek_into_product(PyObject* product, Py_ssize_t ahead) {
+  const auto [pools, taken] = compat::product_state(product);
+  Py_ssize_t number = taken + ahead;
+  std::vector<PyObject*> items(Py_SIZE(pools));
+  for (size_t i = items.size(); taken >= 0 && i-- > 0;) {
+    const Args pool = items_of(items_of(pools)[i]);
+    if (pool.empty()) return Ref::borrow(done());
+    items[i] = pool[number % pool.size()];
+    number /= std::ssize(pool);
+  }
+  return taken >= 0 && number == 0 ? make_tuple(Args(items)) : Ref::borrow(done());
+}
+
 Ref peek(Args args) {
+  if (compat::is_product(args[0])) return peek_into_product(args[0], checked_status(PyLong_AsSsize_t(args[1])));
   if (walks_in_steps(args[0])) {
     const Ref copy = compat::copy_of_iterator(args[0]);
     skip({{copy.get(), args[1]}});
@@ -140,6 +162,39 @@ Ref peek(Args args) {
   const Py_ssize_t index = backward ? start - ahead : start + ahead;
   if (index < 0 || index >= checked_status(PySequence_Size(sequence))) return Ref::borrow(done());
   return checked(PySequence_GetItem(sequence, index));
+}
+
+Ref make_iterator(Args args) { return compat::make_iterator(as_type(expect(args[0], &PyType_Type)), args.subspan(1)); }
+
+Ref iterator_field(Args args) { return compat::iterator_field(args[0], checked_status(PyLong_AsSsize_t(args[1]))); }
+
+Ref set_iterator_field(Args args) {
+  return compat::set_iterator_field(args[0], checked_status(PyLong_AsSsize_t(args[1])), args[2]);
+}
+
+// An object whose `__iter__` gives this iterator, without asking it.
+Ref iterable_for(PyObject* iterator) {
+  static PyTypeObject* const type = [] {
+    const getiterfunc give = [](PyObject* self) { return Py_NewRef(PyTuple_GET_ITEM(self, 0)); };
+    static PyType_Slot slots[] = {{Py_tp_iter, reinterpret_cast<void*>(give)}, {}};
+    static PyType_Spec spec = {"legato.iterable", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    return as_type(checked(PyType_FromSpecWithBases(&spec, as_object(&PyTuple_Type))).release());
+  }();
+  return make_sequence(type, {&iterator, 1});
+}
+
+PyObject* over_iterators(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  return for_python([&] {
+    if (count < 3) throw_error(PyExc_TypeError, "expected at least 3 arguments");
+    std::vector<PyObject*> given(args + 3, args + count + (keywords != nullptr ? Py_SIZE(keywords) : 0));
+    std::vector<Ref> iterables;
+    const Py_ssize_t last = std::min(checked_status(PyLong_AsSsize_t(args[2])), count - 3);
+    for (Py_ssize_t i = checked_status(PyLong_AsSsize_t(args[1])); i < last; ++i) {
+      if (Py_TYPE(given[i])->tp_iter != PyObject_SelfIter)
+        given[i] = iterables.emplace_back(iterable_for(given[i])).get();
+    }
+    return call(args[0], given, keywords);
+  });
 }
 
 Ref bump(Args args) { return integer(compat::enumerate_count(expect(args[0], &PyEnum_Type))++); }
@@ -168,12 +223,54 @@ Ref size_of(Args args) {
   return integer(reader_of(args[0])->tp_as_sequence->sq_length(args[0]));
 }
 
+PyObject* expect_set(PyObject* object) { return PyFrozenSet_Check(object) ? object : expect(object, &PySet_Type); }
+
+Ref layout_of(Args args) { return compat::layout_of(expect_set(args[0])); }
+
+Ref fill_set(Args args) {
+  Ref frozen = args[0] == Py_None ? checked(PyFrozenSet_New(nullptr)) : Ref();
+  PyObject* set = frozen ? frozen.get() : expect(args[0], &PySet_Type);
+  if (args[1] != Py_None) {
+    compat::arrange(set, expect(args[1], &PyBytes_Type), args.subspan(2));
+  } else {
+    for (PyObject* item : args.subspan(2)) checked_status(PySet_Add(set, item));
+  }
+  return frozen ? frozen : none();
+}
+
 Ref sort_order(Args args) {
   const Ref count = integer(checked_status(PyList_Size(args[0])));
-  const Ref places = call(as_object(&PyRange_Type), {count.get()});
+  const Ref places = checked(PySequence_List(call(as_object(&PyRange_Type), {count.get()}).get()));
   const Ref key = attribute(args[0], "__getitem__");
   PyObject* const all[] = {places.get(), key.get(), args[1]};
-  return call(LEGATO_HELPER("sorted"), all, make_tuple({LEGATO_NAME("key"), LEGATO_NAME("reverse")}).get());
+  const Ref names = make_tuple({LEGATO_NAME("key"), LEGATO_NAME("reverse")});
+  const Ref sorted = Ref::steal(PyObject_Vectorcall(LEGATO_HELPER("list_sort"), all, 1, names.get()));
+  return make_tuple({places.get(), (sorted ? none() : take_error()).get()});
+}
+
+Ref has_room_for(Args args) { return boolean(checked_status(PyLong_AsSsize_t(args[0])) <= compat::recursion_room()); }
+
+Ref attributes_used(Args args) {
+  using bytecode::Op;
+  const bytecode::Code& code = bytecode::code_of(expect(args[0], &PyCode_Type));
+  if (!code.rejection.empty() || code.first_is_cell || code.object->co_argcount == 0) return none();
+  std::vector<PyObject*> read;
+  std::vector<PyObject*> written;
+  // The code ends with a return or a jump, so a match cannot run past its end.
+  for (const bytecode::Instruction& load : code.instructions) {
+    const bytecode::Instruction* next = &load + 1;
+    if (load.object == LEGATO_NAME("locals") || load.object == LEGATO_NAME("vars")) return none();
+    if ((load.op != Op::kLoad && load.op != Op::kLoadRaw) || load.number != bytecode::kFirstLocal) continue;
+    if (next[0].op == Op::kConstant && next[1].object == LEGATO_HELPER("getattr")) {
+      read.push_back(next[0].object);
+    } else if (next[0].op == Op::kSwap && next[1].op == Op::kConstant && next[2].op == Op::kSwap &&
+               next[3].object == LEGATO_HELPER("setattr")) {
+      written.push_back(next[1].object);
+    } else {
+      return none();
+    }
+  }
+  return make_tuple({make_tuple(Args(read)).get(), make_tuple(Args(written)).get()});
 }
 
 PyObject* expect_exception(PyObject* object) { return expect(object, as_type(PyExc_BaseException)); }
@@ -299,6 +396,7 @@ Ref string_of(Args args) { return checked(PyUnicode_Join(LEGATO_NAME(""), make_t
 PyMethodDef definitions[] = {
     define<advance, 1>("advance"),
     define<apply, 2>("apply"),
+    define<attributes_used, 1>("attributes_used"),
     define<bind_special, 2>("bind_special"),
     define<bump, 1>("bump"),
     define<cached, 2>("cached"),
@@ -313,17 +411,25 @@ PyMethodDef definitions[] = {
     define<dict_of, 0>("dict_of"),
     define<dict_of_keys, 1>("dict_of_keys"),
     define<exception_matches, 2>("exception_matches"),
+    define<fill_set, 2>("fill_set"),
     define<handled, 0>("handled"),
+    define<has_room_for, 1>("has_room_for"),
     define<held_by, 1>("held_by"),
     define<is_finished, 1>("is_finished"),
     define<is_subtype, 2>("is_subtype"),
+    define<iterator_field, 2>("iterator_field"),
+    define<layout_of, 1>("layout_of"),
     define<list_of, 0>("list_of"),
     define<load_cell, 3>("load_cell"),
     define<load_global, 2>("load_global"),
     define<local_dict, 1>("local_dict"),
     define<lookup, 2>("lookup"),
     define<make_function, 2>("make_function"),
+    define<make_iterator, 1>("make_iterator"),
+    {"over_iterators", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(over_iterators)),
+     METH_FASTCALL | METH_KEYWORDS, nullptr},
     define<peek, 2>("peek"),
+    define<product_state, 1>("product_state"),
     define<raise, 1>("throw"),
     define<raise_unbound, 1>("raise_unbound"),
     define<reduced, 1>("reduced"),
@@ -333,6 +439,7 @@ PyMethodDef definitions[] = {
     define<returned_by, 1>("returned_by"),
     define<run_class_body, 2>("run_class_body"),
     define<set_function_part, 3>("set_function_part"),
+    define<set_iterator_field, 3>("set_iterator_field"),
     define<set_of, 0>("set_of"),
     define<size_of, 1>("size_of"),
     define<skip, 2>("skip"),

@@ -1,5 +1,6 @@
 #include "interp/machine.h"
 
+#include "adapter/temporaries.h"
 #include "base/hash.h"
 #include "base/helpers.h"
 #include "base/limits.h"
@@ -49,7 +50,7 @@ bool is_resumable(const Frame& frame) {
 }
 
 void store(Activation& activation, int slot, Ref value) {
-  if (activation.unread != nullptr) activation.unread[slot] = 0;
+  if (activation.unread != nullptr) activation.unread[slot] = kStored;
   Py_XDECREF(std::exchange(activation.frame->slots[slot], value.release()));
 }
 
@@ -93,14 +94,16 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
   if (counts_references(callable)) {
     for (compat::FrameView& view : views) view.locals = nullptr;
   }
-  PyObject* result = nullptr;
+  Ref result;
   {
     const compat::StandIns stand_ins(views, machine_.handled());
     if (compat::recursion_room() < 0) throw_error(PyExc_RecursionError, "maximum recursion depth exceeded");
     const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
-    result = PyObject_Vectorcall(callable, args.data(), args.size() - named, keywords);
+    const bool is_on_stack = args.size() == 2 && args.data() + 2 == machine_.top().end();
+    if (!is_on_stack || !adapter::compute_into_temporary(callable, args, adapter::kBothOperands, result))
+      result = Ref::steal(PyObject_Vectorcall(callable, args.data(), args.size() - named, keywords));
   }
-  return checked(result);
+  return checked(result.release());
 }
 
 void Observer::looped() { poll(); }
@@ -235,7 +238,7 @@ void Machine::interrupt() { unwind(take_error(), true); }
       break;
     case Op::kLoad:
     case Op::kLoadRaw:
-      if (activation.unread != nullptr && activation.unread[number] != 0) observer.read(activation, number);
+      if (activation.unread != nullptr && activation.unread[number] == kUnread) observer.read(activation, number);
       if (frame.slots[number] == nullptr && instruction.op == Op::kLoad) {
         return call(observer, LEGATO_HELPER("raise_unbound"), {&instruction.object, 1}, nullptr, 0);
       }

@@ -8,10 +8,13 @@ namespace legato::interp {
 
 class Machine;
 
+// What has become of the value that a slot held when an observer began to watch it.
+enum SlotState : uint8_t { kStored, kUnread, kRead };
+
 // A frame on a machine's stack.
 struct Activation {
   Frame* frame;     // owned
-  uint8_t* unread;  // for each slot: the observer wants to know before it is read. Null if it never does
+  uint8_t* unread;  // a `SlotState` for each slot; the observer is told before an unread one is read. Or null
   bool entered;     // the observer has seen the frame's stack
   uint64_t path;    // a hash of the callers' positions; zero until `Machine::site` needs it
 };

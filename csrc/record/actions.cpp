@@ -33,8 +33,6 @@ Ref fill(Args operands, uint64_t /*word*/) {
     for (size_t i = 0; i < items.size(); i += 2) checked_status(store(container, items[i], items[i + 1]));
   } else if (PyList_Check(container)) {
     for (PyObject* item : items) checked_status(PyList_Append(container, item));
-  } else if (PySet_Check(container)) {
-    for (PyObject* item : items) checked_status(PySet_Add(container, item));
   } else {
     for (PyObject* item : items) legato::call(LEGATO_HELPER("deque_append"), {container, item});
   }

@@ -98,8 +98,12 @@ Ref Trace::adopt_at(Place place, PyObject* value, uint64_t key, Adopt how, int d
                       range);
   }
   if (is_atom(value) || (PyFrozenSet_CheckExact(value) && is_constant(value, true))) {
-    require_equal(place, value, false);
+    require_constant(place, value, how, false);
     return Ref::borrow(value);
+  }
+  if (const Origin* copy = place.at_entry() ? copies_.get(value) : nullptr) {
+    test(place.source, Test::kSame, nullptr, copy->place.source);
+    return Ref::borrow(copy->object);
   }
   const bool is_tracked = origins_.get(value) != nullptr;
   if (!is_tracked && (PyTuple_Check(value) || PySlice_Check(value) || (is_fresh(how) && PyList_Check(value)))) {
@@ -124,9 +128,10 @@ bool Trace::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
 
 Ref Trace::adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how) {
   const bool dynamic = turns_dynamic(value, key, how);
-  Ref copy = dynamic ? compat::unshared_copy(value) : Ref();
+  // A copy of a NaN would be another key, and another item.
+  Ref copy = dynamic && !holds_nan(value) ? compat::unshared_copy(value) : Ref();
   if (copy) return make_token(place, std::move(copy), value);
-  require_equal(place, value, !dynamic && dynamic_ != Dynamic::kNever);
+  require_constant(place, value, how, !dynamic && dynamic_ != Dynamic::kNever);
   return Ref::borrow(value);
 }
 
@@ -171,8 +176,8 @@ Place Trace::item_of(Place place, PyObject* sequence, size_t index) {
 Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how, int depth) {
   const Args parts = parts_of(value);
   if (is_steady(value, key, how, depth)) {
-    require_equal(place, frozen_copy(value).get(),
-                  dynamic_ != Dynamic::kNever && std::ranges::any_of(parts, is_scalar));
+    require_constant(place, frozen_copy(value).get(), how,
+                     dynamic_ != Dynamic::kNever && std::ranges::any_of(parts, is_scalar));
     return frozen_copy(value);
   }
   require_type(place, value);
@@ -208,7 +213,12 @@ Ref Trace::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt how,
   if (!place.at_entry() && has_results) release(place.value);
   const bool same = !PyList_Check(value) && std::ranges::equal(items, parts);
   Ref result = same || !can_copy ? kept : pack(Py_TYPE(value), items);
-  if (place.at_entry() && !PyList_Check(value)) track(result.get(), place);
+  if (!place.at_entry() || PyList_Check(value)) return result;
+  Origin& origin = track(result.get(), place);
+  if (result.get() != value && !is_fresh(how)) {
+    hold(origin.copy_of = value);
+    copies_.set(value, &origin);
+  }
   return result;
 }
 
@@ -315,6 +325,11 @@ void Trace::require_equal(Place place, PyObject* value, bool may_turn_dynamic) {
   if (!place.at_entry()) return check(place.value, value, may_turn_dynamic);
   const bool is_singleton = value == Py_None || PyBool_Check(value) || value == done();
   test(place.source, is_singleton ? Test::kIs : Test::kEqual, value);
+}
+
+void Trace::require_constant(Place place, PyObject* value, Adopt how, bool may_turn_dynamic) {
+  require_equal(place, value, may_turn_dynamic);
+  if (place.at_entry()) plain.note(place.source, value, is_fresh(how));
 }
 
 void Trace::require_type(Place place, PyObject* value) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "interp/handover.h"
 #include "record/identity.h"
 #include "record/rules.h"
 
@@ -221,6 +222,7 @@ constexpr Rule kRules[] = {
 std::span<const Rule> call_rules() { return kRules; }
 
 void stop_at_unknown(const Call& call) {
+  if (call.size() > 0 && interp::may_be_handed_over(call[0])) throw Stop{Stop::Kind::kQuiet};
   throw Stop{.reason = name_of(call.callee) + "() is not known to the recorder",
              .hint = "move the call out of the compiled function, or accept the boundary"};
 }
@@ -250,7 +252,9 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   if (!frame && code.hidden) throw Stop{.reason = "a builtin gets arguments that it does not take"};
   if (!frame) return call.make();  // a TypeError
   if (code.is_generator) recorder.note_birth(frame.get());
+  if (!code.hidden) recorder.trace.plain.note_code(code.object);
   machine.push(std::move(frame));
+  recorder.note_depth();
   return {};
 }
 

@@ -205,6 +205,7 @@ Ref run_class_body(Recorder& recorder, const Call& call) {
   const Ref code = recorder.heap.field(call[0], offsetof(PyFunctionObject, func_code), "__code__");
   Ref frame = bytecode::code_of(code.get()).rejection.empty() ? interp::class_body_frame(call[0], call[1]) : Ref();
   if (!frame) stop_at_unknown(call);
+  recorder.trace.plain.note_constant(code.get());
   recorder.machine().push(std::move(frame));
   return {};
 }

@@ -34,11 +34,28 @@ class ExitBuilder final : private Rebuilder {
  private:
   ValueId given(PyObject* object) override {
     Origin* origin = trace_.outside(object);
-    if (origin == nullptr) return trace_.is_constant(object, true) ? trace_.operand(object) : ir::kNoValue;
+    if (origin == nullptr || origin->pinned) return given_data(trace_.original(object));
     if (origin->is_nowhere()) refuse(object);
     const ValueId id = trace_.value_of(*origin);
     if (!origin->place.at_entry() && !ir::is_constant(id)) graph_.body.results.push_back(id);
     return id;
+  }
+
+  ValueId given_data(PyObject* object) {
+    if (!trace_.is_constant(object, true)) return ir::kNoValue;
+    if (!trace_.plain.varies(object)) return trace_.operand(object);
+    const Source source = trace_.plain.locate_at_exit(object);
+    return source != guard::kNoSource ? trace_.input(source) : ir::kNoValue;
+  }
+
+  ValueId number_in(PyObject* iterator, Py_ssize_t index) override {
+    return value_of(field_of(recorder_, iterator, index).get());
+  }
+
+  const std::vector<Ref>* additions_to(PyObject* set) override {
+    const Sets::Rebuilding way = recorder_.sets.prepare_exit(set);
+    if (way == Sets::Rebuilding::kImpossible) refuse(set);
+    return way == Sets::Rebuilding::kByAdding ? &recorder_.sets.additions(set) : nullptr;
   }
 
   ValueId new_value() override { return graph_.add_value(); }
@@ -56,7 +73,15 @@ class ExitBuilder final : private Rebuilder {
   void update(const OutsideFrame& outside) {
     const interp::Frame& frame = *outside.frame;
     if (frame.state.status == interp::Status::kFinished && !frame.code->is_generator) return;
-    const auto changed = [&](int slot) { return outside.unread[slot] == 0 && frame.slots[slot] != outside.read[slot]; };
+    const auto changed = [&](int slot) {
+      return outside.unread[slot] != interp::kUnread && frame.slots[slot] != outside.read[slot];
+    };
+    // A slot may have got the object that it held before from another source, which a replay must find the same.
+    for (int slot = 0; slot < frame.state.top; ++slot) {
+      const bool may_be_stored = outside.unread[slot] == interp::kStored || slot >= frame.code->stack_start;
+      if (may_be_stored && frame.slots[slot] == outside.read[slot] && frame.slots[slot] != nullptr)
+        trace_.plain.locate_at_exit(frame.slots[slot]);
+    }
     const auto state = std::bit_cast<uint64_t>(frame.state);
     bool any = state != std::bit_cast<uint64_t>(outside.state);
     for (int slot = 0; slot < frame.code->slot_count && !any; ++slot) any = changed(slot);

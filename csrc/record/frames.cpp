@@ -32,14 +32,14 @@ Frames::Frames(interp::Machine& machine, Trace& trace, bool at_joint)
 // No token stays in a frame, where it would be a second 1 or a second `np.True_`.
 Frames::~Frames() {
   const auto restore = [&](PyObject*& slot) {
-    if (slot != nullptr && trace_.original(slot) != slot) Py_SETREF(slot, Py_NewRef(trace_.original(slot)));
+    if (slot != nullptr && trace_.real(slot) != slot) Py_SETREF(slot, Py_NewRef(trace_.real(slot)));
   };
   for (interp::Activation& activation : machine_.stack()) {
     activation.unread = nullptr;
     activation.entered = true;
     for (int i = 0; i < activation.frame->state.top; ++i) restore(activation.frame->slots[i]);
   }
-  if (machine_.result) machine_.result = Ref::borrow(trace_.original(machine_.result.get()));
+  if (machine_.result) machine_.result = Ref::borrow(trace_.real(machine_.result.get()));
 }
 
 OutsideFrame& Frames::add(Frame& frame, Source source) {
@@ -47,12 +47,13 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
   OutsideFrame& added = outside_.emplace_back(
       OutsideFrame{&frame, source, frame.state, std::vector<uint8_t>(count), std::vector<PyObject*>(count)});
   for (int i = 0; i < frame.state.top; ++i) {
-    added.unread[i] = 1;
+    added.unread[i] = interp::kUnread;
     added.read[i] = done();
     if (frame.slots[i] != nullptr && i != bytecode::kNamespaceSlot) trace_.hold(frame.slots[i]);
   }
   // Last, since they are let go of in this order.
   if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.hold(names);
+  trace_.plain.note_code(frame.code->object);
   by_frame_.set(&frame, &added);
   return added;
 }
@@ -69,12 +70,12 @@ OutsideFrame* Frames::watch(PyObject* generator) {
 
 PyObject* Frames::slot(Frame& frame, int index) {
   OutsideFrame* outside = by_frame_.get(&frame);
-  if (outside == nullptr || outside->unread[index] == 0) return frame.slots[index];
+  if (outside == nullptr || outside->unread[index] != interp::kUnread) return frame.slots[index];
   PyObject* const held = frame.slots[index];
   const bool is_dynamic = at_joint_ && held != nullptr && (PyLong_CheckExact(held) || PyFloat_CheckExact(held));
   Ref value = trace_.adopt(trace_.load(slot_step(frame, outside->source, index)), held,
                            is_dynamic ? Adopt::kDerived : Adopt::kOutside);
-  outside->unread[index] = 0;
+  outside->unread[index] = interp::kRead;
   outside->read[index] = value.get();
   Py_XSETREF(frame.slots[index], value.release());
   return frame.slots[index];

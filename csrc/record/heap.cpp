@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/scope.h"
 #include "compat/objects.h"
+#include "compat/sets.h"
 #include "record/actions.h"
 
 namespace legato::record {
@@ -228,7 +229,7 @@ void Heap::note_key(Shadow& shadow, PyObject* key, PyObject* note) {
 
 Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
   guard::Step step{.load = Load::kDictItem, .from = source};
-  if (is_atom(key) && trace_.token(key) == nullptr) {
+  if (is_atom(key) && trace_.token(key) == nullptr && !holds_nan(key)) {
     step.key = Ref::borrow(trace_.original(key));
   } else if (trace_.is_at_entry(key)) {
     step.load = Load::kDictItemAt;
@@ -443,6 +444,7 @@ bool Heap::prepare_write(PyObject* container) {
   } else if (!shadow->written && !shadow->entry_items && container_type(container) != nullptr) {
     shadow->entry_items = contents_of(container);
   }
+  if (!shadow->written && PySet_Check(container)) shadow->entry_layout = compat::layout_of(container);
   shadow->written = has_written_ = true;
   trace_.stop_verifying();
   return true;

@@ -1,8 +1,10 @@
 // Iterators and generators.
 #include <algorithm>
 
+#include "compat/iterators.h"
 #include "compat/objects.h"
 #include "interp/generator.h"
+#include "interp/handover.h"
 #include "interp/intrinsics.h"
 #include "record/rules.h"
 
@@ -10,7 +12,63 @@ namespace legato::record {
 namespace {
 
 // It walks over a builtin container, and runs nothing.
-bool is_simple(PyObject* iterator) { return is_one_of(Py_TYPE(iterator), LEGATO_HELPER("SIMPLE_ITERATORS")); }
+bool is_simple(PyObject* iterator) {
+  return is_one_of(Py_TYPE(iterator), LEGATO_HELPER("SIMPLE_ITERATORS")) && !is_stepped(iterator);
+}
+
+// The field that holds the sequence, in an iterator that goes by index.
+constexpr Py_ssize_t kSequenceField = 1;
+
+// The function of the prelude that takes one step for it, or null.
+PyObject* step_for(Recorder& recorder, PyObject* iterator) {
+  if (!is_immutable(Py_TYPE(iterator)) || is_simple(iterator)) return nullptr;
+  if (PySeqIter_Check(iterator) && adapter::is_tensor(field_of(recorder, iterator, kSequenceField).get()))
+    return LEGATO_HELPER("advance_rows");
+  return PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)));
+}
+
+// The effect that stores to this field of an outside iterator, or null.
+Effect* store_to(Heap& heap, const Shadow& shadow, Py_ssize_t index) {
+  const auto written = std::ranges::find(shadow.written_fields, index, &std::pair<Py_ssize_t, size_t>::first);
+  return written != shadow.written_fields.end() ? &heap.effects[written->second] : nullptr;
+}
+
+// A C integer has no address, so the token that it was set to is kept beside it.
+void note_number(Recorder& recorder, PyObject* iterator, Py_ssize_t index, PyObject* value) {
+  if (compat::is_number_field(Py_TYPE(iterator), index))
+    recorder.iterator_numbers[{iterator, index}] = Ref::borrow(value);
+}
+
+Ref make_iterator(Recorder& recorder, const Call& call) {
+  Ref iterator = call.make();
+  for (size_t i = 1; i < call.size(); ++i)
+    note_number(recorder, iterator.get(), static_cast<Py_ssize_t>(i - 1), call[i]);
+  return iterator;
+}
+
+Py_ssize_t field_index(Recorder& recorder, const Call& call) {
+  recorder.trace.pin(call[1]);
+  return checked_status(PyLong_AsSsize_t(call[1]));
+}
+
+Ref iterator_field(Recorder& recorder, const Call& call) {
+  return field_of(recorder, call[0], field_index(recorder, call));
+}
+
+Ref set_iterator_field(Recorder& recorder, const Call& call) {
+  const Py_ssize_t index = field_index(recorder, call);
+  Heap& heap = recorder.heap;
+  if (!heap.prepare_write(call[0])) {
+    note_number(recorder, call[0], index, call[2]);
+  } else if (Effect* earlier = store_to(heap, *heap.touch(call[0]), index)) {
+    earlier->operands.back() = Ref::borrow(call[2]);
+  } else {
+    heap.touch(call[0])->written_fields.emplace_back(index, heap.effects.size());
+    heap.add_call(call.callee, call.args);
+  }
+  call.make();
+  return none();
+}
 
 Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwing) {
   OutsideFrame* outside = recorder.frames.watch(generator);
@@ -78,17 +136,22 @@ Ref advance(Recorder& recorder, const Call& call) {
   // Near the end of its C counter, an `enumerate` goes over to another.
   if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > PY_SSIZE_T_MAX / 2)
     stop_at_unknown(call);
-  if (is_immutable(Py_TYPE(iterator))) {
-    if (PyObject* step = PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)))) {
-      return recorder.dispatch(step, call.args);
-    }
-  }
+  if (PyObject* step = step_for(recorder, iterator)) return recorder.dispatch(step, call.args);
   const Ref method = recorder.heap.lookup(Py_TYPE(iterator), LEGATO_NAME("__next__"));
   if (!method) return call.make();  // a TypeError
   if (!is_written_in_c(method.get()))
     return recorder.dispatch(LEGATO_HELPER("advance_by_method"), {method.get(), iterator});
+  if (interp::may_be_handed_over(iterator)) throw Stop{Stop::Kind::kQuiet};
   throw Stop{.reason = "an item is taken from a " + std::string(Py_TYPE(iterator)->tp_name) + " that was made outside",
              .hint = "pass a list instead"};
+}
+
+// `__next__` of a builtin iterator. Unlike `advance`, it lets the StopIteration of a source or a callback through.
+Ref next_in_c(Recorder& recorder, const Call& call) {
+  if (!is_immutable(Py_TYPE(call[0]))) stop_at_unknown(call);
+  PyObject* step = advances_by_itself(recorder, call[0]) ? nullptr : step_for(recorder, call[0]);
+  return step != nullptr ? recorder.dispatch(LEGATO_HELPER("next_by_step"), {step, call[0]})
+                         : recorder.dispatch(LEGATO_HELPER("next_or_raise"), call.args);
 }
 
 Ref bump(Recorder& recorder, const Call& call) {
@@ -120,14 +183,19 @@ Ref iterate_range(Recorder& recorder, PyObject* range) {
 
 Ref iterate(Recorder& recorder, const Call& call) {
   if (call.size() == 2) return recorder.dispatch(LEGATO_HELPER("call_until"), call.args);
-  if (PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr) {
-    // A program that calls `iter` itself may look at what it gets.
-    const interp::Frame& frame = recorder.machine().top();
-    if (frame.code->hidden || frame.instruction().op == bytecode::Op::kInvoke) return iterate_range(recorder, call[0]);
-  }
+  // A program that calls `iter` itself may look at what it gets, so that must be no generator of the prelude's.
+  const bytecode::Instruction& instruction = recorder.machine().top().instruction();
+  const bool is_unseen = instruction.op == bytecode::Op::kInvoke ? instruction.object == call.callee
+                                                                 : recorder.machine().top().code->hidden;
+  if (is_unseen && PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr)
+    return iterate_range(recorder, call[0]);
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
-  if (adapter::is_tensor(call[0]) && info.adapter->iterate)
-    return recorder.dispatch(info.adapter->iterate.get(), call.args);
+  if (adapter::is_tensor(call[0]) && info.adapter->iterate) {
+    PyObject* own = _PyType_Lookup(Py_TYPE(call[0]), LEGATO_NAME("__iter__"));
+    const bool goes_by_index = own == nullptr || is_written_in_c(own);
+    return recorder.dispatch(
+        !is_unseen && goes_by_index ? LEGATO_HELPER("iterate_by_row") : info.adapter->iterate.get(), call.args);
+  }
   const Ref method = recorder.heap.lookup(Py_TYPE(call[0]), LEGATO_NAME("__iter__"));
   if (method && is_written_in_c(method.get())) return call_special(recorder, method.get(), call[0], {});
   return recorder.dispatch(LEGATO_HELPER("iterate_by_protocol"), call.args);
@@ -145,15 +213,15 @@ Ref combine(Recorder& recorder, const Call& call) {
   const size_t first = counts || call.callee == as_object(&PyZip_Type) ? 0 : 1;
   const size_t last = counts ? 1 : call.positional();
   if (call.positional() < std::max(first, counts ? last : 0)) stop_at_unknown(call);
+  for (PyObject* option : call.args.subspan(last)) {
+    if (!admit(recorder, option, 'v')) stop_at_unknown(call);
+  }
   for (size_t i = first; i < last; ++i) {
     if (Py_TYPE(call[i])->tp_iter == PyObject_SelfIter) continue;
     const Ref from = integer(static_cast<Py_ssize_t>(first));
     const Ref to = integer(static_cast<Py_ssize_t>(last));
     return recorder.dispatch(LEGATO_HELPER("call_on_iterators"), {call.callee, from.get(), to.get()}, call.args,
                              call.keywords);
-  }
-  for (PyObject* option : call.args.subspan(last)) {
-    if (!admit(recorder, option, 'v')) stop_at_unknown(call);
   }
   return call.make();
 }
@@ -177,6 +245,10 @@ constexpr Rule kRules[] = {
     {"bump", bump, 1, 1},
     {"iterate", iterate, 1, 2},
     {"next", next, 1, 2},
+    {"next_in_c", next_in_c, 1, 1},
+    {"make_iterator", make_iterator, 1, Rule::kMany},
+    {"iterator_field", iterator_field, 2, 2},
+    {"set_iterator_field", set_iterator_field, 3, 3},
     {"combine", combine, 0, Rule::kMany, true},
     {"reverse", reverse, 1, 1},
     {"resume", resume_rule, 3, 3},
@@ -186,5 +258,30 @@ constexpr Rule kRules[] = {
 }  // namespace
 
 std::span<const Rule> iteration_rules() { return kRules; }
+
+bool is_stepped(PyObject* iterator) {
+  if (!Py_IS_TYPE(iterator, &PyReversed_Type)) return compat::field_count(iterator) > 0;
+  const Ref sequence = compat::iterator_field(iterator, kSequenceField);
+  return !PyTuple_CheckExact(sequence.get()) && (!is_atom(sequence.get()) || sequence.get() == done());
+}
+
+Ref field_of(Recorder& recorder, PyObject* iterator, Py_ssize_t index) {
+  Ref value = compat::iterator_field(iterator, index);
+  const Shadow* shadow = recorder.heap.touch(iterator);
+  if (shadow == nullptr) {
+    const auto noted = recorder.iterator_numbers.find({iterator, index});
+    // The note may be of an iterator that has died, and left its address to this one.
+    const bool fits = noted != recorder.iterator_numbers.end() && compat::is_number_field(Py_TYPE(iterator), index) &&
+                      same_value(noted->second.get(), value.get());
+    return fits ? noted->second : value;
+  }
+  if (const Effect* store = store_to(recorder.heap, *shadow, index)) return store->operands.back();
+  Trace& trace = recorder.trace;
+  const Source source =
+      trace.load({.load = guard::Load::kApply,
+                  .from = trace.constant_source(LEGATO_HELPER("iterator_field")),
+                  .operands = {trace.source_of(iterator), trace.constant_source(integer(index).get())}});
+  return trace.adopt(source, value.get());
+}
 
 }  // namespace legato::record

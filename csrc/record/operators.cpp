@@ -1,5 +1,6 @@
 // Operators, truth, length and identity.
 #include <algorithm>
+#include <optional>
 
 #include "record/rules.h"
 
@@ -174,26 +175,49 @@ Ref contains(Recorder& recorder, const Call& call) {
   return recorder.dispatch(LEGATO_HELPER("contains_by_protocol"), call.args);
 }
 
+// Where replay will find this very object. Nothing for one that the segment has made.
+std::optional<Place> place_of(Trace& trace, PyObject* object) {
+  if (Origin* origin = trace.origin_of(object)) {
+    if (origin->is_nowhere()) trace.pin(*origin);
+    return origin->place;
+  }
+  const Source source = trace.is_constant(object, true) ? trace.plain.locate(object) : guard::kNoSource;
+  return source != guard::kNoSource ? std::optional(Place{source}) : std::nullopt;
+}
+
+// `deepcopy` looks at the identity of all that it meets, and then gives plain data back as it is.
+bool is_in_deepcopy(Recorder& recorder) {
+  return PyFunction_GET_GLOBALS(recorder.machine().top().function()) == LEGATO_HELPER("copy_globals");
+}
+
+// The prelude asks `a is b` only as a short cut before `a == b`. Unless both may be NaN, the second decides.
+bool is_left_to_equality(Recorder& recorder, PyObject* left, PyObject* right) {
+  const interp::Frame& frame = recorder.machine().top();
+  const auto equals_itself = [&](PyObject* value) {
+    return recorder.trace.is_constant(value, true) ? !holds_nan(value) : is_atom(value) && !PyFloat_CheckExact(value);
+  };
+  return frame.code->hidden && frame.instruction().object == LEGATO_HELPER("is_") &&
+         (equals_itself(left) || equals_itself(right));
+}
+
 bool are_same(Recorder& recorder, PyObject* left, PyObject* right) {
   Trace& trace = recorder.trace;
-  if (left == right || Py_TYPE(left) != Py_TYPE(right)) return left == right;
-  if (is_scalar(left)) {
-    trace.pin(left);
-    trace.pin(right);
-    return trace.original(left) == trace.original(right);
-  }
-  Origin* first = trace.origin_of(left);
-  Origin* second = trace.origin_of(right);
-  if (first == nullptr || second == nullptr || trace.is_fixed(left) || trace.is_fixed(right)) return false;
-  const bool result = trace.original(left) == trace.original(right);
-  if (first->place.at_entry() && second->place.at_entry()) {
-    trace.test(first->place.source, result ? guard::Test::kSame : guard::Test::kDifferent, nullptr,
-               second->place.source);
-  } else {
-    PyObject* const args[] = {left, right};
-    trace.check(trace.emit_call(ir::Kind::kScalar, LEGATO_HELPER("is_"), args, nullptr), result ? Py_True : Py_False,
-                false);
-  }
+  if (Py_TYPE(left) != Py_TYPE(right) || left == Py_None || PyBool_Check(left) || left == done()) return left == right;
+  if (trace.is_fixed(left) || trace.is_fixed(right)) return left == right;
+  const bool has_origin = trace.origin_of(left) != nullptr || trace.origin_of(right) != nullptr;
+  if (left == right && (has_origin || is_in_deepcopy(recorder))) return true;
+  if (is_left_to_equality(recorder, left, right)) return left == right;
+  const bool result = trace.real(left) == trace.real(right);
+  const auto is_constant = [&](PyObject* value) { return trace.is_constant(value, true); };
+  if (!has_origin && !(is_constant(left) && is_constant(right) && same_value(left, right))) return result;
+  const std::optional<Place> first = place_of(trace, left);
+  const std::optional<Place> second = place_of(trace, right);
+  if (left == right || (!result && !(first && second))) return result;
+  // What the segment has made can be a token's value too, as the result of `max` is.
+  const auto or_constant = [&](const std::optional<Place>& place, PyObject* value) {
+    return place ? *place : Place{trace.constant_source(value)};
+  };
+  trace.require_same(or_constant(first, left), or_constant(second, right), result);
   return result;
 }
 
@@ -205,8 +229,14 @@ Ref address(Recorder& recorder, const Call& call) {
   Trace& trace = recorder.trace;
   if (trace.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
   Origin* origin = trace.origin_of(call[0]);
-  Ref number = call.make();
-  if (origin == nullptr || origin->original != nullptr) {
+  Ref number = legato::call(call.callee, {trace.real(call[0])});
+  const bool is_plain = origin == nullptr || origin->original != nullptr;
+  const bool may_be_shared = (is_plain || PyTuple_Check(call[0])) && !is_in_deepcopy(recorder);
+  if (const std::optional<Place> place = may_be_shared ? place_of(trace, call[0]) : std::nullopt) {
+    if (!place->at_entry()) throw Stop{.reason = name_of(call.callee) + "() takes the address of a computed value"};
+    trace.plain.distinguish(place->source, trace.real(call[0]));
+  }
+  if (is_plain) {
     trace.add_address(number.get());
     recorder.note_birth(number.get());
     return number;

@@ -89,6 +89,27 @@ bool is_result(PyObject* value, bool data, int depth = 0) {
   return sort != Sort::kOther && sort != Sort::kFixed;
 }
 
+// As `Location::temporary` has them.
+int temporaries_of(Recorder& recorder, const Call& call) {
+  const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
+  int temporaries = 0;
+  for (size_t i = 0; is_operator && i < call.size(); ++i) {
+    const Origin* origin = recorder.trace.origin_of(call[i]);
+    if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
+        adapter::is_worth_reusing(call.args, i))
+      temporaries |= 1 << i;
+  }
+  return temporaries != 0 ? temporaries : -1;
+}
+
+PyObject* invoke_op(Recorder& recorder, const Call& call, Args args) {
+  Ref result;
+  const int temporaries = temporaries_of(recorder, call);
+  if (temporaries > 0 && adapter::compute_like_temporary(call.callee, args, temporaries, result))
+    return result.release();
+  return invoke(call.callee, args, call.keywords);
+}
+
 // Makes the call, unless a replay has made it already.
 Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   Journal* journal = recorder.journal;
@@ -107,8 +128,7 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
     compat::FrameView view{};
     if (frame != nullptr) view = {frame->function(), frame->code->object, frame->instruction().offset};
     const compat::StandIns stand_in({&view, frame != nullptr ? 1U : 0U}, nullptr);
-    if (PyObject* result = recorder.untimed([&] { return invoke(call.callee, args, call.keywords); }))
-      return Ref::steal(result);
+    if (PyObject* result = recorder.untimed([&] { return invoke_op(recorder, call, args); })) return Ref::steal(result);
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", take_error()};
   }
   Journal::Answer& given = journal->answers[journal->next];
@@ -176,14 +196,7 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
   const bool has_result = result.get() != Py_None || kind == ir::Kind::kRead;
   const ValueId id = trace.emit_call(kind, call.callee, call.args, call.keywords, has_result);
   trace.recording.graph.body.statements.back().writes = writes;
-  const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
-  for (size_t i = call.size(); kind == ir::Kind::kOp && !writes && is_operator && i-- > 0;) {
-    const Origin* origin = trace.origin_of(call[i]);
-    if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
-        adapter::is_worth_reusing(call[i])) {
-      trace.recording.locations.back().temporary = static_cast<int>(i);
-    }
-  }
+  if (kind == ir::Kind::kOp && !writes) trace.recording.locations.back().temporary = temporaries_of(recorder, call);
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "compat/iterators.h"
 #include "compat/objects.h"
+#include "compat/sets.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -72,6 +74,8 @@ ValueId Rebuilder::rebuild(PyObject* object) {
     if (is_new && !is_immutable(type)) set_attributes(object, id);
     return id;
   }
+  if (type == &PyFrozenSet_Type) return add_whole(object, actions::call, call_to_fill(object, value_of(Py_None)));
+  if (is_stepped(object)) return rebuild_iterator(object);
   if (type == &PyCell_Type) {
     const ValueId id = remember(object, add(actions::call, {ir::kNoValue, value_of(as_object(type))}));
     set_field(object, id, offsetof(PyCellObject, ob_ref));
@@ -108,7 +112,11 @@ void Rebuilder::set_attributes(PyObject* object, ValueId id) {
 // Empty first and filled afterwards, so that its parts can lead back to it.
 ValueId Rebuilder::rebuild_instance(PyObject* object) {
   const ValueId id = remember(object, add(actions::allocate, {value_of(as_object(Py_TYPE(object)))}));
-  if (PyTypeObject* container = container_type(object)) {
+  if (PySet_Check(object)) {
+    unfinished_.push_back(object);
+    add(actions::call, call_to_fill(object, id));
+    unfinished_.pop_back();
+  } else if (PyTypeObject* container = container_type(object)) {
     unfinished_.push_back(object);
     const Ref contents = call(LEGATO_HELPER("contents_of"), {object});
     if (container == as_type(LEGATO_HELPER("deque"))) {
@@ -134,6 +142,34 @@ ValueId Rebuilder::rebuild_instance(PyObject* object) {
   }
   set_attributes(object, id);
   return id;
+}
+
+// The operands of the call that gives `target` the set's items, in a layout that has the same order and keeps it.
+std::vector<ValueId> Rebuilder::call_to_fill(PyObject* set, ValueId target) {
+  std::vector<ValueId> operands{ir::kNoValue, value_of(LEGATO_HELPER("fill_set")), target};
+  if (const std::vector<Ref>* additions = additions_to(set)) {
+    operands.push_back(value_of(Py_None));
+    for (const Ref& item : *additions) operands.push_back(value_of(item.get()));
+    return operands;
+  }
+  operands.push_back(value_of(compat::layout_of(set).get()));
+  return values_of(std::move(operands), items_of(call(LEGATO_HELPER("contents_of"), {set}).get()));
+}
+
+ValueId Rebuilder::number_in(PyObject* iterator, Py_ssize_t index) {
+  return value_of(compat::iterator_field(iterator, index).get());
+}
+
+ValueId Rebuilder::rebuild_iterator(PyObject* object) {
+  // `re.finditer` gives one that calls a method of a scanner, which nothing can make again.
+  if (PyCallIter_Check(object) && call(LEGATO_HELPER("scans_text"), {object}).get() == Py_True) refuse(object);
+  std::vector<ValueId> operands =
+      values_of({ir::kNoValue}, {{LEGATO_HELPER("make_iterator"), as_object(Py_TYPE(object))}});
+  for (Py_ssize_t i = 0; i < compat::field_count(object); ++i) {
+    operands.push_back(compat::is_number_field(Py_TYPE(object), i) ? number_in(object, i)
+                                                                   : value_of(compat::iterator_field(object, i).get()));
+  }
+  return add_whole(object, actions::call, std::move(operands));
 }
 
 ValueId Rebuilder::rebuild_function(PyObject* object) {

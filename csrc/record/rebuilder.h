@@ -40,6 +40,10 @@ class Rebuilder {
   [[noreturn]] virtual void refuse(PyObject* object) = 0;
   // Whether an action that is yet to come changes this container.
   virtual bool is_unfinished(PyObject* container) const;
+  // An iterator's field that holds a C integer.
+  virtual ir::ValueId number_in(PyObject* iterator, Py_ssize_t index);
+  // The items to add to an empty set to make this one. Null if it is to be made from its layout.
+  virtual const std::vector<Ref>* additions_to(PyObject* /*set*/) { return nullptr; }
 
   ir::ValueId add(Ref (*run)(Args, uint64_t), std::vector<ir::ValueId> operands, uint64_t word = 0);
 
@@ -65,6 +69,8 @@ class Rebuilder {
   void set_attributes(PyObject* object, ir::ValueId id);
   ir::ValueId rebuild(PyObject* object);
   ir::ValueId rebuild_instance(PyObject* object);
+  std::vector<ir::ValueId> call_to_fill(PyObject* set, ir::ValueId target);
+  ir::ValueId rebuild_iterator(PyObject* object);
   ir::ValueId rebuild_function(PyObject* object);
   ir::ValueId rebuild_frame(PyObject* object);
   ir::ValueId rebuild_by_recipe(PyObject* object);

@@ -253,6 +253,14 @@ void Recorder::guard_against_objects() {
   }
 }
 
+// A replay makes no frames. Where eager might meet the recursion limit, the interpreter has to run instead.
+void Recorder::guard_depth() {
+  constexpr size_t kFewestFrames = 8;  // an op takes a few too, so nearer the limit no count could be exact
+  if (deepest_ < kFewestFrames) return;
+  const Ref depth = integer(static_cast<Py_ssize_t>(deepest_));
+  trace.test(trace.apply(LEGATO_HELPER("has_room_for"), {{depth.get()}}), guard::Test::kIs, Py_True);
+}
+
 Recording Recorder::finish() {
   heap.rely_on_expanded();
   if (is_spoiled()) throw Stop{Stop::Kind::kSpoiled};
@@ -263,6 +271,8 @@ Recording Recorder::finish() {
   if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();
   trace.guard_unit_axes();
+  guard_depth();
+  trace.plain.guard_distinct();
   heap.guard_aliases();
   return std::move(trace.recording);
 }

@@ -9,6 +9,7 @@
 #include "record/frames.h"
 #include "record/heap.h"
 #include "record/loops.h"
+#include "record/sets.h"
 
 namespace legato::record {
 
@@ -47,6 +48,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // If the object outlives the segment and cannot be rebuilt, the current instruction becomes a boundary.
   void note_birth(PyObject* object) { births_.set(object, machine_.site()); }
   uint64_t birthplace(PyObject* object) const;
+  // A call has been inlined, which in eager counts against the recursion limit.
+  void note_depth() { deepest_ = std::max(deepest_, machine_.depth()); }
   interp::Machine& machine() const { return machine_; }
 
   // Runs a call whose Python, whoever wrote it, cannot matter to the recording.
@@ -78,6 +81,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   Ordering ordering;
   Dying dying;
   Heap heap{trace, ordering, dying};
+  Sets sets{trace, heap};
   Frames frames;
   Forks forks;
   Journal* const journal;
@@ -95,6 +99,9 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // For each context variable, the effects of the `set` calls that no `reset` has undone, with their tokens.
   std::map<PyObject*, std::vector<std::pair<size_t, Ref>>> context_sets;
+
+  // The tokens whose values lie in the C integers of iterators that were built here, by iterator and field.
+  std::map<std::pair<PyObject*, Py_ssize_t>, Ref> iterator_numbers;
 
  private:
   Ref call(PyObject* callable, Args args, PyObject* keywords) override;
@@ -115,6 +122,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   void attend_to_others();
   void stop(const Stop& reason);
   void guard_against_objects();
+  void guard_depth();
   // With a site, that instruction becomes a boundary, because C code runs `code` there.
   void spoil(uint64_t site = 0, const PyCodeObject* code = nullptr) noexcept;
 
@@ -125,6 +133,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   Clock::time_point resumed_ = Clock::now();
   AddressMap<uint64_t> births_;
   std::deque<Ref> dropped_;  // generators that have yet to be closed
+  size_t deepest_ = 0;
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
   uint64_t polled_at_ = 0;  // this many calls

@@ -43,7 +43,7 @@ struct Location {
   Ref function;  // a weak reference; null if there was no such frame
   Ref code;
   int offset = 0;
-  int temporary = -1;  // the operand of an operator that no variable held, and that no handler can see again
+  int temporary = -1;  // a bit for each operand of an operator that no variable held; or -1 for none
   Ref users_code;      // the same of `users_frame`, for reports
   int users_offset = 0;
 };

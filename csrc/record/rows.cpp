@@ -1,7 +1,9 @@
 // Pure functions and mutators: each argument is guarded as deep as the function reads it, and then the call is made.
 #include <algorithm>
 
+#include "compat/sets.h"
 #include "record/rules.h"
+#include "record/settings.h"
 
 namespace legato::record {
 namespace {
@@ -36,6 +38,7 @@ class Survey {
   explicit Survey(Recorder& recorder, bool takes_known = false) : recorder_(recorder), takes_known_(takes_known) {}
 
   bool admit(PyObject* value, char letter) {
+    computes = computes || letter == 'v' || letter == 'j';
     if (is_value(letter) || letter == 'j' || letter == 'e' || letter == 'k')
       return deep(value, letter == 'j' ? 'v' : letter, 0);
     derivable = false;
@@ -62,6 +65,7 @@ class Survey {
   std::vector<Origin*> tokens;
   bool derivable = true;  // everything is plain data that a statement can take as operands
   bool has_known_tensor = false;
+  bool computes = false;  // some argument is read as a value
 
  private:
   bool iterates_in_python(PyObject* value) { return overrides(recorder_, Py_TYPE(value), {LEGATO_NAME("__iter__")}); }
@@ -127,6 +131,7 @@ class Survey {
     if (letter == 'v' && PyObject_TypeCheck(value, as_type(LEGATO_HELPER("defaultdict"))) != 0) return false;
     derivable = derivable && is_plain_sequence(value);
     if (!PyTuple_Check(value)) shallow(value);
+    if (PyAnySet_Check(value) && is_value(letter)) recorder_.sets.observe(value);
     if (PyDict_Check(value) && !all_deep(items_of(checked(PyDict_Values(value)).get()), letter, depth)) return false;
     const bool holds_keys = PyDict_Check(value) || PyAnySet_Check(value) || PyDictKeys_Check(value);
     return all_deep(items_of(contents(value).get()), holds_keys && letter == 'e' ? 'k' : letter, depth);
@@ -181,10 +186,10 @@ bool is_data(PyObject* value, int depth = 0) {
 }
 
 Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
-  if (survey.tokens.empty()) return call.make();
   if (!survey.derivable) survey.pin();
   try {
-    Ref result = call.make();
+    Ref result = survey.computes ? make_pure(recorder, call) : call.make();
+    if (survey.tokens.empty()) return result;
     if (!survey.derivable) return result;
     if (is_data(result.get())) return recorder.trace.derive(call.callee, call.args, call.keywords, result.get());
     survey.pin();
@@ -199,9 +204,11 @@ Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
 // An effect runs later, when a container that it reads may have changed.
 Ref snapshot(PyObject* value, char letter) {
   if (letter == 'p' || is_atom(value) || PyTuple_Check(value) || !is_collection(value)) return Ref::borrow(value);
-  if (letter == 'm' && PyDict_Check(value)) return call(as_object(&PyDict_Type), {value});
+  // A set takes in another set, or a dict, in another way than a list of their items.
+  if ((letter == 'm' && PyDict_Check(value)) || (letter == 'K' && PyDict_CheckExact(value)))
+    return call(as_object(&PyDict_Type), {value});
+  if (letter != 's' && PyAnySet_Check(value)) return compat::exact_copy(value);
   if (letter == 'm' || letter == 's' || letter == 'K') return contents(value);
-  if (PyAnySet_Check(value)) return checked(PyFrozenSet_New(value));
   if (PyList_CheckExact(value)) return checked(PyList_GetSlice(value, 0, PY_SSIZE_T_MAX));
   throw Stop{.reason = "a " + std::string(Py_TYPE(value)->tp_name) + " is used to change an outside container"};
 }
@@ -233,12 +240,60 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
   if (recorder.trace.outside(call[0]) == nullptr) return call.make();
   std::vector<Ref> copies;
   std::vector<PyObject*> args{call[0]};
-  for (size_t i = 1; i < call.size(); ++i)
-    args.push_back(copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
+  for (size_t i = 1; i < call.size(); ++i) {
+    const bool is_itself = call[i] == call[0] && PySet_Check(call[0]);
+    args.push_back(is_itself ? call[0] : copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
+  }
   recorder.heap.prepare_write(call[0]);
-  Ref result = call.make();
+  const Ref size = legato::call(LEGATO_HELPER("size_of"), {call[0]});
+  Ref result = Ref::steal(invoke(call.callee, call.args, call.keywords));
+  if (!result) {
+    Ref error = take_error();
+    // No effect can stand for half a change, so a replay makes the call itself.
+    if (call.callee == LEGATO_HELPER("list_sort") ||
+        !same_value(size.get(), legato::call(LEGATO_HELPER("size_of"), {call[0]}).get())) {
+      throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = std::move(error)};
+    }
+    throw_error(std::move(error));
+  }
   if (!takes_back_address(recorder, call)) recorder.heap.add_call(call.callee, args, call.keywords);
   return result;
+}
+
+// The callee makes, changes or compares sets, and so does not show the program their order.
+bool is_set_algebra(PyObject* callee) {
+  if (PyType_Check(callee)) return callee == as_object(&PySet_Type) || callee == as_object(&PyFrozenSet_Type);
+  if (!Py_IS_TYPE(callee, &PyMethodDescr_Type) && wrapped_slot(callee) == nullptr) return false;
+  const std::string name = text_of(PyDescr_NAME(callee));
+  const PyTypeObject* owner = PyDescr_TYPE(callee);
+  return (owner == &PySet_Type || owner == &PyFrozenSet_Type || owner == &PyDictKeys_Type) && name != "__iter__" &&
+         name != "pop";
+}
+
+// Whether the argument is a set that the call goes through. The survey has dealt with one that is read as a value.
+bool walks_set(const Call& call, const Row& row, size_t index) {
+  return PyAnySet_Check(call[index]) && letter_at(call, row, index) != 'p' && !is_value(letter_at(call, row, index));
+}
+
+// Tells `Sets` how the call has made its result, or changed its first argument.
+void note_sets(Recorder& recorder, const Call& call, const Row& row, PyObject* result) {
+  Sets& sets = recorder.sets;
+  const bool makes = PyAnySet_Check(result) && Py_REFCNT(result) == 1;
+  const bool changes = row.writes && call.size() > 0 && PySet_Check(call[0]);
+  if (!makes && !changes) return;
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (walks_set(call, row, i)) sets.guard_layout(call[i]);
+  }
+  PyObject* set = changes ? call[0] : result;
+  const bool constructs = call.callee == LEGATO_HELPER("set_of") || (PyType_Check(call.callee) && makes);
+  if (constructs) sets.note_new(set);
+  const Args operands = call.args.subspan(changes ? 1 : 0);
+  if (call.callee == LEGATO_HELPER("set_of") || call.callee == LEGATO_HELPER("set_add"))
+    return sets.note_added(set, operands);
+  const bool adds_in_turn =
+      (constructs || call.callee == LEGATO_HELPER("set_update")) && std::ranges::all_of(operands, is_plain_sequence);
+  if (!adds_in_turn) return sets.note_changed(set);
+  for (PyObject* operand : operands) sets.note_added(set, items_of(operand));
 }
 
 // Not a method's own object, nor a set or a dict, which C reads without their `__iter__`.
@@ -253,7 +308,8 @@ Ref refuse(Recorder& recorder, const Call& call, const Row& row, size_t index) {
   const char letter = letter_at(call, row, index);
   if ((letter == 's' || letter == 'K' || letter == 'j') && index < call.positional() && needs_draining(call, index)) {
     const Ref place = integer(static_cast<Py_ssize_t>(index));
-    return recorder.dispatch(LEGATO_HELPER("call_drained"), {call.callee, place.get()}, call.args, call.keywords);
+    return recorder.dispatch(letter == 'K' ? LEGATO_HELPER("call_on_keys") : LEGATO_HELPER("call_drained"),
+                             {call.callee, place.get()}, call.args, call.keywords);
   }
   if (adapter::is_tensor(call[index])) {
     throw Stop{.reason = name_of(call.callee) + "() reads a tensor's value",
@@ -296,9 +352,14 @@ Ref follow_row(Recorder& recorder, const Call& call, const Row& row) {
     if (!survey.admit(call[i], letter_at(call, row, i))) return refuse(recorder, call, row, i);
   }
   if (survey.has_known_tensor) return follow_framework(recorder, call, adapter::Role::kValueRead);
-  if (!row.writes || call.positional() == 0) return make_surveyed(recorder, call, survey);
-  survey.pin();
-  return mutate(recorder, call, row);
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (walks_set(call, row, i) && !is_set_algebra(call.callee)) recorder.sets.observe(call[i]);
+  }
+  const bool writes = row.writes && call.positional() > 0;
+  if (writes) survey.pin();
+  Ref result = writes ? mutate(recorder, call, row) : make_surveyed(recorder, call, survey);
+  note_sets(recorder, call, row, result.get());
+  return result;
 }
 
 }  // namespace legato::record

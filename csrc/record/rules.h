@@ -93,6 +93,12 @@ Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance
 // `reader(object)`, which depends on nothing that a segment can change.
 Ref read_through(Recorder& recorder, PyObject* reader, PyObject* object, Adopt how = Adopt::kOutside);
 
+// iteration.cpp
+// Whether it is one of CPython's iterators whose steps the prelude takes, by reading and writing its fields.
+bool is_stepped(PyObject* iterator);
+// A field of such an iterator: guarded if that is an outside one, and a token if it holds a dynamic number.
+Ref field_of(Recorder& recorder, PyObject* iterator, Py_ssize_t index);
+
 // classes.cpp
 Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* keywords);
 

@@ -8,6 +8,7 @@
 #include "adapter/memory.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "compat/objects.h"
 #include "interp/mortals.h"
 #include "record/identity.h"
 #include "record/users_code.h"
@@ -36,6 +37,12 @@ PyObject* packer_for(PyObject* object) {
   throw Stop{.reason = "the id() of an object that was made in this call is used as a number"};
 }
 
+// Its result is one of the objects that it gets, or holds them.
+bool selects(PyObject* callee) {
+  return callee == LEGATO_HELPER("min") || callee == LEGATO_HELPER("max") || callee == LEGATO_HELPER("sorted") ||
+         callee == LEGATO_HELPER("tuple_getitem");
+}
+
 // A list or a set anew, and a tuple or a slice if any part is.
 template <class CopyPart>
 Ref copy_with(PyObject* value, CopyPart copy_part) {
@@ -59,6 +66,11 @@ Trace::~Trace() { weak_references_.clear(); }
 PyObject* Trace::original(PyObject* object) const {
   const Origin* origin = token_count_ > 0 ? origins_.get(object) : nullptr;
   return origin != nullptr && origin->original != nullptr ? origin->original : object;
+}
+
+PyObject* Trace::real(PyObject* object) const {
+  const Origin* origin = token_count_ > 0 ? origins_.get(object) : nullptr;
+  return origin != nullptr && origin->copy_of != nullptr ? origin->copy_of : original(object);
 }
 
 bool Trace::is_fixed(PyObject* object) const {
@@ -155,12 +167,12 @@ Source Trace::constant_source(PyObject* object) {
   return load({.load = Load::kConstant, .key = Ref::borrow(object)});
 }
 
-Source Trace::apply(PyObject* callee, Args args, PyObject* keywords) {
+Source Trace::apply(PyObject* callee, Args args, PyObject* keywords, bool is_exact) {
   const Origin* origin = origins_.get(callee);
   Step step{.load = Load::kApply,
             .from = origin != nullptr ? origin->place.source : constant_source(callee),
             .key = Ref::borrow(keywords)};
-  for (PyObject* arg : args) step.operands.push_back(source_of(arg));
+  for (PyObject* arg : args) step.operands.push_back(source_of(arg, is_exact));
   return load(std::move(step));
 }
 
@@ -217,12 +229,17 @@ bool Trace::is_at_entry(PyObject* object) {
 }
 
 // A list is packed anew even if it has a source, since the segment may have changed it.
-Source Trace::source_of(PyObject* object) {
+Source Trace::source_of(PyObject* object, bool is_exact) {
   const Origin* origin = origins_.get(object);
   if (origin != nullptr && !origin->pinned && !PyList_Check(object)) return origin->place.source;
-  if (is_constant(object, false)) return constant_source(frozen_copy(object).get());
+  is_exact = is_exact || (is_constant(object, true) && holds_nan(object));
+  if (const Source source = is_exact ? plain.locate(original(object)) : guard::kNoSource; source != guard::kNoSource)
+    return source;
+  // The program may store a NaN that it has made, and no later call makes that one again.
+  if (PyFloat_CheckExact(object) && holds_nan(object)) return constant_source(compat::unshared_copy(object).get());
+  if (!(is_exact && has_parts(object)) && is_constant(object, false)) return constant_source(frozen_copy(object).get());
   if (!has_parts(object)) return constant_source(object);
-  const Source packed = apply(packer_for(object), parts_of(object));
+  const Source packed = apply(packer_for(object), parts_of(object), nullptr, is_exact);
   if (is_immutable(Py_TYPE(object)) && Py_TYPE(object)->tp_base == &PyBaseObject_Type) return packed;
   return load({.load = Load::kApply, .from = constant_source(as_object(Py_TYPE(object))), .operands = {packed}});
 }
@@ -272,12 +289,12 @@ void Trace::pin(PyObject* value) {
 void Trace::pin(Origin& token) {
   if (token.is_nowhere()) refuse_address();
   if (std::exchange(token.pinned, true)) return;
-  require_equal(token.place, token.original, false);
+  require_constant(token.place, token.original, Adopt::kOutside, false);
 }
 
 Ref Trace::derive(PyObject* callee, Args args, PyObject* keywords, PyObject* result, Adopt how) {
   if (std::ranges::all_of(args, [&](PyObject* arg) { return is_at_entry(arg); })) {
-    return adopt(apply(callee, args, keywords), result, how);
+    return adopt(apply(callee, args, keywords, selects(callee)), result, how);
   }
   const uint64_t key = mix(machine_.site(), callee);
   return adopt_result(emit_call(ir::Kind::kScalar, callee, args, keywords), result, key, how, true);
@@ -369,6 +386,15 @@ void Trace::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {
   has_dynamic_check_ = has_dynamic_check_ || (maker.kind == ir::Kind::kScalar && token_count_ > 0);
   if (may_turn_dynamic) recording.may_turn_dynamic.insert(recording.graph.body.statements.size());
   emit({.kind = ir::Kind::kCheck, .operands = {id, constant(expected)}}, false);
+}
+
+void Trace::require_same(Place left, Place right, bool same) {
+  if (left.at_entry() && right.at_entry())
+    return test(left.source, same ? Test::kSame : Test::kDifferent, nullptr, right.source);
+  ir::Statement statement{.kind = ir::Kind::kScalar, .callee = constant(LEGATO_HELPER("is_"))};
+  for (const Place place : {left, right})
+    statement.operands.push_back(place.at_entry() ? input(place.source) : place.value);
+  check(emit(std::move(statement), true), same ? Py_True : Py_False, false);
 }
 
 void Trace::release(ValueId id) {

@@ -12,6 +12,7 @@
 #include "base/values.h"
 #include "guard/reread.h"
 #include "interp/machine.h"
+#include "record/plain_objects.h"
 #include "record/reads.h"
 #include "record/recording.h"
 
@@ -42,6 +43,7 @@ struct Shadow {
   Py_ssize_t entry_size = 0;  // of a list that has grown
   Py_ssize_t advanced = 0;    // of an iterator
   Ref entry_items;            // a dict's keys, or a set's or a deque's items, before the first write
+  Ref entry_layout;           // and a set's layout
   Ref written_keys;           // a dict from key to the index of the store that may still be overwritten, or None
   std::vector<std::pair<Py_ssize_t, size_t>> written_fields;  // offset and effect
 };
@@ -50,6 +52,7 @@ struct Origin {
   PyObject* object;
   Place place;
   PyObject* original = nullptr;  // of a token
+  PyObject* copy_of = nullptr;   // the tuple or the slice that this one stands for, with tokens in it
   bool pinned = false;           // a token whose value has been guarded or checked
   bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
   bool is_address = false;       // a token for an `id`, which needs no pin to be a key
@@ -82,6 +85,9 @@ class Trace {
     return origin != nullptr && origin->original != nullptr && !origin->pinned ? origin : nullptr;
   }
   PyObject* original(PyObject* object) const;
+  // The same, and for a tuple that holds tokens the one that the eager program would have.
+  PyObject* real(PyObject* object) const;
+  bool has_tokens() const { return token_count_ > 0; }
   // Null for what was built here. Classes, modules and C functions get an origin when they first need one.
   Origin* outside(PyObject* object);
   // Guarded by identity, whatever path leads to it.
@@ -115,12 +121,14 @@ class Trace {
   // Sources and guards.
   Source load(guard::Step step);
   Source constant_source(PyObject* object);
-  Source apply(PyObject* callee, Args args, PyObject* keywords = nullptr);
+  Source apply(PyObject* callee, Args args, PyObject* keywords = nullptr, bool is_exact = false);
   void test(Source source, guard::Test test, PyObject* expected = nullptr, uint64_t number = 0);
   void test_word(Source source, PyObject* object, Py_ssize_t offset, PyObject* keep = nullptr);
   void test_distinct(std::vector<Source> sources, size_t leading);
   bool is_at_entry(PyObject* object);
-  Source source_of(PyObject* object);
+  // Plain data becomes a constant, unless it holds a NaN or `is_exact` asks for the very object.
+  Source source_of(PyObject* object, bool is_exact = false);
+  Place item_of(Place place, PyObject* sequence, size_t index);
 
   // Guards or checks `value`, which replay will find at `place`, and gives what the program should go on with: the
   // value itself, a token, or a copy that holds tokens. A null value is guarded as absent.
@@ -155,6 +163,8 @@ class Trace {
   // Adds a call, with a result unless it must return None.
   ValueId emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result = true);
   void check(ValueId id, PyObject* expected, bool may_turn_dynamic);
+  // Guards or checks whether the objects at two places are one.
+  void require_same(Place left, Place right, bool same);
   void release(ValueId id);
   // Ends the lives of results that cannot tell of their own death, if nothing else holds them.
   void sweep(bool all);
@@ -166,6 +176,7 @@ class Trace {
 
   Recording recording;
   Reads reads;
+  PlainObjects plain{*this};
   size_t frames_skipped = 0;
   // The types of tensors that a catch-up is adopting, the next one last.
   std::vector<ir::TensorType> journal_tensors;
@@ -188,9 +199,9 @@ class Trace {
   bool turns_dynamic(PyObject* scalar, uint64_t key, Adopt how);
   Ref make_token(Place place, Ref copy, PyObject* value);
   void require_equal(Place place, PyObject* value, bool may_turn_dynamic);
+  void require_constant(Place place, PyObject* value, Adopt how, bool may_turn_dynamic);
   void require_type(Place place, PyObject* value);
   void require_identity(Source source, PyObject* value);
-  Place item_of(Place place, PyObject* sequence, size_t index);
   Ref frozen_copy(PyObject* value) const;
   Source add_step(guard::Step step);
   template <class Same>
@@ -209,6 +220,7 @@ class Trace {
   AddressMap<bool> is_held_;
   AddressMap<bool> built_classes_;
   AddressMap<PyObject*> wrappers_;
+  AddressMap<Origin*> copies_;      // by `Origin::copy_of`
   AddressMap<uint32_t> constants_;  // one more than the index
   std::vector<Ref> held_;
   std::vector<PyObject*> mortals_;                    // held objects whose death may run Python

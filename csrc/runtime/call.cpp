@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/scope.h"
+#include "interp/handover.h"
 #include "interp/ownership.h"
 #include "runtime/call_state.h"
 #include "runtime/profiler.h"
@@ -51,6 +52,7 @@ Ref Call::run(Ref frame) {
   machine_.push(std::move(frame));
   if (!advance_or_raise(true)) return {};
   while (machine_.depth() > 0) advance_or_raise(false);
+  interp::hand_over_generators(machine_.result);
   return std::move(machine_.result);
 }
 

@@ -5,7 +5,7 @@
 #include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "base/limits.h"
-#include "record/singletons.h"
+#include "record/tokens.h"
 #include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
@@ -218,7 +218,7 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
     if (keeps) made.recording = finish(recorder, !stop);
     if (made.recording && !position.has_variant(made.recording->steps))
       trail_.recorded(made.number = ++program_.recorded, *made.recording, recorder.trace, made.notes);
-    record::restore_singletons(recorder, {{made.exception.get(), stop ? stop->outcome.get() : nullptr}});
+    record::restore_originals(recorder, {{made.exception.get(), stop ? stop->outcome.get() : nullptr}});
   }
   target_.tally.add(&Counts::record_seconds, profiler::seconds_since(began));
   return made;

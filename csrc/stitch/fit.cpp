@@ -20,7 +20,8 @@ namespace {
 bool reads_structure(PyObject* callee) {
   for (PyObject* reader : {LEGATO_HELPER("size_of"), LEGATO_HELPER("contents_of"), LEGATO_HELPER("peek"),
                            LEGATO_HELPER("held_by"), LEGATO_HELPER("reduced"), LEGATO_HELPER("set_contains"),
-                           LEGATO_HELPER("deque_maxlen"), _PyType_Lookup(&PyList_Type, LEGATO_NAME("__getitem__"))}) {
+                           LEGATO_HELPER("deque_maxlen"), LEGATO_HELPER("layout_of"), LEGATO_HELPER("iterator_field"),
+                           _PyType_Lookup(&PyList_Type, LEGATO_NAME("__getitem__"))}) {
     if (callee == reader) return true;
   }
   return false;
@@ -58,6 +59,10 @@ class Fitter {
     const Found found = load(step);
     test(step, found);
     fit_.found.push_back(found);
+    // The part may use it as a key, for which a model needs its value.
+    if (step.test == Test::kEqual && !found.built && !is_static(found))
+      fit_.found[step.load == Load::kAgain ? step.from : fit_.found.size() - 1] = {
+          terms_.constant(step.expected.get())};
   }
 
  private:
@@ -227,7 +232,9 @@ class Fitter {
       return identify(found, at(step.number), step.test == Test::kSame);
     const bool is_null = !found.built && found.term == ir::kNoValue;
     if (is_null || step.test == Test::kAbsent) return require(is_null && step.test == Test::kAbsent);
-    if (step.test == Test::kEqual) return equate(found, step.expected.get());
+    // Equal constants have one term, whichever object each is.
+    if (step.test == Test::kEqual || (step.test == Test::kIs && is(found, Kind::kConstant)))
+      return equate(found, step.expected.get());
     if (step.load != Load::kAgain) step.word = 0;
     Step only{.test = step.test, .word = step.word, .number = step.number, .expected = step.expected};
     if (found.built || is(found, Kind::kConstant)) return void(run_on(std::move(only), {{object_of(found)}}));
@@ -278,6 +285,8 @@ class Fitter {
   }
 
   void identify(const Found& left, const Found& right, bool same) {
+    if (same && is(left, Kind::kConstant) && is_static(right)) return equate(right, object_of(left));
+    if (same && is(right, Kind::kConstant) && is_static(left)) return equate(left, object_of(right));
     if (left.built || right.built || left.term == right.term || left.term == ir::kNoValue || right.term == ir::kNoValue)
       return require((left.built.get() == right.built.get() && left.term == right.term) == same);
     if (is_static(left) && is_static(right)) {

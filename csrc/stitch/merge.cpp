@@ -197,7 +197,7 @@ class Zipper {
       return is_term(action.operands[operand]) && is_number(terms_[action.operands[operand]]);
     if (action.run != record::actions::fill || operand == 0) return false;
     PyTypeObject* type = as_type(terms_[actions[ir::index_of(action.operands[0])].operands[0]].object.get());
-    return derives_from(type, &PySet_Type) || (derives_from(type, &PyDict_Type) && operand % 2 == 1);
+    return derives_from(type, &PyDict_Type) && operand % 2 == 1;
   }
 
   size_t join(Term& merged, std::vector<Term> terms) {

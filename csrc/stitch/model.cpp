@@ -5,6 +5,7 @@
 
 #include "base/helpers.h"
 #include "base/values.h"
+#include "compat/iterators.h"
 #include "interp/generator.h"
 #include "record/frames.h"
 #include "record/heap.h"
@@ -121,10 +122,25 @@ Ref Model::run(const Action& action, std::vector<PyObject*>& operands) {
   return action.run(operands, action.word);
 }
 
+// A C integer cannot hold a stand-in, so the number must be the same on each call.
+void Model::fix_number(PyObject* number) {
+  const Term term = terms_.term_of(number);
+  if (!terms_[term].is_static()) throw Refusal{"an iterator whose place depends on data is in use across a branch"};
+  terms_.pin(term);
+}
+
 Ref Model::run_call(const Action& action, std::vector<PyObject*>& operands) {
   PyObject* callee = operands[kCallee];
   PyObject* first = operands.size() > kFirstArgument ? operands[kFirstArgument] : Py_None;
   const Term term = terms_.term_of(first);
+  if (callee == LEGATO_HELPER("make_iterator") || callee == LEGATO_HELPER("set_iterator_field")) {
+    const bool makes = !action.is_effect;
+    for (size_t i = kFirstArgument + (makes ? 1 : 2); i < operands.size() && (makes || term == ir::kNoValue); ++i) {
+      const Py_ssize_t field =
+          makes ? static_cast<Py_ssize_t>(i - kFirstArgument - 1) : PyLong_AsSsize_t(operands[kFirstArgument + 1]);
+      if (compat::is_number_field(makes ? as_type(first) : Py_TYPE(first), field)) fix_number(operands[i]);
+    }
+  }
   if (action.is_effect) {
     if (term != ir::kNoValue || !record::goes_by_identity(callee)) return hold_back(action, operands);
     // A stand-in does not compare as its value would.

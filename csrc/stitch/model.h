@@ -54,6 +54,7 @@ class Model {
   explicit Model(Terms& terms) : terms_(terms) {}
 
   Ref run(const record::Action& action, std::vector<PyObject*>& operands);
+  void fix_number(PyObject* number);
   Ref run_call(const record::Action& action, std::vector<PyObject*>& operands);
   Ref hold_back(const record::Action& action, Args operands);
 

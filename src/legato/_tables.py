@@ -31,6 +31,7 @@ import _collections  # type: ignore[import-not-found]
 import abc
 import builtins
 import contextvars
+import copy
 import functools
 import math
 import operator
@@ -94,7 +95,8 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     rules |= _each(operator, " ".join(_COMPARISONS), "comparison")
     same_name = (
         "advance apply bind_special bump call_special closure_of dict_of exception_matches graph_break handled "
-        "is_subtype load_cell load_global lookup make_function resume run_class_body set_function_part store_cell"
+        "is_subtype iterator_field load_cell load_global lookup make_function make_iterator resume run_class_body "
+        "set_function_part set_iterator_field store_cell"
     )
     rules |= {getattr(intrinsics, name): name for name in same_name.split()}
     rules |= {getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")}
@@ -148,6 +150,8 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     if sys.version_info >= (3, 15):
         frozen = builtins.frozendict
         rules |= {frozen.__getitem__: "dict_getitem", frozen.get: "dict_get", frozen.__contains__: "dict_contains"}
+    iterator_types: list[Any] = [*iterators.SIMPLE_ITERATORS, *iterators.ITERATOR_STEPS]
+    rules |= {kind.__next__: "next_in_c" for kind in iterator_types}
     for sized in (list, dict, set, frozenset, deque):
         rules[sized.__len__] = "container_length"
     for callee in (types.FunctionType, types.MethodType, types.BuiltinFunctionType):
@@ -191,12 +195,12 @@ def _value_rows() -> dict[Any, Row]:
         bytes.join: "vj",
         str.maketrans: "v",
         int.from_bytes: "v",
-        sys.intern: "v",
         os.fspath: "v",
         KeyError.__str__: "v",
         types.UnionType.__or__: "pv",
         operator.itemgetter: "v",
         operator.attrgetter: "v",
+        intrinsics.attributes_used: "v",
         intrinsics.string_of: "v",
         intrinsics.sort_order: "n",
     }
@@ -255,6 +259,7 @@ def _passing_rows() -> dict[Any, Row]:
     rows |= {kind.__class_getitem__: "p" for kind in generics}
     return rows | {
         object: "p",
+        intrinsics.over_iterators: "p|p",
         type.__init__: "p|p",
         type.__prepare__: "p|p",
         property: "b|b",
@@ -317,9 +322,19 @@ def _stand_ins() -> dict[Any, Any]:
     }
     stand_ins |= {vars(kind)["__call__"]: function for kind, function in callers.items()}
     stand_ins |= _each(operator, "is_none", library.is_none) | _each(operator, "is_not_none", library.is_not_none)
-    stand_ins |= newer_syntax.STAND_INS
-    iterator_types: list[Any] = [*iterators.SIMPLE_ITERATORS, *iterators.ITERATOR_STEPS]
-    return stand_ins | {kind.__next__: iterators.next_or_raise for kind in iterator_types}
+    return stand_ins | newer_syntax.STAND_INS
+
+
+def _reads_locale(*args: Any) -> bool:
+    """Of a pattern's method, or of a call that formats: the type `n` groups digits as the locale does."""
+    if type(args[0]) is re.Pattern:
+        return bool(args[0].flags & re.LOCALE)
+    template = args[0] if isinstance(args[0], str) else ""
+    if not template:
+        return any(isinstance(spec, str) and spec.endswith("n") for spec in args[1:])
+    specs = [field.partition(":")[2] for field in template.split("{")[1:]]
+    is_nested = any(":" in field and "}" not in field for field in template.split("{")[1:])
+    return any(spec.partition("}")[0].endswith("n") for spec in specs) or (is_nested and _reads_locale(0, *args[1:]))
 
 
 def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
@@ -345,6 +360,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "abc_module_instancecheck": vars(abc.ABCMeta)["__instancecheck__"],
         "abc_subclasscheck": _abc._abc_subclasscheck,
         "cell": types.CellType,
+        "copy_globals": vars(copy),
         "defaultdict": defaultdict,
         "deque": deque,
         "deque_append": deque.append,
@@ -352,21 +368,30 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "deque_maxlen": deque.maxlen,
         "dereference": weakref.ref.__call__,
         "dict_delitem": dict.__delitem__,
+        "dict_get": dict.get,
         "dict_setitem": dict.__setitem__,
         "dynamic_axes": _markers.dynamic_axes,
         "frozenset_contains": frozenset.__contains__,
         "is_captured": frameworks.is_captured,
         "list_append": list.append,
+        "list_sort": list.sort,
         "lru_cache_wrapper": _LRU_CACHE,
         "marked_sizes": frameworks.marked_sizes,
         "marker_for": frameworks.marker_for,
         "match_type": re.Match,
         "method_wrapper": types.MethodWrapperType,
+        "pattern_type": re.Pattern,
+        "reads_locale": _reads_locale,
         "set_add": set.add,
         "set_contains": set.__contains__,
         "set_discard": set.discard,
         "set_update": set.update,
         "thread_local": threading.local,
+        "tuple_getitem": tuple.__getitem__,
+        # See `make_pure` in `csrc/record/settings.cpp`.
+        "warning_trap": types.FunctionType(
+            (lambda: None).__code__, {"__warningregistry__": 0, "__builtins__": vars(builtins), "__name__": __name__}
+        ),
         "warnings_globals": vars(warnings),
     }
 

@@ -20,6 +20,11 @@ def make_function(code: CodeType, parent: FunctionType, /) -> FunctionType: ...
 def set_function_part(part: Any, function: FunctionType, flag: int, /) -> FunctionType: ...
 def run_class_body(body: FunctionType, names: Any, /) -> Any: ...
 def apply(function: Any, args: Any, keywords: dict[str, Any] = ..., /) -> Any: ...
+def has_room_for(calls: int, /) -> bool:
+    """Whether so many more calls can nest within the recursion limit."""
+
+def attributes_used(code: CodeType, /) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """The attributes of its first parameter that it reads, and those that it sets. None if it does more with it."""
 
 # Displays. `dict_of` takes keys and values in turn; `dict_of_keys` the values, then a tuple of the keys.
 def tuple_of(*items: Any) -> tuple[Any, ...]: ...
@@ -61,6 +66,17 @@ def skip(iterator: Any, count: int, /) -> None: ...
 def bump(counted: enumerate[Any], /) -> int:
     """Takes its next number, and leaves its iterator alone."""
 
+def make_iterator(kind: Any, /, *fields: Any) -> Any:
+    """One of CPython's iterators that call back, from the fields of its struct. DONE stands for a null pointer."""
+
+def iterator_field(iterator: Any, index: int, /) -> Any: ...
+def set_iterator_field(iterator: Any, index: int, value: Any, /) -> Any: ...
+def over_iterators(callee: Any, first: int, last: int, /, *args: Any, **keywords: Any) -> Any:
+    """Calls it. `args[first:last]` are iterators, whose `__iter__` is not called again."""
+
+def product_state(product: Any, /) -> tuple[tuple[Any, ...], int]:
+    """Its pools, and how many items it has given: -1 once it has run out."""
+
 def reduced(value: Any, /) -> tuple[tuple[Any, ...], Any]:
     """The arguments and the state that `__reduce__` gives."""
 
@@ -76,7 +92,15 @@ def size_of(container: Any, /) -> int: ...
 def held_by(holder: Any, /) -> Any:
     """The container behind a view, a proxy or an iterator, or None."""
 
-def sort_order(keys: list[Any], reverse: Any, /) -> list[int]: ...
+def layout_of(items: set[Any] | frozenset[Any], /) -> bytes:
+    """Which slots of its hash table are in use, or have been."""
+
+def fill_set(empty: set[Any] | None, layout: bytes | None, /, *items: Any) -> Any:
+    """With None in place of the set it gives a new frozenset. Without a layout the items are added in turn."""
+
+def sort_order(keys: list[Any], reverse: Any, /) -> tuple[list[int], BaseException | None]:
+    """The places of the keys as far as they could be sorted, and the error that stopped it."""
+
 def local_dict(local: Any, /) -> dict[str, Any]:
     """This thread's attributes of a `threading.local`."""
 

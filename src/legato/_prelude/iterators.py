@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import itertools as real_itertools
+import math
+import re
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
 from operator import attrgetter, index, is_, itemgetter
-from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
+from types import BuiltinMethodType, MappingProxyType, MethodType, MethodWrapperType, TracebackType
 from typing import Any
 from warnings import warn
 
 from legato._core.intrinsics import (
     DONE,
-    Generator,
     advance,
     bind_special,
     bump,
     call_special,
+    call_unrecorded,
     held_by,
     is_finished,
     is_subtype,
+    iterator_field,
     lookup,
+    make_iterator,
+    over_iterators,
+    product_state,
     reduced,
     report_unraisable,
     reraise,
     resume,
     returned_by,
+    set_iterator_field,
     size_of,
     skip,
     type_name,
 )
-from legato._prelude import BUILTINS, messages, newer_syntax
+from legato._prelude import BUILTINS, itertools, messages, newer_syntax
 from legato._prelude.messages import MINOR
 
 __builtins__ = BUILTINS
@@ -127,14 +135,51 @@ def delegate_throw(exception: BaseException, receiver: Any) -> tuple[bool, Any]:
         return True, stop.value
 
 
-def _by_index(sequence: Any, place: int, step: int) -> Iterator[Any]:
-    while place >= 0:
-        try:
-            item = sequence[place]
-        except (IndexError, StopIteration):
-            return
-        yield item
-        place += step
+_PLACE, _SEQUENCE = range(2)
+_CALLABLE, _SENTINEL = range(2)
+_BY_INDEX = type(iter(type("Indexed", (), {"__getitem__": None})()))
+_BY_CALLS = type(iter(int, 0))
+_SCANNER = type(re.compile("").scanner(""))  # type: ignore[attr-defined]
+
+
+def advance_by_index(iterator: Any, pull: Any = advance) -> Any:
+    sequence = iterator_field(iterator, _SEQUENCE)
+    try:
+        item = DONE if sequence is DONE else sequence[iterator_field(iterator, _PLACE)]
+    except (IndexError, StopIteration):
+        item = DONE
+    if item is DONE:
+        set_iterator_field(iterator, _SEQUENCE, DONE)
+    else:
+        set_iterator_field(iterator, _PLACE, iterator_field(iterator, _PLACE) + 1)
+    return item
+
+
+def advance_rows(iterator: Any, pull: Any = advance) -> Any:
+    """The same over a tensor, by its length rather than until an op fails."""
+    shape = iterator_field(iterator, _SEQUENCE).shape
+    if len(shape) > 0 and iterator_field(iterator, _PLACE) >= shape[0]:
+        set_iterator_field(iterator, _SEQUENCE, DONE)
+    return advance_by_index(iterator)
+
+
+def iterate_by_row(tensor: Any) -> Any:
+    return make_iterator(_BY_INDEX, 0, tensor) if len(tensor.shape) > 0 else call_unrecorded(iter, tensor)
+
+
+def advance_reversed(iterator: Any, pull: Any = advance) -> Any:
+    place = iterator_field(iterator, _PLACE)
+    item = DONE
+    try:
+        if place >= 0:
+            item = iterator_field(iterator, _SEQUENCE)[place]
+    except (IndexError, StopIteration):
+        pass
+    finally:
+        set_iterator_field(iterator, _PLACE, -1 if item is DONE else iterator_field(iterator, _PLACE) - 1)
+        if item is DONE:
+            set_iterator_field(iterator, _SEQUENCE, DONE)
+    return item
 
 
 def _count(at: int, stop: int, step: int) -> Iterator[int]:
@@ -159,10 +204,18 @@ def count_range(*bounds: Any) -> Any:
     return counter
 
 
+def reduce_counter(counter: Any) -> tuple[Any, ...]:
+    """`__reduce__` of a generator that walks a dynamic range or a tensor's rows, inside a `zip` or the like."""
+    names = counter.gi_frame.f_locals if counter.gi_frame is not None else {}
+    if "at" in names:
+        return iter, (range(names["at"] + names["step"], names["stop"], names["step"]),)
+    return (iter, (names["tensor"],), names.get("row", -1) + 1) if "tensor" in names else (iter, ((),))
+
+
 def iterate_by_protocol(iterable: Any) -> Any:
     method = lookup(type(iterable), "__iter__")
     if method is DONE and lookup(type(iterable), "__getitem__") is not DONE:
-        return _by_index(iterable, 0, 1)
+        return make_iterator(_BY_INDEX, 0, iterable)
     if method is DONE or method is None:
         raise TypeError(f"'{type_name(iterable)}' object is not iterable")
     iterator = call_special(method, iterable)
@@ -175,24 +228,37 @@ def reverse_by_protocol(sequence: Any) -> Any:
     method = lookup(type(sequence), "__reversed__")
     if method is None or (method is DONE and lookup(type(sequence), "__getitem__") is DONE):
         raise TypeError(f"'{type_name(sequence)}' object is not reversible")
-    return _by_index(sequence, len(sequence) - 1, -1) if method is DONE else call_special(method, sequence)
+    return make_iterator(reversed, len(sequence) - 1, sequence) if method is DONE else call_special(method, sequence)
 
 
-def _call_until(function: Any, sentinel: Any) -> Iterator[Any]:
-    while True:
-        try:
-            value = function()
-        except StopIteration:
-            return
-        if value is sentinel or sentinel == value:
-            return
-        yield value
-
-
-def call_until(function: Any, sentinel: Any) -> Iterator[Any]:
+def call_until(function: Any, sentinel: Any) -> Any:
     if not callable(function):
         raise TypeError(messages.SENTINEL_NEEDS_CALLABLE)
-    return _call_until(function, sentinel)
+    return make_iterator(_BY_CALLS, function, sentinel)
+
+
+def advance_by_call(iterator: Any, pull: Any = advance) -> Any:
+    function = iterator_field(iterator, _CALLABLE)
+    try:
+        value = DONE if function is DONE else function()
+    except StopIteration:
+        value = DONE
+    sentinel = iterator_field(iterator, _SENTINEL)
+    try:
+        if value is not DONE and sentinel is not DONE and not (value is sentinel or sentinel == value):
+            return value
+    except StopIteration:
+        if pull is next:
+            raise
+        return DONE
+    set_iterator_field(iterator, _CALLABLE, DONE)
+    set_iterator_field(iterator, _SENTINEL, DONE)
+    return DONE
+
+
+def scans_text(iterator: Any) -> bool:
+    function = iterator_field(iterator, _CALLABLE)
+    return type(function) is BuiltinMethodType and type(function.__self__) is _SCANNER
 
 
 def advance_by_method(method: Any, iterator: Any) -> Any:
@@ -214,24 +280,25 @@ def next_or_raise(iterator: Any, /) -> Any:
     return item
 
 
-def _pull(iterator: Any) -> Iterator[Any]:
-    while (item := advance(iterator)) is not DONE:
-        yield item
+def next_by_step(step: Any, iterator: Any) -> Any:
+    item = step(iterator, next)
+    if item is DONE:
+        raise StopIteration
+    return item
 
 
 def call_on_iterators(callee: Any, first: int, last: int, /, *args: Any, **keywords: Any) -> Any:
-    """For `zip` and the like. They get iterators whose `__iter__` is C, so that asking for it again does nothing."""
+    """For `zip` and the like."""
     ready = list(args)
     for place in range(first, last):
-        iterator = iter(args[place])
-        ready[place] = iterator if type(iterator) in _SELF_ITERATORS else _pull(iterator)
-    return callee(*ready, **keywords)
+        ready[place] = iter(args[place])
+    return over_iterators(callee, first, last, *ready, **keywords)
 
 
-def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
+def _advance_all(iterators: tuple[Any, ...], pull: Any) -> list[Any]:
     items = []
     for iterator in iterators:
-        item = advance(iterator)
+        item = pull(iterator)
         if item is DONE:
             break
         items.append(item)
@@ -250,9 +317,9 @@ def _refuse_uneven(name: str, iterators: tuple[Any, ...], count: int) -> None:
         raise ValueError(f"{name}() argument {count + 1} is {problem} than argument{others}")
 
 
-def advance_zip(zipped: Any) -> Any:
+def advance_zip(zipped: Any, pull: Any = advance) -> Any:
     iterators, strict = reduced(zipped)
-    items = _advance_all(iterators)
+    items = _advance_all(iterators, advance if strict else pull)
     if items and len(items) == len(iterators):
         return tuple(items)
     if strict:
@@ -260,30 +327,34 @@ def advance_zip(zipped: Any) -> Any:
     return DONE
 
 
-def advance_enumerate(counted: Any) -> Any:
-    item = advance(reduced(counted)[0][0])
+def advance_enumerate(counted: Any, pull: Any = advance) -> Any:
+    item = pull(reduced(counted)[0][0])
     return DONE if item is DONE else (bump(counted), item)
 
 
-def advance_map(mapped: Any) -> Any:
+def advance_map(mapped: Any, pull: Any = advance) -> Any:
     parts, strict = reduced(mapped)
-    items = _advance_all(parts[1:])
+    items = _advance_all(parts[1:], advance if strict else pull)
     if strict:
         _refuse_uneven("map", parts[1:], len(items))
     try:
         return parts[0](*items) if len(items) == len(parts) - 1 else DONE
     except StopIteration:
+        if pull is next:
+            raise
         return DONE
 
 
-def advance_filter(filtered: Any) -> Any:
+def advance_filter(filtered: Any, pull: Any = advance) -> Any:
     function, iterator = reduced(filtered)[0]
     while True:
-        item = advance(iterator)
+        item = pull(iterator)
         try:
             if item is DONE or (item if function is None else function(item)):
                 return item
         except StopIteration:
+            if pull is next:
+                raise
             return DONE
 
 
@@ -302,11 +373,19 @@ _SAMPLES: tuple[Any, ...] = (
     deque(),
 )
 _BACKWARD: tuple[Any, ...] = ([], (), deque(), {}, {}.values(), {}.items())
-SIMPLE_ITERATORS = frozenset({type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD})
+SIMPLE_ITERATORS = frozenset(
+    {type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD} | {real_itertools.product}
+)
 _INDEXED: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0))
-STEPPING_ITERATORS = SIMPLE_ITERATORS - {type(walk(one)) for one in _INDEXED for walk in (iter, reversed)}
-ITERATOR_STEPS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
-_SELF_ITERATORS = SIMPLE_ITERATORS | {*ITERATOR_STEPS, Generator, GeneratorType}
+STEPPING_ITERATORS = (SIMPLE_ITERATORS - {real_itertools.product}) - {type(walk(one)) for one in _INDEXED for walk in (iter, reversed)}
+_COMBINERS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
+ITERATOR_STEPS: dict[Any, Any] = {
+    **_COMBINERS,
+    **itertools.STEPS,
+    _BY_INDEX: advance_by_index,
+    _BY_CALLS: advance_by_call,
+    reversed: advance_reversed,
+}
 
 _VIEW_MAKERS = [(kind, getattr(kind, name)) for kind in (dict, OrderedDict) for name in ("keys", "values", "items")]
 VIEWS = {type(make(kind())): make for kind, make in _VIEW_MAKERS}
@@ -352,13 +431,18 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
         return kind, newer_syntax.ARGUMENTS[kind](value)
     if kind is super:
         return kind, (value.__thisclass__, value.__self__)
-    if kind is frozenset:
-        return kind, (tuple(value),)
+    if kind is float:  # a NaN, of which each call must make its own
+        return kind, ("-nan" if math.copysign(1, value) < 0 else "nan",)
+    if kind is complex:
+        return kind, (value.real, value.imag)
+    if kind is real_itertools.product:
+        pools, taken = product_state(value)
+        return (kind, pools, skip, taken) if taken >= 0 else (kind, ((),), skip, 1)
     if kind is partial:
         return kind, (value.func,), kind.__setstate__, (value.func, value.args, value.keywords, vars(value) or None)
-    if kind is type(iter(set())):  # a rebuilt set may have another order
+    if kind is type(iter(set())):  # it does not tell its place
         return None
-    if kind in SIMPLE_ITERATORS or kind in ITERATOR_STEPS or kind is itemgetter or kind is attrgetter:
+    if kind in SIMPLE_ITERATORS or kind in _COMBINERS or kind is itemgetter or kind is attrgetter:
         try:
             callee, args, *state = value.__reduce__()
         except RuntimeError:  # its container has changed size
@@ -368,6 +452,9 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
             return start, (make({}),), skip, 1
         if kind in SIMPLE_ITERATORS and is_subtype(type(held_by(value)), dict):
             return _recipe_over_dict(value, held_by(value), args[0])
+        if kind in _COMBINERS:
+            first = 0 if kind is zip or kind is enumerate else 1
+            callee, args = over_iterators, (kind, first, 1 if kind is enumerate else len(args), *args)
         return (callee, args, kind.__setstate__, state[0]) if state and state[0] is not None else (callee, args)
     return None
 

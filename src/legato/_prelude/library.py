@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from operator import index
+from types import FunctionType
 from typing import Any
 
 from legato._core.intrinsics import (
@@ -22,6 +23,7 @@ from legato._core.intrinsics import (
     lookup,
     reduced,
     sort_order,
+    type_name,
 )
 from legato._prelude import BUILTINS, messages
 
@@ -35,14 +37,90 @@ def _drain(iterable: Any) -> list[Any]:
     return items
 
 
+def _hinted_by(consume: Any) -> str:
+    """Whose length this Python's builtin asks for: the iterable's, the iterator's, or nobody's."""
+    asked = []
+
+    def hint(self: Any) -> int:
+        asked.append(type(self).__name__)
+        return 0
+
+    iterator = type("iterator", (), {"__iter__": lambda self: self, "__next__": iter(()).__next__, "__len__": hint})
+    consume(type("iterable", (), {"__iter__": lambda _: iterator(), "__len__": hint})())
+    return asked[-1] if asked else ""
+
+
+_LIST_HINT, _TUPLE_HINT = _hinted_by([].extend), _hinted_by(tuple)
+
+
+def _ask_for_length(subject: Any) -> None:
+    """The answer only sizes a buffer, but a method that is written in Python may raise or have effects."""
+    method = lookup(type(subject), "__len__")
+    try:
+        if type(method) is FunctionType:
+            len(subject)
+        if method is not DONE:
+            return
+    except TypeError:
+        pass
+    method = lookup(type(subject), "__length_hint__")
+    try:
+        hint = call_special(method, subject) if type(method) is FunctionType else NotImplemented
+    except TypeError:
+        return
+    if hint is not NotImplemented and not isinstance(hint, int):
+        raise TypeError(f"__length_hint__ must be an integer, not {type_name(hint)}")
+    if hint is not NotImplemented and hint < 0:
+        raise ValueError("__length_hint__() should return >= 0")
+
+
+def _iterate_with_hint(iterable: Any, whose: str) -> Any:
+    iterator = iter(iterable)
+    if whose:
+        _ask_for_length(iterable if whose == "iterable" else iterator)
+    return iterator
+
+
 def call_drained(callee: Any, place: int, /, *args: Any, **keywords: Any) -> Any:
     ready = list(args)
-    ready[place] = _drain(args[place])
+    if (callee is deque.extend or callee is deque.extendleft) and len(args) == 2 and not keywords:
+        for item in args[1]:
+            callee(args[0], (item,))
+        return None
+    ready[place] = items = []
+    iterator = _iterate_with_hint(args[place], _LIST_HINT if callee is list else _TUPLE_HINT if callee is tuple else "")
+    while (item := advance(iterator)) is not DONE:
+        items.append(item)
+    return callee(*ready, **keywords)
+
+
+def call_on_keys(callee: Any, place: int, /, *args: Any, **keywords: Any) -> Any:
+    """For the methods of sets. Each takes no more items than it needs, and keeps what it has done before an error."""
+    name = callee.__name__ if len(args) == 2 and place == 1 and not keywords else ""
+    if name == "update":
+        for item in args[1]:
+            set.add(args[0], item)
+        return None
+    if name == "difference_update":
+        for item in args[1]:
+            set.discard(args[0], item)
+        return callee(args[0], ())  # which may shrink the table
+    if name == "isdisjoint" or name == "issuperset":
+        return all_of(callee(args[0], (item,)) for item in args[1])
+    if name.startswith("intersection") and lookup(type(args[1]), "__next__") is not DONE:
+        return call_unrecorded(callee, *args)
+    ready = list(args)
+    ready[place] = items = []
+    for item in args[place]:
+        items.append(item)
+        if lookup(type(item), "__hash__") is None:
+            break
     return callee(*ready, **keywords)
 
 
 def extend_list(callee: Any, items: list[Any], more: Any, /) -> Any:
-    for item in more:
+    iterator = _iterate_with_hint(more, _LIST_HINT)
+    while (item := advance(iterator)) is not DONE:
         list.append(items, item)
     return None if callee is list.extend else items
 
@@ -240,11 +318,28 @@ def extreme(callee: Any, first: Any, /, *more: Any, key: Any = None, default: An
 
 def sort_copy(callee: Any, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     items = list(iterable)
-    return [items[place] for place in sort_order(items if key is None else [key(item) for item in items], reverse)]
+    order, error = sort_order(items if key is None else [key(item) for item in items], reverse)
+    if error is not None:
+        raise error
+    return [items[place] for place in order]
 
 
 def sort_list(callee: Any, items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
-    list.__setitem__(items, slice(None), sort_copy(sorted, list.copy(items), key=key, reverse=reverse))
+    """The list is empty meanwhile, and a comparison that fails leaves it half sorted."""
+    if type(reverse) is not bool:
+        return call_unrecorded(callee, items, key=key, reverse=reverse)  # type: ignore[no-any-return]
+    saved = list.copy(items)
+    list.clear(items)
+    try:
+        order, error = sort_order(saved if key is None else [key(item) for item in saved], reverse)
+        saved = [saved[place] for place in order]
+        is_changed = list.__len__(items) > 0
+    finally:
+        list.__setitem__(items, slice(None), saved)
+    if error is not None:
+        raise error
+    if is_changed:
+        raise ValueError("list modified during sort")
 
 
 def reduce(function: Any, iterable: Any, initial: Any = DONE, /, **keywords: Any) -> Any:

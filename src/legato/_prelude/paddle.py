@@ -9,8 +9,12 @@ from paddle.autograd import PyLayer, PyLayerContext
 
 from legato._core.intrinsics import call_opaque
 from legato._prelude import BUILTINS
+from legato._prelude.contexts import takes_plain_context
 
 __builtins__ = BUILTINS
+
+_OFFERED = tuple(name for name in vars(PyLayerContext) if not name.startswith("_") and name != "saved_tensor")
+_RESERVED = tuple(vars(paddle.base.core.eager.PyLayer))
 
 
 class _Finished(PyLayer):  # type: ignore[misc]
@@ -31,7 +35,8 @@ def apply_layer(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
     """`PyLayer.apply`. Where no gradient can flow through it, it is little more than its `forward`."""
     inputs = _tensors_in([*args, *keywords.values()])
     tracking = paddle.is_grad_enabled()
-    if tracking and not all(tensor.stop_gradient for tensor in inputs):
+    has_gradient = tracking and not all(tensor.stop_gradient for tensor in inputs)
+    if has_gradient or not takes_plain_context(kind.forward, _OFFERED, _RESERVED):
         return call_opaque(apply, kind, *args, **keywords)
     context = PyLayerContext()
     with paddle.set_grad_enabled(False):

@@ -11,6 +11,7 @@ from torch.autograd.function import FunctionCtx
 
 from legato._core.intrinsics import call_opaque, call_unrecorded
 from legato._prelude import BUILTINS
+from legato._prelude.contexts import takes_plain_context
 
 __builtins__ = BUILTINS
 _NO_SET_UP = Function.setup_context
@@ -89,12 +90,28 @@ def _untracked(output: Any, inputs: list[Any], context: Any) -> Any:
     return output.view_as(output) if is_input and not is_dirty else output
 
 
+_OFFERED = (
+    *("save_for_backward", "save_for_forward", "mark_dirty", "mark_non_differentiable", "set_materialize_grads"),
+    "needs_input_grad",
+)
+_RESERVED = tuple(vars(torch._C._FunctionBase))
+_AUTOCAST_WRAPPER = torch.amp.custom_fwd(len, device_type="cpu").__code__
+
+
+def _takes_plain_context(function: Any) -> bool:
+    if getattr(function, "__code__", None) is _AUTOCAST_WRAPPER:
+        function = function.__wrapped__
+    return takes_plain_context(function, _OFFERED, _RESERVED)
+
+
 def apply_function(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
     """`Function.apply`. Where no gradient can flow through it, it is little more than its `forward`."""
     inputs = [arg for arg in args if isinstance(arg, torch.Tensor)]
     sets_up = kind.setup_context is not _NO_SET_UP
     if keywords or _needs_autograd(inputs) or (sets_up and len(args) != kind.forward.__code__.co_argcount):
         return call_opaque(apply, kind, *args, **keywords)
+    if not _takes_plain_context(kind.setup_context if sets_up else kind.forward):
+        return call_opaque(apply, kind, *args)
     context = FunctionCtx()
     context.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
     with torch.no_grad():

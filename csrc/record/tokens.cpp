@@ -1,18 +1,11 @@
-#include "record/singletons.h"
+#include "record/tokens.h"
 
-#include <algorithm>
-
-#include "adapter/registry.h"
 #include "base/helpers.h"
+#include "compat/sets.h"
 #include "record/actions.h"
 
 namespace legato::record {
 namespace {
-
-bool is_singleton_token(const Origin* origin) {
-  return origin != nullptr && origin->original != nullptr && !is_atom(origin->original) &&
-         adapter::type_info(Py_TYPE(origin->original)).sort == adapter::Sort::kSharedScalar;
-}
 
 class Restorer {
  public:
@@ -20,10 +13,15 @@ class Restorer {
 
   // What the segment has built is searched through. An outside object can hold a token only if it was written.
   void add(PyObject* object) {
-    if (object == nullptr || is_atom(object) || seen_.get(object) || trace_.is_fixed(object) || PyFrame_Check(object))
+    if (object == nullptr || is_atom(object) || seen_.get(object) || trace_.is_fixed(object) || PyFrame_Check(object) ||
+        PyContext_CheckExact(object)) {
       return;
-    if ((trace_.origin_of(object) != nullptr || trace_.holds(object)) && !PyTuple_Check(object)) return;
+    }
+    const Origin* origin = trace_.origin_of(object);
+    const bool is_outside = origin != nullptr ? !PyTuple_Check(object) : trace_.holds(object);
+    if (is_outside && !trace_.is_built_class(object)) return;
     seen_.set(object, true);
+    if (PyFunction_Check(object)) seen_.set(reinterpret_cast<PyFunctionObject*>(object)->func_builtins, true);
     objects_.push_back(Ref::borrow(object));
   }
 
@@ -55,29 +53,50 @@ class Restorer {
     // Cells, slots, tuples and frames hold their parts in their own memory.
     const bool has_items = PyTuple_Check(object) || interp::is_generator(object) || &type == &interp::frame_type;
     const Py_ssize_t size = type.tp_basicsize + (has_items ? Py_SIZE(object) * type.tp_itemsize : 0);
-    for (Py_ssize_t at = sizeof(PyObject); at < size; at += sizeof(PyObject*)) mend_place(field_at(object, at));
+    // A set that has outgrown its own memory leaves pointers behind that it does not own.
+    const Py_ssize_t start = PyAnySet_Check(object) ? sizeof(PySetObject) : sizeof(PyObject);
+    for (Py_ssize_t at = start; at < size; at += sizeof(PyObject*)) mend_place(field_at(object, at));
     if (PyList_Check(object)) {
       for (PyObject*& item : std::span(PySequence_Fast_ITEMS(object), Py_SIZE(object))) mend_place(item);
     } else if (PyDict_Check(object)) {
-      PyObject* key = nullptr;
-      PyObject* value = nullptr;
-      for (Py_ssize_t place = 0; PyDict_Next(object, &place, &key, &value) != 0;) {
-        if (is_token(value)) checked_status(PyDict_SetItem(object, key, trace_.original(value)));
-      }
+      mend_dict(object);
+    } else if (PyAnySet_Check(object)) {
+      compat::replace_items(object, [&](PyObject* item) { return trace_.real(item); });
     } else if (PyTypeObject* deque = as_type(LEGATO_HELPER("deque")); container_type(object) == deque) {
       const Ref items = call(LEGATO_HELPER("contents_of"), {object});
       for (Py_ssize_t i = 0; PyObject* item : items_of(items.get())) {
-        if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, trace_.original(item)));
+        if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, trace_.real(item)));
         ++i;
       }
     }
   }
 
  private:
-  bool is_token(PyObject* object) const { return object != nullptr && is_singleton_token(trace_.origin_of(object)); }
+  bool is_token(PyObject* object) const { return object != nullptr && trace_.real(object) != object; }
 
   void mend_place(PyObject*& place) const {
-    if (is_token(place)) Py_SETREF(place, Py_NewRef(trace_.original(place)));
+    if (is_token(place)) Py_SETREF(place, Py_NewRef(trace_.real(place)));
+  }
+
+  void mend_dict(PyObject* dict) const {
+    bool has_token_key = false;
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t place = 0; PyDict_Next(dict, &place, &key, &value) != 0;) {
+      if (is_token(value)) checked_status(PyDict_SetItem(dict, key, trace_.real(value)));
+      has_token_key = has_token_key || is_token(key);
+    }
+    if (!has_token_key) return;
+    // A store keeps the key that is there, so all the items are stored anew.
+    const Ref keys = call(LEGATO_HELPER("contents_of"), {dict});
+    std::vector<Ref> held;
+    std::vector<PyObject*> operands{dict};
+    for (PyObject* one : items_of(keys.get())) {
+      operands.push_back(trace_.real(one));
+      operands.push_back(held.emplace_back(call(LEGATO_HELPER("dict_get"), {dict, one})).get());
+    }
+    call(_PyType_Lookup(PyODict_Check(dict) ? &PyODict_Type : &PyDict_Type, LEGATO_NAME("clear")), {dict});
+    actions::fill(operands, 0);
   }
 
   void mend_class(PyObject* type) const {
@@ -93,12 +112,9 @@ class Restorer {
 
 }  // namespace
 
-void restore_singletons(Recorder& recorder, Args outcomes) {
+void restore_originals(Recorder& recorder, Args outcomes) {
   Trace& trace = recorder.trace;
-  const auto is_alive = [&](const Origin& one) {
-    return is_singleton_token(&one) && trace.origin_of(one.object) == &one;
-  };
-  if (std::ranges::none_of(trace.all_origins(), is_alive)) return;
+  if (!trace.has_tokens()) return;
   Restorer restorer(trace);
   for (PyObject* outcome : outcomes) restorer.add(outcome);
   restorer.add(recorder.machine().result.get());

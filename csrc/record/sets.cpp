@@ -1,0 +1,107 @@
+#include "record/sets.h"
+
+#include <algorithm>
+
+#include "base/helpers.h"
+#include "compat/sets.h"
+
+namespace legato::record {
+
+Sets::History& Sets::history_of(PyObject* set) {
+  History* history = by_address_.get(set);
+  if (history == nullptr) by_address_.set(set, history = &histories_.emplace_back());
+  if (!history->set || referent(history->set.get()) != set) *history = {checked(PyWeakref_NewRef(set, nullptr))};
+  return *history;
+}
+
+void Sets::note_new(PyObject* set) {
+  note_changed(set);
+  history_of(set).has_only_grown = true;
+}
+
+void Sets::note_added(PyObject* set, Args items) {
+  if (trace_.origin_of(set) != nullptr || !history_of(set).has_only_grown) return;
+  if (!std::ranges::all_of(items, [&](PyObject* item) { return trace_.is_at_entry(item); })) return note_changed(set);
+  for (PyObject* item : items) history_of(set).additions.push_back(Ref::borrow(item));
+}
+
+void Sets::note_changed(PyObject* set) {
+  if (trace_.origin_of(set) != nullptr) return;
+  History& history = history_of(set);
+  history.has_only_grown = false;
+  history.additions.clear();
+}
+
+void Sets::guard_layout(PyObject* set) {
+  const Shadow* shadow = heap_.touch(set);
+  if (shadow == nullptr) return;
+  trace_.adopt_once(
+      trace_.apply(LEGATO_HELPER("layout_of"), {&set, 1}),
+      [&] { return shadow->written ? shadow->entry_layout : compat::layout_of(set); }, Adopt::kConstant);
+}
+
+void Sets::add_addresses(PyObject* item, Addresses& addresses) {
+  const Origin* origin = trace_.origin_of(item);
+  if (PyTuple_Check(item) || PyFrozenSet_Check(item)) {
+    const Ref parts = call(LEGATO_HELPER("contents_of"), {item});
+    for (PyObject* part : items_of(parts.get())) add_addresses(part, addresses);
+  } else if (PyWeakref_CheckRef(item) && referent(item) != nullptr) {
+    add_addresses(referent(item), addresses);
+  } else if (holds_nan(item)) {
+    trace_.plain.locate(item) != guard::kNoSource ? addresses.outside.push_back(item) : void(addresses.has_new = true);
+  } else if ((origin != nullptr && origin->is_address) ||
+             !(is_atom(item) || PyLong_Check(item) || PyUnicode_Check(item) || trace_.is_fixed(item))) {
+    origin != nullptr && origin->place.at_entry() ? addresses.outside.push_back(item) : void(addresses.has_new = true);
+  }
+}
+
+Sets::Addresses Sets::addresses_in(PyObject* set) {
+  Addresses addresses;
+  const Ref items = call(LEGATO_HELPER("contents_of"), {set});
+  for (PyObject* item : items_of(items.get())) add_addresses(item, addresses);
+  return addresses;
+}
+
+void Sets::guard_addresses(PyObject* set, Addresses addresses) {
+  if (addresses.outside.empty()) return;
+  // A key that has been removed again may have pushed another aside.
+  for (size_t i = 0; !history_of(set).has_only_grown && i < trace_.all_origins().size(); ++i) {
+    const Origin& origin = trace_.all_origins()[i];
+    if (origin.compared && origin.place.at_entry()) addresses.outside.push_back(origin.object);
+  }
+  for (PyObject* object : addresses.outside) {
+    if (guarded_.get(object)) continue;
+    guarded_.set(object, true);
+    if (Origin* token = trace_.origin_of(object); token != nullptr && token->is_address) {
+      trace_.pin(*token);
+      continue;
+    }
+    const Source source = holds_nan(object) ? trace_.plain.locate(object) : trace_.origin_of(object)->place.source;
+    const Source address = trace_.load(
+        {.load = guard::Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("id")), .operands = {source}});
+    trace_.test(address, guard::Test::kEqual, checked(PyLong_FromVoidPtr(trace_.real(object))).get());
+  }
+}
+
+void Sets::observe(PyObject* set) {
+  // The guard on an outside set's items has their order too, until the segment changes it.
+  const Shadow* shadow = heap_.touch(set);
+  if (shadow != nullptr && !shadow->written) return;
+  guard_layout(set);
+  if (PySet_GET_SIZE(set) < 2) return;
+  Addresses addresses = addresses_in(set);
+  if (addresses.has_new && shadow != nullptr)
+    throw Stop{.reason = "the order of a set is read, which depends on the addresses of objects made in this call"};
+  history_of(set).is_observed = true;
+  guard_addresses(set, std::move(addresses));
+}
+
+Sets::Rebuilding Sets::prepare_exit(PyObject* set) {
+  Addresses addresses = addresses_in(set);
+  if (addresses.has_new) return history_of(set).is_observed ? Rebuilding::kImpossible : Rebuilding::kByLayout;
+  if (!addresses.outside.empty() && history_of(set).has_only_grown) return Rebuilding::kByAdding;
+  guard_addresses(set, std::move(addresses));
+  return Rebuilding::kByLayout;
+}
+
+}  // namespace legato::record
