@@ -212,7 +212,7 @@ void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   while (plan_bytes > most_plan_bytes) (*std::ranges::min_element(planned(), {}, &Compiled::last_run_))->drop_entries();
 }
 
-bool Compiled::run(Values& values, std::string& refusal) {
+bool Compiled::run(Values& values, const Lifetimes& lifetimes, std::string& refusal, std::optional<uint32_t>& cut) {
   const auto decline = [&](std::string_view reason) {
     refusal = reason;
     return false;
@@ -232,6 +232,9 @@ bool Compiled::run(Values& values, std::string& refusal) {
   }
   if (tracking && !recipe_.prologue.empty() && needs_gradient(values)) return decline(kGradient);
 
+  const std::optional<unsigned> watched = recipe_.table->watched_errors();
+  if (!watched) return decline("underflow is watched");
+
   SmallVector<Location, 16> locations;
   locations.resize(recipe_.arguments.size());
   const size_t context_words = signature.size();
@@ -250,10 +253,13 @@ bool Compiled::run(Values& values, std::string& refusal) {
     if (entry->refusal != kInterrupted && entry->refusal != kOutOfMemory) keep(entry, signature);
   }
   if (!entry->variant) return decline(entry->refusal);
+  if (const Footprint& footprint = entry->variant->footprint(); lifetimes.is_excessive(footprint)) {
+    cut = lifetimes.find_cut(footprint);
+    return decline("it would hold more memory than eager does");
+  }
 
-  const Variant::Outcome outcome = entry->variant->run(values, locations.data());
-  if (outcome == Variant::Outcome::kDeclined)
-    return decline("underflow is watched, or a written tensor is shared or read-only");
+  const Variant::Outcome outcome = entry->variant->run(values, locations.data(), *watched);
+  if (outcome == Variant::Outcome::kDeclined) return decline("a written tensor is shared or read-only");
   if (outcome == Variant::Outcome::kLostMemory) return decline(kLostMemory);
   if (outcome == Variant::Outcome::kDone) {
     failures_ = 0;

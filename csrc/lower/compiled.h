@@ -26,8 +26,8 @@ class Compiled {
   const Recipe& recipe() const { return recipe_; }
 
   // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed,
-  // and `refusal` may say why.
-  bool run(Values& values, std::string& refusal);
+  // and `refusal` may say why. If the plan would hold too much memory, `cut` gets the statement to cut the region at.
+  bool run(Values& values, const Lifetimes& lifetimes, std::string& refusal, std::optional<uint32_t>& cut);
 
   // Of the first plan.
   const std::string& listing() const { return listing_; }

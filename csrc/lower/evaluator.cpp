@@ -65,6 +65,7 @@ Ref Evaluator::stand_in(const Symbol& symbol) {
 }
 
 Ref Evaluator::evaluate(const Operation& operation, Args operands) {
+  stop_for_signals();
   const Table::Entry entry = operation.callee ? table_.entry(operation.callee.get()) : Table::Entry{};
   const bool is_op = operation.kind == ir::Kind::kOp;
   SmallVector<PyObject*, 12> arguments;
@@ -101,6 +102,12 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
   require(static_cast<bool>(result), "a check fails");
   return result;
+}
+
+void stop_for_signals() {
+  if (check_signals()) return;
+  postpone(take_error());
+  throw native::Unsupported(kInterrupted);
 }
 
 std::string reason_for_failure() noexcept try {

@@ -41,6 +41,9 @@ class Evaluator {
   std::vector<std::pair<native::Layout, Ref>> stand_ins_;  // the latest few
 };
 
+// Lets signal handlers run. If one raises, its error is postponed and this throws Unsupported(kInterrupted).
+void stop_for_signals();
+
 // Inside a `catch (...)` around lowering: why it failed. No error stays set; one that is not about the statement, such
 // as KeyboardInterrupt, is raised again when the interpreter next polls for signals.
 std::string reason_for_failure() noexcept;

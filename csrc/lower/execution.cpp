@@ -19,33 +19,34 @@ constexpr int kPausesBeforeUndoing = 6;
 Execution::Execution(const Variant& variant, const Values& values, char** bases)
     : variant_(variant), table_(*variant.recipe_.table), values_(values), bases_(bases), run_(variant.plan(), bases) {}
 
-bool Execution::is_in_place(const Variant::Input& input, bool compares_layout) const {
+bool Execution::is_in_place(const Variant::Input& input, Doubt doubt) const {
   PyObject* const tensor = tensor_of(input);
   const char* const data = bases_[input.base];
   if (!table_.storages.has(tensor, data + input.first_byte, data + input.end_byte)) return false;
-  if (!compares_layout && table_.storages.can_be_read()) return true;
+  if (doubt != Doubt::kChanged && table_.storages.can_be_read()) return true;
   adapter::Memory memory;
   return adapter::view_memory(tensor, memory) && memory.data == data && memory.layout == input.layout &&
          (memory.writable || !input.written);
 }
 
 // An input that the kernels are done with may be gone, as it may in eager.
-bool Execution::confirm_inputs(bool compares_layouts) const {
+bool Execution::confirm_inputs(Doubt doubt) const {
+  if (doubt == Doubt::kNone && !table_.storages.can_be_read()) return true;  // their export has checked their sizes
   return std::ranges::all_of(variant_.inputs_, [&](const Variant::Input& input) {
-    return input.is_number || !run_.needs(input.base) || is_in_place(input, compares_layouts);
+    return input.is_number || !run_.needs(input.base) || is_in_place(input, doubt);
   });
 }
 
 // Taking hold may run Python, so it comes before the addresses are confirmed.
-bool Execution::prepare_to_release_gil(bool compares_layouts) {
-  if (!has_other_threads()) return confirm_inputs(compares_layouts);
+bool Execution::prepare_to_release_gil(Doubt doubt) {
+  if (!has_other_threads()) return confirm_inputs(doubt);
   const auto is_held = [&](const Variant::Input& input) { return !input.is_number && run_.needs(input.base); };
   held_.reserve(variant_.inputs_.size());
   tripwires_.assign(variant_.bases_, {});
   for (const Variant::Input& input : variant_.inputs_) {
     if (is_held(input)) held_.push_back(table_.storages.hold(tensor_of(input)));
   }
-  if (!confirm_inputs(compares_layouts)) return false;
+  if (!confirm_inputs(std::max(doubt, Doubt::kMoved))) return false;
   for (const Variant::Input& input : variant_.inputs_) {
     if (is_held(input)) tripwires_[input.base] = table_.storages.tripwires(tensor_of(input));
   }
@@ -66,26 +67,34 @@ bool Execution::attend_to_signals() noexcept {
     return false;
   }
   try {
-    return prepare_to_release_gil(true);
+    return prepare_to_release_gil(Doubt::kChanged);
   } catch (...) {
     reason_for_failure();
     return false;
   }
 }
 
+bool Execution::may_go_on() noexcept {
+  if (released_ == nullptr) return attend_to_signals();
+  PyEval_RestoreThread(released_);
+  const bool goes_on = attend_to_signals();
+  PyEval_SaveThread();
+  return goes_on;
+}
+
+void Execution::exclude_others() noexcept {
+  if (released_ != nullptr) PyEval_RestoreThread(std::exchange(released_, nullptr));
+}
+
 bool Execution::execute_without_gil(unsigned watched) {
-  PyThreadState* const thread = PyEval_SaveThread();
-  const bool done = run_.execute(watched, [this, thread] {
-    PyEval_RestoreThread(thread);
-    const bool goes_on = attend_to_signals();
-    PyEval_SaveThread();
-    return goes_on;
-  });
-  PyEval_RestoreThread(thread);
+  if (variant_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
+  const bool done = run_.execute(watched, this);
+  exclude_others();
   return done;
 }
 
-Variant::Outcome Execution::execute(unsigned watched) {
+Variant::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
+  const Doubt doubt = is_undisturbed ? Doubt::kNone : Doubt::kMoved;
   const int64_t work = variant_.plan().work();
   std::optional<native::ThreadLimit> limit;
   if (work >= 2 * native::kWorkPerThread) {
@@ -94,7 +103,7 @@ Variant::Outcome Execution::execute(unsigned watched) {
     limit.emplace(threads, threads == own ? table_.team : nullptr);
   }
   const bool releases_gil = work >= kWorkWithoutGil;
-  if (!(releases_gil ? prepare_to_release_gil(false) : confirm_inputs(false))) return Variant::Outcome::kLostMemory;
+  if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt))) return Variant::Outcome::kLostMemory;
   if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return Variant::Outcome::kDone;
   return run_.lacked_memory() ? Variant::Outcome::kLackedMemory : Variant::Outcome::kGaveUp;
 }

@@ -8,22 +8,32 @@
 
 namespace legato::lower {
 
-class Execution {
+class Execution final : private native::Host {
  public:
   // Throws std::bad_alloc if there is no memory for the arena.
   Execution(const Variant& variant, const Values& values, char** bases);
 
   // Unless the outcome is kDone no input has changed, and likewise if it throws.
-  Variant::Outcome execute(unsigned watched);
+  // `is_undisturbed` says that no Python has run since the addresses were read.
+  Variant::Outcome execute(unsigned watched, bool is_undisturbed);
 
   native::Run& run() { return run_; }
 
  private:
-  bool is_in_place(const Variant::Input& input, bool compares_layout) const;
-  bool confirm_inputs(bool compares_layouts) const;
-  bool prepare_to_release_gil(bool compares_layouts);
+  // What may have happened to the inputs since their addresses were read.
+  enum class Doubt : uint8_t {
+    kNone,
+    kMoved,    // before any kernel ran, so a change of layout alone can count as coming after the region
+    kChanged,  // in any way
+  };
+
+  bool is_in_place(const Variant::Input& input, Doubt doubt) const;
+  bool confirm_inputs(Doubt doubt) const;
+  bool prepare_to_release_gil(Doubt doubt);
   bool execute_without_gil(unsigned watched);
   bool attend_to_signals() noexcept;
+  bool may_go_on() noexcept override;
+  void exclude_others() noexcept override;
 
   PyObject* tensor_of(const Variant::Input& input) const { return values_[variant_.recipe_.arguments[input.argument]]; }
 
@@ -34,6 +44,7 @@ class Execution {
   native::Run run_;
   std::vector<Ref> held_;
   std::vector<native::Tripwires> tripwires_;
+  PyThreadState* released_ = nullptr;  // this thread, while it does not hold the GIL
   int pauses_ = 0;
 };
 

@@ -1,66 +1,57 @@
 #include "lower/lifetimes.h"
 
-#include <map>
-#include <unordered_map>
-
 #include "native/limits.h"
 
 namespace legato::lower {
-namespace {
 
-int64_t bytes_of(const ir::TensorType& type) {
-  int64_t bytes = native::size_of(type.dtype);
-  for (const int64_t size : type.sizes) bytes *= size;
-  return bytes;
+// An in-place op's result lives as long as its operand does.
+uint32_t Lifetimes::release_of(ir::ValueId id) const {
+  if (ir::is_constant(id)) return ir::kNoStatement;
+  const ir::Value& value = graph_.value(id);
+  return value.same_as == ir::kNoValue ? value.released_by
+                                       : std::max(value.released_by, graph_.value(value.same_as).released_by);
 }
 
-}  // namespace
-
-Lifetimes::Lifetimes(const ir::Graph& graph, std::span<const int32_t> storages) {
-  constexpr int64_t kLeastBytes = 256 << 10;
-  std::unordered_map<int32_t, size_t> places;
-  for (size_t i = 0; i < graph.values.size(); ++i) {
-    const ir::Value& value = graph.values[i];
-    if (storages[i] < 0) continue;
-    if (const auto known = places.find(storages[i]); known != places.end()) {
-      lives_[known->second].died = std::max(lives_[known->second].died, value.released_by);
-    } else if (const int64_t bytes = bytes_of(value.tensor); bytes >= kLeastBytes) {
-      places.emplace(storages[i], lives_.size());
-      lives_.push_back({bytes, value.defined_by, value.released_by});
-    }
+std::vector<Lifetimes::Change> Lifetimes::changes(const Footprint& footprint) const {
+  const auto is_inside = [&](uint32_t statement) { return statement >= first_ && statement < last_; };
+  std::vector<Change> changes(last_ - first_);
+  for (const Footprint::Allocation& allocation : footprint.allocations) {
+    uint32_t freed = 0;
+    for (const int32_t slot : allocation.slots) freed = std::max(freed, release_of(values_[slot]));
+    if (is_inside(freed)) changes[freed - first_].freed += allocation.bytes;
+    const ir::ValueId origin = values_[allocation.slots.front()];
+    if (!ir::is_constant(origin) && is_inside(graph_.value(origin).defined_by))
+      changes[graph_.value(origin).defined_by - first_].made += allocation.bytes;
   }
+  return changes;
 }
 
-// Both the region's memory and eager's are counted from the start of the region.
-std::vector<uint32_t> Lifetimes::find_cuts(const Extent& extent) const {
-  struct Change {
-    int64_t made = 0;
-    int64_t kept = 0;  // what of that outlives the extent
-    int64_t freed = 0;
-  };
-  const auto is_inside = [&](uint32_t statement) { return statement >= extent.first && statement < extent.last; };
-  std::map<uint32_t, Change> changes;
-  for (const Life& life : lives_) {
-    if (is_inside(life.died)) changes[life.died].freed += life.bytes;
-    if (!is_inside(life.born)) continue;
-    changes[life.born].made += life.bytes;
-    if (!is_inside(life.died)) changes[life.born].kept += life.bytes;
+// An eighth is allowed for the gaps in an arena, which the framework's allocator has too.
+bool Lifetimes::is_excessive(const Footprint& footprint) const {
+  if (footprint.bytes <= native::kMostExtraBytes) return false;
+  int64_t alive = 0;
+  int64_t peak = 0;
+  for (const Change& change : changes(footprint)) {
+    peak = std::max(peak, alive + change.made);
+    alive += change.made - change.freed;
   }
+  return footprint.bytes > peak + peak / 8 + native::kMostExtraBytes;
+}
 
-  std::vector<uint32_t> cuts;
-  int64_t ours = 0;
-  int64_t eagers = 0;
-  int64_t eagers_peak = 0;
-  for (const auto& [statement, change] : changes) {
-    eagers_peak = std::max(eagers_peak, eagers + change.made);
-    if (change.kept > 0 && ours + change.kept > eagers_peak + native::kMostExtraBytes && ours > eagers) {
-      cuts.push_back(statement);
-      ours = eagers;
+uint32_t Lifetimes::find_cut(const Footprint& footprint) const {
+  const std::vector<Change> all = changes(footprint);
+  const size_t margin = std::max<size_t>(all.size() / 4, 1);
+  size_t best = 0;
+  int64_t least = INT64_MAX;
+  int64_t alive = 0;
+  for (size_t i = 0; i + margin <= all.size(); ++i) {
+    if (i >= margin && alive < least) {
+      best = i;
+      least = alive;
     }
-    ours += change.kept;
-    eagers += change.made - change.freed;
+    alive += all[i].made - all[i].freed;
   }
-  return cuts;
+  return first_ + static_cast<uint32_t>(best);
 }
 
 }  // namespace legato::lower

@@ -1,30 +1,52 @@
-// Finds where a region must end so that memory is freed about when eager frees it.
+// Compares a plan's peak memory with eager's, at the sizes that the plan is for.
 //
-// A region holds all that it reads until its end. If it makes large results while large tensors from before it die, it
-// would hold both the old and the new.
+// A region holds its inputs, its results and its whole arena until its end, while eager frees each tensor when the
+// program lets go of it. Where that makes a large difference, the region is cut in two.
 #pragma once
 
-#include "lower/recipe.h"
+#include "ir/graph.h"
 
 namespace legato::lower {
 
-class Lifetimes {
- public:
-  // `storages` numbers the graph's values so that those that share memory are equal. It is negative where not known.
-  Lifetimes(const ir::Graph& graph, std::span<const int32_t> storages);
-
-  // The statements of the extent that should each start a new region. It goes by the recorded sizes.
-  std::vector<uint32_t> find_cuts(const Extent& extent) const;
-
- private:
-  // A large allocation.
-  struct Life {
+// The memory of one plan. It depends only on the recipe, so graphs can share it.
+struct Footprint {
+  // A large allocation that eager would have, and the slots of the tensors that share it. The first is its origin.
+  struct Allocation {
     int64_t bytes;
-    uint32_t born;  // kNoStatement for an input of the graph
-    uint32_t died;
+    std::vector<int32_t> slots;
   };
 
-  std::vector<Life> lives_;
+  int64_t bytes = 0;  // of the arena and the new results
+  std::vector<Allocation> allocations;
+};
+
+// When one graph frees the tensors of its statements [first, last).
+class Lifetimes {
+ public:
+  // `values` has the graph's value for each of the recipe's slots.
+  Lifetimes(const ir::Graph& graph, uint32_t first, uint32_t last, std::span<const ir::ValueId> values)
+      : graph_(graph), first_(first), last_(last), values_(values) {}
+
+  // Whether the plan's peak is too far above eager's.
+  bool is_excessive(const Footprint& footprint) const;
+
+  // A statement in the middle half before which little is alive. `first` if there is only one.
+  uint32_t find_cut(const Footprint& footprint) const;
+
+ private:
+  // What one statement allocates, and what is freed after it.
+  struct Change {
+    int64_t made = 0;
+    int64_t freed = 0;
+  };
+
+  std::vector<Change> changes(const Footprint& footprint) const;
+  uint32_t release_of(ir::ValueId id) const;
+
+  const ir::Graph& graph_;
+  uint32_t first_;
+  uint32_t last_;
+  std::span<const ir::ValueId> values_;
 };
 
 }  // namespace legato::lower

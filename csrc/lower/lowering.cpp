@@ -29,14 +29,21 @@ class Lowering {
     require(!builder().nodes().empty(), "there is nothing to compute");
     list_inputs();
     add_actions();
+    std::vector<Footprint::Allocation> allocations = list_allocations();
     native::Program program = std::move(builder()).finish();
     variant_.bases_ = native::kOwnBases + program.arguments;
     const bool may_fail_later =
         std::ranges::any_of(variant_.after_, [](const Action& action) { return action.kind == Action::Kind::kReplay; });
     // Eager holds at least an op's result and its operand at once, and the plan may not need to.
-    const native::PlanOptions options{recipe_.table->has_float_errors(), settings().verify || may_fail_later, listed,
-                                      native::kMostExtraBytes + 2 * largest_result_};
-    variant_.plan_.emplace(std::move(program), *settings().kernels, options);
+    const native::PlanOptions options{.float_errors = recipe_.table->has_float_errors(),
+                                      .undoable = settings().verify || may_fail_later,
+                                      .listed = listed,
+                                      .most_held_bytes = native::kMostExtraBytes + 2 * largest_result_,
+                                      .most_atomic_elements = recipe_.table->most_atomic_elements,
+                                      .poll = stop_for_signals};
+    variant_.footprint_.bytes +=
+        variant_.plan_.emplace(std::move(program), *settings().kernels, options).temporary_bytes();
+    if (variant_.footprint_.bytes > native::kMostExtraBytes) variant_.footprint_.allocations = std::move(allocations);
   }
 
  private:
@@ -132,6 +139,26 @@ class Lowering {
     }
   }
 
+  std::vector<Footprint::Allocation> list_allocations() const {
+    constexpr int64_t kLeastBytes = 4096;
+    std::vector<Footprint::Allocation> allocations;
+    std::unordered_map<int32_t, size_t> places;  // by storage
+    for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
+      const Symbol* symbol = slots_[slot].value ? symbol_in(slots_[slot].value.get()) : nullptr;
+      if (symbol == nullptr) continue;
+      const native::Tensor& tensor = symbol->tensor;
+      const native::Span span = native::span_of(tensor.layout);
+      const int64_t bytes = (span.high - span.low + 1) * native::size_of(tensor.layout.dtype);
+      if (const auto known = places.find(tensor.storage); known != places.end()) {
+        allocations[known->second].slots.push_back(slot);
+      } else if (bytes >= kLeastBytes) {
+        places.emplace(tensor.storage, allocations.size());
+        allocations.push_back({bytes, {slot}});
+      }
+    }
+    return allocations;
+  }
+
   Way way_of(int32_t slot) {
     const Held& held = slots_[slot];
     if (const Symbol* symbol = symbol_in(held.value.get())) {
@@ -193,6 +220,7 @@ class Lowering {
     require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
     require(!held.has_scalar || kind != ir::Kind::kOp, "a view depends on a computed scalar");
     variant_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
+    variant_.replays_ |= kind != ir::Kind::kPack && kind != ir::Kind::kItem;
     if (symbol == nullptr) return {Action::Kind::kReplay, slot};
     const native::Tensor& tensor = symbol->tensor;
     require(builder().argument_of(tensor) >= 0, "a view has no base");
@@ -218,6 +246,7 @@ class Lowering {
       return {kind, slot, base_of(tensor), 0, tensor.layout};
     }
     ++variant_.calls_;
+    variant_.footprint_.bytes += tensor.layout.count() * native::size_of(tensor.layout.dtype);
     return {Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, recipe_.table->allocator(tensor.layout)};
   }
 

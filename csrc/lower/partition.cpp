@@ -3,7 +3,6 @@
 #include "adapter/memory_numpy.h"
 #include "base/threads.h"
 #include "lower/held_writes.h"
-#include "lower/lifetimes.h"
 
 namespace legato::lower {
 namespace {
@@ -16,30 +15,23 @@ constexpr const char* kNoKernel = "the op has no native kernel";
 constexpr const char* kChangesState = "it changes the framework's state";
 constexpr const char* kOtherType = "its result is of another type";
 
-// What earlier passes over a graph have found out, for each statement.
-struct Findings {
-  std::vector<bool> banned;
-  std::optional<std::vector<bool>> cuts;  // a region must not go on into it
-};
-
 // Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
 // taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
 class Rehearsal {
  public:
   // `reasons` is null, or gets one for each statement that is not taken.
-  Rehearsal(const ir::Graph& graph, const Table& table, Findings& findings, std::vector<std::string>* reasons)
+  Rehearsal(const ir::Graph& graph, const Table& table, std::vector<bool>& banned, std::vector<std::string>* reasons)
       : graph_(graph),
         table_(table),
-        banned_(findings.banned),
-        cuts_(findings.cuts),
+        banned_(banned),
         reasons_(reasons),
         evaluator_(table),
         held_writes_(graph, table),
         values_(graph.values.size()),
         planned_(graph.values.size()) {}
 
-  // Empty if it had to ban another op or to cut an extent, and so must be repeated.
-  std::optional<std::vector<Extent>> find(int least_ops) {
+  // Among the statements [first, last). Empty if it had to ban another op, and so must be repeated.
+  std::optional<std::vector<Extent>> find(uint32_t first, uint32_t last, int least_ops) {
     std::vector<Extent> extents;
     bool settled = true;
     const auto close = [&](uint32_t before, std::string ending) {
@@ -60,9 +52,8 @@ class Rehearsal {
       ops_ = 0;
       has_write_ = computes_ = convolves_ = false;
     };
-    for (uint32_t i = 0; i < graph_.body.statements.size() && postponed_errors == 0; ++i) {
+    for (uint32_t i = first; i < last && postponed_errors == 0; ++i) {
       const ir::Statement& statement = graph_.body.statements[i];
-      if (open_ && cuts_ && (*cuts_)[i]) close(i, "large tensors are freed before it");
       if (!open_ && (statement.kind == ir::Kind::kOp || statement.kind == ir::Kind::kPack))
         open_ = Extent{&table_, i, i};
       if (const auto verdict = open_ ? held_writes_.judge(i, open_->first) : HeldWrites::Verdict::kUnrelated;
@@ -80,26 +71,11 @@ class Rehearsal {
         close(i, reason_for_failure());
       }
     }
-    close(static_cast<uint32_t>(graph_.body.statements.size()), "");
-    return settled && (cuts_ || !find_cuts(extents)) ? std::optional(std::move(extents)) : std::nullopt;
+    close(last, "");
+    return settled ? std::optional(std::move(extents)) : std::nullopt;
   }
 
  private:
-  bool find_cuts(const std::vector<Extent>& extents) {
-    std::vector<int32_t> storages;
-    storages.reserve(values_.size());
-    for (const Ref& value : values_) {
-      const Symbol* symbol = value ? symbol_in(value.get()) : nullptr;
-      storages.push_back(symbol != nullptr ? symbol->tensor.storage : -1);
-    }
-    const Lifetimes lifetimes(graph_, storages);
-    std::vector<bool>& cuts = cuts_.emplace(banned_.size());
-    for (const Extent& extent : extents) {
-      for (const uint32_t statement : lifetimes.find_cuts(extent)) cuts[statement] = true;
-    }
-    return std::ranges::find(cuts, true) != cuts.end();
-  }
-
   // Where a graph mixes frameworks, the one that knows the op has the better reason.
   void explain(uint32_t first, uint32_t last, const std::string& reason) {
     for (uint32_t i = first; reasons_ != nullptr && i < last && i < reasons_->size(); ++i) {
@@ -237,7 +213,6 @@ class Rehearsal {
   const ir::Graph& graph_;
   const Table& table_;
   std::vector<bool>& banned_;
-  std::optional<std::vector<bool>>& cuts_;
   std::vector<std::string>* reasons_;
   Evaluator evaluator_;
   HeldWrites held_writes_;
@@ -265,16 +240,21 @@ std::vector<const Table*> tables_of(const ir::Graph& graph) {
   return tables;
 }
 
+std::vector<Extent> settled_extents(const ir::Graph& graph, const Table& table, uint32_t first, uint32_t last,
+                                    int least_ops, std::vector<std::string>* reasons) {
+  std::vector<bool> banned(graph.body.statements.size());
+  for (int i = 0; i < kMostRehearsals; ++i) {
+    if (auto found = Rehearsal(graph, table, banned, reasons).find(first, last, least_ops)) return std::move(*found);
+  }
+  return {};
+}
+
 std::vector<Extent> partition(const ir::Graph& graph, int least_ops, std::vector<std::string>* reasons) {
   std::vector<Extent> extents;
   try {
-    for (const Table* table : tables_of(graph)) {
-      Findings findings{std::vector<bool>(graph.body.statements.size())};
-      std::optional<std::vector<Extent>> found;
-      for (int i = 0; i < kMostRehearsals && !found; ++i)
-        found = Rehearsal(graph, *table, findings, reasons).find(least_ops);
-      if (found) std::ranges::move(*found, std::back_inserter(extents));
-    }
+    const auto size = static_cast<uint32_t>(graph.body.statements.size());
+    for (const Table* table : tables_of(graph))
+      std::ranges::move(settled_extents(graph, *table, 0, size, least_ops, reasons), std::back_inserter(extents));
   } catch (...) {
     reason_for_failure();
     return {};
@@ -293,6 +273,17 @@ std::vector<Extent> partition(const ir::Graph& graph, int least_ops, std::vector
 }  // namespace
 
 std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops) { return partition(graph, least_ops, nullptr); }
+
+std::vector<Extent> cut_extent(const ir::Graph& graph, const Extent& whole, uint32_t cut, int least_ops) {
+  std::vector<Extent> parts = settled_extents(graph, *whole.table, whole.first, cut, least_ops, nullptr);
+  std::ranges::move(settled_extents(graph, *whole.table, cut, whole.last, least_ops, nullptr),
+                    std::back_inserter(parts));
+  for (Extent& part : parts) {
+    if (part.last == cut) part.ending = "a longer region would hold more memory than eager does";
+    if (part.last == whole.last) part.ending = whole.ending;
+  }
+  return parts;
+}
 
 std::vector<std::string> find_refusals(const ir::Graph& graph, int least_ops) {
   std::vector<std::string> reasons(graph.body.statements.size());

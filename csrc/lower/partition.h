@@ -9,6 +9,10 @@ namespace legato::lower {
 // the sizes that the recording saw. No error stays set.
 std::vector<Extent> find_extents(const ir::Graph& graph, int least_ops);
 
+// The extents that take the place of `whole` if none may go on into the statement `cut`. It throws as an Evaluator
+// does.
+std::vector<Extent> cut_extent(const ir::Graph& graph, const Extent& whole, uint32_t cut, int least_ops);
+
 // For each statement: why it is in none of those extents, or nothing if it is in one.
 std::vector<std::string> find_refusals(const ir::Graph& graph, int least_ops);
 

@@ -35,7 +35,8 @@ class RecipeMaker {
   }
 
  private:
-  int32_t add_slot(Slot slot) {
+  int32_t add_slot(ir::ValueId id, Slot slot) {
+    binding_.values.push_back(id);
     recipe_.slots.push_back(std::move(slot));
     return static_cast<int32_t>(recipe_.slots.size() - 1);
   }
@@ -43,11 +44,11 @@ class RecipeMaker {
   // A constant that is a tensor, as a NumPy scalar can be, is an input like any other.
   int32_t slot_of(ir::ValueId id) {
     if (ir::is_constant(id) && !recipe_.table->owns(as_object(Py_TYPE(graph_.constant(id))))) {
-      return add_slot({.constant = Ref::borrow(graph_.constant(id))});
+      return add_slot(id, {.constant = Ref::borrow(graph_.constant(id))});
     }
     const auto [entry, is_new] = slots_.try_emplace(id);
     if (is_new) {
-      entry->second = add_slot({.role = Slot::Role::kInput});
+      entry->second = add_slot(id, {.role = Slot::Role::kInput});
       binding_.inputs.emplace_back(entry->second, id);
     }
     return entry->second;
@@ -67,8 +68,9 @@ class RecipeMaker {
       const ir::Value& value = graph_.value(statement.result);
       const bool escapes = value.released_by >= extent_.last;
       const bool is_operand = statement.kind == ir::Kind::kOp && value.same_as != ir::kNoValue;
-      step.result = slots_[statement.result] = add_slot({in_prologue ? Slot::Role::kPrologue : Slot::Role::kPlanned,
-                                                         escapes, is_operand, value.length, index, value.type});
+      step.result = slots_[statement.result] =
+          add_slot(statement.result, {in_prologue ? Slot::Role::kPrologue : Slot::Role::kPlanned, escapes, is_operand,
+                                      value.length, index, value.type});
       if (escapes) binding_.outputs.emplace_back(step.result, statement.result);
     }
     if (in_prologue) recipe_.prologue.push_back(index);

@@ -47,6 +47,7 @@ struct Recipe {
 struct Binding {
   std::vector<std::pair<int32_t, ir::ValueId>> inputs;
   std::vector<std::pair<int32_t, ir::ValueId>> outputs;
+  std::vector<ir::ValueId> values;  // for every slot
 };
 
 // Statements [first, last) of a graph's body.

@@ -48,6 +48,7 @@ Table::Table(PyObject* table)
       context(tests_from(field(table, "context"))),
       team(team_of(field(table, "openmp_library"))),
       storages(field(table, "storage")),
+      most_atomic_elements(checked_status(PyLong_AsLong(field(table, "most_atomic_elements")))),
       table_(Ref::borrow(table)),
       tensor_types_(items_of(field(table, "tensor_types"))),
       readable_(tests_from(field(table, "readable"))),

@@ -59,6 +59,7 @@ class Table {
   std::vector<Test> context;
   native::Team team;
   Storages storages;
+  int64_t most_atomic_elements;
   unsigned stored_only = 0;
 
  private:

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "adapter/memory_numpy.h"
+#include "base/scope.h"
 #include "lower/execution.h"
 #include "lower/settings.h"
 
@@ -131,22 +132,31 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
          native::same_strides(memory.layout, action.layout);
 }
 
-Variant::Outcome Variant::run(Values& values, const Location* locations) const {
+// An allocation can start the garbage collector, and with it finalizers.
+bool Variant::make_results(Values& values, char** bases, bool holds_off_collector) const {
+  const bool was_collecting = holds_off_collector && PyGC_Disable() != 0;
+  const AtExit resume([&] {
+    if (was_collecting) PyGC_Enable();
+  });
+  return std::ranges::all_of(before_, [&](const Action& action) { return apply(action, values, bases); });
+}
+
+Variant::Outcome Variant::run(Values& values, const Location* locations, unsigned watched_errors) const {
   SmallVector<char*, 32> bases;
   SmallVector<uint64_t, 32> cells;
   bases.resize(bases_);
   cells.resize(bases_);
-  const std::optional<unsigned> watched = recipe_.table->watched_errors();
-  if (!watched || !accept_inputs(values, locations, bases.data(), cells.data())) return Outcome::kDeclined;
-  for (const Action& action : before_) {
-    if (!apply(action, values, bases.data())) return Outcome::kDeclined;
-  }
+  const bool is_undisturbed = !replays_ && !has_other_threads();
+  if (!accept_inputs(values, locations, bases.data(), cells.data()) ||
+      !make_results(values, bases.data(), is_undisturbed && !before_.empty()))
+    return Outcome::kDeclined;
   for (const Action& action : after_) {
     if (action.kind == Action::Kind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
   }
 
   Execution execution(*this, values, bases.data());
-  if (const Outcome outcome = execution.execute(*watched); outcome != Outcome::kDone) return outcome;
+  if (const Outcome outcome = execution.execute(watched_errors, is_undisturbed); outcome != Outcome::kDone)
+    return outcome;
   native::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
   try {
     const bool done =

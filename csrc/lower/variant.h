@@ -3,6 +3,7 @@
 
 #include "adapter/memory.h"
 #include "base/small_vector.h"
+#include "lower/lifetimes.h"
 #include "lower/recipe.h"
 #include "native/run.h"
 
@@ -52,16 +53,18 @@ class Variant {
 
   // Puts each planned value that escapes in its slot. `locations` has an entry for each of the recipe's arguments.
   // Unless the outcome is kDone no tensor has changed, and likewise if it throws.
-  Outcome run(Values& values, const Location* locations) const;
+  Outcome run(Values& values, const Location* locations, unsigned watched_errors) const;
 
   // Whether the tensors have the layouts that it was planned for.
   bool fits(const Values& values) const;
 
   const native::Plan& plan() const { return *plan_; }
+  const Footprint& footprint() const { return footprint_; }
   // The calls of the framework that a run still makes.
   int calls() const { return calls_; }
   int64_t bytes() const {
-    return plan_->bytes() + native::bytes_of(inputs_) + native::bytes_of(before_) + native::bytes_of(after_);
+    return plan_->bytes() + native::bytes_of(inputs_) + native::bytes_of(before_) + native::bytes_of(after_) +
+           native::bytes_of(footprint_.allocations);
   }
 
  private:
@@ -103,16 +106,19 @@ class Variant {
   bool is_overlap_written(char* const* bases) const;
   void note_writes(const Values& values) const noexcept;
   bool apply(const Action& action, Values& values, char** bases) const;
+  bool make_results(Values& values, char** bases, bool holds_off_collector) const;
   bool verify(native::Run& run, const Values& values, char* const* bases) const;
 
   const Recipe& recipe_;
   std::optional<native::Plan> plan_;
+  Footprint footprint_;
   std::vector<Input> inputs_;
   std::vector<Action> before_;  // the kernels
   std::vector<Action> after_;
   int32_t bases_ = 0;
   int calls_ = 0;
   bool writes_ = false;
+  bool replays_ = false;  // an op, such as a view, which may run Python
 };
 
 }  // namespace legato::lower

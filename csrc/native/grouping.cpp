@@ -116,10 +116,12 @@ std::vector<Group> group_nodes(Program& program) {
   };
   std::vector<Latest> latest(program.buffers.size());  // the last group that writes a buffer, and that touches it
   std::vector<OpenGroup> groups;
+  int last_visible_write = 0;
   for (Node& node : program.nodes) {
     const int32_t output = node.output.buffer;
     std::vector<int32_t> inputs;
-    int earliest = latest[output].user;
+    const bool is_visible = program.buffers[output].is_input;
+    int earliest = std::max(latest[output].user, is_visible ? last_visible_write : 0);
     for (const View& input : node.inputs) {
       if (!input) continue;
       inputs.push_back(input.buffer);
@@ -136,6 +138,7 @@ std::vector<Group> group_nodes(Program& program) {
     }
     if (place == count) groups.emplace_back().add(std::move(node));
     latest[output] = {place, place};
+    if (is_visible) last_visible_write = place;
     for (const int32_t input : inputs) latest[input].user = std::max(latest[input].user, place);
   }
   program.nodes.clear();

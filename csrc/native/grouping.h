@@ -9,7 +9,8 @@ namespace legato::native {
 // two views of a buffer that it writes are equal or lie apart, so the elements can be visited in any order.
 using Group = std::vector<Node>;
 
-// Takes the program's nodes. Running the groups in order does what running the nodes in order would.
+// Takes the program's nodes. Running the groups in order does what running the nodes in order would. A write to an
+// input never moves to a group before an earlier one's: another thread may take a flag to mean that its data is there.
 std::vector<Group> group_nodes(Program& program);
 
 }  // namespace legato::native

@@ -1,5 +1,8 @@
 #include "native/plan.h"
 
+#include <ranges>
+#include <set>
+
 #include "native/arena_planner.h"
 #include "native/fusion.h"
 #include "native/simplify.h"
@@ -49,6 +52,24 @@ bool is_long(const Program& program) {
   return work > kLongWork;
 }
 
+// A dry run counts as a read, since the later step relies on what it found.
+size_t find_first_update(const Program& program, const std::vector<Group>& steps, int64_t most_elements) {
+  const auto is_small_input = [&](const View& view) {
+    return view && program.buffers[view.buffer].is_input && view.count() <= most_elements;
+  };
+  std::set<std::pair<int32_t, int64_t>> written;  // buffers and offsets
+  size_t first = steps.size();
+  for (size_t i = steps.size(); i-- > 0;) {
+    for (const Node& node : steps[i] | std::views::reverse) {
+      if (is_small_input(node.output)) written.emplace(node.output.buffer, node.output.offset);
+      for (const View& input : node.inputs) {
+        if (is_small_input(input) && written.contains({input.buffer, input.offset})) first = i;
+      }
+    }
+  }
+  return first;
+}
+
 std::string list_steps(const Program& program, const Schedule& schedule) {
   std::string text;
   size_t count = 0;
@@ -70,18 +91,22 @@ Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
   forward_copies(program);
   merge_repeated_nodes(program);
   remove_dead_nodes(program, options.float_errors);
+  options.poll();
   fuse_attention(program);
   fuse_epilogues(program, !options.float_errors);  // an activation may hide an infinite product
   const int64_t eager_cost = cost_in_eager(program);
   if (options.float_errors) flag_nans_in_sums(program);
   Schedule schedule =
       make_schedule(program, group_nodes(program), {options.float_errors, options.undoable, options.most_held_bytes});
+  options.poll();
+  first_atomic_step_ = find_first_update(program, schedule.steps, options.most_atomic_elements);
   overhead_dominates_ = is_overhead_dominant(schedule.overhead, eager_cost);
   if (options.listed) listing_ = list_steps(program, schedule);
   commit_ = schedule.commit;
   undos_ = std::move(schedule.undos);
   add_steps(program, schedule, kernels);
   uses_scratch_ |= work_ >= 2 * kWorkPerThread;  // a loop does where threads share it
+  options.poll();
   place_buffers(program);
   if (arena_bytes_ > kMostArenaBytes) throw Unsupported("its temporaries would pass the limit on the arena");
 }

@@ -24,6 +24,8 @@ struct PlanOptions {
   bool undoable = false;                      // a run may be undone although nothing in it failed
   bool listed = false;                        // it keeps a listing
   int64_t most_held_bytes = kMostExtraBytes;  // see ScheduleOptions
+  int64_t most_atomic_elements = 0;           // see `first_atomic_step`
+  void (*poll)() = [] {};                     // called between passes, and may throw
 };
 
 // It never changes once it is made, so any number of threads can run it.
@@ -38,6 +40,9 @@ class Plan {
   // In the units of threads.h.
   int64_t work() const { return work_; }
   size_t steps() const { return steps_.size(); }
+  // The first step that reads few enough elements of an input, which the plan then writes. From there on a run must
+  // exclude others, or their updates could be lost. It is `steps()` if there is none.
+  size_t first_atomic_step() const { return first_atomic_step_; }
   bool convolves() const { return convolves_; }
   // Whether being able to give up on its writes to inputs costs more than fusing its nodes gains.
   bool overhead_dominates() const { return overhead_dominates_; }
@@ -72,6 +77,7 @@ class Plan {
 
   std::vector<Step> steps_;
   size_t commit_ = 0;  // the number of steps before the commit point
+  size_t first_atomic_step_ = 0;
   std::vector<Undo> undos_;
   std::vector<size_t> ends_of_use_;  // for each base, one past the last step that uses it
   std::vector<uint64_t> constants_;

@@ -35,12 +35,13 @@ Run::Run(const Plan& plan, char** bases) : plan_(plan), bases_(bases), arena_(pl
   bases[kConstantBase] = const_cast<char*>(reinterpret_cast<const char*>(plan.constants_.data()));
 }
 
-bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noexcept {
+bool Run::execute(unsigned watched, Host* host) noexcept {
+  host_ = host;
   const unsigned earlier = float_errors();
   set_float_errors(0);
   bool done = false;
   try {
-    done = reach_commit(watched, may_go_on);
+    done = reach_commit(watched);
   } catch (const std::bad_alloc&) {
     lacked_memory_ = true;
   }
@@ -51,16 +52,16 @@ bool Run::execute(unsigned watched, const std::function<bool()>& may_go_on) noex
   return done;
 }
 
-bool Run::reach_commit(unsigned watched, const std::function<bool()>& may_go_on) {
+bool Run::reach_commit(unsigned watched) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kInterval = std::chrono::milliseconds(30);
-  const bool asks = plan_.is_long_ && may_go_on;
+  const bool asks = plan_.is_long_ && host_ != nullptr;
   Clock::time_point asked = asks ? Clock::now() : Clock::time_point();
   while (finished_ < plan_.commit_) {
     if (!tripwires_.empty() && has_next_steps_memory_moved()) return false;
     if (!run_next_step() || (watched != 0 && (float_errors() & watched) != 0)) return false;
     if (asks && finished_ < plan_.steps_.size() && Clock::now() - asked > kInterval) {
-      if (!may_go_on()) return false;
+      if (!host_->may_go_on()) return false;
       set_float_errors(0);
       asked = Clock::now();
     }
@@ -69,6 +70,10 @@ bool Run::reach_commit(unsigned watched, const std::function<bool()>& may_go_on)
 }
 
 bool Run::run_next_step() {
+  if (finished_ == plan_.first_atomic_step_ && host_ != nullptr) {
+    host_->exclude_others();
+    set_float_errors(0);
+  }
   const Plan::Step& step = plan_.steps_[finished_];
   const auto* call = std::get_if<Plan::KernelCall>(&step);
   const bool done = call != nullptr ? call->kernel(call->node, bases_)

@@ -1,7 +1,6 @@
 // One run of a plan.
 #pragma once
 
-#include <functional>
 #include <span>
 
 #include "native/memory_pool.h"
@@ -18,6 +17,18 @@ struct Tripwire {
 };
 using Tripwires = std::array<Tripwire, 2>;  // for an address and a size
 
+// What a run that takes a while needs from its caller.
+class Host {
+ public:
+  // Up to its commit point, a long plan asks this every few milliseconds, and gives up if the answer is no.
+  virtual bool may_go_on() noexcept = 0;
+  // Called before the plan's first atomic step. It keeps other runs out until this one has ended.
+  virtual void exclude_others() noexcept = 0;
+
+ protected:
+  ~Host() = default;
+};
+
 class Run {
  public:
   // The program's arguments follow `kOwnBases` entries of `bases`, which the run fills in itself.
@@ -25,8 +36,7 @@ class Run {
   Run(const Plan& plan, char** bases);
 
   // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
-  // Up to its commit point, a long plan calls `may_go_on` every few milliseconds, and gives up if that says no.
-  bool execute(unsigned watched = 0, const std::function<bool()>& may_go_on = {}) noexcept;
+  bool execute(unsigned watched = 0, Host* host = nullptr) noexcept;
 
   // Gives the inputs their old contents back. The run must not have passed the commit point.
   void undo() noexcept;
@@ -42,7 +52,7 @@ class Run {
   bool lacked_memory() const { return lacked_memory_; }
 
  private:
-  bool reach_commit(unsigned watched, const std::function<bool()>& may_go_on);
+  bool reach_commit(unsigned watched);
   bool run_next_step();
   bool has_moved(int32_t base) const;
   bool has_next_steps_memory_moved() const;
@@ -51,6 +61,7 @@ class Run {
   const Plan& plan_;
   char** bases_;
   Arena arena_;
+  Host* host_ = nullptr;
   std::span<const Tripwires> tripwires_;
   size_t finished_ = 0;
   bool lacked_memory_ = false;

@@ -25,6 +25,9 @@ bool may_fail(const Node& node, bool float_errors) {
   return is_floating(node.output) || is_floating(node.inputs[0]);
 }
 
+// To compute it twice costs at least as much as to save its elements.
+bool is_costly(const Node& node) { return is_transcendental(node.op) || node.op == Op::kPow; }
+
 template <class Test>
 bool any_input(const Group& group, const Test& test) {
   return std::ranges::any_of(group, [&](const Node& node) {
@@ -256,7 +259,7 @@ class Scheduler {
     for (size_t i = 0; i < sequence_.items.size(); ++i) {
       Group& group = groups_[sequence_.items[i].group];
       if (sequence_.items[i].is_dry_run) {
-        schedule_.overhead += group.front().output.count();
+        schedule_.overhead += (1 + std::ranges::count_if(group, is_costly)) * group.front().output.count();
         add_step(group, true);
       } else if (const auto found = writes.find(i); found != writes.end()) {
         add_step(with_saves(std::move(group), found->second), false);

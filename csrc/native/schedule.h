@@ -22,7 +22,7 @@ struct Schedule {
   std::vector<bool> is_dry_run;
   size_t commit = 0;        // the number of steps before the commit point
   std::vector<Undo> undos;  // in the order of the writes
-  int64_t overhead = 0;     // the elements that are saved, or computed twice
+  int64_t overhead = 0;     // the cost of saving and of dry runs, in saved elements
 };
 
 struct ScheduleOptions {

@@ -79,10 +79,13 @@ void forward_copies(Program& program) {
   for (size_t i = 0; i < program.nodes.size(); ++i) {
     Node& node = program.nodes[i];
     for (View& input : node.inputs) {
-      if (const View* original = input ? originals[input.buffer] : nullptr) {
-        input.buffer = original->buffer;
-        input.offset += original->offset;
-      }
+      const View* original = input ? originals[input.buffer] : nullptr;
+      if (original == nullptr) continue;
+      // Another thread may change an input, so its copy must stay if any element is read twice.
+      const bool is_read_once = uses.is_link(input) && is_loop(node) && !may_overlap_itself(input);
+      if (program.buffers[original->buffer].is_input && !is_read_once) continue;
+      input.buffer = original->buffer;
+      input.offset += original->offset;
     }
     const View& copy = node.output;
     if (is_plain_copy(node) && uses.is_temporary(copy) && uses.is_written_once(copy) && uses.covers_buffer(copy) &&

@@ -1,6 +1,7 @@
 // The `native` back end as replay sees it.
 #include "runtime/native_regions.h"
 
+#include "base/threads.h"
 #include "lower/compiled.h"
 #include "lower/evaluator.h"
 #include "lower/partition.h"
@@ -9,24 +10,31 @@
 namespace legato::runtime {
 namespace {
 
+// A lone op has nothing to fuse with, and its result would have to be allocated by the framework anyway.
+int least_ops(bool take_all) { return take_all ? 1 : 2; }
+
 class NativeRegion final : public Region {
  public:
-  NativeRegion(const ir::Graph& graph, lower::Extent extent, std::shared_ptr<lower::Compiled> compiled,
-               lower::Binding binding)
-      : Region(extent.first, extent.last),
-        graph_(graph),
-        held_writes_(std::move(extent.held_writes)),
-        ending_(std::move(extent.ending)),
-        compiled_(std::move(compiled)),
-        binding_(std::move(binding)) {}
+  NativeRegion(const ir::Graph& graph, lower::Extent extent, bool take_all, CompileCounts& counts)
+      : Region(extent.first, extent.last), graph_(graph), extent_(std::move(extent)), take_all_(take_all) {
+    auto [recipe, binding] = lower::make_recipe(graph, extent_);
+    auto [compiled, is_hit] = lower::Compiled::find(std::move(recipe), take_all);
+    ++(is_hit ? counts.compile_hits : counts.compiles);
+    compiled_ = std::move(compiled);
+    binding_ = std::move(binding);
+  }
 
   bool run(Registers& registers) noexcept override {
     try {
       lower::Values values(compiled_->recipe());
       for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
-      if (!compiled_->run(values, refusal_)) return false;
+      std::optional<uint32_t> cut;
+      if (!compiled_->run(values, {graph_, first, last, binding_.values}, refusal_, cut)) {
+        if (cut > first) split(*cut);
+        return false;
+      }
       for (const auto& [slot, id] : binding_.outputs) registers.set(id, Ref::borrow(values[slot]));
-      for (const uint32_t index : held_writes_) write_setting(graph_.body.statements[index], registers);
+      for (const uint32_t index : extent_.held_writes) write_setting(graph_.body.statements[index], registers);
       return true;
     } catch (...) {
       refusal_ = lower::reason_for_failure();
@@ -39,13 +47,22 @@ class NativeRegion final : public Region {
         "native region of statements " + std::to_string(first) + " to " + std::to_string(last - 1) + "\n";
     text += compiled_->listing();
     if (!refusal_.empty()) text += "left to replay at times: " + refusal_ + "\n";
-    if (ending_.empty()) return text;
-    return text + "ends before `" + ir::print(graph_, graph_.body.statements[last]) + "`: " + ending_ + "\n";
+    if (extent_.ending.empty()) return text;
+    return text + "ends before `" + ir::print(graph_, graph_.body.statements[last]) + "`: " + extent_.ending + "\n";
   }
 
   const std::string& refusal() const { return refusal_; }
 
  private:
+  // The news are published last, since other threads may run while the parts are found.
+  void split(uint32_t cut) {
+    auto latest = std::make_unique<News>(News{.is_split = true});
+    for (lower::Extent& part : lower::cut_extent(graph_, extent_, cut, least_ops(take_all_)))
+      latest->parts.push_back(std::make_unique<NativeRegion>(graph_, std::move(part), take_all_, latest->counts));
+    for (const auto& part : latest->parts) part->number = number;
+    if (postponed_errors == 0) news = std::move(latest);
+  }
+
   // Only a lack of memory can fail it, and it is too late to decline.
   void write_setting(const ir::Statement& write, const Registers& registers) const {
     SmallVector<PyObject*, 4> operands;
@@ -54,27 +71,19 @@ class NativeRegion final : public Region {
   }
 
   const ir::Graph& graph_;
-  std::vector<uint32_t> held_writes_;
-  std::string ending_;
+  lower::Extent extent_;
+  bool take_all_;
   std::string refusal_;  // the latest
   std::shared_ptr<lower::Compiled> compiled_;
   lower::Binding binding_;
 };
 
-// A lone op has nothing to fuse with, and its result would have to be allocated by the framework anyway.
-int least_ops(bool take_all) { return take_all ? 1 : 2; }
-
 }  // namespace
 
 std::vector<std::unique_ptr<Region>> native_regions(const ir::Graph& graph, bool take_all, CompileCounts& counts) {
   std::vector<std::unique_ptr<Region>> regions;
-  for (lower::Extent& extent : lower::find_extents(graph, least_ops(take_all))) {
-    auto [recipe, binding] = lower::make_recipe(graph, extent);
-    auto [compiled, is_hit] = lower::Compiled::find(std::move(recipe), take_all);
-    ++(is_hit ? counts.compile_hits : counts.compiles);
-    regions.push_back(
-        std::make_unique<NativeRegion>(graph, std::move(extent), std::move(compiled), std::move(binding)));
-  }
+  for (lower::Extent& extent : lower::find_extents(graph, least_ops(take_all)))
+    regions.push_back(std::make_unique<NativeRegion>(graph, std::move(extent), take_all, counts));
   return regions;
 }
 

@@ -77,6 +77,8 @@ class Table(NamedTuple):
     writable: tuple[Test, ...] = ()
     storage: Storage | None = None
     """None where a DLPack export checks the allocation's size and holds the allocation itself, and for NumPy."""
+    most_atomic_elements: int = 0
+    """An op on up to this many elements keeps the GIL, so threads can update a small tensor without a lock."""
     grad_enabled: Callable[[], bool] | None = None
     needs_no_gradient: Test | None = None
     allocator: Callable[[tuple[int, ...], tuple[int, ...], str], Callable[[], Any]] | None = None

@@ -14,6 +14,7 @@ TABLE = Table(
     rules=functions.rules | methods.rules | operators.rules,
     arithmetic=(*functions.arithmetic, *operators.arithmetic),
     layout_reads=(len, *Rules(np.ndarray, np.generic).named("shape ndim size dtype itemsize nbytes __len__")),
+    most_atomic_elements=500,
     error_state=np._core.umath._extobj_contextvar,
     error_modes=np.geterr,
 )
