@@ -1,6 +1,7 @@
 #include "adapter/memory_numpy.h"
 
 #include <array>
+#include <bit>
 
 namespace legato::adapter::numpy {
 namespace {
@@ -17,6 +18,14 @@ struct Descriptor {
   int number;
   uint64_t flags;
   Py_ssize_t item_size;
+  Py_ssize_t alignment;
+  PyObject* metadata;
+  Py_hash_t hash;
+  void* reserved[2];
+  // Only the descriptors of the types that NumPy 1 had go on from here.
+  void* subarray;
+  PyObject* fields;
+  PyObject* names;
 };
 
 struct Array {
@@ -99,10 +108,20 @@ DType scalar_dtype(PyObject* object) {
   return DType::kOther;
 }
 
-// Only NumPy's own descriptors count: a copy may be byte-swapped, or carry metadata that results inherit.
+// Of a type that NumPy 1 had.
+bool is_bare(const Descriptor& descriptor) { return descriptor.metadata == nullptr && descriptor.names == nullptr; }
+
+// Unpickling makes a copy of NumPy's own descriptor. Other copies are byte-swapped, or have metadata or fields, which
+// results inherit.
 DType array_dtype(const Array& array) {
-  const auto number = static_cast<size_t>(array.descriptor->number);
-  return number < kDTypes.size() && array.descriptor == api.descriptors[number] ? kDTypes[number] : DType::kOther;
+  constexpr char kSwapped = std::endian::native == std::endian::little ? '>' : '<';
+  const Descriptor& descriptor = *array.descriptor;
+  const auto number = static_cast<size_t>(descriptor.number);
+  if (number >= kDTypes.size()) return DType::kOther;
+  const Descriptor& own = *api.descriptors[number];
+  const bool is_plain = &descriptor == &own || (descriptor.scalar_type == own.scalar_type &&
+                                                descriptor.byte_order != kSwapped && is_bare(descriptor));
+  return is_plain ? kDTypes[number] : DType::kOther;
 }
 
 bool view_array(const Array& array, Memory& memory) {
@@ -131,6 +150,20 @@ bool is_scalar_type(PyTypeObject* type) noexcept {
 bool is_array(PyObject* object) noexcept { return is_array_type(Py_TYPE(object)); }
 
 bool is_scalar(PyObject* object) noexcept { return load_api() && scalar_dtype(object) != DType::kOther; }
+
+bool is_same_dtype(PyObject* one, PyObject* other) noexcept {
+  if (one == other) return true;
+  if (!load_api() || Py_TYPE(one) != Py_TYPE(other)) return false;
+  const auto has_type = [&](const Descriptor* own) { return own->base.ob_type == Py_TYPE(one); };
+  if (std::ranges::none_of(api.descriptors, has_type)) return false;
+  const auto& first = *reinterpret_cast<Descriptor*>(one);
+  const auto& second = *reinterpret_cast<Descriptor*>(other);
+  if (first.scalar_type != second.scalar_type || first.byte_order != second.byte_order) return false;
+  if (!is_bare(first) || !is_bare(second)) return false;
+  const int is_equal = PyObject_RichCompareBool(one, other, Py_EQ);  // a duration has a unit too
+  if (is_equal < 0) PyErr_Clear();
+  return is_equal > 0;
+}
 
 bool view_memory(PyObject* object, Memory& memory) noexcept {
   memory.layout.sizes.clear();

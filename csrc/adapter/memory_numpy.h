@@ -15,6 +15,10 @@ bool is_scalar(PyObject* object) noexcept;
 bool is_array_type(const PyTypeObject* type) noexcept;
 bool is_scalar_type(PyTypeObject* type) noexcept;
 
+// Whether two dtypes differ in nothing but their addresses, as after unpickling. NumPy's own `==`
+// overlooks metadata and fields, which arrays inherit.
+bool is_same_dtype(PyObject* one, PyObject* other) noexcept;
+
 // For an object that passed `is_array` or `is_scalar`.
 bool view_memory(PyObject* object, Memory& memory) noexcept;
 

@@ -259,7 +259,8 @@ bool Compiled::run(Values& values, const Lifetimes& lifetimes, std::string& refu
   }
 
   const Variant::Outcome outcome = entry->variant->run(values, locations.data(), *watched);
-  if (outcome == Variant::Outcome::kDeclined) return decline("a written tensor is shared or read-only");
+  if (outcome == Variant::Outcome::kDeclined)
+    return decline("underflow is watched, or a written tensor is shared, read-only or made to need a gradient");
   if (outcome == Variant::Outcome::kLostMemory) return decline(kLostMemory);
   if (outcome == Variant::Outcome::kDone) {
     failures_ = 0;

@@ -28,6 +28,7 @@ class Evaluator {
   explicit Evaluator(const Table& table);
 
   native::Builder& builder() { return draft_in(draft_.get())->builder; }
+  const Draft& draft() const { return *draft_in(draft_.get()); }
 
   // Throws Unsupported, or PythonError if a rule raises.
   Ref evaluate(const Operation& operation, Args operands);

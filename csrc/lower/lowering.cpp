@@ -70,7 +70,7 @@ class Lowering {
     if (recipe_.table->owns(type)) {
       adapter::Memory memory;
       require(adapter::view_memory(object, memory), "a tensor is not plain memory on the CPU");
-      held.value = wrap(Symbol{builder().input(memory.layout), adapter::numpy::is_scalar(object)});
+      held.value = wrap(Symbol{builder().input(memory.layout), adapter::numpy::is_scalar(object), Ref::borrow(type)});
       held.type = type;
       owners_[held.value.get()] = slot;
     } else {
@@ -135,6 +135,7 @@ class Lowering {
         variant_.inputs_.push_back({i, base_of(tensor), false, builder().is_written(tensor), span.low * width,
                                     (span.high + 1) * width, tensor.layout});
         variant_.writes_ |= builder().is_written(tensor);
+        if (evaluator_.draft().without_gradient.contains(tensor.storage)) variant_.without_gradient_.push_back(i);
       }
     }
   }

@@ -154,7 +154,8 @@ class Rehearsal {
     native::Dims sizes;
     for (const int64_t size : type.sizes) sizes.push_back(size);
     const bool is_scalar = table_.has_float_errors() && sizes.rank() == 0 && python_type != table_.result_type();
-    return wrap(Symbol{evaluator_.builder().input(native::row_major(type.dtype, sizes)), is_scalar});
+    return wrap(
+        Symbol{evaluator_.builder().input(native::row_major(type.dtype, sizes)), is_scalar, Ref::borrow(python_type)});
   }
 
   // Null if it is not known.

@@ -1,6 +1,8 @@
 // What rules see in place of tensors and dynamic numbers, and the state that they build on.
 #pragma once
 
+#include <set>
+
 #include "base/object.h"
 #include "native/builder.h"
 
@@ -10,6 +12,7 @@ namespace legato::lower {
 struct Symbol {
   native::Tensor tensor;
   bool is_scalar = false;  // a NumPy scalar, not an array
+  Ref input_type;          // of the input whose gradient flags it has, or null
 };
 
 // A Python int or float that may differ from one run to the next.
@@ -28,7 +31,8 @@ struct Absent {
 struct Draft {
   native::Builder builder;
   native::Order order;
-  unsigned stored_only;  // a bit for each dtype that it does not compute in
+  unsigned stored_only;                // a bit for each dtype that it does not compute in
+  std::set<int32_t> without_gradient;  // the storages of inputs that must need none, even while none is tracked
 };
 
 // The Python types are defined with the bindings. `*_in` gives null for an object of another type.

@@ -47,6 +47,9 @@ bool Variant::accept_inputs(const Values& values, const Location* locations, cha
     cells[input.base] = std::bit_cast<uint64_t>(value);
     bases[input.base] = reinterpret_cast<char*>(cells + input.base);
   }
+  for (const int32_t argument : without_gradient_) {
+    if (recipe_.table->needs_gradient(values[recipe_.arguments[argument]])) return false;
+  }
   if (!writes_) return true;
   const auto is_read_only = [&](const Input& input) {
     return input.written && (!locations[input.argument].writable ||

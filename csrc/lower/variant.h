@@ -113,7 +113,8 @@ class Variant {
   std::optional<native::Plan> plan_;
   Footprint footprint_;
   std::vector<Input> inputs_;
-  std::vector<Action> before_;  // the kernels
+  std::vector<int32_t> without_gradient_;  // the recipe's arguments that must need none
+  std::vector<Action> before_;             // the kernels
   std::vector<Action> after_;
   int32_t bases_ = 0;
   int calls_ = 0;

@@ -139,6 +139,9 @@ void bind_symbols(nb::module_& module) {
   const auto symbol =
       nb::class_<Symbol>(module, "Tensor")
           .def_rw("is_scalar", &Symbol::is_scalar)
+          .def_prop_rw(
+              "input_type", [](const Symbol& x) { return nb::handle(x.input_type ? x.input_type.get() : Py_None); },
+              [](Symbol& x, nb::handle type) { x.input_type = Ref::borrow(type.ptr()); }, nb::arg("type").none())
           .def_prop_ro("dtype", [](const Symbol& x) { return nb::handle(lower::dtype_object(x.tensor.layout.dtype)); })
           .def_prop_ro("ndim", [](const Symbol& x) { return x.tensor.layout.rank(); })
           .def_prop_ro("size", [](const Symbol& x) { return x.tensor.layout.count(); })
@@ -220,7 +223,7 @@ void bind_layers(nb::class_<Draft>& builder) {
 }
 
 void bind_builder(nb::module_& module) {
-  nb::class_<Draft> builder(module, "Builder");
+  nb::class_<Draft> builder(module, "Builder", nb::dynamic_attr());
   builder.def("map", map)
       .def("empty",
            [](Draft& d, Name dtype, nb::handle shape) {
@@ -231,6 +234,8 @@ void bind_builder(nb::module_& module) {
              return Symbol{d.builder.constants(lower::dtype_named(dtype), values)};
            })
       .def("is_new", [](Draft& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
+      .def("is_written", [](Draft& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
+      .def("require_no_gradient", [](Draft& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
       .def("iota", [](Draft& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
       .def("view",
            [](Draft& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {

@@ -251,9 +251,9 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
     return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
   }
   // A NumPy function's `out` may come by position.
-  const bool writes = role == Role::kWrite || role == Role::kLeaf || has_out_argument(call) ||
-                      (call.size() > 1 && result.get() != Py_None && result.get() != call[0] &&
-                       std::ranges::count(call.args, result.get()) > 0);
+  const bool writes =
+      role == Role::kWrite || role == Role::kLeaf || has_out_argument(call) ||
+      (call.size() > 1 && result.get() != Py_None && std::ranges::count(call.args.subspan(1), result.get()) > 0);
   const bool known = role == Role::kMeasure || (role != Role::kRandom && role != Role::kLeaf && operands.known);
   if (writes) ++recorder.framework.tensor_writes;
   if (writes && !known) {

@@ -49,6 +49,9 @@ def graphs_of(history: reports.History, compiled: Compiled | None, bound: tuple[
 def same_value(expected: Any, actual: Any) -> bool:
     """Equal by type and bits, as a check compares."""
 
+def same_numpy_dtype(one: Any, other: Any, /) -> bool:
+    """Whether they differ in nothing but their addresses. NumPy's own `==` overlooks metadata and fields."""
+
 def pack(kind: type, /, *items: Any) -> Any:
     """A new list, tuple or slice, or an instance of a subtype whose constructor does not run."""
 

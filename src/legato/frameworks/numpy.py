@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from legato import _core
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import (
     Adapter,
@@ -40,7 +41,9 @@ _METHODS = roles(
 _FUNCTIONS = roles(
     SIZES="shape size",
     METADATA="ndim iscomplexobj isrealobj result_type can_cast",
-    WRITE="copyto put place putmask put_along_axis fill_diagonal nan_to_num",
+    # Medians and quantiles sort their operand if they are given `overwrite_input`.
+    WRITE="copyto put place putmask put_along_axis fill_diagonal nan_to_num median nanmedian percentile nanpercentile "
+    "quantile nanquantile assign_fields_by_name recursive_fill_fields",
     RANDOM="empty empty_like",
     UNKNOWN="save savez savez_compressed savetxt",
 )
@@ -104,7 +107,7 @@ def build() -> Adapter:
         | functions_of(np, roles(OP="eye identity", OPAQUE="set_printoptions"))
         | functions_of(np.errstate, roles(STATE_WRITE="__enter__ __exit__")),
         iterate=iterate_rows,
-        value_types=dict.fromkeys(_DTYPES),
+        value_types=dict.fromkeys(_DTYPES, _core.same_numpy_dtype),
         handle_types=[np.errstate],
         fixed_types=[np.ufunc, _DISPATCHER],
         shared_scalars=[np.bool],

@@ -44,9 +44,16 @@ _METHODS = roles(
 )
 _OPS = roles(
     MEASURE="shape shape64 numel",
-    WRITE="_run_custom_op",
+    # Despite their names, these update statistics or buffers among their operands, or act outside the process.
+    WRITE="_run_custom_op auc fused_batch_norm_act fused_bn_add_activation resnet_unit resnet_basic_block "
+    "moving_average_abs_max_scale fake_quantize_moving_average_abs_max fake_quantize_range_abs_max "
+    "fake_quantize_dequantize_moving_average_abs_max fused_linear_param_grad_add embedding_grad_add_to coalesce_tensor "
+    "print barrier broadcast all_gather all_reduce all_to_all reduce reduce_scatter send_v2 recv_v2 c_allreduce_sum "
+    "c_concat c_scatter c_softmax_with_cross_entropy mp_allreduce_sum partial_allgather global_gather global_scatter",
     RANDOM="seed nce dpsgd fractional_max_pool2d fractional_max_pool3d flashmask_attention flashmask_attention_v2 "
-    "fused_dot_product_attention fused_multi_transformer pyramid_hash",
+    "fused_dot_product_attention fused_multi_transformer pyramid_hash rnn cudnn_lstm flash_attn flash_attn_qkvpacked "
+    "flash_attn_unpadded flash_attn_varlen_qkvpacked memory_efficient_attention fused_attention fused_feedforward "
+    "read_file",
     RUNS_PYTHON="py_func run_program _run_python_op",
     UNKNOWN="enable_check_model_nan_inf disable_check_model_nan_inf",
 )

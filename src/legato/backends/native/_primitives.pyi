@@ -21,6 +21,8 @@ class Tensor:
 
     is_scalar: bool
     """It is a NumPy scalar, not an array."""
+    input_type: type | None
+    """Of the input whose gradient flags it has. None for the result of an op, unless its rule sets this."""
     @property
     def dtype(self) -> str: ...
     @property
@@ -60,6 +62,8 @@ class Number:
         """Its value. The plan then holds only for that value."""
 
 class Builder:
+    """It builds one region. Rules may keep notes in its `__dict__`."""
+
     def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float) -> Tensor:
         """An op of csrc/native/ops.h. The operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
@@ -67,6 +71,10 @@ class Builder:
         """Of int64, float32 or float64. It may only be read."""
     def is_new(self, x: Tensor, /) -> bool:
         """Whether its memory was made in this region."""
+    def is_written(self, x: Tensor, /) -> bool:
+        """Whether this region has written to any part of its memory so far."""
+    def require_no_gradient(self, x: Tensor, /) -> None:
+        """Leaves to replay each call on which the input that x views needs a gradient, even while none is tracked."""
     def iota(self, count: int, /) -> Tensor: ...
     def view(self, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Tensor: ...
     def copy(self, x: Tensor, dtype: str, row_major: bool, /) -> Tensor: ...

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from legato import _core
 from legato.backends.native import arithmetic
 from legato.backends.native._primitives import Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, KINDS, kind_of
@@ -17,13 +18,13 @@ from legato.backends.native.table import Rules, require
 DEFAULT_DTYPES = {BOOL: "bool", INTEGER: "int64", FLOAT: "float64"}
 DTYPE_NAMES = {np.dtype(name).num: name for name in KINDS if type(name) is str and name != "bfloat16"}
 
-functions, methods, operators = Rules(np, np._core.umath), Rules(np.ndarray), Rules(operator)
+functions, methods, operators = Rules(np), Rules(np.ndarray), Rules(operator)
 
 
 def name_of(dtype: Any) -> str:
     descriptor = np.dtype(dtype)
     name = DTYPE_NAMES.get(descriptor.num, "")
-    require(name and descriptor is np.dtype(name), "there is no kernel for this type")
+    require(name and _core.same_numpy_dtype(descriptor, np.dtype(name)), "there is no kernel for this type")
     return name
 
 

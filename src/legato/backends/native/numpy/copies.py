@@ -39,6 +39,17 @@ def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
     return unwrapped(b.copy(view, x.dtype, True))
 
 
+def assign(b: Builder, place: Tensor, value: Any) -> None:
+    if type(value) is Tensor and value.shares_memory(place):
+        # NumPy copies a value that overlaps its place first, except between vectors that run in the same direction.
+        if place.ndim == 1 and value.size > 1 and value.overlaps(place):
+            to, source = place.strides[0], value.strides[-1]
+            require(to == source or to * source < 0, "NumPy reads elements that it has just overwritten")
+        if not b.is_written(place):  # a part that is assigned to itself must be writable too
+            value = b.copy(value, value.dtype, False)
+    b.assign(place, value)
+
+
 @operators("setitem")
 @methods("__setitem__")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
@@ -49,7 +60,7 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     if type(key) is Tensor:
         indexing.fill_masked(b, array(x), key, stored_as(value, x.dtype))
     else:
-        b.assign(shapes.index(b, array(x), key), stored_as(value, x.dtype))
+        assign(b, shapes.index(b, array(x), key), stored_as(value, x.dtype))
 
 
 @functions("take")
@@ -202,8 +213,9 @@ def scalar(dtype: str) -> Rule:
 
 for _name in ("float32", "float64"):
     functions.add(_name, scalar(_name), arithmetic=True)
+functions.add("empty", filled(None)[0])
+functions.add("zeros", filled(0)[0])
 for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
-    functions.add(_name, filled(_value)[0])
     functions.add(f"{_name}_like", filled(_value)[1])
 functions.add("concatenate", concatenate)
 functions.add("vstack", stacking(0))

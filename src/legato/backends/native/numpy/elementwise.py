@@ -76,6 +76,8 @@ def power(b: Builder, x: Any, y: Any) -> Tensor:
             return b.map("sqrt", dtype, x)
     require(dtype != "float16", "there is no kernel for this type")
     result = b.map("pow", dtype, x, y)
+    if KINDS[dtype] == FLOAT and (type(y) is Tensor or math.isinf(y)):
+        b.map("bounded", dtype, y)  # whether an infinite exponent is an error depends on the processor
     if type(y) is Tensor and KINDS[dtype] == FLOAT and (y.size < max(result.size, 2) or shapes.is_broadcast(y)):
         arithmetic.give_up_on_overflow(b, "mul", dtype, x, 1)  # where 0.5 is repeated, NumPy takes the square root
     return result

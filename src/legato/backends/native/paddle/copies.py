@@ -11,15 +11,26 @@ from paddle.base import core
 from legato.backends.native import indexing, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, KINDS, kind_of
-from legato.backends.native.paddle.common import COMPUTED, methods, name_of, op, rule
+from legato.backends.native.paddle.common import COMPUTED, methods, name_of, op, require_exact, rule
+from legato.backends.native.paddle.provenance import note_reshaped_copy, note_write
 from legato.backends.native.table import require
+
+MOST_WRITTEN_AXES = 6
+
+
+def copy_for_reshape(b: Builder, x: Tensor) -> Tensor:
+    copy = b.copy(x, x.dtype, True)
+    note_reshaped_copy(b, x, copy)
+    return copy
 
 
 @rule("reshape")
 def reshape(b: Builder, x: Tensor, shape: Any) -> Tensor:
     if x.ndim == 0 and len(shape) > 0:  # Paddle makes no such view
-        x = b.copy(x, x.dtype, True)
-    return shapes.reshape(b, x, [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
+        return shapes.reshape(b, copy_for_reshape(b, x), shape)
+    sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    sizes = shapes.with_inferred_size(sizes, x.size)
+    return x.reshaped(sizes) or shapes.reshape(b, copy_for_reshape(b, x), sizes)
 
 
 @rule("view_shape")
@@ -31,7 +42,7 @@ def view(b: Builder, x: Tensor, shape: Any) -> Tensor:
 @rule("flatten")
 def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
     require(x.is_row_major)
-    return shapes.flatten(b, x if x.ndim > 0 else b.copy(x, x.dtype, True), first, last)
+    return shapes.flatten(b, x if x.ndim > 0 else copy_for_reshape(b, x), first, last)
 
 
 @rule("unsqueeze")
@@ -54,6 +65,16 @@ def select(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
     return indexing.take(b, x, index, axis)
 
 
+def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
+    require(axis >= 0, "only Paddle's Python wrapper counts this axis from the end")
+    return indexing.take_along(b, x, index, axis)
+
+
+def repeat_interleave(b: Builder, x: Tensor, count: int, axis: int, output_size: int) -> Tensor:
+    require(output_size in (-1, count * x.shape[axis]))
+    return shapes.repeat_entries(b, x, count, axis)
+
+
 def roll(b: Builder, x: Tensor, shifts: Any, axis: Any = None) -> Tensor:
     return shapes.roll(b, x, shifts, None if axis in ((), []) else axis)
 
@@ -64,11 +85,18 @@ def split(b: Builder, x: Tensor, lengths: Any, axis: int) -> list[Tensor]:
     return [b.copy(part, x.dtype, True) for part in parts]
 
 
+@rule("split_with_num")
+def split_evenly(b: Builder, x: Tensor, count: int, axis: int) -> list[Tensor]:
+    require(x.dtype != "int16", "there is no kernel for this type")
+    return split(b, x, [x.shape[axis] // count] * count, axis)
+
+
 @rule("full")
 def full(b: Builder, shape: Any, value: float, dtype: Any, place: Any, out: None = None) -> Tensor:
     require(
         out is None and (type(place) is core.CPUPlace or place.is_cpu_place()), "it makes a tensor on another device"
     )
+    require_exact(value)
     whole = KINDS[name_of(dtype)] != FLOAT and abs(value) < 2**24 and value == int(value)
     return shapes.full(b, shape, int(value) if whole else value, name_of(dtype))
 
@@ -78,18 +106,33 @@ def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
     if indexing.has_tensors(key):
         require(type(key) is tuple and len(key) == 1 and x.dtype in COMPUTED)
         return indexing.by_tensors(b, x, key, indices_lead=False)
-    return shapes.index(b, x, key, backwards=False)
+    view = shapes.index(b, x, key, backwards=False)
+    return alias(b, x) if view.shape == x.shape and view.strides == x.strides else view
+
+
+def alias(b: Builder, x: Tensor) -> Tensor:
+    """Another object for the same tensor, which has its gradient flags too."""
+    view = shapes.index(b, x, ...)
+    view.input_type = x.input_type
+    return view
 
 
 @methods("_setitem_dygraph")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     place = shapes.index(b, x, key, backwards=False)
-    require(x.dtype in COMPUTED)
+    require(x.dtype in COMPUTED and 0 < x.ndim <= MOST_WRITTEN_AXES)
+    note_write(b, x)
     if type(value) is Tensor:
         require(value.dtype == x.dtype and not value.overlaps(place))
+        if value.input_type:  # even while no gradient is tracked, x takes over a `stop_gradient` of False
+            require(value.input_type is core.eager.Tensor, "a parameter passes on its `stop_gradient`")
+            b.require_no_gradient(value)
         new_axes = sum(item is None for item in key) if type(key) is tuple else 0
         require(new_axes < 2 and value.ndim <= place.ndim, "Paddle raises for some sizes of such a write")
+        if value.shares_memory(x) and not b.is_written(x):  # a part that is assigned to itself counts as written too
+            value = b.copy(value, x.dtype, True)
     else:
+        require_exact(value)
         require(kind_of(x) == FLOAT)
     b.assign(place, value)
 
@@ -101,25 +144,24 @@ def set_attribute(b: Builder, descriptor: Any, x: Tensor, value: Any) -> None:
 
 rule.rules[types.GetSetDescriptorType.__set__] = set_attribute
 op("gather index_select", select)
-op("take_along_axis", lambda b, x, index, axis: indexing.take_along(b, x, index, axis))
+op("take_along_axis", take_along_axis)
 op("roll", roll)
 op("tile", shapes.tile)
 op("flip", lambda b, x, axes: b.copy(shapes.flip(b, x, axes), x.dtype, True))
 op("tril", lambda b, x, diagonal=0: shapes.triangle(b, x, diagonal, lower=True))
 op("triu", lambda b, x, diagonal=0: shapes.triangle(b, x, diagonal, lower=False))
-op("repeat_interleave", lambda b, x, count, axis, _size: shapes.repeat_entries(b, x, count, axis))
+op("repeat_interleave", repeat_interleave)
 op("expand_as", lambda b, x, y: b.copy(shapes.expand(x, y.shape), x.dtype, True))
 op("unstack", lambda b, x, axis, _count: [b.copy(part, x.dtype, True) for part in shapes.unbind(b, x, axis)])
 op("unbind", shapes.unbind)
 op("full_like", lambda b, x, value, dtype, place: full(b, x.shape, value, dtype, place))
 op("concat", shapes.concatenate)
 op("stack", shapes.stack)
-rule.add("split_with_num", lambda b, x, count, axis: split(b, x, [x.shape[axis] // count] * count, axis))
 rule.add("transpose", shapes.permute)
 rule.add("squeeze", lambda b, x, axes: shapes.squeeze(b, x, axes if axes != [] else None))
 rule.add("expand", lambda b, x, shape: b.copy(shapes.expand(x, shape), x.dtype, True))
 rule.add("cast", lambda b, x, dtype: b.copy(x, name_of(dtype), True))
 rule.add("assign", lambda b, x: b.copy(x, x.dtype, True))
-methods.add("_tensor_use_gpudnn", lambda b, x, use: shapes.index(b, x, ...))
+methods.add("_tensor_use_gpudnn", lambda b, x, use: alias(b, x))
 methods.add("detach", lambda b, x: shapes.index(b, x, ...))
 methods.add("clone", rule.rules[paddle._C_ops.assign])

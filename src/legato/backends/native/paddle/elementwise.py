@@ -8,15 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
+from paddle.base import core
 
 from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of, single
-from legato.backends.native.paddle.common import legacy, methods, on_floats, op, operators, rule
+from legato.backends.native.paddle.common import ONEDNN_FLAGS, legacy, methods, on_floats, op, operators, require_exact, rule
+from legato.backends.native.paddle.provenance import is_convolved, note_convolved
 from legato.backends.native.table import Rule, require
 from legato.frameworks.paddle import LEGACY_ACTIVATIONS
 
 ORDERINGS = {"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"}
+SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": 2.0**-1022}
 
 
 def unary(name: str) -> Rule:
@@ -36,7 +39,12 @@ def binary(name: str) -> Rule:
 
 
 def extreme(name: str) -> Rule:
-    return lambda b, x, y: binary(name)(b, y, x)  # a tie goes to x
+    """Between zeros of both signs Paddle picks the operand with fewer axes, or else the second."""
+    return lambda b, x, y: binary(name)(b, *((y, x) if x.ndim < y.ndim else (x, y)))
+
+
+def add(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return note_convolved(b, binary("add")(b, x, y), x)
 
 
 def scale(b: Builder, x: Tensor, factor: float, bias: float, bias_after_scale: bool) -> Tensor:
@@ -53,6 +61,7 @@ def power(b: Builder, x: Tensor, y: Any) -> Tensor:
         require(x.dtype == y.dtype, "operands differ in type")
         return b.map("pow", x.dtype, x, y)
     require(kind_of(x) == FLOAT)
+    require_exact(y)
     if arithmetic.real(y) not in (2, 3):
         require(x.dtype == "float32" or single(y) == y)
         return b.map("bounded", x.dtype, b.map("pow", x.dtype, x, y))
@@ -68,7 +77,9 @@ def operation(name: str) -> Rule:
             return binary(name)(b, x, y)  # type: ignore[no-any-return]
         tensor, number = (x, y) if type(x) is Tensor else (y, x)
         require(kind_of(tensor) != BOOL and kind_of(number) != BOOL and kind_of(number) <= kind_of(tensor))
+        require_exact(number)
         if kind_of(tensor) == INTEGER:
+            require(tensor.ndim > 0 or name not in ("floor_div", "mod"), "Paddle adds an axis")
             require(abs(arithmetic.known(number)) < 2**24)  # on its way to the kernel it may be a float
         elif name == "mul":
             return b.map("affine", tensor.dtype, tensor, number, 0)  # it is a scale, whose bias turns -0.0 to 0.0
@@ -98,8 +109,12 @@ def logical(name: str) -> Rule:
 
 
 def sqrt(b: Builder, x: Tensor) -> Tensor:
-    """In float32, the root of an infinity is NaN or not depending on its place in the tensor."""
-    return b.map("sqrt", x.dtype, b.map("bounded", x.dtype, x) if x.dtype == "float32" else x)
+    """In float32, the root of an infinity or a subnormal number depends on its place in the tensor."""
+    if x.dtype == "float32":
+        is_small = b.map("lt", x.dtype, b.map("abs", x.dtype, x), SMALLEST_NORMAL[x.dtype])
+        is_subnormal = b.map("bit_and", "bool", is_small, b.map("ne", x.dtype, x, 0))
+        b.map("bounded", x.dtype, b.map("where", x.dtype, is_subnormal, math.inf, x))
+    return b.map("sqrt", x.dtype, x)
 
 
 def rsqrt(b: Builder, x: Tensor) -> Tensor:
@@ -144,16 +159,45 @@ def add_all(b: Builder, parts: Sequence[Tensor]) -> Tensor:
     return functools.reduce(lambda total, part: binary("add")(b, total, part), parts[1:], from_zero)
 
 
-def without_options(compute: Rule) -> Rule:
-    return on_floats(lambda b, x: compute(b, x))
+def elu(b: Builder, x: Tensor, alpha: float) -> Tensor:
+    require(math.isfinite(single(alpha)))
+    return layers.elu(b, x, single(alpha))
+
+
+def leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
+    """Paddle compares x with its multiple, which tells at zeros and where that multiple is NaN."""
+    scaled = b.map("mul", x.dtype, x, arithmetic.real(slope))
+    smaller, larger = (x, scaled) if slope < 1 else (scaled, x)
+    return b.map("where", x.dtype, b.map("lt", x.dtype, smaller, larger), scaled, x)
+
+
+def flushed(b: Builder, x: Tensor) -> Tensor:
+    """With zeros of the same sign in place of subnormal numbers."""
+    is_subnormal = b.map("lt", x.dtype, b.map("abs", x.dtype, x), SMALLEST_NORMAL[x.dtype])
+    return b.map("where", x.dtype, is_subnormal, b.map("mul", x.dtype, x, 0), x)
+
+
+def legacy_activation(compute: Rule) -> Rule:
+    """A legacy op runs with subnormal numbers rounded to zero.
+
+    Straight after a convolution that is left out, so that its kernel can apply the activation. The convolution's
+    own result is only right up to rounding.
+    """
+
+    def activate(b: Builder, x: Tensor) -> Any:
+        require(not any(map(core.globals().__getitem__, ONEDNN_FLAGS)), "oneDNN has its own kernel and layout for it")
+        return compute(b, x) if is_convolved(b, x) else flushed(b, compute(b, flushed(b, x)))
+
+    return on_floats(activate)
 
 
 for _name in ("abs", "floor", "ceil", "exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "atan"):
     op(_name, unary(_name))
 for _name in ("tan", "asin", "acos", "tanh", "erf", "sigmoid", "silu", "hardswish"):
     op(_name, unary(_name))
-for _name, _function in {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", **ORDERINGS}.items():
+for _name, _function in {"sub": "subtract", "mul": "multiply", "div": "divide", **ORDERINGS}.items():
     op(_function, binary(_name))
+op("add", add)
 op("floor_divide", binary("floor_div"))
 op("remainder", binary("mod"))
 for _name in ("and", "or", "xor"):
@@ -200,7 +244,7 @@ op("rsqrt", rsqrt)
 op("reciprocal", lambda b, x: b.map("div", x.dtype, 1, x))
 op("relu6", lambda b, x: arithmetic.clamp(b, x, 0.0, 6.0))
 op("clip", on_floats(arithmetic.clamp))
-op("elu", lambda b, x, alpha: layers.elu(b, x, single(alpha)))
+op("elu", elu)
 op("softplus", lambda b, x, beta=1, threshold=20, name=None: layers.softplus(b, x, beta, threshold))
 op("mish", layers.mish)
 op("prelu", on_floats(prelu))
@@ -209,12 +253,12 @@ op("isnan", on_floats(arithmetic.is_nan))
 op("isinf", arithmetic.is_infinite)
 op("isfinite", arithmetic.is_finite)
 op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high)))
-op("leaky_relu", layers.leaky_relu)
+op("leaky_relu", on_floats(leaky_relu))
 op("hardsigmoid", hardsigmoid)
 op("gelu", gelu)
-op("selu", lambda b, x, factor, alpha: b.map("mul", x.dtype, layers.elu(b, x, single(alpha)), single(factor)))
+op("selu", lambda b, x, factor, alpha: b.map("mul", x.dtype, elu(b, x, alpha), single(factor)))
 op("swiglu", swiglu)
 op("add_n", add_all)
 
 for _name in LEGACY_ACTIVATIONS:
-    legacy.add(_name, without_options(rule.rules[getattr(paddle._C_ops, _name.replace("_", ""))]))
+    legacy.add(_name, legacy_activation(rule.rules[getattr(paddle._C_ops, _name.replace("_", ""))]))

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import paddle
+
 from legato.backends.native import images, indexing, layers, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
-from legato.backends.native.arithmetic import single
+from legato.backends.native.arithmetic import FLOAT, kind_of, single
 from legato.backends.native.paddle.common import on_floats, op, rule
+from legato.backends.native.paddle.provenance import note_convolved
 from legato.backends.native.table import Rule, require
 
 SOFTMAX_FLOOR = -64.0  # Paddle's softmax lets no input fall further below the largest
+# Older releases round the factors of a resizing to float32.
+HAS_WIDE_SCALES = (int(paddle.version.major), int(paddle.version.minor)) >= (3, 3)
 
 
 def in_format(b: Builder, x: Tensor, data_format: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
@@ -28,14 +33,14 @@ def layer_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, ax
     return layers.layer_norm(b, x, axis, weight, bias, single(epsilon))
 
 
-@rule("batch_norm batch_norm_")
+@rule("batch_norm")
 def batch_norm(b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
     is_test, _momentum, epsilon, data_format, _use_global_stats, trainable_statistics = settings
     require(is_test and not trainable_statistics, "batch statistics have no kernel")
     result = in_format(
         b, x, data_format, lambda x: layers.batch_norm(b, x, mean, variance, weight, bias, single(epsilon))
     )
-    return shapes.row_major(b, result), *[Absent(x.dtype)] * 5
+    return note_convolved(b, shapes.row_major(b, result), x), *[Absent(x.dtype)] * 5
 
 
 @rule("group_norm")
@@ -52,12 +57,16 @@ def instance_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float)
 @rule("dropout")
 def dropout(b: Builder, x: Tensor, seed: Any, p: float, is_test: bool, mode: str, *seeding: Any) -> Tensor:
     require(is_test is True and x.dtype in ("float32", "float64"), "it draws random numbers")
-    return b.copy(x, x.dtype, True) if mode == "upscale_in_train" else b.map("mul", x.dtype, x, single(1 - single(p)))
+    if mode == "upscale_in_train":
+        return b.copy(x, x.dtype, True)
+    require(x.ndim > 1, "Paddle scales only what it can see as a matrix")
+    return b.map("mul", x.dtype, x, single(1 - single(p)))
 
 
 @rule("embedding")
 def embedding(b: Builder, indices: Tensor, weight: Tensor, padding_index: int, sparse: bool) -> Tensor:
     require(weight.ndim == 2)
+    require(kind_of(weight) == FLOAT or weight.dtype == "int8", "there is no kernel for this type")
     rows = indexing.take(b, weight, indices, 0)
     if padding_index == -1:
         return rows
@@ -84,7 +93,7 @@ def conv2d(b: Builder, x: Tensor, weight: Tensor, stride: Any, padding: Any, alg
         require(x.shape[1] == groups * weight.shape[1] and (algorithm != "SAME" or images.pair(dilation) == (1, 1)))
         return b.convolution(x, weight, None, stride, dilation, *sides(x, padding, algorithm, weight.shape[2:], stride))
 
-    return in_format(b, x, data_format, compute)
+    return note_convolved(b, in_format(b, x, data_format, compute))
 
 
 @rule("conv2d_transpose")
@@ -118,12 +127,9 @@ def interpolate(b: Builder, x: Tensor, *settings: Any) -> Tensor:
     *as_tensors, data_format, _depth, height, width, scales, method, corners, align_mode = settings
     require(as_tensors == [None] * 3 and x.dtype == "float32" and x.ndim == 4 and data_format == "NCHW")
     old = x.shape[2:]
-    sizes = (
-        [int(single(size * single(scale))) for size, scale in zip(old, scales, strict=True)]
-        if scales
-        else [height, width]
-    )
-    steps = [1 / single(scale) for scale in scales] if scales else [old[0] / height, old[1] / width]
+    require(HAS_WIDE_SCALES or all(single(scale) == scale for scale in scales))
+    sizes = [int(size * scale) for size, scale in zip(old, scales, strict=True)] if scales else [height, width]
+    steps = [1 / scale for scale in scales] if scales else [old[0] / height, old[1] / width]
     require(min(sizes) > 1 and tuple(sizes) != old)
     if method == "bilinear":
         return images.linear(b, x, sizes, steps, corners=corners, centred=align_mode == 0)
