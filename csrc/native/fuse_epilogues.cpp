@@ -20,7 +20,7 @@ class Absorber {
     if (is_plain_copy(next_)) return leads;
     if (kernel_.attributes.activation != Op::kCopy) return false;
     if (next_.op == Op::kAdd) return (leads || is_result(next_.inputs[1])) && take_term(next_.inputs[leads ? 1 : 0]);
-    return leads && (next_.op == Op::kAffine ? take_scale() : activations && take_activation());
+    return leads && (is_multiply_add(next_.op) ? take_scale() : activations && take_activation());
   }
 
  private:
@@ -48,6 +48,7 @@ class Absorber {
   bool take_scale() {
     if (is_product() || is_scaled() || residual_ || !is_bias(next_.inputs[1]) || !is_bias(next_.inputs[2]))
       return false;
+    kernel_.op = next_.op;  // which says how they round
     kernel_.inputs[3] = next_.inputs[1];
     kernel_.inputs[4] = next_.inputs[2];
     return true;

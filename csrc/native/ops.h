@@ -57,7 +57,8 @@
   OP(NotEqual,  "ne",        2)                                                            \
   OP(Where,     "where",     3) /* a ? b : c */                                            \
   OP(Clamp,     "clamp",     3) /* a within [b, c]; a itself if it is NaN or on a bound */ \
-  OP(Affine,    "affine",    3) /* a * b + c, rounded once where the CPU can */
+  OP(Affine,    "affine",    3) /* a * b + c, rounded twice */                             \
+  OP(Fma,       "fma",       3) /* a * b + c, rounded once */
 // clang-format on
 
 namespace legato::native {
@@ -85,6 +86,7 @@ constexpr bool is_transcendental(Op op) { return op >= Op::kExp && op <= Op::kSi
 constexpr bool may_give_up(Op op) {
   return op == Op::kBounded || op == Op::kGelu || (op >= Op::kFloorDiv && op <= Op::kRight);
 }
+constexpr bool is_multiply_add(Op op) { return op == Op::kAffine || op == Op::kFma; }
 constexpr bool is_comparison(Op op) { return op >= Op::kLess && op <= Op::kNotEqual; }
 
 }  // namespace legato::native

@@ -5,6 +5,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cmath>
+#include <limits>
+
 #include "lower/compiled.h"
 #include "lower/settings.h"
 #include "lower/symbols.h"
@@ -91,10 +94,21 @@ Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
     number->pinned = true;
     value = number->value.get();
   }
-  if (PyFloat_CheckExact(value.ptr())) return builder.constant(dtype, PyFloat_AS_DOUBLE(value.ptr()));
+  if (PyFloat_CheckExact(value.ptr())) {
+    const double real = PyFloat_AS_DOUBLE(value.ptr());
+    // Whether it is flushed to zero depends on the processor's mode at each call, so it is converted then.
+    const bool is_subnormal = real != 0 && std::abs(real) < std::numeric_limits<float>::min();
+    return is_subnormal && native::is_float(dtype)
+               ? builder.promote(builder.constant(ir::DType::kFloat64, real), dtype, draft.order)
+               : builder.constant(dtype, real);
+  }
   int64_t whole = value.ptr() == Py_True ? 1 : 0;
   require(PyBool_Check(value.ptr()) || (PyLong_CheckExact(value.ptr()) && nb::try_cast(value, whole)),
           "an operand is neither a tensor nor a plain number");
+  // Frameworks differ on whether they round such an integer to float64 first.
+  constexpr int64_t kExactInDouble = int64_t{1} << 53;
+  const bool is_narrow = dtype == ir::DType::kFloat32 || native::is_half(dtype);
+  require(!is_narrow || (whole >= -kExactInDouble && whole <= kExactInDouble), "an integer is too long for a float");
   return builder.constant(dtype, whole);
 }
 

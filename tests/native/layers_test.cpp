@@ -147,6 +147,43 @@ TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
   }
 }
 
+// The large pixels lie under taps of zero for the first rows of the output, in all filters or in a few.
+TEST_P(Layers, AMaskedPixelDoesNotReachTheResult) {
+  constexpr int64_t kFilters = 64;
+  constexpr int64_t kSide = 26;
+  constexpr int64_t kSeen = 11;  // rows
+  for (const int64_t channels : {32, 41, 150}) {
+    for (const auto& [first, last] : {std::array<int64_t, 2>{0, 63}, {7, 7}, {63, 63}, {20, 50}}) {
+      std::vector<float> weight = random_values<float>(kFilters * channels * 9, 1);
+      for (int64_t filter = first; filter <= last; ++filter)
+        std::fill_n(weight.begin() + (filter + 1) * channels * 9 - 3, 3, 0.0F);
+      const auto run = [&](float hidden, int threads) {
+        std::vector<float> x = random_values<float>(channels * kSide * kSide, 2);
+        std::fill(x.end() - (kSide - kSeen) * kSide, x.end(), hidden);
+        Session s(kernels());
+        const Tensor y =
+            s.builder.convolution(s.input(x, {1, channels, kSide, kSide}), s.input(weight, {kFilters, channels, 3, 3}),
+                                  {}, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}});
+        return s.run<float>(y, threads);
+      };
+      const std::vector<float> quiet = run(0, 1);
+      const std::vector<float> loud = run(-1e9, 3);
+      for (int64_t at = first * kSide * kSide; at <= last * kSide * kSide; at += kSide * kSide)
+        EXPECT_TRUE(std::equal(&quiet[at], &quiet[at + kSeen * kSide], &loud[at])) << channels << ", " << first;
+    }
+  }
+}
+
+TEST_P(Layers, AMultiplyAddRoundsAsItsNameSays) {
+  std::vector<float> x = random_values<float>(101, 1);
+  for (const Op op : {Op::kAffine, Op::kFma}) {
+    Session s(kernels());
+    const Tensor a = s.input(x, {101});
+    const std::vector<float> got = s.run<float>(s.map(op, {a, a, s.map(Op::kNeg, {s.map(Op::kMul, {a, a})})}));
+    for (size_t i = 0; i < x.size(); ++i) EXPECT_EQ(got[i], op == Op::kFma ? std::fma(x[i], x[i], -(x[i] * x[i])) : 0);
+  }
+}
+
 TEST_P(Layers, AProductTakesItsBiasResidualAndActivation) {
   for (const auto& [rows, columns, depth] :
        {std::array<int64_t, 3>{1, 1, 5000}, {9, 1, 30}, {1, 70, 20}, {3, 37, 20}, {20, 300, 20}, {200, 45, 20}}) {

@@ -70,6 +70,13 @@ bool convolve(const Convolution<T>& c) {
   if constexpr (std::is_same_v<T, float>) {
     if (convolve_by_winograd(c)) return true;
   }
+  return convolve_directly(c);
+}
+
+}  // namespace
+
+template <class T>
+bool convolve_directly(const Convolution<T>& c) {
   const int64_t taps = c.window.size[0] * c.window.size[1];
   const int64_t pixels = c.height * c.width;
   const Product<T> product{c.filters, pixels, c.channels * taps, {c.weights, c.channels * taps, 1}, c.output, pixels};
@@ -84,8 +91,6 @@ bool convolve(const Convolution<T>& c) {
   panels.finish({0, c.filters}, {0, 1});
   return true;
 }
-
-}  // namespace
 
 template <class T>
 bool dense_convolution(const Node& node, char* const* bases) {
@@ -114,6 +119,7 @@ bool dense_convolution(const Node& node, char* const* bases) {
   return tasks < 4 * threads_for(work) ? run(0, tasks) : parallel_for(tasks, work, run);
 }
 
+template bool convolve_directly(const Convolution<float>&);
 template bool dense_convolution<float>(const Node&, char* const*);
 template bool dense_convolution<double>(const Node&, char* const*);
 

@@ -66,9 +66,13 @@ struct Moves {
   int64_t to[kMaxVectors * kLanes<T>];
 };
 
-// Winograd's F(2x2, 3x3), with 16 multiplications for 36. False if it does not pay here, or if the result is not
-// finite: it would turn an infinity into NaN, and spread that.
+// Winograd's F(2x2, 3x3), with 16 multiplications for 36. False if it does not pay here, if the weights are
+// masked, or if the result is not finite: it would turn an infinity into NaN, and spread that.
 bool convolve_by_winograd(const Convolution<float>& convolution);
+
+// False if it gives up.
+template <class T>
+bool convolve_directly(const Convolution<T>& c);
 
 template <class T>
 bool dense_convolution(const Node& node, char* const* bases);

@@ -212,6 +212,7 @@ LEGATO_INLINE Vector<T> with_sign_of(Vector<T> x, Vector<T> rounded) {
 template <class T>
 MapKernel float_kernel_for(Op op, unsigned scalars) {
   using V = Vector<T>;
+  using Fused = decltype([](V a, V b, V c) { return fused_multiply_add(a, b, c); });
   // clang-format off
   switch (op) {
     case Op::kBounded:   return scalars == 0 ? unless_infinite<T> : nullptr;
@@ -254,7 +255,8 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
     case Op::kMin:       return binary<T>(scalars, [](V a, V b) { return minimum(a, b); });
     case Op::kPow:       return scalars == 0 ? power<T> : nullptr;
     case Op::kClamp:     return ternary<T>(scalars, [](V a, V b, V c) { return clamp(a, b, c); });
-    case Op::kAffine:    return ternary<T>(scalars, [](V a, V b, V c) { return xsimd::fma(a, b, c); });
+    case Op::kAffine:    return ternary<T>(scalars, [](V a, V b, V c) { return a * b + c; });
+    case Op::kFma:       return scalars == 2 ? map<T, Fused, 2> : ternary<T>(scalars, Fused{});
     default:             return nullptr;
   }
   // clang-format on

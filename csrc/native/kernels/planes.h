@@ -124,6 +124,7 @@ class Epilogue {
         scale_(address<T>(node.inputs[3], bases)),
         shift_(address<T>(node.inputs[4], bases)),
         residual_(address<T>(node.inputs[5], bases)),
+        rounds_once_(node.op == Op::kFma),
         activation_(node.attributes.activation),
         other_(activation_kernel<T>(activation_)),
         low_(static_cast<T>(node.attributes.low)),
@@ -158,8 +159,10 @@ class Epilogue {
     const V scale(scale_ != nullptr ? scale_[channel] : T(1));
     const V shift(shift_ != nullptr ? shift_[channel] : T(0));
     const T* const residual = residual_ != nullptr ? residual_ + (out - output_) : nullptr;
+    const bool rounds_once = rounds_once_ || (kFusesProducts && scale_ == nullptr);
     const auto result = [&](auto step) {
-      const V y = xsimd::fma(step.get(sums) + bias, scale, shift);
+      const V sum = step.get(sums) + bias;
+      const V y = rounds_once ? fused_multiply_add(sum, scale, shift) : sum * scale + shift;
       return activate(residual != nullptr ? y + step.get(residual) : y);
     };
     if (count < kLanes<T>) return for_vectors<T>(count, [&](auto step) { step.put(out, result(step)); });
@@ -174,6 +177,7 @@ class Epilogue {
   const T* scale_;
   const T* shift_;
   const T* residual_;
+  bool rounds_once_;  // in the scale and shift
   Op activation_;
   MapKernel other_;  // for an activation that is too long to inline
   T low_;

@@ -77,25 +77,49 @@ bool softmax(const Node& node, char* const* bases) {
 }
 
 template <class T>
-bool normalize(const Node& node, char* const* bases) {
-  const int64_t count = node.output.sizes.back();
-  const T* scale = address<T>(node.inputs[1], bases);
-  const T* shift = address<T>(node.inputs[2], bases);
+struct Moments {
+  T mean;
+  double variance;
+};
+
+// Where a row's spread is small beside its mean, the rounding of its sum would be much of the result. So the mean is
+// then corrected by that of what is left, which makes it exact for a row of equal elements.
+template <class T>
+LEGATO_INLINE Moments<T> moments_of(const T* x, int64_t count) {
   const auto length = static_cast<double>(count);
-  return for_rows<T>(node, bases, 8, [&](const T* x, T* out) {
-    const auto mean = static_cast<T>(sum_of<T>(count, [&](auto step) { return step.get(x, 0); }) / length);
+  const auto mean_around = [&](T centre) {
+    return sum_of<T>(count, [&](auto step) { return step.get(x, centre) - centre; }) / length;
+  };
+  const auto around = [&](T mean) -> Moments<T> {
     const double squares = sum_of<T>(count, [&](auto step) {
       const Vector<T> centred = step.get(x, mean) - mean;
       return centred * centred;
     });
-    const auto factor = static_cast<T>(1 / __builtin_sqrt(squares / length + node.attributes.epsilon));
+    return {mean, squares / length};
+  };
+  const Moments<T> rough = around(static_cast<T>(mean_around(0)));
+  if (!(16 * rough.variance < double{rough.mean} * rough.mean)) [[likely]]
+    return rough;
+  return around(static_cast<T>(rough.mean + mean_around(rough.mean)));
+}
+
+template <class T>
+bool normalize(const Node& node, char* const* bases) {
+  const int64_t count = node.output.sizes.back();
+  const T* scale = address<T>(node.inputs[1], bases);
+  const T* shift = address<T>(node.inputs[2], bases);
+  return for_rows<T>(node, bases, 8, [&](const T* x, T* out) {
+    const Moments<T> moments = moments_of(x, count);
+    const T mean = moments.mean;
+    const auto factor = static_cast<T>(1 / __builtin_sqrt(moments.variance + node.attributes.epsilon));
     for_vectors<T>(count, [&](auto step) {
       Vector<T> y = (step.get(x) - mean) * factor;
       if (scale != nullptr) y *= step.get(scale);
       if (shift != nullptr) y += step.get(shift);
       step.put(out, y);
     });
-    return mean * mean != kInfinity<T>;  // the frameworks' own sums of squares would overflow
+    // The frameworks' own sums of squares overflow in other cases than these do.
+    return mean * mean != kInfinity<T> && moments.variance != kInfinity<double>;
   });
 }
 

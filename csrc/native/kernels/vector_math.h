@@ -5,6 +5,21 @@
 
 namespace legato::native::LEGATO_ISA {
 
+// a b + c, rounded once with every instruction set. xsimd's rounds twice where the set has no such instruction.
+template <class T>
+LEGATO_INLINE Vector<T> fused_multiply_add(Vector<T> a, Vector<T> b, Vector<T> c) {
+  if constexpr (kFusesProducts) return xsimd::fma(a, b, c);
+  T lanes[3][kLanes<T>];
+  store(lanes[0], a);
+  store(lanes[1], b);
+  store(lanes[2], c);
+  for (int64_t i = 0; i < kLanes<T>; ++i) {
+    if constexpr (sizeof(T) == 4) lanes[0][i] = __builtin_fmaf(lanes[0][i], lanes[1][i], lanes[2][i]);
+    if constexpr (sizeof(T) == 8) lanes[0][i] = __builtin_fma(lanes[0][i], lanes[1][i], lanes[2][i]);
+  }
+  return load(lanes[0]);
+}
+
 // The highest power comes first. All the series here are fits that keep the largest error small.
 template <class T, size_t kCount>
 LEGATO_INLINE Vector<T> polynomial(const T (&factors)[kCount], Vector<T> x) {

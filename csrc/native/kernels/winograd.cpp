@@ -1,6 +1,10 @@
 // A tile is 2x2 outputs, computed from 4x4 inputs. Inputs and weights are transformed to 16 points each, the sum over
 // the channels is one matrix product for each point, and the 16 sums are transformed back. Larger tiles would save more
 // multiplications, but have several times the error of a direct convolution.
+//
+// The transforms multiply every tap of a 3x3 kernel by every pixel under it, and most of those products cancel only up
+// to rounding. That is harmless while the taps are of like size. But a pixel under a tap of zero would reach the
+// result, so filters with uneven taps are found while their weights are transformed, and are computed directly.
 #include "native/kernels/convolution.h"
 
 namespace legato::native::LEGATO_ISA {
@@ -14,6 +18,7 @@ constexpr int kTaps = 9;
 constexpr int64_t kWidth = kLanes<T>;
 constexpr int64_t kMostTiles = kRegisters == 32 ? 128 : 72;  // in a block, for which the weights are transformed once
 constexpr int64_t kTransformedInputs = 4608;  // for one point: all sixteen stay in the second-level cache
+constexpr int64_t kSampledChannels = 32;
 
 // Keeps the points' arrays from falling into the same sets of the cache, and leaves room for a vector to spill.
 constexpr int64_t point_stride(int64_t elements) { return round_up(elements, 32) + 48; }
@@ -52,9 +57,82 @@ LEGATO_INLINE void load_taps(V (&points)[kPoints], const T* filters, int64_t cou
   }
 }
 
-LEGATO_INLINE void transform_filters(T* to, int64_t stride, const T* filters, int64_t count) {
+LEGATO_INLINE V smaller_magnitude(V a, V b) {
+#ifdef __AVX512DQ__
+  return _mm512_range_ps(a, b, 0b1010);
+#else
+  return smaller(xsimd::abs(a), xsimd::abs(b));
+#endif
+}
+
+LEGATO_INLINE V larger_magnitude(V a, V b) {
+#ifdef __AVX512DQ__
+  return _mm512_range_ps(a, b, 0b1011);
+#else
+  return larger(xsimd::abs(a), xsimd::abs(b));
+#endif
+}
+
+// For each kernel, a number that is negative if its least tap is far below its largest. Some of any filter's kernels
+// are like that, so it is their sum that counts. A tap that rounding would lose altogether gives minus infinity.
+LEGATO_INLINE V evenness(const V (&taps)[kPoints]) {
+  constexpr T kUneven = 0x1p10F;
+  constexpr T kLost = 0x1p24F;
+  V least = taps[0];
+  V largest = taps[0];
+  LEGATO_UNROLL
+  for (int tap = 1; tap < kTaps; ++tap) {
+    least = smaller_magnitude(least, taps[tap / 3 * 4 + tap % 3]);
+    largest = larger_magnitude(largest, taps[tap / 3 * 4 + tap % 3]);
+  }
+  return xsimd::select(least * kLost < largest, V(-kInfinity<T>), least * kUneven - largest);
+}
+
+// Zero from lane `count` on.
+LEGATO_INLINE V only_first(V values, int64_t count) {
+  if (count >= kWidth) return values;
+  T lanes[kWidth];
+  store(lanes, values);
+  return load_first(lanes, count, V(T(0)));
+}
+
+bool has_uneven_taps(const T* filter, int64_t channels) {
+  V total(T(0));
+  for (int64_t at = 0; at < channels; at += kWidth) {
+    V taps[kPoints];
+    load_taps(taps, filter + at * kTaps, std::min(channels - at, kWidth + 2));
+    total += evenness(taps);
+  }
+  return xsimd::reduce_add(total) < 0;
+}
+
+// The filters to compute again directly, which any thread may add to. Large layers have one or two by chance.
+class UnevenFilters {
+ public:
+  explicit UnevenFilters(int64_t filters) : most_(std::min(kRoom, filters / 32)) {}
+
+  void add(int64_t filter) {
+    if (const int64_t place = __atomic_fetch_add(&count_, 1, __ATOMIC_RELAXED); place < kRoom) filters_[place] = filter;
+  }
+  // Whether it is cheaper to compute all filters directly.
+  bool are_many() const { return __atomic_load_n(&count_, __ATOMIC_RELAXED) > most_; }
+  const int64_t* begin() const { return filters_; }
+  const int64_t* end() const { return filters_ + count_; }
+
+ private:
+  static constexpr int64_t kRoom = 16;
+
+  int64_t most_;
+  int64_t count_ = 0;
+  int64_t filters_[kRoom];
+};
+
+// Gives their evenness if `kJudges`.
+template <bool kJudges>
+LEGATO_INLINE V transform_filters(T* to, int64_t stride, const T* filters, int64_t count) {
   V p[kPoints];
   load_taps(p, filters, count);
+  const V verdict = kJudges ? evenness(p) : V(T(0));
   LEGATO_UNROLL
   for (int i = 0; i < 3; ++i) transform_taps(p[4 * i], p[4 * i + 1], p[4 * i + 2], p[4 * i + 3]);
   LEGATO_UNROLL
@@ -63,14 +141,17 @@ LEGATO_INLINE void transform_filters(T* to, int64_t stride, const T* filters, in
     LEGATO_UNROLL
     for (int i = 0; i < 4; ++i) store(to + (4 * i + j) * stride, p[4 * i + j]);
   }
+  return verdict;
 }
 
 // Some filters on a block of tiles.
 class Task {
  public:
-  Task(const Convolution<T>& convolution, const PaddedImage<T>& image, Range filters, Range tiles, int64_t chunk)
+  Task(const Convolution<T>& convolution, const PaddedImage<T>& image, UnevenFilters& uneven, Range filters,
+       Range tiles, int64_t chunk)
       : c_(convolution),
         image_(image),
+        uneven_(uneven),
         filters_(filters),
         tiles_(tiles),
         cuts_(tiles.count),
@@ -96,7 +177,8 @@ class Task {
       T* sums = sums_;
       for (int64_t row = 0; row < filters_.count; row += most_rows_) {
         const Range filters{filters_.first + row, std::min(most_rows_, filters_.count - row)};
-        pack_weights(filters, channels);
+        tiles_.first == 0 ? pack_weights<true>(filters, channels) : pack_weights<false>(filters, channels);
+        if (uneven_.are_many()) return false;
         multiply_points(sums, filters, channels);
         for (int64_t i = 0; i < filters.count && channel + chunk_ >= c_.channels; ++i)
           finite &= finish(sums + i * row_, filters.first + i);
@@ -142,25 +224,27 @@ class Task {
     }
   }
 
+  template <bool kJudges>
   void pack_weights(Range filters, Range channels) const {
     const int64_t stride = weight_stride_;
     const T* const end = filter_at(c_.filters, 0);
     for (int64_t row = 0; row < filters.count; ++row) {
       const T* from = filter_at(filters.first + row, channels.first);
       T* const to = weights_ + row * round_up(chunk_, kWidth);
+      V total(T(0));
       for (int64_t at = 0; at < channels.count; at += kWidth, from += kWidth * kTaps) {
         // Whole vectors reach into the filters that follow, where there are any.
-        if (end - from >= (kWidth + 2) * kTaps) {
-          transform_filters(to + at, stride, from, kWidth + 2);
-        } else {
-          transform_last_filters(to + at, stride, from, (end - from) / kTaps);
-        }
+        const V verdict = end - from >= (kWidth + 2) * kTaps
+                              ? transform_filters<kJudges>(to + at, stride, from, kWidth + 2)
+                              : transform_last_filters(to + at, stride, from, (end - from) / kTaps);
+        if constexpr (kJudges) total += only_first(verdict, channels.count - at);
       }
+      if (kJudges && xsimd::any(total < V(T(0))) && xsimd::reduce_add(total) < 0) uneven_.add(filters.first + row);
     }
   }
 
-  [[gnu::noinline]] static void transform_last_filters(T* to, int64_t stride, const T* filters, int64_t count) {
-    transform_filters(to, stride, filters, count);
+  [[gnu::noinline]] static V transform_last_filters(T* to, int64_t stride, const T* filters, int64_t count) {
+    return transform_filters<true>(to, stride, filters, count);
   }
 
   void multiply_points(T* sums, Range filters, Range channels) const {
@@ -220,6 +304,7 @@ class Task {
 
   const Convolution<T>& c_;
   const PaddedImage<T>& image_;
+  UnevenFilters& uneven_;
   Range filters_;
   Range tiles_;
   PanelCuts<T> cuts_;
@@ -241,6 +326,8 @@ bool convolve_by_winograd(const Convolution<T>& c) {
   const int64_t tiles = divide_up(c.height, 2) * divide_up(c.width, 2);
   if (c.window.size != Window::Pair{3, 3} || c.window.stride != kOnes || c.window.dilation != kOnes) return false;
   if (std::min(c.channels, c.filters) < 32 || std::min(c.height, c.width) < 6 || tiles < 16) return false;
+  // A mask usually covers every filter, and is then found before any work is wasted.
+  if (has_uneven_taps(c.weights, std::min(c.channels, kSampledChannels))) return false;
 
   const Window of_tiles{{4, 4}, {2, 2}, kOnes, c.window.before, {}};
   const PaddedImage<T> image(c, Planes<T>(of_tiles, c.input, divide_up(c.height, 2), divide_up(c.width, 2)));
@@ -251,17 +338,26 @@ bool convolve_by_winograd(const Convolution<T>& c) {
   const int64_t blocks = divide_up(tiles, block);
   const int64_t rows = rows_per_task(c.filters, blocks, work);
   const int64_t bands = divide_up(c.filters, rows);
-  return parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
-    bool finite = true;
+  UnevenFilters uneven(c.filters);
+  bool done = parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t filter = task % bands * rows;
       const int64_t tile = task / bands * block;
-      finite &=
-          Task(c, image, {filter, std::min(rows, c.filters - filter)}, {tile, std::min(block, tiles - tile)}, chunk)
-              .run();
+      const Range filters{filter, std::min(rows, c.filters - filter)};
+      if (!Task(c, image, uneven, filters, {tile, std::min(block, tiles - tile)}, chunk).run()) return false;
     }
-    return finite;
+    return true;
   });
+  if (!done) return false;
+  for (const int64_t filter : uneven) {
+    Convolution<T> one = c;
+    one.weights += filter * c.channels * kTaps;
+    one.output += filter * c.height * c.width;
+    one.first_filter += filter;
+    one.filters = 1;
+    done &= convolve_directly(one);
+  }
+  return done;
 }
 
 }  // namespace legato::native::LEGATO_ISA

@@ -24,6 +24,16 @@ def iterate_unbound(tensor: Any) -> Any:
     return tensor.__iter__()
 
 
+def limits_of(*args: Any, **keywords: Any) -> Any:
+    """`torch.finfo` with a type, which is pure. It is not inlined."""
+    return torch.finfo(*args, **keywords)
+
+
+def finfo(*args: Any, **keywords: Any) -> Any:
+    """`torch.finfo`, which without a type reads the default one."""
+    return limits_of(*args, **keywords) if args or keywords else limits_of(torch.get_default_dtype())
+
+
 def enter_profiled(method: Any, scope: Any) -> Any:
     """`record_function.__enter__`, which does nothing unless a profiler listens."""
     return call_unrecorded(method, scope) if torch.autograd._profiler_enabled() else scope

@@ -48,7 +48,9 @@ _OPS = roles(
     VALUE_READ="item tolist is_nonzero equal allclose __bool__ __nonzero__ __int__ __long__ __float__ __complex__ "
     "__index__",
     WRITE="retain_grad _cummax_helper _cummin_helper _native_batch_norm_legit fused_moving_avg_obs_fake_quant "
-    "_fused_moving_avg_obs_fq_helper",
+    "_fused_moving_avg_obs_fq_helper native_batch_norm _batch_norm_impl_index cudnn_batch_norm miopen_batch_norm "
+    "batch_norm_update_stats batch_norm_gather_stats batch_norm_gather_stats_with_counts rrelu_with_noise "
+    "_flash_attention_forward_no_dropout_inplace record_stream",
     RANDOM="new",
     PURE="promote_types can_cast",
     UNKNOWN="data_ptr const_data_ptr untyped_storage as_subclass _make_subclass _make_wrapper_subclass "
@@ -65,10 +67,10 @@ _STATE = roles(
     UNKNOWN="_get_function_stack_at _get_dispatch_stack_at _get_sequence_nr _get_cpp_backtrace _get_value_trace "
     "_accelerator_getDeviceStats _accelerator_getMemoryInfo _get_DTensor_sharding_propagator_cache_stats "
     "_get_data_attr _get_tensor_metadata _get_creation_meta _has_storage _is_alias_of _is_cow_tensor "
-    "_get_graph_executor_optimize",
+    "_get_graph_executor_optimize _get_file_format _is_cached_tensor _get_obj_in_tls _get_nested_int get_unwrapped",
 )
 _READS_STATE = re.compile(
-    "_?(get|is|are|has|len|is_any)_|_jit_is_|_current_graph_task_id|_profiler_enabled|_accelerator_get[A-Z]"
+    "_?(get_(?!(mobile_)?model_|module_)|(is|are|has|len)_)|_jit_is_|_current_graph_task_id|_profiler_enabled|_accelerator_get[A-Z]"
 )
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
@@ -79,6 +81,8 @@ _PYTHON_METHODS = roles(
 
 
 def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
+    if owner is torch.device and name in ("__enter__", "__exit__"):
+        return Role.OPAQUE  # unlike a value's other methods, these change the stack of modes
     if owner is not _TENSOR_BASE:
         return Role.UNKNOWN
     if is_attribute:
@@ -144,7 +148,7 @@ def _stand_ins() -> dict[Any, Any]:
     found = {callee: other for callee, other in _replaced() if isinstance(callee, types.ClassMethodDescriptorType)}
     if has_all(_C, "_cuda_getDeviceCount _cuda_isCurrentStreamCapturing"):
         found[torch.cuda.is_current_stream_capturing] = stand_ins.is_stream_capturing
-    return found
+    return found | {torch.finfo: stand_ins.finfo}
 
 
 def _marker(function: types.FunctionType, _: type) -> Any:
@@ -185,6 +189,7 @@ def build() -> Adapter:
     functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
     functions |= functions_of(sys.modules.get("torch.optim.optimizer"), roles(COUNTER="_get_value"))
+    functions[stand_ins.limits_of] = Role.PURE
     return Adapter(
         name="torch",
         home=_HOME,

@@ -113,8 +113,8 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: b
         require(op == "sum" or kind_of(x) == FLOAT)
         x = x if kind_of(x) == FLOAT else converted(b, x, "int64")
         result = b.reduce("add", x, mask, row_major)
-        if op == "mean":
-            result = b.map("div", "float64", result, x.size // result.size)
+        if op == "mean":  # the frameworks round the sum first, so that it can overflow
+            result = b.map("div", "float64", converted(b, result, x.dtype), x.size // result.size)
         result = converted(b, result, x.dtype)
     elif op in ("any", "all"):
         result = b.reduce("max" if op == "any" else "min", converted(b, x, "bool"), mask, row_major)

@@ -194,3 +194,21 @@ def linear(
         )
         x = b.map("add", dtype, b.map("mul", dtype, near, near_share), b.map("mul", dtype, far, far_share))
     return x
+
+
+def interpolate(b: Builder, x: Tensor, places: Sequence[Tensor]) -> Tensor:
+    """Linearly, at these places along each of the last axes. They have x's type, and are not negative."""
+    dtype = x.dtype
+    # How far an infinity or NaN spreads depends on which shares a framework rounds to zero.
+    b.map("bounded", dtype, b.map("where", dtype, arithmetic.is_nan(b, x), math.inf, x))
+    for axis, along in reversed(list(enumerate(places, -len(places)))):
+        last = x.shape[axis] - 1
+        lower = b.map("min", "int64", arithmetic.converted(b, along, "float32"), last)
+        upper = b.map("min", "int64", b.map("add", "int64", lower, 1), last)
+        far_share = arithmetic.clamp(b, b.map("sub", dtype, along, lower), 0, 1)
+        shares = [
+            shapes.reshape(b, part, [-1] + [1] * (-1 - axis)) for part in (b.map("sub", dtype, 1, far_share), far_share)
+        ]
+        near, far = (indexing.take(b, x, indices, axis) for indices in (lower, upper))
+        x = b.map("add", dtype, b.map("mul", dtype, near, shares[0]), b.map("mul", dtype, far, shares[1]))
+    return x

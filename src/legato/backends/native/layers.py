@@ -69,17 +69,29 @@ def by_channel(b: Builder, x: Tensor, values: Tensor) -> Tensor:
 
 
 def batch_norm(
-    b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, epsilon: float
+    b: Builder,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    epsilon: float,
+    *,
+    multiply_add: str = "affine",
 ) -> Tensor:
     """With the given statistics. The scale and the shift are computed on each call, since weights can change."""
     dtype = x.dtype
-    deviation = b.map("sqrt", dtype, b.map("add", dtype, by_channel(b, x, variance), arithmetic.real(epsilon)))
-    scale = b.map("div", dtype, by_channel(b, x, weight) if weight else 1, deviation)
+    scale = inverse_deviation(b, x, variance, epsilon)
+    scale = b.map("mul", dtype, scale, by_channel(b, x, weight)) if weight else scale
     scale = b.map("bounded", dtype, scale)  # the frameworks differ on an infinite one
-    shift = b.map(
-        "sub", dtype, by_channel(b, x, bias) if bias else 0, b.map("mul", dtype, by_channel(b, x, mean), scale)
-    )
-    return b.map("affine", dtype, x, scale, shift)
+    negated = b.map("neg", dtype, by_channel(b, x, mean))
+    shift = b.map(multiply_add, dtype, negated, scale, by_channel(b, x, bias) if bias else 0)
+    return b.map(multiply_add, dtype, x, scale, shift)
+
+
+def inverse_deviation(b: Builder, x: Tensor, variance: Tensor, epsilon: float) -> Tensor:
+    """For each channel of x."""
+    return rsqrt(b, b.map("add", x.dtype, by_channel(b, x, variance), arithmetic.real(epsilon)), x.dtype)
 
 
 def group_norm(

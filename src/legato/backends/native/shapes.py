@@ -62,10 +62,13 @@ def row_major(b: Builder, x: Tensor) -> Tensor:
     return x if x.is_row_major else b.copy(x, x.dtype, True)
 
 
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def new_row_major(b: Builder, x: Tensor) -> Tensor:
     """For a new result. Its unit axes get their usual strides too, since those can decide a later op's layout."""
-    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
-    return b.view(row_major(b, x), x.shape, strides, 0)
+    return b.view(row_major(b, x), x.shape, row_major_strides(x.shape), 0)
 
 
 def select_axes(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -272,7 +275,7 @@ def pad_with_edges(b: Builder, x: Tensor, before: Sequence[int], after: Sequence
 
 
 def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
-    require(x.ndim >= 2 and type(diagonal) is int)
+    require(x.ndim >= 2 and type(diagonal) is int and abs(diagonal) < 2**62)
     rows = b.map("add", "int64", unsqueeze(b, b.iota(x.shape[-2]), 1), diagonal)
     columns = b.iota(x.shape[-1])
     kept = b.map("le", "int64", columns, rows) if lower else b.map("le", "int64", rows, columns)

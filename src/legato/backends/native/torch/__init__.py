@@ -12,7 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from legato.backends.native.table import FIRST_OPERAND, Storage, Table, Test, offset_of
-from legato.backends.native.torch import copies, elementwise, networks, reductions, windows  # noqa: F401
+from legato.backends.native.torch import copies, elementwise, networks, reductions, rounding, windows  # noqa: F401
 from legato.backends.native.torch.common import CPU, methods, operators, rule
 
 
@@ -47,7 +47,11 @@ TABLE = Table(
         Test(torch._C._is_any_autocast_enabled, False),
         Test(torch._C._is_tracing, False),
         Test(torch._C._are_functorch_transforms_active, False),
+        Test(torch._C._get_flash_sdp_enabled, ...),
+        Test(torch._C._get_math_sdp_enabled, ...),
+        Test(torch._C._get_mkldnn_enabled, ...),
         Test(getattr, -1, (forward_ad, "_current_level")),
+        *(rounding.full_precision() if rounding.CAN_NARROW_PRODUCTS else ()),
     ),
     readable=(Test(torch._C.TensorBase.is_neg, False),),
     writable=(Test(torch._C.TensorBase.is_inference, False),),

@@ -72,7 +72,11 @@ def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
     if 1 not in result.shape and sum(type(operand) is Tensor for operand in operands) == 1:
         return result
     dtype = result_type(operands[0], operands[-1])
-    model = b.map("eq", floating(dtype) if kind_of(result) == FLOAT else dtype, operands[0], operands[-1])
+    dtype = floating(dtype) if kind_of(result) == FLOAT else dtype
+    if len(operands) == 3:
+        model = b.map("affine", dtype, *operands)
+    else:
+        model = b.map("eq", dtype, operands[0], operands[-1])
     require(shapes.have_one_layout(result, model))
     return b.view(result, result.shape, model.strides, 0)
 

@@ -10,7 +10,7 @@ import torch
 
 from legato.backends.native import arithmetic, images, indexing, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
-from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of
+from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, INTEGER, kind_of
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     CPU,
@@ -54,10 +54,19 @@ def gather(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
     return indexing.take_along(b, input, index, dim)
 
 
+def ready_for(b: Builder, x: Tensor, dtype: str) -> Tensor:
+    """PyTorch takes a float to uint8 through int64, and the kernels through int32, which holds less of a float64."""
+    return b.copy(x, "int64", False) if (x.dtype, dtype) == ("float64", "uint8") else x
+
+
+def converted(b: Builder, x: Tensor, dtype: str) -> Tensor:
+    return arithmetic.converted(b, ready_for(b, x, dtype), dtype)
+
+
 def copy_into(b: Builder, x: Tensor, value: Any) -> Tensor:
     require(type(value) is not Tensor or not value.overlaps(x), "operands overlap")
     require(fits(value, x.dtype))
-    b.assign(x, value)
+    b.assign(x, ready_for(b, value, x.dtype) if type(value) is Tensor else value)
     return x
 
 
@@ -91,7 +100,7 @@ def to(
     if not given:
         return x
     (target,) = given
-    return arithmetic.converted(b, x, target.dtype if type(target) is Tensor else DTYPE_NAMES[target])
+    return converted(b, x, target.dtype if type(target) is Tensor else DTYPE_NAMES[target])
 
 
 @rule("flatten")
@@ -193,9 +202,14 @@ def new_dtype(otherwise: str, dtype: Any = None, device: Any = None) -> str:
 
 @rule("arange")
 def arange(b: Builder, first: int, stop: int | None = None, step: int = 1, /, **options: Any) -> Tensor:
-    return shapes.arange(
-        b, 0 if stop is None else first, first if stop is None else stop, step, new_dtype("int64", **options)
+    start, stop = (0, first) if stop is None else (first, stop)
+    dtype = new_dtype("int64", **options)
+    # PyTorch rounds the first entry of each vector before it adds the steps.
+    require(
+        dtype not in HALVES or max(abs(start), abs(stop)) <= 2 / torch.finfo(getattr(torch, dtype)).eps,
+        "the type cannot hold each entry",
     )
+    return shapes.arange(b, start, stop, step, dtype)
 
 
 @rule("full")
@@ -238,17 +252,17 @@ def add_filling(name: str, value: int) -> None:
 
 
 def conversion(dtype: str) -> Rule:
-    return lambda b, x: arithmetic.converted(b, x, dtype)
+    return lambda b, x: converted(b, x, dtype)
 
 
 add_filling("zeros", 0)
 add_filling("ones", 1)
 for _name, _dtype in {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}.items():
     methods.add(_name, conversion(_dtype))
-methods.add("type_as", lambda b, x, other: arithmetic.converted(b, x, other.dtype))
+methods.add("type_as", lambda b, x, other: converted(b, x, other.dtype))
 methods.add("half", conversion("float16"))
 methods.add("bfloat16", conversion("bfloat16"))
-methods.add("type", lambda b, x, dtype: arithmetic.converted(b, x, DTYPE_NAMES[dtype]))
+methods.add("type", lambda b, x, dtype: converted(b, x, DTYPE_NAMES[dtype]))
 methods.add("view_as", lambda b, x, other: view(b, x, other.shape))
 methods.add("reshape_as", lambda b, x, other: shapes.reshape(b, x, other.shape))
 rule.add("tile", lambda b, input, first, *counts: shapes.tile(b, input, shapes.spread((first, *counts))))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from legato.backends.native import arithmetic, layers, shapes
-from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, kind_of
+from legato.backends.native._primitives import Builder, Number, Tensor
+from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, KINDS, kind_of
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     as_if_empty_like,
@@ -19,6 +19,7 @@ from legato.backends.native.torch.common import (
     result_type,
     rule,
 )
+from legato.backends.native.torch.rounding import multiply_add
 
 
 def in_place(compute: Rule) -> Rule:
@@ -53,8 +54,6 @@ def unary(op: str, *, on_floats: bool) -> Rule:
 
 def scale_halves(b: Builder, op: str, dtype: str, x: Any, y: Any) -> Tensor:
     """A second operand of one element is not rounded to the result's type."""
-    if type(x) is not Tensor and op == "mul":
-        x, y = y, x
     if type(y) is Tensor and y.size > 1:
         return b.map(op, dtype, x, y)
     result = b.copy(b.map(op, "float32", arithmetic.converted(b, x, dtype), y), dtype, False)
@@ -84,6 +83,10 @@ def power(b: Builder, input: Any, exponent: Any) -> Tensor:
             return b.map("mul", dtype, input, input)
         if exponent == 3:
             return b.map("mul", dtype, power(b, arithmetic.converted(b, input, dtype), 2), input)
+        if exponent in (-1, -2) and KINDS[dtype] == FLOAT:
+            return laid_out_like(
+                b, b.map("div", dtype, 1, input if exponent == -1 else b.map("mul", dtype, input, input)), input
+            )
         if exponent in (0.5, -0.5):
             return b.map("sqrt", dtype, input) if exponent > 0 else layers.rsqrt(b, input, dtype)
     require(type(input) is Tensor or exponent.is_row_major)
@@ -93,6 +96,11 @@ def power(b: Builder, input: Any, exponent: Any) -> Tensor:
 
 def mirrored(compute: Rule) -> Rule:
     return lambda b, x, y: compute(b, y, x)
+
+
+def times(b: Builder, x: Any, y: Any) -> Any:
+    """`x * y`. Python makes a number the second operand, where `torch.mul` would round it to a half."""
+    return binary("mul")(b, x, y) if type(x) is Tensor else binary("mul")(b, y, x)
 
 
 def add_binary(compute: Rule, names: str, special: str = "") -> None:
@@ -144,20 +152,35 @@ def with_alpha(op: str) -> Rule:
         if type(alpha) is int and alpha == 1:
             return binary(op)(b, input, other)
         dtype = alike(input, other)
-        return laid_out_like(b, b.map(op, dtype, input, b.map("mul", dtype, other, number(alpha))), input, other)
+        factor = factor_of(b, dtype, alpha, negated=op == "sub")
+        result = b.map(multiply_add("add", dtype), dtype, other, factor, input)
+        strides = shapes.some(other.broadcast(result.shape)).strides
+        moving = [stride for stride, size in zip(strides, result.shape, strict=True) if size > 1]
+        # For an operand that is the same all along a row, PyTorch rounds the product in parts of the row only.
+        require(0 not in moving[-1:] and not shapes.is_broadcast(other), "the scaled operand is broadcast")
+        return laid_out_like(b, result, input, other)
 
     return compute
 
 
-def number(value: Any) -> Any:
+def factor_of(b: Builder, dtype: str, value: Any, *, negated: bool = False) -> Any:
+    """A number that scales an operand. PyTorch raises for one that overflows the type, and an integer has no -0."""
     require(type(value) is not Tensor and kind_of(value) != BOOL, "a setting is not a plain number")
-    return value
+    if type(value) is not Number:
+        return -value if negated else value
+    checked = b.map("bounded", dtype, value)
+    return b.map("sub", dtype, -0.0 if kind_of(value) == FLOAT else 0.0, checked) if negated else checked
 
 
 def add_scaled(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
         dtype = alike(input, tensor1, tensor2)
-        return b.map("add", dtype, input, b.map(op, dtype, b.map("mul", dtype, tensor1, number(value)), tensor2))
+        scaled = b.map("mul", dtype, tensor1, factor_of(b, dtype, value))
+        if op == "mul":
+            result = b.map(multiply_add("addcmul", dtype), dtype, scaled, tensor2, input)
+        else:
+            result = b.map("add", dtype, input, b.map("div", dtype, scaled, tensor2))
+        return laid_out_like(b, result, input, tensor1, tensor2)
 
     return compute
 
@@ -167,19 +190,20 @@ def lerp(b: Builder, input: Tensor, end: Tensor, weight: float) -> Tensor:
     dtype, weight = alike(input, end), arithmetic.real(weight)
     weight = arithmetic.single(weight) if dtype == "float32" else weight
     factor, base = (weight, input) if abs(weight) < 0.5 else (weight - 1, end)
-    return laid_out_like(b, b.map("affine", dtype, b.map("sub", dtype, end, input), factor, base), input, end)
+    result = b.map(multiply_add("lerp", dtype), dtype, b.map("sub", dtype, end, input), factor, base)
+    return laid_out_like(b, result, input, end)
 
 
 def logical(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, other: Tensor) -> Tensor:
         require(type(input) is type(other))
-        return b.map(op, "bool", input, other)
+        return laid_out_like(b, b.map(op, "bool", input, other), input, other)
 
     return compute
 
 
 def prelu(b: Builder, input: Tensor, weight: Tensor) -> Tensor:
-    require(input.is_dense)
+    require(input.is_dense and kind_of(input) == FLOAT)
     result = in_single(layers.prelu)(b, input, weight)
     require(shapes.have_one_layout(result, input))
     return as_if_empty_like(b, result, input)
@@ -239,6 +263,8 @@ add_binary(binary("max"), "maximum")
 add_binary(binary("min"), "minimum")
 for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):
     add_binary(binary(_name), _name, _name)
+operators.add("__mul__", times, arithmetic=True)
+operators.add("__imul__", in_place(times), arithmetic=True)
 for _name in ("add", "sub"):
     elementwise(_name, with_alpha(_name), arithmetic=True)
 elementwise("addcmul", add_scaled("mul"), arithmetic=True)

@@ -9,6 +9,7 @@ import torch
 
 from legato.backends.native import arithmetic, images, indexing, layers, recurrent, shapes
 from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.arithmetic import HALVES
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     DTYPE_NAMES,
@@ -17,6 +18,7 @@ from legato.backends.native.torch.common import (
     in_single,
     rule,
 )
+from legato.backends.native.torch.rounding import compiled_multiply_add
 
 
 def softmax(logarithm: bool) -> Rule:
@@ -71,20 +73,25 @@ def batch_norm(
 ) -> Tensor:
     _momentum, epsilon, _cudnn = rest
     require(training is False, "batch statistics have no kernel")
-    is_packed = all(part is None or part.is_row_major for part in (weight, bias, mean, var))
-    result: Tensor = _batch_norm(b, x, mean, var, weight, bias, epsilon, is_packed=is_packed)
-    return result
+    is_last = x.ndim == 4 and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major
+    if (x.is_row_major or is_last) and all(part is None or part.is_row_major for part in (weight, bias, mean, var)):
+        result = folded_batch_norm(b, x, mean, var, weight, bias, epsilon)
+        # The format goes by where the elements lie, whatever the strides of the unit axes.
+        if x.is_row_major:
+            return shapes.new_row_major(b, result)
+        return images.channels_first(b, images.channels_last(b, result))
+    # With any other layout PyTorch subtracts the mean first, and computes in the tensor's own type.
+    dtype = x.dtype
+    require(dtype not in HALVES, "there is no kernel for this type")
+    centred = b.map("sub", dtype, x, layers.by_channel(b, x, mean))
+    result = b.map("mul", dtype, centred, b.map("bounded", dtype, layers.inverse_deviation(b, x, var, epsilon)))
+    scale, shift = layers.by_channel(b, x, weight) if weight else 1, layers.by_channel(b, x, bias) if bias else 0
+    return in_format(b, b.map("affine", dtype, result, scale, shift), x)
 
 
 @in_single
-def _batch_norm(b: Builder, x: Tensor, *operands: Any, is_packed: bool) -> Tensor:
-    result = layers.batch_norm(b, x, *operands)
-    # With packed parameters, the format goes by where the elements lie, whatever the strides of the unit axes.
-    if is_packed and x.is_row_major:
-        return shapes.new_row_major(b, result)
-    if is_packed and x.ndim == 4 and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:
-        return images.channels_first(b, images.channels_last(b, result))
-    return in_format(b, result, x)
+def folded_batch_norm(b: Builder, x: Tensor, *operands: Any) -> Tensor:
+    return layers.batch_norm(b, x, *operands, multiply_add=compiled_multiply_add(x.dtype))
 
 
 @rule("dropout dropout_ feature_dropout alpha_dropout feature_alpha_dropout")
@@ -112,13 +119,18 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    require(torch._C._get_flash_sdp_enabled(), "PyTorch's flash kernel is switched off")
     require(dropout_p == 0 and (enable_gqa or query.shape[1] == key.shape[1]))
     require(all(part.strides[-1] == 1 for part in (query, key, value)))
     if attn_mask is not None:
         require(attn_mask.ndim in (2, 4) and not is_causal)
+        # PyTorch takes its math kernel, whose result is row-major, for a mask that requires a gradient.
+        if query.strides != shapes.row_major_strides(query.shape) or not torch._C._get_math_sdp_enabled():
+            b.require_no_gradient(attn_mask)
         if attn_mask.dtype == "bool":
             attn_mask = b.map("where", query.dtype, attn_mask, 0.0, -math.inf)
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    require(not is_causal or arithmetic.single(scale) > 0, "PyTorch scales the infinities that hide later keys")
     return as_if_empty_like(b, b.attention(query, key, value, attn_mask, scale, is_causal), query)
 
 

@@ -53,6 +53,12 @@ def extreme(op: str) -> Rule:
 def variance(b: Builder, input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Tensor:
     require(dim not in ((), []) and set(options) in (set(), {"unbiased"}, {"correction"}))
     correction = options.get("correction", int(options.get("unbiased", True)))
+    if input.dtype == "float64":
+        # Equal elements have no variance in PyTorch, so the rounding of their mean must not give them one.
+        axes = arithmetic.reduced_axes(input, dim)
+        first = shapes.index(b, input, tuple(slice(1 if axis in axes else None) for axis in range(input.ndim)))
+        arithmetic.give_up_on_overflow(b, "mul", "float64", first, arithmetic.OVERFLOWS_WITHOUT_FRACTION["float64"])
+        input = b.map("sub", "float64", input, first)
     return arithmetic.variance(b, input, dim, keepdim, correction, wide=True)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from legato.backends.native import images, shapes
+import torch
+
+from legato.backends.native import arithmetic, images, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, kind_of
 from legato.backends.native.table import Rule, require
@@ -15,6 +17,9 @@ from legato.backends.native.torch.common import (
     is_channels_last,
     rule,
 )
+from legato.backends.native.torch.rounding import multiply_add
+
+NNPACK_BATCH = 16
 
 
 def as_image(b: Builder, x: Tensor) -> Tensor:
@@ -54,6 +59,9 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
+    # Without oneDNN, PyTorch may give a large batch to NNPACK, whose result is always row-major.
+    has_onednn = torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
+    require(has_onednn or input.shape[0] < NNPACK_BATCH or not any(map(is_channels_last, (input, weight))))
     return in_format(b, convolve(b, input, weight, bias, stride, padding, dilation, groups), input, weight)
 
 
@@ -182,9 +190,23 @@ def nearest(axes: int) -> Rule:
     return compute
 
 
+def places_of(b: Builder, dtype: str, old: int, new: int, step: float, *, corners: bool) -> Tensor:
+    """Where the new entries lie among the old. Along a long axis, each rounding shows in the result."""
+    require(max(old, new) <= 2**24, "a size is not exact in float32")
+    counts = b.copy(b.iota(new), dtype, True)
+    if new == old:
+        return counts
+    if corners:
+        return b.map("mul", dtype, counts, (old - 1) / (new - 1) if new > 1 else 0)
+    centres = b.map(multiply_add("addcmul", dtype), dtype, b.map("add", dtype, counts, 0.5), step, -0.5)
+    return arithmetic.clamp(b, centres, 0, None)
+
+
 def linear(axes: int) -> Rule:
     def compute(b: Builder, x: Tensor, output_size: Any, corners: bool, scales: Any) -> Tensor:
-        return in_format(b, images.linear(b, x, *resized(x, axes, output_size, scales), corners=corners), x)
+        changes = zip(x.shape[2:], *resized(x, axes, output_size, scales), strict=True)
+        places = [places_of(b, x.dtype, *change, corners=corners) for change in changes]
+        return in_format(b, images.interpolate(b, x, places), x)
 
     return in_single(compute)
 
