@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -29,6 +30,55 @@ def test_compiled_function_looks_like_the_original():
     assert str(inspect.signature(double)) == "(x, gain=2)"
     assert legato.unjit(double) is double.__wrapped__
     assert pickle.loads(pickle.dumps(double)) is copy.deepcopy(double) is double
+
+
+class Gain:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def apply(self, x, shift=0):
+        """Scales it."""
+        return x * self.gain + shift
+
+
+def test_compiled_bound_method_acts_as_one():
+    owner, other = Gain(2), Gain(3)
+    method = legato.jit(owner.apply)
+    assert inspect.ismethod(method) and inspect.isfunction(method.__func__) and method.__self__ is owner
+    assert (method.__name__, method.__doc__, str(inspect.signature(method))) == ("apply", "Scales it.", "(x, shift=0)")
+    assert inspect.getfullargspec(method) == inspect.getfullargspec(owner.apply)
+    assert inspect.getsource(method) == inspect.getsource(owner.apply)
+    assert {method, legato.jit(owner.apply), copy.copy(method), weakref.WeakMethod(method)()} == {method}
+    assert method != legato.jit(other.apply) and method != legato.jit(owner.apply, backend="replay")
+    assert legato.unjit(method) == owner.apply and legato.unjit(method.__func__) is Gain.apply
+    calls = [
+        method,
+        weakref.WeakMethod(method)(),
+        functools.partial(method.__func__, owner),
+        method.__func__.__get__(other),
+    ]
+    assert [call(ONES * n)[0] for n, call in enumerate(calls)] == [0, 2, 4, 9]
+    assert (legato.stats(method).calls, legato.stats(method).replays) == (4, 2)
+    assert not hasattr(double, "__self__") and not hasattr(double, "__func__")
+    with pytest.raises(TypeError, match="a function and an instance"):
+        type(method)(double)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copied_method_is_compiled_and_bound_to_the_copy(clone):
+    owner = Gain(2)
+    owner.apply = legato.jit(owner.apply)
+    for method in (clone(owner).apply, clone(owner.apply)):
+        method.__self__.gain = 5
+        assert [method(ONES * n)[0] for n in (1, 2, 3)] == [5, 10, 15]
+        assert legato.stats(method).replays >= 2 and owner.gain == 2
+
+
+def test_captured_code_can_look_at_a_compiled_callable():
+    method = legato.jit(Gain(2).apply)
+    look = legato.jit(lambda x, f: x * inspect.ismethod(f) + hasattr(f, "__self__"), fullgraph=True)
+    assert [look(ONES, f)[0] for f in (method, double) * 2] == [2, 0, 2, 0]
+    assert legato.stats(look).replays == 2
 
 
 def test_wrong_arguments_raise_cpythons_error():

@@ -79,6 +79,16 @@ def test_a_method(tmp_path):
     assert differences(bench(tmp_path, "--inputs", "np.ones(3)", "model.py:Scaler().apply")) == {"Scaler.apply": 0}
 
 
+def test_a_function_of_a_package(tmp_path):
+    write(tmp_path / "package/__init__.py", SOURCE)
+    assert differences(bench(tmp_path, "--inputs", "np.ones(3)", "package:in_place")) == {"in_place": 0}
+
+
+def test_a_file_that_is_not_python(tmp_path):
+    ran = bench(tmp_path, "model.py", source="weights: 1 2 3")
+    assert (ran.returncode, ran.stderr.count("\n"), "model.py, line 1" in ran.stderr) == (2, 1, True)
+
+
 def test_a_difference_is_measured_and_explained(tmp_path):
     ran = bench(tmp_path, "--inputs", "np.full(3, 4.0)", "model.py:stateful")
     assert differences(ran) == {"stateful": 4}
@@ -102,6 +112,11 @@ def test_a_script_for_torch_compile(tmp_path):
     ("arguments", "message"),
     [
         (["missing.py"], "cannot open the script 'missing.py'"),
+        (["./models/net:step"], "there is no file or module './models/net'"),
+        ([".:step"], "'.' is a folder"),
+        (["."], "has no __main__.py"),
+        (["json:nothing"], "name 'nothing' is not defined"),
+        (["--inputs", "None", "model.py:noisy"], "noisy raised TypeError"),
         (["missing:f"], "there is no file or module 'missing'"),
         (["model.py:nosy"], "name 'nosy' is not defined"),
         (["model.py:noisy"], "missing a required argument: 'x'; give its arguments with --inputs"),

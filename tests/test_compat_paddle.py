@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -204,6 +205,86 @@ def test_jit_save_and_load(make, input_spec, tmp_path):
     assert_replays(compiled, paddle.jit.load(str(tmp_path / "model")))
 
 
+class Trainable(Net):
+    def forward(self, x, extras=None, *, gain=1):
+        y = self.linear(x) * (gain + 10 * self.training)
+        return y if extras is None else y + extras["shifts"][0]
+
+
+def exported(layer, path):
+    """The inputs of the saved program, and what it makes of ones."""
+    paddle.jit.save(layer, str(path))
+    loaded = paddle.jit.load(str(path))
+    specs = loaded._input_spec()
+    result = loaded(*(paddle.ones(spec.shape) for spec in specs))
+    return [(spec.name, spec.shape) for spec in specs], result.numpy().round(4).tolist()
+
+
+@pytest.mark.parametrize("full_graph", [False, True])
+@pytest.mark.parametrize("in_class", [False, True])
+def test_jit_save_exports_each_instances_last_call_as_paddle_does(full_graph, in_class, tmp_path):
+    def exports(decorate):
+        paddle.seed(0)
+        if in_class:
+            kind = type("Decorated", (Trainable,), {"forward": decorate(Trainable.forward, full_graph=full_graph)})
+        first, second = (kind() if in_class else decorate(Trainable(), full_graph=full_graph) for _ in range(2))
+        first(rows(8), {"shifts": [paddle.ones([3])]})
+        first.eval()
+        for count in (2, 3, 4, 5):
+            first(rows(count))
+        second(rows(6), extras={"shifts": [paddle.ones([3])]})
+        first.train()
+        return exported(first, tmp_path / "first"), exported(second, tmp_path / "second")
+
+    assert exports(to_static) == exports(paddle.jit.to_static)
+    assert legato.stats().replays >= 2
+
+
+def test_the_last_call_keeps_no_tensor_and_no_layer_alive():
+    class Taking(Net):
+        @to_static
+        def forward(self, xs):
+            return self.linear(xs[0]["x"])
+
+    layer, x, endless = Taking(), rows(), []
+    layer([{"x": x}])
+    alive = weakref.ref(layer), weakref.ref(x)
+    endless += [{"x": rows()}, endless, endless]
+    Taking()(endless)
+    del layer, x
+    assert [one() for one in alive] == [None, None]
+    assert not Taking.forward._legato_call._drop_in.last_calls
+
+
+def test_full_graph_takes_arrays_for_tensors():
+    compiled = to_static(lambda x, more: paddle.tanh(x) + more["y"], full_graph=True)
+    for _ in range(3):
+        x, y = rows(), rows()
+        assert_close(compiled(x.numpy(), more={"y": y.numpy()}), x.tanh() + y)
+    assert legato.stats(compiled).replays == 2
+
+
+class Slope(Net):
+    @to_static(full_graph=True)
+    def forward(self, x):
+        return paddle.static.gradients(self.linear(x).sum(), x)[0]
+
+
+def test_full_graph_leaves_what_needs_a_static_program_to_paddle():
+    for layer in (Slope(), Slope()):
+        x = rows()
+        x.stop_gradient = False
+        assert_close(layer(x), layer.linear.weight.sum(1).expand([2, 4]))
+
+
+def test_full_graph_lets_an_ordinary_error_stand():
+    log = []
+    compiled = to_static(lambda x: log.append(1) or x.reshape([7]), full_graph=True)
+    with pytest.raises(ValueError, match="shape"):
+        compiled(rows())
+    assert log == [1]
+
+
 def test_a_methods_static_program_lives_as_long_as_its_layer():
     layer = Decorated()
     block = layer.forward.main_program.global_block()
@@ -265,6 +346,9 @@ def test_install_leaves_paddles_own_calls_alone():
     legato.compat.install()
     try:
         layer = paddle.jit.to_static(Net())
+        from paddle.jit.api import to_static as imported
+
+        assert_replays(imported(paddle.tanh), paddle.tanh)
         theirs = eval(
             "to_static(layer)", {"__name__": "paddle.incubate", "to_static": paddle.jit.to_static, "layer": Net()}
         )

@@ -1,9 +1,11 @@
 """`legato.compat.compile` in the place of `torch.compile`."""
 
 import copy
+import gc
 import inspect
 import io
 import pickle
+import weakref
 
 import pytest
 
@@ -11,6 +13,23 @@ import legato
 from legato.compat import compile
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("torch.utils.checkpoint")
+
+
+@pytest.fixture(autouse=True)
+def validation(monkeypatch):
+    """`compile` switches it off for the process."""
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+
+
+@pytest.fixture
+def installed():
+    legato.compat.install()
+    yield
+    legato.compat.uninstall()
+
+
+marked = legato.disable(abs)
 
 
 def net():
@@ -100,23 +119,195 @@ def test_state_dict_keeps_its_keys():
     assert_replays(compiled, plain)
 
 
-def test_unwrapping_ends_at_the_module():
-    compiled = compile(net())
-    original = compiled._orig_mod
-    assert isinstance(original, torch.nn.Sequential) and not hasattr(original, "_orig_mod")
-    original.eval()
-    assert not compiled.training
-    assert original[0] is compiled[0] and len(original) == 3
-    assert compile(original) is compiled
-    assert_replays(compiled, pickle.loads(pickle.dumps(original)))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_module_can_still_be_scripted_and_exported():
+def test_the_module_stays_plain_and_shares_all_its_attributes():
     model = net()
-    compile(model)(torch.ones(2, 4))
-    assert_replays(model, torch.jit.script(model))
-    assert_replays(model, torch.export.export(model, (torch.ones(2, 4),)).module())
+    before = set(vars(model))
+    compiled = compile(model)
+    assert_replays(compiled, model)
+    assert compiled._orig_mod is model is compile(compiled)._orig_mod
+    assert set(vars(model)) == before and b"legato" not in pickle.dumps(model)
+    assert isinstance(compiled, torch.nn.Sequential) and repr(compiled) == repr(model)
+    assert compiled.eval() is compiled and not model.training
+    compiled.note, model[0] = "shared", torch.nn.Linear(4, 8)
+    assert (model.note, compiled[0], len(compiled), type(compiled[:2])) == ("shared", model[0], 3, type(model))
+    del compiled.note
+    assert not hasattr(model, "note")
+    assert_replays(compiled, model)
+
+
+def test_module_compile_leaves_the_module_savable(installed):
+    model = net()
+    model.compile()
+    assert b"legato" not in (saved := pickle.dumps(model))
+    assert_replays(model, pickle.loads(saved))
+    legato.unjit(model)(torch.ones(2, 4))
+    assert legato.stats().calls == 3
+
+
+def test_the_class_is_not_disturbed_and_its_methods_reach_the_compiled_forward():
+    events = []
+
+    class Model(torch.nn.Linear):
+        def __init_subclass__(cls):
+            events.append("subclass")
+
+        def __del__(self):
+            events.append("finalized")
+
+        def predict(self, x):
+            return self(x) + self.forward(x)
+
+    model = Model(4, 2)
+    compiled = compile(model)
+    for x in torch.randn(2, 4):
+        torch.testing.assert_close(compiled.predict(x), model(x) * 2)
+    assert legato.stats(compiled).replays == 3
+    other = type(compiled)(4, 2)
+    assert type(other) is Model
+    assert inspect.signature(compiled.forward) == inspect.signature(model.forward)
+    del compiled
+    assert events == []
+    gc.disable()
+    try:
+        alive = weakref.ref(model)
+        del model
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_a_forward_that_is_replaced_later():
+    model = net()
+    compiled, original = compile(model), model.forward
+    model.forward = lambda x: original(x) + 1
+    assert_replays(compiled, model)
+    inner, x = compiled.forward, torch.randn(2, 4)
+    compiled.forward = lambda x: inner(x) * 2
+    torch.testing.assert_close(compiled(x), model(x) * 2)
+
+
+def test_another_module_can_be_put_behind_it():
+    compiled, other = compile(net()), torch.nn.Linear(4, 1)
+    compiled._orig_mod = other
+    assert compiled.state_dict().keys() == {"weight", "bias"}
+    assert_replays(compiled, other)
+
+
+def test_a_class_that_changes_later():
+    lazy = torch.nn.LazyLinear(2)
+    compiled = compile(lazy)
+    compiled(torch.ones(2, 4))
+    torch.nn.utils.parametrize.register_parametrization(compiled, "weight", torch.nn.Tanh())
+    assert isinstance(compiled, torch.nn.Linear) and torch.equal(compiled.weight, lazy.weight)
+    assert_replays(compiled, lazy)
+
+
+def test_each_hook_gets_the_object_that_it_was_registered_with():
+    model, seen = net(), []
+    compiled = compile(model)
+    model.register_forward_pre_hook(lambda module, args: seen.append(module) or args[0] * 2)
+    compiled.register_forward_hook(lambda module, args, keywords, y: seen.append(module) or -y, with_kwargs=True)
+    model.register_full_backward_hook(lambda module, *_: seen.append(module))
+    for x in torch.randn(3, 2, 4, requires_grad=True):
+        torch.testing.assert_close(y := compiled(x), -model.forward(x * 2))
+        y.sum().backward()
+    assert seen == [model, compiled, model] * 3
+    assert legato.stats(compiled).replays == 2
+
+
+def test_replicas_use_their_own_weights():
+    compiled, other = compile(torch.nn.Linear(4, 2)), torch.nn.Linear(4, 2)
+    replica = compiled._replicate_for_data_parallel()
+    replica.weight, replica.bias = other.weight, other.bias
+    assert_replays(replica, other)
+
+
+def test_inside_a_compiled_step_it_is_captured_whole():
+    model = net()
+    compiled = compile(model)
+
+    def step(x):
+        return compiled(x) * isinstance(compiled, torch.nn.Sequential) + sum(p.sum() for p in compiled.parameters())
+
+    assert_replays(compile(step, fullgraph=True), step)
+
+
+def test_jit_and_unjit_change_only_the_result():
+    model = net()
+    compiled = legato.jit(compile(model), backend="replay")
+    assert_replays(compiled, model)
+    assert copy.deepcopy(compiled).forward._options.backend == "replay"
+    assert legato.unjit(compiled).forward == model.forward
+    assert b"legato" not in pickle.dumps(model)
+
+
+class Versioned(torch.nn.Linear):
+    _version = 7
+
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        self.loaded_version = metadata.get("version")
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+def nested(outer, inner):
+    return outer(torch.nn.Sequential(inner(torch.nn.Sequential(Versioned(4, 2))), torch.nn.Linear(2, 2)))
+
+
+def same(module):
+    return module
+
+
+def theirs(module):
+    return torch.compile(module, backend="eager")
+
+
+@pytest.mark.parametrize("ours", [compile, legato.jit, lambda module: pickle.loads(pickle.dumps(legato.jit(module)))])
+def test_checkpoints_load_with_either_spelling(ours):
+    for wraps in [(same, same), (theirs, same), (same, theirs), (theirs, theirs)]:
+        saved = nested(*wraps)
+        state = saved.state_dict()
+        keys = list(state)
+        targets = [nested(ours, same), nested(ours, ours), nested(ours, theirs)]
+        for target in targets + [nested(same, ours)] * (wraps[0] is same):
+            assert target.load_state_dict(state) == ([], [])
+            assert all(map(torch.equal, target.parameters(), saved.parameters()))
+        assert list(state) == keys
+        assert targets[0][0][0].loaded_version == 7
+
+
+@pytest.mark.parametrize("ours", [compile, legato.jit])
+def test_wrong_keys_are_still_reported(ours):
+    state = {"_orig_mod.weight": torch.ones(2, 4), "weight": torch.ones(2, 4), "_orig_mod.gain": torch.ones(1)}
+    missing, unexpected = ours(torch.nn.Linear(4, 2)).load_state_dict(state, strict=False)
+    assert (missing, sorted(unexpected)) == (["bias"], ["_orig_mod.weight", "gain"])
+
+
+def test_unjit_leaves_nothing_behind():
+    assert b"legato" not in pickle.dumps(legato.unjit(legato.jit(net())))
+
+
+def test_distributions_do_not_validate_as_under_torch_compile():
+    def surprise(x):
+        return torch.distributions.Bernoulli(logits=x).log_prob(x.sigmoid())
+
+    assert_replays(compile(surprise, fullgraph=True), surprise)
+
+
+def test_a_scheduler_keeps_a_compiled_step_compiled():
+    def train(jit):
+        torch.manual_seed(0)
+        model = net()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        optimizer.step = step = jit(optimizer.step)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 3)
+        for x in torch.randn(8, 2, 4):
+            model(x).sum().backward()
+            optimizer.step(), scheduler.step()
+        return step, list(model.parameters())
+
+    step, weights = train(legato.jit)
+    torch.testing.assert_close(weights, train(same)[1])
+    assert legato.stats(step).calls == 8 and legato.stats(step).replays >= 3
 
 
 def test_install():
@@ -125,13 +316,58 @@ def test_install():
     models = [copy.deepcopy(eager) for _ in range(3)]
     legato.compat.install(allow_boundaries=True)
     try:
-        torch.compile(models[0]), torch.compiler.compile(models[1]), models[2].compile(mode="reduce-overhead")
+        models[:2] = torch.compile(models[0]), torch.compiler.compile(models[1])
+        models[2].compile(mode="reduce-overhead")
         assert torch.compile(lambda x: x.sum().item(), fullgraph=True)(torch.ones(2)) == 2
     finally:
         legato.compat.uninstall()
     assert (torch.compile, torch.nn.Module.compile) == originals
     for model in models:
         assert_replays(model, eager)
+
+
+class Doubling(torch.autograd.Function):
+    forward = backward = staticmethod(lambda _, x: x * 2)
+
+
+def asserting(x):
+    assert (
+        x.sum() < 1000
+    ), "too large"  # fmt: skip
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * x.sum().item(),
+        lambda x: Doubling.apply(x.clone().requires_grad_()),
+        lambda x: torch.utils.checkpoint.checkpoint(torch.sin, x.clone().requires_grad_(), use_reentrant=False),
+        torch.vmap(lambda x: x.sin().sum()),
+        asserting,
+    ],
+)
+def test_installed_fullgraph_accepts_what_pytorch_does(function, installed):
+    compiled = torch.compile(function, fullgraph=True)
+    for x in torch.randn(3, 2, 4):
+        torch.testing.assert_close(compiled(x), function(x))
+    assert legato.stats(compiled).boundaries > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x + 1 if x.sum() > 0 else x, "branch"),
+        (lambda x: print(end="") or x + 1, "print"),
+        (lambda x: legato.graph_break() or x + 1, "graph_break"),
+        (lambda x: marked(x + 1), "marked"),
+    ],
+)
+def test_installed_fullgraph_refuses_what_pytorch_does(function, reason, installed):
+    compiled = torch.compile(function, fullgraph=True)
+    for _ in range(2):
+        with pytest.raises(legato.CaptureError, match=reason):
+            compiled(torch.ones(2))
 
 
 def test_inside_a_transformers_pipeline():

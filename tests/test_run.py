@@ -130,6 +130,9 @@ def test_under_a_profiler_it_stays_in_the_process(tmp_path):
     ("arguments", "variables", "message"),
     [
         (["run", "missing.py"], {}, "cannot open the script 'missing.py': No such file"),
+        (["run", "."], {}, "has no __main__.py"),
+        (["run", "-m", "missing.part"], {}, "cannot find the module 'missing.part'"),
+        (["run", "-m", "json.nothing"], {}, "there is no module 'json.nothing'"),
         (["run"], {}, "name a script"),
         (["run", "--report", "no/r.html", "script.py"], {}, "cannot write the report 'no/r.html': No such file"),
         (["run", "--report", ".", "script.py"], {}, "cannot write the report '.': Is a directory"),

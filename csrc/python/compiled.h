@@ -11,6 +11,8 @@ struct Cache {
 
   const runtime::Options options;
   std::shared_ptr<runtime::Program> program;
+  Ref review;                            // null, or called with the target after a call that has met a new boundary
+  std::vector<uint64_t> ordinary_types;  // see `are_symbolic`
 };
 
 struct Compiled {
@@ -25,6 +27,7 @@ struct Compiled {
     std::string name;
     runtime::Line place;  // of its function, unless that is Legato's own
     uint64_t serial = 0;
+    size_t reviewed_boundaries = 0;
     bool has_been_called = false;
   };
 
@@ -33,7 +36,9 @@ struct Compiled {
   PyObject* wrapped;
   PyObject* function;  // the Python function that stands for it
   PyObject* first;     // its first argument, or null
-  PyObject* enabled;   // null, or a C callable: calls run eagerly unless it returns True
+  PyObject* unbound;   // of a bound method, its `__func__`, which owns the state; else null
+  PyObject* kind;      // its `__class__`
+  PyObject* drop_in;   // null, or the fields of a `DropIn`
   PyObject* dict;
   PyObject* weak_references;
   State* state;
@@ -41,6 +46,7 @@ struct Compiled {
 
 PyTypeObject* compiled_type();
 Ref new_compiled(PyObject* wrapped, PyObject* function, PyObject* first, std::shared_ptr<Cache> cache);
+void set_drop_in(PyObject* compiled, PyObject* fields);
 
 // Copies of the states of all targets that have been called, the oldest first. Those with one name and one cache are
 // added up.

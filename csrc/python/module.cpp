@@ -9,6 +9,7 @@
 #include "compat/concurrency.h"
 #include "interp/intrinsics.h"
 #include "python/compiled.h"
+#include "python/tracers.h"
 #include "record/rules.h"
 #include "runtime/settings.h"
 
@@ -76,6 +77,7 @@ NB_MODULE(_core, module) {
   nb::class_<Cache>(module, "Cache", nb::is_weak_referenceable())
       .def(nb::new_(&new_cache), nb::arg("native"), nb::arg("fullgraph"), nb::arg("dynamic").none(),
            nb::arg("compiler").none(), nb::arg("fewest_ops"), nb::arg("excluded"))
+      .def("set_review", [](Cache& cache, nb::handle review) { cache.review = Ref::borrow(review.ptr()); })
       .def("clear", [](Cache& cache) { std::exchange(cache.program, nullptr); });
   module.def(
       "compile",
@@ -84,6 +86,10 @@ NB_MODULE(_core, module) {
         return nb::steal(new_compiled(wrapped.ptr(), function.ptr(), argument, std::move(cache)).release());
       },
       nb::arg("wrapped"), nb::arg("function"), nb::arg("first"), nb::arg("cache").none());
+  module.def("set_drop_in", [](nb::handle compiled, nb::handle fields) { set_drop_in(compiled.ptr(), fields.ptr()); });
+  module.def("add_symbolic_test", [](nb::handle test) { add_symbolic_test(test.ptr()); });
+  module.def("add_frame_compiler", [](nb::handle swap_callback) { add_frame_compiler(swap_callback.ptr()); });
+  module.def("count_tracers", &count_tracers);
   module.def("reset", &reset_all);
   bind_set_up(module);
   bind_backends(module);

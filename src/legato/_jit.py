@@ -11,8 +11,8 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, Unpack, overload
 
-from legato import _core, _settings, frameworks
-from legato._options import Keywords, Options
+from legato import _checkpoints, _core, _settings, _tracers, frameworks
+from legato._options import Keywords, Options, Review
 from legato._prelude.library import call_any
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -39,23 +39,29 @@ def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options)
     if cache is None:
         selection = options.min_region_size or 0, options.replay_regions
         cache = _core.Cache(
-            options.backend == "native", options.fullgraph, options.dynamic, options.compiler, *selection
+            options.backend == "native", options.fullgraph is True, options.dynamic, options.compiler, *selection
         )
+        if isinstance(options.fullgraph, Review):
+            cache.set_review(options.fullgraph.check)
         _shared[key] = cache
         _recent.append((cache, function.__code__))
     return cache
 
 
 def _compile(target: Any, options: Options) -> Any:
+    _tracers.prepare()
     function: Any = call_any
     first: tuple[Any, ...] = (target,)
-    if isinstance(target, FunctionType):
+    if type(target) is FunctionType:
         function, first = target, ()
-    elif isinstance(target, MethodType) and isinstance(target.__func__, FunctionType):
+    elif type(target) is MethodType and type(target.__func__) is FunctionType:
         function, first = target.__func__, (target.__self__,)
     compiled = _core.compile(target, function, first, _cache_for(function, first, options))
     functools.update_wrapper(compiled, target, updated=() if function is call_any else functools.WRAPPER_UPDATES)
     compiled._options = options
+    if function is not call_any and first:
+        functools.update_wrapper(compiled.__func__, function)
+        compiled.__func__._options = options
     return compiled
 
 
@@ -71,9 +77,20 @@ def recompile(compiled: Any, change: Callable[[Any], Any]) -> Any:
 
 def _original(callee: Any) -> Any:
     callee = _behind_drop_in(callee)
-    if isinstance(callee, MethodType) and isinstance(callee.__func__, _core.Compiled):
+    if type(callee) is MethodType and isinstance(callee.__func__, _core.Compiled):
         return MethodType(callee.__func__._target, callee.__self__)
     return callee._target if isinstance(callee, _core.Compiled) else callee
+
+
+def _is_view(model: Any) -> bool:
+    """What `compat.compile` returns shares its attributes with a module that must stay plain."""
+    return hasattr(type(model), "_legato_compile")
+
+
+def _installed_view(model: Any) -> Any:
+    """The one that `Module.compile` has put behind the module's call, or None."""
+    view = getattr(vars(model).get("_compiled_call_impl"), "__self__", None)
+    return view if _is_view(view) and not _is_view(model) else None
 
 
 def _apply(target: Any, options: Options) -> Any:
@@ -86,7 +103,12 @@ def _apply(target: Any, options: Options) -> Any:
         return _compile(_original(target), options)
     if options.compiler is not None:
         options.compiler.check_model(target)
-    vars(target)["forward"] = _compile(_original(target.forward), options)
+    compiled = _compile(_original(target.forward), options)
+    if _is_view(target):
+        target.forward = compiled
+    else:
+        vars(target)["forward"] = compiled
+        _checkpoints.accept_both_spellings(target)
     return target
 
 
@@ -115,8 +137,12 @@ def jit(*target: Any, **options: Any) -> Any:
 
 def compiled_part(target: Any) -> _core.Compiled:
     """What counts the calls of a compiled function, method or module."""
-    callee = _behind_drop_in(target.forward if frameworks.is_model(target) else target)
-    callee = callee.__func__ if isinstance(callee, MethodType) else callee
+    callee = target
+    if frameworks.is_model(target):
+        view = _installed_view(target)
+        callee = (target if view is None else view).forward
+    callee = _behind_drop_in(callee)
+    callee = callee.__func__ if type(callee) is MethodType else callee
     if not isinstance(callee, _core.Compiled):
         name = getattr(target, "__qualname__", f"this {type(target).__name__}")
         raise TypeError(f"{name} was not compiled with legato.jit")
@@ -130,6 +156,12 @@ def unjit(target: Target) -> Target:
     if not frameworks.is_model(model):
         return _original(target)  # type: ignore[no-any-return]
     original = _original(model.forward)
+    if _is_view(model):
+        model.forward = original
+        return target
+    if _installed_view(model) is not None:
+        model._compiled_call_impl = None
+    _checkpoints.accept_own_spelling(model)
     vars(model).pop("forward", None)
     if model.forward != original:
         vars(model)["forward"] = original

@@ -6,11 +6,11 @@ import functools
 import inspect
 import operator
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
 
-from legato import _core
+from legato import _core, _tracers
 from legato._core import intrinsics
 from legato._prelude import markers
 
@@ -25,6 +25,7 @@ dynamic_axes: dict[int, frozenset[int]] = {}
 
 
 def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
+    _tracers.prepare()
     if isinstance(target, staticmethod | classmethod):
         return type(target)(_mark(target.__func__, wrap, marker))
     if not callable(target):
@@ -80,6 +81,8 @@ def mark_dynamic(tensor: Any, dims: int | Iterable[int]) -> None:
     """These sizes of the tensor are dynamic from the first call that gets it."""
     if not hasattr(tensor, "shape"):
         raise TypeError(f"mark_dynamic() takes a tensor, not a {type(tensor).__name__}")
+    if not isinstance(tensor.shape, Sequence):  # a tracer's stand-in
+        return
     axes = [operator.index(axis) for axis in (dims if isinstance(dims, Iterable) else [dims])]
     rank = len(tensor.shape)
     for axis in axes:

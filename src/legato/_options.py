@@ -47,9 +47,16 @@ def _region_numbers(numbers: Any) -> Collection[int]:
 
 
 @dataclasses.dataclass(frozen=True)
+class Review:
+    """As a value of `fullgraph`, for the drop-ins: boundaries pass unless `check(compiled)` raises after the call."""
+
+    check: Callable[[Any], None]
+
+
+@dataclasses.dataclass(frozen=True)
 class Options:
     backend: str | Callable[..., Any] = dataclasses.field(default="native", hash=False)
-    fullgraph: bool = False
+    fullgraph: bool | Review = False
     dynamic: bool | None = None
     min_region_size: int | None = None
     replay_regions: Collection[int] = frozenset()
@@ -81,7 +88,7 @@ class Options:
     def _check_types(self) -> None:
         if not isinstance(self.backend, str) and not callable(self.backend):
             raise TypeError(f"there is no back end {self.backend!r}; {_CHOICES} and those of torch.compile")
-        _require(isinstance(self.fullgraph, bool), "fullgraph", "True or False", self.fullgraph)
+        _require(isinstance(self.fullgraph, bool | Review), "fullgraph", "True or False", self.fullgraph)
         _require(isinstance(self.dynamic, bool | None), "dynamic", "None, True or False", self.dynamic)
         _require(isinstance(self.mode, str | None), "mode", "None or one of torch.compile's modes", self.mode)
         _require(isinstance(self.options, dict | None), "options", "None or a dict", self.options)

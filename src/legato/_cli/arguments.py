@@ -87,5 +87,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         options.main(options)
     except UsageError as error:
-        print(f"legato: {error}", file=sys.stderr)
+        print("legato:", *str(error).splitlines(), file=sys.stderr)
         sys.exit(2)

@@ -9,6 +9,8 @@ import inspect
 import os
 import runpy
 import sys
+import traceback
+from types import MethodType
 from typing import Any
 
 import legato
@@ -71,8 +73,12 @@ def _load(program: Program) -> dict[str, Any]:
     program.put_on_path()
     sys.argv = [program.name]
     if not program.is_module:
+        if os.path.isdir(program.name):
+            raise UsageError(f"{program.name!r} is a folder; name a file or a module before the colon")
         program.check()
         return runpy.run_path(program.name, run_name=os.path.splitext(os.path.basename(program.name))[0])
+    if program.name.startswith("."):
+        raise UsageError(f"there is no file or module {program.name!r}")
     try:
         return vars(importlib.import_module(program.name))
     except ModuleNotFoundError as error:
@@ -89,7 +95,10 @@ def _evaluate(what: str, code: str, names: dict[str, Any]) -> Any:
 
 
 def _bench_function(bench: _Bench, home: str, name: str) -> None:
-    names = _load(Program(home, [], is_module=not (os.path.exists(home) or home.endswith(".py"))))
+    if not name:
+        raise UsageError(f"name a function after the colon, as in {home}:FUNCTION")
+    is_package = os.path.isdir(home) and home.isidentifier()
+    names = _load(Program(home, [], is_module=is_package or not (os.path.exists(home) or home.endswith(".py"))))
     target = _evaluate(f"{name!r} in {home}", name, names)
     if not callable(target):
         raise UsageError(f"{name} is a {type(target).__name__}, which cannot be called")
@@ -101,7 +110,7 @@ def _bench_function(bench: _Bench, home: str, name: str) -> None:
         compiled = compiled_part(target := legato.jit(target))
     # A method that was compiled in its class gets its object as an argument.
     call = getattr(target, "forward", target)
-    if inspect.ismethod(call := getattr(call, "_legato_call", call)):
+    if type(call := getattr(call, "_legato_call", call)) is MethodType and call.__func__ is compiled:
         args = (call.__self__, *args)
     try:
         with contextlib.suppress(ValueError):  # a callable with no signature
@@ -111,10 +120,21 @@ def _bench_function(bench: _Bench, home: str, name: str) -> None:
     with contextlib.ExitStack() as contexts:
         for framework in filter(None, map(sys.modules.get, ("torch", "paddle") if bench.options.no_grad else ())):
             contexts.enter_context(framework.no_grad())
-        bench.compare(compiled, args, keywords)
+        try:
+            bench.compare(compiled, args, keywords)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise UsageError(f"{name} raised {error!r} at {place.filename}:{place.lineno}") from None
 
 
 def main(options: argparse.Namespace) -> None:
+    try:
+        _bench(options)
+    except SyntaxError as error:
+        raise UsageError(f"cannot read the program as Python: {error}") from None
+
+
+def _bench(options: argparse.Namespace) -> None:
     program, bench = Program.named_by(options), _Bench(options)
     AfterImport(("paddle", "torch"), lambda name: compat.install())
     home, _, function = program.name.rpartition(":")

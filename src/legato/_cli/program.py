@@ -5,13 +5,27 @@ from __future__ import annotations
 import argparse
 import os
 import runpy
+import stat
 import sys
+import zipfile
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 
 class UsageError(Exception):
     """It is shown as one line."""
+
+
+def _lies_on_path(module: str) -> bool:
+    """Whether the module, or the package's `__main__`, is a file there. It imports nothing."""
+    folders, parts = sys.path, module.split(".")
+    for index, part in enumerate([*parts, "__main__"]):
+        spec = PathFinder.find_spec(part, folders) if part else None
+        if spec is None or spec.submodule_search_locations is None:
+            return spec is not None and index >= len(parts) - 1
+        folders = [os.path.join(folder, part) for folder in folders]
+    return False
 
 
 @dataclass(frozen=True)
@@ -28,11 +42,19 @@ class Program:
         return Program(words[0], words[1:], options.is_module)
 
     def check(self) -> None:
+        """That Python will find something to run. Nothing of it runs, unless a package is needed to tell."""
+        if self.is_module:
+            self.put_on_path()
+            return self._check_module()
         try:
-            if not self.is_module:
-                os.stat(self.name)
+            # Opening a pipe could take its data.
+            if stat.S_ISREG(os.stat(self.name).st_mode):
+                open(self.name, "rb").close()
         except OSError as error:
             raise UsageError(f"cannot open the script {self.name!r}: {error.strerror}") from None
+        is_archive = os.path.isfile(self.name) and zipfile.is_zipfile(self.name)
+        if (is_archive or os.path.isdir(self.name)) and PathFinder.find_spec("__main__", [self.name]) is None:
+            raise UsageError(f"{self.name!r} is no script, and has no __main__.py in it")
 
     def python_arguments(self) -> list[str]:
         return ["-m" if self.is_module else "--", self.name, *self.arguments]
@@ -43,6 +65,9 @@ class Program:
             sys.path[0] = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.name))
 
     def _check_module(self) -> None:
+        if _lies_on_path(self.name):
+            return
+        # A package may add to its own path as it is imported.
         try:
             spec = find_spec(self.name)
             if spec is not None and spec.submodule_search_locations is not None:
@@ -57,7 +82,6 @@ class Program:
         sys.argv = [self.name, *self.arguments]
         self.put_on_path()
         if self.is_module:
-            self._check_module()
             runpy.run_module(self.name, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(self.name, run_name="__main__")

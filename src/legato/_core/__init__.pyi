@@ -8,6 +8,7 @@ from legato._core import intrinsics as intrinsics
 from legato._core import reports as reports
 from legato._core import testing as testing
 from legato.backends.compiler import Compiler
+from legato.compat._calls import DropIn
 from legato.frameworks.adapter import Adapter
 
 HAS_DECODER: bool
@@ -26,16 +27,32 @@ class Cache:
     ) -> None:
         """Regions with fewer ops stay with replay, and so do those whose numbers are `excluded`."""
 
+    def set_review(self, review: Callable[[Compiled], None]) -> None:
+        """It is called after each call that has met a new boundary, and may raise."""
+
     def clear(self) -> None: ...
 
 class Compiled:
+    """One of a Python function or method claims that type as its `__class__`, so test for this class first."""
+
     _target: Any
     _options: Any
-    _enabled: Callable[[], bool]
+    _drop_in: Any
+    __func__: Compiled
     def __call__(self, *args: Any, **keywords: Any) -> Any: ...
 
 def compile(wrapped: Any, function: FunctionType, first: tuple[Any, ...], cache: Cache | None) -> Compiled:
     """`function(*first, ...)` must do what `wrapped(...)` does. Without a cache, every call goes to `wrapped`."""
+
+def set_drop_in(compiled: Compiled, fields: DropIn) -> None: ...
+def add_symbolic_test(test: Callable[[], bool]) -> None:
+    """A call runs eagerly if this says that tensors have no data now. It is asked for new types of arguments."""
+
+def add_frame_compiler(swap_callback: Callable[[Any], Any]) -> None:
+    """A C function that sets a compiler's callback for this thread and returns the last. Under one, calls run eagerly."""
+
+def count_tracers(change: int) -> None:
+    """A tracer starts (1) or ends (-1) on this thread. The calls that it makes run eagerly."""
 
 def reset() -> None:
     """Zeroes all counts and empties the compile cache."""

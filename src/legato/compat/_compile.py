@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import os
+import sys
 from types import MethodType
 from typing import Any
 
-from legato import frameworks
+from legato import _core
 from legato._jit import jit, unjit
+from legato._options import Options, Review
+from legato.compat._view import view_of
 
 
 class Original:
-    """A compiled module's `_orig_mod`: the module itself, but without that attribute, so that unwrapping ends."""
+    """A module's `_orig_mod` where that is the module itself. It lacks that attribute, so that unwrapping ends.
+
+    Pickles of Legato 0.1.0 name this class, and `uncompiled`.
+    """
 
     __slots__ = ("_wrapped",)
     _wrapped: Any
@@ -52,7 +57,7 @@ class Original:
 
 
 def uncompiled(module: Any) -> Any:
-    """A shallow copy for `torch.jit.script`. Pickles name this function."""
+    """A shallow copy for `torch.jit.script`."""
     plain = copy.copy(module)
     with contextlib.suppress(TypeError):  # it has been undone already
         unjit(plain)
@@ -84,31 +89,39 @@ def compile(
     shapes_spec: Any = None,
     dynamic_shapes: Any = None,
 ) -> Any:
-    """Takes the arguments of `torch.compile`. A module is changed in place and returned, as by `Module.compile`.
+    """Takes the arguments of `torch.compile`. A module stays as it is, and the result shares all its attributes.
 
     With no back end named, Legato's own is used, and `mode` and `options` have no effect. Nor have `name` and the
     last four.
     """
     if mode is not None and options is not None:
         raise RuntimeError("compile() takes either mode or options, not both")
-    compiler = jit(
-        fullgraph=bool(fullgraph),
-        dynamic=None if dynamic is None else bool(dynamic),
+    chosen: dict[str, Any] = {
+        "fullgraph": fullgraph if isinstance(fullgraph, Review) else bool(fullgraph),
+        "dynamic": None if dynamic is None else bool(dynamic),
         **_backend_options(backend, mode, options),
-    )
+    }
+    back_end = Options.parse(chosen).compiler
 
     def decorate(target: Any) -> Any:
         if disable or "1" in (os.environ.get("TORCH_COMPILE_DISABLE"), os.environ.get("TORCHDYNAMO_DISABLE")):
             return target
+        torch = sys.modules.get("torch")
+        if torch is not None:
+            # `torch.compile` does this for the whole process. Programs rely on it, for one graph and for soft labels.
+            torch.distributions.Distribution.set_default_validate_args(False)
         if isinstance(target, type):
             method = "forward" if hasattr(target, "forward") else "__call__"
-            setattr(target, method, compiler(getattr(target, method)))
+            setattr(target, method, jit(getattr(target, method), **chosen))
             return target
-        compiled = compiler(target._wrapped if type(target) is Original else target)
-        if frameworks.is_model(compiled):
-            vars(compiled).update(
-                _orig_mod=Original(compiled), __prepare_scriptable__=functools.partial(uncompiled, compiled)
-            )
-        return compiled
+        target = target._wrapped if type(target) is Original else target
+        if torch is None or not isinstance(target, torch.nn.Module):
+            compiled = jit(target, **chosen)
+            if isinstance(compiled, _core.Compiled):
+                vars(compiled)["_torchdynamo_orig_callable"] = compiled._target
+            return compiled
+        if back_end is not None:
+            back_end.check_model(target)
+        return view_of(target, chosen)
 
     return decorate if model is None else decorate(model)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from legato import compat
+from legato._options import Review
+from legato.compat._breaks import refuse_graph_breaks
 
 _originals: dict[tuple[Any, str], Any] = {}  # by owner and name
 
@@ -28,23 +30,26 @@ def _replace(owner: Any, name: str, drop_in: Callable[..., Any]) -> None:
 def install(*, allow_boundaries: bool = False) -> None:
     """Replaces `paddle.jit.to_static`, `torch.compile` and `Module.compile`, in the frameworks that have been imported.
 
-    With `allow_boundaries`, `fullgraph=True` has no effect.
+    `fullgraph=True` then refuses only what PyTorch would; with `allow_boundaries`, nothing.
     """
     paddle_jit, torch = sys.modules.get("paddle.jit"), sys.modules.get("torch")
     if paddle_jit is None and torch is None:
         raise RuntimeError("import paddle or torch before calling legato.compat.install()")
 
     def compile_any(*args: Any, **keywords: Any) -> Any:
-        if allow_boundaries:
-            keywords.pop("fullgraph", None)
+        if keywords.pop("fullgraph", False) and not allow_boundaries:
+            keywords["fullgraph"] = Review(refuse_graph_breaks)
         return compat.compile(*args, **keywords)
 
     def compile_module(module: Any, **keywords: Any) -> None:
-        compile_any(module, **keywords)
+        # A pickle or a copy of the module leaves this attribute out.
+        if (view := compile_any(module, **keywords)) is not module:
+            module._compiled_call_impl = view._call_impl
 
     # One may still be halfway through its import, if it has imported the other.
     if hasattr(paddle_jit, "to_static"):
         _replace(paddle_jit, "to_static", compat.to_static)
+        _replace(sys.modules["paddle.jit.api"], "to_static", compat.to_static)
     if torch is not None and hasattr(torch, "compile") and hasattr(torch, "compiler"):
         _replace(torch, "compile", compile_any)
         _replace(torch.compiler, "compile", compile_any)

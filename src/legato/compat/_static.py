@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import operator
+import os
 import sys
+import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.jit.dy2static import program_translator
-from paddle.jit.dy2static.utils import Backend, infer_use_cinn_backend
+from paddle.jit.dy2static.utils import ENV_ENABLE_SOT, Backend, infer_use_cinn_backend
 
-from legato import _core, _hooks
+from legato import _core
 from legato._jit import jit
+from legato.compat import _calls
 
 _OWN_BACKENDS = ("native", "replay", "paddle")
 # Looked up on import, where a failure leaves `to_static` to Paddle.
 _backend_named, _CINN, _PHI = Backend.from_arg, Backend.CINN, Backend.PHI
-_IS_ENABLED = functools.partial(getattr, program_translator.ProgramTranslator(), "enable_to_static")
+_HOME = os.path.dirname(paddle.__file__) + os.sep
+# Where the functions lie that work only in a static program.
+_STATIC_FILES = tuple(_HOME + path for path in ("static" + os.sep, f"base{os.sep}backward.py"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +38,11 @@ class Arguments:
     build_strategy: Any
     backend: Any
     keywords: dict[str, Any]
+
+    @property
+    def is_full_graph(self) -> bool:
+        asked = self.keywords.get("full_graph")
+        return not ENV_ENABLE_SOT.get() if asked is None else bool(asked)
 
     def for_paddle(self) -> dict[str, Any]:
         strategy = self.build_strategy or paddle.static.BuildStrategy()
@@ -53,9 +63,7 @@ class Arguments:
 class StaticFunction(program_translator.ASTStaticFunction):  # type: ignore[misc]
     """Paddle's part of it is set up only when something asks for a static program."""
 
-    _legato_call: Any = None
-    # A property, so that no Python frame lies between the caller and the compiled function.
-    __call__ = property(operator.attrgetter("_legato_call"))
+    __slots__ = ("_legato_call",)
 
     def __init__(self, function: Any, call: Any, arguments: Arguments) -> None:
         self.__wrapped__, self._legato_call, self._arguments = function, call, arguments
@@ -88,7 +96,7 @@ class StaticFunction(program_translator.ASTStaticFunction):  # type: ignore[misc
 
     def __reduce__(self) -> Any:
         """By name where that leads to it, as for a function or a method."""
-        if isinstance(self._legato_call, MethodType):
+        if type(self._legato_call) is MethodType:
             return getattr, (self.class_instance, self.__name__)
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(self.__qualname__)(sys.modules[self.__module__]) is self:
@@ -113,61 +121,128 @@ class StaticFunction(program_translator.ASTStaticFunction):  # type: ignore[misc
             setattr(self.class_instance, vars(self).get("_patched_name") or self.__name__, self.__wrapped__)
         return self.__wrapped__
 
-    def concrete_program_specify_input_spec(self, input_spec: Any = None, **options: Any) -> Any:
-        """With no `input_spec` anywhere, the program is made for the arguments of the first call."""
-        compiled = _compiled_in(self._legato_call)
-        if input_spec is None and self._arguments.input_spec is None and getattr(compiled, "_first_call", None):
-            args, keywords = compiled._first_call
-            return self.get_concrete_program(*args, **keywords, is_train=self._is_train_mode(), **options)[0]
+    @property
+    def program_cache(self) -> Any:
+        self._trace_last_call()
+        return self._program_cache
+
+    def get_traced_count(self) -> int:
+        return len(self.program_cache)
+
+    def concrete_program_specify_input_spec(
+        self, input_spec: Any = None, with_hook: bool = False, is_prim_infer: bool = False
+    ) -> Any:
+        """With no `input_spec` anywhere, the program is made for the arguments of this instance's last call."""
+        options = {"with_hook": with_hook, "is_prim_infer": is_prim_infer}
+        if input_spec is None and (program := self._trace_last_call(**options)) is not None:
+            return program
         return super().concrete_program_specify_input_spec(input_spec, **options)
 
-
-def _spec_of(value: Any) -> Any:
-    """With an InputSpec for each tensor. Anything but plain data raises TypeError, since it must not be kept alive."""
-    if isinstance(value, paddle.Tensor):
-        return paddle.static.InputSpec(value.shape, value.dtype, stop_gradient=value.stop_gradient)
-    if type(value) in (list, tuple):
-        return type(value)(map(_spec_of, value))
-    if type(value) is dict:
-        return {key: _spec_of(item) for key, item in value.items()}
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise TypeError
-
-
-def _note_first_call(compiled: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    if hasattr(compiled, "_enabled"):
-        is_method = isinstance(compiled._target, FunctionType) and args and isinstance(args[0], paddle.nn.Layer)
-        try:
-            compiled._first_call = _spec_of((args[1:] if is_method else args, keywords))
-        except (TypeError, ValueError, RecursionError):
-            compiled._first_call = None
+    def _trace_last_call(self, **options: bool) -> Any:
+        """The concrete program, or None if no call is known."""
+        owner = self._legato_call.__self__ if type(self._legato_call) is MethodType else None
+        if (call := _calls.last_call(_compiled_in(self._legato_call)._drop_in, owner)) is None:
+            return None
+        args, keywords = self.function_spec.unified_args_and_kwargs(call.args, call.keywords)
+        # Paddle names the inputs of a program only where it is given data.
+        arrays = paddle.utils.map_structure(lambda one: np.empty(0) if _is_spec(one) else one, (args, keywords))
+        named_args, named_keywords = self.function_spec.args_to_input_spec(*arrays)
+        flatten = paddle.utils.flatten
+        for spec, named in zip(flatten((args, keywords)), flatten((named_args, named_keywords or {})), strict=True):
+            if _is_spec(spec):
+                spec.name = named.name
+        with _in_mode(self.class_instance, call.was_training):
+            return self.get_concrete_program(*args, **keywords, is_train=self._is_train_mode(), **options)[0]
 
 
-_hooks.before_first_calls(_note_first_call)
+# The slot itself, so that no Python frame lies between the caller and the compiled function.
+StaticFunction.__call__ = vars(StaticFunction)["_legato_call"]
+
+
+def _is_spec(value: Any) -> bool:
+    return isinstance(value, paddle.static.InputSpec)
+
+
+@contextlib.contextmanager
+def _in_mode(layer: Any, training: bool | None) -> Iterator[None]:
+    """Under `full_graph=True` Paddle traces during the call, so a later `train()` or `eval()` changes nothing."""
+    differs = layer is not None and training not in (None, layer.training)
+    modes = [(part, part.training) for part in layer.sublayers(include_self=True)] if differs else []
+    try:
+        for part, _ in modes:
+            part.training = training
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+def _needs_static_mode(error: BaseException) -> bool:
+    """Whether it was raised below a function of Paddle's that only builds programs, with no code of the user's between."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file = frame.f_code.co_filename
+        if file.startswith(_STATIC_FILES) or frame.f_code.co_qualname.startswith("_static_only_."):
+            return isinstance(error, Exception)
+        if not file.startswith(_HOME):
+            break
+    return False
+
+
+class _FullGraph:
+    """What `full_graph=True` accepts and eager does not: arrays for tensors, and the functions of `paddle.static`."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+        self._paddles: Any = None
+
+    def __call__(self, compiled: Any, error: BaseException | None, /, *args: Any, **keywords: Any) -> Any:
+        if error is not None and not _needs_static_mode(error):
+            return error
+        if error is None and self._paddles is None:
+            args, keywords = paddle.utils.map_structure(
+                lambda one: paddle.to_tensor(one) if type(one) is np.ndarray else one, (args, keywords)
+            )
+            return compiled(*args, **keywords)
+        function = compiled._target
+        if self._paddles is None:
+            spec, options = self._arguments.input_spec, self._arguments.for_paddle()
+            self._paddles = program_translator.ASTStaticFunction(function, spec, **options)
+            _core.set_drop_in(compiled, compiled._drop_in._replace(takes_all=True))
+        if _is_unbound_method(function, args):
+            return self._paddles.__get__(args[0], type(args[0]))(*args[1:], **keywords)
+        return self._paddles(*args, **keywords)
+
+
+def _is_unbound_method(function: Any, args: tuple[Any, ...]) -> bool:
+    is_first_self = type(function) is FunctionType and function.__code__.co_varnames[:1] == ("self",)
+    return is_first_self and bool(args) and isinstance(args[0], paddle.nn.Layer)
 
 
 def _compiled_in(call: Any) -> Any:
-    return call.__func__ if isinstance(call, MethodType) else call
+    return call.__func__ if type(call) is MethodType else call
 
 
 def _in_front_of(call: Any, arguments: Arguments) -> StaticFunction:
     function = _compiled_in(call)._target
     return StaticFunction(
-        MethodType(function, call.__self__) if isinstance(call, MethodType) else function, call, arguments
+        MethodType(function, call.__self__) if type(call) is MethodType else function, call, arguments
     )
 
 
 def _wrap(call: Any, arguments: Arguments) -> StaticFunction:
-    _compiled_in(call)._enabled = _IS_ENABLED
+    compiled = _compiled_in(call)
+    is_layers = not hasattr(compiled, "__self__") or isinstance(compiled.__self__, paddle.nn.Layer)
+    fallback = _FullGraph(arguments) if arguments.is_full_graph else None
+    _core.set_drop_in(compiled, _calls.drop_in(arguments.input_spec is None, is_layers, fallback))
     return _in_front_of(call, arguments)
 
 
 def prepare_to_save(layer: Any) -> None:
-    """`paddle.jit.save` cannot see through what `legato.jit` leaves in a Layer, so a StaticFunction goes in front."""
-    for part in layer.sublayers(include_self=True):
-        if isinstance(_compiled_in(part.forward), _core.Compiled):
-            part.forward = _in_front_of(part.forward, Arguments(None, None, None, {}))
+    """`paddle.jit.save` looks for an `input_spec` on a StaticFunction, so one that `jit` has hidden gets a new front."""
+    forward = layer.forward
+    if isinstance(forward, _core.Compiled) and isinstance(forward._target, program_translator.StaticFunction):
+        hidden = forward._target
+        layer.forward = StaticFunction(hidden.dygraph_function, forward, Arguments(hidden._input_spec, None, None, {}))
 
 
 def restore(call: Any, input_spec: Any, backend: Any, keywords: dict[str, Any]) -> StaticFunction:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 from typing import Any
 
 from legato import frameworks
@@ -28,7 +29,7 @@ def to_static(
     Calls go to Legato. Whatever needs a static program, as `paddle.jit.save` does, gets it from Paddle.
     """
     if _static() is None:
-        original = importlib.import_module("paddle.jit.api").to_static
+        original = inspect.unwrap(importlib.import_module("paddle.jit.api").to_static)
         return original(function, input_spec, build_strategy, "CINN" if backend == "CINN" else None, **keywords)
     decorate = _static().decorator(input_spec, build_strategy, backend, keywords)
     return decorate if function is None else decorate(function)

@@ -22,7 +22,7 @@ class AfterImport:
         self.names, self.callback = names, callback
         sys.meta_path.insert(0, self)
         for name in names:
-            if name in sys.modules:
+            if sys.modules.get(name) is not None:
                 callback(name)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:

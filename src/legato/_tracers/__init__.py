@@ -1,0 +1,25 @@
+"""Lets the frameworks' own compilers, tracers and exporters see through compiled and marked functions."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from legato._cli.startup.sitecustomize import AfterImport
+
+_MODULES = {"paddle": "dy2static", "torch": "torch", "torch._dynamo": "dynamo"}
+
+
+def _extend(name: str) -> None:
+    try:
+        importlib.import_module(f"{__name__}.{_MODULES[name]}").install()
+    except Exception as error:
+        from legato.frameworks import warn_of_release  # which needs the markers, and they need this module
+
+        warn_of_release(name, "its own compiler may fail on what Legato has compiled or marked", error)
+
+
+@functools.cache
+def prepare() -> None:
+    """For the first use of `jit` or of a marker. Each compiler is extended once it has been imported."""
+    AfterImport(tuple(_MODULES), _extend)
