@@ -64,7 +64,7 @@ FAULTS = {
         REGIONS,
     ),
     "writes that are not undone when a kernel gives up": Fault(
-        "csrc/native/plan.cpp", "  if (!done) undo();\n", "", REGIONS
+        "csrc/native/run.cpp", "  if (!done) undo();\n", "", REGIONS
     ),
     "a wrong promotion": Fault(
         "src/legato/backends/native/numpy/common.py",

@@ -157,13 +157,14 @@ TEMPLATES = {
         "getattr($o, 'extra', 4)", "len(seen)", "window[-1]", "sorted([$I, $I, 2], key=abs)[1]", "len($l[$I % 3:])",
         "divmod($I, 3)[1]", "max($d.values())", "tally[$I]", "len(repr(Pair($I, $k)))", "next(iter(order))",
         "int($I * 0.5)", "lazy.k", "[$I, $I].index($i)", "square($I % 4)", "len({$I, $I, 1})",
-        "sum(itertools.islice(itertools.chain(window, sorted(seen)), 2))",
+        "sum(itertools.islice(itertools.chain(window, seen), 2))", "next(iter({$I * 8, $I, 16}))",
+        "list(seen | {$I * 8})[-1]", "next(iter(seen), 0)",
     ],
     "B": [
         "flag", "$T.sum() > 0", "$I > 1", "$I == $I", "not $B", "($B and $B)", "($B or $B)", "$t is $t", "$k in $d",
         "$T.max() > $I", "bool($l)", "isinstance($o, Wide)", "$o is $o", "bool($o)", "hasattr($o, 'extra')", "$l is $l",
         "$I in seen", "any(u is $t for u in $l)", "($I, $I) < ($I, 2)", "type($i) is int", "[$B][0]",
-        "$o.k in $d.values()",
+        "$o.k in $d.values()", "n is G", "$o.k is n",
     ],
     "S": [
         "$t = $T", "$i = $I % 7", "$t += $T", "$t[0] = $I", "$t[1:] = $t[:-1] * 0.5", "$t, $t = $T, $t", "$i += 1",
@@ -183,6 +184,8 @@ TEMPLATES = {
         "order.move_to_end($I % 4)", "log.append(gradient($T))", "$t = track($T)", "log.append(lambda: $t)",
         "log.append({$I: [$I, ($k, $I)]})", "waiting.close()", "$t = waiting.throw(KeyError($I))", "vars($o)['k'] = $I",
         "$l.sort(key=lambda u: u.shape[0])", "$d.clear()", "log.append(Record($T, [$I]))",
+        "waiting = itertools.chain(steps($T, $I), $l)", "waiting = itertools.islice(waiting, $I % 3, 5)",
+        "log.append({$I * 8, $I, 16})", "seen.add($I % 3 * 8)",
         "log.append(sorted(locals())[-1]); locals().pop('error', None)",  # which would be in a cycle with its frame
     ],
     "block": [
