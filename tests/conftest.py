@@ -27,3 +27,11 @@ def lower():
     stated = testing.limits()
     yield lambda **values: testing.set_limits(stated | values)
     testing.set_limits(stated)
+
+
+@pytest.fixture
+def unchecked():
+    """Without the self-checks, which take time and memory and write a second time."""
+    checked = testing.set_self_checks(False)
+    yield
+    testing.set_self_checks(checked)

@@ -143,7 +143,7 @@ def test_iterators_can_be_printed_copied_and_pickled(jit, lib):
         copies = [copy.copy(counted), pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows)]
         return [list(one) for one in copies], repr(itertools.repeat(1, n)), re.sub("0x.*", "", repr(itertools.chain()))
 
-    for n in (2, 3, 4, 4, 4, 4):
+    for n in (2, 3, *[4] * 12):
         yield f(lib.new(5), n)
 
 
@@ -167,7 +167,7 @@ def test_matches_are_found_one_by_one(jit, lib):
             x = x + int(match[0])
         return x
 
-    for _ in range(6):
+    for _ in range(10):
         yield f(lib.new(), "a1b2")
 
 

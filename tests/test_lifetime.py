@@ -159,7 +159,7 @@ def test_generators_that_die_together_close_in_eagers_order(jit, lib):
                     [].pop()
         return x * 2
 
-    for breaks, fails in [(True, True), (True, False), (False, True)] * 3:
+    for breaks, fails in [(True, True), (True, False), (False, True)] * 5:
         log = []
         try:
             yield f(lib.new(), log, breaks, fails)
@@ -353,7 +353,7 @@ def drop_and_rebuild(state):
         (drop_and_rebuild, list),
     ],
 )
-def test_state_that_is_replaced_piece_by_piece_is_freed_piece_by_piece(step, holder):
+def test_state_that_is_replaced_piece_by_piece_is_freed_piece_by_piece(unchecked, step, holder):
     def peaks(function):
         tracemalloc.start()
         try:

@@ -226,12 +226,14 @@ PROGRAMS = {
         def wrap(inner):
             yield from inner
 
-        step = legato.jit(lambda inner: wrap(inner))
+        # A generator that is returned would become CPython's, which does overflow.
+        step = legato.jit(lambda box: box.append(wrap(box.pop())))
         sys.setrecursionlimit(10**6)
         for is_started in False, True:
-            top = iter([1])
+            box = [iter([1])]
             for _ in range(50000):
-                top = step(top)
+                step(box)
+            top = box.pop()
             try:
                 assert not is_started or next(top) == 1
             except RecursionError:

@@ -12,7 +12,7 @@ from legato._core import testing
 
 
 @pytest.fixture(autouse=True)
-def with_clock(fresh_start):
+def with_clock(fresh_start, unchecked):
     testing.weigh_by_clock(True)
 
 
@@ -95,7 +95,7 @@ def test_a_boundary_in_a_loop_over_a_dict_needs_guards_for_few_items(walk):
             table = {f"w{i}": np.random.rand(2) for i in range(size)}
             assert compiled(table) == largest(table)
         assert legato.stats(compiled).replays > 0
-        guards.append(max(len(segment.guards) for segment in legato.explain(compiled).segments))
+        guards.append(max(len(segment.guards) for segment in legato.explain(compiled).segments[1:]))
     assert guards[1] <= guards[0]
 
 

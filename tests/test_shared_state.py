@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -84,11 +85,12 @@ def meddle(s):
 )
 def test_a_thread_that_runs_during_an_op_sees_and_is_seen_as_in_eager(step, threads_come_late, backend):
     def run(function):
-        def on_division_by_zero(kind, flags):
+        def on_division_by_zero(*warning):
             seen.append(other.submit(meddle, state).result())
 
         seen = []
-        with ThreadPoolExecutor(1) as other, np.errstate(divide="call", call=on_division_by_zero):
+        with ThreadPoolExecutor(1) as other, warnings.catch_warnings(action="always"):
+            warnings.showwarning = on_division_by_zero
             for call in range(12):
                 if call == (3 if threads_come_late else 0):
                     other.submit(int).result()

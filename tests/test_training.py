@@ -160,11 +160,10 @@ def test_custom_function_is_no_boundary_without_gradients(jit, lib):
         return x * 2, x + float(context.tracking)
 
     def in_place(context, x):
-        if lib.name == "torch":
-            context.mark_dirty(x)
+        context.mark_dirty(x)
         return x.add_(x)
 
-    for forward in (saving, lambda context, x: x, in_place):
+    for forward in (saving, lambda context, x: x, in_place if lib.name == "torch" else lambda context, x: x.add_(x)):
         f = jit(lambda x, apply: ((y := apply(x)), y is x, lib.is_grad_enabled()))
         custom = custom_function(lib, forward)
         for _ in range(3):

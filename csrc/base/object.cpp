@@ -109,6 +109,8 @@ Ref make_sequence(PyTypeObject* type, Args items) {
 }
 
 Ref take_error() {
+  // A framework's C function may fail and set none. CPython then raises this too.
+  if (PyErr_Occurred() == nullptr) PyErr_SetString(PyExc_SystemError, "error return without exception set");
   PyObject* type = nullptr;
   PyObject* value = nullptr;
   PyObject* traceback = nullptr;

@@ -38,6 +38,8 @@ void find_runtime_words() {
 #endif
 }
 
+bool runs_signal_handlers() { return *main_thread == this_thread() || masked_thread == this_thread(); }
+
 void SignalMask::apply() { is_on_ = is_on_ || mask(); }
 
 void SignalMask::unmask() {

@@ -19,6 +19,9 @@ inline unsigned long thread_switches() { return *words::switches; }
 // A signal has come whose handler may not have run yet.
 inline bool has_pending_signal() { return *words::pending_signal != 0; }
 
+// Whether this is the main thread, with or without a mask.
+bool runs_signal_handlers();
+
 // While it lives, CPython runs no signal handler, not even in Python that an op calls. Signals stay pending.
 //
 // CPython runs handlers only on the thread that it takes for the main one, so the mask hides which one that is. Code

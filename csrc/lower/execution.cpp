@@ -1,7 +1,7 @@
 #include "lower/execution.h"
 
 #include "base/threads.h"
-#include "compat/signals.h"
+#include "compat/concurrency.h"
 #include "lower/settings.h"
 #include "native/threads.h"
 
@@ -58,7 +58,7 @@ bool Execution::prepare_to_release_gil(Doubt doubt) {
 // written gives up instead, and the handler runs before replay's first op.
 bool Execution::attend_to_signals() noexcept {
   ++pauses_;
-  if (!compat::is_signal_pending() && postponed_errors == 0) return true;
+  if (!(compat::has_pending_signal() && compat::runs_signal_handlers()) && postponed_errors == 0) return true;
   if (run_.has_written()) return pauses_ < kPausesBeforeUndoing;
   run_.set_tripwires({});
   held_.clear();

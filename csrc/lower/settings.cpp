@@ -44,6 +44,6 @@ void read_settings() {
   current.verify = !verify.empty() && verify != "0" && verify != "false" && verify != "no" && verify != "off";
 }
 
-const Settings& settings() { return current; }
+Settings& settings() { return current; }
 
 }  // namespace legato::lower

@@ -14,6 +14,6 @@ struct Settings {
 // Throws std::invalid_argument, with a message for the user, if a variable has a bad value.
 void read_settings();
 
-const Settings& settings();
+Settings& settings();
 
 }  // namespace legato::lower

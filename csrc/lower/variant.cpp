@@ -164,7 +164,9 @@ Variant::Outcome Variant::run(Values& values, const Location* locations, unsigne
   try {
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
-    if (!done || (settings().verify && !verify(run, values, bases.data()))) {
+    // To check writes is to undo and repeat them, which other threads would see.
+    const bool verifies = settings().verify && !(writes_ && has_other_threads());
+    if (!done || (verifies && !verify(run, values, bases.data()))) {
       run.undo();
       return Outcome::kGaveUp;
     }

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/hash.h"
 
@@ -213,7 +214,8 @@ class Scheduler {
     return {Kind::kMap, Op::kCopy, {layout, static_cast<int32_t>(program_.buffers.size() - 1)}, {view}};
   }
 
-  // Gives the group the nodes that save what `writes` overwrite. A hull is saved by a step of its own.
+  // Gives the group the nodes that save what `writes` overwrite. A hull is saved by a step of its own, and so
+  // is what a kernel overwrites, since only loops have several nodes.
   Group with_saves(Group group, std::vector<size_t>& writes) {
     std::ranges::sort(writes);
     Group result;
@@ -229,6 +231,7 @@ class Scheduler {
         if (is_masked_write(group[i])) undo.mask = result.emplace_back(copy_of(group[i].inputs[0], written)).output;
         schedule_.undos.push_back(undo);
       }
+      if (!is_loop(group[i]) && !result.empty()) add_step(std::exchange(result, {}), false);
       result.push_back(std::move(group[i]));
     }
     for (size_t i = first_undo; i < schedule_.undos.size(); ++i) schedule_.undos[i].step = schedule_.steps.size();

@@ -50,6 +50,7 @@ void bind_set_up(nb::module_& module) {
                          load_adapters.release().ptr(),
                          topics.release().ptr(),
                          log.release().ptr()};
+    runtime::Payoff::uses_clock = !verify;  // self-checks would lose every race
   });
   module.def("add_adapter", [](nb::handle tables) { adapter::add(tables.ptr()); });
   module.def("add_library_folder", [](const nb::str& folder) { adapter::add_trusted_folder(folder.ptr()); });

@@ -4,7 +4,9 @@
 #include "base/limits.h"
 #include "base/threads.h"
 #include "runtime/faults.h"
+#include "lower/settings.h"
 #include "runtime/payoff.h"
+#include "runtime/settings.h"
 
 namespace nb = nanobind;
 
@@ -21,6 +23,10 @@ void bind_testing(nb::module_& core) {
     for_each_limit([&](const char* name, uint64_t& value) { value = nb::cast<uint64_t>(values[name]); });
   });
   module.def("weigh_by_clock", [](bool on) { runtime::Payoff::uses_clock = on; });
+  module.def("set_self_checks", [](bool on) {
+    lower::settings().verify = on;
+    return std::exchange(runtime::settings.verify, on);
+  });
   module.def("other_threads", &count_other_threads);
   module.def("ignore_threads", [](int count) { ignored_threads = count; });
   module.def(

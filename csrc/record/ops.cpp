@@ -116,8 +116,8 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   if (journal != nullptr && !journal->is_spent() && journal->answers[journal->next].is_due) {
     ++journal->next;
     journal->mask.lift();
-    // The replay was left for the sake of a signal or of a value that has changed, and both come before this call.
-    throw Stop{Stop::Kind::kSpoiled};
+    // The replay was left here. The next recording reads what has changed, and runs handlers where eager could.
+    throw Stop{.kind = Stop::Kind::kSpoiled, .allows_switch = false};
   }
   if (journal == nullptr || journal->is_spent()) {
     if (!is_leaf) recorder.op_mask.apply();

@@ -88,14 +88,15 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   try {
     result = dispatch(callable, args, keywords);
   } catch (const PythonError&) {
-    if (trace.mortals().empty() || is_catching_up() || !may_drop_several(machine_.stack(), trace)) throw;
-    throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = take_error()};
+    if (trace.mortals().empty() || is_catching_up()) throw;
+    Ref error = take_error();  // which a look-up in a type would clear
+    if (!may_drop_several(machine_.stack(), trace)) throw_error(std::move(error));
+    throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = std::move(error)};
   }
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
   attentive = attentive || !trace.mortals().empty() || dying.is_due();
-  // With no other thread, a signal is also looked at after an operator, so that Ctrl-C need not wait for a call.
   const bool is_overdue = is_call && !result && calls_ - polled_at_ >= kOperationsPerLook;
-  may_switch_ = is_overdue || (framework.ops != ops && (is_call || !ordering.is_concurrent()));
+  may_switch_ = is_overdue || (framework.ops != ops && is_call);
   return result;
 }
 

@@ -42,8 +42,8 @@ FAULTS = {
     "a shortcut that ignores a dict's stamp": Fault("csrc/guard/shortcut.cpp", "word(compat::dict_stamp(from));", ""),
     "a catch-up that runs ops again": Fault(
         "csrc/record/ops.cpp",
-        "  ++journal->next;\n",
-        "  ++journal->next;\n  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n",
+        "  if (given.raised)\n",
+        "  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n  if (given.raised)\n",
     ),
     "a loop that skips a last tile of one row or column": Fault(
         "csrc/native/loop.cpp",

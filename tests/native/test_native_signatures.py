@@ -148,7 +148,7 @@ def test_paddles_corners(source, ordinary, odd):
     after_ordinary_calls(fw, source, lambda: fw.tensor(ordinary), lambda: fw.tensor(odd), exact=True)
 
 
-def test_paddle_counts_a_write_to_a_reshaped_copy():
+def test_paddle_counts_a_write_to_a_reshaped_copy(unchecked):
     fw = Framework("paddle")
     function = fw.function("x.T.reshape([-1])[0] = 7.0; (x + 1) * 2", "x")
     compiled = legato.jit(function)

@@ -7,7 +7,10 @@ def set_limits(values: dict[str, int]) -> None:
     """It takes all of them."""
 
 def weigh_by_clock(on: bool) -> None:
-    """Whether what is timed as slower than CPython is given back to it. It is on at first."""
+    """Whether what is timed as slower than CPython is given back to it. It is on at first, but for self-checks."""
+
+def set_self_checks(on: bool, /) -> bool:
+    """Switches what `LEGATO_VERIFY` does, and says whether it was on."""
 
 def other_threads() -> int:
     """How many the interpreter has beside this one."""

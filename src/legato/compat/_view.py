@@ -174,22 +174,29 @@ class View:
         return view_of, (self._orig_mod, self._legato_current_options())
 
 
+class _WithSlots(View):
+    """Views whose classes share this base can change between them. A module's class with slots of its own cannot."""
+
+    __slots__ = _SLOTS
+
+
 def _view_class(base: type) -> type:
     if (known := _view_classes.get(id(base))) is None:
         home = sys.modules["torch.nn.modules.module"]
+        is_plain = base.__basicsize__ == home.Module.__basicsize__
         members = {
-            "__slots__": _SLOTS,
+            "__slots__": () if is_plain else _SLOTS,
             "__module__": base.__module__,
             "__qualname__": base.__qualname__,
             "__doc__": base.__doc__,
             "_legato_global_hooks": tuple(getattr(home, f"_global{name}") for name in _HOOKS),
         }
         if hasattr(base, "__del__"):
-            members["__del__"] = (
-                tuple  # The finalizer is for the module alone. This one does nothing, and runs no Python.
-            )
+            # The finalizer is for the module alone. This one does nothing, and runs no Python.
+            members["__del__"] = tuple
         # The metaclass's own `__new__` and `__init__` do not run, since they too may register or rewrite a class.
-        known = _view_classes[id(base)] = type.__new__(type(base), base.__name__, (View, base), members)
+        bases = _WithSlots if is_plain else View, base
+        known = _view_classes[id(base)] = type.__new__(type(base), base.__name__, bases, members)
     return known
 
 
