@@ -19,6 +19,20 @@ bool mask() {
   return true;
 }
 
+#if LEGATO_HAS_DECODER
+_gil_runtime_state& gil() {
+#if PY_MINOR_VERSION == 11
+  return _PyRuntime.ceval.gil;
+#else
+  return *PyInterpreterState_Get()->ceval.gil;
+#endif
+}
+
+constexpr unsigned long kSliceMicroseconds = 4999;  // about CPython's default, but not what a program would set
+unsigned long programs_interval = kSliceMicroseconds;
+int slices = 0;
+#endif
+
 }  // namespace
 
 void find_runtime_words() {
@@ -27,14 +41,14 @@ void find_runtime_words() {
   static const int nothing = 0;
   words::switches = main_thread = &nobody;
   words::pending_signal = &nothing;
-#elif PY_MINOR_VERSION == 11
-  main_thread = &_PyRuntime.main_thread;
-  words::switches = &_PyRuntime.ceval.gil.switch_number;
-  words::pending_signal = reinterpret_cast<const volatile int*>(&_PyRuntime.ceval.signals_pending);
 #else
   main_thread = &_PyRuntime.main_thread;
-  words::switches = &PyInterpreterState_Get()->ceval.gil->switch_number;
+  words::switches = &gil().switch_number;
+#if PY_MINOR_VERSION == 11
+  words::pending_signal = reinterpret_cast<const volatile int*>(&_PyRuntime.ceval.signals_pending);
+#else
   words::pending_signal = reinterpret_cast<const volatile int*>(&_PyRuntime.signals.is_tripped);
+#endif
 #endif
 }
 
@@ -56,5 +70,34 @@ Unmasked::Unmasked() : was_masked_(masked_thread == this_thread() && *main_threa
 Unmasked::~Unmasked() {
   if (was_masked_) mask();
 }
+
+#if LEGATO_HAS_DECODER
+TimeSlice::TimeSlice() {
+  ++slices;
+  if (gil().interval < kSliceMicroseconds) programs_interval = std::exchange(gil().interval, kSliceMicroseconds);
+  renew();
+}
+
+TimeSlice::~TimeSlice() {
+  if (--slices == 0 && gil().interval == kSliceMicroseconds) gil().interval = programs_interval;
+}
+
+// A thread asks for the GIL once it has waited a whole interval with no switch.
+void TimeSlice::renew() {
+  pthread_mutex_lock(&gil().mutex);
+  ++gil().switch_number;
+#if PY_MINOR_VERSION <= 12
+  PyInterpreterState_Get()->ceval.gil_drop_request._value = 0;
+#else
+  constexpr uintptr_t kDropRequest = 1;
+  __atomic_fetch_and(&PyThreadState_Get()->eval_breaker, ~kDropRequest, __ATOMIC_RELAXED);
+#endif
+  pthread_mutex_unlock(&gil().mutex);
+}
+#else  // Nothing is recorded.
+TimeSlice::TimeSlice() = default;
+TimeSlice::~TimeSlice() = default;
+void TimeSlice::renew() {}
+#endif
 
 }  // namespace legato::compat

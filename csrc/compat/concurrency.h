@@ -29,11 +29,8 @@ bool runs_signal_handlers();
 class SignalMask {
  public:
   SignalMask() = default;
-  SignalMask(SignalMask&& other) noexcept : is_on_(std::exchange(other.is_on_, false)) {}
-  SignalMask& operator=(SignalMask&& other) noexcept {
-    std::swap(is_on_, other.is_on_);
-    return *this;
-  }
+  SignalMask(const SignalMask&) = delete;
+  SignalMask& operator=(const SignalMask&) = delete;
   ~SignalMask() { lift(); }
 
   // It does nothing on a thread that runs no handlers anyway, or that has a mask already.
@@ -60,6 +57,19 @@ class Unmasked {
 
  private:
   bool was_masked_;
+};
+
+// Keeps other threads from asking for the GIL for some milliseconds, so that Legato's own Python does not let them in
+// where eager would not. It does not keep an op from releasing the GIL.
+class TimeSlice {
+ public:
+  TimeSlice();
+  TimeSlice(const TimeSlice&) = delete;
+  TimeSlice& operator=(const TimeSlice&) = delete;
+  ~TimeSlice();
+
+  // Starts the milliseconds anew. It counts as a switch.
+  static void renew();
 };
 
 }  // namespace legato::compat

@@ -212,9 +212,16 @@ void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   while (plan_bytes > most_plan_bytes) (*std::ranges::min_element(planned(), {}, &Compiled::last_run_))->drop_entries();
 }
 
-bool Compiled::run(Values& values, const Lifetimes& lifetimes, std::string& refusal, std::optional<uint32_t>& cut) {
+bool Compiled::keeps_gil_in_eager(const Values& values) const {
+  return std::ranges::all_of(recipe_.arguments, [&](int32_t slot) {
+    adapter::Memory memory;
+    return !adapter::view_memory(values[slot], memory) || memory.layout.count() <= recipe_.table->most_atomic_elements;
+  });
+}
+
+bool Compiled::run(Values& values, const Lifetimes& lifetimes, Attempt& attempt) {
   const auto decline = [&](std::string_view reason) {
-    refusal = reason;
+    attempt.refusal = reason;
     return false;
   };
   constexpr const char* kGradient = "gradients are being tracked";
@@ -244,6 +251,8 @@ bool Compiled::run(Values& values, const Lifetimes& lifetimes, std::string& refu
   credit_ = std::min(kMostCredit, credit_ + (entry ? kHitIncome : kMissIncome));
   if (!entry) {
     if (credit_ < kPlanPrice && !take_all_) return decline("its inputs' sizes change too often for plans to pay");
+    attempt.lacks_plan = attempt.is_atomic && keeps_gil_in_eager(values);
+    if (attempt.lacks_plan) return false;
     entry = std::make_shared<Entry>();
     plan(values, *entry);
     signature.resize(context_words);  // more numbers may be pinned now
@@ -253,8 +262,9 @@ bool Compiled::run(Values& values, const Lifetimes& lifetimes, std::string& refu
     if (entry->refusal != kInterrupted && entry->refusal != kOutOfMemory) keep(entry, signature);
   }
   if (!entry->variant) return decline(entry->refusal);
+  if (attempt.is_rehearsal) return false;
   if (const Footprint& footprint = entry->variant->footprint(); lifetimes.is_excessive(footprint)) {
-    cut = lifetimes.find_cut(footprint);
+    attempt.cut = lifetimes.find_cut(footprint);
     return decline("it would hold more memory than eager does");
   }
 

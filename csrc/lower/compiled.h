@@ -25,9 +25,17 @@ class Compiled {
 
   const Recipe& recipe() const { return recipe_; }
 
-  // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed,
-  // and `refusal` may say why. If the plan would hold too much memory, `cut` gets the statement to cut the region at.
-  bool run(Values& values, const Lifetimes& lifetimes, std::string& refusal, std::optional<uint32_t>& cut);
+  // What a run may do, and why it has not been made.
+  struct Attempt {
+    std::string& refusal;
+    bool is_atomic = false;     // no other thread may run unless an op would let it, and a rule's Python would
+    bool is_rehearsal = false;  // it only makes the plan
+    bool lacks_plan = false;    // for being atomic
+    std::optional<uint32_t> cut;  // where to cut the region, whose plan would hold too much memory
+  };
+
+  // `values` holds the inputs. True: it also holds every value that escapes. False, or an exception: nothing changed.
+  bool run(Values& values, const Lifetimes& lifetimes, Attempt& attempt);
 
   // Of the first plan.
   const std::string& listing() const { return listing_; }
@@ -45,6 +53,7 @@ class Compiled {
   using Entries = std::unordered_multimap<uint64_t, std::shared_ptr<Entry>>;
 
   bool needs_gradient(const Values& values) const;
+  bool keeps_gil_in_eager(const Values& values) const;
   const char* describe_context(Signature& signature) const;
   const char* describe_arguments(const Values& values, Signature& signature, Location* locations) const;
   std::shared_ptr<Entry> look_up(const Signature& signature);

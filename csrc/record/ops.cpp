@@ -115,13 +115,11 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   Journal* journal = recorder.journal;
   if (journal != nullptr && !journal->is_spent() && journal->answers[journal->next].is_due) {
     ++journal->next;
-    journal->mask.lift();
     // The replay was left here. The next recording reads what has changed, and runs handlers where eager could.
     throw Stop{.kind = Stop::Kind::kSpoiled, .allows_switch = false};
   }
   if (journal == nullptr || journal->is_spent()) {
-    if (!is_leaf) recorder.op_mask.apply();
-    const AtExit unmask([&] { recorder.op_mask.lift(); });
+    if (is_leaf) recorder.mask.lift();
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : call.args) args.push_back(recorder.trace.original(arg));
     interp::Frame* frame = recorder.trace.blamed_frame();
@@ -134,7 +132,6 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   Journal::Answer& given = journal->answers[journal->next];
   if (given.callee != call.callee) throw Stop{.reason = "the program took another path"};
   ++journal->next;
-  if (journal->is_spent()) journal->mask.lift();
   if (given.raised)
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
   if (given.given_back >= 0) return Ref::borrow(call[given.given_back]);

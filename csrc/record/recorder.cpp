@@ -41,8 +41,9 @@ Stop at_limit(uint64_t limit, const char* what) {
 }
 
 Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
-                   Clock::duration& spent)
+                   Clock::duration& spent, compat::SignalMask& mask)
     : Observer(machine),
+      mask(mask),
       trace(machine, history, dynamic),
       ordering(machine, trace, marks, history, journal),
       dying(machine, trace),
@@ -57,7 +58,7 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
   attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
   trace.reads.journal = journal;
   trace.reads.marks = &marks;
-  if (journal != nullptr && journal->is_spent()) journal->mask.lift();
+  mask.apply();
 }
 
 Recorder::~Recorder() {
@@ -80,6 +81,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   importing_ = false;
   const AtExit leave([&] {
     in_call_ = false;
+    mask.apply();
     heap.disturbances.settle();
   });
   if (callable == as_object(&PyRange_Type) && unwatched([&] { return forks.is_captured_loop(); }))
@@ -129,7 +131,16 @@ void Recorder::attend_to_others() {
   if (is_catching_up()) return;
   polled_at_ = calls_;
   polling_ = true;
-  const AtExit done([&] { polling_ = false; });
+  const bool has_signal = compat::has_pending_signal() && compat::runs_signal_handlers();
+  const unsigned long switches = compat::thread_switches();
+  if (has_signal || !trace.recording.has_shared_writes) mask.lift();
+  const AtExit done([&] {
+    polling_ = false;
+    mask.apply();
+    // They may have changed what the segment has written or published, which would be taken for its own doing.
+    if (!trace.recording.has_shared_writes || (!has_signal && switches == compat::thread_switches())) return;
+    overran_ = marks_.is_concurrent = true;
+  });
   try {
     untimed(poll);
   } catch (const PythonError&) {
@@ -233,8 +244,9 @@ void Recorder::started(PyCodeObject* code) noexcept {
   if (polling_) return;
   // A module that an op loads on its first use may run anything, but only once.
   importing_ = importing_ || (in_call_ && PyUnicode_CompareWithASCIIString(code->co_name, "_find_and_load") == 0);
-  if (importing_) op_mask.lift();
-  if (unwatched_ > 0 || importing_ || spoiled_ || adapter::is_library_file(code->co_filename)) return;
+  if (importing_) mask.lift();
+  if (unwatched_ > 0 || importing_ || adapter::is_library_file(code->co_filename)) return;
+  mask.lift();
   spoil(in_call_ ? machine_.site() : 0, code);
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/scope.h"
+#include "compat/concurrency.h"
 #include "record/forks.h"
 #include "record/frames.h"
 #include "record/heap.h"
@@ -25,7 +26,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // With a journal, this is a catch-up. `spent` is the time that the function's recordings have taken so far.
   Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
-           Clock::duration& spent);
+           Clock::duration& spent, compat::SignalMask& mask);
 
   ~Recorder() override;
 
@@ -74,8 +75,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
 
   // Before a call into a framework that is no mere read of metadata or of a setting. It may throw Stop.
   void before_op(bool lets_others_run);
-  // It keeps handlers from running in an op's own Python, where they would be taken for something that the op does.
-  compat::SignalMask op_mask;
+  // It is on but where eager would run handlers. In an op's own Python they would be taken for what the op does.
+  compat::SignalMask& mask;
 
   Trace trace;
   Ordering ordering;

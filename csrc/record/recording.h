@@ -6,7 +6,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include "compat/concurrency.h"
 #include "guard/step.h"
 #include "ir/graph.h"
 
@@ -161,7 +160,6 @@ struct Journal {
   size_t next = 0;
   // By path, what the replay had read, if others may have changed it since. The catch-up reads that instead.
   std::unordered_map<uint64_t, Ref> readings;
-  compat::SignalMask mask;  // no handler runs until the catch-up has come to the place where the replay was left
 };
 
 }  // namespace legato::record

@@ -52,17 +52,37 @@ Ref Call::run(Ref frame) {
   machine_.push(std::move(frame));
   if (!advance_or_raise(true)) return {};
   while (machine_.depth() > 0) advance_or_raise(false);
+  mask_.lift();
+  if (!chores_.empty()) do_chores();
   interp::hand_over_generators(machine_.result);
   return std::move(machine_.result);
+}
+
+void Call::do_chores() {
+  as_work([&] {
+    for (const std::function<void()>& chore : std::exchange(chores_, {})) chore();
+  });
+}
+
+void Call::attend_to_others() {
+  mask_.lift();
+  if (!chores_.empty()) do_chores();
+  as_work(poll);
+}
+
+void Call::compile(Segment& segment) {
+  const profiler::Span span(Activity::kCompiling, nullptr, [&] { return "segment " + std::to_string(segment.number); });
+  segment.compile(program_.backend, target_.tally);
 }
 
 // An error of Legato's own, or a signal's, is raised where the program stands, so that its `finally` blocks run.
 bool Call::advance_or_raise(bool at_entry) {
   try {
     if (at_entry) return advance(true);
-    if (allows_switch_) as_work(poll);
+    if (allows_switch_) attend_to_others();
     // A boundary may have started a debugger, which must see the callees' lines.
     if (compat::is_traced()) {
+      mask_.lift();
       machine_.step(plain_);
     } else {
       advance(false);
@@ -73,7 +93,7 @@ bool Call::advance_or_raise(bool at_entry) {
     set_error_from_exception();
   }
   at_joint_ = false;
-  discarding_ = true;
+  discarding_ = allows_switch_ = true;
   machine_.interrupt();
   return true;
 }
@@ -112,7 +132,7 @@ Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
   SmallVector<PyObject*, 8> frames;
   machine_.list_frames(frames);
   guard::Loaded loaded(frames);
-  Monitor monitor(loaded);
+  Monitor monitor(loaded, mask_);
   if (const auto shortcut = position.last ? position.last->lessons.shortcut_for(frames) : nullptr) {
     const std::shared_ptr<Segment> segment = position.last;
     if (shortcut->run(loaded)) {
@@ -132,6 +152,7 @@ Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
     monitor.attach(**segment, nullptr);
     return replay(position, **segment, monitor, loaded, (*segment)->sources, private_objects);
   }
+  if (allows_switch_) mask_.lift();
   loaded.truncate(0);
   if (settings.verify && !has_other_threads() && position.tree == tree) verify_miss(position, frames);
   return Lookup::kMissed;
@@ -168,12 +189,12 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
       position.remove(&segment);
       return Lookup::kRepeat;
     }
-    const bool compiles = !segment.is_compiled() && (!is_part || segment.hits >= kMostHitsOfAPart);
+    if (program_.marks.is_concurrent && !(allows_switch_ && segment.allows_switch)) monitor.chores = &chores_;
+    const bool needs_regions = !segment.is_compiled() && (!is_part || segment.hits >= kMostHitsOfAPart);
+    const bool compiles = needs_regions && monitor.chores == nullptr;
+    if (needs_regions && !compiles) chores_.emplace_back([this, held = segment.shared_from_this()] { compile(*held); });
     if ((compiles || (has_threads && segment.lets_others_run)) && !monitor.hold_readings()) return Lookup::kRepeat;
-    if (compiles) {
-      const profiler::Span compiling(Activity::kCompiling, nullptr, name);
-      as_work([&] { segment.compile(program_.backend, target_.tally); });
-    }
+    if (compiles) as_work([&] { compile(segment); });
     if ((compiles || monitor.has_switched()) && postponed_errors == 0 && !monitor.is_fresh()) return Lookup::kRepeat;
 
     if (is_part) unstitch();
@@ -215,6 +236,7 @@ void Call::cross(const Boundary* boundary, interp::Observer& observer) {
     return boundary != nullptr ? boundary->file + ":" + std::to_string(boundary->line) + ": " + boundary->reason
                                : "an instruction between segments";
   });
+  mask_.lift();
   as_work([&] { machine_.step(observer); });
   trail_.crossed(machine_);
 }

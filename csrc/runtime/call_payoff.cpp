@@ -35,6 +35,7 @@ void Call::open_ledger() { ledger_ = std::make_unique<Ledger>(program_.payoff.ca
 void Call::finish_in_cpython(size_t depth) {
   at_joint_ = false;
   allows_switch_ = true;
+  mask_.lift();
   as_work([&] { machine_.finish_in_cpython(depth - 1); });
 }
 

@@ -200,7 +200,7 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
     if (cause) cause->miss.place = made.notes.start;
     recorded_ = true;
     record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal,
-                              program_.recording_time);
+                              program_.recording_time, mask_);
     if (settings.verify && journal == nullptr && !has_other_threads()) recorder.trace.verify_guards();
     try {
       if (cause) run_to(*cause, recorder);
@@ -210,6 +210,7 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
     } catch (const PythonError&) {
       made.exception = take_error();
     }
+    if (stop && !stop->allows_switch && has_other_threads()) compat::TimeSlice::renew();
     program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
     if (ledger_) ledger_->add_recording(recorder.trace.recording);
     if (stop) made.whole_from = move_out(*stop);
@@ -225,9 +226,12 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
 }
 
 void Call::record(Position& position, record::Journal* journal, std::optional<Cause> cause) {
-  call(settings.load_adapters, {});
+  std::optional<compat::TimeSlice> slice;
+  if (has_other_threads()) slice.emplace();
+  if (allows_switch_ && journal == nullptr) call(settings.load_adapters, {});
   const uint32_t turned = position.history.turned;
   Attempt made = attempt(position, journal, cause);
+  slice.reset();
   std::optional<Stop>& stop = made.stop;
   if (cause) {
     cause->miss.segment = made.number;
@@ -235,6 +239,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   }
   if (!made.recording && !discarding_) ++position.wasted;
   allows_switch_ = !stop || stop->allows_switch;
+  if (allows_switch_) mask_.lift();
   if (made.exception) throw_error(std::move(made.exception));
   if (journal != nullptr && !journal->is_spent()) fail_off_path(*journal);
   if (stop && stop->kind == Stop::Kind::kLimit) {
@@ -310,6 +315,7 @@ void Call::cross_limit() {
 // Ends the call: `finally` blocks run, but no handler can keep the error from the caller.
 void Call::forbid(const Boundary& boundary) {
   const Ref error = capture_error(boundary);
+  mask_.lift();
   restore_error(error);
   machine_.interrupt();
   machine_.run(plain_);

@@ -51,6 +51,9 @@ class Call {
   };
 
   // call.cpp
+  void attend_to_others();
+  void do_chores();
+  void compile(Segment& segment);
   bool advance_or_raise(bool at_entry);
   bool advance(bool at_entry);
   enum class Lookup : uint8_t { kReplayed, kMissed, kRepeat };
@@ -99,7 +102,9 @@ class Call {
   Target& target_;
   interp::Machine machine_;
   interp::Observer plain_{machine_};
+  compat::SignalMask mask_;  // on from the guards to the next place where eager would run handlers
   Trail trail_;
+  Chores chores_;
   std::unique_ptr<Ledger> ledger_;
   uint64_t replayed_ = 0;  // segments
   bool recorded_ = false;

@@ -13,6 +13,8 @@ guard::Readings Monitor::readings() const {
   return {segment_->steps, loaded_, shortcut_ != nullptr ? shortcut_->places() : std::span<const Source>()};
 }
 
+std::shared_ptr<const Segment> Monitor::segment() const { return segment_->shared_from_this(); }
+
 bool Monitor::hold_readings() {
   if (!is_complete_ && shortcut_->probes_pass(loaded_.roots())) {
     shortcut_->load_the_rest(loaded_);
@@ -135,7 +137,6 @@ bool Monitor::after_region(uint32_t first, uint32_t last, bool ran) {
 }
 
 void Monitor::hand_over(record::Journal& journal) {
-  journal.mask = std::move(mask);
   if (!is_complete_ || segment_->has_shared_writes || !segment_->stitches.empty()) return;
   if (!has_other_threads() && stale_sites.empty()) return;
   const guard::Readings before = readings();

@@ -6,7 +6,8 @@
 // if the segment holds writes back, which the handler must see, the replay is left first.
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <memory>
 #include <vector>
 
 #include "base/threads.h"
@@ -19,10 +20,13 @@ namespace legato::runtime {
 
 class Segment;
 
+// Work that runs Legato's own Python, and so waits for a place where eager too could let another thread in.
+using Chores = std::vector<std::function<void()>>;
+
 class Monitor final : public Supervisor {
  public:
   // Before the guards run.
-  explicit Monitor(guard::Loaded& loaded) : loaded_(loaded) { mask.apply(); }
+  Monitor(guard::Loaded& loaded, compat::SignalMask& mask) : mask(mask), loaded_(loaded) { mask.apply(); }
 
   // The guards have passed, through `shortcut` unless that is null.
   void attach(const Segment& segment, const guard::Shortcut* shortcut) {
@@ -50,6 +54,8 @@ class Monitor final : public Supervisor {
   bool lets_region_go_on() noexcept override;
   bool after_region(uint32_t first, uint32_t last, bool ran);
 
+  std::shared_ptr<const Segment> segment() const;
+
   // For a catch-up.
   void hand_over(record::Journal& journal);
 
@@ -57,7 +63,8 @@ class Monitor final : public Supervisor {
   Leaving leaving = Leaving::kNo;  // relative to the statement at which the replay has stopped
   // The instructions whose reads were found to be out of date.
   std::vector<uint64_t> stale_sites;
-  compat::SignalMask mask;
+  compat::SignalMask& mask;
+  Chores* chores = nullptr;  // null unless the segment is one atomic step with a neighbour
 
  private:
   bool has_signal() const { return mask.is_on() && compat::has_pending_signal(); }

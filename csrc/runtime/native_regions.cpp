@@ -4,6 +4,7 @@
 #include "base/threads.h"
 #include "lower/compiled.h"
 #include "lower/evaluator.h"
+#include "runtime/monitor.h"
 #include "lower/partition.h"
 #include "native/memory_pool.h"
 
@@ -28,9 +29,10 @@ class NativeRegion final : public Region {
     try {
       lower::Values values(compiled_->recipe());
       for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
-      std::optional<uint32_t> cut;
-      if (!compiled_->run(values, {graph_, first, last, binding_.values}, refusal_, cut)) {
-        if (cut > first) split(*cut);
+      lower::Compiled::Attempt attempt{.refusal = refusal_, .is_atomic = registers.monitor->chores != nullptr};
+      if (!compiled_->run(values, {graph_, first, last, binding_.values}, attempt)) {
+        if (attempt.cut > first) split(*attempt.cut);
+        if (attempt.lacks_plan) plan_later(registers);
         return false;
       }
       for (const auto& [slot, id] : binding_.outputs) registers.set(id, Ref::borrow(values[slot]));
@@ -54,6 +56,22 @@ class NativeRegion final : public Region {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  void plan_later(const Registers& registers) {
+    std::vector<std::pair<int32_t, Ref>> inputs;
+    inputs.reserve(binding_.inputs.size());
+    for (const auto& [slot, id] : binding_.inputs) inputs.emplace_back(slot, Ref::borrow(registers[id]));
+    registers.monitor->chores->push_back([this, segment = registers.monitor->segment(), inputs = std::move(inputs)] {
+      lower::Values values(compiled_->recipe());
+      for (const auto& [slot, input] : inputs) values.borrow(slot, input.get());
+      lower::Compiled::Attempt attempt{.refusal = refusal_, .is_rehearsal = true};
+      try {
+        compiled_->run(values, {graph_, first, last, binding_.values}, attempt);
+      } catch (...) {
+        lower::reason_for_failure();
+      }
+    });
+  }
+
   // The news are published last, since other threads may run while the parts are found.
   void split(uint32_t cut) {
     auto latest = std::make_unique<News>(News{.is_split = true});

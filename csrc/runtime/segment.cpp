@@ -142,7 +142,7 @@ std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& load
   if (next == graph.body.statements.size()) {
     trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
     run_exit(exit, registers, machine);
-    monitor.mask.lift();
+    if (allows_switch) monitor.mask.lift();
     loaded.truncate(0);
     return std::nullopt;
   }

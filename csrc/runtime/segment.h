@@ -27,7 +27,7 @@ struct Failure {
   std::shared_ptr<Segment> part;  // whose statement it then is, if any's
 };
 
-class Segment : public record::Recording {
+class Segment : public record::Recording, public std::enable_shared_from_this<Segment> {
  public:
   explicit Segment(record::Recording recording);
 

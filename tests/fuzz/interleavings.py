@@ -1,7 +1,8 @@
 """Runs random programs on shared state from several threads, or under a timer's handler, and checks each outcome.
 
 An outcome is right if eager could have given it. The oracle is a search over all orders of the programs' atomic
-steps, where a step ends wherever CPython may switch: after a call, after an op on an array, and at a jump back.
+steps. A step ends wherever others may run: after a call, at a jump back, and on either side of an op on an array,
+since an op may release the GIL before it touches memory.
 
 python -m fuzz.interleavings [--programs N] [--seed N] [--first N]
 """
@@ -44,6 +45,7 @@ ATOMIC = [
     "k += table['a']",
     "if 'b' in table: k += table['b']",
     "s.total += unit",
+    "s.small = s.small + 1",
     "old, s.log = s.log, []",
     "mine += [k]",
 ]
@@ -97,8 +99,12 @@ _compiled_step = functools.cache(lambda text: compile(text, "<step>", "exec"))
 def steps_of(body, is_atomic):
     steps = [[]]
     for turns, block in body:
+        if turns > 1 and not is_atomic:
+            steps.append([])  # after the call of `range`
         for _ in range(turns):
             for line in block:
+                if line in OPS and not is_atomic:
+                    steps.append([])
                 steps[-1].append(line)
                 if line not in ATOMIC and not is_atomic:
                     steps.append([])
@@ -109,7 +115,7 @@ def steps_of(body, is_atomic):
 
 def set_up(world, start):
     n, m, flag, count = start
-    world["s"].__dict__.update(n=n, m=m, flag=flag, log=[], total=np.float64(0))
+    world["s"].__dict__.update(n=n, m=m, flag=flag, log=[], total=np.float64(0), small=np.zeros(2))
     world.update(G=m, items=[2] * count, table={"a": n})
     world["cell"][0] = 0
 
@@ -121,7 +127,7 @@ def new_world(xp):
 
 def shared_outcome(world):
     s = world["s"]
-    return s.n, s.m, s.flag, s.log, s.total, world["G"], world["items"], world["table"], world["cell"][0]
+    return s.n, s.m, s.flag, s.log, s.total, s.small[0], world["G"], world["items"], world["table"], world["cell"][0]
 
 
 def own_outcome(t, k, old, mine):
