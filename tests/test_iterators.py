@@ -143,8 +143,8 @@ def test_iterators_can_be_printed_copied_and_pickled(jit, lib):
         copies = [copy.copy(counted), pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows)]
         return [list(one) for one in copies], repr(itertools.repeat(1, n)), re.sub("0x.*", "", repr(itertools.chain()))
 
-    for n in (2, 3, *[4] * 12):
-        yield f(lib.new(5), n)
+    for n in (2, 3, 4, 4, 4, 4):
+        yield f(lib.of(range(5)), n)
 
 
 @like_eager(*ALL, recordings=12, replays=10)

@@ -258,7 +258,7 @@ def advance_by_call(iterator: Any, pull: Any = advance) -> Any:
 
 def scans_text(iterator: Any) -> bool:
     function = iterator_field(iterator, _CALLABLE)
-    return type(function) is BuiltinMethodType and type(function.__self__) is _SCANNER
+    return isinstance(function, BuiltinMethodType) and type(function.__self__) is _SCANNER
 
 
 def advance_by_method(method: Any, iterator: Any) -> Any:
