@@ -212,3 +212,11 @@ def f(x, items, kept, window, listed, log):
             with warnings.catch_warnings(action="error"):
                 assert run(compiled, items) == run(names["f"], items), items
     assert legato.stats(compiled).replays >= 4
+
+
+@like_eager(whole=False, replays=2)
+def test_a_count_goes_on_past_the_largest_machine_integer(jit, lib):
+    f = jit(lambda x, counted: x + next(counted)[1])
+    for start in (1, 2, 3, 4, 2**63 - 1, 2**63):
+        counted = enumerate([1, 2, 3], start)
+        yield f(lib.new(), counted), list(counted)

@@ -133,9 +133,6 @@ Ref advance(Recorder& recorder, const Call& call) {
   if (interp::is_generator(iterator)) return resume(recorder, iterator, Py_None, false);
   if (advances_by_itself(recorder, iterator)) return call.make();
   if (is_simple(iterator)) return advance_outside(recorder, iterator);
-  // Near the end of its C counter, an `enumerate` goes over to another.
-  if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > PY_SSIZE_T_MAX / 2)
-    stop_at_unknown(call);
   if (PyObject* step = step_for(recorder, iterator)) return recorder.dispatch(step, call.args);
   const Ref method = recorder.heap.lookup(Py_TYPE(iterator), LEGATO_NAME("__next__"));
   if (!method) return call.make();  // a TypeError

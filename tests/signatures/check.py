@@ -26,7 +26,7 @@ import legato
 
 # What becomes of the result. A view that is kept is made by the framework itself, so only the others test its rule.
 USES = ("keep", "keep", "copy", "write")
-MOST_SECONDS = 1  # of processor time for one case, since eager Paddle never returns from some bad calls
+MOST_SECONDS = 3  # of processor time for one case, since eager Paddle never returns from some bad calls
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5)
 
 

@@ -7,14 +7,13 @@ import functools
 import operator
 import os
 from collections.abc import Callable
-from types import EllipsisType
 from typing import Any
 
 import paddle
 from paddle.base import core
 
 from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
-from legato.backends.native.paddle.common import CPU, ONEDNN_FLAGS, STORED, legacy, methods, operators, rule
+from legato.backends.native.paddle.common import CPU, STORED, legacy, methods, operators, rule
 from legato.backends.native.table import ROW_MAJOR, Setting, Table, Test
 
 
@@ -28,7 +27,7 @@ def threads() -> Callable[[], int]:
     return functools.partial(int, setting if setting.isdecimal() and len(setting) < 5 else 1)
 
 
-def flag(name: str, expected: bool | EllipsisType) -> Test:
+def flag(name: str, expected: bool) -> Test:
     """Asking Paddle takes over a microsecond, so the variable is read where it lies if it can be found."""
     try:
         library = ctypes.CDLL(core.libpaddle.__file__, os.RTLD_LAZY | os.RTLD_NOLOAD)
@@ -56,7 +55,8 @@ TABLE = Table(
         flag("FLAGS_check_nan_inf", False),
         # Without strided kernels, what the rules take for views are copies.
         flag("FLAGS_use_stride_kernel", True),
-        *(flag(name, ...) for name in ONEDNN_FLAGS),
+        # oneDNN has its own kernels and layouts.
+        *(flag(name, False) for name in ("FLAGS_use_onednn", "FLAGS_use_mkldnn") if name in core.globals()),
         Test(core.AmpAttrs._amp_level.fget, core.AmpLevel.O0, (core._get_amp_attrs(),)),
     ),
     settings=(

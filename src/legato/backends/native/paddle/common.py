@@ -25,7 +25,6 @@ WITHOUT_BOOL = frozenset(
     "repeat_interleave unstack".split()
 )
 EXACT_IN_FLOAT64 = 2**53
-ONEDNN_FLAGS = [name for name in ("FLAGS_use_onednn", "FLAGS_use_mkldnn") if name in core.globals()]
 
 rule, methods, operators = Rules(paddle._C_ops), Rules(core.eager.Tensor), Rules(operator)
 legacy = Rules(getattr(paddle, "_legacy_C_ops", None))

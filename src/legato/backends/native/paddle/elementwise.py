@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from paddle.base import core
 
 from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, INTEGER, kind_of, single
-from legato.backends.native.paddle.common import ONEDNN_FLAGS, legacy, methods, on_floats, op, operators, require_exact, rule
+from legato.backends.native.paddle.common import legacy, methods, on_floats, op, operators, require_exact, rule
 from legato.backends.native.paddle.provenance import is_convolved, note_convolved
 from legato.backends.native.table import Rule, require
 from legato.frameworks.paddle import LEGACY_ACTIVATIONS
@@ -185,7 +184,6 @@ def legacy_activation(compute: Rule) -> Rule:
     """
 
     def activate(b: Builder, x: Tensor) -> Any:
-        require(not any(map(core.globals().__getitem__, ONEDNN_FLAGS)), "oneDNN has its own kernel and layout for it")
         return compute(b, x) if is_convolved(b, x) else flushed(b, compute(b, flushed(b, x)))
 
     return on_floats(activate)
