@@ -8,7 +8,6 @@ import sys
 import traceback
 import warnings
 
-import numpy as np
 import pytest
 from scenarios import ALL, Library, like_eager, on, outcome
 

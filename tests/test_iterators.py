@@ -113,7 +113,7 @@ def test_a_callback_may_use_its_own_iterator(jit, lib):
     @jit
     def f(x):
         sums = itertools.accumulate(range(9), lambda a, b: a + b + (next(sums) if b == 2 else 0))
-        pairs = itertools.starmap(lambda a: a or next(pairs), zip([1, 0, 3, 4]))
+        pairs = map(lambda a: a or next(pairs), [1, 0, 3, 4])
         return x * 2, list(sums), list(pairs)
 
     for _ in range(3):

@@ -24,7 +24,11 @@ def test_a_pure_call_warns_each_time(jit, lib):
 @like_eager(whole=False)
 def test_the_limit_on_digits_may_change(jit, lib):
     large, text = 10**900, "1" * 900
-    functions = [jit(lambda x: (x * 2, f"{large}")), jit(lambda x: (x * 2, str([large]))), jit(lambda x: (x + 1, int(text)))]
+    functions = [
+        jit(lambda x: (x * 2, f"{large}")),
+        jit(lambda x: (x * 2, str([large]))),
+        jit(lambda x: (x + 1, int(text))),
+    ]
     stated = sys.get_int_max_str_digits()
     for limit in (stated, stated, 700, stated):
         sys.set_int_max_str_digits(limit)

@@ -42,7 +42,8 @@ void list_views(const Machine& machine, Views& views) {
 bool is_resumable(const Frame& frame) {
   const bytecode::Code& code = *frame.code;
   const bytecode::Instruction& next = frame.instruction();
-  const bool pushes = next.op == Op::kLoad || next.op == Op::kLoadRaw || next.op == Op::kConstant || next.op == Op::kCopy;
+  const bool pushes =
+      next.op == Op::kLoad || next.op == Op::kLoadRaw || next.op == Op::kConstant || next.op == Op::kCopy;
   return pushes && !code.hidden && !code.is_generator && frame.state.next > 0 &&
          code.instructions[frame.state.next - 1].offset != next.offset &&
          frame.slots[bytecode::kHandledSlot] == nullptr && frame.slots[bytecode::kNamespaceSlot] == nullptr &&

@@ -24,8 +24,8 @@ bool is_long(PyObject* object) {
   constexpr Py_ssize_t kLongest = 16;
   if (PyDict_Check(object)) return PyDict_GET_SIZE(object) > kLongest;
   if (PyAnySet_Check(object)) return PySet_GET_SIZE(object) > kLongest;
-  const bool has_size = PyList_Check(object) || PyTuple_Check(object) ||
-                        derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("deque")));
+  const bool has_size =
+      PyList_Check(object) || PyTuple_Check(object) || derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("deque")));
   return has_size && Py_SIZE(object) > kLongest;
 }
 

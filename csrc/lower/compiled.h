@@ -28,9 +28,9 @@ class Compiled {
   // What a run may do, and why it has not been made.
   struct Attempt {
     std::string& refusal;
-    bool is_atomic = false;     // no other thread may run unless an op would let it, and a rule's Python would
-    bool is_rehearsal = false;  // it only makes the plan
-    bool lacks_plan = false;    // for being atomic
+    bool is_atomic = false;       // no other thread may run unless an op would let it, and a rule's Python would
+    bool is_rehearsal = false;    // it only makes the plan
+    bool lacks_plan = false;      // for being atomic
     std::optional<uint32_t> cut;  // where to cut the region, whose plan would hold too much memory
   };
 

@@ -3,8 +3,8 @@
 
 #include "base/limits.h"
 #include "base/threads.h"
-#include "runtime/faults.h"
 #include "lower/settings.h"
+#include "runtime/faults.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
 

@@ -111,7 +111,8 @@ void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
     ordering_.before_write(*trace_.origin_of(object));
     const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
     // A replay tells by its source which object is meant to die.
-    if (earlier == shadow->written_fields.end() && dying_.watch(field_at(object, offset))) field(object, offset, "<slot>");
+    if (earlier == shadow->written_fields.end() && dying_.watch(field_at(object, offset)))
+      field(object, offset, "<slot>");
     shadow->written = has_written_ = true;
     trace_.stop_verifying();
     if (earlier != shadow->written_fields.end()) {

@@ -92,7 +92,8 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   // Each guard would walk over all the items before its own.
   constexpr Py_ssize_t kMostSteps = 32;
   const bool is_catching_up = recorder.journal != nullptr && !recorder.journal->is_spent();
-  if (shadow.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator)) throw Stop{Stop::Kind::kCut};
+  if (shadow.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator))
+    throw Stop{Stop::Kind::kCut};
   if (shadow.advanced == 0)
     shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
   const Shadow* container =

@@ -137,7 +137,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   size_t deepest_ = 0;
   uint64_t last_raise_ = 0;
   uint64_t calls_ = 0;
-  uint64_t polled_at_ = 0;  // this many calls
+  uint64_t polled_at_ = 0;   // this many calls
   bool may_switch_ = false;  // in eager, CPython would look at signals and other threads now
   uint32_t ops_at_jump_ = 0;
   int unwatched_ = 0;

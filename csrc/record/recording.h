@@ -86,8 +86,8 @@ struct Recording {
   bool lets_others_run = false;             // a statement may release the GIL or run Python
 
   // For telling whether objects would die in the middle; see `record/dying.h`.
-  std::vector<ir::ValueId> removed;  // inputs that the effects take out of containers that were read whole
-  std::vector<ir::ValueId> dying;    // inputs whose death is where the segment ends
+  std::vector<ir::ValueId> removed;    // inputs that the effects take out of containers that were read whole
+  std::vector<ir::ValueId> dying;      // inputs whose death is where the segment ends
   ir::ValueId emptied = ir::kNoValue;  // a container whose loss of items is where it ends
   size_t dead_bytes = 0;               // of the outside tensors that the program had let go of by then
 };
@@ -111,10 +111,10 @@ struct Stop {
   Kind kind = Kind::kBoundary;
   std::string reason;
   std::string hint;
-  Ref outcome;            // the instruction's call has been made: its result, or the exception that it raised
-  bool is_joint = false;  // for kCut: this segment and the next may be stitched into one
+  Ref outcome;                // the instruction's call has been made: its result, or the exception that it raised
+  bool is_joint = false;      // for kCut: this segment and the next may be stitched into one
   bool allows_switch = true;  // eager could let another thread run here
-  uint64_t fork = 0;      // for a joint: the site of the instruction before, if that read a tensor's value
+  uint64_t fork = 0;          // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
 // What all the recordings of one program have learnt, by the site of an instruction.

@@ -35,8 +35,8 @@ struct Shadow {
   bool written = false;
   bool in_use = false;  // touched after the segment's first write to anything
   bool is_class_dict = false;
-  bool is_spent = false;      // an iterator that has run out
-  bool is_disturbed = false;  // see `Disturbances`
+  bool is_spent = false;           // an iterator that has run out
+  bool is_disturbed = false;       // see `Disturbances`
   bool are_items_watched = false;  // see `Dying`
   uint32_t whole_read = 0;         // of an expanded container: its index in the recording's list
   uint64_t fingerprint = 0;
@@ -238,7 +238,7 @@ class Trace {
   std::unique_ptr<guard::Loaded> verified_;
 
   // For each step.
-  AddressMap<uint32_t> loads_;   // by hash: one more than the source
+  AddressMap<uint32_t> loads_;  // by hash: one more than the source
   std::vector<Adopted> adopted_;
   std::vector<ValueId> inputs_;
 };

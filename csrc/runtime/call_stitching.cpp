@@ -16,7 +16,8 @@ bool Call::replay_whole(Position& position) {
     const size_t count = position.wholes->variants.size();
     const Lookup lookup = replay_variant(*position.wholes, ignored);
     // One that was found unsafe would only be stitched again.
-    if (position.wholes->variants.size() < count && lookup == Lookup::kRepeat) position.stitched_in_vain = program_.kept;
+    if (position.wholes->variants.size() < count && lookup == Lookup::kRepeat)
+      position.stitched_in_vain = program_.kept;
     return lookup == Lookup::kReplayed;
   };
   return (position.wholes && replay()) || (stitch(position) && replay());

@@ -62,7 +62,8 @@ Drops::Drops(const record::Recording& recording) {
   }
   keep(recording.exit.returned);
   std::ranges::for_each(recording.dying, keep);
-  std::ranges::copy_if(graph.inputs, std::back_inserter(passing_), [&](ValueId id) { return is_passing[ir::index_of(id)]; });
+  std::ranges::copy_if(graph.inputs, std::back_inserter(passing_),
+                       [&](ValueId id) { return is_passing[ir::index_of(id)]; });
 
   const auto is_at_entry = [&](ValueId id) { return ir::is_constant(id) || is_input[ir::index_of(id)]; };
   std::erase_if(places_, [&](const Place& place) {
@@ -78,7 +79,9 @@ void Drops::add_call(const record::Recording& recording, const record::Action& a
   if (operands.size() <= kFirstArgument + 1 || !ir::is_constant(operands[kCallee])) return;
   PyObject* callee = recording.graph.constant(operands[kCallee]);
   if (!Py_IS_TYPE(callee, &PyMethodDescr_Type) && !Py_IS_TYPE(callee, &PyWrapperDescr_Type)) return;
-  const auto is_named = [&](const char* name) { return PyUnicode_CompareWithASCIIString(PyDescr_NAME(callee), name) == 0; };
+  const auto is_named = [&](const char* name) {
+    return PyUnicode_CompareWithASCIIString(PyDescr_NAME(callee), name) == 0;
+  };
   const ValueId holder = operands[kFirstArgument];
   if (derives_from(PyDescr_TYPE(callee), &PyDict_Type)) {
     if (is_named("__setitem__") || is_named("__delitem__") || is_named("pop"))
@@ -87,7 +90,8 @@ void Drops::add_call(const record::Recording& recording, const record::Action& a
     const bool grows_right = is_named("append") || is_named("extend");
     if (!grows_right && !is_named("appendleft") && !is_named("extendleft")) return;
     const Place::Kind end = grows_right ? Place::Kind::kLeftEnd : Place::Kind::kRightEnd;
-    const auto known = std::ranges::find_if(places_, [&](const Place& one) { return one.kind == end && one.holder == holder; });
+    const auto known =
+        std::ranges::find_if(places_, [&](const Place& one) { return one.kind == end && one.holder == holder; });
     ++(known != places_.end() ? *known : places_.emplace_back(Place{end, holder})).word;
   }
 }

@@ -81,7 +81,7 @@ class Ledger {
   bool is_investment_ = false;
 
   int64_t elapsed_before_ = 0;  // by the start of the interval that has just ended
-  int64_t balance_ = 0;  // as that of the totals, but recordings of many ops are free
+  int64_t balance_ = 0;         // as that of the totals, but recordings of many ops are free
   Totals totals_;
   Window window_;
   std::vector<Peak> peaks_;

@@ -4,9 +4,9 @@
 #include "base/threads.h"
 #include "lower/compiled.h"
 #include "lower/evaluator.h"
-#include "runtime/monitor.h"
 #include "lower/partition.h"
 #include "native/memory_pool.h"
+#include "runtime/monitor.h"
 
 namespace legato::runtime {
 namespace {

@@ -60,7 +60,8 @@ void Payoff::after_ledger(const Ledger::Totals& totals) {
   doubts_ = static_cast<uint8_t>(doubts_ << 1U | (is_in_doubt ? 1U : 0U));
   lost_ += std::max<int64_t>(-totals.balance(), 0);
   const int64_t steady_loss = totals.overhead - totals.saved;
-  heavy_losses_ = steady_loss > kHeavyLoss && 3 * steady_loss > totals.elapsed - totals.recording ? heavy_losses_ + 1 : 0;
+  heavy_losses_ =
+      steady_loss > kHeavyLoss && 3 * steady_loss > totals.elapsed - totals.recording ? heavy_losses_ + 1 : 0;
   if (heavy_losses_ >= 3) {
     ledgers_left_ = 0;
   } else if (--ledgers_left_ == 0 && std::popcount(doubts_) < 2) {

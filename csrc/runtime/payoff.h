@@ -60,7 +60,7 @@ class Payoff {
 
   // Of a trial.
   uint32_t ledgers_left_ = kCallsOfFirstTrial;
-  uint8_t doubts_ = 0;  // one bit for each of the last calls
+  uint8_t doubts_ = 0;        // one bit for each of the last calls
   uint8_t heavy_losses_ = 0;  // in a row
   int64_t lost_ = 0;
   uint32_t laps_begun_ = 0;

@@ -32,7 +32,8 @@ Segment::Segment(record::Recording recording) : Recording(std::move(recording)),
 // Each step and each statement has entries in a few parallel tables, and in the shortcut.
 size_t Segment::bytes() const {
   size_t total =
-      sizeof(Segment) + steps.size() * (2 * sizeof(guard::Step) + sizeof(record::Read)) + graph.values.size() * sizeof(ir::Value) +
+      sizeof(Segment) + steps.size() * (2 * sizeof(guard::Step) + sizeof(record::Read)) +
+      graph.values.size() * sizeof(ir::Value) +
       graph.body.statements.size() * (sizeof(ir::Statement) + sizeof(record::Location) + sizeof(record::Query));
   for (const record::Action& action : exit.actions)
     total += sizeof(action) + action.operands.size() * sizeof(ir::ValueId);

@@ -56,9 +56,9 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
   Drops drops;
-  bool allows_switch = true;      // eager could let another thread run where it ends
-  std::shared_ptr<void> charge;   // of its memory, to its program
-  int64_t fused_nanoseconds = 0;  // an estimate of what its regions save by not calling each op
+  bool allows_switch = true;           // eager could let another thread run where it ends
+  std::shared_ptr<void> charge;        // of its memory, to its program
+  int64_t fused_nanoseconds = 0;       // an estimate of what its regions save by not calling each op
   const Tally* last_caller = nullptr;  // to whose call the `addresses` belong; it may have died since
   Notes notes;
 

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / sys.implementation.cache_tag
 PROGRAMS = "-m fuzz.differential numpy --programs 20000 --no-shrink"
 REGIONS = "-m fuzz.regions --frameworks numpy --count 20000 --shrinks 0"
+THREADS = "-m fuzz.interleavings --programs 20000"
 
 
 class Fault(NamedTuple):
@@ -44,6 +45,12 @@ FAULTS = {
         "csrc/record/ops.cpp",
         "  if (given.raised)\n",
         "  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n  if (given.raised)\n",
+    ),
+    "writes that are held back over an op": Fault(
+        "csrc/record/ordering.cpp", "if (is_concurrent() && trace_.recording.has_shared_writes) cut();", "", THREADS
+    ),
+    "reads that are not made again after a switch": Fault(
+        "csrc/runtime/monitor.cpp", "is_stale_ = !is_blind_ && !stale_sites.empty();", "stale_sites.clear();", THREADS
     ),
     "a loop that skips a last tile of one row or column": Fault(
         "csrc/native/loop.cpp",

@@ -242,7 +242,9 @@ def check(choose, workers):
         if not search.gives_in_turn(outcome):
             counts["interleaved"] += 1
             how = "a timer" if uses_timer else f"threads {runners}"
-            assert search.gives(outcome), f"with {how} on {backend}, from {start}, eager cannot give\n{outcome}\n{source}"
+            assert search.gives(outcome), (
+                f"with {how} on {backend}, from {start}, eager cannot give\n{outcome}\n{source}"
+            )
     for one in compiled:
         stats = legato.stats(one)
         counts.update(calls=stats.calls, replays=stats.replays, catch_ups=stats.catch_ups)
@@ -260,8 +262,8 @@ def fuzz(count, seed, first=0):
         for number in range(first, first + count):
             try:
                 totals += check(random.Random(f"{seed}/{number}"), workers)
-            except Exception as error:
-                error.add_note(f"program {number} of seed {seed}")
+            except Exception:
+                print(f"program {number} of seed {seed} fails on numpy", flush=True)
                 raise
     return totals
 

@@ -87,7 +87,11 @@ class Case:
         numbers = [f"n{index}" for index in range(len(self.call.numbers))]
         *statements, result = self.call.source.split("; ")
         copies = [f"{name} = {self.samples.COPY.format(name)}" for name in tensors if self.on_copies]
-        ending = {"keep": "pass", "copy": f"out = {self.samples.COPY.format('out')}", "write": "out[...] = 1.0; out = 0"}
+        ending = {
+            "keep": "pass",
+            "copy": f"out = {self.samples.COPY.format('out')}",
+            "write": "out[...] = 1.0; out = 0",
+        }
         body = ["first = first + first", *copies, *statements, f"out = {result}", ending[self.use]]
         names = dict(self.samples.NAMES)
         parameters = ", ".join(["first", *tensors, *numbers])
@@ -226,7 +230,9 @@ class Checker:
 def main():
     parser = argparse.ArgumentParser(prog="scripts/check-signatures", description=__doc__)
     parser.add_argument("framework", choices=["numpy", "paddle"])
-    parser.add_argument("--count", type=int, default=200, help="cases for each template, beside the ordinary call with each dtype")
+    parser.add_argument(
+        "--count", type=int, default=200, help="cases for each template, beside the ordinary call with each dtype"
+    )
     parser.add_argument("--first", type=int, default=1, help="the number of the first of them")
     parser.add_argument("--only", default="", help="text that a template must hold")
     options = parser.parse_args()

@@ -382,7 +382,9 @@ SIMPLE_ITERATORS = frozenset(
     {type(iter(one)) for one in _SAMPLES} | {type(reversed(one)) for one in _BACKWARD} | {real_itertools.product}
 )
 _INDEXED: tuple[Any, ...] = ([], (), "", "\u0101", b"", range(0))
-STEPPING_ITERATORS = (SIMPLE_ITERATORS - {real_itertools.product}) - {type(walk(one)) for one in _INDEXED for walk in (iter, reversed)}
+STEPPING_ITERATORS = (SIMPLE_ITERATORS - {real_itertools.product}) - {
+    type(walk(one)) for one in _INDEXED for walk in (iter, reversed)
+}
 _COMBINERS = {zip: advance_zip, enumerate: advance_enumerate, map: advance_map, filter: advance_filter}
 ITERATOR_STEPS: dict[Any, Any] = {
     **_COMBINERS,

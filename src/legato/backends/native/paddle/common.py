@@ -21,8 +21,23 @@ DTYPE_NAMES = {getattr(paddle, name): name for name in (*COMPUTED, *STORED)}
 IN_PLACE = ("add", "subtract", "multiply", "divide", "scale", "clip", "relu", "tanh", "exp", "sqrt", "silu", "sigmoid")
 # Paddle registers no kernel of these ops for bool.
 WITHOUT_BOOL = frozenset(
-    "abs floor ceil square subtract floor_divide remainder maximum minimum isnan isinf isfinite take_along_axis "
-    "repeat_interleave unstack".split()
+    [
+        "abs",
+        "floor",
+        "ceil",
+        "square",
+        "subtract",
+        "floor_divide",
+        "remainder",
+        "maximum",
+        "minimum",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "take_along_axis",
+        "repeat_interleave",
+        "unstack",
+    ]
 )
 EXACT_IN_FLOAT64 = 2**53
 
