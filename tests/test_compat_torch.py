@@ -138,7 +138,8 @@ def test_the_module_stays_plain_and_shares_all_its_attributes():
 def test_module_compile_leaves_the_module_savable(installed):
     model = net()
     model.compile()
-    assert b"legato" not in (saved := pickle.dumps(model))
+    saved = pickle.dumps(model)
+    assert b"legato" not in saved
     assert_replays(model, pickle.loads(saved))
     legato.unjit(model)(torch.ones(2, 4))
     assert legato.stats().calls == 3

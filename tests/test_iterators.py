@@ -175,7 +175,8 @@ CONSUMERS = [
     "kept.update(source)", "window.extend(source)", "window.extendleft(source)", "kept.isdisjoint(source)",
     "kept.issuperset(source)", "kept.intersection(source)", "set(source)", "frozenset(source)",
     "kept.difference_update(source)", "listed.extend(source)", "list(Sized(items))", "tuple(Sized(items))",
-    "[*Sized(items)]", "listed.sort()", "listed.sort(key=checked)", "listed.sort(key=lambda item: listed.append(1) or 0)",
+    "[*Sized(items)]", "listed.sort()", "listed.sort(key=checked)",
+    "listed.sort(key=lambda item: listed.append(1) or 0)",
     "listed.sort(key=lambda item: log.append(len(listed)) or 0)", "listed.sort(key=lambda item: item, reverse=True)",
 ]  # fmt: skip
 

@@ -53,7 +53,7 @@ Ref layout_of(PyObject* set) {
   const PySetObject& fields = as_set(set);
   std::string layout(sizeof(fields.finger), 0);
   std::memcpy(layout.data(), &fields.finger, sizeof(fields.finger));
-  for (const setentry& entry : std::span(fields.table, fields.mask + 1)) layout += state_of(entry);
+  for (const setentry& entry : std::span(fields.table, fields.mask + 1)) layout += static_cast<char>(state_of(entry));
   return checked(PyBytes_FromStringAndSize(layout.data(), std::ssize(layout)));
 }
 

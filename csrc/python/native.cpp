@@ -35,7 +35,7 @@ T* unwrap(PyObject* object, PyTypeObject* type) {
 
 }  // namespace
 
-Ref wrap(Symbol symbol) { return wrap_any(symbol); }
+Ref wrap(Symbol symbol) { return wrap_any(std::move(symbol)); }
 Ref wrap(Number number) { return wrap_any(std::move(number)); }
 Ref wrap(Draft draft) { return wrap_any(std::move(draft)); }
 Symbol* symbol_in(PyObject* object) { return unwrap<Symbol>(object, symbol_type); }

@@ -44,8 +44,8 @@ CRASHES_ON_ZERO = (torch._native_multi_head_attention, torch.lstm, torch.gru)
 INDIRECT = "interpolate normalize softmin softsign tanhshrink __rsub__ __rdiv__"
 # All others must give eager's very bits.
 ROUNDED = re.compile(
-    r"sqrt|exp(m1)?$|log(\d|_|$)|erf|sigmoid|sin$|cos$|tan|pow|[gs][ei]lu|elu$(?<!relu)|glu|soft|mish|sum|mean|prod|var|std|"
-    r"norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample"
+    r"sqrt|exp(m1)?$|log(\d|_|$)|erf|sigmoid|sin$|cos$|tan|pow|[gs][ei]lu|elu$(?<!relu)|glu|soft|mish|"
+    r"sum|mean|prod|var|std|norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample"
 )
 # Which of two zeros is the larger is left to the order of the comparisons.
 PICKS_A_ZERO = re.compile("max|min|clamp|hardtanh|relu6")
@@ -54,19 +54,24 @@ HEADS = "r(2, 5, 4, 8).transpose(1, 2), *r(2, 2, 4, 6, 8)"
 GATES = "r({0}, 4), r({0}, 5), r({0}), r({0})"
 # PyTorch has no samples of its fused layers, so those go with the ops that they are made of.
 MORE_CALLS = {
-    "to": "torch.Tensor.to(r(2, 3), torch.float64) | torch.Tensor.to(r(2, 3), r(1).half()) | torch.Tensor.type_as(r(2, 3), r(1).int())",
+    "to": "torch.Tensor.to(r(2, 3), torch.float64) | torch.Tensor.to(r(2, 3), r(1).half()) | "
+    "torch.Tensor.type_as(r(2, 3), r(1).int())",
     "clamp": "torch.clamp(r(2, 3), -0.5, 0.5) | torch.Tensor.clamp_(r(2, 3), max=1) | torch.clamp_min(r(2, 3), 0)",
     "addmm": "torch.addmm(r(4), r(2, 3), r(3, 4))",
     "nn.functional.max_pool1d": "F.max_pool1d(r(2, 3, 9), 3, 2, 1, 1, True)",
     "diff": "torch.diff(r(2, 3), dim=1) | torch.diff(r(2, 3), prepend=r(2, 1))",
     "add": "torch.add(r(3, 23), r(3, 23), alpha=0.3) | torch.Tensor.add_(r(3, 23), r(23), alpha=2)",
     "sub": "torch.sub(r(3, 23), r(3, 23), alpha=0.3) | torch.Tensor.sub_(r(3, 23), r(23), alpha=2)",
-    "clone": "torch.Tensor.copy_(r(2, 3), r(3)) | torch.Tensor.fill_(r(2, 3), 0.5) | torch.Tensor.__setitem__(r(2, 3), 1, r(3)) | "
-    "torch.Tensor.__setitem__(r(2, 3), 1, 2.5) | torch.Tensor.__setitem__(r(2, 3), r(2, 3) > 0, 2) | torch.tensor(1.5) | torch.tensor(2)",
+    "clone": "torch.Tensor.copy_(r(2, 3), r(3)) | torch.Tensor.fill_(r(2, 3), 0.5) | "
+    "torch.Tensor.__setitem__(r(2, 3), 1, r(3)) | "
+    "torch.Tensor.__setitem__(r(2, 3), 1, 2.5) | torch.Tensor.__setitem__(r(2, 3), r(2, 3) > 0, 2) | "
+    "torch.tensor(1.5) | torch.tensor(2)",
     "einsum": "torch.einsum('bij,bkj->bik', r(2, 3, 4), r(2, 5, 4)) | torch._weight_norm(r(3, 4), r(3, 1), 0)",
-    "nn.functional.conv2d": "F.conv2d(r(2, 4, 7, 6), r(6, 2, 3, 2), r(6), 1, 1, 2, 2) | F.conv2d(r(1, 4, 5, 5), r(3, 4, 1, 1))",
+    "nn.functional.conv2d": "F.conv2d(r(2, 4, 7, 6), r(6, 2, 3, 2), r(6), 1, 1, 2, 2) | "
+    "F.conv2d(r(1, 4, 5, 5), r(3, 4, 1, 1))",
     "nn.functional.batch_norm": "F.batch_norm(r(2, 3, 4, 5), r(3), r(3).abs(), r(3), r(3), eps=0.001)",
-    "nn.functional.interpolate.nearest": "F.interpolate(r(2, 3, 4, 5), scale_factor=1.3) | F.interpolate(r(2, 3, 5), 7)",
+    "nn.functional.interpolate.nearest": "F.interpolate(r(2, 3, 4, 5), scale_factor=1.3) | "
+    "F.interpolate(r(2, 3, 5), 7)",
     "nn.functional.interpolate.bilinear": "F.interpolate(r(2, 3, 4, 5), scale_factor=1.3, mode='bilinear')",
     "nn.functional.scaled_dot_product_attention": " | ".join(
         f"F.scaled_dot_product_attention({HEADS}, {rest})"
@@ -159,7 +164,7 @@ def call_of(callee, args, kwargs, note=""):
 
 
 def calls_of(op, sample, rng):
-    """The function, and one of its other spellings: a method, an operator, an alias, in place, with `out`, with defaults."""
+    """The function, and another spelling: a method, an operator, an alias, in place, with `out`, with defaults."""
     args = (sample.input, *sample.args)
     plain = getattr(torch.nn.functional, name_of(op), None) if op.name.startswith("nn.") else None
     others = [op.method_variant, op.inplace_variant, op.operator_variant, op.inplace_operator_variant]

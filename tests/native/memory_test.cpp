@@ -72,6 +72,7 @@ TEST(Pool, ThreadsKeepNoMoreThanTheLimitBetweenThem) {
   constexpr int kThreads = 6;
   std::latch all_hold(kThreads);
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (int i = 0; i < kThreads; ++i) {
     threads.emplace_back([&] {
       const Arena arena(kMostIdleBytes / 2);

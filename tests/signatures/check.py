@@ -79,7 +79,8 @@ class Case:
         shapes = [operand.shape for operand in self.call.operands]
         tensors = list(zip(shapes, self.dtypes, self.layouts, strict=True))
         copies = " on copies" * self.on_copies
-        return f"#{self.number} {self.call.source} {self.call.numbers} {tensors} {self.data} {self.mode} {self.use}{copies}"
+        call = f"{self.call.source} {self.call.numbers} {tensors}"
+        return f"#{self.number} {call} {self.data} {self.mode} {self.use}{copies}"
 
     def function(self):
         """It starts with arithmetic, so that even a view has a region to be part of."""

@@ -51,13 +51,15 @@ def describe(result, arguments):
 
 
 CHOICES = {
-    "number": "2 | 0.3 | 0 | 1 | -1 | 3 | 0.5 | 2.0 | -0.0 | -2.5 | True | False | 200 | -200 | 70000 | 16777217 | 1e-50 "
+    "number": "2 | 0.3 | 0 | 1 | -1 | 3 | 0.5 | 2.0 | -0.0 | -2.5 | True | False | 200 | -200 | 70000 | "
+    "16777217 | 1e-50 "
     "| 1e39 | 1e10 | inf | nan | 4294967296 | 9007199254740993 | 1152921573326323713 | 9223372036854775808 | 1j | None",
     "other": "$x | $x | $x | {number} | {number} | $x()",
     "axis": "1 | 0 | -1 | 2 | -3 | 3 | -4 | None | True | 1.0",
     "axes": "1 | {axis} | {axis} | (0, 2) | (-1, 0) | (1, 1) | () | [0, 1] | (0, 1, 2) | (1,)",
     "flag": "False | True | 1 | None",
-    "dtype": "'float64' | np.float32 | np.float16 | bool | int | float | np.int8 | np.uint8 | np.int16 | 'u2' | np.int32 "
+    "dtype": "'float64' | np.float32 | np.float16 | bool | int | float | np.int8 | np.uint8 | np.int16 | 'u2' | "
+    "np.int32 "
     "| np.uint32 | np.uint64 | np.longlong | '>f4' | None | complex | np.dtype('f8', metadata=dict(a=1))",
     "order": "'C' | 'F' | 'K' | 'A' | None",
     "shape": "(2, 3) | 4 | [2, 1, 3] | () | (0, 2) | (-1,) | (2.0,) | True | [[2]]",
@@ -166,7 +168,8 @@ SUMS = f"""
     var std: np.@($x{{ | , {{axes}}}}{{ | , ddof={{1 | 0 | 3 | 60 | 0.5 | -1 | True}}}}{{keep}})
     var std: $x.@({{axes}}{{ | , ddof={{1 | 0 | 3 | 60 | 0.5 | -1 | True}}}}{{keep}})
     np.linalg.norm($x{{ | , {{None | 1 | 2 | 2.0 | True | 0 | inf | 'fro'}}{{ | , {{axes}}}}}}{{keep}})
-    np.matmul operator.matmul: @({{$x(3, 4, 5) | $x(4, 5) | $x(5) | $x(2, 1, 4, 5)}}, {{$x(5, 6) | $x(5) | $x(3, 5, 2)}})
+    np.matmul operator.matmul: @({{$x(3, 4, 5) | $x(4, 5) | $x(5) | $x(2, 1, 4, 5)}}, {{$x(5, 6) | $x(5) | \\
+        $x(3, 5, 2)}})
     np.matmul($x(4, 5), $x(5, 6), {{out=$x(4, 6) | $x(4, 6) | out=$x(2, 4, 6)}})
     a = $x(4, 4); np.matmul(a, {{$x(4, 4) | a | a.T}}, out=a)
     np.dot({{$x(4, 5) | $x(5) | $x() | 2}}, {{$x(5, 6) | $x(5) | $x() | $x(3, 5, 2)}})

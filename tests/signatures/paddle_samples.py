@@ -85,7 +85,8 @@ CHOICES = {
     "pair": "[1, 1] | [2, 2] | [2, 1] | [1, 3]",
     "padding": "[0, 0] | [1, 1] | [0, 1] | [1, 0, 0, 2] | [2, 2] | [1, 1, 1, 1]",
     "algorithm": "'EXPLICIT' | 'SAME' | 'VALID'",
-    "factor": "2.0 | 0.7 | 1.7 | 0.5 | 0.3 | 1.1 | 1.0 | 3.0 | 2.3 | 0.9 | 1.01 | 0.35 | 0.6 | 1.3 | 0.3333333333333333",
+    "factor": "2.0 | 0.7 | 1.7 | 0.5 | 0.3 | 1.1 | 1.0 | 3.0 | 2.3 | 0.9 | 1.01 | 0.35 | 0.6 | 1.3 | "
+    "0.3333333333333333",
     "size": "7 | 3 | 1 | 2 | 30 | 41 | 47 | 63 | 10",
     "image": "$x(1, 2, 21, 90) | $x(1, 2, 30, 30) | $x(2, 1, 10, 14) | $x(1, 1, 1, 50) | $x(1, 1, 170, 26)",
     "channels": "$x(4) | None",
@@ -130,10 +131,12 @@ EXACT = f"""
     gather index_select: C.@($x(3, 4, 5), {{$k3(2) | $k3(7) | $k3() | $k3(2, 1)}}, {{axis}})
     C.take_along_axis($x(3, 4, 5), {{$k3(3, 2, 5) | $k3(2, 2, 2) | $k3(3, 4, 5) | $k3(1, 7, 1)}}, {{axis}})
     C.roll($x, {{[2] | [-7] | [0] | [1, 2] | 1 | []}}, {{axes}})
-    C.tile($x, {{[2] | [2, 1] | [1, 2, 1, 2] | [1] | [0] | [] | [-1] | [1, 1, 1, 1, 1, 1, 2] | [2, 1, 1, 1, 1, 1, 1, 1]}})
+    C.tile($x, {{[2] | [2, 1] | [1, 2, 1, 2] | [1] | [0] | [] | [-1] | [1, 1, 1, 1, 1, 1, 2] | \\
+        [2, 1, 1, 1, 1, 1, 1, 1]}})
     tril triu: C.@($x, {{0 | 1 | -2 | 9 | -9 | 4294967296}})
     C.repeat_interleave($x, {{2 | 1 | 0 | -1}}, {{axis}}, {{-1 | 8 | 3 | 0}})
-    C.expand($x(4, 1), {{[3, 4, 5] | [-1, 2] | [2, -1, -1] | [4, 1] | [-1, 4, 1] | [5] | [4, 0] | [3, 5] | [] | [4, -2]}})
+    C.expand($x(4, 1), {{[3, 4, 5] | [-1, 2] | [2, -1, -1] | [4, 1] | [-1, 4, 1] | [5] | [4, 0] | [3, 5] | [] | \\
+        [4, -2]}})
     C.expand($x(), {{[2] | [] | [-1] | [1, 1, 1, 1, 1, 1, 2]}})
     $x(4, 1).expand_as({{$x(3, 4, 5) | $x(4, 1) | $x(5) | $x(3, 2)}})
     C.unstack($x, {{axis}}, {{4 | 3 | 5 | 1 | 0}})[{{0 | -1}}] * 1
@@ -153,21 +156,25 @@ EXACT = f"""
     $x[{{key}}]
     $x(3, 4, 5)[{{$k3(2) | $k3(2, 2) | $k3() | $k3(1)}}]
     a = $x; a[{{key}}] = {{{{number}} | $x() | $x(1) | $x(5) | $x(1, 1, 1, 1) | $x}}; a
-    a = $x; a[{{: | ... | None | ()}}] = {{$x * 2 | $x | $x[...] | $x[None] | $x[:] | $x[()] | $x.detach() | $x.reshape([0, 0, 0]) \\
+    a = $x; a[{{: | ... | None | ()}}] = {{$x * 2 | $x | $x[...] | $x[None] | $x[:] | $x[()] | $x.detach() | \\
+        $x.reshape([0, 0, 0]) \\
         | $x._tensor_use_gpudnn(False) | $x.clone()}}; a
     a = $x; a[{{0 | :1}}] = $x[{{1 | 0 | :1}}]{{ | [...] | ._tensor_use_gpudnn(False)}}; a
     a = $x(20); a[{{:6 | {{part}}}}] = a[{{6:12 | {{part}}}}]; a
     a = $x(4, 4); a[{{0 | : | :, 1 | 1: | ...}}] = {{a[1] | a | a.T | a[:, 0] | a[:-1] | a[1, 1]}}; a
     C.embedding({{$k5(2, 3) | $k5() | $k5(4, 1)}}, $x(5, 3), {{-1 | 2 | 0 | 7 | -2}}, {{flag}})
-    C.dropout($x, None, {{0.3 | 0.0 | 1.0 | 0.1 | 1.5}}, True, {{'upscale_in_train' | 'downgrade_in_infer' | 'x'}}, 0, False)
+    C.dropout($x, None, {{0.3 | 0.0 | 1.0 | 0.1 | 1.5}}, True, {{'upscale_in_train' | 'downgrade_in_infer' | \\
+        'x'}}, 0, False)
     C.pad($x(2, 3), {{[1, 2, 0, 1] | [0, 0, 0, 0] | [1, 1] | [1, 1, 1, 1, 1, 1]}}, {{number}})
     C.pad3d($x(1, 2, 2, 3, 4), {{[1, 2, 0, 1, 0, 0] | [0, 0, 0, 0, 0, 0] | [3, 3, 2, 2, 1, 1] | [4, 0, 3, 0, 2, 0] \\
-        | [0, 5, 0, 0, 0, 3] | [-1, 0, 0, 0, 0, 0]}}, {{'constant' | 'reflect' | 'replicate' | 'circular'}}, {{real}}, \\
+        | [0, 5, 0, 0, 0, 3] | [-1, 0, 0, 0, 0, 0]}}, {{'constant' | 'reflect' | 'replicate' | \\
+        'circular'}}, {{real}}, \\
         {{'NCDHW' | 'NDHWC'}})
     pixel_shuffle pixel_unshuffle channel_shuffle: C.@($x(2, 4, 4, 6), {{2 | 1 | 3 | 4}}, {{format}})
     C.nearest_interp({{image}}, None, None, None, {{format}}, -1, -1, -1, [{{factor}}, {{factor}}], 'nearest', False, 0)
     F.interpolate({{image}}, [{{size}}, {{size}}], align_mode={{0 | 1}})
-    C.nearest_interp({{image}}, None, None, None, 'NCHW', -1, {{size}}, {{size}}, {{[] | [2.0, 0.7] | [2.0] | [-1.0, 2.0]}}, \\
+    C.nearest_interp({{image}}, None, None, None, 'NCHW', -1, {{size}}, {{size}}, {{[] | [2.0, 0.7] | [2.0] | \\
+        [-1.0, 2.0]}}, \\
         'nearest', {{flag}}, {{0 | 1}})
     any all: C.@({{$m | $x}}, {{axes}}, {{flag}})
     any all: paddle.@($m{{ | , {{axis}} | , axis={{axes}}, keepdim={{flag}}}})
@@ -199,7 +206,8 @@ SUMS = """
     softmax log_softmax: C.@({$x | $x * 30}, {axis})
     C.matmul({$x(3, 5, 5) | $x(5, 5) | $x(5) | $x(2, 1, 5, 5) | $x(4, 5) | $x()}, {$x(5, 5) | $x(5) | $x(3, 5, 5)}, \\
         {flag}, {flag})
-    operator.matmul operator.imatmul paddle.Tensor.__matmul__: @({$x(3, 4, 5) | $x(5)}, {$x(5, 6) | $x(5) | $x(3, 5, 2)})
+    operator.matmul operator.imatmul paddle.Tensor.__matmul__: @({$x(3, 4, 5) | $x(5)}, {$x(5, 6) | $x(5) | \\
+        $x(3, 5, 2)})
     C.bmm($x(3, 4, 5), $x(3, 5, 2))
     C.linear({$x(3, 4, 5) | $x(5) | $x(4, 5)}, $x(5, 6), {$x(6) | None | $x(1) | $x(4, 6)})
     C.linear_v2({$x(3, 4, 5) | $x(5) | $x(4, 5)}, $x(5, 5), {$x(5) | $x(1) | $x(4, 5)}, {flag})
@@ -217,7 +225,8 @@ SUMS = """
         {[1, 1] | [2, 1]}, {format})
     C.conv2d_transpose($x(2, 4, 5, 4), {$x(4, 3, 3, 3) | $x(4, 2, 2, 2) | $x(4, 1, 1, 4)}, {pair}, {padding}, \\
         {[] | [0, 0] | [1, 0]}, [], {algorithm}, {1 | 2}, {[1, 1] | [2, 1]}, {format})
-    avg max: C.pool2d($x(2, 4, 7, 6), {[2, 2] | [3, 3] | [1, 2] | [3, 2] | [7, 6]}, {pair}, {padding}, {flag}, {flag}, \\
+    avg max: C.pool2d($x(2, 4, 7, 6), {[2, 2] | [3, 3] | [1, 2] | [3, 2] | \\
+        [7, 6]}, {pair}, {padding}, {flag}, {flag}, \\
         {format}, '@', {flag}, {flag}, {algorithm})
     F.adaptive_avg_pool2d({image}, [{3 | {size}}, {2 | {size}}], {format})
     C.bilinear_interp({image}, None, None, None, 'NCHW', -1, -1, -1, [{factor}, {factor}], 'bilinear', {flag}, {0 | 1})

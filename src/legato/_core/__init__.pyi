@@ -49,7 +49,7 @@ def add_symbolic_test(test: Callable[[], bool]) -> None:
     """A call runs eagerly if this says that tensors have no data now. It is asked for new types of arguments."""
 
 def add_frame_compiler(swap_callback: Callable[[Any], Any]) -> None:
-    """A C function that sets a compiler's callback for this thread and returns the last. Under one, calls run eagerly."""
+    """A C function that swaps a compiler's callback for this thread. Under a callback, calls run eagerly."""
 
 def count_tracers(change: int) -> None:
     """A tracer starts (1) or ends (-1) on this thread. The calls that it makes run eagerly."""

@@ -1,4 +1,4 @@
-"""`fullgraph=True` in a program that was written for Dynamo, which takes much into one graph that is a boundary here."""
+"""`fullgraph=True` in a program written for Dynamo, which takes much into one graph that is a boundary here."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ class DropIn(NamedTuple):
     converted: type | None
     """A call with an argument of this type goes to `fallback`."""
     fallback: Callable[..., Any] | None
-    """Gets the compiled function, what it has raised or None, and the arguments. It returns an error to let it stand."""
+    """Gets the compiled function, what it has raised or None, and the arguments. An error that it returns stands."""
     takes_all: bool = False
     """Every call goes to `fallback`."""
 

@@ -25,6 +25,7 @@ from legato.compat import _calls
 _OWN_BACKENDS = ("native", "replay", "paddle")
 # Looked up on import, where a failure leaves `to_static` to Paddle.
 _backend_named, _CINN, _PHI = Backend.from_arg, Backend.CINN, Backend.PHI
+_SLOTS = ("_legato_call",)
 _HOME = os.path.dirname(paddle.__file__) + os.sep
 # Where the functions lie that work only in a static program.
 _STATIC_FILES = tuple(_HOME + path for path in ("static" + os.sep, f"base{os.sep}backward.py"))
@@ -63,7 +64,7 @@ class Arguments:
 class StaticFunction(program_translator.ASTStaticFunction):  # type: ignore[misc]
     """Paddle's part of it is set up only when something asks for a static program."""
 
-    __slots__ = ("_legato_call",)
+    __slots__ = _SLOTS
 
     def __init__(self, function: Any, call: Any, arguments: Arguments) -> None:
         self.__wrapped__, self._legato_call, self._arguments = function, call, arguments
@@ -178,7 +179,7 @@ def _in_mode(layer: Any, training: bool | None) -> Iterator[None]:
 
 
 def _needs_static_mode(error: BaseException) -> bool:
-    """Whether it was raised below a function of Paddle's that only builds programs, with no code of the user's between."""
+    """Whether it was raised below a function of Paddle's that only builds programs, with no user code between."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
         if file.startswith(_STATIC_FILES) or frame.f_code.co_qualname.startswith("_static_only_."):
@@ -238,7 +239,7 @@ def _wrap(call: Any, arguments: Arguments) -> StaticFunction:
 
 
 def prepare_to_save(layer: Any) -> None:
-    """`paddle.jit.save` looks for an `input_spec` on a StaticFunction, so one that `jit` has hidden gets a new front."""
+    """`paddle.jit.save` looks for an `input_spec` on a StaticFunction, so one behind `jit` gets a new front."""
     forward = layer.forward
     if isinstance(forward, _core.Compiled) and isinstance(forward._target, program_translator.StaticFunction):
         hidden = forward._target

@@ -184,7 +184,7 @@ def _view_class(base: type) -> type:
     if (known := _view_classes.get(id(base))) is None:
         home = sys.modules["torch.nn.modules.module"]
         is_plain = base.__basicsize__ == home.Module.__basicsize__
-        members = {
+        members: dict[str, Any] = {
             "__slots__": () if is_plain else _SLOTS,
             "__module__": base.__module__,
             "__qualname__": base.__qualname__,

@@ -1,4 +1,4 @@
-"""Whether Paddle's saved-tensor hooks are active. Any op may then run the user's Python, and Paddle has no way to ask."""
+"""Whether Paddle's saved-tensor hooks are active. Any op may then run the user's Python, and Paddle does not tell."""
 
 from __future__ import annotations
 

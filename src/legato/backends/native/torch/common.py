@@ -73,10 +73,8 @@ def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
         return result
     dtype = result_type(operands[0], operands[-1])
     dtype = floating(dtype) if kind_of(result) == FLOAT else dtype
-    if len(operands) == 3:
-        model = b.map("affine", dtype, *operands)
-    else:
-        model = b.map("eq", dtype, operands[0], operands[-1])
+    op, given = ("affine", operands) if len(operands) == 3 else ("eq", (operands[0], operands[-1]))
+    model = b.map(op, dtype, *given)
     require(shapes.have_one_layout(result, model))
     return b.view(result, result.shape, model.strides, 0)
 
