@@ -297,3 +297,20 @@ def test_numpys_true_stays_itself_wherever_it_is_stored(jit, lib):
         built, (first, items, table, queue), closure = f(lib.new(), outside, log)
         stored = built.slot, built.attribute, outside.slot, outside.attribute, log[0][0], first, items[0], table["k"]
         yield [one is np.True_ for one in (*stored, queue[0], closure())]
+
+
+@like_eager()
+def test_the_error_of_getattr_names_what_was_looked_for(jit, lib):
+    class Lazy:
+        def __getattr__(self, name):
+            raise AttributeError
+
+    @jit
+    def f(x, lazy):
+        try:
+            return lazy.missing
+        except AttributeError as error:
+            return x + 1, error.name, error.obj is lazy
+
+    for _ in range(3):
+        yield f(lib.new(), Lazy())

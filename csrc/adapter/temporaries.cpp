@@ -80,10 +80,9 @@ Ref compute_into(const Operator& op, Args args, PyObject* target) {
 
 }  // namespace
 
-// Only with two arrays of several axes does the layout depend on it.
+// Only with two arrays does the layout depend on it. Their sizes tell nothing, since a catch-up has placeholders.
 bool is_worth_reusing(Args args, size_t index) {
-  const auto has_axes = [](PyObject* arg) { return numpy::is_array(arg) && describe(arg).sizes.size() > 1; };
-  return is_large_array(args[index]) || (args.size() == 2 && std::ranges::all_of(args, has_axes));
+  return is_large_array(args[index]) || (args.size() == 2 && std::ranges::all_of(args, numpy::is_array));
 }
 
 bool compute_into_temporary(PyObject* callee, Args args, int temporaries, Ref& result) {

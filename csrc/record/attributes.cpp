@@ -144,7 +144,7 @@ Ref get(Recorder& recorder, PyObject* object, PyObject* name) {
                           : call_special(recorder, method.get(), object, {&name, 1});
   }
   if (is_spelled_out && !found.value && !last_resort(recorder, object))
-    return call_special(recorder, fallback.get(), object, {&name, 1});
+    return recorder.dispatch(LEGATO_HELPER("fall_back"), {fallback.get(), object, name});
   return recorder.dispatch(LEGATO_HELPER("get_or_fall_back"), {method.get(), fallback.get(), object, name});
 }
 

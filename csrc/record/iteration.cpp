@@ -16,12 +16,16 @@ bool is_simple(PyObject* iterator) {
   return is_one_of(Py_TYPE(iterator), LEGATO_HELPER("SIMPLE_ITERATORS")) && !is_stepped(iterator);
 }
 
+// Near the end of its C counter, an `enumerate` goes over to another.
+constexpr Py_ssize_t kLargestCount = PY_SSIZE_T_MAX / 2;
+
 // The field that holds the sequence, in an iterator that goes by index.
 constexpr Py_ssize_t kSequenceField = 1;
 
 // The function of the prelude that takes one step for it, or null.
 PyObject* step_for(Recorder& recorder, PyObject* iterator) {
   if (!is_immutable(Py_TYPE(iterator)) || is_simple(iterator)) return nullptr;
+  if (Py_IS_TYPE(iterator, &PyEnum_Type) && compat::enumerate_count(iterator) > kLargestCount) return nullptr;
   if (PySeqIter_Check(iterator) && adapter::is_tensor(field_of(recorder, iterator, kSequenceField).get()))
     return LEGATO_HELPER("advance_rows");
   return PyDict_GetItem(LEGATO_HELPER("ITERATOR_STEPS"), as_object(Py_TYPE(iterator)));
@@ -159,6 +163,8 @@ Ref bump(Recorder& recorder, const Call& call) {
   const Ref state = read_through(recorder, LEGATO_HELPER("reduced"), call[0]);
   const Ref taken = integer(shadow->advanced++);
   Ref count = recorder.dispatch(LEGATO_HELPER("add"), {items_of(items_of(state.get())[0])[1], taken.get()});
+  const Ref largest = integer(kLargestCount + 1);
+  recorder.trace.pin(recorder.dispatch(LEGATO_HELPER("le"), {count.get(), largest.get()}).get());
   recorder.heap.add_call(call.callee, call.args);
   call.make();
   return count;

@@ -143,6 +143,13 @@ def test_a_large_temporary_keeps_its_layout():
     assert legato.stats(compiled).replays == 2
 
 
+def test_a_temporary_that_was_small_in_a_catch_up_keeps_its_layout_when_large():
+    compiled = legato.jit(Framework("numpy").function("(x.T * 2 + x).strides", "x"))
+    found = [compiled(np.ones((size, size))) for size in (300, 300, 5, 300, 400, 400)]
+    assert found[2:] == [(40, 8), (8, 2400), (8, 3200), (8, 3200)]
+    assert legato.stats(compiled).catch_ups > 0
+
+
 def test_a_stencil_over_a_large_copy_is_native():
     fw = Framework("numpy")
     function = fw.function("g = x * 2; g[1:-1, 1:-1] = 0.5 * (g[:-2, 1:-1] + g[1:-1, 2:]); g", "x")

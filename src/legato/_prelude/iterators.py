@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools as real_itertools
 import math
 import re
-import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from functools import partial
@@ -136,7 +135,6 @@ def delegate_throw(exception: BaseException, receiver: Any) -> tuple[bool, Any]:
         return True, stop.value
 
 
-_LARGE_COUNT = sys.maxsize // 2
 _PLACE, _SEQUENCE = range(2)
 _CALLABLE, _SENTINEL = range(2)
 _BY_INDEX = type(iter(type("Indexed", (), {"__getitem__": None})()))
@@ -330,10 +328,7 @@ def advance_zip(zipped: Any, pull: Any = advance) -> Any:
 
 
 def advance_enumerate(counted: Any, pull: Any = advance) -> Any:
-    source, count = reduced(counted)[0]
-    if count > _LARGE_COUNT:  # near the end of its C counter it goes over to another
-        return call_unrecorded(next, counted, DONE)
-    item = pull(source)
+    item = pull(reduced(counted)[0][0])
     return DONE if item is DONE else (bump(counted), item)
 
 

@@ -34,7 +34,17 @@ def get_or_fall_back(getattribute: Any, fallback: Any, instance: Any, name: str)
         return call_special(getattribute, instance, name)
     except AttributeError:
         pass
-    return call_special(fallback, instance, name)
+    return fall_back(fallback, instance, name)
+
+
+def fall_back(fallback: Any, instance: Any, name: str) -> Any:
+    """Calls `__getattr__`. Its error learns what was looked for, as it does from `getattr` itself."""
+    try:
+        return call_special(fallback, instance, name)
+    except AttributeError as error:
+        if error.name is None and error.obj is None:
+            error.name, error.obj = name, instance
+        raise
 
 
 def get_or_default(instance: Any, name: str, default: Any) -> Any:
