@@ -67,7 +67,8 @@ void Call::weigh(Payoff::Way way, Args args, const bytecode::Code& code, int64_t
     Position::HandOver& mark = loss.position->hand_over;
     if (loss.nanoseconds < excused || ++mark.losses < 2) continue;
     mark.depth = loss.depth;
-    mark.until_call = payoff.calls() + std::exchange(mark.next_pause, 4 * mark.next_pause);
+    const uint64_t pause = std::exchange(mark.next_pause, 4 * mark.next_pause);
+    mark.until_call = payoff.calls() + std::max(pause, payoff.shortest_pause(totals));
   }
   payoff.after_ledger(totals);
 }

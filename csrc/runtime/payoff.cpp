@@ -18,7 +18,17 @@ int64_t usual_time(std::span<const int64_t> times) {
   return std::max<int64_t>((sum - std::ranges::max(times)) / (std::ssize(times) - 1), 1);
 }
 
+// The next trial must cost little beside the calls before it.
+uint64_t calls_to_earn(int64_t lost, int64_t one_call) {
+  constexpr int64_t kCallsPerCallLost = 50;
+  return kCallsPerCallLost * std::max<int64_t>(lost, 0) / std::max<int64_t>(one_call, 1);
+}
+
 }  // namespace
+
+uint64_t Payoff::shortest_pause(const Ledger::Totals& totals) const {
+  return calls_to_earn(lost_ - totals.balance(), totals.elapsed + totals.balance());
+}
 
 void Payoff::hold(Way way, uint64_t calls) {
   way_ = way;
@@ -86,10 +96,8 @@ bool Payoff::judge() {
   const int64_t theirs = usual_time(plain);
   const bool has_lost = ours > theirs + theirs / 20 + kTolerance;
   next_pause_ = std::max(next_pause_, kShortestVerdict);
-  // The next trial must cost little beside the calls before it.
-  constexpr int64_t kCallsPerCallLost = 50;
   const int64_t trial = has_lost ? lost_ + std::ssize(compiled) * (ours - theirs) : std::ssize(plain) * (theirs - ours);
-  const auto earned = static_cast<uint64_t>(std::max<int64_t>(kCallsPerCallLost * trial / std::min(ours, theirs), 0));
+  const uint64_t earned = calls_to_earn(trial, std::min(ours, theirs));
   hold(has_lost ? Way::kCPython : Way::kCompiled, std::max(std::exchange(next_pause_, 4 * next_pause_), earned));
   return has_lost;
 }

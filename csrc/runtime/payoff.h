@@ -34,6 +34,8 @@ class Payoff {
   void give_back_idle(bool on_tensors);
   // A call has had to record or to run unrecorded, which brings the next trial nearer.
   void note_trouble();
+  // For how many calls a verdict on a part must hold, after the call with this ledger.
+  uint64_t shortest_pause(const Ledger::Totals& totals) const;
   void after_ledger(const Ledger::Totals& totals);
   // True if that was the end of a race that CPython has won.
   bool after_timed(Way way, int64_t nanoseconds);
