@@ -36,3 +36,8 @@ def write(path, source):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
     return path
+
+
+def fewest_replays(calls, recording=1):
+    """How many calls are replayed however busy the machine is. After the first 24, some may be timed in CPython."""
+    return min(int(calls), 24) - recording

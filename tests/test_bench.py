@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from commands import command, needs, write
+from commands import command, fewest_replays, needs, write
 
 TIME = r"[\d.]+ [µm]?s"
 ROW = re.compile(
@@ -45,10 +45,10 @@ def bench(tmp_path, *arguments, source=SOURCE):
 
 
 def differences(process):
-    """By function. All but the first call of each must have been replayed."""
+    """By function. Each must have been replayed."""
     assert process.returncode == 0, process.stderr
     rows = ROW.findall(process.stdout.replace(",", ""))
-    assert all(int(replays) == int(calls) - 1 for *_, replays, calls in rows)
+    assert all(int(replays) >= fewest_replays(calls) for *_, replays, calls in rows)
     return {name: float(difference) for name, difference, *_ in rows}
 
 

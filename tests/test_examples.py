@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from commands import command, needs, python
+from commands import command, fewest_replays, needs, python
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -31,7 +31,7 @@ def test_demo_replays_each_program_and_matches_eager():
         assert list(differences) == (["eager", "SOT", "Legato"] if table.startswith("Paddle") else ["eager", "Legato"])
         assert float(differences["Legato"]) < 1e-4
         replays, calls, boundaries = capture_counts(table)
-        assert (replays, boundaries) == (calls - 1, 0)
+        assert replays >= fewest_replays(calls) and boundaries == 0
 
 
 @needs("torch", "transformers")
@@ -47,7 +47,7 @@ def test_pretrained_minilm_gives_the_embeddings_of_eager():
         assert word in line and related in line
     assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-5
     replays, calls, _ = capture_counts(example.stdout)
-    assert replays == calls - 1
+    assert replays >= fewest_replays(calls)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("paddle", "torch")])
@@ -60,7 +60,7 @@ def test_an_unedited_training_script_gives_the_losses_of_eager(name, tmp_path):
     assert compiled == eager
     assert eager[-1] < eager[0] / 2
     stats = json.loads(report.read_text())["stats"]
-    assert (stats["replays"], stats["boundaries"]) == (stats["calls"] - 1, 0)
+    assert stats["replays"] >= fewest_replays(stats["calls"]) and stats["boundaries"] == 0
 
 
 @needs("torch", "transformers")
@@ -73,7 +73,7 @@ def test_pretrained_model_writes_the_text_of_eager():
     eager, compiled = (re.findall(rf"^{name} .* tokens/s +(.*)", example.stdout, re.M) for name in ("eager", "Legato"))
     assert compiled == eager and len(set(eager)) == 2
     replays, calls, boundaries = capture_counts(example.stdout)
-    assert replays >= calls - 5 and boundaries == 0
+    assert replays >= fewest_replays(calls, 5) and boundaries == 0
 
 
 def test_numpy_simulation_matches_eager():
@@ -81,7 +81,7 @@ def test_numpy_simulation_matches_eager():
     assert example.returncode == 0, example.stderr
     assert "Largest difference from eager: 0.0e+00" in example.stdout
     replays, calls, boundaries = capture_counts(example.stdout)
-    assert (replays, boundaries) == (calls - 1, 0)
+    assert replays >= fewest_replays(calls) and boundaries == 0
 
 
 def test_newtons_method_is_one_graph():
@@ -90,4 +90,4 @@ def test_newtons_method_is_one_graph():
     assert example.stdout.count("graph(") == 1 and re.search(r"while v\d+:.*\n +if v\d+:", example.stdout, re.DOTALL)
     assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-10
     replays, calls, boundaries = capture_counts(example.stdout)
-    assert replays >= calls - 3 and boundaries == 0
+    assert replays >= fewest_replays(calls, 3) and boundaries == 0

@@ -36,6 +36,11 @@ void Call::finish_in_cpython(size_t depth) {
   at_joint_ = false;
   allows_switch_ = true;
   mask_.lift();
+  // The prelude stands for C, and a generator stays with the machine.
+  const auto is_slower = [](const interp::Activation& at) {
+    return at.frame->code->hidden || at.frame->code->is_generator;
+  };
+  if (ledger_ && std::ranges::any_of(machine_.stack().subspan(depth - 1), is_slower)) ledger_->doubt_work();
   as_work([&] { machine_.finish_in_cpython(depth - 1); });
 }
 

@@ -25,7 +25,7 @@ void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
   // Fused kernels also save passes over memory. The recording has timed the framework's own, on cold caches.
   saved_ += nanoseconds / 4;
   const bool is_slow = segment.op_nanoseconds > 0 && nanoseconds > segment.op_nanoseconds + kSmallestLoss;
-  totals_.has_slow_kernels = totals_.has_slow_kernels || is_slow;
+  totals_.may_hide_loss = totals_.may_hide_loss || is_slow;
 }
 
 void Ledger::add_recording(const record::Recording& recording) {

@@ -23,9 +23,9 @@ class Ledger {
 
     int64_t elapsed = 0;
     int64_t saved = 0;
-    int64_t overhead = 0;   // of replay
-    int64_t recording = 0;  // the overhead of that, and of running unrecorded
-    bool has_slow_kernels = false;
+    int64_t overhead = 0;        // of replay
+    int64_t recording = 0;       // the overhead of that, and of running unrecorded
+    bool may_hide_loss = false;  // some of what counts as work may be slower than it is in eager
   };
 
   // The rest of a frame, from a position on, that has cost much more than it saved.
@@ -41,6 +41,7 @@ class Ledger {
   void arrive(Position* position, const interp::Machine& machine);
   // Time that eager would have spent too.
   void add_work(int64_t nanoseconds) { work_ += nanoseconds; }
+  void doubt_work() { totals_.may_hide_loss = true; }
   void add_replay(const Segment& segment, int64_t nanoseconds);
   void add_recording(const record::Recording& recording);
   void close();

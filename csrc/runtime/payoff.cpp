@@ -66,7 +66,7 @@ void Payoff::after_ledger(const Ledger::Totals& totals) {
   if (calls_left_ > 0 || ledgers_left_ == 0) return;  // another thread's call has ended the trial
   // The saving is only an estimate, so half of it counts.
   const int64_t loss = totals.overhead + totals.recording - totals.saved / 2;
-  const bool is_in_doubt = loss > kTolerance + totals.elapsed / 20 || totals.has_slow_kernels;
+  const bool is_in_doubt = loss > kTolerance + totals.elapsed / 20 || totals.may_hide_loss;
   doubts_ = static_cast<uint8_t>(doubts_ << 1U | (is_in_doubt ? 1U : 0U));
   lost_ += std::max<int64_t>(-totals.balance(), 0);
   const int64_t steady_loss = totals.overhead - totals.saved;
