@@ -141,9 +141,9 @@ def test_iterators_can_be_printed_copied_and_pickled(jit, lib):
         rows, counted = zip(x, range(n), strict=False), iter(x)
         next(rows), next(counted)
         copies = [copy.copy(counted), pickle.loads(pickle.dumps(rows)), copy.deepcopy(rows)]
-        return [list(one) for one in copies], repr(itertools.repeat(1, n)), re.sub("0x.*", "", repr(itertools.chain()))
+        return [list(one) for one in copies], repr(itertools.repeat(1, n)), repr(type(itertools.chain()))
 
-    for n in (2, 3, 4, 4, 4, 4):
+    for n in (2, 3, *[4] * 6):
         yield f(lib.of(range(5)), n)
 
 
