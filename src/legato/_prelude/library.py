@@ -106,7 +106,11 @@ def call_on_keys(callee: Any, place: int, /, *args: Any, **keywords: Any) -> Any
             set.discard(args[0], item)
         return callee(args[0], ())  # which may shrink the table
     if name == "isdisjoint" or name == "issuperset":
-        return all_of(callee(args[0], (item,)) for item in args[1])
+        # Some releases of Python ask a generator expression's iterable for its iterator twice.
+        for item in args[1]:  # noqa: SIM110
+            if not callee(args[0], (item,)):
+                return False
+        return True
     if name.startswith("intersection") and lookup(type(args[1]), "__next__") is not DONE:
         return call_unrecorded(callee, *args)
     ready = list(args)
