@@ -21,7 +21,7 @@ struct Registry {
   std::vector<Ref> folders;
   AddressMap<TypeInfo> types;
   AddressMap<Verdict> verdicts;
-  AddressMap<PyObject*> stand_ins;
+  AddressMap<PyObject*> substitutes;
   AddressMap<bool> context_variables;
 };
 
@@ -97,7 +97,8 @@ void add(PyObject* tables) {
   for_each_in(tables, "sequence_types", [](PyObject* type) { add_sequence_type(as_type(type)); });
   for_each_in(tables, "context_variables", [&](PyObject* variable) { all.context_variables.set(variable, true); });
   for_each_pair(tables, "value_types", [](PyObject* type, PyObject* equal) { add_value_type(as_type(type), equal); });
-  for_each_pair(tables, "stand_ins", [&](PyObject* callable, PyObject* other) { all.stand_ins.set(callable, other); });
+  for_each_pair(tables, "substitutes",
+                [&](PyObject* callable, PyObject* other) { all.substitutes.set(callable, other); });
   for_each_pair(tables, "functions",
                 [&](PyObject* callable, PyObject* role) { all.verdicts.set(callable, {adapter, to_role(role)}); });
 }
@@ -110,7 +111,7 @@ Role role_of(PyObject* callable) { return verdict_on(callable).role; }
 
 const Adapter* owner_of(PyObject* callable) { return registry().verdicts.get(callable).adapter; }
 
-PyObject* stand_in_for(PyObject* callable) { return registry().stand_ins.get(callable); }
+PyObject* substitute_for(PyObject* callable) { return registry().substitutes.get(callable); }
 
 bool is_read_by_ops(PyObject* context_variable) { return registry().context_variables.get(context_variable); }
 

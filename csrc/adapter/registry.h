@@ -74,7 +74,7 @@ inline bool is_tensor(PyObject* object) {
 // Of a C callable or the descriptor of a C attribute; or of a Python function, from the adapters' lists.
 Role role_of(PyObject* callable);
 // The hidden Python function to inline in its place, or null.
-PyObject* stand_in_for(PyObject* callable);
+PyObject* substitute_for(PyObject* callable);
 // The adapter that gave it its role, or null.
 const Adapter* owner_of(PyObject* callable);
 

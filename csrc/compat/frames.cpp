@@ -89,7 +89,7 @@ void unlink(PyThreadState* thread, const FrameView& view) {
 
 }  // namespace
 
-StandIns::StandIns(std::span<const FrameView> frames, PyObject* handled)
+ProxyFrames::ProxyFrames(std::span<const FrameView> frames, PyObject* handled)
     : thread_(PyThreadState_Get()), views_(frames) {
   size_t words = 0;
   for (const FrameView& view : frames) words += words_of(view.code);
@@ -104,14 +104,14 @@ StandIns::StandIns(std::span<const FrameView> frames, PyObject* handled)
   handled_.previous_item = std::exchange(thread_->exc_info, &handled_);
 }
 
-StandIns::~StandIns() {
+ProxyFrames::~ProxyFrames() {
   thread_->exc_info = handled_.previous_item;
   calls_left(thread_) += static_cast<int>(views_.size());
   for (size_t i = views_.size(); i-- > 0;) unlink(thread_, views_[i]);
   Py_XDECREF(handled_.exc_value);
 }
 
-void StandIns::move_to(int offset) {
+void ProxyFrames::move_to(int offset) {
   const FrameView& view = views_.front();
   set_up(reinterpret_cast<_PyInterpreterFrame*>(memory_.data()), view.function, view.code,
          std::max(offset / 2, view.code->_co_firsttraceable), 0);
@@ -138,9 +138,9 @@ FrameWatch::~FrameWatch() {
 
 #else  // Nothing is interpreted, so none of this is reached.
 
-StandIns::StandIns(std::span<const FrameView> frames, PyObject*) : thread_(nullptr), views_(frames) {}
-StandIns::~StandIns() = default;
-void StandIns::move_to(int) {}
+ProxyFrames::ProxyFrames(std::span<const FrameView> frames, PyObject*) : thread_(nullptr), views_(frames) {}
+ProxyFrames::~ProxyFrames() = default;
+void ProxyFrames::move_to(int) {}
 static void forget_caller(PyFrameObject*) {}
 int recursion_room() { return 0; }
 FrameWatch::FrameWatch() : outer_(nullptr) {}
@@ -151,7 +151,7 @@ FrameWatch::~FrameWatch() = default;
 void add_traceback(const FrameView& frame) {
   PyFrameObject* object = nullptr;
   {
-    const StandIns stand_in({&frame, 1}, nullptr);
+    const ProxyFrames proxy({&frame, 1}, nullptr);
     {
       const ErrorSetAside aside;
       object = PyEval_GetFrame();

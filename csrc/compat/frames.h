@@ -1,4 +1,4 @@
-// CPython's own frames: stand-ins for interpreted ones, and a hook that sees every Python function that starts.
+// CPython's own frames: proxies for interpreted ones, and a hook that sees every Python function that starts.
 #pragma once
 
 #include "base/object.h"
@@ -16,12 +16,12 @@ struct FrameView {
 
 // While it lives, the thread's stack seems to hold these frames, the last on top, and to be handling `handled`
 // (unless that is null). `sys._getframe`, `locals`, `super()`, `warnings` and `logging` then see the user's code.
-class StandIns {
+class ProxyFrames {
  public:
-  StandIns(std::span<const FrameView> frames, PyObject* handled);
-  StandIns(const StandIns&) = delete;
-  StandIns& operator=(const StandIns&) = delete;
-  ~StandIns();
+  ProxyFrames(std::span<const FrameView> frames, PyObject* handled);
+  ProxyFrames(const ProxyFrames&) = delete;
+  ProxyFrames& operator=(const ProxyFrames&) = delete;
+  ~ProxyFrames();
 
   // Moves the only frame, which has no locals, to another of its bytecodes.
   void move_to(int offset);

@@ -69,7 +69,7 @@ PyObject* function_attribute(PyObject* self, void* name) {
 PyObject* frame_object(PyObject* self, void* /*unused*/) {
   if (as_frame(self).state.status == Status::kFinished) return none().release();
   const compat::FrameView view = as_frame(self).view();
-  const compat::StandIns stand_in({&view, 1}, nullptr);
+  const compat::ProxyFrames proxy({&view, 1}, nullptr);
   return Py_XNewRef(as_object(PyEval_GetFrame()));
 }
 

@@ -19,7 +19,7 @@ Ref bind_hidden(PyObject* callable, Args args, PyObject* keywords) {
   return code.hidden && code.rejection.empty() ? bind(callable, code, args, keywords, defaults) : Ref();
 }
 
-// Such a call must not see the second reference that a stand-in frame holds to each variable.
+// Such a call must not see the second reference that a proxy frame holds to each variable.
 bool counts_references(PyObject* callable) {
   const PyMethodDef* method = PyCFunction_Check(callable) ? reinterpret_cast<PyCFunctionObject*>(callable)->m_ml
                               : Py_IS_TYPE(callable, &PyMethodDescr_Type)
@@ -97,7 +97,7 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
   }
   Ref result;
   {
-    const compat::StandIns stand_ins(views, machine_.handled());
+    const compat::ProxyFrames proxies(views, machine_.handled());
     if (compat::recursion_room() < 0) throw_error(PyExc_RecursionError, "maximum recursion depth exceeded");
     const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
     const bool is_on_stack = args.size() == 2 && args.data() + 2 == machine_.top().end();
@@ -195,11 +195,15 @@ void Machine::resume_top_in_cpython() {
   list_views(*this, views);
   Ref value;
   {
-    const compat::StandIns stand_ins(views, handled());
+    const compat::ProxyFrames proxies(views, handled());
     const std::span slots(frame.slots + bytecode::kFirstLocal, frame.end());
     value = Ref::steal(compat::resume_in_cpython(frame.function(), frame.instruction().offset, slots));
   }
-  value ? deliver(std::move(value)) : interrupt();
+  if (value) {
+    deliver(std::move(value));
+  } else {
+    interrupt();
+  }
 }
 
 void Machine::step(Observer& observer) { advance(observer, SIZE_MAX); }

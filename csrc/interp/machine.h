@@ -19,7 +19,7 @@ struct Activation {
   uint64_t path;    // a hash of the callers' positions; zero until `Machine::site` needs it
 };
 
-// Carries out a machine's calls. This base just makes them, under stand-in frames; the recorder follows them.
+// Carries out a machine's calls. This base just makes them, under proxy frames; the recorder follows them.
 // Whatever else an observer throws passes through the machine and leaves the instruction undone.
 class Observer {
  public:

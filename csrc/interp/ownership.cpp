@@ -6,7 +6,7 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/values.h"
-#include "interp/mortals.h"
+#include "interp/finalizers.h"
 
 namespace legato::interp {
 namespace {
@@ -64,7 +64,7 @@ Args Ownership::owned() {
 
 Deaths::Deaths(Ownership& ownership) {
   for (PyObject* object : ownership.owned()) {
-    can_be_seen = can_be_seen || is_weakly_held(object) || has_last_words(object);
+    can_be_seen = can_be_seen || is_weakly_held(object) || runs_code_on_death(object);
     bytes += adapter::bytes_of(object);
   }
   can_be_seen = can_be_seen || !ownership.is_complete();

@@ -9,10 +9,10 @@
 namespace legato::lower {
 namespace {
 
-constexpr size_t kMostRecipes = 256;
-constexpr size_t kMostStepsInRecipes = 1'000'000;
-constexpr size_t kMostVariants = 256;
-constexpr size_t kMostStepsInVariants = 100'000;
+constexpr size_t kMostSubgraphs = 256;
+constexpr size_t kMostStepsInSubgraphs = 1'000'000;
+constexpr size_t kMostSpecializations = 256;
+constexpr size_t kMostStepsInSpecializations = 100'000;
 
 // Signatures that never come back must not make native slower than replay. A plan that one run does not pay for costs
 // credit, and every other call earns some.
@@ -79,23 +79,23 @@ uint64_t hash_of(const Words& words) {
 
 }  // namespace
 
-std::pair<std::shared_ptr<Compiled>, bool> Compiled::find(Recipe recipe, bool take_all) {
-  const uint64_t hash = mix(recipe.hash(), take_all ? 1 : 0);
+std::pair<std::shared_ptr<Compiled>, bool> Compiled::find(Subgraph subgraph, bool take_all) {
+  const uint64_t hash = mix(subgraph.hash(), take_all ? 1 : 0);
   // Comparing constants may run Python, and so let another thread at the cache.
   std::vector<std::shared_ptr<Compiled>> candidates;
   for (const CacheLine& line : cache()) {
     if (line.hash == hash) candidates.push_back(line.compiled);
   }
   const auto found = std::ranges::find_if(
-      candidates, [&](const auto& other) { return other->take_all_ == take_all && other->recipe_ == recipe; });
+      candidates, [&](const auto& other) { return other->take_all_ == take_all && other->subgraph_ == subgraph; });
   const bool is_hit = found != candidates.end();
-  auto compiled = is_hit ? *found : std::make_shared<Compiled>(std::move(recipe), take_all);
+  auto compiled = is_hit ? *found : std::make_shared<Compiled>(std::move(subgraph), take_all);
   cache().remove_if([&](const CacheLine& line) { return line.compiled == compiled; });
   cache().push_front({hash, compiled});
   auto first_out = cache().begin();
-  for (size_t count = 0, steps = 0; first_out != cache().end() && count < kMostRecipes; ++first_out, ++count) {
-    steps += first_out->compiled->recipe_.steps.size();
-    if (steps > kMostStepsInRecipes) break;
+  for (size_t count = 0, steps = 0; first_out != cache().end() && count < kMostSubgraphs; ++first_out, ++count) {
+    steps += first_out->compiled->subgraph_.steps.size();
+    if (steps > kMostStepsInSubgraphs) break;
   }
   std::list<CacheLine> dropped;  // freeing them may run Python, so they leave the cache first
   dropped.splice(dropped.end(), cache(), first_out, cache().end());
@@ -104,8 +104,8 @@ std::pair<std::shared_ptr<Compiled>, bool> Compiled::find(Recipe recipe, bool ta
 
 void Compiled::clear_cache() { std::list<CacheLine>().swap(cache()); }
 
-Compiled::Compiled(Recipe recipe, bool take_all)
-    : recipe_(std::move(recipe)), take_all_(take_all), pinned_(recipe_.arguments.size()), credit_(kMostCredit) {}
+Compiled::Compiled(Subgraph subgraph, bool take_all)
+    : subgraph_(std::move(subgraph)), take_all_(take_all), pinned_(subgraph_.arguments.size()), credit_(kMostCredit) {}
 
 Compiled::~Compiled() { drop_entries(); }
 
@@ -119,15 +119,15 @@ Compiled::Entries Compiled::drop_entries() {
 
 // Of the arguments that are known so far.
 bool Compiled::needs_gradient(const Values& values) const {
-  return std::ranges::any_of(recipe_.arguments, [&](int32_t slot) {
+  return std::ranges::any_of(subgraph_.arguments, [&](int32_t slot) {
     PyObject* object = values[slot];
-    return object != nullptr && recipe_.table->owns(as_object(Py_TYPE(object))) &&
-           recipe_.table->needs_gradient(object);
+    return object != nullptr && subgraph_.table->owns(as_object(Py_TYPE(object))) &&
+           subgraph_.table->needs_gradient(object);
   });
 }
 
 const char* Compiled::describe_context(Signature& signature) const {
-  for (const Table::Test& test : recipe_.table->context) {
+  for (const Table::Test& test : subgraph_.table->context) {
     const Ref state = call(test.read, test.arguments);
     if (test.expected == Py_Ellipsis) {
       signature.push_back(word_of(state.get()));
@@ -140,14 +140,14 @@ const char* Compiled::describe_context(Signature& signature) const {
 
 const char* Compiled::describe_arguments(const Values& values, Signature& signature, Location* locations) const {
   adapter::Memory memory;
-  for (size_t i = 0; i < recipe_.arguments.size(); ++i) {
-    PyObject* object = values[recipe_.arguments[i]];
-    if (!recipe_.table->owns(as_object(Py_TYPE(object)))) {
+  for (size_t i = 0; i < subgraph_.arguments.size(); ++i) {
+    PyObject* object = values[subgraph_.arguments[i]];
+    if (!subgraph_.table->owns(as_object(Py_TYPE(object)))) {
       if (!describe_data(object, pinned_[i], signature))
         return "an operand is neither a plain tensor nor a plain number";
       continue;
     }
-    if (!adapter::view_memory(object, memory) || !recipe_.table->can_read(object)) {
+    if (!adapter::view_memory(object, memory) || !subgraph_.table->can_read(object)) {
       return "a tensor is not plain memory on the CPU";
     }
     locations[i] = {memory.data, memory.writable};
@@ -173,18 +173,20 @@ std::shared_ptr<Compiled::Entry> Compiled::look_up(const Signature& signature) {
 void Compiled::plan(const Values& values, Entry& entry) {
   std::vector<bool> pinned(pinned_.size());
   try {
-    entry.variant.emplace(recipe_, values, pinned, listing_.empty());
-    if (listing_.empty()) listing_ = entry.variant->plan().listing();
-    const native::Plan& plan = entry.variant->plan();
-    native::require(entry.variant->bytes() < most_plan_bytes, "its plan would pass the limit on the plans' memory");
-    native::require(take_all_ || entry.variant->calls() < recipe_.ops || plan.convolves(),
+    entry.specialization.emplace(subgraph_, values, pinned, listing_.empty());
+    if (listing_.empty()) listing_ = entry.specialization->plan().listing();
+    const native::Plan& plan = entry.specialization->plan();
+    native::require(entry.specialization->bytes() < most_plan_bytes,
+                    "its plan would pass the limit on the plans' memory");
+    native::require(take_all_ || entry.specialization->calls() < subgraph_.ops || plan.convolves(),
                     "nearly all its results are kept, so it gains nothing");
     native::require(take_all_ || !plan.overhead_dominates(), "saving what it overwrites would cost more than it gains");
   } catch (...) {
-    entry.variant.reset();
+    entry.specialization.reset();
     entry.refusal = reason_for_failure();
   }
-  if (!entry.variant || entry.variant->plan().work() < recipe_.ops * kWorkToPlanAnOp) credit_ -= kPlanPrice;
+  if (!entry.specialization || entry.specialization->plan().work() < subgraph_.ops * kWorkToPlanAnOp)
+    credit_ -= kPlanPrice;
 
   bool changed = false;
   for (size_t i = 0; i < pinned.size(); ++i) {
@@ -197,14 +199,15 @@ void Compiled::plan(const Values& values, Entry& entry) {
 void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
   entry->signature.assign(signature.begin(), signature.end());
   entry->last_used = ++ticks;
-  entry->bytes =
-      int64_t{sizeof(Entry)} + native::bytes_of(entry->signature) + (entry->variant ? entry->variant->bytes() : 0);
+  entry->bytes = int64_t{sizeof(Entry)} + native::bytes_of(entry->signature) +
+                 (entry->specialization ? entry->specialization->bytes() : 0);
   planned().insert(this);
   entries_.emplace(hash_of(signature), entry);
   plan_bytes += entry->bytes;
   latest_ = std::move(entry);
 
-  if (entries_.size() > std::clamp<size_t>(kMostStepsInVariants / recipe_.steps.size(), 16, kMostVariants)) {
+  if (entries_.size() >
+      std::clamp<size_t>(kMostStepsInSpecializations / subgraph_.steps.size(), 16, kMostSpecializations)) {
     const auto found = std::ranges::min_element(entries_, {}, [](const auto& item) { return item.second->last_used; });
     plan_bytes -= found->second->bytes;
     entries_.extract(found);
@@ -213,9 +216,10 @@ void Compiled::keep(std::shared_ptr<Entry> entry, const Signature& signature) {
 }
 
 bool Compiled::keeps_gil_in_eager(const Values& values) const {
-  return std::ranges::all_of(recipe_.arguments, [&](int32_t slot) {
+  return std::ranges::all_of(subgraph_.arguments, [&](int32_t slot) {
     adapter::Memory memory;
-    return !adapter::view_memory(values[slot], memory) || memory.layout.count() <= recipe_.table->most_atomic_elements;
+    return !adapter::view_memory(values[slot], memory) ||
+           memory.layout.count() <= subgraph_.table->most_atomic_elements;
   });
 }
 
@@ -230,20 +234,20 @@ bool Compiled::run(Values& values, const Lifetimes& lifetimes, Attempt& attempt)
     --rest_;
     return false;
   }
-  const bool tracking = recipe_.table->is_tracking_gradients();
+  const bool tracking = subgraph_.table->is_tracking_gradients();
   if (tracking && needs_gradient(values)) return decline(kGradient);
   Signature signature;
   if (const char* reason = describe_context(signature)) return decline(reason);
-  for (const int32_t step : recipe_.prologue) {
-    if (!values.perform(recipe_.steps[step])) return decline("a check fails");
+  for (const int32_t step : subgraph_.prologue) {
+    if (!values.perform(subgraph_.steps[step])) return decline("a check fails");
   }
-  if (tracking && !recipe_.prologue.empty() && needs_gradient(values)) return decline(kGradient);
+  if (tracking && !subgraph_.prologue.empty() && needs_gradient(values)) return decline(kGradient);
 
-  const std::optional<unsigned> watched = recipe_.table->watched_errors();
+  const std::optional<unsigned> watched = subgraph_.table->watched_errors();
   if (!watched) return decline("underflow is watched");
 
   SmallVector<Location, 16> locations;
-  locations.resize(recipe_.arguments.size());
+  locations.resize(subgraph_.arguments.size());
   const size_t context_words = signature.size();
   if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
   last_run_ = ++ticks;
@@ -258,26 +262,26 @@ bool Compiled::run(Values& values, const Lifetimes& lifetimes, Attempt& attempt)
     signature.resize(context_words);  // more numbers may be pinned now
     if (const char* reason = describe_arguments(values, signature, locations.data())) return decline(reason);
     // Python has run meanwhile, and may have reshaped a tensor.
-    if (entry->variant && !entry->variant->fits(values)) return decline(kLostMemory);
+    if (entry->specialization && !entry->specialization->fits(values)) return decline(kLostMemory);
     if (entry->refusal != kInterrupted && entry->refusal != kOutOfMemory) keep(entry, signature);
   }
-  if (!entry->variant) return decline(entry->refusal);
-  if (attempt.is_rehearsal) return false;
-  if (const Footprint& footprint = entry->variant->footprint(); lifetimes.is_excessive(footprint)) {
+  if (!entry->specialization) return decline(entry->refusal);
+  if (attempt.only_plans) return false;
+  if (const Footprint& footprint = entry->specialization->footprint(); lifetimes.is_excessive(footprint)) {
     attempt.cut = lifetimes.find_cut(footprint);
     return decline("it would hold more memory than eager does");
   }
 
-  const Variant::Outcome outcome = entry->variant->run(values, locations.data(), *watched);
-  if (outcome == Variant::Outcome::kDeclined)
+  const Specialization::Outcome outcome = entry->specialization->run(values, locations.data(), *watched);
+  if (outcome == Specialization::Outcome::kDeclined)
     return decline("underflow is watched, or a written tensor is shared, read-only or made to need a gradient");
-  if (outcome == Variant::Outcome::kLostMemory) return decline(kLostMemory);
-  if (outcome == Variant::Outcome::kDone) {
+  if (outcome == Specialization::Outcome::kLostMemory) return decline(kLostMemory);
+  if (outcome == Specialization::Outcome::kDone) {
     failures_ = 0;
     return true;
   }
   if (++failures_ > 2 && !take_all_) rest_ = 1 << std::min(failures_ - 2, kLongestRest);
-  if (outcome == Variant::Outcome::kLackedMemory)
+  if (outcome == Specialization::Outcome::kLackedMemory)
     return decline("a kernel found no memory within the limit on scratch");
   return decline("a kernel met a floating-point error, or data that it leaves to the framework");
 }

@@ -1,35 +1,35 @@
-// An entry of the compile cache: a recipe, and its variants by input signature. The GIL guards all of it.
+// An entry of the compile cache: a subgraph, and its specializations by input signature. The GIL guards all of it.
 #pragma once
 
 #include <memory>
 #include <unordered_map>
 
-#include "lower/variant.h"
+#include "lower/specialization.h"
 
 namespace legato::lower {
 
 class Compiled {
  public:
-  // The entry for an equal recipe, and whether it was there already. With `take_all`, nothing is too small to plan.
-  static std::pair<std::shared_ptr<Compiled>, bool> find(Recipe recipe, bool take_all);
+  // The entry for an equal subgraph, and whether it was there already. With `take_all`, nothing is too small to plan.
+  static std::pair<std::shared_ptr<Compiled>, bool> find(Subgraph subgraph, bool take_all);
   static void clear_cache();
 
-  // The bytes that all plans take, and their limit, past which the least recently run recipes lose theirs.
+  // The bytes that all plans take, and their limit, past which the least recently run subgraphs lose theirs.
   static inline int64_t plan_bytes = 0;
   static inline int64_t most_plan_bytes = int64_t{512} << 20;
 
-  Compiled(Recipe recipe, bool take_all);
+  Compiled(Subgraph subgraph, bool take_all);
   Compiled(const Compiled&) = delete;
   Compiled& operator=(const Compiled&) = delete;
   ~Compiled();
 
-  const Recipe& recipe() const { return recipe_; }
+  const Subgraph& subgraph() const { return subgraph_; }
 
   // What a run may do, and why it has not been made.
   struct Attempt {
     std::string& refusal;
     bool is_atomic = false;       // no other thread may run unless an op would let it, and a rule's Python would
-    bool is_rehearsal = false;    // it only makes the plan
+    bool only_plans = false;      // it only makes the plan
     bool lacks_plan = false;      // for being atomic
     std::optional<uint32_t> cut;  // where to cut the region, whose plan would hold too much memory
   };
@@ -45,8 +45,8 @@ class Compiled {
 
   struct Entry {
     std::vector<int64_t> signature;
-    std::optional<Variant> variant;
-    std::string refusal;  // where there is no variant
+    std::optional<Specialization> specialization;
+    std::string refusal;  // where there is no specialization
     uint64_t last_used = 0;
     int64_t bytes = 0;
   };
@@ -61,7 +61,7 @@ class Compiled {
   void keep(std::shared_ptr<Entry> entry, const Signature& signature);
   Entries drop_entries();
 
-  const Recipe recipe_;
+  const Subgraph subgraph_;
   const bool take_all_;
   std::vector<bool> pinned_;  // for each argument that is a number: its value is part of the signature
   Entries entries_;

@@ -49,19 +49,20 @@ bool compares_identity(PyObject* callee) {
 }
 
 Evaluator::Evaluator(const Table& table)
-    : table_(table), draft_(wrap(Draft{native::Builder(*settings().kernels), table.order, table.stored_only})) {}
+    : table_(table),
+      context_(wrap(RuleBuilder{native::Builder(*settings().kernels), table.order, table.stored_only})) {}
 
-Ref Evaluator::stand_in(const Symbol& symbol) {
+Ref Evaluator::example(const Symbol& symbol) {
   constexpr size_t kMostKept = 16;
   constexpr uint64_t kZero = 0;
   native::Layout layout = symbol.tensor.layout;
   if (symbol.is_scalar) return adapter::numpy::new_scalar(layout.dtype, &kZero);
   if (table_.order != native::Order::kFirstOperand) layout = native::row_major(layout.dtype, layout.sizes);
-  for (const auto& [known, tensor] : stand_ins_) {
+  for (const auto& [known, tensor] : examples_) {
     if (known == layout) return tensor;
   }
-  if (stand_ins_.size() == kMostKept) stand_ins_.erase(stand_ins_.begin());
-  return stand_ins_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second;
+  if (examples_.size() == kMostKept) examples_.erase(examples_.begin());
+  return examples_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second;
 }
 
 Ref Evaluator::evaluate(const Operation& operation, Args operands) {
@@ -69,8 +70,8 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   const Table::Entry entry = operation.callee ? table_.entry(operation.callee.get()) : Table::Entry{};
   const bool is_op = operation.kind == ir::Kind::kOp;
   SmallVector<PyObject*, 12> arguments;
-  std::vector<Ref> stand_ins;
-  if (is_op) arguments.push_back(draft_.get());
+  std::vector<Ref> examples;
+  if (is_op) arguments.push_back(context_.get());
   if (!is_op && compares_identity(operation.callee.get()) && std::ranges::any_of(operands, symbol_in)) {
     // Two inputs may be one object on the next call.
     const auto is_new = [&](PyObject* object) {
@@ -88,7 +89,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
                symbol != nullptr && !is_op && operation.kind != ir::Kind::kPack) {
       const bool is_new = builder().argument_of(symbol->tensor) < 0;
       require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
-      operand = stand_ins.emplace_back(stand_in(*symbol)).get();
+      operand = examples.emplace_back(example(*symbol)).get();
     }
     require(!is_absent(operand) || operation.kind == ir::Kind::kPack, "a result that no kernel computes is used");
     arguments.push_back(operand);

@@ -27,19 +27,19 @@ class Evaluator {
  public:
   explicit Evaluator(const Table& table);
 
-  native::Builder& builder() { return draft_in(draft_.get())->builder; }
-  const Draft& draft() const { return *draft_in(draft_.get()); }
+  native::Builder& builder() { return rule_builder_in(context_.get())->builder; }
+  const RuleBuilder& context() const { return *rule_builder_in(context_.get()); }
 
   // Throws Unsupported, or PythonError if a rule raises.
   Ref evaluate(const Operation& operation, Args operands);
 
  private:
   // A tensor of the framework with the symbol's layout and no meaningful contents, to read metadata from.
-  Ref stand_in(const Symbol& symbol);
+  Ref example(const Symbol& symbol);
 
   const Table& table_;
-  Ref draft_;
-  std::vector<std::pair<native::Layout, Ref>> stand_ins_;  // the latest few
+  Ref context_;
+  std::vector<std::pair<native::Layout, Ref>> examples_;  // the latest few
 };
 
 // Lets signal handlers run. If one raises, its error is postponed and this throws Unsupported(kInterrupted).

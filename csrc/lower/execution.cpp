@@ -16,10 +16,14 @@ constexpr int kPausesBeforeUndoing = 6;
 
 }  // namespace
 
-Execution::Execution(const Variant& variant, const Values& values, char** bases)
-    : variant_(variant), table_(*variant.recipe_.table), values_(values), bases_(bases), run_(variant.plan(), bases) {}
+Execution::Execution(const Specialization& specialization, const Values& values, char** bases)
+    : specialization_(specialization),
+      table_(*specialization.subgraph_.table),
+      values_(values),
+      bases_(bases),
+      run_(specialization.plan(), bases) {}
 
-bool Execution::is_in_place(const Variant::Input& input, Doubt doubt) const {
+bool Execution::is_in_place(const Specialization::Input& input, Doubt doubt) const {
   PyObject* const tensor = tensor_of(input);
   const char* const data = bases_[input.base];
   if (!table_.storages.has(tensor, data + input.first_byte, data + input.end_byte)) return false;
@@ -32,7 +36,7 @@ bool Execution::is_in_place(const Variant::Input& input, Doubt doubt) const {
 // An input that the kernels are done with may be gone, as it may in eager.
 bool Execution::confirm_inputs(Doubt doubt) const {
   if (doubt == Doubt::kNone && !table_.storages.can_be_read()) return true;  // their export has checked their sizes
-  return std::ranges::all_of(variant_.inputs_, [&](const Variant::Input& input) {
+  return std::ranges::all_of(specialization_.inputs_, [&](const Specialization::Input& input) {
     return input.is_number || !run_.needs(input.base) || is_in_place(input, doubt);
   });
 }
@@ -40,14 +44,14 @@ bool Execution::confirm_inputs(Doubt doubt) const {
 // Taking hold may run Python, so it comes before the addresses are confirmed.
 bool Execution::prepare_to_release_gil(Doubt doubt) {
   if (!has_other_threads()) return confirm_inputs(doubt);
-  const auto is_held = [&](const Variant::Input& input) { return !input.is_number && run_.needs(input.base); };
-  held_.reserve(variant_.inputs_.size());
-  tripwires_.assign(variant_.bases_, {});
-  for (const Variant::Input& input : variant_.inputs_) {
+  const auto is_held = [&](const Specialization::Input& input) { return !input.is_number && run_.needs(input.base); };
+  held_.reserve(specialization_.inputs_.size());
+  tripwires_.assign(specialization_.bases_, {});
+  for (const Specialization::Input& input : specialization_.inputs_) {
     if (is_held(input)) held_.push_back(table_.storages.hold(tensor_of(input)));
   }
   if (!confirm_inputs(std::max(doubt, Doubt::kMoved))) return false;
-  for (const Variant::Input& input : variant_.inputs_) {
+  for (const Specialization::Input& input : specialization_.inputs_) {
     if (is_held(input)) tripwires_[input.base] = table_.storages.tripwires(tensor_of(input));
   }
   run_.set_tripwires(tripwires_);
@@ -87,15 +91,15 @@ void Execution::exclude_others() noexcept {
 }
 
 bool Execution::execute_without_gil(unsigned watched) {
-  if (variant_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
+  if (specialization_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
   const bool done = run_.execute(watched, this);
   exclude_others();
   return done;
 }
 
-Variant::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
+Specialization::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
   const Doubt doubt = is_undisturbed ? Doubt::kNone : Doubt::kMoved;
-  const int64_t work = variant_.plan().work();
+  const int64_t work = specialization_.plan().work();
   std::optional<native::ThreadLimit> limit;
   if (work >= 2 * native::kWorkPerThread) {
     const int own = table_.threads();
@@ -103,9 +107,10 @@ Variant::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
     limit.emplace(threads, threads == own ? table_.team : nullptr);
   }
   const bool releases_gil = work >= kWorkWithoutGil;
-  if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt))) return Variant::Outcome::kLostMemory;
-  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return Variant::Outcome::kDone;
-  return run_.lacked_memory() ? Variant::Outcome::kLackedMemory : Variant::Outcome::kGaveUp;
+  if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt)))
+    return Specialization::Outcome::kLostMemory;
+  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return Specialization::Outcome::kDone;
+  return run_.lacked_memory() ? Specialization::Outcome::kLackedMemory : Specialization::Outcome::kGaveUp;
 }
 
 }  // namespace legato::lower

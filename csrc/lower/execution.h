@@ -1,21 +1,21 @@
-// Runs a variant's kernels on its inputs' memory, safely among signal handlers, finalizers and other threads.
+// Runs a specialization's kernels on its inputs' memory, safely among signal handlers, finalizers and other threads.
 //
 // Python may run at many points after an input's address was read. So each address is confirmed just before the kernels
 // start, and again after signal handlers. Where other threads run beside the kernels, the allocations are held.
 #pragma once
 
-#include "lower/variant.h"
+#include "lower/specialization.h"
 
 namespace legato::lower {
 
 class Execution final : private native::Host {
  public:
   // Throws std::bad_alloc if there is no memory for the arena.
-  Execution(const Variant& variant, const Values& values, char** bases);
+  Execution(const Specialization& specialization, const Values& values, char** bases);
 
   // Unless the outcome is kDone no input has changed, and likewise if it throws.
   // `is_undisturbed` says that no Python has run since the addresses were read.
-  Variant::Outcome execute(unsigned watched, bool is_undisturbed);
+  Specialization::Outcome execute(unsigned watched, bool is_undisturbed);
 
   native::Run& run() { return run_; }
 
@@ -27,7 +27,7 @@ class Execution final : private native::Host {
     kChanged,  // in any way
   };
 
-  bool is_in_place(const Variant::Input& input, Doubt doubt) const;
+  bool is_in_place(const Specialization::Input& input, Doubt doubt) const;
   bool confirm_inputs(Doubt doubt) const;
   bool prepare_to_release_gil(Doubt doubt);
   bool execute_without_gil(unsigned watched);
@@ -35,9 +35,11 @@ class Execution final : private native::Host {
   bool may_go_on() noexcept override;
   void exclude_others() noexcept override;
 
-  PyObject* tensor_of(const Variant::Input& input) const { return values_[variant_.recipe_.arguments[input.argument]]; }
+  PyObject* tensor_of(const Specialization::Input& input) const {
+    return values_[specialization_.subgraph_.arguments[input.argument]];
+  }
 
-  const Variant& variant_;
+  const Specialization& specialization_;
   const Table& table_;
   const Values& values_;
   char** bases_;

@@ -8,7 +8,7 @@
 
 namespace legato::lower {
 
-// The memory of one plan. It depends only on the recipe, so graphs can share it.
+// The memory of one plan. It depends only on the subgraph, so graphs can share it.
 struct Footprint {
   // A large allocation that eager would have, and the slots of the tensors that share it. The first is its origin.
   struct Allocation {
@@ -23,7 +23,7 @@ struct Footprint {
 // When one graph frees the tensors of its statements [first, last).
 class Lifetimes {
  public:
-  // `values` has the graph's value for each of the recipe's slots.
+  // `values` has the graph's value for each of the subgraph's slots.
   Lifetimes(const ir::Graph& graph, uint32_t first, uint32_t last, std::span<const ir::ValueId> values)
       : graph_(graph), first_(first), last_(last), values_(values) {}
 

@@ -1,9 +1,9 @@
-// Makes a variant: runs the recipe's rules on symbols, and works out which results need which framework calls.
+// Makes a specialization: runs the subgraph's rules on symbols, and works out which results need which framework calls.
 #include <unordered_map>
 
 #include "adapter/memory_numpy.h"
 #include "lower/settings.h"
-#include "lower/variant.h"
+#include "lower/specialization.h"
 
 namespace legato::lower {
 
@@ -11,15 +11,23 @@ using native::require;
 
 class Lowering {
  public:
-  explicit Lowering(Variant& variant)
-      : variant_(variant), recipe_(variant.recipe_), evaluator_(*recipe_.table), slots_(recipe_.slots.size()) {}
+  explicit Lowering(Specialization& specialization)
+      : specialization_(specialization),
+        subgraph_(specialization.subgraph_),
+        evaluator_(*subgraph_.table),
+        slots_(subgraph_.slots.size()) {}
 
   void lower(const Values& values, std::vector<bool>& pinned, bool listed) {
-    for (const int32_t slot : recipe_.arguments) add_argument(slot, values[slot]);
+    for (const int32_t slot : subgraph_.arguments) add_argument(slot, values[slot]);
     try {
-      for (size_t i = 0, next = 0; i < recipe_.steps.size(); ++i) {
-        const bool in_prologue = next < recipe_.prologue.size() && recipe_.prologue[next] == static_cast<int32_t>(i);
-        in_prologue ? void(++next) : evaluate(recipe_.steps[i]);
+      for (size_t i = 0, next = 0; i < subgraph_.steps.size(); ++i) {
+        const bool in_prologue =
+            next < subgraph_.prologue.size() && subgraph_.prologue[next] == static_cast<int32_t>(i);
+        if (in_prologue) {
+          ++next;
+        } else {
+          evaluate(subgraph_.steps[i]);
+        }
       }
     } catch (...) {
       note_pins(pinned);  // a refusal holds only for these numbers, too
@@ -30,24 +38,25 @@ class Lowering {
     list_inputs();
     add_actions();
     std::vector<Footprint::Allocation> allocations = list_allocations();
-    native::Program program = std::move(builder()).finish();
-    variant_.bases_ = native::kOwnBases + program.arguments;
-    const bool may_fail_later =
-        std::ranges::any_of(variant_.after_, [](const Action& action) { return action.kind == Action::Kind::kReplay; });
+    native::NodeGraph program = std::move(builder()).finish();
+    specialization_.bases_ = native::kOwnBases + program.arguments;
+    const bool may_fail_later = std::ranges::any_of(
+        specialization_.after_, [](const Action& action) { return action.kind == Action::Kind::kReplay; });
     // Eager holds at least an op's result and its operand at once, and the plan may not need to.
-    const native::PlanOptions options{.float_errors = recipe_.table->has_float_errors(),
+    const native::PlanOptions options{.float_errors = subgraph_.table->has_float_errors(),
                                       .undoable = settings().verify || may_fail_later,
                                       .listed = listed,
                                       .most_held_bytes = native::kMostExtraBytes + 2 * largest_result_,
-                                      .most_atomic_elements = recipe_.table->most_atomic_elements,
+                                      .most_atomic_elements = subgraph_.table->most_atomic_elements,
                                       .poll = stop_for_signals};
-    variant_.footprint_.bytes +=
-        variant_.plan_.emplace(std::move(program), *settings().kernels, options).temporary_bytes();
-    if (variant_.footprint_.bytes > native::kMostExtraBytes) variant_.footprint_.allocations = std::move(allocations);
+    specialization_.footprint_.bytes +=
+        specialization_.plan_.emplace(std::move(program), *settings().kernels, options).temporary_bytes();
+    if (specialization_.footprint_.bytes > native::kMostExtraBytes)
+      specialization_.footprint_.allocations = std::move(allocations);
   }
 
  private:
-  using Action = Variant::Action;
+  using Action = Specialization::Action;
   // How eager's object gets into a planned slot.
   enum class Way : uint8_t { kAlias, kNew, kKnown, kReplay };
 
@@ -61,13 +70,13 @@ class Lowering {
   };
 
   native::Builder& builder() { return evaluator_.builder(); }
-  const Step& step_of(int32_t slot) const { return recipe_.steps[recipe_.slots[slot].step]; }
+  const Step& step_of(int32_t slot) const { return subgraph_.steps[subgraph_.slots[slot].step]; }
   int32_t base_of(const native::Tensor& tensor) { return native::kOwnBases + builder().argument_of(tensor); }
 
   void add_argument(int32_t slot, PyObject* object) {
     Held& held = slots_[slot];
     PyObject* type = as_object(Py_TYPE(object));
-    if (recipe_.table->owns(type)) {
+    if (subgraph_.table->owns(type)) {
       adapter::Memory memory;
       require(adapter::view_memory(object, memory), "a tensor is not plain memory on the CPU");
       held.value = wrap(Symbol{builder().input(memory.layout), adapter::numpy::is_scalar(object), Ref::borrow(type)});
@@ -80,8 +89,8 @@ class Lowering {
   }
 
   void note_pins(std::vector<bool>& pinned) const {
-    for (size_t i = 0; i < recipe_.arguments.size(); ++i) {
-      const Number* number = number_in(slots_[recipe_.arguments[i]].value.get());
+    for (size_t i = 0; i < subgraph_.arguments.size(); ++i) {
+      const Number* number = number_in(slots_[subgraph_.arguments[i]].value.get());
       if (number != nullptr && number->pinned) pinned[i] = true;
     }
   }
@@ -89,14 +98,14 @@ class Lowering {
   void evaluate(const Step& step) {
     SmallVector<PyObject*, 12> operands;
     for (const int32_t slot : step.operands) {
-      operands.push_back(slots_[slot].value ? slots_[slot].value.get() : recipe_.slots[slot].constant.get());
+      operands.push_back(slots_[slot].value ? slots_[slot].value.get() : subgraph_.slots[slot].constant.get());
     }
     const bool is_item = step.operation.kind == ir::Kind::kItem;
     const int32_t first_storage = is_item ? slots_[step.operands[0]].first_storage : builder().storages();
     Ref result = evaluator_.evaluate(step.operation, {operands.data(), operands.size()});
     if (step.result == kNoSlot) return require(result.get() == Py_None, "a statement has an unexpected result");
 
-    const Slot& slot = recipe_.slots[step.result];
+    const Slot& slot = subgraph_.slots[step.result];
     Held& held = slots_[step.result];
     if (const Symbol* symbol = symbol_in(result.get())) {
       const auto [owner, is_new] = owners_.try_emplace(result.get(), step.result);
@@ -106,7 +115,7 @@ class Lowering {
       }
       if (is_new) {
         held.type = symbol->is_scalar ? as_object(adapter::numpy::scalar_type(symbol->tensor.layout.dtype))
-                                      : recipe_.table->result_type();
+                                      : subgraph_.table->result_type();
       }
       require(!slot.type || slot.type.get() == slots_[owner->second].type, "a result has another type than it had");
       require(is_item || is_new != slot.is_operand, "an op returns its operand where it did not, or the reverse");
@@ -124,18 +133,19 @@ class Lowering {
   }
 
   void list_inputs() {
-    for (int32_t i = 0; i < std::ssize(recipe_.arguments); ++i) {
-      PyObject* value = slots_[recipe_.arguments[i]].value.get();
+    for (int32_t i = 0; i < std::ssize(subgraph_.arguments); ++i) {
+      PyObject* value = slots_[subgraph_.arguments[i]].value.get();
       if (const Number* number = number_in(value); number != nullptr && number->parameter) {
-        variant_.inputs_.push_back({i, base_of(*number->parameter), true});
+        specialization_.inputs_.push_back({i, base_of(*number->parameter), true});
       } else if (const Symbol* symbol = symbol_in(value)) {
         const native::Tensor& tensor = symbol->tensor;
         const native::Span span = native::span_of(tensor.layout);
         const int64_t width = native::size_of(tensor.layout.dtype);
-        variant_.inputs_.push_back({i, base_of(tensor), false, builder().is_written(tensor), span.low * width,
-                                    (span.high + 1) * width, tensor.layout});
-        variant_.writes_ |= builder().is_written(tensor);
-        if (evaluator_.draft().without_gradient.contains(tensor.storage)) variant_.without_gradient_.push_back(i);
+        specialization_.inputs_.push_back({i, base_of(tensor), false, builder().is_written(tensor), span.low * width,
+                                           (span.high + 1) * width, tensor.layout});
+        specialization_.writes_ |= builder().is_written(tensor);
+        if (evaluator_.context().without_gradient.contains(tensor.storage))
+          specialization_.without_gradient_.push_back(i);
       }
     }
   }
@@ -184,7 +194,7 @@ class Lowering {
     for (auto slot = static_cast<int32_t>(slots_.size()); slot-- > 0;) {
       Held& held = slots_[slot];
       held.is_needed =
-          recipe_.slots[slot].role == Slot::Role::kPlanned && (held.is_needed || recipe_.slots[slot].escapes);
+          subgraph_.slots[slot].role == Slot::Role::kPlanned && (held.is_needed || subgraph_.slots[slot].escapes);
       if (!held.is_needed) continue;
       for (const int32_t source : sources_of(slot)) slots_[source].is_needed = true;
     }
@@ -198,7 +208,7 @@ class Lowering {
       Action action = action_for(slot);
       held.has_scalar |= action.kind == Action::Kind::kScalar || action.kind == Action::Kind::kTruth;
       held.is_late |= action.kind == Action::Kind::kTruth;
-      (held.is_late ? variant_.after_ : variant_.before_).push_back(std::move(action));
+      (held.is_late ? specialization_.after_ : specialization_.before_).push_back(std::move(action));
     }
   }
 
@@ -220,8 +230,8 @@ class Lowering {
     }
     require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
     require(!held.has_scalar || kind != ir::Kind::kOp, "a view depends on a computed scalar");
-    variant_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
-    variant_.replays_ |= kind != ir::Kind::kPack && kind != ir::Kind::kItem;
+    specialization_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
+    specialization_.replays_ |= kind != ir::Kind::kPack && kind != ir::Kind::kItem;
     if (symbol == nullptr) return {Action::Kind::kReplay, slot};
     const native::Tensor& tensor = symbol->tensor;
     require(builder().argument_of(tensor) >= 0, "a view has no base");
@@ -246,20 +256,22 @@ class Lowering {
       const auto kind = tensor.layout.dtype == ir::DType::kBool ? Action::Kind::kTruth : Action::Kind::kScalar;
       return {kind, slot, base_of(tensor), 0, tensor.layout};
     }
-    ++variant_.calls_;
-    variant_.footprint_.bytes += tensor.layout.count() * native::size_of(tensor.layout.dtype);
-    return {Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, recipe_.table->allocator(tensor.layout)};
+    ++specialization_.calls_;
+    specialization_.footprint_.bytes += tensor.layout.count() * native::size_of(tensor.layout.dtype);
+    return {
+        Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, subgraph_.table->allocator(tensor.layout)};
   }
 
-  Variant& variant_;
-  const Recipe& recipe_;
+  Specialization& specialization_;
+  const Subgraph& subgraph_;
   Evaluator evaluator_;
   std::vector<Held> slots_;
   std::unordered_map<PyObject*, int32_t> owners_;  // the first slot to hold each symbol
   int64_t largest_result_ = 0;                     // in bytes, among the new tensors that ops return
 };
 
-Variant::Variant(const Recipe& recipe, const Values& values, std::vector<bool>& pinned, bool listed) : recipe_(recipe) {
+Specialization::Specialization(const Subgraph& subgraph, const Values& values, std::vector<bool>& pinned, bool listed)
+    : subgraph_(subgraph) {
   Lowering(*this).lower(values, pinned, listed);
 }
 

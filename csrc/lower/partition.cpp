@@ -9,18 +9,18 @@ namespace {
 
 using native::require;
 
-constexpr int kMostRehearsals = 8;
+constexpr int kMostPasses = 8;
 constexpr int64_t kPixelsWorthARegion = 4096;  // for a convolution on its own
 constexpr const char* kNoKernel = "the op has no native kernel";
 constexpr const char* kChangesState = "it changes the framework's state";
 constexpr const char* kOtherType = "its result is of another type";
 
-// Rehearses a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
+// Evaluates a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
 // taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
-class Rehearsal {
+class Partitioner {
  public:
   // `reasons` is null, or gets one for each statement that is not taken.
-  Rehearsal(const ir::Graph& graph, const Table& table, std::vector<bool>& banned, std::vector<std::string>* reasons)
+  Partitioner(const ir::Graph& graph, const Table& table, std::vector<bool>& banned, std::vector<std::string>* reasons)
       : graph_(graph),
         table_(table),
         banned_(banned),
@@ -58,7 +58,11 @@ class Rehearsal {
         open_ = Extent{&table_, i, i};
       if (const auto verdict = open_ ? held_writes_.judge(i, open_->first) : HeldWrites::Verdict::kUnrelated;
           verdict != HeldWrites::Verdict::kUnrelated) {
-        verdict == HeldWrites::Verdict::kSkipped ? extend(Extent::Part::kSkipped) : close(i, kChangesState);
+        if (verdict == HeldWrites::Verdict::kSkipped) {
+          extend(Extent::Part::kSkipped);
+        } else {
+          close(i, kChangesState);
+        }
         continue;
       }
       if (const char* refusal = banned_[i] ? "a result that no kernel makes is kept" : refusal_of(statement)) {
@@ -122,7 +126,7 @@ class Rehearsal {
     }
     if (is_op) check_sequences(statement);
     const bool needs_real_operands = is_state || compares_identity(graph_.constant_callee(statement));
-    if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) rehearse(statement);
+    if (statement.kind != ir::Kind::kCheck && (!needs_real_operands || (open_ && !in_prologue))) evaluate(statement);
     if (!open_) return;
     if (statement.result != ir::kNoValue) planned_[ir::index_of(statement.result)] = !in_prologue;
     extend(in_prologue ? Extent::Part::kPrologue : Extent::Part::kPlanned);
@@ -171,7 +175,7 @@ class Rehearsal {
     return known;
   }
 
-  void rehearse(const ir::Statement& statement) {
+  void evaluate(const ir::Statement& statement) {
     std::vector<Ref> held;
     std::vector<PyObject*> operands;
     operands.reserve(statement.operands.size());
@@ -244,8 +248,8 @@ std::vector<const Table*> tables_of(const ir::Graph& graph) {
 std::vector<Extent> settled_extents(const ir::Graph& graph, const Table& table, uint32_t first, uint32_t last,
                                     int least_ops, std::vector<std::string>* reasons) {
   std::vector<bool> banned(graph.body.statements.size());
-  for (int i = 0; i < kMostRehearsals; ++i) {
-    if (auto found = Rehearsal(graph, table, banned, reasons).find(first, last, least_ops)) return std::move(*found);
+  for (int i = 0; i < kMostPasses; ++i) {
+    if (auto found = Partitioner(graph, table, banned, reasons).find(first, last, least_ops)) return std::move(*found);
   }
   return {};
 }

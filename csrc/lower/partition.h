@@ -1,7 +1,7 @@
 // Finds the runs of statements that native kernels can take.
 #pragma once
 
-#include "lower/recipe.h"
+#include "lower/subgraph.h"
 
 namespace legato::lower {
 

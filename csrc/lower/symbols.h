@@ -28,7 +28,7 @@ struct Absent {
 };
 
 // A builder, and what is peculiar to its framework.
-struct Draft {
+struct RuleBuilder {
   native::Builder builder;
   native::Order order;
   unsigned stored_only;                // a bit for each dtype that it does not compute in
@@ -38,10 +38,10 @@ struct Draft {
 // The Python types are defined with the bindings. `*_in` gives null for an object of another type.
 Ref wrap(Symbol symbol);
 Ref wrap(Number number);
-Ref wrap(Draft draft);
+Ref wrap(RuleBuilder context);
 Symbol* symbol_in(PyObject* object);
 Number* number_in(PyObject* object);
-Draft* draft_in(PyObject* object);
+RuleBuilder* rule_builder_in(PyObject* object);
 bool is_absent(PyObject* object);
 
 }  // namespace legato::lower

@@ -6,7 +6,7 @@
 
 #include "adapter/memory_numpy.h"
 #include "native/float_flags.h"
-#include "native/program.h"
+#include "native/node_graph.h"
 
 namespace legato::lower {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/interruptions.h"
 #include "lower/settings.h"
-#include "lower/variant.h"
+#include "lower/specialization.h"
 
 namespace legato::lower {
 namespace {
@@ -27,7 +27,10 @@ double element(DType dtype, const char* data, int64_t offset) {
   const char* const from = data + offset * native::size_of(dtype);
   double wide = 0;
   float single = 0;
-  if (dtype == DType::kFloat64) return std::memcpy(&wide, from, sizeof wide), wide;
+  if (dtype == DType::kFloat64) {
+    std::memcpy(&wide, from, sizeof wide);
+    return wide;
+  }
   settings().kernels->convert(dtype, DType::kFloat32)(&single, from, nullptr, nullptr, 1);
   return single;
 }
@@ -74,7 +77,7 @@ bool complain(const char* what, const Step& step) {
 }  // namespace
 
 // The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.
-bool Variant::verify(native::Run& run, const Values& values, char* const* bases) const {
+bool Specialization::verify(native::Run& run, const Values& values, char* const* bases) const {
   std::vector<std::pair<const Input*, std::string>> written;
   for (const Input& input : inputs_) {
     if (input.written)
@@ -83,11 +86,11 @@ bool Variant::verify(native::Run& run, const Values& values, char* const* bases)
   }
   run.undo();
 
-  Values eager(recipe_);
-  for (int32_t slot = 0; slot < std::ssize(recipe_.slots); ++slot) {
-    if (recipe_.slots[slot].role == Slot::Role::kInput) eager.borrow(slot, values[slot]);
+  Values eager(subgraph_);
+  for (int32_t slot = 0; slot < std::ssize(subgraph_.slots); ++slot) {
+    if (subgraph_.slots[slot].role == Slot::Role::kInput) eager.borrow(slot, values[slot]);
   }
-  for (const Step& step : recipe_.steps) {
+  for (const Step& step : subgraph_.steps) {
     try {
       if (!eager.perform(step)) return complain("outcome of a check", step);
     } catch (const PythonError&) {
@@ -97,16 +100,16 @@ bool Variant::verify(native::Run& run, const Values& values, char* const* bases)
     }
   }
 
-  for (const Step& step : recipe_.steps) {
-    if (step.result == kNoSlot || !recipe_.slots[step.result].escapes) continue;
-    if (!recipe_.table->owns(as_object(Py_TYPE(eager[step.result])))) continue;
+  for (const Step& step : subgraph_.steps) {
+    if (step.result == kNoSlot || !subgraph_.slots[step.result].escapes) continue;
+    if (!subgraph_.table->owns(as_object(Py_TYPE(eager[step.result])))) continue;
     if (const char* what = difference(eager[step.result], values[step.result])) return complain(what, step);
   }
   for (const auto& [input, bytes] : written) {
     adapter::Memory memory;
-    adapter::view_memory(values[recipe_.arguments[input->argument]], memory);
+    adapter::view_memory(values[subgraph_.arguments[input->argument]], memory);
     if (!same_elements(memory.layout, memory.data, bytes.data() - input->first_byte)) {
-      return complain("elements of a written input", recipe_.steps.back());
+      return complain("elements of a written input", subgraph_.steps.back());
     }
     std::ranges::copy(bytes, memory.data + input->first_byte);
   }

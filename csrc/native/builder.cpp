@@ -31,24 +31,24 @@ void check_sizes(const Dims& sizes) {
 Tensor Builder::add_storage(const Layout& layout, Buffer buffer) {
   check_sizes(layout.sizes);
   buffer.bytes = layout.count() * size_of(layout.dtype);
-  program_.buffers.push_back(buffer);
-  storages_.push_back({static_cast<int32_t>(program_.buffers.size() - 1), layout});
+  graph_.buffers.push_back(buffer);
+  storages_.push_back({static_cast<int32_t>(graph_.buffers.size() - 1), layout});
   return {layout, static_cast<int32_t>(storages_.size() - 1)};
 }
 
 Tensor Builder::input(const Layout& layout) {
-  return add_storage(layout, {.home = Buffer::Home::kArgument, .index = program_.arguments++, .is_input = true});
+  return add_storage(layout, {.home = Buffer::Home::kArgument, .index = graph_.arguments++, .is_input = true});
 }
 
 void Builder::output(const Tensor& tensor) {
-  Buffer& buffer = program_.buffers[storages_[tensor.storage].buffer];
+  Buffer& buffer = graph_.buffers[storages_[tensor.storage].buffer];
   require(buffer.home == Buffer::Home::kTemporary, "a result is not a new tensor");
   buffer.home = Buffer::Home::kArgument;
-  buffer.index = program_.arguments++;
+  buffer.index = graph_.arguments++;
 }
 
 int32_t Builder::argument_of(const Tensor& tensor) const {
-  const Buffer& buffer = program_.buffers[storages_[tensor.storage].buffer];
+  const Buffer& buffer = graph_.buffers[storages_[tensor.storage].buffer];
   return buffer.home == Buffer::Home::kArgument ? buffer.index : -1;
 }
 
@@ -60,8 +60,8 @@ bool Builder::is_whole(const Tensor& tensor) const {
 Tensor Builder::constant_bits(DType dtype, uint64_t bits) {
   const auto [entry, is_new] = constants_.try_emplace({dtype, bits});
   if (is_new) {
-    entry->second = add_storage({dtype}, {Buffer::Home::kConstant, static_cast<int32_t>(program_.constants.size())});
-    program_.constants.push_back(bits);
+    entry->second = add_storage({dtype}, {Buffer::Home::kConstant, static_cast<int32_t>(graph_.constants.size())});
+    graph_.constants.push_back(bits);
   }
   return entry->second;
 }
@@ -88,11 +88,11 @@ Tensor Builder::constant(DType dtype, int64_t value) {
 
 Tensor Builder::constants(DType dtype, std::span<const double> values) {
   require(dtype == DType::kInt64 || is_float(dtype), "there is no kernel for this type");
-  const size_t first = program_.constants.size();
+  const size_t first = graph_.constants.size();
   const Tensor result =
       add_storage(row_major(dtype, {std::ssize(values)}), {Buffer::Home::kConstant, static_cast<int32_t>(first)});
-  program_.constants.resize(first + values.size());
-  char* to = reinterpret_cast<char*>(&program_.constants[first]);
+  graph_.constants.resize(first + values.size());
+  char* to = reinterpret_cast<char*>(&graph_.constants[first]);
   for (const double value : values) {
     const uint64_t bits = dtype == DType::kInt64     ? bits_of(static_cast<int64_t>(value))
                           : dtype == DType::kFloat64 ? bits_of(value)
@@ -134,13 +134,13 @@ Tensor Builder::add_node(Kind kind, Op op, const Layout& result, std::vector<Vie
   const DType dtype = inputs.empty() ? result.dtype : inputs[0].dtype;
   require(kind == Kind::kMap || kernels_.node(kind, dtype) != nullptr, "there is no kernel for this type");
   const Tensor tensor = empty(result);
-  program_.nodes.push_back({kind, op, view_of(tensor), std::move(inputs), attributes});
+  graph_.nodes.push_back({kind, op, view_of(tensor), std::move(inputs), attributes});
   return tensor;
 }
 
 void Builder::copy(const View& to, const View& from) {
   if (to.dtype == from.dtype || kernels_.convert(from.dtype, to.dtype) != nullptr) {
-    return program_.nodes.push_back({Kind::kMap, Op::kCopy, to, {from}});
+    return graph_.nodes.push_back({Kind::kMap, Op::kCopy, to, {from}});
   }
   const DType between = is_half(from.dtype) || is_half(to.dtype) ? DType::kFloat32 : DType::kInt32;
   require(from.dtype != between && to.dtype != between && (size_of(to.dtype) < 4 || between == DType::kFloat32),
@@ -155,7 +155,7 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
   const View target = view_of(to);
   View source = view_of(from, to.layout.sizes);
   if (source == target) return;
-  require(program_.buffers[target.buffer].home != Buffer::Home::kConstant, "a constant is written");
+  require(graph_.buffers[target.buffer].home != Buffer::Home::kConstant, "a constant is written");
   require(!may_overlap_itself(to.layout), "a tensor that overlaps itself is written");
   if (from.storage == to.storage)
     source = view_of(convert(from, from.layout.dtype, Order::kUnanimous), to.layout.sizes);
@@ -164,8 +164,8 @@ void Builder::assign(const Tensor& to, const Tensor& from) {
     require(!may_overlap_itself(storages_[to.storage].layout), "a tensor that overlaps itself is written");
   } else if (is_whole(to)) {
     // Nothing of the old contents is left, so the storage moves to a new buffer and the old one can fuse away.
-    program_.buffers.push_back({.bytes = program_.buffers[target.buffer].bytes});
-    storages_[to.storage].buffer = static_cast<int32_t>(program_.buffers.size() - 1);
+    graph_.buffers.push_back({.bytes = graph_.buffers[target.buffer].bytes});
+    storages_[to.storage].buffer = static_cast<int32_t>(graph_.buffers.size() - 1);
   }
   ++storages_[to.storage].writes;
   copy(view_of(to), source);
@@ -180,7 +180,7 @@ void Builder::fill_where(const Tensor& to, const Tensor& mask, const Tensor& val
   require(!may_overlap_itself(to.layout) && !may_overlap_itself(storages_[to.storage].layout),
           "a tensor that overlaps itself is written");
   ++storages_[to.storage].writes;
-  program_.nodes.push_back(
+  graph_.nodes.push_back(
       {Kind::kMap, Op::kWhere, view_of(to), {view_of(mask, sizes), view_of(value, sizes), view_of(to)}});
 }
 
@@ -260,7 +260,7 @@ Tensor Builder::reduce(Op op, const Tensor& tensor, unsigned axes, Order order) 
   const Layout& model = order == Order::kUnanimous ? ordered : kept;
   const Tensor result =
       empty({accumulator_type(op, layout.dtype), kept.sizes, result_strides(order, kept.sizes, {&model, 1})});
-  program_.nodes.push_back({Kind::kReduce, op, view_of(result, layout.sizes), {view_of(tensor)}});
+  graph_.nodes.push_back({Kind::kReduce, op, view_of(result, layout.sizes), {view_of(tensor)}});
   return result;
 }
 

@@ -1,4 +1,4 @@
-// Builds a program from operations on tensors, in the order in which eager would run them.
+// Builds a graph from operations on tensors, in the order in which eager would run them.
 //
 // The builder knows no framework: whoever calls it has already promoted types and checked the framework's own rules.
 // Whatever does not fit a primitive throws Unsupported.
@@ -29,14 +29,14 @@ class Builder {
   Tensor input(const Layout& layout);
   // Makes the tensor's whole storage the next argument of a run. Call it after the last operation.
   void output(const Tensor& tensor);
-  Program finish() && { return std::move(program_); }
+  NodeGraph finish() && { return std::move(graph_); }
 
   // The argument that a tensor is a view of, or -1.
   int32_t argument_of(const Tensor& tensor) const;
   bool is_written(const Tensor& input) const { return storages_[input.storage].writes > 0; }
   // Whether a tensor is one that an operation made, not a view of one.
   bool is_whole(const Tensor& tensor) const;
-  std::span<const Node> nodes() const { return program_.nodes; }
+  std::span<const Node> nodes() const { return graph_.nodes; }
   // Storages are numbered in the order in which they are made.
   int32_t storages() const { return static_cast<int32_t>(storages_.size()); }
 
@@ -105,7 +105,7 @@ class Builder {
   Tensor add_node(Kind kind, Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes = {});
 
   const Kernels& kernels_;
-  Program program_;
+  NodeGraph graph_;
   std::vector<Storage> storages_;
   std::map<std::pair<DType, uint64_t>, Tensor> constants_;
   std::map<int32_t, Padding> paddings_;  // by storage

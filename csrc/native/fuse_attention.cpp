@@ -19,8 +19,8 @@ std::optional<View> with_heads(View view, const Dims& leading) {
 // Follows the scores from a product to the product with the values. The kernel scales, fills and adds, in that order.
 class Matcher {
  public:
-  Matcher(const Program& program, const Uses& uses, size_t first)
-      : program_(program), uses_(uses), product_(program.nodes[first]), path_{first} {
+  Matcher(const NodeGraph& graph, const Uses& uses, size_t first)
+      : graph_(graph), uses_(uses), product_(graph.nodes[first]), path_{first} {
     const Dims& sizes = product_.output.sizes;
     const int rank = sizes.rank();
     const int64_t heads = rank > 2 ? sizes[rank - 3] : 1;
@@ -59,13 +59,13 @@ class Matcher {
  private:
   // The only reader of the last node's result, if that node can be put off until then.
   const Node* next() {
-    const Node& last = program_.nodes[path_.back()];
+    const Node& last = graph_.nodes[path_.back()];
     if (!uses_.is_link(last.output) || !uses_.covers_buffer(last.output) || !is_row_major(last.output) ||
         !uses_.are_final_after(last.inputs, path_.back())) {
       return nullptr;
     }
     buffer_ = last.output.buffer;
-    return &program_.nodes[path_.emplace_back(uses_.last_reader(last.output))];
+    return &graph_.nodes[path_.emplace_back(uses_.last_reader(last.output))];
   }
 
   bool is_scores(const View& view) const {
@@ -84,7 +84,7 @@ class Matcher {
     if (scores == node.inputs.end() || node.inputs.size() < 2 || attention_.inputs[3]) return false;
     const int64_t side = scores - node.inputs.begin();
     const View& other = node.inputs[node.op == Op::kWhere ? 3 - side : side == 0 ? 1 : 0];
-    const std::optional<double> number = constant_value(program_, other);
+    const std::optional<double> number = constant_value(graph_, other);
     if (node.op == Op::kAdd) return number == 0.0 || take_mask(other, 3);
     if (!number || attention_.inputs[4]) return false;
 
@@ -95,12 +95,12 @@ class Matcher {
       return take_mask(node.inputs[0], 4);
     }
     const bool multiplies =
-        node.op == Op::kMul || (node.op == Op::kAffine && side == 0 && constant_value(program_, node.inputs[2]) == 0.0);
+        node.op == Op::kMul || (node.op == Op::kAffine && side == 0 && constant_value(graph_, node.inputs[2]) == 0.0);
     attributes.scale *= multiplies ? *number : 1 / *number;
     return (multiplies || (node.op == Op::kDiv && side == 0)) && std::isnormal(static_cast<float>(attributes.scale));
   }
 
-  const Program& program_;
+  const NodeGraph& graph_;
   const Uses& uses_;
   const Node& product_;
   std::vector<size_t> path_;
@@ -110,9 +110,9 @@ class Matcher {
 };
 
 // If `heads` is a copy of [batch, head, repetition, position, feature] that only repeats, it becomes the original.
-bool share_heads(const Program& program, const Uses& uses, View& heads) {
+bool share_heads(const NodeGraph& graph, const Uses& uses, View& heads) {
   if (!uses.is_link(heads) || !uses.covers_buffer(heads) || !is_row_major(heads)) return false;
-  const Node& copy = program.nodes[uses.last_writer(heads)];
+  const Node& copy = graph.nodes[uses.last_writer(heads)];
   if (!is_plain_copy(copy) || copy.output.rank() != 5 || !uses.covers_buffer(copy.output) || !is_row_major(copy.output))
     return false;
   View original = copy.inputs[0];
@@ -127,27 +127,27 @@ bool share_heads(const Program& program, const Uses& uses, View& heads) {
 
 }  // namespace
 
-void fuse_attention(Program& program) {
+void fuse_attention(NodeGraph& graph) {
   const auto weighs = [](const Node& node) { return node.kind == Kind::kSoftmax || node.kind == Kind::kAttention; };
-  if (std::ranges::none_of(program.nodes, weighs)) return;
-  const Uses uses(program);
-  std::vector<bool> erased(program.nodes.size());
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    Node& node = program.nodes[i];
+  if (std::ranges::none_of(graph.nodes, weighs)) return;
+  const Uses uses(graph);
+  std::vector<bool> erased(graph.nodes.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
     if (node.kind == Kind::kMatmul) {
-      Matcher matcher(program, uses, i);
+      Matcher matcher(graph, uses, i);
       std::optional<Node> attention = matcher.match();
       if (!attention) continue;
       for (const size_t step : matcher.path()) erased[step] = step != matcher.path().back();
-      program.nodes[matcher.path().back()] = std::move(*attention);
+      graph.nodes[matcher.path().back()] = std::move(*attention);
     } else if (node.kind == Kind::kAttention) {
       for (const int place : {1, 2}) {
         const size_t copy = uses.last_writer(node.inputs[place]);
-        if (share_heads(program, uses, node.inputs[place])) erased[copy] = true;
+        if (share_heads(graph, uses, node.inputs[place])) erased[copy] = true;
       }
     }
   }
-  erase_nodes(program, erased);
+  erase_nodes(graph, erased);
 }
 
 }  // namespace legato::native

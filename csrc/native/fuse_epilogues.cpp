@@ -8,8 +8,8 @@ namespace {
 // into the kernel, if the kernel does nothing yet that would have to come after it.
 class Absorber {
  public:
-  Absorber(const Program& program, Node& kernel, const Node& next)
-      : program_(program), kernel_(kernel), next_(next), residual_(kernel.inputs.back()) {}
+  Absorber(const NodeGraph& graph, Node& kernel, const Node& next)
+      : graph_(graph), kernel_(kernel), next_(next), residual_(kernel.inputs.back()) {}
 
   bool absorb(bool activations) {
     // A product's rows may have been one matrix for a whole batch.
@@ -56,8 +56,8 @@ class Absorber {
 
   bool take_activation() {
     if (next_.op == Op::kClamp) {
-      const std::optional<double> low = constant_value(program_, next_.inputs[1]);
-      const std::optional<double> high = constant_value(program_, next_.inputs[2]);
+      const std::optional<double> low = constant_value(graph_, next_.inputs[1]);
+      const std::optional<double> high = constant_value(graph_, next_.inputs[2]);
       if (!low || !high) return false;
       kernel_.attributes.low = *low;
       kernel_.attributes.high = *high;
@@ -68,7 +68,7 @@ class Absorber {
     return true;
   }
 
-  const Program& program_;
+  const NodeGraph& graph_;
   Node& kernel_;
   const Node& next_;
   View& residual_;
@@ -76,24 +76,24 @@ class Absorber {
 
 }  // namespace
 
-void fuse_epilogues(Program& program, bool activations) {
-  const Uses uses(program);
-  std::vector<bool> moved(program.nodes.size());
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    Node& node = program.nodes[i];
+void fuse_epilogues(NodeGraph& graph, bool activations) {
+  const Uses uses(graph);
+  std::vector<bool> moved(graph.nodes.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
     if (node.kind != Kind::kConvolution && node.kind != Kind::kMatmul) continue;
     if (!uses.is_link(node.output) || !uses.covers_buffer(node.output) || !uses.are_final_after(node.inputs, i))
       continue;
     // The kernel takes its reader's place, where this loop meets it again.
-    Node& next = program.nodes[uses.last_reader(node.output)];
+    Node& next = graph.nodes[uses.last_reader(node.output)];
     const auto is_output = [&](const View& input) { return input.buffer == next.output.buffer; };
-    if (std::ranges::any_of(next.inputs, is_output) || !Absorber(program, node, next).absorb(activations)) continue;
+    if (std::ranges::any_of(next.inputs, is_output) || !Absorber(graph, node, next).absorb(activations)) continue;
     node.output.buffer = next.output.buffer;
     node.output.offset = next.output.offset;
     next = std::move(node);
     moved[i] = true;
   }
-  erase_nodes(program, moved);
+  erase_nodes(graph, moved);
 }
 
 }  // namespace legato::native

@@ -109,18 +109,18 @@ struct OpenGroup {
 
 }  // namespace
 
-std::vector<Group> group_nodes(Program& program) {
+std::vector<Group> group_nodes(NodeGraph& graph) {
   struct Latest {
     int writer = 0;
     int user = 0;
   };
-  std::vector<Latest> latest(program.buffers.size());  // the last group that writes a buffer, and that touches it
+  std::vector<Latest> latest(graph.buffers.size());  // the last group that writes a buffer, and that touches it
   std::vector<OpenGroup> groups;
   int last_visible_write = 0;
-  for (Node& node : program.nodes) {
+  for (Node& node : graph.nodes) {
     const int32_t output = node.output.buffer;
     std::vector<int32_t> inputs;
-    const bool is_visible = program.buffers[output].is_input;
+    const bool is_visible = graph.buffers[output].is_input;
     int earliest = std::max(latest[output].user, is_visible ? last_visible_write : 0);
     for (const View& input : node.inputs) {
       if (!input) continue;
@@ -141,7 +141,7 @@ std::vector<Group> group_nodes(Program& program) {
     if (is_visible) last_visible_write = place;
     for (const int32_t input : inputs) latest[input].user = std::max(latest[input].user, place);
   }
-  program.nodes.clear();
+  graph.nodes.clear();
 
   std::vector<Group> result;
   result.reserve(groups.size());

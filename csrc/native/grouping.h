@@ -1,7 +1,7 @@
 // Decides which nodes run together in one loop.
 #pragma once
 
-#include "native/program.h"
+#include "native/node_graph.h"
 
 namespace legato::native {
 
@@ -9,8 +9,8 @@ namespace legato::native {
 // two views of a buffer that it writes are equal or lie apart, so the elements can be visited in any order.
 using Group = std::vector<Node>;
 
-// Takes the program's nodes. Running the groups in order does what running the nodes in order would. A write to an
+// Takes the graph's nodes. Running the groups in order does what running the nodes in order would. A write to an
 // input never moves to a group before an earlier one's: another thread may take a flag to mean that its data is there.
-std::vector<Group> group_nodes(Program& program);
+std::vector<Group> group_nodes(NodeGraph& graph);
 
 }  // namespace legato::native

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "native/program.h"
+#include "native/node_graph.h"
 
 namespace legato::native {
 

@@ -29,10 +29,10 @@ int64_t work_of(const Node& node) {
 }
 
 // What it costs the framework to run the nodes one by one, in passes over one element.
-int64_t cost_in_eager(const Program& program) {
+int64_t cost_in_eager(const NodeGraph& graph) {
   constexpr int64_t kCostOfACall = 2000;
   int64_t cost = 0;
-  for (const Node& node : program.nodes) {
+  for (const Node& node : graph.nodes) {
     if (!is_plain_copy(node)) cost += kCostOfACall + (is_loop(node) ? node.output.count() : work_of(node) / 8);
   }
   return cost;
@@ -45,17 +45,17 @@ bool is_overhead_dominant(int64_t overhead, int64_t eager_cost) {
 }
 
 // Whether it may take some milliseconds.
-bool is_long(const Program& program) {
+bool is_long(const NodeGraph& graph) {
   constexpr int64_t kLongWork = 20'000'000;
   int64_t work = 0;
-  for (const Node& node : program.nodes) work += is_loop(node) ? node.output.count() : work_of(node);
+  for (const Node& node : graph.nodes) work += is_loop(node) ? node.output.count() : work_of(node);
   return work > kLongWork;
 }
 
 // A dry run counts as a read, since the later step relies on what it found.
-size_t find_first_update(const Program& program, const std::vector<Group>& steps, int64_t most_elements) {
+size_t find_first_update(const NodeGraph& graph, const std::vector<Group>& steps, int64_t most_elements) {
   const auto is_small_input = [&](const View& view) {
-    return view && program.buffers[view.buffer].is_input && view.count() <= most_elements;
+    return view && graph.buffers[view.buffer].is_input && view.count() <= most_elements;
   };
   std::set<std::pair<int32_t, int64_t>> written;  // buffers and offsets
   size_t first = steps.size();
@@ -70,14 +70,14 @@ size_t find_first_update(const Program& program, const std::vector<Group>& steps
   return first;
 }
 
-std::string list_steps(const Program& program, const Schedule& schedule) {
+std::string list_steps(const NodeGraph& graph, const Schedule& schedule) {
   std::string text;
   size_t count = 0;
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     const Group& group = schedule.steps[i];
     const char* const kind = schedule.is_dry_run[i] ? "dry  | " : is_loop(group.front()) ? "loop | " : "call | ";
     for (const Node& node : group) {
-      if (++count <= kListedNodes) text += (&node == group.data() ? kind : "     | ") + print(program, node) + "\n";
+      if (++count <= kListedNodes) text += (&node == group.data() ? kind : "     | ") + print(graph, node) + "\n";
     }
   }
   return count > kListedNodes ? text + "and " + std::to_string(count - kListedNodes) + " more\n" : text;
@@ -85,29 +85,29 @@ std::string list_steps(const Program& program, const Schedule& schedule) {
 
 }  // namespace
 
-Plan::Plan(Program program, const Kernels& kernels, PlanOptions options)
-    : constants_(program.constants), is_long_(is_long(program)) {
-  keep_channels_first(program);
-  forward_copies(program);
-  merge_repeated_nodes(program);
-  remove_dead_nodes(program, options.float_errors);
+Plan::Plan(NodeGraph graph, const Kernels& kernels, PlanOptions options)
+    : constants_(graph.constants), is_long_(is_long(graph)) {
+  keep_channels_first(graph);
+  forward_copies(graph);
+  merge_repeated_nodes(graph);
+  remove_dead_nodes(graph, options.float_errors);
   options.poll();
-  fuse_attention(program);
-  fuse_epilogues(program, !options.float_errors);  // an activation may hide an infinite product
-  const int64_t eager_cost = cost_in_eager(program);
-  if (options.float_errors) flag_nans_in_sums(program);
+  fuse_attention(graph);
+  fuse_epilogues(graph, !options.float_errors);  // an activation may hide an infinite product
+  const int64_t eager_cost = cost_in_eager(graph);
+  if (options.float_errors) flag_nans_in_sums(graph);
   Schedule schedule =
-      make_schedule(program, group_nodes(program), {options.float_errors, options.undoable, options.most_held_bytes});
+      make_schedule(graph, group_nodes(graph), {options.float_errors, options.undoable, options.most_held_bytes});
   options.poll();
-  first_atomic_step_ = find_first_update(program, schedule.steps, options.most_atomic_elements);
+  first_atomic_step_ = find_first_update(graph, schedule.steps, options.most_atomic_elements);
   overhead_dominates_ = is_overhead_dominant(schedule.overhead, eager_cost);
-  if (options.listed) listing_ = list_steps(program, schedule);
+  if (options.listed) listing_ = list_steps(graph, schedule);
   commit_ = schedule.commit;
   undos_ = std::move(schedule.undos);
-  add_steps(program, schedule, kernels);
+  add_steps(graph, schedule, kernels);
   uses_scratch_ |= work_ >= 2 * kWorkPerThread;  // a loop does where threads share it
   options.poll();
-  place_buffers(program);
+  place_buffers(graph);
   if (arena_bytes_ > kMostArenaBytes) throw Unsupported("its temporaries would pass the limit on the arena");
 }
 
@@ -124,9 +124,9 @@ int64_t Plan::bytes() const {
   return total;
 }
 
-void Plan::add_steps(const Program& program, Schedule& schedule, const Kernels& kernels) {
+void Plan::add_steps(const NodeGraph& graph, Schedule& schedule, const Kernels& kernels) {
   std::vector<Group>& groups = schedule.steps;
-  std::vector<size_t> last_reader(program.buffers.size());
+  std::vector<size_t> last_reader(graph.buffers.size());
   for (size_t i = 0; i < groups.size(); ++i) {
     for (const Node& node : groups[i]) {
       for (const View& input : node.inputs) {
@@ -144,7 +144,7 @@ void Plan::add_steps(const Program& program, Schedule& schedule, const Kernels& 
     Node& first = groups[i].front();
     if (is_loop(first)) {
       Loop loop = compile_loop(groups[i], kernels, [&](int32_t buffer) {
-        const bool is_needed = program.buffers[buffer].home != Buffer::Home::kTemporary || last_reader[buffer] > i;
+        const bool is_needed = graph.buffers[buffer].home != Buffer::Home::kTemporary || last_reader[buffer] > i;
         return is_needed && !schedule.is_dry_run[i];
       });
       work_ += loop.work;
@@ -161,9 +161,9 @@ void Plan::add_steps(const Program& program, Schedule& schedule, const Kernels& 
 }
 
 // Gives each temporary a range of the arena from its first step to its last, and makes all steps refer to bases.
-void Plan::place_buffers(const Program& program) {
+void Plan::place_buffers(const NodeGraph& graph) {
   constexpr int64_t kUnplaced = -1;
-  std::vector<size_t> last_step(program.buffers.size());
+  std::vector<size_t> last_step(graph.buffers.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     for_buffers(steps_[i], [&](int32_t buffer, int64_t, int64_t) { last_step[buffer] = i; });
   }
@@ -173,10 +173,10 @@ void Plan::place_buffers(const Program& program) {
   }
 
   ArenaPlanner arena;
-  std::vector<int64_t> places(program.buffers.size(), kUnplaced);
+  std::vector<int64_t> places(graph.buffers.size(), kUnplaced);
   std::vector<int32_t> used;
   const auto relocate = [&](int32_t& index, int64_t& offset, int64_t unit) {
-    const Buffer& buffer = program.buffers[index];
+    const Buffer& buffer = graph.buffers[index];
     if (buffer.home == Buffer::Home::kArgument) {
       index = kOwnBases + buffer.index;
     } else if (buffer.home == Buffer::Home::kConstant) {
@@ -189,7 +189,7 @@ void Plan::place_buffers(const Program& program) {
       index = kArenaBase;
     }
   };
-  ends_of_use_.resize(kOwnBases + program.arguments);
+  ends_of_use_.resize(kOwnBases + graph.arguments);
   for (size_t i = 0; i < steps_.size(); ++i) {
     used.clear();
     for_buffers(steps_[i], [&](int32_t& index, int64_t& offset, int64_t unit) {
@@ -198,7 +198,7 @@ void Plan::place_buffers(const Program& program) {
     });
     for (const int32_t buffer : used) {
       if (last_step[buffer] != i) continue;
-      arena.give_back(places[buffer], program.buffers[buffer].bytes);
+      arena.give_back(places[buffer], graph.buffers[buffer].bytes);
       last_step[buffer] = steps_.size();  // the step may name it again
     }
   }

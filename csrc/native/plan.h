@@ -1,4 +1,4 @@
-// A program made ready to run: its steps, and the place of each temporary in one arena.
+// A graph made ready to run: its steps, and the place of each temporary in one arena.
 #pragma once
 
 #include <variant>
@@ -14,7 +14,7 @@ int64_t bytes_of(const std::vector<T>& items) {
   return static_cast<int64_t>(items.capacity() * sizeof(T));
 }
 
-// A step finds each buffer at an offset from one of a run's bases. The program's arguments follow the run's own.
+// A step finds each buffer at an offset from one of a run's bases. The graph's arguments follow the run's own.
 inline constexpr int32_t kArenaBase = 0;
 inline constexpr int32_t kConstantBase = 1;
 inline constexpr int32_t kOwnBases = 2;
@@ -32,7 +32,7 @@ struct PlanOptions {
 class Plan {
  public:
   // Throws Unsupported past a limit on memory.
-  Plan(Program program, const Kernels& kernels, PlanOptions options);
+  Plan(NodeGraph graph, const Kernels& kernels, PlanOptions options);
 
   int64_t temporary_bytes() const { return temporary_bytes_; }
   // Of the plan itself.
@@ -72,8 +72,8 @@ class Plan {
     }
   }
 
-  void add_steps(const Program& program, Schedule& schedule, const Kernels& kernels);
-  void place_buffers(const Program& program);
+  void add_steps(const NodeGraph& graph, Schedule& schedule, const Kernels& kernels);
+  void place_buffers(const NodeGraph& graph);
 
   std::vector<Step> steps_;
   size_t commit_ = 0;  // the number of steps before the commit point

@@ -31,7 +31,7 @@ class Host {
 
 class Run {
  public:
-  // The program's arguments follow `kOwnBases` entries of `bases`, which the run fills in itself.
+  // The graph's arguments follow `kOwnBases` entries of `bases`, which the run fills in itself.
   // Throws std::bad_alloc if there is no memory for the arena.
   Run(const Plan& plan, char** bases);
 

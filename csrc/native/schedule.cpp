@@ -102,8 +102,8 @@ class InputWrites {
 
 class Scheduler {
  public:
-  Scheduler(Program& program, std::vector<Group> groups, const ScheduleOptions& options)
-      : program_(program), groups_(std::move(groups)), options_(options) {}
+  Scheduler(NodeGraph& graph, std::vector<Group> groups, const ScheduleOptions& options)
+      : graph_(graph), groups_(std::move(groups)), options_(options) {}
 
   Schedule schedule() && {
     const bool writes = std::ranges::any_of(groups_, [&](const Group& group) { return writes_input(group); });
@@ -119,7 +119,7 @@ class Scheduler {
   }
 
  private:
-  bool is_input(const View& view) const { return program_.buffers[view.buffer].is_input; }
+  bool is_input(const View& view) const { return graph_.buffers[view.buffer].is_input; }
   bool writes_input(const Group& group) const {
     return std::ranges::any_of(group, [&](const Node& node) { return is_input(node.output); });
   }
@@ -182,7 +182,7 @@ class Scheduler {
       }
     }
     for (const int32_t index : read) {
-      const Buffer& buffer = program_.buffers[index];
+      const Buffer& buffer = graph_.buffers[index];
       if (buffer.home == Buffer::Home::kTemporary && !written.contains(index)) sequence.waiting_bytes += buffer.bytes;
     }
     sequence.commit = sequence.items.size();
@@ -209,9 +209,9 @@ class Scheduler {
 
   // A node that copies the view to a new temporary, whose axes lie in the order of `model`.
   Node copy_of(const View& view, const Layout& model) {
-    program_.buffers.push_back({.bytes = view.count() * size_of(view.dtype)});
+    graph_.buffers.push_back({.bytes = view.count() * size_of(view.dtype)});
     const Layout layout{view.dtype, view.sizes, result_strides(Order::kUnanimous, view.sizes, {&model, 1})};
-    return {Kind::kMap, Op::kCopy, {layout, static_cast<int32_t>(program_.buffers.size() - 1)}, {view}};
+    return {Kind::kMap, Op::kCopy, {layout, static_cast<int32_t>(graph_.buffers.size() - 1)}, {view}};
   }
 
   // Gives the group the nodes that save what `writes` overwrite. A hull is saved by a step of its own, and so
@@ -274,7 +274,7 @@ class Scheduler {
     return std::move(schedule_);
   }
 
-  Program& program_;
+  NodeGraph& graph_;
   std::vector<Group> groups_;
   ScheduleOptions options_;
   Sequence sequence_;
@@ -285,8 +285,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule make_schedule(Program& program, std::vector<Group> groups, const ScheduleOptions& options) {
-  return Scheduler(program, std::move(groups), options).schedule();
+Schedule make_schedule(NodeGraph& graph, std::vector<Group> groups, const ScheduleOptions& options) {
+  return Scheduler(graph, std::move(groups), options).schedule();
 }
 
 }  // namespace legato::native

@@ -31,7 +31,7 @@ struct ScheduleOptions {
   int64_t most_held_bytes;  // for saved elements, and for temporaries that wait for a postponed write
 };
 
-// Adds temporaries to the program. Throws Unsupported if no order keeps within the bytes.
-Schedule make_schedule(Program& program, std::vector<Group> groups, const ScheduleOptions& options);
+// Adds temporaries to the graph. Throws Unsupported if no order keeps within the bytes.
+Schedule make_schedule(NodeGraph& graph, std::vector<Group> groups, const ScheduleOptions& options);
 
 }  // namespace legato::native

@@ -36,10 +36,10 @@ bool keeps_axes(const Layout& whole, const View& view) {
 }
 
 // For each buffer: its one writer's view, if only loops read it and they can do so in any layout. Otherwise null.
-std::vector<const View*> movable_buffers(const Program& program) {
-  const Uses uses(program);
-  std::vector<const View*> wholes(program.buffers.size());
-  for (const Node& node : program.nodes) {
+std::vector<const View*> movable_buffers(const NodeGraph& graph) {
+  const Uses uses(graph);
+  std::vector<const View*> wholes(graph.buffers.size());
+  for (const Node& node : graph.nodes) {
     for (const View& input : node.inputs) {
       const View* whole = input ? wholes[input.buffer] : nullptr;
       if (whole != nullptr && !(is_loop(node) && keeps_axes(*whole, input))) wholes[input.buffer] = nullptr;
@@ -57,33 +57,33 @@ bool has_window(const Node& node) { return node.kind == Kind::kConvolution || no
 
 }  // namespace
 
-void remove_dead_nodes(Program& program, bool keep_float_errors) {
-  std::vector<bool> needed(program.buffers.size());
-  std::vector<bool> dead(program.nodes.size());
-  for (size_t i = program.nodes.size(); i-- > 0;) {
-    const Node& node = program.nodes[i];
+void remove_dead_nodes(NodeGraph& graph, bool keep_float_errors) {
+  std::vector<bool> needed(graph.buffers.size());
+  std::vector<bool> dead(graph.nodes.size());
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    const Node& node = graph.nodes[i];
     const bool may_raise = keep_float_errors && !is_plain_copy(node) && !node.inputs.empty() &&
                            (is_float(node.inputs[0].dtype) || is_half(node.inputs[0].dtype));
-    const bool is_temporary = program.buffers[node.output.buffer].home == Buffer::Home::kTemporary;
+    const bool is_temporary = graph.buffers[node.output.buffer].home == Buffer::Home::kTemporary;
     dead[i] = is_temporary && !needed[node.output.buffer] && !may_give_up(node) && !may_raise;
     for (const View& input : node.inputs) {
       if (input && !dead[i]) needed[input.buffer] = true;
     }
   }
-  erase_nodes(program, dead);
+  erase_nodes(graph, dead);
 }
 
-void forward_copies(Program& program) {
-  const Uses uses(program);
-  std::vector<const View*> originals(program.buffers.size());
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    Node& node = program.nodes[i];
+void forward_copies(NodeGraph& graph) {
+  const Uses uses(graph);
+  std::vector<const View*> originals(graph.buffers.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
     for (View& input : node.inputs) {
       const View* original = input ? originals[input.buffer] : nullptr;
       if (original == nullptr) continue;
       // Another thread may change an input, so its copy must stay if any element is read twice.
       const bool is_read_once = uses.is_link(input) && is_loop(node) && !may_overlap_itself(input);
-      if (program.buffers[original->buffer].is_input && !is_read_once) continue;
+      if (graph.buffers[original->buffer].is_input && !is_read_once) continue;
       input.buffer = original->buffer;
       input.offset += original->offset;
     }
@@ -95,13 +95,13 @@ void forward_copies(Program& program) {
   }
 }
 
-void merge_repeated_nodes(Program& program) {
-  const Uses uses(program);
-  std::vector<int32_t> earlier(program.buffers.size(), kNoBuffer);
-  std::vector<bool> repeated(program.nodes.size());
-  std::unordered_map<uint64_t, const Node*> seen(program.nodes.size());
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
-    Node& node = program.nodes[i];
+void merge_repeated_nodes(NodeGraph& graph) {
+  const Uses uses(graph);
+  std::vector<int32_t> earlier(graph.buffers.size(), kNoBuffer);
+  std::vector<bool> repeated(graph.nodes.size());
+  std::unordered_map<uint64_t, const Node*> seen(graph.nodes.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
     for (View& input : node.inputs) {
       if (input && earlier[input.buffer] != kNoBuffer) input.buffer = earlier[input.buffer];
     }
@@ -113,37 +113,37 @@ void merge_repeated_nodes(Program& program) {
     earlier[output.buffer] = first->second->output.buffer;
     repeated[i] = true;
   }
-  erase_nodes(program, repeated);
+  erase_nodes(graph, repeated);
 }
 
-void flag_nans_in_sums(Program& program) {
+void flag_nans_in_sums(NodeGraph& graph) {
   const auto is_sum = [](const Node& node) {
     return node.kind == Kind::kMatmul ||
            (node.kind == Kind::kReduce && node.op == Op::kAdd && is_float(node.output.dtype));
   };
-  if (std::ranges::none_of(program.nodes, is_sum)) return;
+  if (std::ranges::none_of(graph.nodes, is_sum)) return;
   std::vector<Node> nodes;
-  for (Node& node : program.nodes) {
+  for (Node& node : graph.nodes) {
     if (!is_sum(nodes.emplace_back(std::move(node)))) continue;
     const View& output = nodes.back().output;
     const View sums{row_major(output.dtype, {span_of(output).high + 1}), output.buffer, output.offset};
     const auto add_map = [&](Op op, std::vector<View> inputs) {
-      program.buffers.push_back({.bytes = sums.count() * size_of(sums.dtype)});
-      const View result{sums, static_cast<int32_t>(program.buffers.size() - 1)};
+      graph.buffers.push_back({.bytes = sums.count() * size_of(sums.dtype)});
+      const View result{sums, static_cast<int32_t>(graph.buffers.size() - 1)};
       return nodes.emplace_back(Node{Kind::kMap, op, result, std::move(inputs)}).output;
     };
     const View tested = nodes.back().kind == Kind::kMatmul ? add_map(Op::kSub, {sums, sums}) : sums;
     add_map(Op::kRectify, {tested});  // an ordered comparison, which NaN is invalid for
   }
-  program.nodes = std::move(nodes);
+  graph.nodes = std::move(nodes);
 }
 
-void keep_channels_first(Program& program) {
-  if (std::ranges::none_of(program.nodes, has_window)) return;
-  const std::vector<const View*> wholes = movable_buffers(program);
-  std::vector<bool> leads(program.buffers.size());
+void keep_channels_first(NodeGraph& graph) {
+  if (std::ranges::none_of(graph.nodes, has_window)) return;
+  const std::vector<const View*> wholes = movable_buffers(graph);
+  std::vector<bool> leads(graph.buffers.size());
   std::unordered_map<int32_t, Layout> old_layouts;
-  for (Node& node : program.nodes) {
+  for (Node& node : graph.nodes) {
     const View* leader = nullptr;
     for (View& input : node.inputs) {
       if (const auto old = old_layouts.find(input.buffer); old != old_layouts.end()) {

@@ -1,22 +1,22 @@
-// Who reads and writes each buffer, for the passes that rewrite a program.
+// Who reads and writes each buffer, for the passes that rewrite a graph.
 #pragma once
 
-#include "native/program.h"
+#include "native/node_graph.h"
 
 namespace legato::native {
 
-// A count of the program's nodes as they were when it was made. Nodes are named by their place.
+// A count of the graph's nodes as they were when it was made. Nodes are named by their place.
 class Uses {
  public:
-  explicit Uses(const Program& program) : program_(program), buffers_(program.buffers.size()) {
-    for (size_t i = 0; i < program.nodes.size(); ++i) {
-      for (const View& input : program.nodes[i].inputs) {
+  explicit Uses(const NodeGraph& graph) : graph_(graph), buffers_(graph.buffers.size()) {
+    for (size_t i = 0; i < graph.nodes.size(); ++i) {
+      for (const View& input : graph.nodes[i].inputs) {
         if (!input) continue;
         ++buffers_[input.buffer].readers;
         buffers_[input.buffer].last_reader = i;
       }
-      ++buffers_[program.nodes[i].output.buffer].writers;
-      buffers_[program.nodes[i].output.buffer].last_writer = i;
+      ++buffers_[graph.nodes[i].output.buffer].writers;
+      buffers_[graph.nodes[i].output.buffer].last_writer = i;
     }
   }
 
@@ -31,10 +31,10 @@ class Uses {
     return std::ranges::all_of(views, [&](const View& view) { return is_final_after(view, node); });
   }
 
-  bool is_temporary(const View& view) const { return program_.buffers[view.buffer].home == Buffer::Home::kTemporary; }
+  bool is_temporary(const View& view) const { return graph_.buffers[view.buffer].home == Buffer::Home::kTemporary; }
   bool is_written_once(const View& view) const { return buffers_[view.buffer].writers == 1; }
   bool covers_buffer(const View& view) const {
-    return view.offset == 0 && view.count() * size_of(view.dtype) == program_.buffers[view.buffer].bytes;
+    return view.offset == 0 && view.count() * size_of(view.dtype) == graph_.buffers[view.buffer].bytes;
   }
   // Its buffer only carries a value from one node to one other.
   bool is_link(const View& view) const {
@@ -49,18 +49,18 @@ class Uses {
     size_t last_writer = 0;
   };
 
-  const Program& program_;
+  const NodeGraph& graph_;
   std::vector<Counts> buffers_;
 };
 
-inline void erase_nodes(Program& program, const std::vector<bool>& erased) {
+inline void erase_nodes(NodeGraph& graph, const std::vector<bool>& erased) {
   size_t kept = 0;
-  for (size_t i = 0; i < program.nodes.size(); ++i) {
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
     if (erased[i]) continue;
-    if (kept != i) program.nodes[kept] = std::move(program.nodes[i]);
+    if (kept != i) graph.nodes[kept] = std::move(graph.nodes[i]);
     ++kept;
   }
-  program.nodes.resize(kept);
+  graph.nodes.resize(kept);
 }
 
 }  // namespace legato::native

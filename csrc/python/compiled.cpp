@@ -75,7 +75,7 @@ Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
   }
   const runtime::profiler::Span span(runtime::profiler::Activity::kCall, &target.tally,
                                      [&] { return self.state->name; });
-  const std::shared_ptr<runtime::Program> program = self.state->current_program();
+  const std::shared_ptr<runtime::SegmentCache> program = self.state->current_program();
   if (self.first == nullptr) return runtime::call_compiled(*program, target, self.function, args, keywords);
   SmallVector<PyObject*, 16> all;
   all.push_back(self.first);
@@ -241,9 +241,9 @@ runtime::Target& Compiled::State::current_target() {
   return target;
 }
 
-const std::shared_ptr<runtime::Program>& Compiled::State::current_program() {
-  if (!cache->program) cache->program = std::make_shared<runtime::Program>(cache->options);
-  return cache->program;
+const std::shared_ptr<runtime::SegmentCache>& Compiled::State::current_program() {
+  if (!cache->segments) cache->segments = std::make_shared<runtime::SegmentCache>(cache->options);
+  return cache->segments;
 }
 
 PyTypeObject* compiled_type() {

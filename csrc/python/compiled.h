@@ -10,7 +10,7 @@ struct Cache {
   explicit Cache(runtime::Options options) : options(std::move(options)) {}
 
   const runtime::Options options;
-  std::shared_ptr<runtime::Program> program;
+  std::shared_ptr<runtime::SegmentCache> segments;
   Ref review;                            // null, or called with the target after a call that has met a new boundary
   std::vector<uint64_t> ordinary_types;  // see `are_symbolic`
 };
@@ -19,7 +19,7 @@ struct Compiled {
   struct State {
     // Brings both up to date with the last `reset`.
     runtime::Target& current_target();
-    const std::shared_ptr<runtime::Program>& current_program();
+    const std::shared_ptr<runtime::SegmentCache>& current_program();
 
     std::shared_ptr<Cache> cache;  // null if everything runs eagerly
     runtime::Target target;

@@ -98,7 +98,7 @@ void bind_export(nb::module_& module) {
         const auto* compiled =
             Py_IS_TYPE(target.ptr(), compiled_type()) ? reinterpret_cast<Compiled*>(target.ptr()) : nullptr;
         const Ref frame = compiled != nullptr ? frame_of(*compiled, bound) : Ref();
-        const std::shared_ptr<runtime::Program> program = history.cache ? history.cache->program : nullptr;
+        const std::shared_ptr<runtime::SegmentCache> program = history.cache ? history.cache->segments : nullptr;
         nb::list graphs;
         if (!program) return graphs;
         for (const auto& segment : program->segments()) {

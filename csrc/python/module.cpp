@@ -37,10 +37,10 @@ std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool
 
 void bind_set_up(nb::module_& module) {
   module.def("set_tables", [](const nb::str& hidden_folder, const nb::dict& helpers, const nb::dict& rules,
-                              const nb::dict& rows, const nb::dict& stand_ins) {
+                              const nb::dict& rows, const nb::dict& substitutes) {
     bytecode::set_hidden_folder(hidden_folder.ptr());
     set_helpers(helpers.ptr());
-    record::set_tables(rules.ptr(), rows.ptr(), stand_ins.ptr());
+    record::set_tables(rules.ptr(), rows.ptr(), substitutes.ptr());
   });
   module.def("configure", [](bool record_all, bool verify, nb::object capture_error, nb::object load_adapters,
                              nb::set topics, nb::object log) {
@@ -79,7 +79,7 @@ NB_MODULE(_core, module) {
       .def(nb::new_(&new_cache), nb::arg("native"), nb::arg("fullgraph"), nb::arg("dynamic").none(),
            nb::arg("compiler").none(), nb::arg("fewest_ops"), nb::arg("excluded"))
       .def("set_review", [](Cache& cache, nb::handle review) { cache.review = Ref::borrow(review.ptr()); })
-      .def("clear", [](Cache& cache) { std::exchange(cache.program, nullptr); });
+      .def("clear", [](Cache& cache) { std::exchange(cache.segments, nullptr); });
   module.def(
       "compile",
       [](nb::handle wrapped, nb::handle function, const nb::tuple& first, std::shared_ptr<Cache> cache) {

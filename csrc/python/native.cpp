@@ -20,7 +20,7 @@ namespace {
 
 PyTypeObject* symbol_type = nullptr;
 PyTypeObject* number_type = nullptr;
-PyTypeObject* draft_type = nullptr;
+PyTypeObject* rule_builder_type = nullptr;
 PyTypeObject* absent_type = nullptr;
 
 template <class T>
@@ -37,10 +37,10 @@ T* unwrap(PyObject* object, PyTypeObject* type) {
 
 Ref wrap(Symbol symbol) { return wrap_any(std::move(symbol)); }
 Ref wrap(Number number) { return wrap_any(std::move(number)); }
-Ref wrap(Draft draft) { return wrap_any(std::move(draft)); }
+Ref wrap(RuleBuilder context) { return wrap_any(std::move(context)); }
 Symbol* symbol_in(PyObject* object) { return unwrap<Symbol>(object, symbol_type); }
 Number* number_in(PyObject* object) { return unwrap<Number>(object, number_type); }
-Draft* draft_in(PyObject* object) { return unwrap<Draft>(object, draft_type); }
+RuleBuilder* rule_builder_in(PyObject* object) { return unwrap<RuleBuilder>(object, rule_builder_type); }
 bool is_absent(PyObject* object) { return Py_IS_TYPE(object, absent_type); }
 
 }  // namespace legato::lower
@@ -48,8 +48,8 @@ bool is_absent(PyObject* object) { return Py_IS_TYPE(object, absent_type); }
 namespace legato::python {
 namespace {
 
-using lower::Draft;
 using lower::Number;
+using lower::RuleBuilder;
 using lower::Symbol;
 using native::Dims;
 using native::require;
@@ -83,13 +83,14 @@ native::OptionalTensor tensor_of(const Symbol* symbol) {
 }
 
 // A tensor converted to `dtype`, or a Python number as a tensor of it.
-Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
-  native::Builder& builder = draft.builder;
-  if (const Symbol* symbol = lower::symbol_in(value.ptr())) return builder.promote(symbol->tensor, dtype, draft.order);
+Tensor operand(RuleBuilder& context, nb::handle value, ir::DType dtype) {
+  native::Builder& builder = context.builder;
+  if (const Symbol* symbol = lower::symbol_in(value.ptr()))
+    return builder.promote(symbol->tensor, dtype, context.order);
   if (Number* number = lower::number_in(value.ptr())) {
     if (native::is_float(dtype) || native::is_half(dtype)) {
       if (!number->parameter) number->parameter = builder.input({ir::DType::kFloat64});
-      return builder.promote(*number->parameter, dtype, draft.order);
+      return builder.promote(*number->parameter, dtype, context.order);
     }
     number->pinned = true;
     value = number->value.get();
@@ -99,7 +100,7 @@ Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
     // Whether it is flushed to zero depends on the processor's mode at each call, so it is converted then.
     const bool is_subnormal = real != 0 && std::abs(real) < std::numeric_limits<float>::min();
     return is_subnormal && native::is_float(dtype)
-               ? builder.promote(builder.constant(ir::DType::kFloat64, real), dtype, draft.order)
+               ? builder.promote(builder.constant(ir::DType::kFloat64, real), dtype, context.order)
                : builder.constant(dtype, real);
   }
   int64_t whole = value.ptr() == Py_True ? 1 : 0;
@@ -112,20 +113,20 @@ Tensor operand(Draft& draft, nb::handle value, ir::DType dtype) {
   return builder.constant(dtype, whole);
 }
 
-ir::DType computable(const Draft& draft, ir::DType dtype) {
-  require((draft.stored_only >> static_cast<unsigned>(dtype) & 1U) == 0, "there is no kernel for this type");
+ir::DType computable(const RuleBuilder& context, ir::DType dtype) {
+  require((context.stored_only >> static_cast<unsigned>(dtype) & 1U) == 0, "there is no kernel for this type");
   return dtype;
 }
 
-Symbol map(Draft& draft, Name name, Name type_name, const nb::args& values) {
-  const ir::DType dtype = computable(draft, lower::dtype_named(type_name));
+Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& values) {
+  const ir::DType dtype = computable(context, lower::dtype_named(type_name));
   const native::Op op = op_named(name);
   std::array<Tensor, 3> operands;
   require(values.size() <= operands.size(), "an op has the wrong number of operands");
   for (size_t i = 0; i < values.size(); ++i) {
-    operands[i] = operand(draft, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
+    operands[i] = operand(context, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
   }
-  return {draft.builder.map(op, std::span(operands).first(values.size()), draft.order)};
+  return {context.builder.map(op, std::span(operands).first(values.size()), context.order)};
 }
 
 std::optional<Symbol> relaid(const Symbol& x, const std::optional<native::Layout>& layout) {
@@ -188,93 +189,94 @@ void bind_symbols(nb::module_& module) {
   lower::number_type = as_type(number.inc_ref().ptr());
 }
 
-void bind_layers(nb::class_<Draft>& builder) {
+void bind_layers(nb::class_<RuleBuilder>& builder) {
   const auto optional = [](const char* name) { return nb::arg(name).none(); };
   builder
-      .def("arg_reduce",
-           [](Draft& d, Name op, const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
-      .def("scan", [](Draft& d, Name op, const Symbol& x) { return Symbol{d.builder.scan(op_named(op), x.tensor)}; })
-      .def("gather", [](Draft& d, const Symbol& table, const Symbol& indices,
+      .def("arg_reduce", [](RuleBuilder& d, Name op,
+                            const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
+      .def("scan",
+           [](RuleBuilder& d, Name op, const Symbol& x) { return Symbol{d.builder.scan(op_named(op), x.tensor)}; })
+      .def("gather", [](RuleBuilder& d, const Symbol& table, const Symbol& indices,
                         bool from_end) { return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end)}; })
-      .def("softmax", [](Draft& d, const Symbol& x, bool logarithm,
+      .def("softmax", [](RuleBuilder& d, const Symbol& x, bool logarithm,
                          double least) { return Symbol{d.builder.softmax(x.tensor, logarithm, least)}; })
       .def(
           "normalize",
-          [](Draft& d, const Symbol& x, const Symbol* scale, const Symbol* shift, double epsilon) {
+          [](RuleBuilder& d, const Symbol& x, const Symbol* scale, const Symbol* shift, double epsilon) {
             return Symbol{d.builder.normalize(x.tensor, tensor_of(scale), tensor_of(shift), epsilon)};
           },
           nb::arg("x"), optional("scale"), optional("shift"), nb::arg("epsilon"))
       .def(
           "matmul",
-          [](Draft& d, const Symbol& a, const Symbol& b, const Symbol* bias) {
+          [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol* bias) {
             return Symbol{d.builder.matmul(a.tensor, b.tensor, tensor_of(bias))};
           },
           nb::arg("a"), nb::arg("b"), optional("bias"))
       .def(
           "attention",
-          [](Draft& d, const Symbol& query, const Symbol& key, const Symbol& value, const Symbol* mask, double scale,
-             bool causal) {
+          [](RuleBuilder& d, const Symbol& query, const Symbol& key, const Symbol& value, const Symbol* mask,
+             double scale, bool causal) {
             return Symbol{d.builder.attention(query.tensor, key.tensor, value.tensor, tensor_of(mask), scale, causal)};
           },
           nb::arg("query"), nb::arg("key"), nb::arg("value"), optional("mask"), nb::arg("scale"), nb::arg("causal"))
       .def("pad",
-           [](Draft& d, const Symbol& x, nb::handle before, nb::handle after, double value) {
+           [](RuleBuilder& d, const Symbol& x, nb::handle before, nb::handle after, double value) {
              return Symbol{d.builder.pad(x.tensor, dims_from(before), dims_from(after), value)};
            })
       .def(
           "convolution",
-          [](Draft& d, const Symbol& x, const Symbol& weight, const Symbol* bias, Pair stride, Pair dilation,
+          [](RuleBuilder& d, const Symbol& x, const Symbol& weight, const Symbol* bias, Pair stride, Pair dilation,
              Pair before, Pair after) {
             return Symbol{
                 d.builder.convolution(x.tensor, weight.tensor, tensor_of(bias), {{}, stride, dilation, before, after})};
           },
           nb::arg("x"), nb::arg("weight"), optional("bias"), nb::arg("stride"), nb::arg("dilation"), nb::arg("before"),
           nb::arg("after"))
-      .def("pool", [](Draft& d, Name op, const Symbol& x, Pair size, Pair stride, Pair dilation, Pair before,
+      .def("pool", [](RuleBuilder& d, Name op, const Symbol& x, Pair size, Pair stride, Pair dilation, Pair before,
                       Pair after, double divisor) {
         return Symbol{d.builder.pool(op_named(op), x.tensor, {size, stride, dilation, before, after}, divisor)};
       });
 }
 
 void bind_builder(nb::module_& module) {
-  nb::class_<Draft> builder(module, "Builder", nb::dynamic_attr());
+  nb::class_<RuleBuilder> builder(module, "Builder", nb::dynamic_attr());
   builder.def("map", map)
       .def("empty",
-           [](Draft& d, Name dtype, nb::handle shape) {
+           [](RuleBuilder& d, Name dtype, nb::handle shape) {
              return Symbol{d.builder.empty(native::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
            })
       .def("constants",
-           [](Draft& d, Name dtype, const std::vector<double>& values) {
+           [](RuleBuilder& d, Name dtype, const std::vector<double>& values) {
              return Symbol{d.builder.constants(lower::dtype_named(dtype), values)};
            })
-      .def("is_new", [](Draft& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
-      .def("is_written", [](Draft& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
-      .def("require_no_gradient", [](Draft& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
-      .def("iota", [](Draft& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
+      .def("is_new", [](RuleBuilder& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
+      .def("is_written", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
+      .def("require_no_gradient", [](RuleBuilder& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
+      .def("iota", [](RuleBuilder& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
       .def("view",
-           [](Draft& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {
+           [](RuleBuilder& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {
              return Symbol{d.builder.view(x.tensor, dims_from(shape), dims_from(strides), offset)};
            })
       .def("copy",
-           [](Draft& d, const Symbol& x, Name dtype, bool row_major) {
+           [](RuleBuilder& d, const Symbol& x, Name dtype, bool row_major) {
              return Symbol{d.builder.convert(x.tensor, lower::dtype_named(dtype),
                                              row_major ? native::Order::kRowMajor : d.order)};
            })
       .def("assign",
-           [](Draft& d, const Symbol& to, nb::handle value) {
+           [](RuleBuilder& d, const Symbol& to, nb::handle value) {
              const Symbol* from = lower::symbol_in(value.ptr());
              d.builder.assign(to.tensor, from != nullptr ? from->tensor : operand(d, value, to.tensor.layout.dtype));
            })
       .def("fill_where",
-           [](Draft& d, const Symbol& to, const Symbol& mask, nb::handle value) {
+           [](RuleBuilder& d, const Symbol& to, const Symbol& mask, nb::handle value) {
              d.builder.fill_where(to.tensor, mask.tensor, operand(d, value, computable(d, to.tensor.layout.dtype)));
            })
-      .def("reduce", [](Draft& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
+      .def("reduce", [](RuleBuilder& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
         computable(d, x.tensor.layout.dtype);
         return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
       });
   bind_layers(builder);
-  lower::draft_type = as_type(builder.inc_ref().ptr());
+  lower::rule_builder_type = as_type(builder.inc_ref().ptr());
 }
 
 void translate(const std::exception_ptr& error, void* /*payload*/) {

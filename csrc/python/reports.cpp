@@ -159,11 +159,11 @@ nb::object fields_of(const runtime::Miss& miss) {
 
 // All is copied before any Python runs, which may let another thread record.
 nb::object details_of(Compiled::State& history) {
-  const std::shared_ptr<runtime::Program> program = history.cache ? history.cache->program : nullptr;
-  const auto positions = program ? program->positions() : std::vector<runtime::Program::Recorded>();
+  const std::shared_ptr<runtime::SegmentCache> program = history.cache ? history.cache->segments : nullptr;
+  const auto positions = program ? program->positions() : std::vector<runtime::SegmentCache::Recorded>();
   const std::deque<runtime::Miss> misses = program ? program->misses : std::deque<runtime::Miss>();
   const auto convert = [](const auto& item) { return fields_of(item); };
-  const auto position = [&](const runtime::Program::Recorded& one) {
+  const auto position = [&](const runtime::SegmentCache::Recorded& one) {
     const auto segment = [&](const auto& variant) { return fields_of(*variant, program->options); };
     return nb::make_tuple(one.recordings, list_of(one.variants, segment));
   };

@@ -14,8 +14,8 @@ void add_symbolic_test(PyObject* test);
 
 bool is_under_tracer();
 
-// Whether the call's tensors are stand-ins without data. Those have types of their own, so Python is asked only about
-// arguments whose types are not in `ordinary_types` yet.
+// Whether the call's tensors are symbolic, and have no data. Those have types of their own, so Python is asked only
+// about arguments whose types are not in `ordinary_types` yet.
 bool are_symbolic(Args args, std::vector<uint64_t>& ordinary_types);
 
 }  // namespace legato::python

@@ -7,7 +7,7 @@
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "compat/objects.h"
-#include "interp/mortals.h"
+#include "interp/finalizers.h"
 #include "record/trace.h"
 
 namespace legato::record {
@@ -58,18 +58,18 @@ Ref Trace::adopt(Source source, PyObject* value, Adopt how) {
     const Ref result = adopt_at({source}, value, recording.paths[source], how, 0);
     if (result) hold(result.get());
     adopted_[source] = {true, result.get()};
-    if (result && !mortals_.empty() && interp::is_users_mortal(result.get())) note_holders(source);
+    if (result && !finalizables_.empty() && interp::is_users_finalizable(result.get())) note_holders(source);
   }
   return adopted_again(source);
 }
 
-// What leads to a mortal may be the last to hold it.
+// What leads to an object with a finalizer may be the last to hold it.
 void Trace::note_holders(Source source) {
   for (source = recording.steps[source].from; source != guard::kNoSource; source = recording.steps[source].from) {
     PyObject* holder = adopted_[source].value;
     if (holder == nullptr || PyTuple_Check(holder) || origins_.get(holder) == nullptr || is_fixed(holder)) continue;
-    if (std::ranges::count(mortals_, holder) > 0) return;
-    mortals_.push_back(holder);
+    if (std::ranges::count(finalizables_, holder) > 0) return;
+    finalizables_.push_back(holder);
   }
 }
 

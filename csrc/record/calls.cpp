@@ -26,7 +26,7 @@ class GuardedDefaults final : public interp::Defaults {
 };
 
 Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
-  if (entry.stand_in != nullptr) return inline_function(recorder, {entry.stand_in, call.args, call.keywords});
+  if (entry.substitute != nullptr) return inline_function(recorder, {entry.substitute, call.args, call.keywords});
   if (entry.rule == nullptr) return follow_row(recorder, call, entry.row);
   const Rule& rule = *entry.rule;
   if (call.positional() < rule.fewest || call.size() > rule.most ||
@@ -55,9 +55,9 @@ PyObject* marker_on(Recorder& recorder, const Call& call) {
 }
 
 Ref follow_function(Recorder& recorder, const Call& call) {
-  if (PyObject* stand_in = adapter::stand_in_for(call.callee)) {
+  if (PyObject* substitute = adapter::substitute_for(call.callee)) {
     recorder.trace.test(recorder.trace.source_of(call.callee), guard::Test::kIs, call.callee);
-    return recorder.dispatch(stand_in, call.args, call.keywords);
+    return recorder.dispatch(substitute, call.args, call.keywords);
   }
   const adapter::Role role = adapter::role_of(call.callee);
   if (role != adapter::Role::kUnknown && role != adapter::Role::kIdentity && role != adapter::Role::kWhole)
@@ -80,10 +80,10 @@ Ref follow_c_callable(Recorder& recorder, const Call& call) {
     return call.make();  // a TypeError
   }
   if (const Entry* entry = entry_for(call.callee)) return follow_entry(recorder, call, *entry);
-  if (PyObject* stand_in = adapter::stand_in_for(call.callee))
-    return recorder.dispatch(stand_in, call.args, call.keywords);
-  if (PyObject* method = class_method(call.callee); method != nullptr && adapter::stand_in_for(method) != nullptr) {
-    return recorder.dispatch(adapter::stand_in_for(method), {method, PyCFunction_GET_SELF(call.callee)}, call.args,
+  if (PyObject* substitute = adapter::substitute_for(call.callee))
+    return recorder.dispatch(substitute, call.args, call.keywords);
+  if (PyObject* method = class_method(call.callee); method != nullptr && adapter::substitute_for(method) != nullptr) {
+    return recorder.dispatch(adapter::substitute_for(method), {method, PyCFunction_GET_SELF(call.callee)}, call.args,
                              call.keywords);
   }
   // A framework's own tuple or list, such as a shape.

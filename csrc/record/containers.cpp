@@ -20,9 +20,9 @@ Ref read(Recorder& recorder, const Call& call) {
   const bool is_dynamic =
       is_scalar(call[1]) && recorder.trace.token(call[1]) != nullptr && recorder.trace.is_at_entry(call[1]);
   // In a stitched graph the key may be a statement's result, which no guard knows.
-  const Shadow* shadow = is_dynamic && !recorder.forks.have_happened() ? recorder.heap.touch(call[0]) : nullptr;
-  return shadow != nullptr && !shadow->written && !shadow->expanded ? recorder.heap.item(call[0], call[1])
-                                                                    : find(recorder, call);
+  const AccessLog* access_log = is_dynamic && !recorder.forks.have_happened() ? recorder.heap.touch(call[0]) : nullptr;
+  return access_log != nullptr && !access_log->written && !access_log->expanded ? recorder.heap.item(call[0], call[1])
+                                                                                : find(recorder, call);
 }
 
 Ref dict_getitem(Recorder& recorder, const Call& call) {
@@ -74,10 +74,10 @@ Ref list_getitem(Recorder& recorder, const Call& call) {
   if (!PyLong_CheckExact(call[1])) return follow_row(recorder, call, whole);
   Trace& trace = recorder.trace;
   const Origin* index = trace.token(call[1]);
-  const Shadow* shadow = recorder.heap.touch(call[0]);
+  const AccessLog* access_log = recorder.heap.touch(call[0]);
   const Py_ssize_t number = PyNumber_AsSsize_t(call[1], nullptr);
-  if (index != nullptr && index->place.at_entry() && shadow != nullptr && !shadow->written && !shadow->expanded &&
-      number >= -Py_SIZE(call[0]) && number < Py_SIZE(call[0])) {
+  if (index != nullptr && index->place.at_entry() && access_log != nullptr && !access_log->written &&
+      !access_log->expanded && number >= -Py_SIZE(call[0]) && number < Py_SIZE(call[0])) {
     const Source list = trace.origin_of(call[0])->place.source;
     const Source item = trace.load({.load = guard::Load::kApply,
                                     .from = trace.constant_source(call.callee),

@@ -5,7 +5,7 @@
 
 #include "adapter/memory.h"
 #include "base/helpers.h"
-#include "interp/mortals.h"
+#include "interp/finalizers.h"
 #include "interp/ownership.h"
 #include "record/frames.h"
 #include "record/heap.h"
@@ -55,7 +55,11 @@ bool Dying::watch(PyObject* object, bool is_variable) {
   const interp::Deaths deaths = deaths_with(object, trace_);
   if (!deaths.can_be_seen && deaths.bytes < kFewestBytesWatched) return false;
   is_watched_.set(object, true);
-  deaths.can_be_seen ? trace_.hold_as_mortal(object) : trace_.hold(object);
+  if (deaths.can_be_seen) {
+    trace_.hold_finalizable(object);
+  } else {
+    trace_.hold(object);
+  }
   if (deaths.bytes >= kFewestBytesWatched) large_.push_back({object, deaths.bytes, is_variable});
   return deaths.can_be_seen;
 }
@@ -71,16 +75,16 @@ void Dying::watch_hidden(PyObject* container, Args items) {
   }
 }
 
-void Dying::watch_items(PyObject* container, Shadow& shadow) {
+void Dying::watch_items(PyObject* container, AccessLog& access_log) {
   const bool is_deque = container_type(container) == as_type(LEGATO_HELPER("deque"));
-  if (is_deque && !shadow.expanded && Py_SIZE(container) > 0) {
+  if (is_deque && !access_log.expanded && Py_SIZE(container) > 0) {
     const Ref bound = checked(invoke(LEGATO_HELPER("deque_maxlen"), {&container, 1}, nullptr));
     if (bound.get() == Py_None || PyLong_AsSsize_t(bound.get()) > Py_SIZE(container)) return;
     const ssizeargfunc item_at = as_type(LEGATO_HELPER("deque"))->tp_as_sequence->sq_item;
     const Ref ends[] = {checked(item_at(container, 0)), checked(item_at(container, Py_SIZE(container) - 1))};
     return watch_hidden(container, {{ends[0].get(), ends[1].get()}});
   }
-  if (!shadow.expanded || std::exchange(shadow.are_items_watched, true)) return;
+  if (!access_log.expanded || std::exchange(access_log.are_items_watched, true)) return;
   Items& items = changed_.emplace_back(Items{container});
   const Ref contents = call(LEGATO_HELPER("contents_of"), {container});
   for (PyObject* item : items_of(contents.get())) {
@@ -88,12 +92,17 @@ void Dying::watch_items(PyObject* container, Shadow& shadow) {
     const Origin* origin = value != nullptr && !is_atom(value) ? trace_.origin_of(value) : nullptr;
     if (origin == nullptr || !origin->place.at_entry()) continue;
     items.at_entry.emplace_back(PyDict_Check(container) ? item : nullptr, value);
-    PyDict_Check(container) || PyList_Check(container) ? void(watch(value)) : watch_hidden(container, {&value, 1});
+    if (PyDict_Check(container) || PyList_Check(container)) {
+      watch(value);
+    } else {
+      watch_hidden(container, {&value, 1});
+    }
   }
 }
 
-bool Dying::is_idle(PyObject* mortal) const {
-  return interp::is_mortal(mortal) && !interp::has_last_words(mortal) && !deaths_with(mortal, trace_).can_be_seen;
+bool Dying::is_idle(PyObject* finalizable) const {
+  return interp::is_finalizable(finalizable) && !interp::runs_code_on_death(finalizable) &&
+         !deaths_with(finalizable, trace_).can_be_seen;
 }
 
 void Dying::note_result(PyObject* result) {
@@ -127,7 +136,7 @@ void Dying::list_removed(const Items& items) {
   const Ref contents = call(LEGATO_HELPER("contents_of"), {items.container});
   const Args now = items_of(contents.get());
   std::unordered_multiset<PyObject*> kept(now.begin(), now.end());
-  PyObject* written_keys = container.shadow->written_keys.get();
+  PyObject* written_keys = container.access_log->written_keys.get();
   for (const auto& [key, value] : items.at_entry) {
     if (key != nullptr) {
       // A replay finds what a store of one key replaces by itself.
@@ -147,10 +156,10 @@ void Dying::list_removed(const Items& items) {
 void Dying::finish() {
   count_the_dead();
   for (const Items& items : changed_) list_removed(items);
-  for (PyObject* mortal : trace_.mortals()) {
-    if (Py_REFCNT(mortal) > 1 || is_idle(mortal)) continue;
-    const auto variable = std::ranges::find(variables_, mortal, &std::pair<PyObject*, guard::Step>::first);
-    if (const Origin* origin = trace_.origin_of(mortal)) {
+  for (PyObject* finalizable : trace_.finalizables()) {
+    if (Py_REFCNT(finalizable) > 1 || is_idle(finalizable)) continue;
+    const auto variable = std::ranges::find(variables_, finalizable, &std::pair<PyObject*, guard::Step>::first);
+    if (const Origin* origin = trace_.origin_of(finalizable)) {
       trace_.recording.dying.push_back(trace_.input(origin->place.source));
     } else if (variable != variables_.end()) {
       trace_.recording.dying.push_back(trace_.input(trace_.load(variable->second)));

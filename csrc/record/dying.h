@@ -21,10 +21,10 @@ class Dying {
   // An effect is about to take away a reference to the object, which may be null. True if its death could be seen.
   bool watch(PyObject* object);
   // A container that is no dict of a few written keys is about to change.
-  void watch_items(PyObject* container, Shadow& shadow);
+  void watch_items(PyObject* container, AccessLog& access_log);
 
   // A generator, or an iterator around one, whose death would go unseen as it stands now.
-  bool is_idle(PyObject* mortal) const;
+  bool is_idle(PyObject* finalizable) const;
 
   void note_result(PyObject* result);
   // Asked before each op.
@@ -54,7 +54,7 @@ class Dying {
   AddressMap<bool> is_watched_;
   std::vector<Large> large_;  // that still live
   std::vector<Items> changed_;
-  std::vector<std::pair<PyObject*, guard::Step>> variables_;  // mortals, with the loads that find them
+  std::vector<std::pair<PyObject*, guard::Step>> variables_;  // finalizables, with the loads that find them
   size_t allowance_ = 0;
   size_t last_result_ = 0;  // its bytes
   size_t looks_ = 0;

@@ -67,7 +67,8 @@ class ExitBuilder final : private Rebuilder {
   bool is_unfinished(PyObject* container) const override {
     const Origin* origin = trace_.origin_of(container);
     if (origin == nullptr) return Rebuilder::is_unfinished(container);
-    return !effects_are_done_ && origin->shadow && origin->shadow->written && container_type(container) != nullptr;
+    return !effects_are_done_ && origin->access_log && origin->access_log->written &&
+           container_type(container) != nullptr;
   }
 
   void update(const OutsideFrame& outside) {

@@ -68,17 +68,18 @@ PyTypeObject* container_type(PyObject* object) {
   return nullptr;
 }
 
-Shadow* Heap::touch(PyObject* object) {
+AccessLog* Heap::touch(PyObject* object) {
   Origin* origin = trace_.outside(object);
   if (origin == nullptr) return nullptr;
   if (!origin->place.at_entry()) throw Stop{.reason = "the insides of " + brief(object) + " are read or written"};
   if (PyList_CheckExact(object) && !trace_.recording.graph.body.statements.empty() && collects_warnings(object)) {
     throw Stop{Stop::Kind::kQuiet};
   }
-  if (!origin->shadow) origin->shadow = std::make_unique<Shadow>();
-  origin->shadow->in_use = origin->shadow->in_use || has_written_;
-  if (origin->shadow->expanded) trace_.recording.whole_reads[origin->shadow->whole_read].last = trace_.reads.now();
-  return origin->shadow.get();
+  if (!origin->access_log) origin->access_log = std::make_unique<AccessLog>();
+  origin->access_log->in_use = origin->access_log->in_use || has_written_;
+  if (origin->access_log->expanded)
+    trace_.recording.whole_reads[origin->access_log->whole_read].last = trace_.reads.now();
+  return origin->access_log.get();
 }
 
 void Heap::compare(Origin& origin) { origin.compared = true; }
@@ -95,10 +96,10 @@ void Heap::add_call(PyObject* callee, Args args, PyObject* keywords) {
 
 Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
   const auto real = [&] { return Ref::borrow(field_at(object, offset)); };
-  const Shadow* shadow = touch(object);
-  if (shadow == nullptr) return real();
-  const auto written = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
-  if (written != shadow->written_fields.end()) {
+  const AccessLog* access_log = touch(object);
+  if (access_log == nullptr) return real();
+  const auto written = std::ranges::find(access_log->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
+  if (written != access_log->written_fields.end()) {
     disturbances.expect(effects[written->second].operands[1].get(), field_at(object, offset));
     return real();
   }
@@ -107,18 +108,18 @@ Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
 }
 
 void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
-  if (Shadow* shadow = touch(object)) {
+  if (AccessLog* access_log = touch(object)) {
     ordering_.before_write(*trace_.origin_of(object));
-    const auto earlier = std::ranges::find(shadow->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
+    const auto earlier = std::ranges::find(access_log->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
     // A replay tells by its source which object is meant to die.
-    if (earlier == shadow->written_fields.end() && dying_.watch(field_at(object, offset)))
+    if (earlier == access_log->written_fields.end() && dying_.watch(field_at(object, offset)))
       field(object, offset, "<slot>");
-    shadow->written = has_written_ = true;
+    access_log->written = has_written_ = true;
     trace_.stop_verifying();
-    if (earlier != shadow->written_fields.end()) {
+    if (earlier != access_log->written_fields.end()) {
       effects[earlier->second].operands[1] = Ref::borrow(value);
     } else {
-      shadow->written_fields.emplace_back(offset, effects.size());
+      access_log->written_fields.emplace_back(offset, effects.size());
       add_effect(actions::set_field, offset, {object, value});
     }
   }
@@ -219,13 +220,13 @@ bool Heap::is_subtype(PyTypeObject* type, PyTypeObject* base) {
   return result;
 }
 
-bool Heap::was_written(const Shadow& shadow, PyObject* key) {
-  return shadow.written_keys && checked_status(PyDict_Contains(shadow.written_keys.get(), key)) == 1;
+bool Heap::was_written(const AccessLog& access_log, PyObject* key) {
+  return access_log.written_keys && checked_status(PyDict_Contains(access_log.written_keys.get(), key)) == 1;
 }
 
-void Heap::note_key(Shadow& shadow, PyObject* key, PyObject* note) {
-  if (!shadow.written_keys) shadow.written_keys = checked(PyDict_New());
-  checked_status(PyDict_SetItem(shadow.written_keys.get(), key, note));
+void Heap::note_key(AccessLog& access_log, PyObject* key, PyObject* note) {
+  if (!access_log.written_keys) access_log.written_keys = checked(PyDict_New());
+  checked_status(PyDict_SetItem(access_log.written_keys.get(), key, note));
 }
 
 Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
@@ -253,17 +254,17 @@ void Heap::refuse_address(PyObject* key) {
 
 Ref Heap::item(PyObject* dict, PyObject* key) {
   refuse_warnings_state(dict, key, false);
-  Shadow* shadow = touch(dict);
-  if (shadow == nullptr) return real_item(dict, key);
+  AccessLog* access_log = touch(dict);
+  if (access_log == nullptr) return real_item(dict, key);
   refuse_address(key);
-  if (shadow->expanded) return disturbances.rely_on(dict, *shadow), real_item(dict, key);
-  if (was_written(*shadow, key)) return written_item(dict, *shadow, key);
+  if (access_log->expanded) return disturbances.rely_on(dict, *access_log), real_item(dict, key);
+  if (was_written(*access_log, key)) return written_item(dict, *access_log, key);
   return entry_item(dict, trace_.origin_of(dict)->place.source, key);
 }
 
-Ref Heap::written_item(PyObject* dict, const Shadow& shadow, PyObject* key) {
+Ref Heap::written_item(PyObject* dict, const AccessLog& access_log, PyObject* key) {
   Ref value = real_item(dict, key);
-  const Ref store = real_item(shadow.written_keys.get(), key);
+  const Ref store = real_item(access_log.written_keys.get(), key);
   if (store.get() != Py_None)
     disturbances.expect(effects[PyLong_AsSize_t(store.get())].operands.back().get(), value.get());
   return value;
@@ -271,15 +272,16 @@ Ref Heap::written_item(PyObject* dict, const Shadow& shadow, PyObject* key) {
 
 // A replay tells by its source which object is meant to die.
 void Heap::let_go_of_item(PyObject* dict, PyObject* key) {
-  const Shadow* shadow = touch(dict);
-  if (shadow != nullptr && !was_written(*shadow, key) && dying_.watch(real_item(dict, key).get())) item(dict, key);
+  const AccessLog* access_log = touch(dict);
+  if (access_log != nullptr && !was_written(*access_log, key) && dying_.watch(real_item(dict, key).get()))
+    item(dict, key);
 }
 
 // Layers store settings that are there already. A guard that they are spares a concurrent program a cut for each.
 bool Heap::is_needless_store(Args args) {
   PyObject* value = args[2];
-  const Shadow* shadow = ordering_.is_concurrent() ? touch(args[0]) : nullptr;
-  if (shadow == nullptr || shadow->written || shadow->expanded || !PyUnicode_CheckExact(args[1]) ||
+  const AccessLog* access_log = ordering_.is_concurrent() ? touch(args[0]) : nullptr;
+  if (access_log == nullptr || access_log->written || access_log->expanded || !PyUnicode_CheckExact(args[1]) ||
       trace_.token(args[1]) != nullptr || !is_atom(value) || trace_.origin_of(value) != nullptr ||
       real_item(args[0], args[1]).get() != value) {
     return false;
@@ -293,16 +295,16 @@ Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   if (stores && is_needless_store(args)) return none();
   let_go_of_item(dict, args[1]);
   if (!prepare_write(dict)) return call(mutator, args);
-  Shadow& shadow = *touch(dict);
-  const Ref earlier = shadow.written_keys ? real_item(shadow.written_keys.get(), args[1]) : Ref();
+  AccessLog& access_log = *touch(dict);
+  const Ref earlier = access_log.written_keys ? real_item(access_log.written_keys.get(), args[1]) : Ref();
   const bool is_same = stores && is_atom(args[2]) && same_value(args[2], real_item(dict, args[1]).get());
   Ref result = call(mutator, args);
   // A store that only replaces the value of an earlier one takes its place, and lets that value die.
-  if (stores && earlier && earlier.get() != Py_None && !shadow.expanded) {
+  if (stores && earlier && earlier.get() != Py_None && !access_log.expanded) {
     effects[PyLong_AsSize_t(earlier.get())].operands.back() = Ref::borrow(args[2]);
     return result;
   }
-  note_key(shadow, args[1], (stores ? integer(static_cast<Py_ssize_t>(effects.size())) : none()).get());
+  note_key(access_log, args[1], (stores ? integer(static_cast<Py_ssize_t>(effects.size())) : none()).get());
   add_call(mutator, args);
   if (is_same) effects.back().word = kStoresSameValue;
   return result;
@@ -313,14 +315,14 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
     const Py_ssize_t place = index < 0 ? index + Py_SIZE(list) : index;
     return Ref::borrow(place >= 0 && place < Py_SIZE(list) ? PyList_GET_ITEM(list, place) : nullptr);
   };
-  Shadow* shadow = touch(list);
-  if (shadow != nullptr) disturbances.rely_on(list, *shadow);
-  if (shadow == nullptr || shadow->expanded) return real();
+  AccessLog* access_log = touch(list);
+  if (access_log != nullptr) disturbances.rely_on(list, *access_log);
+  if (access_log == nullptr || access_log->expanded) return real();
   Py_ssize_t entry_index = index;
-  if (shadow->written) {
-    const Py_ssize_t appended = Py_SIZE(list) - shadow->entry_size;
+  if (access_log->written) {
+    const Py_ssize_t appended = Py_SIZE(list) - access_log->entry_size;
     if (index < 0 && -index <= appended) return real();
-    if (index >= shadow->entry_size) {
+    if (index >= access_log->entry_size) {
       expand(list);
       return real();
     }
@@ -331,31 +333,31 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
 }
 
 Ref Heap::length(PyObject* container) {
-  Shadow* shadow = touch(container);
-  if (shadow != nullptr) disturbances.rely_on(container, *shadow);
-  if (shadow != nullptr && shadow->written && !PyList_Check(container)) expand(container);
-  if (shadow == nullptr || shadow->expanded) return size_of(container);
+  AccessLog* access_log = touch(container);
+  if (access_log != nullptr) disturbances.rely_on(container, *access_log);
+  if (access_log != nullptr && access_log->written && !PyList_Check(container)) expand(container);
+  if (access_log == nullptr || access_log->expanded) return size_of(container);
   const Source from = trace_.origin_of(container)->place.source;
   const Source source =
       trace_.load({.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("size_of")), .operands = {from}});
-  Ref at_entry =
-      trace_.adopt_once(source, [&] { return shadow->written ? integer(shadow->entry_size) : size_of(container); });
-  if (!shadow->written) return at_entry;
-  const Ref appended = integer(Py_SIZE(container) - shadow->entry_size);
+  Ref at_entry = trace_.adopt_once(
+      source, [&] { return access_log->written ? integer(access_log->entry_size) : size_of(container); });
+  if (!access_log->written) return at_entry;
+  const Ref appended = integer(Py_SIZE(container) - access_log->entry_size);
   PyObject* const terms[] = {at_entry.get(), appended.get()};
   Ref sum = size_of(container);
   return trace_.token(at_entry.get()) != nullptr ? trace_.derive(LEGATO_HELPER("add"), terms, nullptr, sum.get()) : sum;
 }
 
 bool Heap::set_contains(PyObject* set, PyObject* key) {
-  Shadow* shadow = touch(set);
-  if (shadow != nullptr) {
+  AccessLog* access_log = touch(set);
+  if (access_log != nullptr) {
     refuse_address(key);
-    disturbances.rely_on(set, *shadow);
+    disturbances.rely_on(set, *access_log);
   }
   const bool result = checked_status(PySet_Contains(set, key)) == 1;
-  if (shadow == nullptr || shadow->expanded) return result;
-  if (shadow->written || !trace_.is_at_entry(key)) {
+  if (access_log == nullptr || access_log->expanded) return result;
+  if (access_log->written || !trace_.is_at_entry(key)) {
     expand(set);
   } else {
     PyObject* const args[] = {set, key};
@@ -367,9 +369,9 @@ bool Heap::set_contains(PyObject* set, PyObject* key) {
 }
 
 void Heap::expand(PyObject* container) {
-  Shadow* shadow = touch(container);
-  if (shadow != nullptr) disturbances.rely_on(container, *shadow);
-  if (shadow == nullptr || shadow->expanded) return;
+  AccessLog* access_log = touch(container);
+  if (access_log != nullptr) disturbances.rely_on(container, *access_log);
+  if (access_log == nullptr || access_log->expanded) return;
   if (compat::is_frozen_dict(Py_TYPE(container))) throw Stop{.reason = "a frozendict is read whole"};
   if (PyLong_AsSize_t(size_of(container).get()) > limits.container_items) {
     throw Stop{.reason = "an outside " + std::string(Py_TYPE(container)->tp_name) +
@@ -377,35 +379,35 @@ void Heap::expand(PyObject* container) {
                .hint = "pass the items as a tensor"};
   }
   const Source source = trace_.origin_of(container)->place.source;
-  disturbances.will_change(container, *shadow);
+  disturbances.will_change(container, *access_log);
   const bool was_direct = std::exchange(trace_.reads.is_direct, true);
   const AtExit restore([&] { trace_.reads.is_direct = was_direct; });
   if (PyList_Check(container)) {
-    expand_list(container, source, *shadow);
+    expand_list(container, source, *access_log);
   } else {
-    if (!shadow->entry_items) shadow->entry_items = contents_of(container);
-    if (PyDict_Check(container) && !hashes_in_c(shadow->entry_items.get(), 0)) {
+    if (!access_log->entry_items) access_log->entry_items = contents_of(container);
+    if (PyDict_Check(container) && !hashes_in_c(access_log->entry_items.get(), 0)) {
       throw Stop{.reason = "an outside dict is read whole, whose keys hash or compare in Python"};
     }
-    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), shadow->entry_items.get(),
+    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), access_log->entry_items.get(),
                  Adopt::kConstant);
     if (PyDict_Check(container)) {
-      expand_dict(container, source, *shadow);
+      expand_dict(container, source, *access_log);
     } else if (!PyAnySet_Check(container)) {
       PyObject* bound = LEGATO_HELPER("deque_maxlen");
       trace_.adopt(trace_.apply(bound, {&container, 1}), checked(invoke(bound, {&container, 1}, nullptr)).get(),
                    Adopt::kConstant);
     }
   }
-  shadow->expanded = true;
+  access_log->expanded = true;
   const Read now = trace_.reads.now();
-  shadow->whole_read = trace_.recording.whole_reads.size();
+  access_log->whole_read = trace_.recording.whole_reads.size();
   trace_.recording.whole_reads.push_back({source, now.statements_before, now});
 }
 
 // Tokens take the place of the values that they stand for, so that C code hands them on.
-void Heap::expand_list(PyObject* list, Source source, Shadow& shadow) {
-  const Py_ssize_t size = shadow.written ? shadow.entry_size : Py_SIZE(list);
+void Heap::expand_list(PyObject* list, Source source, AccessLog& access_log) {
+  const Py_ssize_t size = access_log.written ? access_log.entry_size : Py_SIZE(list);
   trace_.test(source, Test::kLength, nullptr, size);
   for (Py_ssize_t i = 0; i < size; ++i) {
     if (i >= Py_SIZE(list)) throw Stop{Stop::Kind::kQuiet};  // another thread has shortened it meanwhile
@@ -417,14 +419,14 @@ void Heap::expand_list(PyObject* list, Source source, Shadow& shadow) {
   }
 }
 
-void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
+void Heap::expand_dict(PyObject* dict, Source source, AccessLog& access_log) {
   expanding_ = dict;
-  for (PyObject* key : items_of(shadow.entry_items.get())) {
+  for (PyObject* key : items_of(access_log.entry_items.get())) {
     if (Origin* origin = trace_.origin_of(key)) compare(*origin);
-    if (was_written(shadow, key)) continue;
+    if (was_written(access_log, key)) continue;
     const Ref value = entry_item(dict, source, key);
     if (!value || value.get() == real_item(dict, key).get() || trace_.reads.is_stale()) continue;
-    if (shadow.is_class_dict) {
+    if (access_log.is_class_dict) {
       trace_.pin(value.get());
     } else {
       checked_status(PyDict_SetItem(dict, key, value.get()));
@@ -433,27 +435,27 @@ void Heap::expand_dict(PyObject* dict, Source source, Shadow& shadow) {
 }
 
 bool Heap::prepare_write(PyObject* container) {
-  Shadow* shadow = touch(container);
-  if (shadow == nullptr) return false;
+  AccessLog* access_log = touch(container);
+  if (access_log == nullptr) return false;
   ordering_.before_write(*trace_.origin_of(container));
   if (container_type(container) != nullptr) {
-    dying_.watch_items(container, *shadow);
-    disturbances.will_change(container, *shadow);
+    dying_.watch_items(container, *access_log);
+    disturbances.will_change(container, *access_log);
   }
-  if (!shadow->written && PyList_Check(container)) {
-    shadow->entry_size = Py_SIZE(container);
-  } else if (!shadow->written && !shadow->entry_items && container_type(container) != nullptr) {
-    shadow->entry_items = contents_of(container);
+  if (!access_log->written && PyList_Check(container)) {
+    access_log->entry_size = Py_SIZE(container);
+  } else if (!access_log->written && !access_log->entry_items && container_type(container) != nullptr) {
+    access_log->entry_items = contents_of(container);
   }
-  if (!shadow->written && PySet_Check(container)) shadow->entry_layout = compat::layout_of(container);
-  shadow->written = has_written_ = true;
+  if (!access_log->written && PySet_Check(container)) access_log->entry_layout = compat::layout_of(container);
+  access_log->written = has_written_ = true;
   trace_.stop_verifying();
   return true;
 }
 
 void Heap::rely_on_expanded() {
   for (const Origin& origin : trace_.all_origins()) {
-    if (origin.shadow && origin.shadow->expanded) disturbances.rely_on(origin.object, *origin.shadow);
+    if (origin.access_log && origin.access_log->expanded) disturbances.rely_on(origin.object, *origin.access_log);
   }
 }
 
@@ -464,14 +466,14 @@ void Heap::guard_aliases() {
   for (const Origin& origin : trace_.all_origins()) {
     if (origin.compared && origin.place.at_entry() && !trace_.is_fixed(origin.object))
       compared.push_back(origin.place.source);
-    if (!origin.shadow || !origin.shadow->written) continue;
+    if (!origin.access_log || !origin.access_log->written) continue;
     sources.push_back(origin.place.source);
     if (std::ranges::count(families, family_of(origin.object)) == 0) families.push_back(family_of(origin.object));
   }
   const size_t written = sources.size();
   for (const Origin& origin : trace_.all_origins()) {
-    const Shadow* shadow = origin.shadow.get();
-    if (shadow != nullptr && !shadow->written && (shadow->in_use || shadow->expanded) &&
+    const AccessLog* access_log = origin.access_log.get();
+    if (access_log != nullptr && !access_log->written && (access_log->in_use || access_log->expanded) &&
         std::ranges::count(families, family_of(origin.object)) > 0) {
       sources.push_back(origin.place.source);
     }

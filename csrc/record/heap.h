@@ -43,8 +43,8 @@ class Heap {
   // Before a mutator that does not look at the container, or that it has been expanded for. True if it is outside.
   bool prepare_write(PyObject* container);
   void add_call(PyObject* callee, Args args, PyObject* keywords = nullptr);
-  // An outside object's shadow, noting that it is in use. Null for one built here.
-  Shadow* touch(PyObject* object);
+  // An outside object's access log, noting that it is in use. Null for one built here.
+  AccessLog* touch(PyObject* object);
   // Its identity decides a comparison or a look-up.
   void compare(Origin& origin);
 
@@ -62,13 +62,13 @@ class Heap {
   void add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands);
   Ref entry_item(PyObject* dict, Source source, PyObject* key);
   void refuse_address(PyObject* key);
-  bool was_written(const Shadow& shadow, PyObject* key);
-  Ref written_item(PyObject* dict, const Shadow& shadow, PyObject* key);
+  bool was_written(const AccessLog& access_log, PyObject* key);
+  Ref written_item(PyObject* dict, const AccessLog& access_log, PyObject* key);
   bool is_needless_store(Args args);
   void let_go_of_item(PyObject* dict, PyObject* key);
-  void note_key(Shadow& shadow, PyObject* key, PyObject* note);
-  void expand_dict(PyObject* dict, Source source, Shadow& shadow);
-  void expand_list(PyObject* list, Source source, Shadow& shadow);
+  void note_key(AccessLog& access_log, PyObject* key, PyObject* note);
+  void expand_dict(PyObject* dict, Source source, AccessLog& access_log);
+  void expand_list(PyObject* list, Source source, AccessLog& access_log);
 
   Trace& trace_;
   Ordering& ordering_;

@@ -32,9 +32,9 @@ PyObject* step_for(Recorder& recorder, PyObject* iterator) {
 }
 
 // The effect that stores to this field of an outside iterator, or null.
-Effect* store_to(Heap& heap, const Shadow& shadow, Py_ssize_t index) {
-  const auto written = std::ranges::find(shadow.written_fields, index, &std::pair<Py_ssize_t, size_t>::first);
-  return written != shadow.written_fields.end() ? &heap.effects[written->second] : nullptr;
+Effect* store_to(Heap& heap, const AccessLog& access_log, Py_ssize_t index) {
+  const auto written = std::ranges::find(access_log.written_fields, index, &std::pair<Py_ssize_t, size_t>::first);
+  return written != access_log.written_fields.end() ? &heap.effects[written->second] : nullptr;
 }
 
 // A C integer has no address, so the token that it was set to is kept beside it.
@@ -91,33 +91,33 @@ Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwi
 Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   Trace& trace = recorder.trace;
   Heap& heap = recorder.heap;
-  Shadow& shadow = *heap.touch(iterator);
-  if (shadow.is_spent) return Ref::borrow(done());
+  AccessLog& access_log = *heap.touch(iterator);
+  if (access_log.is_spent) return Ref::borrow(done());
   // Each guard would walk over all the items before its own.
   constexpr Py_ssize_t kMostSteps = 32;
   const bool is_catching_up = recorder.journal != nullptr && !recorder.journal->is_spent();
-  if (shadow.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator))
+  if (access_log.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator))
     throw Stop{Stop::Kind::kCut};
-  if (shadow.advanced == 0)
-    shadow.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
-  const Shadow* container =
-      container_type(shadow.entry_items.get()) != nullptr ? heap.touch(shadow.entry_items.get()) : nullptr;
+  if (access_log.advanced == 0)
+    access_log.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
+  const AccessLog* container =
+      container_type(access_log.entry_items.get()) != nullptr ? heap.touch(access_log.entry_items.get()) : nullptr;
   const Ref zero = integer(0);
   PyObject* const now[] = {iterator, zero.get()};
   const Ref item = Ref::steal(invoke(LEGATO_HELPER("peek"), now, nullptr));
   PyErr_Clear();
   if (!item || (container != nullptr && container->written)) throw Stop{Stop::Kind::kQuiet};
-  const Ref count = integer(shadow.advanced);
+  const Ref count = integer(access_log.advanced);
   PyObject* const ahead[] = {iterator, count.get()};
   Ref adopted = trace.adopt(trace.apply(LEGATO_HELPER("peek"), ahead), item.get());
   heap.prepare_write(iterator);
   call(LEGATO_HELPER("advance"), {iterator});
-  shadow.is_spent = item.get() == done();
-  if (shadow.advanced++ == 0) {
-    shadow.written_fields.emplace_back(0, heap.effects.size());
+  access_log.is_spent = item.get() == done();
+  if (access_log.advanced++ == 0) {
+    access_log.written_fields.emplace_back(0, heap.effects.size());
     heap.add_call(LEGATO_HELPER("skip"), ahead);
   }
-  heap.effects[shadow.written_fields.front().second].operands.back() = integer(shadow.advanced);
+  heap.effects[access_log.written_fields.front().second].operands.back() = integer(access_log.advanced);
   return adopted;
 }
 
@@ -157,11 +157,11 @@ Ref next_in_c(Recorder& recorder, const Call& call) {
 }
 
 Ref bump(Recorder& recorder, const Call& call) {
-  Shadow* shadow = recorder.heap.touch(call[0]);
-  if (shadow == nullptr) return call.make();
+  AccessLog* access_log = recorder.heap.touch(call[0]);
+  if (access_log == nullptr) return call.make();
   recorder.heap.prepare_write(call[0]);
   const Ref state = read_through(recorder, LEGATO_HELPER("reduced"), call[0]);
-  const Ref taken = integer(shadow->advanced++);
+  const Ref taken = integer(access_log->advanced++);
   Ref count = recorder.dispatch(LEGATO_HELPER("add"), {items_of(items_of(state.get())[0])[1], taken.get()});
   const Ref largest = integer(kLargestCount + 1);
   recorder.trace.pin(recorder.dispatch(LEGATO_HELPER("le"), {count.get(), largest.get()}).get());
@@ -271,15 +271,15 @@ bool is_stepped(PyObject* iterator) {
 
 Ref field_of(Recorder& recorder, PyObject* iterator, Py_ssize_t index) {
   Ref value = compat::iterator_field(iterator, index);
-  const Shadow* shadow = recorder.heap.touch(iterator);
-  if (shadow == nullptr) {
+  const AccessLog* access_log = recorder.heap.touch(iterator);
+  if (access_log == nullptr) {
     const auto noted = recorder.iterator_numbers.find({iterator, index});
     // The note may be of an iterator that has died, and left its address to this one.
     const bool fits = noted != recorder.iterator_numbers.end() && compat::is_number_field(Py_TYPE(iterator), index) &&
                       same_value(noted->second.get(), value.get());
     return fits ? noted->second : value;
   }
-  if (const Effect* store = store_to(recorder.heap, *shadow, index)) return store->operands.back();
+  if (const Effect* store = store_to(recorder.heap, *access_log, index)) return store->operands.back();
   Trace& trace = recorder.trace;
   const Source source =
       trace.load({.load = guard::Load::kApply,

@@ -125,7 +125,7 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
     interp::Frame* frame = recorder.trace.blamed_frame();
     compat::FrameView view{};
     if (frame != nullptr) view = {frame->function(), frame->code->object, frame->instruction().offset};
-    const compat::StandIns stand_in({&view, frame != nullptr ? 1U : 0U}, nullptr);
+    const compat::ProxyFrames proxy({&view, frame != nullptr ? 1U : 0U}, nullptr);
     if (PyObject* result = recorder.untimed([&] { return invoke_op(recorder, call, args); })) return Ref::steal(result);
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", take_error()};
   }

@@ -91,7 +91,7 @@ ValueId Rebuilder::rebuild(PyObject* object) {
                    is_simple_exception(object, base))) {
     return rebuild_instance(object);
   }
-  return rebuild_by_recipe(object);
+  return rebuild_by_call(object);
 }
 
 void Rebuilder::set_field(PyObject* object, ValueId id, Py_ssize_t offset) {
@@ -200,13 +200,13 @@ ValueId Rebuilder::rebuild_frame(PyObject* object) {
 
 // The prelude knows how to make iterators, views, bound methods and the like: (callee, args, follow-up, its
 // argument).
-ValueId Rebuilder::rebuild_by_recipe(PyObject* object) {
+ValueId Rebuilder::rebuild_by_call(PyObject* object) {
   // An iterator takes its place in a container as that is when it is made.
   if (PyIter_Check(object) != 0 && is_unfinished(call(LEGATO_HELPER("held_by"), {object}).get())) refuse(object);
-  const Ref recipe = call(LEGATO_HELPER("recipe_for"), {object});
-  if (recipe.get() == Py_None) refuse(object);
-  held_.push_back(recipe);
-  const Args parts = items_of(recipe.get());
+  const Ref constructor_call = call(LEGATO_HELPER("constructor_call_for"), {object});
+  if (constructor_call.get() == Py_None) refuse(object);
+  held_.push_back(constructor_call);
+  const Args parts = items_of(constructor_call.get());
   const ValueId id =
       add_whole(object, actions::call, values_of({ir::kNoValue, value_of(parts[0])}, items_of(parts[1])));
   if (parts.size() > 2) add(actions::call, {ir::kNoValue, value_of(parts[2]), id, value_of(parts[3])});

@@ -73,7 +73,7 @@ class Rebuilder {
   ir::ValueId rebuild_iterator(PyObject* object);
   ir::ValueId rebuild_function(PyObject* object);
   ir::ValueId rebuild_frame(PyObject* object);
-  ir::ValueId rebuild_by_recipe(PyObject* object);
+  ir::ValueId rebuild_by_call(PyObject* object);
 
   std::vector<Action>& actions_;
   AddressMap<uint32_t> known_;  // one more than the value

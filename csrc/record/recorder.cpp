@@ -5,8 +5,8 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/limits.h"
+#include "interp/finalizers.h"
 #include "interp/generator.h"
-#include "interp/mortals.h"
 
 namespace legato::record {
 namespace {
@@ -24,7 +24,7 @@ bool may_drop_several(std::span<const interp::Activation> frames, const Trace& t
   bool has_outside = false;
   for (const interp::Activation& at : frames) {
     for (PyObject* value : std::span(at.frame->slots, at.frame->state.top)) {
-      if (value == nullptr || !interp::has_last_words(value)) continue;
+      if (value == nullptr || !interp::runs_code_on_death(value)) continue;
       ++count;
       has_outside = has_outside || trace.holds(value);
     }
@@ -55,7 +55,7 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       loops_(marks, history, dynamic),
       spent_(spent) {
   dying.watch_variables();
-  attentive = !trace.mortals().empty() || !marks.forked_frames.empty();
+  attentive = !trace.finalizables().empty() || !marks.forked_frames.empty();
   trace.reads.journal = journal;
   trace.reads.marks = &marks;
   mask.apply();
@@ -90,13 +90,13 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   try {
     result = dispatch(callable, args, keywords);
   } catch (const PythonError&) {
-    if (trace.mortals().empty() || is_catching_up()) throw;
+    if (trace.finalizables().empty() || is_catching_up()) throw;
     Ref error = take_error();  // which a look-up in a type would clear
     if (!may_drop_several(machine_.stack(), trace)) throw_error(std::move(error));
     throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = std::move(error)};
   }
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
-  attentive = attentive || !trace.mortals().empty() || dying.is_due();
+  attentive = attentive || !trace.finalizables().empty() || dying.is_due();
   const bool is_overdue = is_call && !result && calls_ - polled_at_ >= kOperationsPerLook;
   may_switch_ = is_overdue || (framework.ops != ops && is_call);
   return result;
@@ -212,17 +212,17 @@ void Recorder::attend() {
   }
   if (is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
-  if (!trace.mortals().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
+  if (!trace.finalizables().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
       may_drop_several(machine_.stack().last(1), trace)) {
     throw Stop{Stop::Kind::kQuiet};
   }
   Stop stop = {Stop::Kind::kCut};
   forks.mark_joint(stop);
   bool is_due = false;
-  for (PyObject* mortal : trace.mortals()) {
+  for (PyObject* finalizable : trace.finalizables()) {
     // Only the recording keeps it alive, and its finalizer is due.
-    if (Py_REFCNT(mortal) > 1) continue;
-    stop.is_joint = dying.is_idle(mortal) && (stop.is_joint || !is_due);
+    if (Py_REFCNT(finalizable) > 1) continue;
+    stop.is_joint = dying.is_idle(finalizable) && (stop.is_joint || !is_due);
     is_due = true;
   }
   if (is_due || stop.is_joint || dying.is_due()) throw std::move(stop);

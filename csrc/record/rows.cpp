@@ -163,7 +163,10 @@ class Survey {
       const Ref target = read_through(recorder_, LEGATO_HELPER("dereference"), value);
       return target.get() != Py_None && deep(target.get(), letter, depth + 1);
     }
-    if (is_scalar_subclass(value)) return fix(value), true;
+    if (is_scalar_subclass(value)) {
+      fix(value);
+      return true;
+    }
     if (recorder_.trace.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
     if (is_value(letter)) {
       derivable = false;

@@ -54,11 +54,11 @@ struct Entry {
   PyObject* callable = nullptr;  // as the tables have it; a module that is imported afresh has another
   const Rule* rule = nullptr;
   Row row;
-  PyObject* stand_in = nullptr;
+  PyObject* substitute = nullptr;
 };
 
 // The tables of `legato._tables`: dicts by callable.
-void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins);
+void set_tables(PyObject* rules, PyObject* rows, PyObject* substitutes);
 const Entry* entry_for(PyObject* callable);
 // A short cut, for the very functions of modules that the tables name.
 const Entry* entry_for_function(PyObject* callable);

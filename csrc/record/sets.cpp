@@ -33,25 +33,29 @@ void Sets::note_changed(PyObject* set) {
 }
 
 void Sets::guard_layout(PyObject* set) {
-  const Shadow* shadow = heap_.touch(set);
-  if (shadow == nullptr) return;
+  const AccessLog* access_log = heap_.touch(set);
+  if (access_log == nullptr) return;
   trace_.adopt_once(
       trace_.apply(LEGATO_HELPER("layout_of"), {&set, 1}),
-      [&] { return shadow->written ? shadow->entry_layout : compat::layout_of(set); }, Adopt::kConstant);
+      [&] { return access_log->written ? access_log->entry_layout : compat::layout_of(set); }, Adopt::kConstant);
 }
 
 void Sets::add_addresses(PyObject* item, Addresses& addresses) {
   const Origin* origin = trace_.origin_of(item);
+  const auto add = [&](bool is_outside) {
+    if (is_outside) addresses.outside.push_back(item);
+    addresses.has_new = addresses.has_new || !is_outside;
+  };
   if (PyTuple_Check(item) || PyFrozenSet_Check(item)) {
     const Ref parts = call(LEGATO_HELPER("contents_of"), {item});
     for (PyObject* part : items_of(parts.get())) add_addresses(part, addresses);
   } else if (PyWeakref_CheckRef(item) && referent(item) != nullptr) {
     add_addresses(referent(item), addresses);
   } else if (holds_nan(item)) {
-    trace_.plain.locate(item) != guard::kNoSource ? addresses.outside.push_back(item) : void(addresses.has_new = true);
+    add(trace_.plain.locate(item) != guard::kNoSource);
   } else if ((origin != nullptr && origin->is_address) ||
              !(is_atom(item) || PyLong_Check(item) || PyUnicode_Check(item) || trace_.is_fixed(item))) {
-    origin != nullptr && origin->place.at_entry() ? addresses.outside.push_back(item) : void(addresses.has_new = true);
+    add(origin != nullptr && origin->place.at_entry());
   }
 }
 
@@ -85,12 +89,12 @@ void Sets::guard_addresses(PyObject* set, Addresses addresses) {
 
 void Sets::observe(PyObject* set) {
   // The guard on an outside set's items has their order too, until the segment changes it.
-  const Shadow* shadow = heap_.touch(set);
-  if (shadow != nullptr && !shadow->written) return;
+  const AccessLog* access_log = heap_.touch(set);
+  if (access_log != nullptr && !access_log->written) return;
   guard_layout(set);
   if (PySet_GET_SIZE(set) < 2) return;
   Addresses addresses = addresses_in(set);
-  if (addresses.has_new && shadow != nullptr)
+  if (addresses.has_new && access_log != nullptr)
     throw Stop{.reason = "the order of a set is read, which depends on the addresses of objects made in this call"};
   history_of(set).is_observed = true;
   guard_addresses(set, std::move(addresses));

@@ -84,7 +84,7 @@ Ref make_pure(Recorder& recorder, const Call& call) {
     PyObject* trap = LEGATO_HELPER("warning_trap");
     const compat::FrameView view{trap, reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(trap))};
     const compat::FrameView views[] = {view, view};
-    const compat::StandIns stand_ins(views, nullptr);
+    const compat::ProxyFrames proxies(views, nullptr);
     result = Ref::steal(invoke(call.callee, call.args, call.keywords));
   }
   if (!result && has_sprung_trap()) throw Stop{.reason = name_of(call.callee) + "() gives a warning"};

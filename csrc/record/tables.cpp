@@ -65,9 +65,9 @@ void add_entries(PyObject* table, Make make) {
 
 }  // namespace
 
-void set_tables(PyObject* rules, PyObject* rows, PyObject* stand_ins) {
+void set_tables(PyObject* rules, PyObject* rows, PyObject* substitutes) {
   add_entries(rows, [](PyObject* row) { return Entry{.row = parse_row(row)}; });
-  add_entries(stand_ins, [](PyObject* function) { return Entry{.stand_in = function}; });
+  add_entries(substitutes, [](PyObject* function) { return Entry{.substitute = function}; });
   add_entries(rules, [](PyObject* name) { return Entry{.rule = &rule_named(name)}; });
 }
 

@@ -133,7 +133,7 @@ void restore_originals(Recorder& recorder, Args outcomes) {
     if (effect.run != actions::call && !effect.operands.empty()) mend_once(effect.operands[0].get());
   }
   for (const Origin& origin : trace.all_origins()) {
-    if (origin.shadow && (origin.shadow->written || origin.shadow->expanded)) mend_once(origin.object);
+    if (origin.access_log && (origin.access_log->written || origin.access_log->expanded)) mend_once(origin.object);
   }
   restorer.run();
 }

@@ -9,7 +9,7 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "compat/objects.h"
-#include "interp/mortals.h"
+#include "interp/finalizers.h"
 #include "record/identity.h"
 #include "record/users_code.h"
 
@@ -122,12 +122,12 @@ void Trace::hold(PyObject* object) {
   if (is_held_.get(object)) return;
   is_held_.set(object, true);
   held_.push_back(Ref::borrow(object));
-  if (interp::is_mortal(object)) mortals_.push_back(object);
+  if (interp::is_finalizable(object)) finalizables_.push_back(object);
 }
 
-void Trace::hold_as_mortal(PyObject* object) {
+void Trace::hold_finalizable(PyObject* object) {
   hold(object);
-  if (std::ranges::count(mortals_, object) == 0) mortals_.push_back(object);
+  if (std::ranges::count(finalizables_, object) == 0) finalizables_.push_back(object);
 }
 
 Source Trace::add_step(Step step) {
@@ -189,7 +189,7 @@ void Trace::verify() {
     throw_error(PyExc_SystemError, "a bug in Legato: the guard `%s` fails on the call that made it", guard.c_str());
   }
   // Its references would keep the recorder from seeing an object die.
-  if (!mortals_.empty()) verified_.reset();
+  if (!finalizables_.empty()) verified_.reset();
 }
 
 void Trace::test(Source source, Test test, PyObject* expected, uint64_t number) {

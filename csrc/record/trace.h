@@ -30,7 +30,7 @@ struct Place {
 };
 
 // What the segment has done to an outside object.
-struct Shadow {
+struct AccessLog {
   bool expanded = false;  // all its items have been adopted, so the real container can be read freely
   bool written = false;
   bool in_use = false;  // touched after the segment's first write to anything
@@ -57,7 +57,7 @@ struct Origin {
   bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
   bool is_address = false;       // a token for an `id`, which needs no pin to be a key
   bool compared = false;         // its identity has mattered
-  std::unique_ptr<Shadow> shadow;
+  std::unique_ptr<AccessLog> access_log;
 
   // The address of an object that a replay does not make: it is good as a key, and for nothing else.
   bool is_nowhere() const { return is_address && !place.at_entry(); }
@@ -110,8 +110,8 @@ class Trace {
   void hold(PyObject* object);
   bool holds(const PyObject* object) const { return is_held_.get(object); }
   // Likewise, and the recording ends where the program lets go of it.
-  void hold_as_mortal(PyObject* object);
-  std::span<PyObject* const> mortals() const { return mortals_; }
+  void hold_finalizable(PyObject* object);
+  std::span<PyObject* const> finalizables() const { return finalizables_; }
   std::deque<Origin>& all_origins() { return storage_; }
 
   // From now until the first write to anything, each guard is run as it is made, and must pass.
@@ -223,7 +223,7 @@ class Trace {
   AddressMap<Origin*> copies_;      // by `Origin::copy_of`
   AddressMap<uint32_t> constants_;  // one more than the index
   std::vector<Ref> held_;
-  std::vector<PyObject*> mortals_;                    // held objects whose death may run Python
+  std::vector<PyObject*> finalizables_;               // held objects whose death may run Python
   std::vector<std::pair<Ref, Origin*>> unwatchable_;  // results that have no weak references
   std::vector<Ref> weak_references_;
   Ref death_callback_;

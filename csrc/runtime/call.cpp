@@ -22,13 +22,13 @@ void verify_miss(const Position& position, Args frames) {
   for (const auto& variant : std::vector(position.variants)) LEGATO_ASSERT(!guard::Loaded(frames).run(variant->steps));
 }
 
-void reject(Program& program, Target& target, const bytecode::Code& code) {
+void reject(SegmentCache& cache, Target& target, const bytecode::Code& code) {
   const std::string why = code.is_generator ? "it is a generator function" : code.rejection;
-  const auto boundary = program.intern({text_of(code.object->co_qualname) + "() runs in CPython: " + why,
-                                        "compile the functions that it calls", text_of(code.object->co_filename),
-                                        code.object->co_firstlineno});
+  const auto boundary = cache.intern({text_of(code.object->co_qualname) + "() runs in CPython: " + why,
+                                      "compile the functions that it calls", text_of(code.object->co_filename),
+                                      code.object->co_firstlineno});
   target.note(boundary);
-  if (!program.options.fullgraph) return;
+  if (!cache.options.fullgraph) return;
   throw_error(capture_error(*boundary));
 }
 
@@ -37,13 +37,13 @@ Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::sha
   return known != all.end() ? *known : all.emplace_back(Target::Crossing{boundary, 0});
 }
 
-void check_framework(Program& program, Args args) {
+void check_framework(SegmentCache& cache, Args args) {
   std::vector<const ir::Graph*> graphs;
-  const auto segments = program.segments();
+  const auto segments = cache.segments();
   for (const auto& segment : segments) {
     if (segment->has_tensor_work) graphs.push_back(&segment->graph);
   }
-  program.backend.check_framework(args, graphs);
+  cache.backend.check_framework(args, graphs);
 }
 
 }  // namespace
@@ -53,26 +53,26 @@ Ref Call::run(Ref frame) {
   if (!advance_or_raise(true)) return {};
   while (machine_.depth() > 0) advance_or_raise(false);
   mask_.lift();
-  if (!chores_.empty()) do_chores();
+  if (!deferred_.empty()) do_deferred_work();
   interp::hand_over_generators(machine_.result);
   return std::move(machine_.result);
 }
 
-void Call::do_chores() {
+void Call::do_deferred_work() {
   as_work([&] {
-    for (const std::function<void()>& chore : std::exchange(chores_, {})) chore();
+    for (const std::function<void()>& work : std::exchange(deferred_, {})) work();
   });
 }
 
 void Call::attend_to_others() {
   mask_.lift();
-  if (!chores_.empty()) do_chores();
+  if (!deferred_.empty()) do_deferred_work();
   as_work(poll);
 }
 
 void Call::compile(Segment& segment) {
   const profiler::Span span(Activity::kCompiling, nullptr, [&] { return "segment " + std::to_string(segment.number); });
-  segment.compile(program_.backend, target_.tally);
+  segment.compile(cache_.backend, target_.tally);
 }
 
 // An error of Legato's own, or a signal's, is raised where the program stands, so that its `finally` blocks run.
@@ -100,14 +100,14 @@ bool Call::advance_or_raise(bool at_entry) {
 
 // Moves the machine on by a segment and its boundary. False if it leaves the whole call to CPython.
 bool Call::advance(bool at_entry) {
-  Position* position = program_.limit ? program_.find_position(machine_) : &program_.position_of(machine_);
+  Position* position = cache_.limit ? cache_.find_position(machine_) : &cache_.position_of(machine_);
   if (hands_over(position)) return true;
   guard::Miss miss;
   if (position != nullptr) {
     position->history.allows_switch = position->history.allows_switch && allows_switch_;
     if (at_joint_) {
       position->history.is_joint = true;
-    } else if (!program_.marks.forked_frames.empty() && replay_whole(*position)) {
+    } else if (!cache_.marks.forked_frames.empty() && replay_stitched(*position)) {
       return true;
     }
     Lookup lookup = replay_variant(*position, miss);
@@ -133,7 +133,7 @@ Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
   machine_.list_frames(frames);
   guard::Loaded loaded(frames);
   Monitor monitor(loaded, mask_);
-  if (const auto shortcut = position.last ? position.last->lessons.shortcut_for(frames) : nullptr) {
+  if (const auto shortcut = position.last ? position.last->shortcuts.shortcut_for(frames) : nullptr) {
     const std::shared_ptr<Segment> segment = position.last;
     if (shortcut->run(loaded)) {
       if (settings.verify && !has_other_threads()) verify_hit(*segment, frames);
@@ -146,7 +146,7 @@ Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
   if (const std::shared_ptr<Segment>* segment = tree ? tree->find(loaded, miss) : nullptr) {
     if (settings.verify && !has_other_threads()) verify_hit(**segment, frames);
     if (position.last != *segment && position.tree == tree) position.last = *segment;
-    if (!monitor.has_switched()) (*segment)->lessons.learn((*segment)->steps, (*segment)->sources, loaded);
+    if (!monitor.has_switched()) (*segment)->shortcuts.learn((*segment)->steps, (*segment)->sources, loaded);
     miss.found = {};
     guards.end();
     monitor.attach(**segment, nullptr);
@@ -162,7 +162,7 @@ Call::Lookup Call::replay_variant(Position& position, guard::Miss& miss) {
 bool Call::is_safe_beside_threads(Position& position, const Segment& segment, const Registers& registers,
                                   Args private_objects) {
   if (!segment.lets_others_run) return true;
-  program_.marks.is_concurrent = true;
+  cache_.marks.is_concurrent = true;
   const auto is_private = [&](ir::ValueId id) { return std::ranges::binary_search(private_objects, registers[id]); };
   if (std::ranges::all_of(segment.private_inputs, is_private)) return !segment.has_shared_writes;
   position.history.shares_all = true;
@@ -171,7 +171,7 @@ bool Call::is_safe_beside_threads(Position& position, const Segment& segment, co
 
 Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor, guard::Loaded& loaded,
                           std::span<const guard::Source> places, Args private_objects) {
-  const bool is_part = at_joint_ || (segment.ends_at_joint && !program_.marks.forked_frames.empty());
+  const bool is_part = at_joint_ || (segment.ends_at_joint && !cache_.marks.forked_frames.empty());
   const auto name = [&] { return "segment " + std::to_string(segment.number); };
   std::optional<Failure> failure;
   {
@@ -184,15 +184,16 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
     }
     const bool has_threads = has_other_threads();
     const bool is_outdated = has_threads ? !is_safe_beside_threads(position, segment, registers, private_objects)
-                                         : program_.marks.is_concurrent && segment.holds_writes_back();
+                                         : cache_.marks.is_concurrent && segment.holds_writes_back();
     if (is_outdated || !segment.drops.are_harmless(segment, machine_, loaded, registers)) {
       position.remove(&segment);
       return Lookup::kRepeat;
     }
-    if (program_.marks.is_concurrent && !(allows_switch_ && segment.allows_switch)) monitor.chores = &chores_;
+    if (cache_.marks.is_concurrent && !(allows_switch_ && segment.allows_switch)) monitor.deferred = &deferred_;
     const bool needs_regions = !segment.is_compiled() && (!is_part || segment.hits >= kMostHitsOfAPart);
-    const bool compiles = needs_regions && monitor.chores == nullptr;
-    if (needs_regions && !compiles) chores_.emplace_back([this, held = segment.shared_from_this()] { compile(*held); });
+    const bool compiles = needs_regions && monitor.deferred == nullptr;
+    if (needs_regions && !compiles)
+      deferred_.emplace_back([this, held = segment.shared_from_this()] { compile(*held); });
     if ((compiles || (has_threads && segment.lets_others_run)) && !monitor.hold_readings()) return Lookup::kRepeat;
     if (compiles) as_work([&] { compile(segment); });
     if ((compiles || monitor.has_switched()) && postponed_errors == 0 && !monitor.is_fresh()) return Lookup::kRepeat;
@@ -202,16 +203,16 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
     ++segment.hits;
     ++replayed_;
     profiler::Span running(Activity::kSegment, &target_.tally, name);
-    failure = segment.replay(registers, loaded, machine_, trail_, ledger_.get());
+    failure = segment.replay(registers, loaded, machine_, segment_path_, ledger_.get());
     if (const double seconds = running.end(); seconds > 0) {
       ++segment.notes.timed_replays;
       segment.notes.seconds += seconds;
     }
   }
   // The next recording makes those reads in their places.
-  const size_t known = program_.marks.fresh_reads.size();
-  program_.marks.fresh_reads.insert(monitor.stale_sites.begin(), monitor.stale_sites.end());
-  if (program_.marks.fresh_reads.size() > known) position.remove(&segment);
+  const size_t known = cache_.marks.fresh_reads.size();
+  cache_.marks.fresh_reads.insert(monitor.stale_sites.begin(), monitor.stale_sites.end());
+  if (cache_.marks.fresh_reads.size() > known) position.remove(&segment);
   go_on_after(position, segment, is_part, std::move(failure));
   return Lookup::kReplayed;
 }
@@ -219,11 +220,11 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
 void Call::go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure) {
   allows_switch_ = failure || segment.allows_switch;
   // A signal has come too early to wait for the end. More may come, so from now on writes are not held back.
-  if (failure && failure->was_left && segment.holds_writes_back()) program_.marks.is_concurrent = true;
+  if (failure && failure->was_left && segment.holds_writes_back()) cache_.marks.is_concurrent = true;
   if (failure && !failure->has_moved) return catch_up(position, segment, *failure);
   at_joint_ = failure || (is_part && segment.ends_at_joint);
   if (failure && !failure->raised && !failure->was_left) left_ = {&position, &segment};
-  if (failure && failure->part) catch_up(program_.position_of(machine_), *failure->part, *failure);
+  if (failure && failure->part) catch_up(cache_.position_of(machine_), *failure->part, *failure);
   if (failure) return;
   discarding_ = false;
   if (segment.boundary) target_.note(segment.boundary);
@@ -238,7 +239,7 @@ void Call::cross(const Boundary* boundary, interp::Observer& observer) {
   });
   mask_.lift();
   as_work([&] { machine_.step(observer); });
-  trail_.crossed(machine_);
+  segment_path_.crossed(machine_);
 }
 
 void Target::note(const std::shared_ptr<const Boundary>& boundary) {
@@ -251,28 +252,31 @@ void Target::add(const Target& other) {
   tally.own.boundaries = boundaries.size();
 }
 
-Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords) {
+Ref call_compiled(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords) {
   target.tally.add(&Counts::calls);
-  Call call(program, target);
-  const Payoff::Way way = is_weighed(program) ? program.payoff.next(args) : Payoff::Way::kCompiled;
+  Call call(cache, target);
+  const Payoff::Way way = is_weighed(cache) ? cache.payoff.next(args) : Payoff::Way::kCompiled;
   if (way == Payoff::Way::kCPython || compat::is_traced()) return {};
-  if (way == Payoff::Way::kTimedCPython) return time_cpython(program, function, args, keywords);
+  if (way == Payoff::Way::kTimedCPython) return time_cpython(cache, function, args, keywords);
   const int64_t began = way == Payoff::Way::kTimedCompiled ? profiler::now() : 0;
   if (way == Payoff::Way::kWithLedger) call.open_ledger();
   const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(function));
-  if (code.is_generator || !code.rejection.empty()) return reject(program, target, code), Ref();
+  if (code.is_generator || !code.rejection.empty()) {
+    reject(cache, target, code);
+    return {};
+  }
   interp::Defaults defaults;
   Ref frame = interp::bind(function, code, args, keywords, defaults);
   if (!frame) return {};
   const NestedCall nested;
-  if (program.backend.may_not_suit()) check_framework(program, args);
+  if (cache.backend.may_not_suit()) check_framework(cache, args);
   Ref result = call.run(std::move(frame));
-  if (program.backend.may_not_suit()) check_framework(program, args);
-  if (program.backend.is_out_of_time() && !program.limit) call.note_compile_time();
-  if (result && call.has_recorded() && !program.marks.forked_frames.empty()) {
+  if (cache.backend.may_not_suit()) check_framework(cache, args);
+  if (cache.backend.is_out_of_time() && !cache.limit) call.note_compile_time();
+  if (result && call.has_recorded() && !cache.marks.forked_frames.empty()) {
     if (Ref again = interp::bind(function, code, args, keywords, defaults)) call.stitch_for_next_call(std::move(again));
   }
-  if (is_weighed(program)) call.weigh(way, args, code, began);
+  if (is_weighed(cache)) call.weigh(way, args, code, began);
   return result;
 }
 

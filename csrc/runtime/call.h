@@ -1,7 +1,7 @@
 // One call of a compiled function: from position to position, replaying what is cached and recording what is not.
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/segment_cache.h"
 
 namespace legato::runtime {
 
@@ -21,6 +21,6 @@ struct Target {
 };
 
 // Calls the Python function `function`. Null with no error set means that CPython should make the call.
-Ref call_compiled(Program& program, Target& target, PyObject* function, Args args, PyObject* keywords);
+Ref call_compiled(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords);
 
 }  // namespace legato::runtime

@@ -10,27 +10,27 @@ namespace {
 // A call that goes through this many segments keeps a ledger from there on, whether or not it is in a trial.
 constexpr uint64_t kSegmentsOfALongCall = 64;
 
-void note_loss(Program& program, const char* why, Line place) {
-  program.note({"replay is faster than CPython", "so", std::string("not so: ") + why, std::move(place)});
+void note_loss(SegmentCache& cache, const char* why, Line place) {
+  cache.note({"replay is faster than CPython", "so", std::string("not so: ") + why, std::move(place)});
 }
 
-void note_lost_race(Program& program, const PyCodeObject& code) {
-  note_loss(program, "both were timed, and so the function runs in CPython",
+void note_lost_race(SegmentCache& cache, const PyCodeObject& code) {
+  note_loss(cache, "both were timed, and so the function runs in CPython",
             {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)});
 }
 
 }  // namespace
 
-Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords) {
+Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* keywords) {
   require_stack();
   const int64_t began = profiler::now();
   Ref result = call(function, args, keywords);
-  if (program.payoff.after_timed(Payoff::Way::kTimedCPython, profiler::now() - began))
-    note_lost_race(program, *bytecode::code_of(PyFunction_GET_CODE(function)).object);
+  if (cache.payoff.after_timed(Payoff::Way::kTimedCPython, profiler::now() - began))
+    note_lost_race(cache, *bytecode::code_of(PyFunction_GET_CODE(function)).object);
   return result;
 }
 
-void Call::open_ledger() { ledger_ = std::make_unique<Ledger>(program_.payoff.calls()); }
+void Call::open_ledger() { ledger_ = std::make_unique<Ledger>(cache_.payoff.calls()); }
 
 void Call::finish_in_cpython(size_t depth) {
   at_joint_ = false;
@@ -45,24 +45,24 @@ void Call::finish_in_cpython(size_t depth) {
 }
 
 bool Call::hands_over(Position* position) {
-  if (replayed_ == kSegmentsOfALongCall && !ledger_ && is_weighed(program_) && Payoff::uses_clock) open_ledger();
+  if (replayed_ == kSegmentsOfALongCall && !ledger_ && is_weighed(cache_) && Payoff::uses_clock) open_ledger();
   if (ledger_) ledger_->arrive(position, machine_);
-  const bool is_marked = position != nullptr && program_.payoff.calls() < position->hand_over.until_call;
+  const bool is_marked = position != nullptr && cache_.payoff.calls() < position->hand_over.until_call;
   if (position != nullptr && !is_marked && std::exchange(position->hand_over.until_call, 0) != 0)
-    program_.payoff.call_trial();
+    cache_.payoff.call_trial();
   const size_t depth = is_marked ? position->hand_over.depth : ledger_ ? ledger_->runaway_depth() : 0;
   if (depth == 0) return false;
   if (is_marked && std::exchange(position->hand_over.losses, 0) != 0)
-    note_loss(program_, "the rest of this function has many short segments, and so runs in CPython", locate(machine_));
+    note_loss(cache_, "the rest of this function has many short segments, and so runs in CPython", locate(machine_));
   finish_in_cpython(std::min(depth, machine_.depth()));
   return true;
 }
 
 void Call::weigh(Payoff::Way way, Args args, const bytecode::Code& code, int64_t began) {
-  Payoff& payoff = program_.payoff;
-  if (!program_.has_tensor_work) return payoff.give_back_idle(std::ranges::any_of(args, adapter::is_tensor));
+  Payoff& payoff = cache_.payoff;
+  if (!cache_.has_tensor_work) return payoff.give_back_idle(std::ranges::any_of(args, adapter::is_tensor));
   if (has_missed_) payoff.note_trouble();
-  if (began != 0 && payoff.after_timed(way, profiler::now() - began)) note_lost_race(program_, *code.object);
+  if (began != 0 && payoff.after_timed(way, profiler::now() - began)) note_lost_race(cache_, *code.object);
   if (way != Payoff::Way::kWithLedger) return;
   ledger_->close();
   const Ledger::Totals& totals = ledger_->totals();

@@ -17,9 +17,9 @@ using record::Stop;
 
 namespace {
 
-// Each reprieve allows a position a few more recordings.
-constexpr uint32_t kMostReprieves = 4;
-constexpr uint32_t kRecordingsPerReprieve = 8;
+// Each extension of its limit allows a position a few more recordings.
+constexpr uint32_t kMostExtensions = 4;
+constexpr uint32_t kRecordingsPerExtension = 8;
 // After this many, a set-up is taken for something that happens on every call.
 constexpr uint32_t kMostSetUps = 3;
 
@@ -71,7 +71,7 @@ void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
     const ir::Statement& statement = segment.graph.body.statements[failure.statement];
     const bool again = position.failures[site]++ > 0;
     if (statement.kind != ir::Kind::kCheck) {
-      if (again) program_.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
+      if (again) cache_.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
     } else if (again || !segment.may_turn_dynamic.contains(failure.statement)) {
       position.history.splits.insert(site);
     }
@@ -91,16 +91,16 @@ void Call::catch_up(Position& position, Segment& segment, Failure& failure) {
 }
 
 bool Call::is_within_limits() {
-  if (program_.limit) {
+  if (cache_.limit) {
     cross_limit();
-  } else if (program_.bytes() > limits.cache_megabytes << 20U) {
+  } else if (cache_.bytes() > limits.cache_megabytes << 20U) {
     report(record::at_limit(limits.cache_megabytes, "MB of recordings"));
   }
-  return !program_.limit;
+  return !cache_.limit;
 }
 
 void Call::note_compile_time() {
-  const auto segments = program_.segments();
+  const auto segments = cache_.segments();
   report(record::at_limit(limits.compile_seconds, "seconds of compiling"),
          segments.empty() ? Line{} : segments.back()->notes.start, {});
 }
@@ -109,7 +109,7 @@ bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause
   const Ref found = std::move(miss.found);  // which must not outlive its place in the program
   if (position.wasted >= limits.variants) {
     if (position.wasted++ == limits.variants) {
-      program_.note(
+      cache_.note(
           {"a recording is kept", "so",
            "not so, " + std::to_string(limits.variants) + " times: the call raised, or other code ran meanwhile",
            locate(machine_)});
@@ -118,19 +118,19 @@ bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause
   }
   const auto* variant = static_cast<const Segment*>(miss.variant.get());
   if (variant != nullptr) ++position.misses[variant->step_sites[miss.step]];
-  if (position.recordings >= limits.variants + position.reprieves * kRecordingsPerReprieve) {
+  if (position.recordings >= limits.variants + position.limit_extensions * kRecordingsPerExtension) {
     Stop stop{.reason = "the limit of " + std::to_string(limits.variants) + " variants is reached, since " +
                         (variant != nullptr ? guard::describe_source(variant->steps, miss.step) : "an op's result") +
                         " keeps changing",
               .hint = "pass what changes as a tensor"};
-    if (position.reprieves == kMostReprieves || variant == nullptr) {
-      if (position.misses[0]++ == 0 || program_.options.fullgraph) report(stop);
+    if (position.limit_extensions == kMostExtensions || variant == nullptr) {
+      if (position.misses[0]++ == 0 || cache_.options.fullgraph) report(stop);
       return false;
     }
     // The instruction that most often needed what changed becomes a boundary.
-    ++position.reprieves;
+    ++position.limit_extensions;
     const auto worst = std::ranges::max_element(position.misses, {}, [](const auto& pair) { return pair.second; });
-    program_.marks.stops.try_emplace(worst->first, std::move(stop));
+    cache_.marks.stops.try_emplace(worst->first, std::move(stop));
     position.misses.clear();
   }
   if (variant != nullptr) {
@@ -144,12 +144,12 @@ bool Call::may_record(Position& position, guard::Miss& miss, std::optional<Cause
 // A boundary inside a function that is to run whole becomes one at its call, from the next recording on. It gives the
 // depth of that function's outermost frame, or zero.
 size_t Call::move_out(Stop& stop) {
-  if (stop.kind != Stop::Kind::kBoundary || program_.options.fullgraph) return 0;
+  if (stop.kind != Stop::Kind::kBoundary || cache_.options.fullgraph) return 0;
   for (size_t depth = 1; depth < machine_.depth(); ++depth) {
     PyObject* function = machine_.stack()[depth].frame->function();
     if (adapter::role_of(function) != adapter::Role::kWhole) continue;
     stop.reason = "in " + name_of(function) + "(), " + stop.reason;
-    program_.marks.stops.try_emplace(machine_.site(depth - 1), Stop{.reason = stop.reason, .hint = stop.hint});
+    cache_.marks.stops.try_emplace(machine_.site(depth - 1), Stop{.reason = stop.reason, .hint = stop.hint});
     return depth;
   }
   return 0;
@@ -169,7 +169,7 @@ std::optional<record::Recording> Call::finish(record::Recorder& recorder, bool e
     return recorder.finish();
   } catch (const record::Unrebuildable& object) {
     if (object.birthplace != 0) {
-      program_.marks.stops.try_emplace(
+      cache_.marks.stops.try_emplace(
           object.birthplace,
           Stop{.kind = ends_call ? Stop::Kind::kBoundary : Stop::Kind::kQuiet,
                .reason = "a " + object.what + " that is made here outlives its segment, and cannot be rebuilt"});
@@ -199,8 +199,8 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
     const profiler::Span span(Activity::kRecording, nullptr, [&] { return made.notes.start.text(); });
     if (cause) cause->miss.place = made.notes.start;
     recorded_ = true;
-    record::Recorder recorder(machine_, program_.marks, position.history, program_.options.dynamic, journal,
-                              program_.recording_time, mask_);
+    record::Recorder recorder(machine_, cache_.marks, position.history, cache_.options.dynamic, journal,
+                              cache_.recording_time, mask_);
     if (settings.verify && journal == nullptr && !has_other_threads()) recorder.trace.verify_guards();
     try {
       if (cause) run_to(*cause, recorder);
@@ -211,14 +211,14 @@ Call::Attempt Call::attempt(Position& position, record::Journal* journal, std::o
       made.exception = take_error();
     }
     if (stop && !stop->allows_switch && has_other_threads()) compat::TimeSlice::renew();
-    program_.has_tensor_work = program_.has_tensor_work || recorder.trace.recording.has_tensor_work;
+    cache_.has_tensor_work = cache_.has_tensor_work || recorder.trace.recording.has_tensor_work;
     if (ledger_) ledger_->add_recording(recorder.trace.recording);
-    if (stop) made.whole_from = move_out(*stop);
+    if (stop) made.unrecorded_depth = move_out(*stop);
     const bool keeps = (!stop || is_worth_keeping(position, *stop)) && !made.exception && !discarding_ &&
-                       !program_.limit && !recorder.is_spoiled() && made.whole_from == 0;
+                       !cache_.limit && !recorder.is_spoiled() && made.unrecorded_depth == 0;
     if (keeps) made.recording = finish(recorder, !stop);
     if (made.recording && !position.has_variant(made.recording->steps))
-      trail_.recorded(made.number = ++program_.recorded, *made.recording, recorder.trace, made.notes);
+      segment_path_.recorded(made.number = ++cache_.recorded, *made.recording, recorder.trace, made.notes);
     record::restore_originals(recorder, {{made.exception.get(), stop ? stop->outcome.get() : nullptr}});
   }
   target_.tally.add(&Counts::record_seconds, profiler::seconds_since(began));
@@ -235,7 +235,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   std::optional<Stop>& stop = made.stop;
   if (cause) {
     cause->miss.segment = made.number;
-    program_.note(std::move(cause->miss));
+    cache_.note(std::move(cause->miss));
   }
   if (!made.recording && !discarding_) ++position.wasted;
   allows_switch_ = !stop || stop->allows_switch;
@@ -244,17 +244,20 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   if (journal != nullptr && !journal->is_spent()) fail_off_path(*journal);
   if (stop && stop->kind == Stop::Kind::kLimit) {
     at_joint_ = false;
-    program_.limit ? cross_limit() : void(report(*stop));
+    if (cache_.limit) {
+      cross_limit();
+    } else {
+      report(*stop);
+    }
     return;
   }
-  const bool is_boundary =
-      stop && (stop->kind == Stop::Kind::kBoundary ||
-               (stop->kind == Stop::Kind::kRaised && made.recording && !program_.options.fullgraph));
+  const bool is_boundary = stop && (stop->kind == Stop::Kind::kBoundary ||
+                                    (stop->kind == Stop::Kind::kRaised && made.recording && !cache_.options.fullgraph));
   const std::shared_ptr<const Boundary> boundary = is_boundary ? report(*stop) : nullptr;
   // The next call will not come by the position where this one goes on, so what it records there is of no use.
   discarding_ = stop && (stop->kind == Stop::Kind::kSetUp || stop->kind == Stop::Kind::kSpoiled ||
                          (discarding_ && stop->kind == Stop::Kind::kCut));
-  at_joint_ = stop && stop->is_joint && !program_.marks.forked_frames.empty();
+  at_joint_ = stop && stop->is_joint && !cache_.marks.forked_frames.empty();
   // Between joints, the variants that took a value for a constant would only be needless arms.
   if (position.history.is_joint && position.history.turned != turned) position.clear();
   if (made.number != 0) keep(position, segment_of(made, boundary));
@@ -264,7 +267,7 @@ void Call::record(Position& position, record::Journal* journal, std::optional<Ca
   } else if (stop && stop->leaves_an_instruction()) {
     cross(boundary.get(), plain_);
   }
-  if (made.whole_from != 0) as_work([&] { machine_.finish_in_cpython(made.whole_from); });
+  if (made.unrecorded_depth != 0) as_work([&] { machine_.finish_in_cpython(made.unrecorded_depth); });
 }
 
 std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const Boundary> boundary) {
@@ -286,8 +289,8 @@ std::shared_ptr<Segment> Call::segment_of(Attempt& made, std::shared_ptr<const B
 void Call::keep(Position& position, std::shared_ptr<Segment> segment) {
   unstitch();
   ++position.recordings;
-  ++program_.kept;
-  program_.charge(*segment);
+  ++cache_.kept;
+  cache_.charge(*segment);
   target_.tally.add(&Counts::recordings);
   log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
   log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
@@ -300,16 +303,16 @@ std::shared_ptr<const Boundary> Call::report(const Stop& stop) {
 
 std::shared_ptr<const Boundary> Call::report(const Stop& stop, const Line& place, std::vector<Line> stack) {
   std::shared_ptr<const Boundary> boundary =
-      program_.intern({stop.reason, stop.hint, place.file, place.line, std::move(stack)});
-  if (stop.kind == Stop::Kind::kLimit) program_.limit = boundary;
+      cache_.intern({stop.reason, stop.hint, place.file, place.line, std::move(stack)});
+  if (stop.kind == Stop::Kind::kLimit) cache_.limit = boundary;
   target_.note(boundary);
-  if (program_.options.fullgraph || forbids_boundary(machine_)) forbid(*boundary);
+  if (cache_.options.fullgraph || forbids_boundary(machine_)) forbid(*boundary);
   return boundary;
 }
 
 void Call::cross_limit() {
-  target_.note(program_.limit);
-  if (program_.options.fullgraph) forbid(*program_.limit);
+  target_.note(cache_.limit);
+  if (cache_.options.fullgraph) forbid(*cache_.limit);
 }
 
 // Ends the call: `finally` blocks run, but no handler can keep the error from the caller.

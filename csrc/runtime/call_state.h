@@ -1,4 +1,15 @@
 // One call of a compiled function, on its way from segment to segment.
+//
+// Between two segments the machine stands at a position, and `advance` takes one of four ways from there:
+//
+//   replay     A cached segment's guards pass. Its graph and its exit run, and then its boundary's instruction.
+//   catch up   That replay has failed halfway. The recorder starts again at the position, and takes the results that
+//              the replay has already computed from a journal.
+//   record     No segment's guards pass. The machine runs under the recorder up to the next boundary.
+//   hand over  A limit forbids recording, or replay does not pay here. CPython runs the rest of the frame.
+//
+// The call ends when the machine has no frame left. The flags at the end of the class carry what one step tells the
+// next.
 #pragma once
 
 #include "record/recorder.h"
@@ -10,7 +21,7 @@ namespace legato::runtime {
 
 class Call {
  public:
-  Call(Program& program, Target& target) : program_(program), target_(target) {}
+  Call(SegmentCache& cache, Target& target) : cache_(cache), target_(target) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
@@ -18,41 +29,43 @@ class Call {
     if (replayed_ == 0 && !recorded_) target_.tally.add(&Counts::fallbacks);
   }
 
-  // Null if it leaves the whole call to CPython.
+  // Returns null, having run nothing, if the caller must have CPython make the call.
   Ref run(Ref frame);
-  // So that a graph is whole as soon as its last arm has run, rather than from the next call on.
+  // Stitches captured control flow at the end of a call, so that `explain` and `export` see the joined graph at once.
   void stitch_for_next_call(Ref frame);
 
-  // After a call that may have compiled something.
+  // Reports that the limit on compile time has been reached, which ends recording.
   void note_compile_time();
 
   bool has_recorded() const { return recorded_; }
 
   // call_payoff.cpp
   void open_ledger();
-  // After a call that has returned. `began` is zero unless it was timed.
+  // Tells the `Payoff` what this call has cost, once it has returned. `began` is zero unless the call was timed.
   void weigh(Payoff::Way way, Args args, const bytecode::Code& code, int64_t began);
 
  private:
-  // Why there is another recording: a miss, and the instruction that needed what failed.
+  // The failed guard or check that has led to a recording, and the site of the instruction that needed it.
   struct Cause {
     Miss miss;
     uint64_t site;
   };
 
-  // What has come of running under a recorder.
+  // The outcome of one run of the machine under a recorder.
   struct Attempt {
     std::optional<record::Stop> stop;
     std::optional<record::Recording> recording;
     Ref exception;
-    uint64_t number = 0;  // of the segment; zero with no recording, or if another thread has made the same meanwhile
+    // The new segment's number. It is zero if nothing is kept, or if another thread has recorded the same meanwhile.
+    uint64_t number = 0;
     Notes notes;
-    size_t whole_from = 0;  // the depth of a call that is to be finished unrecorded; see `move_out`
+    // If a boundary lies inside a function that must not be split, this is the depth of its frame; else zero.
+    size_t unrecorded_depth = 0;
   };
 
   // call.cpp
   void attend_to_others();
-  void do_chores();
+  void do_deferred_work();
   void compile(Segment& segment);
   bool advance_or_raise(bool at_entry);
   bool advance(bool at_entry);
@@ -93,32 +106,38 @@ class Call {
   [[noreturn]] void forbid(const Boundary& boundary);
 
   // call_stitching.cpp
-  bool replay_whole(Position& position);
-  bool may_stitch(const Position& wholes) const;
+  bool replay_stitched(Position& position);
+  bool may_stitch(const Position& stitched) const;
   bool stitch(Position& position);
   void unstitch();
 
-  Program& program_;
+  SegmentCache& cache_;
   Target& target_;
   interp::Machine machine_;
   interp::Observer plain_{machine_};
-  compat::SignalMask mask_;  // on from the guards to the next place where eager would run handlers
-  Trail trail_;
-  Chores chores_;
-  std::unique_ptr<Ledger> ledger_;
-  uint64_t replayed_ = 0;  // segments
-  bool recorded_ = false;
-  bool has_missed_ = false;
-  bool allows_switch_ = true;  // eager could let another thread run where the machine stands
+  // Signals are masked from a segment's guards to the next place where eager would run a handler.
+  compat::SignalMask mask_;
+  SegmentPath segment_path_;
+  DeferredWork deferred_;
+  std::unique_ptr<Ledger> ledger_;  // null unless this call is being weighed
+  uint64_t replayed_ = 0;           // the number of segments that this call has replayed
+  bool recorded_ = false;           // the recorder has run in this call
+  bool has_missed_ = false;         // some position had no segment that ran to its exit
+  // Eager could let another thread or a signal's handler run where the machine stands.
+  bool allows_switch_ = true;
+  // An accident has brought the call to a position that later calls will not reach, so recordings are not kept.
   bool discarding_ = false;
+  // The last segment was cut inside captured control flow, so the next one can be stitched to it.
   bool at_joint_ = false;
-  std::pair<Position*, const Segment*> left_;  // where a whole is kept that a side exit has left, and the whole
+  // The stitched segment that a side exit has left in this call, and the position that holds it. It is dropped, to be
+  // stitched again, once the call has recorded the arm that it lacked.
+  std::pair<Position*, const Segment*> left_;
 };
 
 // Whether its calls may be given back to CPython.
-inline bool is_weighed(const Program& program) { return !settings.record_all && !program.options.fullgraph; }
+inline bool is_weighed(const SegmentCache& cache) { return !settings.record_all && !cache.options.fullgraph; }
 // Has CPython make a call that is one lap of a race.
-Ref time_cpython(Program& program, PyObject* function, Args args, PyObject* keywords);
+Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* keywords);
 
 Ref capture_error(const Boundary& boundary);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/profiler.h"
-#include "runtime/program.h"
+#include "runtime/segment_cache.h"
 
 namespace legato::runtime {
 namespace {

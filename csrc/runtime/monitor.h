@@ -21,7 +21,7 @@ namespace legato::runtime {
 class Segment;
 
 // Work that runs Legato's own Python, and so waits for a place where eager too could let another thread in.
-using Chores = std::vector<std::function<void()>>;
+using DeferredWork = std::vector<std::function<void()>>;
 
 class Monitor final : public Supervisor {
  public:
@@ -64,7 +64,7 @@ class Monitor final : public Supervisor {
   // The instructions whose reads were found to be out of date.
   std::vector<uint64_t> stale_sites;
   compat::SignalMask& mask;
-  Chores* chores = nullptr;  // null unless the segment is one atomic step with a neighbour
+  DeferredWork* deferred = nullptr;  // null unless the segment is one atomic step with a neighbour
 
  private:
   bool has_signal() const { return mask.is_on() && compat::has_pending_signal(); }

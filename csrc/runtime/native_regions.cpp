@@ -18,8 +18,8 @@ class NativeRegion final : public Region {
  public:
   NativeRegion(const ir::Graph& graph, lower::Extent extent, bool take_all, CompileCounts& counts)
       : Region(extent.first, extent.last), graph_(graph), extent_(std::move(extent)), take_all_(take_all) {
-    auto [recipe, binding] = lower::make_recipe(graph, extent_);
-    auto [compiled, is_hit] = lower::Compiled::find(std::move(recipe), take_all);
+    auto [subgraph, binding] = lower::extract_subgraph(graph, extent_);
+    auto [compiled, is_hit] = lower::Compiled::find(std::move(subgraph), take_all);
     ++(is_hit ? counts.compile_hits : counts.compiles);
     compiled_ = std::move(compiled);
     binding_ = std::move(binding);
@@ -27,9 +27,9 @@ class NativeRegion final : public Region {
 
   bool run(Registers& registers) noexcept override {
     try {
-      lower::Values values(compiled_->recipe());
+      lower::Values values(compiled_->subgraph());
       for (const auto& [slot, id] : binding_.inputs) values.borrow(slot, registers[id]);
-      lower::Compiled::Attempt attempt{.refusal = refusal_, .is_atomic = registers.monitor->chores != nullptr};
+      lower::Compiled::Attempt attempt{.refusal = refusal_, .is_atomic = registers.monitor->deferred != nullptr};
       if (!compiled_->run(values, {graph_, first, last, binding_.values}, attempt)) {
         if (attempt.cut > first) split(*attempt.cut);
         if (attempt.lacks_plan) plan_later(registers);
@@ -60,10 +60,10 @@ class NativeRegion final : public Region {
     std::vector<std::pair<int32_t, Ref>> inputs;
     inputs.reserve(binding_.inputs.size());
     for (const auto& [slot, id] : binding_.inputs) inputs.emplace_back(slot, Ref::borrow(registers[id]));
-    registers.monitor->chores->push_back([this, segment = registers.monitor->segment(), inputs = std::move(inputs)] {
-      lower::Values values(compiled_->recipe());
+    registers.monitor->deferred->push_back([this, segment = registers.monitor->segment(), inputs = std::move(inputs)] {
+      lower::Values values(compiled_->subgraph());
       for (const auto& [slot, input] : inputs) values.borrow(slot, input.get());
-      lower::Compiled::Attempt attempt{.refusal = refusal_, .is_rehearsal = true};
+      lower::Compiled::Attempt attempt{.refusal = refusal_, .only_plans = true};
       try {
         compiled_->run(values, {graph_, first, last, binding_.values}, attempt);
       } catch (...) {

@@ -60,7 +60,7 @@ bool forbids_boundary(const interp::Machine& machine) {
   return !codes.empty() && call(hooks.forbids_boundary, codes).get() == Py_True;
 }
 
-void Trail::add(Made made) {
+void SegmentPath::add(Made made) {
   if (made_.size() == kLongestTrail) {
     std::copy(made_.begin() + kLongestTrail / 2, made_.end(), made_.begin());
     made_.resize(kLongestTrail / 2);
@@ -68,9 +68,10 @@ void Trail::add(Made made) {
   made_.push_back(made);
 }
 
-// Inputs are looked for on the trail only now and then, and when the segment is reached in a new way.
+// Inputs are looked for among the earlier segments' results only now and then, and when the segment is reached in a new
+// way.
 template <class Objects>
-void Trail::pass(uint64_t number, bool looks, const ir::Graph& graph, const Objects& objects, Notes& notes) {
+void SegmentPath::pass(uint64_t number, bool looks, const ir::Graph& graph, const Objects& objects, Notes& notes) {
   if (previous_ != 0) {
     auto way = std::ranges::find(notes.ways, previous_, &Notes::Way::from);
     if (way == notes.ways.end()) way = notes.ways.insert(way, {previous_, 0});
@@ -91,7 +92,8 @@ void Trail::pass(uint64_t number, bool looks, const ir::Graph& graph, const Obje
   previous_ = number;
 }
 
-void Trail::follow(uint64_t number, bool samples, const ir::Graph& graph, const Registers& registers, Notes& notes) {
+void SegmentPath::follow(uint64_t number, bool samples, const ir::Graph& graph, const Registers& registers,
+                         Notes& notes) {
   pass(number, samples, graph, [&](ir::ValueId id) -> const void* { return registers[id]; }, notes);
   if (!samples) return;
   sample(graph, notes, [&](ir::ValueId id) {
@@ -99,7 +101,7 @@ void Trail::follow(uint64_t number, bool samples, const ir::Graph& graph, const 
   });
 }
 
-void Trail::recorded(uint64_t number, const record::Recording& recording, record::Trace& trace, Notes& notes) {
+void SegmentPath::recorded(uint64_t number, const record::Recording& recording, record::Trace& trace, Notes& notes) {
   const ir::Graph& graph = recording.graph;
   std::vector<const void*> by_source(recording.steps.size());
   std::vector<const void*> by_value(graph.values.size());
@@ -117,7 +119,7 @@ void Trail::recorded(uint64_t number, const record::Recording& recording, record
   sample(graph, notes, [&](ir::ValueId id) { return graph.value(id).tensor.sizes; });
 }
 
-void Trail::crossed(const interp::Machine& machine) {
+void SegmentPath::crossed(const interp::Machine& machine) {
   if (machine.depth() == 0 || machine.top().state.top == 0) return;
   PyObject* result = machine.top().end()[-1];
   if (result == nullptr) return;

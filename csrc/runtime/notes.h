@@ -38,7 +38,8 @@ inline bool is_tensor(const ir::Graph& graph, ir::ValueId id) {
 }
 std::string callee_name(const ir::Graph& graph, const ir::Statement& statement);
 
-// Python's say, as `_core/reports.pyi` describes it. None of them is called on a cache hit.
+// The calls into Legato's Python that reports need; `_core/reports.pyi` describes them. None of them is called on a
+// cache hit.
 struct Hooks {
   PyObject* contexts = nullptr;
   PyObject* forbids_boundary = nullptr;
@@ -80,7 +81,7 @@ struct Notes {
 //
 // It goes by address, since even a weak reference would change what a boundary may do with a tensor. An address that
 // is used again was noted again, by the segment or the boundary that made the new tensor.
-class Trail {
+class SegmentPath {
  public:
   // Of a segment that has run all its statements for the `hits`th time.
   void replayed(uint64_t number, uint64_t hits, bool ends_call, const ir::Graph& graph, const Registers& registers,

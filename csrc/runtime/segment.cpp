@@ -135,13 +135,13 @@ uint32_t Segment::run(Registers& registers) {
 }
 
 std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
-                                       Trail& trail, Ledger* ledger) {
+                                       SegmentPath& segment_path, Ledger* ledger) {
   Monitor& monitor = *registers.monitor;
   const int64_t began = ledger != nullptr ? profiler::now() : 0;
   const uint32_t next = run(registers);
   if (ledger != nullptr) ledger->add_replay(*this, profiler::now() - began);
   if (next == graph.body.statements.size()) {
-    trail.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
+    segment_path.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
     run_exit(exit, registers, machine);
     if (allows_switch) monitor.mask.lift();
     loaded.truncate(0);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "guard/lessons.h"
+#include "guard/shortcut_cache.h"
 #include "interp/machine.h"
 #include "record/recording.h"
 #include "runtime/backend.h"
@@ -43,13 +43,13 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
 
   // With the graph's inputs in `registers`, and all that the guards have read in `loaded`, which it lets go of when
   // done. On success the machine stands at the exit; on failure it has not moved, unless this is stitched.
-  std::optional<Failure> replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine, Trail& trail,
-                                Ledger* ledger);
+  std::optional<Failure> replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
+                                SegmentPath& segment_path, Ledger* ledger);
   // Runs the body, and gives how many of its statements have succeeded.
   uint32_t run(Registers& registers);
 
   std::vector<std::unique_ptr<Region>> regions;
-  guard::Lessons lessons;
+  guard::ShortcutCache shortcuts;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
   std::shared_ptr<const Boundary> boundary;
   std::string start;    // a file and a line

@@ -18,26 +18,26 @@ bool is_as_recorded(const ir::Value& value, PyObject* result, const Registers& r
          (value.same_as == ir::kNoValue || registers[value.same_as] == result);
 }
 
-// An op's warnings name the line that called it. One stand-in frame serves a run of ops from one function.
+// An op's warnings name the line that called it. One proxy frame serves a run of ops from one function.
 class Locator {
  public:
   void go_to(const record::Location& location) {
     PyObject* function = location.function ? referent(location.function.get()) : nullptr;
     if (function != nullptr && function == function_.get() && location.code.get() == as_object(view_.code)) {
-      return stand_in_->move_to(location.offset);
+      return proxy_->move_to(location.offset);
     }
-    stand_in_.reset();
+    proxy_.reset();
     function_ = Ref::borrow(function);
     view_ = {function, reinterpret_cast<PyCodeObject*>(location.code.get()), location.offset};
-    if (function != nullptr) stand_in_.reset(new (memory_) compat::StandIns({&view_, 1}, nullptr));
+    if (function != nullptr) proxy_.reset(new (memory_) compat::ProxyFrames({&view_, 1}, nullptr));
   }
 
  private:
   Ref function_;
   compat::FrameView view_{};
   // Not a `std::optional`, whose two kilobytes GCC clears.
-  alignas(compat::StandIns) std::byte memory_[sizeof(compat::StandIns)];
-  std::unique_ptr<compat::StandIns, decltype([](compat::StandIns* made) { std::destroy_at(made); })> stand_in_;
+  alignas(compat::ProxyFrames) std::byte memory_[sizeof(compat::ProxyFrames)];
+  std::unique_ptr<compat::ProxyFrames, decltype([](compat::ProxyFrames* made) { std::destroy_at(made); })> proxy_;
 };
 
 [[gnu::always_inline]] inline bool run(const Segment& segment, const Statement& statement, int temporary,

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "stitch/draft.h"
+#include "stitch/pending_block.h"
 
 namespace legato::stitch {
 
@@ -22,7 +22,7 @@ struct Arm {
   // Adds an `if` that leaves the graph in the state `before`, unless the condition is `outcome`.
   void require(Term condition, bool outcome, std::shared_ptr<const Piece> before);
 
-  Draft draft;
+  PendingBlock pending;
   std::shared_ptr<const State> state;
   std::unique_ptr<Branch> branch;
 };

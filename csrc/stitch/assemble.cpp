@@ -1,9 +1,9 @@
-// From a draft to a segment: values get their numbers and their ends, and each block a segment of its own.
+// From a pending block to a segment: values get their numbers and their ends, and each block a segment of its own.
 #include <algorithm>
 #include <unordered_map>
 
 #include "record/trace.h"
-#include "stitch/draft.h"
+#include "stitch/pending_block.h"
 
 namespace legato::stitch {
 namespace {
@@ -12,13 +12,13 @@ using ir::ValueId;
 using runtime::Segment;
 using runtime::SideExit;
 
-// A block as a graph that has the whole one's numbering, and whose inputs are the outer values that it reads.
+// A block as a graph that has the stitched graph's numbering, and whose inputs are the outer values that it reads.
 class Outliner {
  public:
-  explicit Outliner(const ir::Graph& whole) : whole_(whole), seen_(whole.values.size()) {}
+  explicit Outliner(const ir::Graph& stitched) : stitched_(stitched), seen_(stitched.values.size()) {}
 
   ir::Graph outline(const ir::Block& block) {
-    graph_ = {whole_.constants, std::vector<ir::Value>(whole_.values.size()), {}, block};
+    graph_ = {stitched_.constants, std::vector<ir::Value>(stitched_.values.size()), {}, block};
     visit(block);
     return std::move(graph_);
   }
@@ -38,14 +38,14 @@ class Outliner {
   void note(ValueId id, bool is_use) {
     if (ir::is_constant(id) || seen_[ir::index_of(id)]) return;
     seen_[ir::index_of(id)] = true;
-    ir::Value& value = graph_.value(id) = whole_.value(id);
+    ir::Value& value = graph_.value(id) = stitched_.value(id);
     if (!is_use) return note(value.same_as, true);
     graph_.inputs.push_back(id);
     value.defined_by = value.released_by = ir::kNoStatement;
     value.same_as = ir::kNoValue;
   }
 
-  const ir::Graph& whole_;
+  const ir::Graph& stitched_;
   std::vector<bool> seen_;
   ir::Graph graph_;
 };
@@ -54,18 +54,18 @@ class Assembler {
  public:
   explicit Assembler(Terms& terms) : terms_(terms) {}
 
-  std::shared_ptr<Segment> run(const Draft& draft, const State& last) {
-    Draft ending{.results = registers_of(last)};
-    graph_.body = block_of(draft.lines, ending, *whole_);
-    whole_->exit = exit_of(last);
-    whole_->boundary = last.ending->boundary;
-    whole_->leaves_an_instruction = last.ending->leaves_an_instruction;
-    whole_->steps = terms_.finish();
-    whole_->step_sites.resize(whole_->steps.size());
-    whole_->graph = std::move(graph_);
-    outline(whole_->graph, whole_->graph.body, *whole_);
-    whole_->drops = runtime::Drops(*whole_);
-    return whole_;
+  std::shared_ptr<Segment> run(const PendingBlock& pending, const State& last) {
+    PendingBlock ending{.results = registers_of(last)};
+    graph_.body = block_of(pending.lines, ending, *stitched_);
+    stitched_->exit = exit_of(last);
+    stitched_->boundary = last.ending->boundary;
+    stitched_->leaves_an_instruction = last.ending->leaves_an_instruction;
+    stitched_->steps = terms_.finish();
+    stitched_->step_sites.resize(stitched_->steps.size());
+    stitched_->graph = std::move(graph_);
+    outline(stitched_->graph, stitched_->graph.body, *stitched_);
+    stitched_->drops = runtime::Drops(*stitched_);
+    return stitched_;
   }
 
  private:
@@ -92,9 +92,9 @@ class Assembler {
     LEGATO_ASSERT(node.is_static());
     if (node.kind == Node::Kind::kConstant || terms_.steps()[node.source].load == guard::Load::kConstant)
       return values_[term] = graph_.add_constant(node.object.get());
-    whole_->sources.push_back(node.source);
-    whole_->addresses.push_back(node.object.get());
-    whole_->examples.push_back(record::example_of(node.object.get()));
+    stitched_->sources.push_back(node.source);
+    stitched_->addresses.push_back(node.object.get());
+    stitched_->examples.push_back(record::example_of(node.object.get()));
     return values_[term] = graph_.inputs.emplace_back(graph_.add_value(node.value));
   }
 
@@ -143,7 +143,7 @@ class Assembler {
     return side;
   }
 
-  ir::Block block_of(const std::vector<Line>& lines, const Draft& ending, Segment& segment) {
+  ir::Block block_of(const std::vector<Line>& lines, const PendingBlock& ending, Segment& segment) {
     ir::Block block{.never_ran = ending.never_ran};
     scopes_.emplace_back();
     size_t first = 0;  // of the piece
@@ -177,9 +177,9 @@ class Assembler {
     for (ValueId& id : statement.outputs) id = define(id);
     for (const Term term : std::exchange(statement.releases, {})) use(term);
     runtime::Stitch stitch{.place = line.place};
-    for (const Draft& draft : line.blocks) {
+    for (const PendingBlock& pending : line.blocks) {
       Segment& nested = *stitch.blocks.emplace_back(std::make_shared<Segment>(record::Recording{}));
-      statement.blocks.push_back(block_of(draft.lines, draft, nested));
+      statement.blocks.push_back(block_of(pending.lines, pending, nested));
       segment.has_tensor_work = segment.has_tensor_work || nested.has_tensor_work;
     }
     const Segment* part = line.piece->part.get();
@@ -189,19 +189,19 @@ class Assembler {
     return statement;
   }
 
-  static void outline(const ir::Graph& whole, const ir::Block& block, Segment& segment) {
+  static void outline(const ir::Graph& stitched, const ir::Block& block, Segment& segment) {
     for (size_t i = 0; i < block.statements.size(); ++i) {
       for (size_t j = 0; j < block.statements[i].blocks.size(); ++j) {
         Segment& nested = *segment.stitches[i].blocks[j];
-        nested.graph = Outliner(whole).outline(block.statements[i].blocks[j]);
-        outline(whole, block.statements[i].blocks[j], nested);
+        nested.graph = Outliner(stitched).outline(block.statements[i].blocks[j]);
+        outline(stitched, block.statements[i].blocks[j], nested);
       }
     }
   }
 
   Terms& terms_;
   ir::Graph graph_;
-  std::shared_ptr<Segment> whole_ = std::make_shared<Segment>(record::Recording{});
+  std::shared_ptr<Segment> stitched_ = std::make_shared<Segment>(record::Recording{});
   std::unordered_map<Term, ValueId> values_;
   std::unordered_map<ValueId, size_t> depths_;  // of the open block that defined each
   std::vector<Scope> scopes_;
@@ -210,8 +210,8 @@ class Assembler {
 
 }  // namespace
 
-std::shared_ptr<Segment> assemble(Terms& terms, const Draft& draft, const State& last) {
-  return Assembler(terms).run(draft, last);
+std::shared_ptr<Segment> assemble(Terms& terms, const PendingBlock& pending, const State& last) {
+  return Assembler(terms).run(pending, last);
 }
 
 }  // namespace legato::stitch

@@ -45,14 +45,14 @@ class Choice {
     for (Term& operand : statement.operands) operand = compute(leaf, operand);
     statement.result = terms_.add_register(terms_[term].value);
     terms_[statement.result].is_data = terms_[term].is_data;
-    return computed_[term] = leaf.draft.lines.emplace_back(Line{std::move(statement), before_}).statement.result;
+    return computed_[term] = leaf.pending.lines.emplace_back(Line{std::move(statement), before_}).statement.result;
   }
 
   void insist(Arm& leaf, const Condition& condition, Term value) {
     PyObject* expected = condition.expected.get();
     outcomes_[condition.subject] = expected;
     if (terms_[value].is_data && is_bool(condition)) return leaf.require(value, expected == Py_True, before_);
-    leaf.draft.lines.push_back({{.kind = ir::Kind::kCheck, .operands = {value, terms_.constant(expected)}}, before_});
+    leaf.pending.lines.push_back({{.kind = ir::Kind::kCheck, .operands = {value, terms_.constant(expected)}}, before_});
   }
 
   // Whether the subject can be nothing but True or False.
@@ -121,10 +121,10 @@ class Choice {
       for (Term& released : statement.releases) released = term_of(released);
       state.wrote_tensor = state.wrote_tensor || statement.writes;
       state.wrote_state = state.wrote_state || statement.kind == ir::Kind::kState;
-      leaf.draft.lines.push_back({std::move(statement), piece, i});
+      leaf.pending.lines.push_back({std::move(statement), piece, i});
     }
     fit.model->take_exit(part.exit,
-                         [&](ir::ValueId id) { return built.contains(id) ? built[id] : terms_.stand_in(term_of(id)); });
+                         [&](ir::ValueId id) { return built.contains(id) ? built[id] : terms_.symbol(term_of(id)); });
     fit.model->describe(state);
     if (part.fork) state.fork = part.fork;
     if (!part.ends_at_joint) state.ending = fit.part;

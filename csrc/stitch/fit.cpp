@@ -54,8 +54,15 @@ class Fitter {
   Fitter(Terms& terms, const State& state, Fit& fit) : terms_(terms), state_(state), fit_(fit), model_(*fit.model) {}
 
   void take(const Step& step) {
-    if (step.test == Test::kDistinct) return distinguish(step), void(fit_.found.emplace_back());
-    if (step.load != Load::kAgain && is_at_entry(step)) return void(fit_.found.emplace_back(hoist(step, step.test)));
+    if (step.test == Test::kDistinct) {
+      distinguish(step);
+      fit_.found.emplace_back();
+      return;
+    }
+    if (step.load != Load::kAgain && is_at_entry(step)) {
+      fit_.found.emplace_back(hoist(step, step.test));
+      return;
+    }
     const Found found = load(step);
     test(step, found);
     fit_.found.push_back(found);
@@ -237,7 +244,10 @@ class Fitter {
       return equate(found, step.expected.get());
     if (step.load != Load::kAgain) step.word = 0;
     Step only{.test = step.test, .word = step.word, .number = step.number, .expected = step.expected};
-    if (found.built || is(found, Kind::kConstant)) return void(run_on(std::move(only), {{object_of(found)}}));
+    if (found.built || is(found, Kind::kConstant)) {
+      run_on(std::move(only), {{object_of(found)}});
+      return;
+    }
     if (!is(found, Kind::kSource)) return test_result(step, found.term);
     if (step.test == Test::kLength && is_written(found)) refuse();
     if (step.compares_registers()) only.number = source_of(at(step.number));
@@ -277,8 +287,10 @@ class Fitter {
     }
     const Node& node = terms_[found.term];
     if (node.kind == Kind::kConstant) return require(same_value(expected, node.object.get()));
-    if (node.kind == Kind::kSource)
-      return void(terms_.guard({.test = Test::kEqual, .from = node.source, .expected = Ref::borrow(expected)}));
+    if (node.kind == Kind::kSource) {
+      terms_.guard({.test = Test::kEqual, .from = node.source, .expected = Ref::borrow(expected)});
+      return;
+    }
     require(node.kind != Kind::kAttributes &&
             (!node.value.type || node.value.type.get() == as_object(Py_TYPE(expected))));
     fit_.conditions.push_back({found.term, Ref::borrow(expected)});
@@ -291,7 +303,10 @@ class Fitter {
       return require((left.built.get() == right.built.get() && left.term == right.term) == same);
     if (is_static(left) && is_static(right)) {
       const Test test = same ? Test::kSame : Test::kDifferent;
-      return void(terms_.guard({.test = test, .from = source_of(left), .number = source_of(right)}));
+      {
+        terms_.guard({.test = test, .from = source_of(left), .number = source_of(right)});
+        return;
+      }
     }
     if (is(left, Kind::kAttributes) && is(right, Kind::kAttributes))
       return identify({terms_[left.term].statement.operands[0]}, {terms_[right.term].statement.operands[0]}, same);

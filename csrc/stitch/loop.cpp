@@ -14,7 +14,7 @@ Term new_flag(Terms& terms) { return terms.add_register({.type = Ref::borrow(&Py
 
 }  // namespace
 
-std::string Roller::learn(std::span<Arm* const> returning) {
+std::string LoopBuilder::learn(std::span<Arm* const> returning) {
   Merged merged = merge(terms_, states_of(returning, {general_}), inner_);
   if (!merged.difference.empty()) return merged.difference;
   settled_ = merged.state.wrote_tensor == general_->wrote_tensor && merged.state.wrote_state == general_->wrote_state;
@@ -39,7 +39,7 @@ std::string Roller::learn(std::span<Arm* const> returning) {
 }
 
 // A value leaves the loop in the variable that it belongs to, if there is one, and else in one of its own.
-Term Roller::carry(const Column& column, std::span<Arm* const> leaves) {
+Term LoopBuilder::carry(const Column& column, std::span<Arm* const> leaves) {
   const Term value = column.terms[0];
   const auto belongs = [&](const Variable& variable) {
     const auto takes_it = [&](const auto& leaf) {
@@ -58,7 +58,7 @@ Term Roller::carry(const Column& column, std::span<Arm* const> leaves) {
 }
 
 // What follows the loop. Leaves that agree share an arm, and a flag tells those apart from the rest.
-Arm Roller::leave(std::span<Arm* const> leaves) {
+Arm LoopBuilder::leave(std::span<Arm* const> leaves) {
   std::vector<Arm*> agreeing{leaves[0]};
   std::vector<Arm*> others;
   Merged merged = merge(terms_, states_of(agreeing), inner_);
@@ -90,7 +90,7 @@ Arm Roller::leave(std::span<Arm* const> leaves) {
 }
 
 // Closes the arm's branches, and gives the variables' next values.
-std::vector<Term> Roller::yield(Arm& arm) {
+std::vector<Term> LoopBuilder::yield(Arm& arm) {
   std::vector<Term> values;
   if (!arm.branch) {
     const std::unordered_map<Term, Term>& changes = next_[&arm];
@@ -116,7 +116,7 @@ std::vector<Term> Roller::yield(Arm& arm) {
   return values;
 }
 
-void Roller::finish(Arm& leaf, Arm& turn) {
+void LoopBuilder::finish(Arm& leaf, Arm& turn) {
   std::vector<Arm*> leaving = turn.leaves();
   std::erase_if(leaving, [&](const Arm* one) { return next_.contains(one); });
   if (leaving.empty()) throw Refusal{"a loop has never been seen to end"};
@@ -128,8 +128,8 @@ void Roller::finish(Arm& leaf, Arm& turn) {
     line.statement.outputs.push_back(variable.term);
   }
   line.blocks.push_back({.results = {variables_[0].term}});
-  line.blocks.push_back({std::move(turn.draft.lines), std::move(results)});
-  leaf.draft.lines.push_back(std::move(line));
+  line.blocks.push_back({std::move(turn.pending.lines), std::move(results)});
+  leaf.pending.lines.push_back(std::move(line));
   leaf.append(std::move(after));
 }
 

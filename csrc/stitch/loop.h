@@ -7,9 +7,9 @@
 namespace legato::stitch {
 
 // Finds the state that every turn starts in, by walking one turn after another from ever more general states.
-class Roller {
+class LoopBuilder {
  public:
-  Roller(Terms& terms, std::shared_ptr<const State> first)
+  LoopBuilder(Terms& terms, std::shared_ptr<const State> first)
       : terms_(terms), general_(std::move(first)), inner_(terms.next()) {}
 
   const std::shared_ptr<const State>& general() const { return general_; }

@@ -45,7 +45,8 @@ void drop_idle_stores(Terms& terms, const Models& models) {
     step->test = guard::Test::kEqual;
     step->expected = effect.operands.back();
     try {
-      return terms.guard(std::move(*step)), true;
+      terms.guard(std::move(*step));
+      return true;
     } catch (const Unfit&) {
       return false;
     }

@@ -73,16 +73,16 @@ Model::Model(Terms& terms, const interp::Machine& real) : Model(terms) {
     machine.top().state = frame.state;
     for (int slot = bytecode::kFunctionSlot; slot < frame.state.top; ++slot) {
       const Term held = terms.guard(record::slot_step(frame, root, slot));
-      Py_XSETREF(machine.top().slots[slot], Py_XNewRef(terms.stand_in(held)));
+      Py_XSETREF(machine.top().slots[slot], Py_XNewRef(terms.symbol(held)));
     }
   }
 }
 
 Model::Model(Terms& terms, const State& state) : Model(terms) {
-  take_exit(state.exit, [&](Term term) { return terms.stand_in(term); });
+  take_exit(state.exit, [&](Term term) { return terms.symbol(term); });
 }
 
-// A generator's `finally` must not run on stand-ins.
+// A generator's `finally` must not run on symbols.
 Model::~Model() {
   for (const Ref& object : made_) {
     if (interp::is_generator(object.get())) interp::as_frame(object.get()).state.status = interp::Status::kFinished;
@@ -122,7 +122,7 @@ Ref Model::run(const Action& action, std::vector<PyObject*>& operands) {
   return action.run(operands, action.word);
 }
 
-// A C integer cannot hold a stand-in, so the number must be the same on each call.
+// A C integer cannot hold a symbol, so the number must be the same on each call.
 void Model::fix_number(PyObject* number) {
   const Term term = terms_.term_of(number);
   if (!terms_[term].is_static()) throw Refusal{"an iterator whose place depends on data is in use across a branch"};
@@ -143,7 +143,7 @@ Ref Model::run_call(const Action& action, std::vector<PyObject*>& operands) {
   }
   if (action.is_effect) {
     if (term != ir::kNoValue || !record::goes_by_identity(callee)) return hold_back(action, operands);
-    // A stand-in does not compare as its value would.
+    // A symbol does not compare as its value would.
     if (is_named(callee, ".remove") || is_named(callee, ".sort"))
       throw Refusal{name_of(callee) + "() changes a container that lives across a branch"};
   } else if (term != ir::kNoValue && terms_[term].kind != Node::Kind::kConstant) {
@@ -159,7 +159,7 @@ Ref Model::hold_back(const Action& action, Args operands) {
   for (PyObject* operand : operands) effect.operands.push_back(Ref::borrow(operand));
   PyObject* target = target_of(effect);
   const Term term = target != nullptr ? terms_.term_of(target) : ir::kNoValue;
-  if (term != ir::kNoValue && terms_[term].stand_in.get() == terms_[term].object.get()) terms_.note_write(term);
+  if (term != ir::kNoValue && terms_[term].symbol.get() == terms_[term].object.get()) terms_.note_write(term);
   // A store takes the place of an earlier one, so that it can be made in each turn of a loop.
   for (auto earlier = effects.rbegin(); earlier != effects.rend(); ++earlier) {
     if (target_of(*earlier) == target && !stored_by(*earlier)) break;

@@ -31,7 +31,7 @@ struct State {
   bool wrote_state = false;
 };
 
-// Real frames, lists and instances that hold stand-ins. What parts do to outside objects is only listed.
+// Real frames, lists and instances that hold symbols. What parts do to outside objects is only listed.
 class Model {
  public:
   // Of the frames that `terms` loads its sources from.

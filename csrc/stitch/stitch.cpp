@@ -90,8 +90,8 @@ bool sets_up(const runtime::Segment& part) {
 
 class Walker {
  public:
-  Walker(runtime::Program& program, Terms& terms, bool takes_set_ups)
-      : program_(program), terms_(terms), takes_set_ups_(takes_set_ups) {}
+  Walker(runtime::SegmentCache& cache, Terms& terms, bool takes_set_ups)
+      : cache_(cache), terms_(terms), takes_set_ups_(takes_set_ups) {}
 
   void run(Arm& arm, const Loop* loop) {
     while (can_move(arm, loop)) move(arm, loop);
@@ -102,7 +102,7 @@ class Walker {
  private:
   std::vector<Fit> fits_after(const State& state) {
     Model model(terms_, state);
-    auto variants = program_.position_of(model.machine).variants;
+    auto variants = cache_.position_of(model.machine).variants;
     if (!takes_set_ups_) std::erase_if(variants, [](const auto& variant) { return sets_up(*variant); });
     return fits_for(terms_, state, std::move(variants));
   }
@@ -209,9 +209,9 @@ class Walker {
   }
 
   bool roll(Arm& leaf, const Loop& loop) {
-    Roller roller(terms_, leaf.state);
+    LoopBuilder builder(terms_, leaf.state);
     for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-      Arm turn(roller.general());
+      Arm turn(builder.general());
       try {
         take_turn(turn, loop);
       } catch (const Refusal&) {
@@ -221,16 +221,19 @@ class Walker {
       }
       const std::vector<Arm*> back = returning(turn, loop);
       if (back.empty()) return false;
-      if (const std::string difference = roller.learn(back); !difference.empty()) {
+      if (const std::string difference = builder.learn(back); !difference.empty()) {
         loop_difference_ = "from one turn of the loop to the next, " + difference;
         return false;
       }
-      if (roller.is_settled()) return roller.finish(leaf, turn), true;
+      if (builder.is_settled()) {
+        builder.finish(leaf, turn);
+        return true;
+      }
     }
     return false;
   }
 
-  runtime::Program& program_;
+  runtime::SegmentCache& cache_;
   Terms& terms_;
   bool takes_set_ups_;
   size_t statements_ = 0;
@@ -238,7 +241,7 @@ class Walker {
   std::string loop_difference_;  // why the latest loop could not be rolled
 };
 
-Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_set_ups) {
+Outcome attempt(runtime::SegmentCache& cache, interp::Machine& machine, bool takes_set_ups) {
   SmallVector<PyObject*, 8> roots;
   machine.list_frames(roots);
   Terms terms(roots);
@@ -246,17 +249,17 @@ Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_
     auto first = std::make_shared<State>();
     Model(terms, machine).describe(*first);
     Arm arm(std::move(first));
-    Walker walker(program, terms, takes_set_ups);
+    Walker walker(cache, terms, takes_set_ups);
     walker.run(arm, nullptr);
-    std::shared_ptr<runtime::Segment> whole = assemble(terms, arm.draft, *arm.state);
-    whole->start = walker.parts.front()->start;
-    whole->notes = {walker.parts.front()->notes.start, walker.parts.front()->notes.contexts};
-    whole->parts.insert(walker.parts.begin(), walker.parts.end());
-    whole->lets_others_run = true;
-    whole->has_shared_writes = std::ranges::any_of(whole->exit.actions, &record::Action::is_effect);
-    whole->frames_before_op = machine.depth();
-    for (const auto& part : walker.parts) whole->operations += part->operations;
-    return {std::move(whole)};
+    std::shared_ptr<runtime::Segment> segment = assemble(terms, arm.pending, *arm.state);
+    segment->start = walker.parts.front()->start;
+    segment->notes = {walker.parts.front()->notes.start, walker.parts.front()->notes.contexts};
+    segment->parts.insert(walker.parts.begin(), walker.parts.end());
+    segment->lets_others_run = true;
+    segment->has_shared_writes = std::ranges::any_of(segment->exit.actions, &record::Action::is_effect);
+    segment->frames_before_op = machine.depth();
+    for (const auto& part : walker.parts) segment->operations += part->operations;
+    return {std::move(segment)};
   } catch (const Unjoinable& arms) {
     return {nullptr, arms.fork, "the arms of a captured branch cannot be joined, since " + arms.difference};
   } catch (const Refusal& refusal) {
@@ -278,11 +281,11 @@ Outcome attempt(runtime::Program& program, interp::Machine& machine, bool takes_
 }  // namespace
 
 // Arms that differ only by a set-up are not given up: the arm that has one is left to its parts for that one call.
-Outcome stitch(runtime::Program& program, interp::Machine& machine) {
-  Outcome outcome = attempt(program, machine, true);
+Outcome stitch(runtime::SegmentCache& cache, interp::Machine& machine) {
+  Outcome outcome = attempt(cache, machine, true);
   if (!outcome.fork) return outcome;
-  Outcome without = attempt(program, machine, false);
-  return without.whole ? without : outcome;
+  Outcome without = attempt(cache, machine, false);
+  return without.segment ? without : outcome;
 }
 
 }  // namespace legato::stitch

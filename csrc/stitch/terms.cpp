@@ -34,7 +34,7 @@ Term Terms::add(Node node) {
   return term;
 }
 
-// Immutable data with no stand-in in it.
+// Immutable data with no symbol in it.
 bool Terms::is_plain(PyObject* object, int depth) const {
   if (by_address_.get(object) != 0 || depth > kDeepestData) return false;
   if (is_atom(object)) return true;
@@ -116,7 +116,7 @@ Term Terms::guard(Step step) {
     if (adapter::is_tensor(object))
       node.value = {.type = Ref::borrow(Py_TYPE(object)), .tensor = adapter::describe(object), .is_tensor = true};
     if (!is_plain(object)) {
-      node.stand_in = node.object;
+      node.symbol = node.object;
       by_address_.set(object, static_cast<uint32_t>(term) + 1);
     }
   }
@@ -147,7 +147,7 @@ PyTypeObject* Terms::type_of(Term term) {
 }
 
 // At an address of its own. Null for a value that has no such copy.
-Ref Terms::new_stand_in(Term term) {
+Ref Terms::new_symbol(Term term) {
   const Node& node = (*this)[term];
   if (PyObject* object = node.object.get()) {
     if (is_scalar(object)) return compat::unshared_copy(object);
@@ -161,19 +161,22 @@ Ref Terms::new_stand_in(Term term) {
   return legato::call(as_object(&PyBaseObject_Type), {});
 }
 
-PyObject* Terms::stand_in(Term term) {
+PyObject* Terms::symbol(Term term) {
   if (term == ir::kNoValue) return nullptr;
   Node& node = (*this)[term];
-  if (node.stand_in) return node.stand_in.get();
+  if (node.symbol) return node.symbol.get();
   if (node.kind == Kind::kConstant) {
     PyObject* object = node.object.get();
     if (!is_plain(object)) guard({.load = Load::kConstant, .key = node.object});
     return object;
   }
-  node.stand_in = new_stand_in(term);
-  if (!node.stand_in) return pin(term), node.object.get();
-  by_address_.set(node.stand_in.get(), static_cast<uint32_t>(term) + 1);
-  return node.stand_in.get();
+  node.symbol = new_symbol(term);
+  if (!node.symbol) {
+    pin(term);
+    return node.object.get();
+  }
+  by_address_.set(node.symbol.get(), static_cast<uint32_t>(term) + 1);
+  return node.symbol.get();
 }
 
 PyObject* Terms::copy_of(Term container) {
@@ -196,14 +199,14 @@ PyObject* Terms::copy_of(Term container) {
     copy = checked(PyODict_Check(object) ? PyODict_New() : PyDict_New());
     for (PyObject* key : items_of((*this)[keys].object.get())) {
       const Term item = guard({.load = Load::kDictItem, .from = node.source, .key = Ref::borrow(key)});
-      checked_status(PyObject_SetItem(copy.get(), key, stand_in(item)));
+      checked_status(PyObject_SetItem(copy.get(), key, symbol(item)));
     }
   } else {
     test({.test = Test::kLength, .from = node.source, .number = static_cast<uint64_t>(Py_SIZE(object))});
     std::vector<PyObject*> items;
     items.reserve(Py_SIZE(object));
     for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i)
-      items.push_back(stand_in(guard({.load = Load::kItem, .from = node.source, .word = i})));
+      items.push_back(symbol(guard({.load = Load::kItem, .from = node.source, .word = i})));
     copy = pack(PyList_Check(object) ? &PyList_Type : &PyTuple_Type, items);
   }
   if (copy.get() != make_tuple({}).get()) by_address_.set(copy.get(), static_cast<uint32_t>(container) + 1);
@@ -222,7 +225,7 @@ void Terms::note_write(Term target) {
 }
 
 void Terms::note_read_after_write(Term container) {
-  if ((*this)[container].stand_in.get() == (*this)[container].object.get()) read_.push_back(container);
+  if ((*this)[container].symbol.get() == (*this)[container].object.get()) read_.push_back(container);
 }
 
 guard::Steps Terms::finish() {

@@ -41,7 +41,7 @@ struct Node {
   bool is_merged = false;     // it is one of several values, by the path taken
   std::vector<Term> sources;  // the outside tensors among those
   bool is_data = false;       // a number or a bool that depends on the path, or on a tensor's data
-  Ref stand_in;               // what a model holds for it
+  Ref symbol;                 // what a model holds for it
   Ref copy;                   // what a model's iterators walk over, for an outside container
 };
 
@@ -69,8 +69,8 @@ class Terms {
   PyTypeObject* type_of(Term term);
 
   // Null for `kNoValue`.
-  PyObject* stand_in(Term term);
-  // A list, a tuple or a dict of stand-ins, whose length or keys are guarded.
+  PyObject* symbol(Term term);
+  // A list, a tuple or a dict of symbols, whose length or keys are guarded.
   PyObject* copy_of(Term container);
   // The reverse of both. `kNoValue` for an object that was built in a model.
   Term term_of(PyObject* object);
@@ -87,7 +87,7 @@ class Terms {
   guard::Source run(guard::Step step);
   void test(guard::Step step);
   bool is_plain(PyObject* object, int depth = 0) const;
-  Ref new_stand_in(Term term);
+  Ref new_symbol(Term term);
 
   std::deque<Node> nodes_;
   guard::Steps steps_;

@@ -81,7 +81,7 @@ def mark_dynamic(tensor: Any, dims: int | Iterable[int]) -> None:
     """These sizes of the tensor are dynamic from the first call that gets it."""
     if not hasattr(tensor, "shape"):
         raise TypeError(f"mark_dynamic() takes a tensor, not a {type(tensor).__name__}")
-    if not isinstance(tensor.shape, Sequence):  # a tracer's stand-in
+    if not isinstance(tensor.shape, Sequence):  # a tracer's symbolic tensor
         return
     axes = [operator.index(axis) for axis in (dims if isinstance(dims, Iterable) else [dims])]
     rank = len(tensor.shape)

@@ -3,7 +3,7 @@
 A callable has one of three things:
 
 - a *rule*, by name: C++ that follows the call (see `csrc/record/rules.h`);
-- a *stand-in*: a function of the prelude that is inlined in its place;
+- a *substitute*: a function of the prelude that is inlined in its place;
 - a *row*: it is pure, or changes only its first argument, and the row says how deep it reads each argument.
 
 A row is one letter for each argument, the last letter standing for any further ones. A leading `!` says that the
@@ -270,16 +270,16 @@ def _passing_rows() -> dict[Any, Row]:
     }
 
 
-def _stand_ins() -> dict[Any, Any]:
+def _substitutes() -> dict[Any, Any]:
     proxy: Any = types.MappingProxyType
     generator: Any = intrinsics.Generator
-    stand_ins = {
+    substitutes = {
         any: library.any_of,
         all: library.all_of,
         builtins.__build_class__: protocols.build_class,
         sys.exc_info: statements.exception_info,
         functools.reduce: library.reduce,
-        **itertools.STAND_INS,
+        **itertools.SUBSTITUTES,
         object.__eq__: protocols.object_equal,
         object.__ne__: protocols.object_unequal,
         object.__str__: protocols.object_text,
@@ -320,9 +320,9 @@ def _stand_ins() -> dict[Any, Any]:
         operator.attrgetter: library.call_attrgetter,
         _core.Compiled: library.call_compiled,
     }
-    stand_ins |= {vars(kind)["__call__"]: function for kind, function in callers.items()}
-    stand_ins |= _each(operator, "is_none", library.is_none) | _each(operator, "is_not_none", library.is_not_none)
-    return stand_ins | newer_syntax.STAND_INS
+    substitutes |= {vars(kind)["__call__"]: function for kind, function in callers.items()}
+    substitutes |= _each(operator, "is_none", library.is_none) | _each(operator, "is_not_none", library.is_not_none)
+    return substitutes | newer_syntax.SUBSTITUTES
 
 
 def _reads_locale(*args: Any) -> bool:
@@ -400,4 +400,4 @@ def install() -> None:
     operators = _operators()
     rows = _value_rows() | _container_rows() | _passing_rows() | newer_syntax.ROWS
     hidden_folder = os.path.dirname(statements.store_global.__code__.co_filename) + os.sep
-    _core.set_tables(hidden_folder, _helpers(operators), _rules(operators), rows, _stand_ins())
+    _core.set_tables(hidden_folder, _helpers(operators), _rules(operators), rows, _substitutes())

@@ -65,7 +65,7 @@ FAULTS = {
         REGIONS,
     ),
     "a missed overlap between two arguments": Fault(
-        "csrc/lower/variant.cpp",
+        "csrc/lower/specialization.cpp",
         "extent.first < (extent.written ? used_until : written_until)",
         "extent.first < written_until",
         REGIONS,

@@ -73,7 +73,11 @@ def pack(kind: type, /, *items: Any) -> Any:
     """A new list, tuple or slice, or an instance of a subtype whose constructor does not run."""
 
 def set_tables(
-    hidden_folder: str, helpers: dict[str, Any], rules: dict[Any, str], rows: dict[Any, Any], stand_ins: dict[Any, Any]
+    hidden_folder: str,
+    helpers: dict[str, Any],
+    rules: dict[Any, str],
+    rows: dict[Any, Any],
+    substitutes: dict[Any, Any],
 ) -> None: ...
 def configure(
     record_all: bool,

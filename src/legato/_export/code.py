@@ -60,9 +60,9 @@ class Code:
         try:
             return self._spelling.constant(operand.value)
         except Unspellable as what:
-            return self.stand_in(str(what)) + "()"
+            return self.stub(str(what)) + "()"
 
-    def stand_in(self, what: str) -> str:
+    def stub(self, what: str) -> str:
         name = next((name for name, other in self.missing.items() if other == what), f"missing_{len(self.missing) + 1}")
         self.missing[name] = what
         return name
@@ -155,4 +155,4 @@ class Code:
         except Unspellable as what:
             positional, keywords = statement.split(operands)
             named = [f"**{{{', '.join(f'{word!r}: {one}' for word, one in keywords.items())}}}"] if keywords else []
-            return f"{self.stand_in(str(what))}({', '.join([*positional, *named])})"
+            return f"{self.stub(str(what))}({', '.join([*positional, *named])})"

@@ -124,7 +124,7 @@ class Script:
                 return self._spelling.constant(described.example)
         except Unspellable:
             pass
-        return code.stand_in(f"an example of {described.name}") + "()"
+        return code.stub(f"an example of {described.name}") + "()"
 
     def _table(self, title: str, values: dict[str, Value]) -> Iterator[str]:
         yield f"{title} = {{"

@@ -400,7 +400,7 @@ def _same_items(left: list[Any], right: list[Any]) -> bool:
     )
 
 
-def _recipe_over_dict(iterator: Any, items: dict[Any, Any], remaining: list[Any]) -> tuple[Any, ...] | None:
+def _call_over_dict(iterator: Any, items: dict[Any, Any], remaining: list[Any]) -> tuple[Any, ...] | None:
     """The iterator does not say which view it is of, so this finds the one that has the same items left."""
     taken = size_of(items) - len(remaining)
     for kind, make in _VIEW_MAKERS:
@@ -412,7 +412,7 @@ def _recipe_over_dict(iterator: Any, items: dict[Any, Any], remaining: list[Any]
     return None
 
 
-def recipe_for(value: Any) -> tuple[Any, ...] | None:
+def constructor_call_for(value: Any) -> tuple[Any, ...] | None:
     """`(callee, args)` that make an equal object, perhaps with `(method, argument)` to call on it; or None.
 
     The callee and the method are C, since a replay calls them. The arguments are rebuilt in their turn.
@@ -453,7 +453,7 @@ def recipe_for(value: Any) -> tuple[Any, ...] | None:
             start, make = _DICT_WALKS[kind]
             return start, (make({}),), skip, 1
         if kind in SIMPLE_ITERATORS and is_subtype(type(held_by(value)), dict):
-            return _recipe_over_dict(value, held_by(value), args[0])
+            return _call_over_dict(value, held_by(value), args[0])
         if kind in _COMBINERS:
             first = 0 if kind is zip or kind is enumerate else 1
             callee, args = over_iterators, (kind, first, 1 if kind is enumerate else len(args), *args)

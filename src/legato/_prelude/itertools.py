@@ -226,7 +226,7 @@ def advance_starmap(mapped: Any, pull: Any = advance) -> Any:
         return DONE
 
 
-STAND_INS = {
+SUBSTITUTES = {
     _CHAIN: chain,
     _CHAIN.from_iterable: chain_from_iterable,
     _REPEAT: repeat,

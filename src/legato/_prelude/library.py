@@ -419,7 +419,7 @@ def shadowed_dict(kind: type) -> Any:
 
 _MRO = vars(type)["__mro__"]
 _FIND_SHADOWED: Any = inspect.unwrap(getattr(inspect, "_shadowed_dict_from_weakref_mro_tuple", len))
-INSPECT_STAND_INS = {} if _FIND_SHADOWED is len else {vars(inspect)["_shadowed_dict"]: shadowed_dict}
+INSPECT_SUBSTITUTES = {} if _FIND_SHADOWED is len else {vars(inspect)["_shadowed_dict"]: shadowed_dict}
 
 
 def is_none(value: Any, /) -> bool:

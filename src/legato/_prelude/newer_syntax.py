@@ -55,7 +55,7 @@ if sys.version_info >= (3, 14):
         return _template_parts(template.strings, template.interpolations)
 
     ROWS: dict[Any, str] = {Interpolation: "pv", Template: "e"}
-    STAND_INS: dict[Any, Any] = {Template.__iter__: iterate_template}
+    SUBSTITUTES: dict[Any, Any] = {Template.__iter__: iterate_template}
     # For each type: the arguments that make an equal object.
     ARGUMENTS: dict[type, Any] = {
         Interpolation: lambda one: (one.value, one.expression, one.conversion, one.format_spec),
@@ -63,5 +63,5 @@ if sys.version_info >= (3, 14):
     }
 else:
     ROWS: dict[Any, str] = {}
-    STAND_INS: dict[Any, Any] = {}
+    SUBSTITUTES: dict[Any, Any] = {}
     ARGUMENTS: dict[type, Any] = {}

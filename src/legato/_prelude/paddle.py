@@ -1,4 +1,4 @@
-"""Stand-ins for Paddle's functions. Only its adapter imports this."""
+"""Substitutes for Paddle's functions. Only its adapter imports this."""
 
 from __future__ import annotations
 

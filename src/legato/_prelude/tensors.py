@@ -1,4 +1,4 @@
-"""Stand-ins that several adapters use."""
+"""Substitutes that several adapters use."""
 
 from __future__ import annotations
 

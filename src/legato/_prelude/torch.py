@@ -1,4 +1,4 @@
-"""Stand-ins for PyTorch's functions. Only its adapter imports this."""
+"""Substitutes for PyTorch's functions. Only its adapter imports this."""
 
 from __future__ import annotations
 

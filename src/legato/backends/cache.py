@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from legato.backends.compiler import Compiler, Variant
+from legato.backends.compiler import Compiler, Executable
 from legato.backends.fragments import Fragment, Key
 
 MOST_FRAGMENTS = 256
@@ -18,7 +18,7 @@ class Line:
     """All that is known of one fragment under one back end."""
 
     fragment: Fragment
-    variants: collections.deque[tuple[Hashable, Variant]] = field(
+    variants: collections.deque[tuple[Hashable, Executable]] = field(
         default_factory=lambda: collections.deque(maxlen=MOST_VARIANTS)
     )
     """Each with the context and the kinds of arguments that it is for."""

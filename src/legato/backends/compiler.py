@@ -85,7 +85,7 @@ class Binding:
 
 
 @dataclass(eq=False)
-class Variant(abc.ABC):
+class Executable(abc.ABC):
     """A fragment as compiled for one context, and for the signatures that fit."""
 
     compiler: Compiler
@@ -119,7 +119,7 @@ class Variant(abc.ABC):
             self.compiler.warn(self.fault)
 
 
-class Draft(abc.ABC):
+class TracedRegion(abc.ABC):
     """A request that the back end has looked at, and takes."""
 
     @abc.abstractmethod
@@ -127,7 +127,7 @@ class Draft(abc.ABC):
         """For a variant of the same fragment, context and kinds of arguments: None unless it fits these."""
 
     @abc.abstractmethod
-    def compile(self) -> Variant: ...
+    def compile(self) -> Executable: ...
 
 
 class Compiler(abc.ABC):
@@ -166,11 +166,11 @@ class Compiler(abc.ABC):
     def is_parameter(self, tensor: Any) -> bool: ...
 
     @abc.abstractmethod
-    def draft(self, request: Request) -> Draft | Cuts:
+    def trace(self, request: Request) -> TracedRegion | Cuts:
         """Traces the fragment. It may raise `Declined`."""
 
     def fit(self, variant: Any, arguments: Sequence[Any]) -> Binding | None:
-        """As `Draft.bind`, where that needs no trace."""
+        """As `TracedRegion.bind`, where that needs no trace."""
         return None
 
     def suits(self, given: Collection[type], recorded: Collection[type]) -> bool:

@@ -11,14 +11,14 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from legato.backends.compiler import Variant
+from legato.backends.compiler import Executable
 from legato.backends.graph import Value, evaluate
 
 
 class Run(abc.ABC):
     """One forward pass, kept for its backward passes."""
 
-    def __init__(self, variant: Variant, arguments: Sequence[Any]) -> None:
+    def __init__(self, variant: Executable, arguments: Sequence[Any]) -> None:
         self.variant, self.outline = variant, variant.outline
         self.arguments = list(arguments)
         for i, value in enumerate(variant.fragment.arguments):

@@ -1,6 +1,6 @@
 """Cuts a graph into regions for a framework's compiler, and tells the core what to do for each new signature.
 
-`csrc/runtime/compiler_regions.cpp` is the other half. It reads the attributes of a `Plan` and of an `Entry`.
+`csrc/runtime/compiler_regions.cpp` is the other half. It reads the attributes of a `CompilerRegion` and of an `Entry`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,17 @@ from typing import Any
 
 from legato import frameworks
 from legato.backends import cache
-from legato.backends.compiler import Axes, Binding, Compiler, Draft, Request, Variant, call, check, framework_of
+from legato.backends.compiler import (
+    Axes,
+    Binding,
+    Compiler,
+    Executable,
+    Request,
+    TracedRegion,
+    call,
+    check,
+    framework_of,
+)
 from legato.backends.fragments import Fragment, Lifetimes
 from legato.backends.graph import Constant, Kind, Statement, Value, view, walk
 from legato.backends.tracing import Cuts, Declined, Postponed
@@ -58,7 +68,7 @@ def _value_maker(first: int) -> Callable[[], Value]:
 class Entry:
     """How the core runs a region for one signature."""
 
-    variant: Variant
+    variant: Executable
     steps: tuple[Step, ...]
     written: list[int]
     """The arguments that may share no memory with another."""
@@ -80,7 +90,7 @@ class _Source:
     compiler: Compiler
     fewest_ops: int
 
-    def plans(self, first: int, last: int, cuts: Cuts, splits: int) -> Iterator[Plan]:
+    def plans(self, first: int, last: int, cuts: Cuts, splits: int) -> Iterator[CompilerRegion]:
         """For the statements [first, last), from which the cuts' positions count."""
         statements = self.lifetimes.statements
         ends = {first + position: reason for position, reason in cuts.left.items()}
@@ -93,7 +103,7 @@ class _Source:
             count = sum(statement.kind is Kind.OP for statement in piece)
             if count >= self.fewest_ops or (count > 0 and any(statement.blocks for statement in piece)):
                 why = ends.get(end, "a tensor that tracks gradients is also handed out" if end in starts else None)
-                yield Plan(self, first, stop, splits, why and f"ends before `{statements[end].name}`: {why}")
+                yield CompilerRegion(self, first, stop, splits, why and f"ends before `{statements[end].name}`: {why}")
             first = end + 1 if end in ends else stop
 
 
@@ -120,7 +130,7 @@ def _is_plain(statement: Statement) -> bool:
     return getattr(operator, statement.name, None) is statement.function
 
 
-def plans_of(fields: Any, compiler: Compiler, fewest_ops: int, takes_all: bool) -> list[Plan]:
+def plans_of(fields: Any, compiler: Compiler, fewest_ops: int, takes_all: bool) -> list[CompilerRegion]:
     """The regions of a graph. A `fewest_ops` of 0 leaves the choice to the compiler."""
     if compiler.is_broken:
         return []
@@ -136,7 +146,7 @@ def plans_of(fields: Any, compiler: Compiler, fewest_ops: int, takes_all: bool) 
         return []
 
 
-class Plan:
+class CompilerRegion:
     """One region."""
 
     def __init__(self, source: _Source, first: int, last: int, splits: int, ending: str | None) -> None:
@@ -144,7 +154,7 @@ class Plan:
         self._source, self._compiler, self._splits, self._ending = source, source.compiler, splits, ending
         own = Fragment(source.lifetimes, first, last)
         self._line = cache.line_for(self._compiler, own)
-        self._variants: list[Variant] = []
+        self._variants: list[Executable] = []
         self._refusal: str | None = None
         self._sizes: dict[tuple[int, int], int] = {}
         self._dynamic_axes: set[tuple[int, int]] = set()
@@ -228,7 +238,7 @@ class Plan:
         if compiler.binds_cheaply:
             self._require_room()
         request = Request(fragment, arguments, self._note_sizes(arguments, tensors), compiler.dynamic is not False)
-        draft = compiler.draft(request)
+        draft = compiler.trace(request)
         if isinstance(draft, Cuts):
             return self._split(draft, arguments)
         for variant in candidates:
@@ -264,7 +274,7 @@ class Plan:
         sizes = (((i, axis), size) for i, tensor in tensors.items() for axis, size in enumerate(tensor.shape))
         return frozenset(place for place, size in sizes if size > 1 and place in self._dynamic_axes)
 
-    def _split(self, cuts: Cuts, arguments: Sequence[Any]) -> list[Plan]:
+    def _split(self, cuts: Cuts, arguments: Sequence[Any]) -> list[CompilerRegion]:
         fragment, culprit = self._line.fragment, cuts.stopped_at
         may_raise = culprit is not None and cuts.may_be_an_error
         if may_raise and fragment.raises(arguments, cuts.written, fragment.body.index(culprit) + 1):  # type: ignore[arg-type]
@@ -277,7 +287,7 @@ class Plan:
             parts[-1]._ending = self._ending
         return parts
 
-    def _compile(self, draft: Draft, family: Hashable) -> Entry:
+    def _compile(self, draft: TracedRegion, family: Hashable) -> Entry:
         variant = draft.compile()
         self._line.variants.append((family, variant))
         binding = draft.bind(variant)
@@ -285,7 +295,7 @@ class Plan:
             raise Declined("what was compiled does not fit the arguments that it was compiled for")
         return self._entry(variant, binding, is_compiled=True)
 
-    def _entry(self, variant: Variant, binding: Binding, is_compiled: bool) -> Entry:
+    def _entry(self, variant: Executable, binding: Binding, is_compiled: bool) -> Entry:
         is_new = variant not in self._variants
         if is_new:
             self._variants.append(variant)
@@ -294,7 +304,7 @@ class Plan:
         return Entry(variant, steps, written, variant.lock, is_compiled, is_new and not is_compiled)
 
 
-def _entry_statements(variant: Variant, binding: Binding) -> Iterator[Statement]:
+def _entry_statements(variant: Executable, binding: Binding) -> Iterator[Statement]:
     """Nothing but the last of them, which cannot fail, changes what the program can see."""
     fragment, outline = variant.fragment, variant.outline
     new_value = _value_maker(len(fragment.values))

@@ -96,7 +96,7 @@ class Adapter:
     """A new and tiny tensor of one of `tensor_types`, which stands for a dead result during a catch-up."""
     functions: Mapping[Any, Role] = field(default_factory=dict)
     """Python functions that have a role, and so are not inlined. Such an op or read runs its Python on each replay."""
-    stand_ins: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+    substitutes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     """Python functions that are inlined in place of a callable, and behave exactly as it does.
 
     One for the descriptor of a C class method gets that descriptor, the class, and then the arguments.

@@ -174,7 +174,7 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions_of(paddle.Tensor, _PYTHON_METHODS) | functions_of(paddle, roles(OPAQUE="set_printoptions")),
-        stand_ins={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
+        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
         iterate=iterate_rows,
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=_SHAPE_TYPES,

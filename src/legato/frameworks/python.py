@@ -18,7 +18,7 @@ import traceback
 import warnings
 from collections import namedtuple
 
-from legato._prelude.library import INSPECT_STAND_INS
+from legato._prelude.library import INSPECT_SUBSTITUTES
 from legato.frameworks.adapter import Adapter, Role, functions_of, home_of, roles
 
 _NAMING = roles(IDENTITY="__hash__ __repr__ __str__ __format__")
@@ -51,7 +51,7 @@ def build() -> Adapter:
         # Ops consult the filters, so a change to them cannot be held back as an effect is.
         | functions_of(warnings, roles(STATE_WRITE="filterwarnings simplefilter resetwarnings"))
         | functions_of(warnings.catch_warnings, roles(STATE_WRITE="__enter__ __exit__")),
-        stand_ins=INSPECT_STAND_INS,
+        substitutes=INSPECT_SUBSTITUTES,
         value_types={re.Pattern: None},
         handle_types=[warnings.catch_warnings],
         fixed_types=(field, contextvars.ContextVar),

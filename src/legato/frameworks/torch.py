@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from legato._prelude import markers
-from legato._prelude import torch as stand_ins
+from legato._prelude import torch as substitutes
 from legato.frameworks.adapter import (
     Adapter,
     EntryGuard,
@@ -127,14 +127,14 @@ def _replaced() -> Iterator[tuple[Any, Any]]:
     for disable in existing(torch, "_disable_dynamo"):
         yield disable(len), markers.run_wrapped
     for group in existing(torch, "utils._foreach_utils._group_tensors_by_device_and_dtype"):
-        yield inspect.unwrap(group), stand_ins.group_tensors
+        yield inspect.unwrap(group), substitutes.group_tensors
     if not has_all(torch, "autograd._profiler_enabled"):
         return
-    yield torch.autograd.profiler.record_function.__enter__, stand_ins.enter_profiled
-    yield torch.autograd.profiler.record_function.__exit__, stand_ins.leave_profiled
+    yield torch.autograd.profiler.record_function.__enter__, substitutes.enter_profiled
+    yield torch.autograd.profiler.record_function.__exit__, substitutes.leave_profiled
     states = "autograd.forward_ad._current_level _C._are_functorch_transforms_active _C._is_tracing"
     if has_all(torch, f"{states} Tensor._is_view"):
-        yield inspect.getattr_static(torch.autograd.Function, "apply"), stand_ins.apply_function
+        yield inspect.getattr_static(torch.autograd.Function, "apply"), substitutes.apply_function
 
 
 # By code, since a decorator makes many functions of one.
@@ -143,12 +143,12 @@ _REPLACED = {
 }
 
 
-def _stand_ins() -> dict[Any, Any]:
+def _substitutes() -> dict[Any, Any]:
     # A release may have moved a class method to C.
     found = {callee: other for callee, other in _replaced() if isinstance(callee, types.ClassMethodDescriptorType)}
     if has_all(_C, "_cuda_getDeviceCount _cuda_isCurrentStreamCapturing"):
-        found[torch.cuda.is_current_stream_capturing] = stand_ins.is_stream_capturing
-    return found | {torch.finfo: stand_ins.finfo}
+        found[torch.cuda.is_current_stream_capturing] = substitutes.is_stream_capturing
+    return found | {torch.finfo: substitutes.finfo}
 
 
 def _marker(function: types.FunctionType, _: type) -> Any:
@@ -189,7 +189,7 @@ def build() -> Adapter:
     functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
     functions |= functions_of(sys.modules.get("torch.optim.optimizer"), roles(COUNTER="_get_value"))
-    functions[stand_ins.limits_of] = Role.PURE
+    functions[substitutes.limits_of] = Role.PURE
     return Adapter(
         name="torch",
         home=_HOME,
@@ -197,8 +197,8 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=_placeholder,
         functions=functions,
-        stand_ins=_stand_ins(),
-        iterate=stand_ins.iterate_unbound,
+        substitutes=_substitutes(),
+        iterate=substitutes.iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),

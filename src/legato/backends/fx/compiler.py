@@ -10,10 +10,10 @@ import torch
 from torch import _TorchCompileInductorWrapper, _TorchCompileWrapper
 from torch.autograd import forward_ad
 
-from legato.backends.compiler import Binding, Compiler, Draft, Request, StateRead, require_exchange_api
+from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
 from legato.backends.fx import ops
 from legato.backends.fx.tracer import FxTracer
-from legato.backends.fx.variant import FxVariant, autocast_devices
+from legato.backends.fx.variant import FxExecutable, autocast_devices
 from legato.backends.graph import Statement
 from legato.backends.tracing import Cuts
 
@@ -70,24 +70,24 @@ class FxCompiler(Compiler):
     def is_parameter(self, tensor: Any) -> bool:
         return isinstance(tensor, torch.nn.Parameter)
 
-    def draft(self, request: Request) -> Draft | Cuts:
+    def trace(self, request: Request) -> TracedRegion | Cuts:
         tracer = FxTracer(request)
         tracer.trace()
-        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _FxDraft(self, tracer, request)
+        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _FxTracedRegion(self, tracer, request)
 
-    def fit(self, variant: FxVariant, arguments: Sequence[Any]) -> Binding | None:
+    def fit(self, variant: FxExecutable, arguments: Sequence[Any]) -> Binding | None:
         return variant.fit(arguments)
 
 
-class _FxDraft(Draft):
+class _FxTracedRegion(TracedRegion):
     def __init__(self, compiler: FxCompiler, tracer: FxTracer, request: Request) -> None:
         self._compiler, self._tracer, self._request = compiler, tracer, request
         self._outline = tracer.outline()
 
-    def bind(self, variant: FxVariant) -> Binding | None:
+    def bind(self, variant: FxExecutable) -> Binding | None:
         return variant.fit(self._request.arguments)
 
-    def compile(self) -> FxVariant:
+    def compile(self) -> FxExecutable:
         tracer = self._tracer
         extents = tracer.extents()
         module = tracer.module(self._outline, extents)
@@ -96,7 +96,7 @@ class _FxDraft(Draft):
             program = self._compiler.back_end(module, [*extents.values(), *tracer.examples.values()])
         if not callable(program):
             raise TypeError(f"it returned a {type(program).__name__}, which cannot be called")
-        return FxVariant(self._compiler, tracer.fragment, self._outline, listing).load(program, [*extents], tracer)
+        return FxExecutable(self._compiler, tracer.fragment, self._outline, listing).load(program, [*extents], tracer)
 
 
 @contextlib.contextmanager

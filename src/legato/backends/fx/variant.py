@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-from legato.backends.compiler import Binding, Variant, call
+from legato.backends.compiler import Binding, Executable, call
 from legato.backends.fx.tracer import Extent, FxTracer, layout_of
 from legato.backends.gradients import Run
 from legato.backends.graph import Constant, Statement, Value
@@ -26,7 +26,7 @@ def autocast_devices() -> tuple[str, ...]:
     return ("cpu",) if accelerator is None else ("cpu", accelerator.type)
 
 
-class FxVariant(Variant):
+class FxExecutable(Executable):
     def load(self, program: Callable[..., Any], extents: list[Extent], tracer: FxTracer) -> Self:
         """After the back end has run, since it adds guards of its own. Nothing of the tracer's tensors is kept."""
         self._program, self._extents, self._operands = program, extents, list(tracer.examples)
@@ -101,7 +101,7 @@ class _Formula:
 
 
 class _FxRun(Run):
-    variant: FxVariant
+    variant: FxExecutable
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:

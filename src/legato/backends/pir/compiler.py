@@ -8,11 +8,11 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from legato.backends.compiler import Binding, Compiler, Draft, Request, StateRead, require_exchange_api
+from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
 from legato.backends.graph import Statement
 from legato.backends.pir import ops, programs
 from legato.backends.pir.tracer import PirTracer
-from legato.backends.pir.variant import PirVariant
+from legato.backends.pir.variant import PirExecutable
 from legato.backends.pir.verify import verify
 from legato.backends.tracing import Cuts, Declined, Postponed
 
@@ -46,31 +46,31 @@ class PirCompiler(Compiler):
     def is_parameter(self, tensor: Any) -> bool:
         return bool(tensor.persistable) and isinstance(tensor, paddle.base.framework.EagerParamBase)
 
-    def draft(self, request: Request) -> Draft | Cuts:
+    def trace(self, request: Request) -> TracedRegion | Cuts:
         place = paddle.framework._current_expected_place_()
         for tensor in request.arguments:
             if isinstance(tensor, paddle.Tensor) and (tensor.is_dist() or not tensor.place._equals(place)):
                 raise Declined("an argument is distributed, or is not on the current device")
         tracer = PirTracer(request.fragment, request.arguments)
         tracer.trace()
-        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _PirDraft(self, tracer, request)
+        return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _PirTracedRegion(self, tracer, request)
 
 
-class _PirDraft(Draft):
+class _PirTracedRegion(TracedRegion):
     """Its trace has this call's sizes, and so has worked out every number and passed every check."""
 
     def __init__(self, compiler: PirCompiler, tracer: PirTracer, request: Request) -> None:
         self._compiler, self._tracer, self._request = compiler, tracer, request
         self._outline = tracer.outline()
 
-    def bind(self, variant: PirVariant) -> Binding | None:
+    def bind(self, variant: PirExecutable) -> Binding | None:
         if not variant.fits(self._request.arguments, self._tracer) or variant.outline != self._outline:
             return None
         values = self._tracer.values
         extras = (paddle.full([], values[value], "int64") for value in variant.fed)
         return Binding({value: values[value] for value in self._outline.known}, tuple(extras))
 
-    def compile(self) -> PirVariant:
+    def compile(self) -> PirExecutable:
         request, first = self._request, self._tracer
         fed = [value for value in first.baked if type(first.values[value]) is int and request.may_be_dynamic]
         if fed or request.dynamic_axes:
@@ -85,8 +85,8 @@ class _PirDraft(Draft):
                 pass  # Some ops take no dynamic size, and the first trace will do for these sizes.
         return self._build(first)
 
-    def _build(self, tracer: PirTracer) -> PirVariant:
-        variant = PirVariant(self._compiler, tracer.fragment, self._outline, "").load(tracer, self._compiler.cinn)
+    def _build(self, tracer: PirTracer) -> PirExecutable:
+        variant = PirExecutable(self._compiler, tracer.fragment, self._outline, "").load(tracer, self._compiler.cinn)
         binding = self.bind(variant)
         verify(variant, self._request.arguments, binding.extras if binding else ())
         return variant

@@ -13,7 +13,7 @@ from paddle import _C_ops
 from paddle.base import core, framework
 
 from legato import _core
-from legato.backends.compiler import Binding, Variant, call, check
+from legato.backends.compiler import Binding, Executable, call, check
 from legato.backends.gradients import Run
 from legato.backends.graph import Constant, Kind, Operand, Statement, Value, walk
 from legato.backends.pir import derivatives, junction, programs
@@ -24,7 +24,7 @@ _MOST_PATHS = 64
 _bump_version = paddle.Tensor._bump_inplace_version
 
 
-class PirVariant(Variant):
+class PirExecutable(Executable):
     def load(self, tracer: PirTracer, cinn: bool) -> Self:
         outline, first, control_flow = self.outline, tracer.first, tracer.control_flow
         self.is_tracked = bool(outline.primary or outline.spare)
@@ -168,7 +168,7 @@ class PirVariant(Variant):
 
 
 class PirRun(Run):
-    variant: PirVariant
+    variant: PirExecutable
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from legato.backends.pir.variant import PirRun, PirVariant
+from legato.backends.pir.variant import PirExecutable, PirRun
 from legato.backends.tracing import Postponed
 
 _TOLERANCES = {paddle.float16: 5e-2, paddle.bfloat16: 1e-1}
@@ -32,7 +32,7 @@ def _compare(what: str, expected: Any, actual: Any, compares_values: bool) -> No
                 raise ArithmeticError(f"{what} has other values in the program than in eager")
 
 
-def verify(variant: PirVariant, arguments: Sequence[Any], extras: Sequence[Any]) -> None:
+def verify(variant: PirExecutable, arguments: Sequence[Any], extras: Sequence[Any]) -> None:
     """Raises if the results or the gradients differ. Nothing that the user can see is changed."""
     outline = variant.outline
     run = PirRun(variant, [*arguments, *extras])

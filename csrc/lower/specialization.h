@@ -1,24 +1,24 @@
-// A recipe planned for one input signature: its kernels, and how its results become the framework's objects.
+// A subgraph planned for one input signature: its kernels, and how its results become the framework's objects.
 #pragma once
 
 #include "adapter/memory.h"
 #include "base/small_vector.h"
 #include "lower/lifetimes.h"
-#include "lower/recipe.h"
+#include "lower/subgraph.h"
 #include "native/run.h"
 
 namespace legato::lower {
 
-// The objects in a recipe's slots during one run.
+// The objects in a subgraph's slots during one run.
 class Values {
  public:
-  explicit Values(const Recipe& recipe);
+  explicit Values(const Subgraph& subgraph);
   Values(const Values&) = delete;
   Values& operator=(const Values&) = delete;
   ~Values();
 
   PyObject* operator[](int32_t slot) const {
-    return slots_[slot] != nullptr ? slots_[slot] : recipe_.slots[slot].constant.get();
+    return slots_[slot] != nullptr ? slots_[slot] : subgraph_.slots[slot].constant.get();
   }
   void borrow(int32_t slot, PyObject* object) { slots_[slot] = object; }
   void set(int32_t slot, Ref object);
@@ -27,18 +27,18 @@ class Values {
   bool perform(const Step& step);
 
  private:
-  const Recipe& recipe_;
+  const Subgraph& subgraph_;
   SmallVector<PyObject*, 64> slots_;
   SmallVector<PyObject*, 16> owned_;
 };
 
-// Where a tensor among the recipe's arguments lies, as found on this call.
+// Where a tensor among the subgraph's arguments lies, as found on this call.
 struct Location {
   char* data;
   bool writable;
 };
 
-class Variant {
+class Specialization {
  public:
   enum class Outcome : uint8_t {
     kDone,
@@ -49,9 +49,9 @@ class Variant {
   };
 
   // Throws as an Evaluator does. Sets `pinned[i]` for each number among the arguments whose value the plan depends on.
-  Variant(const Recipe& recipe, const Values& values, std::vector<bool>& pinned, bool listed);
+  Specialization(const Subgraph& subgraph, const Values& values, std::vector<bool>& pinned, bool listed);
 
-  // Puts each planned value that escapes in its slot. `locations` has an entry for each of the recipe's arguments.
+  // Puts each planned value that escapes in its slot. `locations` has an entry for each of the subgraph's arguments.
   // Unless the outcome is kDone no tensor has changed, and likewise if it throws.
   Outcome run(Values& values, const Location* locations, unsigned watched_errors) const;
 
@@ -71,9 +71,9 @@ class Variant {
   friend class Execution;
   friend class Lowering;
 
-  // An argument of the recipe that is one of the program.
+  // An argument of the subgraph that is one of the program.
   struct Input {
-    int32_t argument;  // of the recipe
+    int32_t argument;  // of the subgraph
     int32_t base;
     bool is_number = false;
     bool written = false;
@@ -109,11 +109,11 @@ class Variant {
   bool make_results(Values& values, char** bases, bool holds_off_collector) const;
   bool verify(native::Run& run, const Values& values, char* const* bases) const;
 
-  const Recipe& recipe_;
+  const Subgraph& subgraph_;
   std::optional<native::Plan> plan_;
   Footprint footprint_;
   std::vector<Input> inputs_;
-  std::vector<int32_t> without_gradient_;  // the recipe's arguments that must need none
+  std::vector<int32_t> without_gradient_;  // the subgraph's arguments that must need none
   std::vector<Action> before_;             // the kernels
   std::vector<Action> after_;
   int32_t bases_ = 0;

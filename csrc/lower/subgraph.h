@@ -31,7 +31,7 @@ struct Step {
   int32_t result;
 };
 
-struct Recipe {
+struct Subgraph {
   const Table* table;
   std::vector<Slot> slots;
   std::vector<Step> steps;
@@ -40,10 +40,10 @@ struct Recipe {
   int32_t ops = 0;
 
   uint64_t hash() const;
-  bool operator==(const Recipe& other) const;
+  bool operator==(const Subgraph& other) const;
 };
 
-// Which of a graph's values a recipe's slots stand for.
+// Which of a graph's values a subgraph's slots stand for.
 struct Binding {
   std::vector<std::pair<int32_t, ir::ValueId>> inputs;
   std::vector<std::pair<int32_t, ir::ValueId>> outputs;
@@ -62,7 +62,7 @@ struct Extent {
   std::string ending;                 // why the next statement is not part of it; empty at the graph's end
 };
 
-std::pair<Recipe, Binding> make_recipe(const ir::Graph& graph, const Extent& extent);
+std::pair<Subgraph, Binding> extract_subgraph(const ir::Graph& graph, const Extent& extent);
 
 // Whether a statement's result is of the type and the length that replay insists on.
 bool fits(const Slot& slot, PyObject* result);

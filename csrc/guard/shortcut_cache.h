@@ -12,20 +12,21 @@
 
 namespace legato::guard {
 
-class Lessons {
+class ShortcutCache {
  public:
   // Null if there is none for the subject in these frames.
   std::shared_ptr<const Shortcut> shortcut_for(Args roots) const {
-    if (lessons_.empty()) return nullptr;
+    if (entries_.empty()) return nullptr;
     const size_t place = place_of(roots);
-    return place < lessons_.size() ? lessons_[place].shortcut : nullptr;
+    return place < entries_.size() ? entries_[place].shortcut : nullptr;
   }
 
-  // The steps have passed the long way. `wanted` are the sources that the segment reads.
+  // Notes that all the steps have been run and have passed, and makes a shortcut when that has happened often enough.
+  // `wanted` are the sources that the segment reads.
   void learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded);
 
  private:
-  struct Lesson {
+  struct Entry {
     const void* subject;  // only compared: the shortcut checks all that it relies on
     std::shared_ptr<const Shortcut> shortcut;
     Snapshot snapshot;
@@ -36,15 +37,15 @@ class Lessons {
   void choose_subject(const Steps& steps);
   const void* subject_in(Args roots) const { return most_ > 1 ? field_at(roots[root_], offset_) : nullptr; }
 
-  // Past the end for a new subject. The last lesson that there is room for serves all the later ones.
+  // Past the end for a new subject. The last entry that there is room for serves all the later ones.
   size_t place_of(Args roots) const {
     const void* subject = subject_in(roots);
     size_t place = 0;
-    while (place < lessons_.size() && place + 1 < most_ && lessons_[place].subject != subject) ++place;
+    while (place < entries_.size() && place + 1 < most_ && entries_[place].subject != subject) ++place;
     return place;
   }
 
-  std::vector<Lesson> lessons_;
+  std::vector<Entry> entries_;
   size_t most_ = 1;
   size_t root_ = 0;
   Py_ssize_t offset_ = 0;

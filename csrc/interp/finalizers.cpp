@@ -1,4 +1,4 @@
-#include "interp/mortals.h"
+#include "interp/finalizers.h"
 
 #include "base/values.h"
 #include "interp/generator.h"
@@ -20,7 +20,9 @@ bool has_users_finalizer(PyObject* object) {
   return has_finalizer(object) && !(is_generator(object) && as_frame(object).code->hidden);
 }
 
-bool is_loud(PyObject* object) { return has_finalizer(object) && !(is_generator(object) && closes_silently(object)); }
+bool has_visible_finalizer(PyObject* object) {
+  return has_finalizer(object) && !(is_generator(object) && closes_silently(object));
+}
 
 // `zip` and `map` keep their iterators in a tuple.
 template <bool (*kWanted)(PyObject*), int kDepth = 0>
@@ -36,10 +38,10 @@ bool wraps(PyObject* object) {
 
 }  // namespace
 
-bool is_mortal(PyObject* object) { return has_finalizer(object) || is_users_mortal(object); }
+bool is_finalizable(PyObject* object) { return has_finalizer(object) || is_users_finalizable(object); }
 
-bool is_users_mortal(PyObject* object) { return wraps<has_users_finalizer>(object); }
+bool is_users_finalizable(PyObject* object) { return wraps<has_users_finalizer>(object); }
 
-bool has_last_words(PyObject* mortal) { return wraps<is_loud>(mortal); }
+bool runs_code_on_death(PyObject* finalizable) { return wraps<has_visible_finalizer>(finalizable); }
 
 }  // namespace legato::interp

@@ -1,4 +1,4 @@
-#include "guard/lessons.h"
+#include "guard/shortcut_cache.h"
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ constexpr size_t kMostStepsInAll = 200'000;
 
 }  // namespace
 
-void Lessons::choose_subject(const Steps& steps) {
+void ShortcutCache::choose_subject(const Steps& steps) {
   std::vector<Source> variables(steps.size(), kNoSource);  // from which each step leads
   std::vector<size_t> counts(steps.size());
   for (Source i = 0; i < steps.size(); ++i) {
@@ -31,20 +31,20 @@ void Lessons::choose_subject(const Steps& steps) {
   most_ = std::clamp<size_t>(kMostStepsInAll / steps.size(), 1, kMostSubjects);
 }
 
-// From two passes in a row. While a shortcut keeps failing, its lessons grow ever rarer.
-void Lessons::learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded) {
+// From two passes in a row. While a shortcut keeps failing, its shortcuts grow ever rarer.
+void ShortcutCache::learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded) {
   if (steps.size() < kFewestStepsToCut) return;
-  if (lessons_.empty()) choose_subject(steps);
+  if (entries_.empty()) choose_subject(steps);
   const size_t place = place_of(loaded.roots());
-  if (place == lessons_.size()) lessons_.push_back({subject_in(loaded.roots())});
-  Lesson& lesson = lessons_[place];
-  if (++lesson.long_passes < lesson.next) return;
-  if (lesson.snapshot.values.empty()) {
-    lesson.snapshot = Snapshot(steps, loaded);
+  if (place == entries_.size()) entries_.push_back({subject_in(loaded.roots())});
+  Entry& entry = entries_[place];
+  if (++entry.long_passes < entry.next) return;
+  if (entry.snapshot.values.empty()) {
+    entry.snapshot = Snapshot(steps, loaded);
     return;
   }
-  lesson.shortcut = std::make_shared<Shortcut>(steps, wanted, std::exchange(lesson.snapshot, {}), loaded);
-  lesson.next = 2 * lesson.long_passes - 1;
+  entry.shortcut = std::make_shared<Shortcut>(steps, wanted, std::exchange(entry.snapshot, {}), loaded);
+  entry.next = 2 * entry.long_passes - 1;
 }
 
 }  // namespace legato::guard

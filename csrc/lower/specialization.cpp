@@ -1,5 +1,5 @@
-// Runs a variant.
-#include "lower/variant.h"
+// Runs a specialization.
+#include "lower/specialization.h"
 
 #include <bit>
 
@@ -10,8 +10,8 @@
 
 namespace legato::lower {
 
-Values::Values(const Recipe& recipe) : recipe_(recipe) {
-  slots_.resize(recipe.slots.size());
+Values::Values(const Subgraph& subgraph) : subgraph_(subgraph) {
+  slots_.resize(subgraph.slots.size());
   std::ranges::fill(slots_, nullptr);
 }
 
@@ -30,36 +30,37 @@ bool Values::perform(const Step& step) {
   Ref result = step.operation.perform({operands.data(), operands.size()});
   if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
   if (!result || step.result == kNoSlot) return result.get() == Py_None;
-  if (!fits(recipe_.slots[step.result], result.get())) return false;
+  if (!fits(subgraph_.slots[step.result], result.get())) return false;
   set(step.result, std::move(result));
   return true;
 }
 
 // A number travels in the cell of its base. A written tensor must be the only way to its memory.
-bool Variant::accept_inputs(const Values& values, const Location* locations, char** bases, uint64_t* cells) const {
+bool Specialization::accept_inputs(const Values& values, const Location* locations, char** bases,
+                                   uint64_t* cells) const {
   for (const Input& input : inputs_) {
     if (!input.is_number) {
       bases[input.base] = locations[input.argument].data;
       continue;
     }
-    PyObject* number = values[recipe_.arguments[input.argument]];
+    PyObject* number = values[subgraph_.arguments[input.argument]];
     const double value = PyFloat_CheckExact(number) ? PyFloat_AS_DOUBLE(number) : PyLong_AsDouble(number);
     cells[input.base] = std::bit_cast<uint64_t>(value);
     bases[input.base] = reinterpret_cast<char*>(cells + input.base);
   }
   for (const int32_t argument : without_gradient_) {
-    if (recipe_.table->needs_gradient(values[recipe_.arguments[argument]])) return false;
+    if (subgraph_.table->needs_gradient(values[subgraph_.arguments[argument]])) return false;
   }
   if (!writes_) return true;
   const auto is_read_only = [&](const Input& input) {
     return input.written && (!locations[input.argument].writable ||
-                             !recipe_.table->can_write(values[recipe_.arguments[input.argument]]));
+                             !subgraph_.table->can_write(values[subgraph_.arguments[input.argument]]));
   };
   return std::ranges::none_of(inputs_, is_read_only) && !is_overlap_written(bases);
 }
 
 // By one sweep over the addresses, since an optimizer's step writes thousands of tensors.
-bool Variant::is_overlap_written(char* const* bases) const {
+bool Specialization::is_overlap_written(char* const* bases) const {
   struct Extent {
     uintptr_t first;
     uintptr_t end;
@@ -82,10 +83,10 @@ bool Variant::is_overlap_written(char* const* bases) const {
 }
 
 // Only a lack of memory can fail it, and it is too late to decline.
-void Variant::note_writes(const Values& values) const noexcept {
+void Specialization::note_writes(const Values& values) const noexcept {
   for (const Input& input : inputs_) {
     try {
-      if (input.written) recipe_.table->note_write(values[recipe_.arguments[input.argument]]);
+      if (input.written) subgraph_.table->note_write(values[subgraph_.arguments[input.argument]]);
     } catch (...) {
       set_error_from_exception();
       PyErr_WriteUnraisable(nullptr);
@@ -93,19 +94,19 @@ void Variant::note_writes(const Values& values) const noexcept {
   }
 }
 
-bool Variant::fits(const Values& values) const {
+bool Specialization::fits(const Values& values) const {
   adapter::Memory memory;
   return std::ranges::all_of(inputs_, [&](const Input& input) {
     return input.is_number ||
-           (adapter::view_memory(values[recipe_.arguments[input.argument]], memory) && memory.layout == input.layout);
+           (adapter::view_memory(values[subgraph_.arguments[input.argument]], memory) && memory.layout == input.layout);
   });
 }
 
-bool Variant::apply(const Action& action, Values& values, char** bases) const {
+bool Specialization::apply(const Action& action, Values& values, char** bases) const {
   using Kind = Action::Kind;
   switch (action.kind) {
     case Kind::kAllocate:
-      values.set(action.slot, recipe_.table->allocate(action.object.get(), action.layout));
+      values.set(action.slot, subgraph_.table->allocate(action.object.get(), action.layout));
       break;
     case Kind::kScalar: {
       constexpr uint64_t kZero = 0;
@@ -125,7 +126,7 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
     }
     case Kind::kView:
     case Kind::kReplay:
-      if (!values.perform(recipe_.steps[recipe_.slots[action.slot].step])) return false;
+      if (!values.perform(subgraph_.steps[subgraph_.slots[action.slot].step])) return false;
       if (action.kind == Kind::kReplay) return true;
   }
   adapter::Memory memory;
@@ -136,7 +137,7 @@ bool Variant::apply(const Action& action, Values& values, char** bases) const {
 }
 
 // An allocation can start the garbage collector, and with it finalizers.
-bool Variant::make_results(Values& values, char** bases, bool holds_off_collector) const {
+bool Specialization::make_results(Values& values, char** bases, bool holds_off_collector) const {
   const bool was_collecting = holds_off_collector && PyGC_Disable() != 0;
   const AtExit resume([&] {
     if (was_collecting) PyGC_Enable();
@@ -144,7 +145,7 @@ bool Variant::make_results(Values& values, char** bases, bool holds_off_collecto
   return std::ranges::all_of(before_, [&](const Action& action) { return apply(action, values, bases); });
 }
 
-Variant::Outcome Variant::run(Values& values, const Location* locations, unsigned watched_errors) const {
+Specialization::Outcome Specialization::run(Values& values, const Location* locations, unsigned watched_errors) const {
   SmallVector<char*, 32> bases;
   SmallVector<uint64_t, 32> cells;
   bases.resize(bases_);

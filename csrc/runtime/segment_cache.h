@@ -42,13 +42,13 @@ struct Position {
   std::unordered_map<uint64_t, uint32_t> misses;    // by the site that needed the failed guard
   std::unordered_map<uint64_t, uint32_t> failures;  // by the site of the failed statement
   uint32_t recordings = 0;
-  uint32_t forgiven = 0;   // recordings that no longer count, since what they were for has died
-  uint32_t reprieves = 0;  // times that a site was given up so that the rest could be recorded
-  uint32_t wasted = 0;     // recordings that left nothing, and misses that were not recorded because of those
-  uint32_t set_ups = 0;
-  uint32_t raises = 0;
+  uint32_t refunded = 0;          // recordings that no longer count, since what they were for has died
+  uint32_t limit_extensions = 0;  // times that a site was given up so that the rest could be recorded
+  uint32_t wasted = 0;            // recordings that left nothing, and misses that were not recorded because of those
+  uint32_t set_ups = 0;           // recordings that ended at something done only once, such as an import
+  uint32_t raises = 0;            // recordings that ended at an op that raised
 
-  bool has_private_writes = false;  // in some variant
+  bool has_private_writes = false;  // some variant has
 
   // The rest of a frame that does not pay is left to CPython from here.
   struct HandOver {
@@ -59,13 +59,13 @@ struct Position {
   } hand_over;
   uint64_t last_call = 0;  // that kept a ledger and came by
 
-  std::unique_ptr<Position> wholes;  // has the stitched segments that start here as its variants
-  uint64_t stitched_in_vain = 0;     // when the program had kept this many recordings
+  std::unique_ptr<Position> stitched;  // has the stitched segments that start here as its variants
+  uint64_t stitched_in_vain = 0;       // stitching last failed when the cache had kept this many recordings
 };
 
-class Program {
+class SegmentCache {
  public:
-  explicit Program(const Options& options) : options(options), backend(options.backend) {}
+  explicit SegmentCache(const Options& options) : options(options), backend(options.backend) {}
 
   // Null if it is new.
   Position* find_position(interp::Machine& machine);

@@ -12,22 +12,22 @@ struct Piece {
   std::vector<Term> terms;                 // for each of the part's values
 };
 
-struct Draft;
+struct PendingBlock;
 
 struct Line {
   ir::Statement statement;
   std::shared_ptr<const Piece> piece;
   uint32_t place = 0;  // in the part
-  std::vector<Draft> blocks;
+  std::vector<PendingBlock> blocks;
 };
 
-struct Draft {
+struct PendingBlock {
   std::vector<Line> lines;
   std::vector<Term> results;
   bool never_ran = false;
 };
 
-// The segment that runs the draft and ends in the given state.
-std::shared_ptr<runtime::Segment> assemble(Terms& terms, const Draft& draft, const State& last);
+// The segment that runs the pending block and ends in the given state.
+std::shared_ptr<runtime::Segment> assemble(Terms& terms, const PendingBlock& pending, const State& last);
 
 }  // namespace legato::stitch

@@ -1,4 +1,4 @@
-#include "lower/recipe.h"
+#include "lower/subgraph.h"
 
 #include <unordered_map>
 
@@ -20,30 +20,32 @@ bool same_step(const Step& a, const Step& b) {
          same_or_both_null(a.operation.keywords, b.operation.keywords);
 }
 
-class RecipeMaker {
+class SubgraphExtractor {
  public:
-  RecipeMaker(const ir::Graph& graph, const Extent& extent) : graph_(graph), extent_(extent), recipe_{extent.table} {}
+  SubgraphExtractor(const ir::Graph& graph, const Extent& extent)
+      : graph_(graph), extent_(extent), subgraph_{extent.table} {}
 
-  std::pair<Recipe, Binding> make() && {
+  std::pair<Subgraph, Binding> make() && {
     for (uint32_t i = extent_.first; i < extent_.last; ++i) {
       const Extent::Part part = extent_.parts[i - extent_.first];
       if (part != Extent::Part::kSkipped) add(graph_.body.statements[i], part == Extent::Part::kPrologue);
     }
-    std::ranges::sort(recipe_.arguments);
-    recipe_.arguments.erase(std::unique(recipe_.arguments.begin(), recipe_.arguments.end()), recipe_.arguments.end());
-    return {std::move(recipe_), std::move(binding_)};
+    std::ranges::sort(subgraph_.arguments);
+    subgraph_.arguments.erase(std::unique(subgraph_.arguments.begin(), subgraph_.arguments.end()),
+                              subgraph_.arguments.end());
+    return {std::move(subgraph_), std::move(binding_)};
   }
 
  private:
   int32_t add_slot(ir::ValueId id, Slot slot) {
     binding_.values.push_back(id);
-    recipe_.slots.push_back(std::move(slot));
-    return static_cast<int32_t>(recipe_.slots.size() - 1);
+    subgraph_.slots.push_back(std::move(slot));
+    return static_cast<int32_t>(subgraph_.slots.size() - 1);
   }
 
   // A constant that is a tensor, as a NumPy scalar can be, is an input like any other.
   int32_t slot_of(ir::ValueId id) {
-    if (ir::is_constant(id) && !recipe_.table->owns(as_object(Py_TYPE(graph_.constant(id))))) {
+    if (ir::is_constant(id) && !subgraph_.table->owns(as_object(Py_TYPE(graph_.constant(id))))) {
       return add_slot(id, {.constant = Ref::borrow(graph_.constant(id))});
     }
     const auto [entry, is_new] = slots_.try_emplace(id);
@@ -55,14 +57,14 @@ class RecipeMaker {
   }
 
   void add(const ir::Statement& statement, bool in_prologue) {
-    const auto index = static_cast<int32_t>(recipe_.steps.size());
+    const auto index = static_cast<int32_t>(subgraph_.steps.size());
     Step step{Operation(graph_, statement), {}, kNoSlot};
     step.operands.reserve(statement.operands.size());
     for (const ir::ValueId operand : statement.operands) {
       const int32_t slot = step.operands.emplace_back(slot_of(operand));
-      const Slot::Role role = recipe_.slots[slot].role;
+      const Slot::Role role = subgraph_.slots[slot].role;
       if (!in_prologue && (role == Slot::Role::kInput || role == Slot::Role::kPrologue))
-        recipe_.arguments.push_back(slot);
+        subgraph_.arguments.push_back(slot);
     }
     if (statement.result != ir::kNoValue) {
       const ir::Value& value = graph_.value(statement.result);
@@ -73,21 +75,21 @@ class RecipeMaker {
                                       value.length, index, value.type});
       if (escapes) binding_.outputs.emplace_back(step.result, statement.result);
     }
-    if (in_prologue) recipe_.prologue.push_back(index);
-    recipe_.ops += statement.kind == ir::Kind::kOp ? 1 : 0;
-    recipe_.steps.push_back(std::move(step));
+    if (in_prologue) subgraph_.prologue.push_back(index);
+    subgraph_.ops += statement.kind == ir::Kind::kOp ? 1 : 0;
+    subgraph_.steps.push_back(std::move(step));
   }
 
   const ir::Graph& graph_;
   const Extent& extent_;
-  Recipe recipe_;
+  Subgraph subgraph_;
   Binding binding_;
   std::unordered_map<ir::ValueId, int32_t> slots_;
 };
 
 }  // namespace
 
-uint64_t Recipe::hash() const {
+uint64_t Subgraph::hash() const {
   uint64_t result = mix(slots.size(), table);
   for (const Step& step : steps) {
     result = mix(result, step.operation.callee.get());
@@ -96,13 +98,13 @@ uint64_t Recipe::hash() const {
   return result;
 }
 
-bool Recipe::operator==(const Recipe& other) const {
+bool Subgraph::operator==(const Subgraph& other) const {
   return table == other.table && prologue == other.prologue && std::ranges::equal(slots, other.slots, same_slot) &&
          std::ranges::equal(steps, other.steps, same_step);
 }
 
-std::pair<Recipe, Binding> make_recipe(const ir::Graph& graph, const Extent& extent) {
-  return RecipeMaker(graph, extent).make();
+std::pair<Subgraph, Binding> extract_subgraph(const ir::Graph& graph, const Extent& extent) {
+  return SubgraphExtractor(graph, extent).make();
 }
 
 bool fits(const Slot& slot, PyObject* result) {

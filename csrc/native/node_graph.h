@@ -22,9 +22,9 @@ struct Buffer {
   enum class Home : uint8_t { kTemporary, kConstant, kArgument };
 
   Home home = Home::kTemporary;
-  int32_t index = 0;  // among the program's constants, or the arguments of a run (inputs and outputs alike)
+  int32_t index = 0;  // among the graph's constants, or the arguments of a run (inputs and outputs alike)
   int64_t bytes = 0;
-  bool is_input = false;  // an argument that the program finds, so others may see what is written to it
+  bool is_input = false;  // an argument that the graph finds, so others may see what is written to it
 };
 
 struct View : Layout {
@@ -92,7 +92,7 @@ struct Node {
   Attributes attributes;
 };
 
-struct Program {
+struct NodeGraph {
   std::vector<Buffer> buffers;
   std::vector<uint64_t> constants;  // the elements of each constant start at one of these words
   std::vector<Node> nodes;
@@ -112,8 +112,8 @@ inline bool is_masked_write(const Node& node) {
 bool may_give_up(const Node& node);
 
 // The value of a view of a floating-point constant with one element.
-std::optional<double> constant_value(const Program& program, const View& view);
+std::optional<double> constant_value(const NodeGraph& graph, const View& view);
 
-std::string print(const Program& program, const Node& node);
+std::string print(const NodeGraph& graph, const Node& node);
 
 }  // namespace legato::native

@@ -1,4 +1,4 @@
-#include "native/program.h"
+#include "native/node_graph.h"
 
 #include <cmath>
 #include <cstring>
@@ -14,18 +14,18 @@ T first_bytes(uint64_t bits) {
   return value;
 }
 
-void print_view(std::ostream& out, const Program& program, const View& view) {
+void print_view(std::ostream& out, const NodeGraph& graph, const View& view) {
   if (!view) {
     out << "-";
     return;
   }
-  const Buffer& buffer = program.buffers[view.buffer];
-  if (const auto value = constant_value(program, view)) {
+  const Buffer& buffer = graph.buffers[view.buffer];
+  if (const auto value = constant_value(graph, view)) {
     out << *value;
   } else if (buffer.home == Buffer::Home::kConstant && buffer.bytes > size_of(view.dtype)) {
     out << "table" << buffer.index;
   } else if (buffer.home == Buffer::Home::kConstant) {
-    const uint64_t bits = program.constants[buffer.index];
+    const uint64_t bits = graph.constants[buffer.index];
     out << (view.dtype == DType::kInt32 ? first_bytes<int32_t>(bits) : first_bytes<int64_t>(bits));
   } else {
     out << (buffer.home == Buffer::Home::kArgument ? "arg" : "t");
@@ -44,26 +44,26 @@ bool may_give_up(const Node& node) {
          node.kind == Kind::kAttention;
 }
 
-std::optional<double> constant_value(const Program& program, const View& view) {
-  const Buffer& buffer = program.buffers[view.buffer];
+std::optional<double> constant_value(const NodeGraph& graph, const View& view) {
+  const Buffer& buffer = graph.buffers[view.buffer];
   if (buffer.home != Buffer::Home::kConstant || !is_float(view.dtype) || buffer.bytes != size_of(view.dtype))
     return std::nullopt;
-  const uint64_t bits = program.constants[buffer.index];
+  const uint64_t bits = graph.constants[buffer.index];
   return view.dtype == DType::kFloat32 ? first_bytes<float>(bits) : first_bytes<double>(bits);
 }
 
-std::string print(const Program& program, const Node& node) {
+std::string print(const NodeGraph& graph, const Node& node) {
   constexpr const char* kKinds[] = {"",        "reduce ",   "arg ",   "scan ",     "iota",        "gather",
                                     "softmax", "normalize", "matmul", "attention", "convolution", "pool "};
   std::ostringstream out;
-  print_view(out, program, node.output);
+  print_view(out, graph, node.output);
   out << ": " << ir::dtype_name(node.output.dtype) << print(node.output.sizes) << " = ";
   out << kKinds[static_cast<int>(node.kind)];
   if (node.kind == Kind::kMap || node.op != Op::kCopy) out << info(node.op).name;
   out << "(";
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (i > 0) out << ", ";
-    print_view(out, program, node.inputs[i]);
+    print_view(out, graph, node.inputs[i]);
   }
   out << ")";
   if (node.attributes.activation != Op::kCopy) out << " then " << info(node.attributes.activation).name;

@@ -1,4 +1,4 @@
-#include "runtime/program.h"
+#include "runtime/segment_cache.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@ namespace legato::runtime {
 namespace {
 
 constexpr size_t kMostMissesKept = 200;
-constexpr uint32_t kMostForgiven = 256;
+constexpr uint32_t kMostRefunded = 256;
 
 bool stands_at(const interp::Machine& machine, const Position& position) {
   return std::ranges::equal(machine.stack(), position.stack, [](const interp::Activation& at, const auto& place) {
@@ -26,9 +26,9 @@ bool Position::has_variant(const guard::Steps& steps) const {
 void Position::add(std::shared_ptr<Segment> segment) {
   const size_t freed = std::erase_if(
       variants, [](const auto& variant) { return std::ranges::any_of(variant->steps, &guard::Step::is_dead); });
-  const uint32_t pardons = std::min({recordings, static_cast<uint32_t>(freed), kMostForgiven - forgiven});
-  recordings -= pardons;
-  forgiven += pardons;
+  const uint32_t refund = std::min({recordings, static_cast<uint32_t>(freed), kMostRefunded - refunded});
+  recordings -= refund;
+  refunded += refund;
   has_private_writes = has_private_writes || !segment->private_inputs.empty();
   variants.push_back(std::move(segment));
   remove(nullptr);
@@ -45,7 +45,7 @@ void Position::clear() {
   remove(nullptr);
 }
 
-Position* Program::find_position(interp::Machine& machine) {
+Position* SegmentCache::find_position(interp::Machine& machine) {
   if (recent_ != nullptr && stands_at(machine, *recent_)) return recent_;
   for (auto [at, end] = positions_.equal_range(machine.site()); at != end; ++at) {
     if (stands_at(machine, at->second)) return recent_ = &at->second;
@@ -53,7 +53,7 @@ Position* Program::find_position(interp::Machine& machine) {
   return nullptr;
 }
 
-Position& Program::position_of(interp::Machine& machine) {
+Position& SegmentCache::position_of(interp::Machine& machine) {
   if (Position* known = find_position(machine)) return *known;
   Position position;
   for (const interp::Activation& at : machine.stack()) {
@@ -63,13 +63,13 @@ Position& Program::position_of(interp::Machine& machine) {
   return positions_.emplace(machine.site(), std::move(position))->second;
 }
 
-void Program::charge(Segment& segment) {
+void SegmentCache::charge(Segment& segment) {
   const size_t bytes = segment.bytes();
   *bytes_ += bytes;
   segment.charge = std::shared_ptr<void>(nullptr, [total = bytes_, bytes](void*) { *total -= bytes; });
 }
 
-std::shared_ptr<const Boundary> Program::intern(Boundary boundary) {
+std::shared_ptr<const Boundary> SegmentCache::intern(Boundary boundary) {
   for (const auto& known : boundaries_) {
     if (known->line == boundary.line && known->reason == boundary.reason && known->file == boundary.file) return known;
   }
@@ -78,17 +78,17 @@ std::shared_ptr<const Boundary> Program::intern(Boundary boundary) {
   return made;
 }
 
-void Program::note(Miss miss) {
+void SegmentCache::note(Miss miss) {
   log("misses", [&] { return miss.place.text() + ": " + miss.guard + " failed on " + miss.new_value; });
   if (misses.size() == kMostMissesKept) misses.pop_front();
   misses.push_back(std::move(miss));
 }
 
-void Program::forget(const Fork& fork) {
+void SegmentCache::forget(const Fork& fork) {
   const auto ends_so = [&](const auto& segment) { return segment->fork && segment->fork->site == fork.site; };
   std::vector<std::shared_ptr<Segment>> dropped;  // their finalizers must wait for the end of the loop
   for (auto& [site, position] : positions_) {
-    for (Position* home : {&position, position.wholes.get()}) {
+    for (Position* home : {&position, position.stitched.get()}) {
       for (const auto& variant : home != nullptr ? home->variants : decltype(dropped)()) {
         if (ends_so(variant) || std::ranges::any_of(variant->parts, ends_so))
           home->remove(dropped.emplace_back(variant).get());
@@ -97,29 +97,29 @@ void Program::forget(const Fork& fork) {
   }
 }
 
-std::vector<std::shared_ptr<Segment>> Program::shown_at(const Position& position) const {
+std::vector<std::shared_ptr<Segment>> SegmentCache::shown_at(const Position& position) const {
   std::vector<std::shared_ptr<Segment>> shown = position.variants;
   for (const auto& [site, other] : positions_) {
-    if (!other.wholes) continue;
-    for (const auto& whole : other.wholes->variants) {
-      const auto is_part = [&](const auto& variant) { return whole->parts.contains(variant); };
+    if (!other.stitched) continue;
+    for (const auto& segment : other.stitched->variants) {
+      const auto is_part = [&](const auto& variant) { return segment->parts.contains(variant); };
       // Inside captured control flow, the other variants are only those that a more general one has replaced.
       if (position.history.is_joint && std::ranges::any_of(position.variants, is_part)) shown.clear();
       std::erase_if(shown, is_part);
     }
   }
-  if (position.wholes) std::ranges::copy(position.wholes->variants, std::back_inserter(shown));
+  if (position.stitched) std::ranges::copy(position.stitched->variants, std::back_inserter(shown));
   return shown;
 }
 
-std::vector<std::shared_ptr<Segment>> Program::segments() const {
+std::vector<std::shared_ptr<Segment>> SegmentCache::segments() const {
   std::vector<std::shared_ptr<Segment>> all;
   for (const auto& [site, position] : positions_) std::ranges::copy(shown_at(position), std::back_inserter(all));
   std::ranges::sort(all, {}, [](const auto& segment) { return segment->number; });
   return all;
 }
 
-std::vector<Program::Recorded> Program::positions() const {
+std::vector<SegmentCache::Recorded> SegmentCache::positions() const {
   std::vector<Recorded> all;
   for (const auto& [site, position] : positions_) {
     if (auto shown = shown_at(position); !shown.empty()) all.push_back({position.recordings, std::move(shown)});
