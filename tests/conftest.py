@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("compilers", "scenarios")
 
 import legato  # noqa: E402
 from legato._core import testing  # noqa: E402
+from legato.backends.native import errors  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +20,9 @@ def fresh_start():
     testing.ignore_threads(-1 if os.environ.get("AS_IF_THREADED") else testing.other_threads())
     testing.weigh_by_clock(False)
     legato.reset()
+    errors.BUGS.clear()
+    yield
+    assert not errors.BUGS
 
 
 @pytest.fixture

@@ -57,7 +57,9 @@ struct Step {
   PyObject* name = nullptr;     // or a variable's; its code object owns it
 
   // Its test is against the register `number`.
-  bool compares_registers() const { return test >= Test::kSame && test <= Test::kNotSubtype; }
+  bool compares_registers() const {
+    return test == Test::kSame || test == Test::kDifferent || test == Test::kSubtype || test == Test::kNotSubtype;
+  }
   bool loads_as(const Step& other) const;
   bool operator==(const Step& other) const;
   uint64_t load_hash() const;

@@ -12,11 +12,24 @@ namespace {
 
 using native::require;
 
-// Rules refuse with NotImplementedError. Bad arguments raise what they may, and replay then raises the framework's own.
+// Whether a statement on plain data may raise this for its operands' sake. Replay then raises it again.
 bool is_about_statement(PyObject* error) {
   const auto is = [&](PyObject* type) { return PyErr_GivenExceptionMatches(error, type) != 0; };
   return is(PyExc_RuntimeError) || is(PyExc_TypeError) || is(PyExc_ValueError) || is(PyExc_LookupError) ||
          is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_ImportError);
+}
+
+// Turns whatever the rule raises into Unsupported, but for the errors that have nothing to do with it.
+Ref apply_rule(PyObject* rule, Args args, PyObject* keywords) {
+  if (Ref result = Ref::steal(invoke(rule, args, keywords))) return result;
+  const auto is = [](PyObject* type) { return PyErr_ExceptionMatches(type) != 0; };
+  if (is_interrupted() || !is(PyExc_Exception) || is(PyExc_MemoryError) || is(PyExc_RecursionError))
+    throw PythonError{};
+  const bool has_declined = is(bindings.declined);
+  const Ref error = take_error();
+  const Ref reason = has_declined ? checked(PyObject_Str(error.get()))
+                                  : call(imported("legato.backends.native.errors", "reason_for").get(), {error.get()});
+  throw native::Unsupported(text_of(reason.get()));
 }
 
 }  // namespace
@@ -97,7 +110,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   const Args args(arguments.data(), arguments.size());
   if (is_op) {
     require(entry.rule != nullptr, "the op has no native kernel");
-    return call(entry.rule, args, operation.keywords.get());
+    return apply_rule(entry.rule, args, operation.keywords.get());
   }
   Ref result = operation.perform(args);
   if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
@@ -127,7 +140,7 @@ std::string reason_for_failure() noexcept try {
     const Ref text = Ref::steal(PyObject_Str(error.get()));
     PyErr_Clear();
     if (!text) return Py_TYPE(error.get())->tp_name;
-    return (is(PyExc_NotImplementedError) ? "" : "its arguments fit no kernel: ") + text_of(text.get());
+    return "a statement raises: " + text_of(text.get());
   } catch (const std::bad_alloc&) {
     return kOutOfMemory;
   } catch (const std::exception& error) {

@@ -30,7 +30,7 @@ class Evaluator {
   native::Builder& builder() { return rule_builder_in(context_.get())->builder; }
   const RuleBuilder& context() const { return *rule_builder_in(context_.get()); }
 
-  // Throws Unsupported, or PythonError if a rule raises.
+  // Throws Unsupported if the rule declines or fails, and PythonError if a statement on plain data raises.
   Ref evaluate(const Operation& operation, Args operands);
 
  private:

@@ -35,13 +35,34 @@ struct RuleBuilder {
   std::set<int32_t> without_gradient;  // the storages of inputs that must need none, even while none is tracked
 };
 
-// The Python types are defined with the bindings. `*_in` gives null for an object of another type.
-Ref wrap(Symbol symbol);
-Ref wrap(Number number);
-Ref wrap(RuleBuilder context);
-Symbol* symbol_in(PyObject* object);
-Number* number_in(PyObject* object);
-RuleBuilder* rule_builder_in(PyObject* object);
-bool is_absent(PyObject* object);
+// How these structs become Python objects, and back. `csrc/python/native.cpp` defines the types and fills this in.
+struct Bindings {
+  template <class T>
+  struct Class {
+    T* unwrap(PyObject* object) const { return Py_IS_TYPE(object, type) ? contents(object) : nullptr; }
+
+    PyTypeObject* type;
+    Ref (*wrap)(T);
+    T* (*contents)(PyObject*);
+  };
+
+  Class<Symbol> symbol;
+  Class<Number> number;
+  Class<Absent> absent;
+  Class<RuleBuilder> rule_builder;
+  PyObject* declined;  // the exception class
+};
+
+inline Bindings bindings;
+
+inline Ref wrap(Symbol symbol) { return bindings.symbol.wrap(std::move(symbol)); }
+inline Ref wrap(Number number) { return bindings.number.wrap(std::move(number)); }
+inline Ref wrap(RuleBuilder builder) { return bindings.rule_builder.wrap(std::move(builder)); }
+
+// Each gives null for an object of another type.
+inline Symbol* symbol_in(PyObject* object) { return bindings.symbol.unwrap(object); }
+inline Number* number_in(PyObject* object) { return bindings.number.unwrap(object); }
+inline RuleBuilder* rule_builder_in(PyObject* object) { return bindings.rule_builder.unwrap(object); }
+inline bool is_absent(PyObject* object) { return Py_IS_TYPE(object, bindings.absent.type); }
 
 }  // namespace legato::lower

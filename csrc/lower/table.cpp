@@ -11,9 +11,6 @@
 namespace legato::lower {
 namespace {
 
-constexpr std::array kDTypeNames = {"",       "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",
-                                    "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-
 // Borrowed from the table, which is immutable. None gives null.
 PyObject* field(PyObject* table, const char* name) {
   PyObject* value = attribute(table, name).get();
@@ -44,7 +41,7 @@ native::Team team_of(PyObject* path) {
 }  // namespace
 
 Table::Table(PyObject* table)
-    : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(table, "order"))))),
+    : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(field(table, "order"), "value"))))),
       context(tests_from(field(table, "context"))),
       team(team_of(field(table, "openmp_library"))),
       storages(field(table, "storage")),
@@ -137,17 +134,16 @@ int Table::threads() const {
 }
 
 PyObject* dtype_object(ir::DType dtype) {
-  static std::array<PyObject*, kDTypeNames.size()> names{};
+  static std::array<PyObject*, std::size(ir::kDTypes)> names{};
   PyObject*& name = names[static_cast<size_t>(dtype)];
-  if (name == nullptr) name = checked(PyUnicode_InternFromString(kDTypeNames[static_cast<size_t>(dtype)])).release();
+  if (name == nullptr) name = checked(PyUnicode_InternFromString(info(dtype).name)).release();
   return name;
 }
 
 ir::DType dtype_named(std::string_view name) {
-  for (size_t i = kDTypeNames.size(); i-- > 0;) {
-    if (name == kDTypeNames[i]) return static_cast<ir::DType>(i);
-  }
-  return ir::DType::kOther;
+  const auto* const found = std::ranges::find(ir::kDTypes, name, &ir::DTypeInfo::name);
+  if (found == std::end(ir::kDTypes)) throw std::invalid_argument("there is no dtype " + std::string(name));
+  return found->dtype;
 }
 
 Ref to_tuple(const native::Dims& dims) {

@@ -61,7 +61,7 @@ class Absorber {
       if (!low || !high) return false;
       kernel_.attributes.low = *low;
       kernel_.attributes.high = *high;
-    } else if (next_.op < Op::kTanh || next_.op > Op::kHardswish) {
+    } else if (!has_trait(next_.op, kActivation)) {
       return false;
     }
     kernel_.attributes.activation = next_.op;

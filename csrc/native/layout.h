@@ -63,15 +63,11 @@ class Dims {
   std::array<int64_t, kMaxRank> items_{};
 };
 
-constexpr int64_t size_of(DType dtype) {
-  constexpr int64_t kSizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
-}
-
-constexpr bool is_float(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
-// These are only stored. What is computed from them is computed in float32.
-constexpr bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
-constexpr bool is_unsigned(DType dtype) { return dtype >= DType::kUInt8 && dtype <= DType::kUInt64; }
+constexpr int64_t size_of(DType dtype) { return info(dtype).bytes; }
+constexpr bool is_float(DType dtype) { return info(dtype).kind == ir::DTypeKind::kFloat; }
+constexpr bool is_half(DType dtype) { return info(dtype).kind == ir::DTypeKind::kHalf; }
+constexpr bool is_unsigned(DType dtype) { return info(dtype).kind == ir::DTypeKind::kUnsigned; }
+constexpr bool is_integer(DType dtype) { return is_unsigned(dtype) || info(dtype).kind == ir::DTypeKind::kSigned; }
 
 // How a tensor lies in memory. Strides count elements, and may be zero or negative.
 struct Layout {

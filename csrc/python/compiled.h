@@ -1,7 +1,7 @@
 // `legato._core.Compiled`: what `jit` returns. It is written by hand, since its call is the hot path.
 #pragma once
 
-#include "runtime/call.h"
+#include "call/call.h"
 
 namespace legato::python {
 

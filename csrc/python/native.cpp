@@ -15,36 +15,6 @@
 
 namespace nb = nanobind;
 
-namespace legato::lower {
-namespace {
-
-PyTypeObject* symbol_type = nullptr;
-PyTypeObject* number_type = nullptr;
-PyTypeObject* rule_builder_type = nullptr;
-PyTypeObject* absent_type = nullptr;
-
-template <class T>
-Ref wrap_any(T value) {
-  return Ref::steal(nb::cast(std::move(value)).release().ptr());
-}
-
-template <class T>
-T* unwrap(PyObject* object, PyTypeObject* type) {
-  return Py_IS_TYPE(object, type) ? nb::inst_ptr<T>(object) : nullptr;
-}
-
-}  // namespace
-
-Ref wrap(Symbol symbol) { return wrap_any(std::move(symbol)); }
-Ref wrap(Number number) { return wrap_any(std::move(number)); }
-Ref wrap(RuleBuilder context) { return wrap_any(std::move(context)); }
-Symbol* symbol_in(PyObject* object) { return unwrap<Symbol>(object, symbol_type); }
-Number* number_in(PyObject* object) { return unwrap<Number>(object, number_type); }
-RuleBuilder* rule_builder_in(PyObject* object) { return unwrap<RuleBuilder>(object, rule_builder_type); }
-bool is_absent(PyObject* object) { return Py_IS_TYPE(object, absent_type); }
-
-}  // namespace legato::lower
-
 namespace legato::python {
 namespace {
 
@@ -56,6 +26,13 @@ using native::require;
 using native::Tensor;
 using Name = std::string_view;
 using Pair = native::Window::Pair;
+
+template <class T>
+lower::Bindings::Class<T> class_of(const nb::class_<T>& bound) {
+  return {as_type(bound.inc_ref().ptr()),
+          [](T value) { return Ref::steal(nb::cast(std::move(value)).release().ptr()); },
+          [](PyObject* object) { return nb::inst_ptr<T>(object); }};
+}
 
 Dims dims_from(nb::handle sequence) {
   require(PyTuple_Check(sequence.ptr()) || PyList_Check(sequence.ptr()), "sizes are not a list or a tuple");
@@ -74,7 +51,7 @@ nb::object tuple_of(const Dims& dims) { return nb::steal(lower::to_tuple(dims).r
 
 native::Op op_named(Name name) {
   const auto* found = std::ranges::find_if(native::kOps, [&](const native::OpInfo& op) { return name == op.name; });
-  require(found != std::end(native::kOps), "there is no such primitive");
+  if (found == std::end(native::kOps)) throw std::invalid_argument("there is no primitive " + std::string(name));
   return found->op;
 }
 
@@ -122,7 +99,8 @@ Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& valu
   const ir::DType dtype = computable(context, lower::dtype_named(type_name));
   const native::Op op = op_named(name);
   std::array<Tensor, 3> operands;
-  require(values.size() <= operands.size(), "an op has the wrong number of operands");
+  if (std::ssize(values) != native::info(op).arity)
+    throw std::invalid_argument(std::string(name) + " takes another number of operands");
   for (size_t i = 0; i < values.size(); ++i) {
     operands[i] = operand(context, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
   }
@@ -184,9 +162,9 @@ void bind_symbols(nb::module_& module) {
       nb::class_<lower::Absent>(module, "Absent")
           .def("__init__", [](lower::Absent* self, Name dtype) { new (self) lower::Absent{lower::dtype_named(dtype)}; })
           .def_prop_ro("dtype", [](const lower::Absent& x) { return nb::handle(lower::dtype_object(x.dtype)); });
-  lower::absent_type = as_type(absent.inc_ref().ptr());
-  lower::symbol_type = as_type(symbol.inc_ref().ptr());
-  lower::number_type = as_type(number.inc_ref().ptr());
+  lower::bindings.absent = class_of(absent);
+  lower::bindings.symbol = class_of(symbol);
+  lower::bindings.number = class_of(number);
 }
 
 void bind_layers(nb::class_<RuleBuilder>& builder) {
@@ -276,14 +254,14 @@ void bind_builder(nb::module_& module) {
         return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
       });
   bind_layers(builder);
-  lower::rule_builder_type = as_type(builder.inc_ref().ptr());
+  lower::bindings.rule_builder = class_of(builder);
 }
 
 void translate(const std::exception_ptr& error, void* /*payload*/) {
   try {
     std::rethrow_exception(error);
   } catch (const native::Unsupported& refusal) {
-    PyErr_SetString(PyExc_NotImplementedError, refusal.what());
+    PyErr_SetString(lower::bindings.declined, refusal.what());
   }
 }
 
@@ -296,6 +274,18 @@ void bind_native(nb::module_& /*core*/) {
   constexpr const char* kName = "legato.backends.native._primitives";
   auto module = nb::borrow<nb::module_>(PyImport_AddModule(kName));
   if (!module) throw nb::python_error();
+  lower::bindings.declined =
+      checked(PyErr_NewException("legato.backends.native._primitives.Declined", nullptr, nullptr)).release();
+  module.attr("Declined") = nb::handle(lower::bindings.declined);
+  nb::enum_<native::Order>(module, "Order")
+      .value("ROW_MAJOR", native::Order::kRowMajor)
+      .value("FIRST_OPERAND", native::Order::kFirstOperand)
+      .value("UNANIMOUS", native::Order::kUnanimous);
+  const nb::dict dtypes;
+  for (const ir::DTypeInfo& row : ir::kDTypes) {
+    if (row.dtype != ir::DType::kOther) dtypes[row.name] = ir::kind_name(row.kind);
+  }
+  module.attr("DTYPES") = dtypes;
   bind_symbols(module);
   bind_builder(module);
   module.def("plan_bytes", [] { return lower::Compiled::plan_bytes; });

@@ -27,6 +27,10 @@ void bind_testing(nb::module_& core) {
     lower::settings().verify = on;
     return std::exchange(runtime::settings.verify, on);
   });
+  module.def("hand_over_at", [](uint64_t position, size_t frames) {
+    runtime::Payoff::frames_to_hand_over = std::max<size_t>(frames, 1);
+    return std::exchange(runtime::Payoff::positions_before_hand_over, position);
+  });
   module.def("other_threads", &count_other_threads);
   module.def("ignore_threads", [](int count) { ignored_threads = count; });
   module.def(

@@ -18,6 +18,9 @@ class Payoff {
 
   // Tests of anything else turn this off, so that what they count does not depend on how busy the machine is.
   static inline bool uses_clock = true;
+  // For tests: after this many positions, CPython takes over this many of the innermost frames.
+  static inline uint64_t positions_before_hand_over = 0;
+  static inline size_t frames_to_hand_over = 0;
 
   // How the call that begins now is to run.
   Way next(Args args) {

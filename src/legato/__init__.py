@@ -7,7 +7,8 @@ from legato._errors import CaptureError
 from legato._jit import jit, reset, unjit
 from legato._markers import capture_control_flow, disable, graph_break, leaf, mark_dynamic
 from legato._profile import Profile, profile
-from legato._reports import Boundary, Miss, Report, Segment, Stats, explain, stats
+from legato._records import Boundary, Miss, Segment, Stats
+from legato._reports import Report, explain, stats
 
 if TYPE_CHECKING:
     from legato._export import export

@@ -12,16 +12,13 @@ from typing import Any, TypeVar
 
 from legato import _core, _tracers
 from legato._core import intrinsics
+from legato._jit import recompile
+from legato._marks import CAPTURED, dynamic_axes
 from legato._prelude import markers
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 graph_break = intrinsics.graph_break
-
-CAPTURED = "_legato_captures_control_flow"
-
-# The marked axes of each tensor, by its address: not every tensor can take an attribute.
-dynamic_axes: dict[int, frozenset[int]] = {}
 
 
 def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
@@ -42,8 +39,6 @@ def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
 
 def _captured(target: Any) -> Any:
     if isinstance(target, _core.Compiled):
-        from legato._jit import recompile  # which needs this module
-
         return recompile(target, _captured)
     function = target if isinstance(target, FunctionType) else markers.calling(target)
     # Recordings go by code object, so the copy's own keeps them apart from those of the unmarked function.

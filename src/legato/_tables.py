@@ -46,7 +46,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from legato import _core, _markers, frameworks
+from legato import _core, _marks, frameworks
 from legato._core import intrinsics
 from legato._prelude import iterators, itertools, library, newer_syntax, protocols, statements
 
@@ -370,7 +370,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "dict_delitem": dict.__delitem__,
         "dict_get": dict.get,
         "dict_setitem": dict.__setitem__,
-        "dynamic_axes": _markers.dynamic_axes,
+        "dynamic_axes": _marks.dynamic_axes,
         "frozenset_contains": frozenset.__contains__,
         "is_captured": frameworks.is_captured,
         "list_append": list.append,

@@ -26,6 +26,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 import legato
+from legato.backends.native import errors
 from legato.backends.native.torch import TABLE
 
 with warnings.catch_warnings(), torch.backends.__allow_nonbracketed_mutation():
@@ -339,6 +340,8 @@ class Audit:
         # Some of PyTorch's ops read beyond operands that do not fit, so its own values need not repeat.
         if problem := difference(self.op, got, want, has_values=native > 1):
             self.failures.append(f"{call}: {problem}")
+        self.failures += [f"{call}: {bug}" for bug in list(errors.BUGS)[-1:]]
+        errors.BUGS.clear()
         return native > 1 and native == after.statements - before.statements and after.catch_ups == before.catch_ups
 
     def check(self, call):

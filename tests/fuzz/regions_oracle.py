@@ -8,6 +8,7 @@ from fuzz.regions_cases import names_in
 from fuzz.regions_inputs import make_inputs
 
 import legato
+from legato.backends.native.errors import BUGS
 
 EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 NOISY_RUNS = 24
@@ -142,6 +143,7 @@ def check(fw, case):
     """The first difference or None, and the compiled function's counts."""
     function = fw.function(case.source, case.parameters)
     compiled = legato.jit(function, **case.options)
+    BUGS.clear()
     first = case.calls[0]
     with np.errstate(all="ignore"):
         fw.attempt(compiled, [first.number, *make_inputs(fw, case.inputs, first)])
@@ -149,4 +151,4 @@ def check(fw, case):
             want, got = observe(fw, function, case, call), observe(fw, compiled, case, call)
             if difference := find_difference(fw, case, call, got, want):
                 return difference, legato.stats(compiled)
-    return None, legato.stats(compiled)
+    return BUGS.pop() if BUGS else None, legato.stats(compiled)

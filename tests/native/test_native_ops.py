@@ -3,7 +3,9 @@
 import functools
 
 import pytest
-from native_support import FRAMEWORKS, Framework, assert_all_native, compare
+from native_support import FRAMEWORKS, Framework, assert_all_native, compare, programs
+
+import legato
 
 # In these, x and y are floats of the sizes (3, 4, 5), r is (5,), w is (5, 6), i and j are integers and m is a mask.
 # An empty name stands for all frameworks.
@@ -203,10 +205,10 @@ def test_op_equals_eager_on_other_types_strides_and_special_values(name, source,
         {"dtype": "float16" if name == "numpy" else "bfloat16", "integers": "int8", "special": True},
     ]
     makers = [functools.partial(arguments, fw, seed, **options) for options in variations for seed in range(2)]
-    compare(fw, function_of(fw, source), makers, exact=exact)
+    assert legato.stats(compare(fw, function_of(fw, source), makers, exact=exact)).native_statements > 0
 
 
-# These are errors, or corners that a rule could get wrong. Whether they run natively is left open.
+# These are errors, or corners that a rule could get wrong. Each raises, or runs natively, or says why not.
 CORNERS = {
     "": """
         x + w | x[3] | x[0, 0, 0, 0] | x[..., ...] | x[::0] | x[True] | x[1.0] | x[2:1] + 1 | x[[0, 1]] | x[m]
@@ -219,11 +221,12 @@ CORNERS = {
         r += x; r | x[0] = y; x | i[0] = 2.7; i | i[0] = x[0]; i | m[0] = 3; m | x[0] = y[:1]; x | x[1:] = x[:-1]; x
         x[:, 0] = x[:, 1]; x | i[0] = 2**31; i | x[0] = i[0]; x | x *= x; x | x[0] += 1; x | lib.concatenate([x, i])
         lib.concatenate([x, r]) | lib.concatenate([x]) | lib.stack([x, x[1:]]) | lib.zeros([0, 2]) | lib.where(x, x, y)
-        lib.where(m, x, i) | lib.maximum(x, 0) | x[:1].squeeze(1) | x.squeeze() | r.flatten() | x.astype("uint8")
-        x.astype("float16") | x.argmax(axis=0) | (x * 2)[::-1] | x[0, 0, 0][None] | x[0, 0, 0].reshape([1])
+        lib.where(m, x, i) | lib.maximum(x, 0) | x[:1].squeeze(1) | x.squeeze() | r.flatten()
+        x.argmax(axis=0) | (x * 2)[::-1] | x[0, 0, 0][None] | x[0, 0, 0].reshape([1])
         x[:, :1].sum(axis=1) | x[:1] * r | (r[:, None] * r).T + w[:, 1:] | x[:, None] @ w | x.max(axis=1, keepdims=True)
     """,
     "numpy": """
+        x.astype("uint8") | x.astype("float16")
         i[0, 0, 0] * 2**62 | -i[0, 0, 0] | x[0, 0, 0] ** 0.5 | s = x.sum(); s += 1; s | x.max().astype("float64")
         x.sum().copy() | lib.add(x, y, out=i) | lib.add(x, y, dtype="float64") | lib.add(r, r, out=x)
         lib.add(x, 1, where=m, out=y) | x.sum(dtype="float64") | x.astype("float32", copy=False) | x.astype(">f4")
@@ -281,7 +284,7 @@ CORNERS = {
         F.max_pool2d(x[None], 2, ceil_mode=True) | F.conv2d(x[None], y.reshape([5, 3, 2, 2]), padding="SAME")
         F.dropout(x, 0.5, training=False, mode="downscale_in_infer") | (i * 100003 * 100003 * 100003) + 1
         (i * 100003 * 100003 * 100003) * 3 | i.clip(-1, 2) | x.clip(0.1, 0.7) | x[0] = 0.1; x
-        lib.rsqrt(abs(x) * -1e-40)
+        lib.rsqrt(abs(x) * -1e-40) | x.astype("uint8") | x.astype("float16")
     """,
 }
 
@@ -292,4 +295,9 @@ CORNERS = {
 def test_corner_equals_eager(name, source):
     fw = Framework(name)
     variations = [{}, {}, {"dtype": "float64", "integers": "int32"}, {"dtype": "float64", "integers": "int32"}]
-    compare(fw, function_of(fw, source), [functools.partial(arguments, fw, 1, **options) for options in variations])
+    function = function_of(fw, source)
+    compiled = compare(fw, function, [functools.partial(arguments, fw, 1, **options) for options in variations])
+    result, _ = fw.attempt(function, arguments(fw, 1))
+    error = result[0] if isinstance(result[0], type) else None
+    assert error not in (AttributeError, NameError), "the case is misspelt for this framework"
+    assert error or legato.stats(compiled).native_statements > 0 or "left to replay" in "".join(programs(compiled))

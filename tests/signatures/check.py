@@ -23,6 +23,7 @@ from native_support import TOLERANCES
 from signatures.templates import make_call, read_table
 
 import legato
+from legato.backends.native import errors
 
 # What becomes of the result. A view that is kept is made by the framework itself, so only the others test its rule.
 USES = ("keep", "keep", "copy", "write")
@@ -181,6 +182,7 @@ class Checker:
         """A difference or None, and the rules that ran natively."""
         function, attempt = case.function(), self.samples.FRAMEWORK.attempt
         legato.reset()
+        errors.BUGS.clear()
         self.lowered, self.refused = set(), set()
         compiled = legato.jit(function)
         with self.samples.mode(case.mode, case.layouts):
@@ -198,6 +200,8 @@ class Checker:
                 found = difference(case, got, want)
                 # After some bad calls the framework leaves rubbish behind, and so differs from itself.
                 is_ours = native and not self.refused and not after.boundaries
+                if errors.BUGS:
+                    return errors.BUGS[-1], set()
                 if found and (is_ours or (self.samples.IS_SAFE and got[0] != want[0])):
                     return found, set()
         return None, self.lowered if native == after.statements - before.statements > 0 else set()

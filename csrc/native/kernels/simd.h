@@ -251,7 +251,7 @@ LEGATO_INLINE auto for_float(DType dtype, const Choose& choose) -> decltype(choo
 template <class Choose>
 LEGATO_INLINE auto for_integer(DType dtype, const Choose& choose) -> decltype(choose(int32_t{})) {
   const bool has_sign = !is_unsigned(dtype);
-  if (dtype < DType::kInt8 || dtype > DType::kUInt64) return nullptr;
+  if (!is_integer(dtype)) return nullptr;
   if (size_of(dtype) == 1) return has_sign ? choose(int8_t{}) : choose(uint8_t{});
   if (size_of(dtype) == 2) return has_sign ? choose(int16_t{}) : choose(uint16_t{});
   if (size_of(dtype) == 4) return has_sign ? choose(int32_t{}) : choose(uint32_t{});

@@ -18,7 +18,7 @@ from legato import _core, _hooks, compat
 from legato._cli import measure
 from legato._cli.program import Program, UsageError
 from legato._cli.progress import Progress
-from legato._cli.startup.sitecustomize import AfterImport
+from legato._cli.startup._legato_after_import import AfterImport
 from legato._jit import compiled_part
 from legato._text import counted, duration, for_terminal, printable, table
 

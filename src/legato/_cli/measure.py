@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from legato import _core
-from legato._reports import Stats, stats
+from legato._records import Stats
+from legato._reports import stats
 
 # The recorded call and the first replays are compared, and left out of the steady time.
 _COMPARED = 4

@@ -18,6 +18,7 @@ import legato
 from legato._cli.program import Program, UsageError
 from legato._cli.session import Settings
 from legato._cli.startup import sitecustomize
+from legato._cli.startup._legato_after_import import AfterImport
 from legato._files import check_writable, report_format
 
 
@@ -72,7 +73,7 @@ def main(options: argparse.Namespace) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     os.environ[sitecustomize.VARIABLE] = settings.encoded()
     if _needs_this_process():
-        sitecustomize.watch()
+        sitecustomize.watch(AfterImport)
         return program.run_here()
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     flags += ["-u"] if getattr(sys.stdout, "write_through", False) else []

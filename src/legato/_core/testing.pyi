@@ -12,6 +12,12 @@ def weigh_by_clock(on: bool) -> None:
 def set_self_checks(on: bool, /) -> bool:
     """Switches what `LEGATO_VERIFY` does, and says whether it was on."""
 
+def hand_over_at(position: int, frames: int, /) -> int:
+    """At that position after a call's first, CPython takes over that many frames, as if replay did not pay there.
+
+    Zero calls that off. It gives how far the earlier hand-over was still away, which is zero once that has happened.
+    """
+
 def other_threads() -> int:
     """How many the interpreter has beside this one."""
 

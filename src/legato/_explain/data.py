@@ -8,7 +8,7 @@ from typing import Any
 
 from legato._explain import digest
 from legato._explain.records import Function
-from legato._reports import Report, Segment
+from legato._records import Findings, Segment
 
 VERSION = 1
 
@@ -24,7 +24,7 @@ def _fields(record: Any) -> dict[str, Any]:
     return fields
 
 
-def render(report: Report) -> str:
+def render(report: Findings) -> str:
     groups = [
         {"reason": group[0].reason, "places": len(group), "count": digest.crossings(group)}
         for group in digest.boundary_groups(report.boundaries)

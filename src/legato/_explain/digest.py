@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from legato._explain.records import Function, Place, Statement
-from legato._reports import Boundary, Miss, Segment, Stats
+from legato._records import Boundary, Miss, Segment, Stats
 from legato._text import counted, share, short_path
 
 Item = TypeVar("Item")

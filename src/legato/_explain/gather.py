@@ -13,7 +13,7 @@ from typing import Any
 from legato._core.reports import History
 from legato._explain.records import Function, GuardTree, Place, Position, Statement, Tensor
 from legato._explain.shapes import symbolic_shapes
-from legato._reports import Boundary, Lines, Miss, Report, Segment, Stats
+from legato._records import Boundary, Findings, Lines, Miss, Segment, Stats
 
 # For the boundaries to which the core gives no hint of its own. The first that matches the reason is taken.
 _HINTS = (
@@ -150,14 +150,14 @@ def _function(name: str, history: History) -> Function:
     )
 
 
-def report(name: str, stats: Stats, histories: Sequence[History]) -> Report:
+def findings(name: str, stats: Stats, histories: Sequence[History]) -> Findings:
     seen: collections.Counter[str] = collections.Counter()
     functions = []
     for history in histories:
         seen[history.name] += 1
         number = f" ({seen[history.name]})" if seen[history.name] > 1 else ""
         functions.append(_function(history.name + number, history))
-    return Report(
+    return Findings(
         name,
         stats,
         tuple(segment for function in functions for segment in function.segments),

@@ -14,7 +14,7 @@ from legato._explain import digest, picture
 from legato._explain.digest import where
 from legato._explain.markup import Content, Markup, tag
 from legato._explain.records import Function, GuardTree, Place, Statement, Tensor
-from legato._reports import Boundary, Miss, Report, Segment
+from legato._records import Boundary, Findings, Miss, Segment
 from legato._text import counted, duration, share, shortened
 
 # Further rows of a list are folded away.
@@ -59,7 +59,7 @@ def _native_bar(ops: Sequence[Statement]) -> Markup:
     )
 
 
-def _tiles(report: Report) -> Markup:
+def _tiles(report: Findings) -> Markup:
     stats = report.stats
     ops = [op for segment in report.segments if segment.hits for op in segment.ops]
     tiles: list[tuple[Any, ...]] = [
@@ -74,7 +74,7 @@ def _tiles(report: Report) -> Markup:
     )
 
 
-def _overview(report: Report) -> Iterator[Content]:
+def _overview(report: Findings) -> Iterator[Content]:
     def row(number: int, function: Function) -> list[Content]:
         stats, times = function.stats, digest.times(function.stats)
         name = tag("a", _code(shortened(function.name, 60)), href=f"#f{number}")
@@ -118,7 +118,7 @@ def _boundary(boundary: Boundary) -> Markup:
     return tag("div.site", heading, _excerpt(boundary), tag("ul.callers", callers))
 
 
-def _boundaries(report: Report) -> Iterator[Content]:
+def _boundaries(report: Findings) -> Iterator[Content]:
     yield tag("h2", "Boundaries", id="boundaries")
     about = "These lines cannot be recorded. They run in Python on every call, and capture goes on after them."
     yield tag("p.note", about if report.boundaries else "None: nothing stopped the capture.")
@@ -133,7 +133,7 @@ def _boundaries(report: Report) -> Iterator[Content]:
         )
 
 
-def _misses(report: Report) -> Iterator[Content]:
+def _misses(report: Findings) -> Iterator[Content]:
     links = {
         (one.target, one.number): f"#f{n}-{one.number}" for n, f in enumerate(report.functions, 1) for one in f.segments
     }
@@ -281,7 +281,7 @@ def _function(number: int, function: Function) -> Iterator[Content]:
         yield tag("details.card", summary, tag("div.tree", _guard_tree(tree, link)), open="" if tree.branches else None)
 
 
-def render(report: Report, base: str | None = None) -> str:
+def render(report: Findings, base: str | None = None) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -300,7 +300,7 @@ def render(report: Report, base: str | None = None) -> str:
     return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", parts)), lang="en") + "\n"
 
 
-def render_embedded(report: Report) -> str:
+def render_embedded(report: Findings) -> str:
     """In a frame, which keeps its style and a notebook's apart."""
     page = html.escape(render(report, base="about:srcdoc"))
     style = "width:100%;height:720px;border:1px solid #8884;resize:vertical"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from legato._explain import digest
 from legato._explain.markup import Markup, tag
 from legato._explain.records import Function, GuardTree, Tensor
-from legato._reports import Segment
+from legato._records import Segment
 from legato._text import counted, shortened
 
 MOST_SEGMENTS = 40

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from legato._reports import Boundary, Lines, Miss, Segment, Stats
+from legato._records import Boundary, Lines, Miss, Segment, Stats
 
 
 @dataclass(frozen=True)

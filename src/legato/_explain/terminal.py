@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from legato._explain import digest
 from legato._explain.digest import where
 from legato._explain.records import Function, GuardTree, Tensor
-from legato._reports import PROCESS, Report, Segment, Stats
+from legato._records import PROCESS, Findings, Segment, Stats
 from legato._text import counted, duration, for_terminal, table
 
 # Of any one list, unless the details are wanted.
@@ -114,7 +114,7 @@ class _Text:
             yield from _indented(_tree(position.guard_tree))
 
 
-def render(report: Report, details: bool) -> str:
+def render(report: Findings, details: bool) -> str:
     lines = [_headline(report.name, report.stats)]
     for function in report.functions:
         if report.name == PROCESS:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 
-from legato._cli.startup.sitecustomize import AfterImport
+from legato._cli.startup._legato_after_import import AfterImport
+from legato._errors import warn_of_release
 
 _MODULES = {"paddle": "dy2static", "torch": "torch", "torch._dynamo": "dynamo"}
 
@@ -14,8 +15,6 @@ def _extend(name: str) -> None:
     try:
         importlib.import_module(f"{__name__}.{_MODULES[name]}").install()
     except Exception as error:
-        from legato.frameworks import warn_of_release  # which needs the markers, and they need this module
-
         warn_of_release(name, "its own compiler may fail on what Legato has compiled or marked", error)
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from legato import frameworks
+from legato._errors import warn_of_release
 from legato.backends.fragments import Fragment
 from legato.backends.graph import Constant, Kind, Operand, Statement, Value
 from legato.backends.tracing import Cuts, Outline, brief
@@ -45,7 +46,7 @@ def framework_of(kind: type) -> str:
 
 def unavailable(framework: str, error: Exception) -> Any:
     """Stands for a compiler's class that this release of the framework does not fit. No compiler means replay."""
-    return lambda *_: frameworks.warn_of_release(framework, "replay takes the place of its compiler", error)
+    return lambda *_: warn_of_release(framework, "replay takes the place of its compiler", error)
 
 
 def require_exchange_api(tensor_type: type) -> None:

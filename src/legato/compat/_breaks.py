@@ -8,7 +8,8 @@ import re
 from typing import Any
 
 from legato._errors import CaptureError
-from legato._reports import Boundary, explain
+from legato._records import Boundary
+from legato._reports import explain
 
 _BREAKS_DYNAMO = re.compile(r"a branch depends on a tensor|^print\(\)|graph_break\(\) is called|is marked to run in")
 # Code that asks whether Dynamo is tracing it, or sets Dynamo up, may take another path there.

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from legato import compat
 from legato._options import Review
 from legato.compat._breaks import refuse_graph_breaks
+from legato.compat._compile import compile
+from legato.compat._to_static import to_static
 
 _originals: dict[tuple[Any, str], Any] = {}  # by owner and name
 
@@ -39,7 +40,7 @@ def install(*, allow_boundaries: bool = False) -> None:
     def compile_any(*args: Any, **keywords: Any) -> Any:
         if keywords.pop("fullgraph", False) and not allow_boundaries:
             keywords["fullgraph"] = Review(refuse_graph_breaks)
-        return compat.compile(*args, **keywords)
+        return compile(*args, **keywords)
 
     def compile_module(module: Any, **keywords: Any) -> None:
         # A pickle or a copy of the module leaves this attribute out.
@@ -48,8 +49,8 @@ def install(*, allow_boundaries: bool = False) -> None:
 
     # One may still be halfway through its import, if it has imported the other.
     if hasattr(paddle_jit, "to_static"):
-        _replace(paddle_jit, "to_static", compat.to_static)
-        _replace(sys.modules["paddle.jit.api"], "to_static", compat.to_static)
+        _replace(paddle_jit, "to_static", to_static)
+        _replace(sys.modules["paddle.jit.api"], "to_static", to_static)
     if torch is not None and hasattr(torch, "compile") and hasattr(torch, "compiler"):
         _replace(torch, "compile", compile_any)
         _replace(torch.compiler, "compile", compile_any)

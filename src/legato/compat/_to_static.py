@@ -7,7 +7,7 @@ import importlib
 import inspect
 from typing import Any
 
-from legato import frameworks
+from legato._errors import warn_of_release
 
 
 @functools.cache
@@ -17,7 +17,7 @@ def _static() -> Any:
     try:
         return importlib.import_module("legato.compat._static")
     except Exception as error:
-        frameworks.warn_of_release("paddle", "to_static is Paddle's own; legato.jit still works", error)
+        warn_of_release("paddle", "to_static is Paddle's own; legato.jit still works", error)
         return None
 
 

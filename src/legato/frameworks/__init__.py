@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
-import warnings
 from types import FunctionType
 from typing import Any
 
-from legato import _core, _markers
+from legato import _core, _marks
+from legato._errors import warn_of_release
 from legato.frameworks.adapter import Adapter
 
 _waiting = ["numpy", "numpy.random", "torch", "paddle"]
@@ -21,12 +21,6 @@ _MODULE_CLASSES = (("torch.nn", "Module"), ("paddle.nn", "Layer"))
 def _is_imported(name: str) -> bool:
     module = sys.modules.get(name)
     return module is not None and not getattr(getattr(module, "__spec__", None), "_initializing", False)
-
-
-def warn_of_release(framework: str, consequence: str, error: Exception) -> None:
-    """For a part of Legato that this release of the framework does not fit."""
-    cause = f"{type(error).__name__}: {error}"
-    warnings.warn(f"Legato does not know this release of {framework}, so {consequence} ({cause})", stacklevel=2)
 
 
 def load_adapters() -> None:
@@ -65,14 +59,14 @@ def marker_for(function: FunctionType, owner: type) -> Any:
 
 def is_captured(function: FunctionType, owner: type) -> bool:
     """Whether it is marked with `capture_control_flow`, or a framework's own. `owner` is its first argument's type."""
-    return _markers.CAPTURED in vars(function) or any(
+    return _marks.CAPTURED in vars(function) or any(
         adapter.is_captured is not None and adapter.is_captured(function, owner) for adapter in _loaded
     )
 
 
 def marked_sizes(tensor: Any) -> list[int]:
     """The sizes of the axes that `mark_dynamic` or a framework's own marker has named."""
-    axes = [*_markers.dynamic_axes.get(id(tensor), ())]
+    axes = [*_marks.dynamic_axes.get(id(tensor), ())]
     if attributes := getattr(tensor, "__dict__", None):
         for adapter in _loaded:
             axes += attributes.get(adapter.dynamic_axes, ())

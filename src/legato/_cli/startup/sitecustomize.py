@@ -6,45 +6,11 @@ import atexit
 import os
 import sys
 
-TYPE_CHECKING = False  # `typing` is slow to import
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-
 VARIABLE = "_LEGATO_RUN"
 
 
-class AfterImport:
-    """A finder that finds nothing itself. It calls back when one of these packages has been imported."""
-
-    def __init__(self, names: Sequence[str], callback: Callable[[str], None]) -> None:
-        self.names, self.callback = names, callback
-        sys.meta_path.insert(0, self)
-        for name in names:
-            if sys.modules.get(name) is not None:
-                callback(name)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self.names:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:
-                vars(spec.loader).pop("exec_module", None)
-                self.callback(name)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
-def watch() -> None:
+def watch(after_import: type) -> None:
+    """`after_import` is the class `AfterImport`, which has another home in a process that has imported Legato."""
     settings = os.environ[VARIABLE]
 
     def imported(name: str) -> None:
@@ -67,7 +33,7 @@ def watch() -> None:
             except KeyboardInterrupt:
                 pass
 
-    AfterImport(("legato", "paddle", "torch"), imported)
+    after_import(("legato", "paddle", "torch"), imported)
     atexit.register(finish)
 
 
@@ -86,5 +52,7 @@ def _hand_over() -> None:
 
 if __name__ == "sitecustomize":
     if VARIABLE in os.environ:
-        watch()
+        from _legato_after_import import AfterImport  # type: ignore[import-not-found]
+
+        watch(AfterImport)
     _hand_over()

@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
-from legato import frameworks
+from legato._errors import warn_of_release
 
 if TYPE_CHECKING:
     from legato.backends.native.table import Table
@@ -20,7 +20,7 @@ def _load(framework: str) -> Table | None:
     try:
         table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
     except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
-        frameworks.warn_of_release(framework, "its ops get no native kernels", error)
+        warn_of_release(framework, "its ops get no native kernels", error)
         return None
     return table
 

@@ -1,11 +1,24 @@
-"""The native primitives, defined by the core. Whatever does not fit one raises NotImplementedError.
+"""The native primitives, defined by the core. Whatever does not fit one raises `Declined`.
 
 A dtype is a name such as "float32". Strides and offsets count elements. No tensor is empty.
 """
 
+import enum
 from collections.abc import Sequence
 
 instruction_set: str
+DTYPES: dict[str, str]
+"""The kind of each: "bool", "signed", "unsigned", "half" or "float"."""
+
+class Declined(Exception):
+    """A rule leaves this call to the framework. The message is the reason, which `explain` shows."""
+
+class Order(enum.Enum):
+    ROW_MAJOR = ...
+    FIRST_OPERAND = ...
+    """By the operands' strides. The first operand that tells two axes apart decides."""
+    UNANIMOUS = ...
+    """By the operands' strides. Two axes change places only if no operand objects."""
 
 def plan_bytes() -> int:
     """The memory that all plans take."""

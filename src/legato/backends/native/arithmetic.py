@@ -8,19 +8,15 @@ import struct
 from typing import Any
 
 from legato.backends.native import shapes
-from legato.backends.native._primitives import Builder, Number, Tensor
+from legato.backends.native._primitives import DTYPES, Builder, Declined, Number, Tensor
 from legato.backends.native.table import require
 
 BOOL, INTEGER, FLOAT = range(3)
-HALVES = ("float16", "bfloat16")
-KINDS: dict[Any, int] = {
-    "bool": BOOL,
-    bool: BOOL,
-    int: INTEGER,
-    float: FLOAT,
-    **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"), INTEGER),
-    **dict.fromkeys((*HALVES, "float32", "float64"), FLOAT),
-}
+"""The kinds of element, in the order of promotion."""
+_KIND_NAMES = {"bool": BOOL, "signed": INTEGER, "unsigned": INTEGER, "half": FLOAT, "float": FLOAT}
+HALVES = tuple(name for name, kind in DTYPES.items() if kind == "half")
+KINDS: dict[Any, int] = {bool: BOOL, int: INTEGER, float: FLOAT}
+KINDS |= {name: _KIND_NAMES[kind] for name, kind in DTYPES.items()}
 
 MIRRORED = {"gt": "lt", "ge": "le"}
 OVERFLOWS_WITHOUT_FRACTION = {"float32": 2.0 ** (128 - 23), "float64": 2.0 ** (1024 - 52)}  # as a factor
@@ -30,7 +26,7 @@ def kind_of(value: Any) -> int:
     """Of a tensor or a Python number."""
     kind = KINDS.get(value.dtype if type(value) is Tensor else value.kind if type(value) is Number else type(value))
     if kind is None:
-        raise NotImplementedError("there is no kernel for this type")
+        raise Declined("there is no kernel for this type")
     return kind
 
 
@@ -66,11 +62,14 @@ def overwrite(b: Builder, x: Tensor, result: Tensor) -> Tensor:
 def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
     """Between two numbers, either of which may be None."""
     if kind_of(x) == INTEGER:
-        require({type(low), type(high)} <= {int, type(None)} and (None in (low, high) or low <= high))
+        require(
+            {type(low), type(high)} <= {int, type(None)} and (None in (low, high) or low <= high),
+            "the bounds of integers are not integers in order",
+        )
         x = x if low is None else b.map("max", x.dtype, x, low)
         return x if high is None else b.map("min", x.dtype, x, high)
     low, high = -math.inf if low is None else real(low), math.inf if high is None else real(high)
-    require(low <= high)
+    require(low <= high, "the lower bound is not below the upper one")
     return b.map("clamp", x.dtype, x, low, high)
 
 
@@ -83,7 +82,7 @@ def is_infinite(b: Builder, x: Tensor) -> Tensor:
 
 
 def is_finite(b: Builder, x: Tensor) -> Tensor:
-    return b.map("lt", x.dtype, b.map("abs", x.dtype, x), math.inf)
+    return b.map("lt", shapes.tensor(x).dtype, b.map("abs", x.dtype, x), math.inf)
 
 
 def sign(b: Builder, x: Tensor) -> Tensor:
@@ -101,7 +100,7 @@ def reduced_axes(x: Tensor, axes: Any) -> list[int]:
 
 
 def drop_axes(b: Builder, x: Tensor, axes: list[int], keep: Any) -> Tensor:
-    require(type(keep) is bool)
+    require(type(keep) is bool, "`keepdim` is not a bool")
     return x if keep else shapes.select_axes(b, x, [axis for axis in range(x.ndim) if axis not in axes])
 
 
@@ -110,7 +109,7 @@ def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: b
     chosen = reduced_axes(x, axes)
     mask = sum(1 << axis for axis in chosen)
     if op in ("sum", "mean"):
-        require(op == "sum" or kind_of(x) == FLOAT)
+        require(op == "sum" or kind_of(x) == FLOAT, "it is the mean of integers")
         x = x if kind_of(x) == FLOAT else converted(b, x, "int64")
         result = b.reduce("add", x, mask, row_major)
         if op == "mean":  # the frameworks round the sum first, so that it can overflow
@@ -132,27 +131,27 @@ def variance(
     A mean too large to have a fraction is left to the framework, since its rounding error may make all of the result.
     """
     chosen, dtype = reduced_axes(x, axes), x.dtype
-    require(dtype in OVERFLOWS_WITHOUT_FRACTION)
+    require(dtype in OVERFLOWS_WITHOUT_FRACTION, "the variance of this type has no kernel")
     x = converted(b, x, "float64") if wide else x
     mean = reduce(b, "mean", x, axes, True, row_major=row_major)
     give_up_on_overflow(b, "mul", dtype, mean, OVERFLOWS_WITHOUT_FRACTION[dtype])
     centred = b.map("sub", x.dtype, x, mean)
     total = b.reduce("add", b.map("mul", x.dtype, centred, centred), sum(1 << axis for axis in chosen), row_major)
     count = x.size // total.size - real(correction)
-    require(count > 0)
+    require(count > 0, "the correction leaves no degree of freedom")
     return drop_axes(b, converted(b, b.map("div", "float64", total, count), x.dtype), chosen, keep)
 
 
 def norm(b: Builder, x: Tensor, order: Any, axes: Any, keep: Any, *, row_major: bool = True) -> Tensor:
     """Of vectors."""
-    require(order in (1, 2) and kind_of(x) == FLOAT)
+    require(order in (1, 2) and kind_of(x) == FLOAT, "only the 1-norm and the 2-norm of floats have kernels")
     terms = b.map("abs", x.dtype, x) if order == 1 else b.map("mul", x.dtype, x, x)
     total = reduce(b, "sum", terms, axes, keep, row_major=row_major)
     return total if order == 1 else b.map("sqrt", x.dtype, total)
 
 
 def arg_reduce(b: Builder, op: str, x: Tensor, axis: Any, keep: Any) -> Tensor:
-    require(type(keep) is bool)
+    require(type(keep) is bool, "`keepdim` is not a bool")
     axes = reduced_axes(x, axis if axis is None else [axis])
     found = b.arg_reduce(op, shapes.reshape(b, x, (1, -1, 1)) if axis is None else shapes.around(b, x, axes[0]))
     return shapes.reshape(b, found, [1 if i in axes else n for i, n in enumerate(x.shape) if keep or i not in axes])
@@ -182,13 +181,24 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tens
 
 def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
     """`einsum` as one product. In memory, the axes of both operands come first, and then each one's own."""
+    require(equation.count(",") == equation.count("->") == 1, "the equation has not two operands and an output")
     first, second, output = equation.replace(" ", "").replace("->", ",").split(",")
+    require((len(first), len(second)) == (x.ndim, y.ndim), "the labels do not match the axes one to one")
     sizes = dict(zip(first, x.shape, strict=True))
-    require(all(sizes.setdefault(label, size) == size for label, size in zip(second, y.shape, strict=True)))
-    require(all(len(set(labels)) == len(labels) for labels in (first, second, output)) and "->" in equation)
+    require(
+        all(sizes.setdefault(label, size) == size for label, size in zip(second, y.shape, strict=True)),
+        "a label has two sizes",
+    )
+    require(
+        all(len(set(labels)) == len(labels) for labels in (first, second, output)) and "->" in equation,
+        "a label repeats in an operand, or the output is implicit",
+    )
     summed = [label for label in first if label not in output]
-    require(all(map(str.isalpha, sizes)) and set(summed) == set(second) - set(output) and equation.isascii())
-    require(math.prod(sizes[label] for label in summed) > 1)
+    require(
+        all(map(str.isalpha, sizes)) and set(summed) == set(second) - set(output) and equation.isascii(),
+        "the equation has an ellipsis, or sums over one operand alone",
+    )
+    require(math.prod(sizes[label] for label in summed) > 1, "the equation sums over nothing")
     batch, rows = (
         [label for label in output if sizes[label] > 1 and label in first and (label in second) == shared]
         for shared in (True, False)

@@ -17,7 +17,7 @@ MOST_PARTS = 64  # of a result that is put together from parts
 def pair(value: Any) -> tuple[int, int]:
     """A setting for the height and the width, or one for both."""
     items = list(value) if isinstance(value, (list, tuple)) else [value]
-    require(len(items) in (1, 2) and all(type(item) is int for item in items))
+    require(len(items) in (1, 2) and all(type(item) is int for item in items), "a setting is not one integer or two")
     return items[0], items[-1]
 
 
@@ -64,9 +64,13 @@ def pool(
     counts_padding: bool = True,
 ) -> Tensor:
     """`op` is max or mean, and `settings` holds the fields of a Slide for both axes."""
+    require(x.ndim == 4, "it is not a batch of images")
     size, stride, padding, dilation = pairs = [pair(setting) for setting in settings]
     slides = list(zip(map(Slide, *pairs), x.shape[2:], strict=True))
-    require(type(ceil_mode) is bool and all(2 * slide.padding <= slide.size for slide, _ in slides))
+    require(
+        type(ceil_mode) is bool and all(2 * slide.padding <= slide.size for slide, _ in slides),
+        "the padding is more than half the window",
+    )
     after = [
         slide.padding + (slide.overhang(length, starts_inside=starts_inside) if ceil_mode else 0)
         for slide, length in slides
@@ -84,7 +88,7 @@ def pool(
 
 
 def adaptive_mean(b: Builder, x: Tensor, size: Sequence[int]) -> Tensor:
-    require(x.ndim == 4 and min(size) > 0)
+    require(x.ndim == 4 and min(size) > 0, "it is not a batch of images, or the result is empty")
     if tuple(size) == (1, 1):
         return arithmetic.reduce(b, "mean", x, (2, 3), True)
     if x.shape[2] % size[0] == 0 and x.shape[3] % size[1] == 0:
@@ -102,11 +106,18 @@ def transposed_convolution(
     b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, extra: Any
 ) -> Tensor:
     """One product gives each tap's share. The taps that meet in a pixel have the same remainders by the strides."""
+    require(x.ndim == 4, "it is not a batch of images")
     stride, padding, extra = pair(stride), pair(padding), pair(extra)
     batch, channels, height, width = x.shape
     _, filters, *taps = weight.shape
-    require(weight.shape[0] == channels and len(taps) == 2 and math.prod(taps) <= MOST_PARTS)
-    require(min(*padding, *extra) >= 0 and all(more < step for more, step in zip(extra, stride, strict=True)))
+    require(
+        weight.shape[0] == channels and len(taps) == 2 and math.prod(taps) <= MOST_PARTS,
+        "the weight does not fit the input, or has too many taps",
+    )
+    require(
+        min(*padding, *extra) >= 0 and all(more < step for more, step in zip(extra, stride, strict=True)),
+        "a padding is negative, or the output padding is not below the stride",
+    )
     matrix = shapes.reverse_axes(b, shapes.reshape(b, weight, (channels, -1)))
     product = b.matmul(matrix, shapes.reshape(b, x, (batch, channels, -1)), None)
     planes = shares = shapes.reshape(b, product, (batch, filters, *taps, height, width))
@@ -122,7 +133,7 @@ def transposed_convolution(
             share = shapes.index(b, shares, (..., row, column, indexing.ALL, indexing.ALL))
             b.assign(place, b.map("add", x.dtype, place, share))
     whole = interleave_planes(b, planes)
-    require(all(end > start for start, end in zip(padding, ends, strict=True)))
+    require(all(end > start for start, end in zip(padding, ends, strict=True)), "the padding leaves nothing")
     result = shapes.index(b, whole, (..., *map(slice, padding, ends)))
     if bias:
         return b.map("add", x.dtype, result, layers.by_channel(b, result, bias))
@@ -140,11 +151,17 @@ def interleave_planes(b: Builder, planes: Tensor) -> Tensor:
 
 
 def pixel_shuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
+    require(
+        x.ndim == 4 and type(factor) is int and factor > 0, "it is not a batch of images, or the factor is not positive"
+    )
     batch, _, height, width = x.shape
     return interleave_planes(b, shapes.reshape(b, x, (batch, -1, factor, factor, height, width)))
 
 
 def pixel_unshuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
+    require(
+        x.ndim == 4 and type(factor) is int and factor > 0, "it is not a batch of images, or the factor is not positive"
+    )
     batch, channels, height, width = x.shape
     cells = shapes.reshape(b, x, (batch, channels, height // factor, factor, width // factor, factor))
     planes = b.copy(shapes.permute(b, cells, (0, 1, 3, 5, 2, 4)), x.dtype, True)
@@ -153,7 +170,7 @@ def pixel_unshuffle(b: Builder, x: Tensor, factor: int) -> Tensor:
 
 def channel_shuffle(b: Builder, x: Tensor, groups: int) -> Tensor:
     batch, _, height, width = x.shape
-    require(groups > 0)
+    require(groups > 0, "the number of groups is not positive")
     grouped = shapes.reshape(b, x, (batch, groups, -1, height, width))
     return shapes.reshape(b, b.copy(shapes.swap_axes(b, grouped, 1, 2), x.dtype, True), x.shape)
 
@@ -163,7 +180,10 @@ def nearest(b: Builder, x: Tensor, sizes: Sequence[int], steps: Sequence[float])
     for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):
         last, rounded = x.shape[axis] - 1, arithmetic.single(step)
         sources = [min(int(arithmetic.single(i * rounded)), last) for i in range(size)]
-        require(x.dtype != "float64" or sources == [min(int(i * step), last) for i in range(size)])
+        require(
+            x.dtype != "float64" or sources == [min(int(i * step), last) for i in range(size)],
+            "float32 and float64 would pick other pixels",
+        )
         x = indexing.take(b, x, b.constants("int64", sources), axis)
     return x
 
@@ -177,7 +197,7 @@ def linear(
     b.map("bounded", dtype, b.map("where", dtype, arithmetic.is_nan(b, x), math.inf, x))
     for axis, size, step in reversed(list(zip(range(-len(sizes), 0), sizes, steps, strict=True))):
         last = x.shape[axis] - 1
-        require(size != x.shape[axis] or step == 1)
+        require(size != x.shape[axis] or step == 1, "an axis keeps its size but is scaled")
         if corners:
             places = [i * last / max(size - 1, 1) for i in range(size)]
         else:

@@ -24,6 +24,7 @@ def as_tables(b: Builder, x: Tensor, shape: tuple[int, ...], picked: int) -> Ten
 
 def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
     """That axis gives way to the axes of `indices`."""
+    require(type(indices) is Tensor, "the indices are not a tensor")
     axis = shapes.axis_of(axis, x.ndim)
     shape = (math.prod(x.shape[:axis]), x.shape[axis], -1)
     tables = as_tables(b, x, shape, x.size // x.shape[axis] * indices.size)
@@ -34,7 +35,7 @@ def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = 
 def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
     """One element for each index. Along the other axes, `indices` may be shorter than x."""
     axis = shapes.axis_of(axis, x.ndim)
-    require(indices.ndim == x.ndim)
+    require(indices.ndim == x.ndim, "the indices have another number of axes")
     for other, size in enumerate(indices.shape):
         x = x if other == axis else shapes.narrow(b, x, other, 0, size)
     tables = as_tables(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1), indices.size)
@@ -61,7 +62,10 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
     """
     items = key if type(key) is tuple else (key,)
     lists = [item for item in items if type(item) is Tensor]
-    require(int not in map(type, items) and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)))
+    require(
+        int not in map(type, items) and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)),
+        "the key mixes integers with tensors, or an operand's axes are out of order",
+    )
     require(not shapes.is_broadcast(x), "a broadcast axis has no place in the order")
     places = [place for place, item in enumerate(items) if type(item) is Tensor]
     view = shapes.index(b, x, tuple(ALL if type(item) is Tensor else item for item in items), backwards=indices_lead)
@@ -87,5 +91,8 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
 
 def fill_masked(b: Builder, x: Tensor, mask: Tensor, value: Any) -> None:
     """`x[mask] = value`, for a number."""
-    require(mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, int, float))
+    require(
+        mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, int, float),
+        "the mask is not of bools with the tensor's sizes, or the value is a tensor",
+    )
     b.fill_where(x, mask, value)

@@ -22,7 +22,7 @@ def elu(b: Builder, x: Tensor, alpha: float) -> Tensor:
 
 
 def prelu(b: Builder, x: Tensor, slopes: Tensor) -> Tensor:
-    require(slopes.dtype == x.dtype and slopes.ndim <= 1)
+    require(slopes.dtype == x.dtype and slopes.ndim <= 1, "the slopes are not a vector of the input's type")
     slopes = shapes.reshape(b, slopes, ()) if slopes.size == 1 else by_channel(b, x, slopes)
     return unless_positive(b, x, b.map("mul", x.dtype, x, slopes))
 
@@ -64,6 +64,7 @@ def layer_norm(b: Builder, x: Tensor, axis: int, scale: Tensor | None, shift: Te
 
 def by_channel(b: Builder, x: Tensor, values: Tensor) -> Tensor:
     """One value for each entry of x's second axis, ready to be broadcast."""
+    require(x.ndim > 1, "the input has no axis of channels")
     require(values.shape == (x.shape[1],) and values.dtype == x.dtype, "a statistic does not fit its input")
     return shapes.reshape(b, values, [-1] + [1] * (x.ndim - 2))
 
@@ -97,7 +98,10 @@ def inverse_deviation(b: Builder, x: Tensor, variance: Tensor, epsilon: float) -
 def group_norm(
     b: Builder, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, epsilon: float
 ) -> Tensor:
-    require(x.ndim >= 2 and type(groups) is int and groups > 0 and x.shape[1] % groups == 0)
+    require(
+        x.ndim >= 2 and type(groups) is int and groups > 0 and x.shape[1] % groups == 0,
+        "the groups do not divide the channels",
+    )
     rows = b.normalize(shapes.reshape(b, x, (x.shape[0] * groups, -1)), None, None, arithmetic.real(epsilon))
     result = shapes.reshape(b, rows, x.shape)
     if not weight and not bias:
@@ -116,5 +120,5 @@ def rms_norm(b: Builder, x: Tensor, axes: int, weight: Tensor | None, epsilon: f
 
 def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The weight has a row for each output."""
-    require(weight.ndim == 2)
+    require(weight.ndim == 2, "the weight is not a matrix")
     return arithmetic.matmul(b, x, shapes.reverse_axes(b, weight), bias)

@@ -57,6 +57,7 @@ def unroll(
 
     An entry of `parameters` is what `step` takes last.
     """
+    require(all(part.ndim == 3 for part in (x, *states)), "the input or a state has not three axes")
     steps, batch, _ = x.shape
     require(steps * len(parameters) <= MOST_STEPS, "it has too many steps to unroll")
     starts = zip(*(shapes.unbind(b, state, 0) for state in states), strict=True)

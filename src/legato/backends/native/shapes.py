@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native._primitives import Builder, Declined, Tensor
 from legato.backends.native.table import require
 
 
@@ -30,13 +30,25 @@ def spread(arguments: Sequence[Any]) -> list[Any]:
 
 def some(view: Tensor | None) -> Tensor:
     if view is None:
-        raise NotImplementedError("the sizes do not fit")
+        raise Declined("the sizes do not fit")
     return view
+
+
+def tensor(value: Any) -> Tensor:
+    """Declines an operand that is no tensor."""
+    if type(value) is not Tensor:
+        raise Declined("an operand is not a tensor")
+    return value
+
+
+def size_along(x: Tensor, axis: int) -> int:
+    return x.shape[axis_of(axis, x.ndim)]
 
 
 def with_inferred_size(shape: Sequence[int], count: int) -> list[int]:
     sizes = list(shape)
     if -1 in sizes:
+        require(0 not in sizes, "a size is zero")
         sizes[sizes.index(-1)] = count // -math.prod(sizes)
     return sizes
 
@@ -49,7 +61,7 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
     first, last = axis_of(first, x.ndim), axis_of(last, x.ndim)
-    require(first <= last)
+    require(first <= last, "the first axis comes after the last")
     return reshape(b, x, [*x.shape[:first], -1, *x.shape[last + 1 :]])
 
 
@@ -78,7 +90,7 @@ def select_axes(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def permute(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    require(len(axes) == x.ndim)
+    require(len(axes) == x.ndim, "the order does not name every axis")
     return select_axes(b, x, axes_of(axes, x.ndim))
 
 
@@ -128,6 +140,7 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def narrow(b: Builder, x: Tensor, axis: int, start: int, length: int) -> Tensor:
     shape = list(x.shape)
+    require(type(start) is type(length) is int, "a bound is not a plain integer")
     require(0 <= start <= shape[axis] - length, "a part is out of range")
     shape[axis] = length
     return b.view(x, shape, x.strides, start * x.strides[axis])
@@ -147,6 +160,7 @@ def unbind(b: Builder, x: Tensor, axis: int) -> list[Tensor]:
 def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
     """The view for a key of integers, slices, None and at most one Ellipsis."""
     items = key if type(key) is tuple else (key,)
+    require(sum(type(item) in (slice, int) for item in items) <= x.ndim, "the key has too many items")
     old_shape, old_strides = x.shape, x.strides
     shape: list[int] = []
     strides: list[int] = []
@@ -154,7 +168,7 @@ def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
     for item in items:
         if type(item) is slice:
             start, stop, step = item.indices(old_shape[axis])
-            require(backwards or step > 0)
+            require(backwards or step > 0, "a step is not positive")
             shape.append(len(range(start, stop, step)))
             strides.append(step * old_strides[axis])
             offset += start * old_strides[axis]
@@ -168,7 +182,7 @@ def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
         else:
             require(item is ... and items.count(...) == 1, "only integers, slices, None and ... can be indices")
             end = axis + x.ndim - (len(items) - items.count(None) - 1)
-            require(end >= axis)
+            require(end >= axis, "the key has too many items")
             shape += old_shape[axis:end]
             strides += old_strides[axis:end]
             axis = end
@@ -191,6 +205,7 @@ def is_ordered(x: Tensor) -> bool:
 
 
 def concatenate(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    require(len({part.ndim for part in parts}) == 1, "there is no operand, or they differ in their numbers of axes")
     first = parts[0]
     axis = axis_of(axis, first.ndim)
     lengths = [part.shape[axis] for part in parts]
@@ -209,10 +224,11 @@ def roll(b: Builder, x: Tensor, shifts: Any, axes: Any) -> Tensor:
     """Without axes, it rolls the flattened tensor."""
     if axes is None:
         return reshape(b, roll(b, reshape(b, x, [-1]), shifts, 0), x.shape)
+    require(len(spread((shifts,))) == len(axes_of(axes, x.ndim)), "the shifts do not match the axes one to one")
     result = b.empty(x.dtype, x.shape)
     parts = [(result, x)]
     for shift, axis in zip(spread((shifts,)), axes_of(axes, x.ndim), strict=True):
-        require(type(shift) is int)
+        require(type(shift) is int, "the shift is not an integer")
         size = x.shape[axis]
         moves = ((0, size - shift % size, shift % size), (shift % size, 0, size - shift % size))
         parts = [
@@ -231,7 +247,7 @@ def repeated(b: Builder, x: Tensor, counts: Sequence[int], *, interleave: bool) 
     shape: list[int] = []
     strides: list[int] = []
     for count, size, stride in zip(counts, x.shape, x.strides, strict=True):
-        require(type(count) is int and count > 0)
+        require(type(count) is int and count > 0, "the count is not a positive integer")
         axes = ((size, stride), (count, 0)) if interleave else ((count, 0), (size, stride))
         shape += [length for length, _ in axes if length != 1]
         strides += [step for length, step in axes if length != 1]
@@ -253,7 +269,10 @@ def repeat_entries(b: Builder, x: Tensor, count: int, axis: int | None) -> Tenso
 
 def pad_with_edges(b: Builder, x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     """`mode` is reflect, replicate or circular."""
-    require(mode in ("reflect", "replicate", "circular") and min(*before, *after) >= 0)
+    require(
+        mode in ("reflect", "replicate", "circular") and min(*before, *after) >= 0,
+        "the mode is not known, or an amount is negative",
+    )
     result = b.empty(x.dtype, [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)])
     inside = [slice(start, start + size) for start, size in zip(before, x.shape, strict=True)]
     b.assign(index(b, result, tuple(inside)), x)
@@ -275,7 +294,10 @@ def pad_with_edges(b: Builder, x: Tensor, before: Sequence[int], after: Sequence
 
 
 def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
-    require(x.ndim >= 2 and type(diagonal) is int and abs(diagonal) < 2**62)
+    require(
+        x.ndim >= 2 and type(diagonal) is int and abs(diagonal) < 2**62,
+        "it is not a matrix, or the diagonal is out of range",
+    )
     rows = b.map("add", "int64", unsqueeze(b, b.iota(x.shape[-2]), 1), diagonal)
     columns = b.iota(x.shape[-1])
     kept = b.map("le", "int64", columns, rows) if lower else b.map("le", "int64", rows, columns)
@@ -283,7 +305,7 @@ def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
 
 
 def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:
-    require(type(value) in (bool, int, float))
+    require(type(value) in (bool, int, float), "the value is not a plain number")
     result = b.empty(dtype, shape)
     b.assign(result, value)
     return result
@@ -291,7 +313,11 @@ def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:
 
 def arange(b: Builder, start: int, stop: int, step: int, dtype: str) -> Tensor:
     """Of integers only: with floats, each framework rounds in its own way."""
-    require(all(type(bound) is int and abs(bound) < 2**24 for bound in (start, stop, step)) and dtype != "bool")
+    require(
+        all(type(bound) is int and abs(bound) < 2**24 for bound in (start, stop, step)) and dtype != "bool",
+        "the bounds are not small integers",
+    )
+    require(step != 0, "the step is zero")
     result = b.iota(len(range(start, stop, step)))
     if (start, step) != (0, 1):
         result = b.map("add", "int64", b.map("mul", "int64", result, step), start)

@@ -6,15 +6,18 @@ import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from legato.backends.native._primitives import Declined, Order
+
 Rule = Callable[..., Any]
 """Takes a Builder and then the op's own arguments, with symbols for tensors, and returns what the op would.
 
-It must raise for every call that the op would reject, and for any that it does not reproduce exactly. Such a call is
-left to the framework. So a rule simply lacks the parameters that it does not support.
+It must decline, by `require`, every call that the op would reject and any that it does not reproduce exactly. Such a
+call is left to the framework, and so is one with an argument that the rule has no parameter for. Any other exception
+is a bug.
 """
 
-# How the axes of an elementwise result are ordered in memory: `native::Order` in the core.
-ROW_MAJOR, FIRST_OPERAND, UNANIMOUS = range(3)
+MISSING_NAMES: set[str] = set()
+"""The names of rules that this release of their framework has no op for. A test looks for misspelt ones here."""
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
@@ -61,12 +64,13 @@ class Table(NamedTuple):
 
     tensor_types: tuple[type, ...]
     """Exact types. The first is that of an op's result."""
-    order: int
+    order: Order
+    """How the axes of an elementwise result are ordered in memory."""
     rules: dict[Any, Rule]
     arithmetic: tuple[Any, ...]
     """The ops whose rules take a changing Python number as a Number, so that one plan serves all its values."""
     layout_reads: tuple[Any, ...]
-    """Reads whose result depends only on a tensor's dtype and sizes, and with FIRST_OPERAND on its strides."""
+    """Reads whose result depends only on a tensor's dtype and sizes, and with `Order.FIRST_OPERAND` on its strides."""
     new_tensor_reads: tuple[Any, ...] = ()
     """Reads that give the same for every tensor that an op makes while no gradient is tracked."""
     context: tuple[Test, ...] = ()
@@ -111,6 +115,7 @@ class Rules:
 
     def add(self, names: str, rule: Rule, *, arithmetic: bool = False) -> None:
         callees = self.named(names)
+        MISSING_NAMES.update(name for name in names.split() if not self.named(name))
         self.rules.update(dict.fromkeys(callees, rule))
         if arithmetic:
             self.arithmetic.extend(callees)
@@ -123,6 +128,7 @@ class Rules:
         return register
 
 
-def require(condition: object, otherwise: str = "no kernel takes these arguments") -> None:
+def require(condition: object, otherwise: str) -> None:
+    """Declines the call, with a reason that `explain` shows, unless the condition holds."""
     if not condition:
-        raise NotImplementedError(otherwise)
+        raise Declined(otherwise)

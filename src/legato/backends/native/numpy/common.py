@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import struct
 from typing import Any
@@ -51,7 +52,9 @@ def stored_as(value: Any, dtype: str) -> Any:
     if type(value) is Tensor:
         require(value.dtype != "float64", "there is no such conversion")
         return value
-    return struct.unpack("e", struct.pack("e", arithmetic.real(arithmetic.known(value))))[0]
+    number = arithmetic.real(arithmetic.known(value))
+    require(not 65504 < abs(number) < math.inf, "the number overflows float16")
+    return struct.unpack("e", struct.pack("e", number))[0]
 
 
 def unwrapped(result: Tensor) -> Tensor:

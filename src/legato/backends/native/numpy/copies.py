@@ -24,7 +24,7 @@ from legato.backends.native.table import Rule, require
 
 def in_order(value: Tensor) -> Tensor:
     """For a function whose result would have another layout otherwise."""
-    require(array(value).is_row_major)
+    require(array(value).is_row_major, "the array is not row-major")
     return value
 
 
@@ -40,6 +40,7 @@ def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
 
 
 def assign(b: Builder, place: Tensor, value: Any) -> None:
+    require(value is not None, "the value is None")
     if type(value) is Tensor and value.shares_memory(place):
         # NumPy copies a value that overlaps its place first, except between vectors that run in the same direction.
         if place.ndim == 1 and value.size > 1 and value.overlaps(place):
@@ -55,7 +56,8 @@ def assign(b: Builder, place: Tensor, value: Any) -> None:
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     # A scalar that does not fit an integer array raises, where an array would wrap around.
     require(
-        kind_of(x) == FLOAT or ((type(value) is not Tensor or value.dtype == x.dtype) and kind_of(value) <= kind_of(x))
+        kind_of(x) == FLOAT or ((type(value) is not Tensor or value.dtype == x.dtype) and kind_of(value) <= kind_of(x)),
+        "the value would need an unsafe conversion",
     )
     if type(key) is Tensor:
         indexing.fill_masked(b, array(x), key, stored_as(value, x.dtype))
@@ -77,11 +79,17 @@ def roll(b: Builder, x: Tensor, shift: Any, axis: Any = None) -> Tensor:
 
 @functions("pad")
 def pad(b: Builder, x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
-    require(in_order(x).ndim > 0 and (constant_values == 0 or x.dtype in ("float32", "float64")))
+    require(
+        in_order(x).ndim > 0 and (constant_values == 0 or x.dtype in ("float32", "float64")),
+        "it pads a scalar, or integers with another value than zero",
+    )
     widths = [pad_width] * 2 if type(pad_width) is int else pad_width
-    before, after = zip(*([widths] * x.ndim if type(widths[0]) is int else widths), strict=True)
+    pairs = [widths] * x.ndim if type(widths[0]) is int else widths
+    require([len(pair) for pair in pairs] == [2] * x.ndim, "the widths are not one pair for each axis")
+    before, after = zip(*pairs, strict=True)
     if mode == "constant":
         return b.pad(x, before, after, arithmetic.real(constant_values))
+    require(mode in ("edge", "wrap", "reflect"), "this mode has no kernel")
     return shapes.pad_with_edges(
         b, x, before, after, {"edge": "replicate", "wrap": "circular", "reflect": "reflect"}[mode]
     )
@@ -101,7 +109,7 @@ def copy_in_order(b: Builder, x: Tensor, dtype: str) -> Tensor:
 
 @methods("astype")
 def astype(b: Builder, x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
-    require(type(copy) is bool)
+    require(type(copy) is bool, "`copy` is not a bool")
     return copy_in_order(b, x, name_of(dtype)) if copy or x.dtype != name_of(dtype) else x
 
 
@@ -117,26 +125,32 @@ def new_array(b: Builder, x: Any, /) -> Tensor:
     """A copy of an array, or one from a list of arrays or scalars that agree in type and sizes."""
     if type(x) is Tensor:
         return copy_in_order(b, array(x), x.dtype)
-    require(type(x) in (list, tuple) and all(type(part) is Tensor for part in x))
+    require(
+        type(x) in (list, tuple) and all(type(part) is Tensor for part in x),
+        "it makes an array of something other than arrays",
+    )
     return shapes.stack(b, x, 0)
 
 
 @functions("ascontiguousarray")
 def ascontiguousarray(b: Builder, x: Tensor, /) -> Tensor:
-    require(array(x).ndim > 0)
+    require(array(x).ndim > 0, "a scalar gets an axis")
     return shapes.row_major(b, x)
 
 
 @functions("copyto")
 def copyto(b: Builder, x: Tensor, value: Any, /, *, casting: str = "same_kind") -> None:
-    require(casting in ("same_kind", "unsafe"))
-    require(type(value) is not Tensor or (value.dtype == x.dtype and value.ndim <= x.ndim))
+    require(casting in ("same_kind", "unsafe"), "the casting rule is a strict one")
+    require(
+        type(value) is not Tensor or (value.dtype == x.dtype and value.ndim <= x.ndim),
+        "the value has another type, or more axes",
+    )
     setitem(b, x, ..., value)
 
 
 @methods("fill")
 def fill(b: Builder, x: Tensor, value: Any, /) -> None:
-    require(type(value) is not Tensor)
+    require(type(value) is not Tensor, "the value is an array")
     setitem(b, x, ..., value)
 
 
@@ -148,8 +162,8 @@ def transpose(b: Builder, x: Tensor, *axes: Any) -> Tensor:
 @functions("squeeze")
 @methods("squeeze")
 def squeeze(b: Builder, x: Tensor, axis: Any = None) -> Tensor:
-    require(axis is None or (type(axis) is int and x.shape[axis] == 1))
-    require(1 in x.shape)
+    require(axis is None or (type(axis) is int and x.shape[axis] == 1), "the axis is not one of size one")
+    require(1 in x.shape, "there is no axis of size one")
     return shapes.squeeze(b, x, axis)
 
 
@@ -164,9 +178,17 @@ def reshape(b: Builder, x: Tensor, first: Any, *others: Any) -> Tensor:
     return shapes.reshape(b, array(x), shapes.spread((first, *others)))
 
 
+def listed(arrays: Any) -> Any:
+    require(type(arrays) in (list, tuple) and {*map(type, arrays)} == {Tensor}, "the operands are not a list of arrays")
+    return arrays
+
+
 def joining(join: Rule) -> Rule:
     def rule(b: Builder, arrays: Any, axis: int = 0) -> Any:
-        require(all(is_array(part) and shapes.is_ordered(part) and 0 not in part.strides for part in arrays))
+        require(
+            all(is_array(part) and shapes.is_ordered(part) and 0 not in part.strides for part in listed(arrays)),
+            "an operand is a scalar, is broadcast, or has its axes out of order",
+        )
         return join(b, arrays, axis)
 
     return rule
@@ -177,13 +199,13 @@ concatenate = joining(shapes.concatenate)
 
 @functions("hstack")
 def hstack(b: Builder, arrays: Any, /) -> Any:
-    return concatenate(b, arrays, 0 if arrays[0].ndim == 1 else 1)
+    return concatenate(b, arrays, 0 if listed(arrays)[0].ndim == 1 else 1)
 
 
 def stacking(axis: int) -> Rule:
     """It joins along that axis, which vectors get first."""
     return lambda b, arrays, /: concatenate(
-        b, [shapes.unsqueeze(b, array(part), axis) if part.ndim == 1 else part for part in arrays], axis
+        b, [shapes.unsqueeze(b, array(part), axis) if part.ndim == 1 else part for part in listed(arrays)], axis
     )
 
 
@@ -191,12 +213,12 @@ def filled(value: float | None) -> tuple[Rule, Rule]:
     """The rules for a new array of some shape, and for one like another."""
 
     def new(b: Builder, shape: Any, dtype: Any = None, order: str = "C", *, device: None = None) -> Tensor:
-        require(order == "C" and device is None)
+        require(order == "C" and device is None, "it asks for another order or device")
         sizes = shapes.spread((shape,))
         return b.empty(name_of(dtype), sizes) if value is None else shapes.full(b, sizes, value, name_of(dtype))
 
     def like(b: Builder, x: Tensor, dtype: Any = None) -> Tensor:
-        require(x.is_row_major)
+        require(x.is_row_major, "the model is not row-major")
         return new(b, x.shape, x.dtype if dtype is None else dtype)
 
     return new, like
@@ -204,6 +226,7 @@ def filled(value: float | None) -> tuple[Rule, Rule]:
 
 def scalar(dtype: str) -> Rule:
     def rule(b: Builder, value: Any, /) -> Tensor:
+        require(value is not None, "the value is None")
         result = b.empty(dtype, ())
         b.assign(result, value)
         return unwrapped(result)
@@ -226,7 +249,7 @@ functions.add("repeat", lambda b, x, repeats, axis=None: shapes.repeat_entries(b
 functions.add("flip", lambda b, x, axis: shapes.flip(b, array(x), axis))
 functions.add("moveaxis", lambda b, x, source, destination: shapes.move_axis(b, array(x), source, destination))
 methods.add("repeat", functions.rules[np.repeat])
-functions.add("copy", lambda b, x: copy_in_order(b, x, x.dtype))
+functions.add("copy", lambda b, x: copy_in_order(b, x, shapes.tensor(x).dtype))
 functions.add("reshape", lambda b, x, shape: reshape(b, x, shape))
 functions.add("transpose", lambda b, x, axes=None: transpose(b, array(x), axes))
 functions.add("expand_dims", lambda b, x, axis: shapes.unsqueeze(b, array(x), axis))

@@ -37,7 +37,10 @@ FEWEST_REUSED = 256 * 1024 // 8  # elements of a temporary
 
 def unary(op: str, *, on_floats: bool) -> Rule:
     def compute(b: Builder, x: Tensor) -> Tensor:
-        require(not x.is_scalar or kind_of(x) != INTEGER or on_floats, "an integer scalar may warn of overflow")
+        require(
+            not shapes.tensor(x).is_scalar or kind_of(x) != INTEGER or on_floats,
+            "an integer scalar may warn of overflow",
+        )
         return b.map(op, "float64" if on_floats and x.dtype in ("int32", "int64") else x.dtype, x)
 
     return compute
@@ -96,7 +99,7 @@ def of_floats(compute: Rule) -> Rule:
 
 
 def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    require(all(part.ndim <= 3 or shapes.is_ordered(part) for part in (x, y)))
+    require(all(part.ndim <= 3 or shapes.is_ordered(part) for part in (x, y)), "the axes of a batch are out of order")
     require(
         math.prod(x.shape[-2:]) * (y.shape[-1] if y.ndim > 1 else 1) <= MOST_MULTIPLICATIONS,
         "NumPy's own kernel is as fast at this size",
@@ -119,7 +122,7 @@ def as_ufunc(compute: Rule, arity: int, *, out_by_position: bool = True) -> Rule
         if len(operands) == arity + 1 and out is None and out_by_position:
             *inputs, out = operands
             return rule(b, *inputs, out=out)
-        require(len(operands) == arity)
+        require(len(operands) == arity, "it is given another number of operands")
         result: Tensor = compute(b, *operands)
         if out is None:
             return unwrapped(result)
@@ -190,7 +193,7 @@ add_binary(matmul, "matmul", "matmul")
 
 @functions("where")
 def where(b: Builder, condition: Tensor, x: Any, y: Any, /) -> Tensor:
-    require(type(condition) is Tensor)
+    require(type(condition) is Tensor, "the condition is not an array")
     dtype = result_type(x, y)
     return b.map("where", dtype, condition, stored_as(x, dtype), stored_as(y, dtype))
 
@@ -198,14 +201,14 @@ def where(b: Builder, condition: Tensor, x: Any, y: Any, /) -> Tensor:
 @functions("clip")
 @methods("clip")
 def clip(b: Builder, x: Tensor, low: Any, high: Any, /) -> Tensor:
-    require(low is not None and high is not None and x.dtype != "float16")
+    require(low is not None and high is not None and x.dtype != "float16", "a bound is missing, or the type is float16")
     return unwrapped(arithmetic.clamp(b, x, low, high))
 
 
 @functions("dot")
 @methods("dot")
 def dot(b: Builder, x: Tensor, y: Tensor, /) -> Tensor:
-    require(x.ndim <= 2 and y.ndim <= 2)
+    require(shapes.tensor(x).ndim <= 2 and shapes.tensor(y).ndim <= 2, "an operand has more than two axes")
     return unwrapped(matmul(b, x, y))
 
 
@@ -223,7 +226,10 @@ def outer(b: Builder, x: Tensor, y: Tensor, /) -> Any:
 
 
 def outer_ufunc(b: Builder, ufunc: Any, x: Tensor, y: Tensor, /) -> Any:
-    require(ufunc.nin == 2 and ufunc.signature is None and x.ndim == y.ndim == 1)
+    require(
+        ufunc.nin == 2 and ufunc.signature is None and x.ndim == y.ndim == 1,
+        "it is not the outer form of a binary ufunc on vectors",
+    )
     return functions.rules[ufunc](b, shapes.unsqueeze(b, x, 1), y)
 
 

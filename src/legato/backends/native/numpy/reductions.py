@@ -18,7 +18,7 @@ from legato.backends.native.table import Rule, require
 
 
 def reduced(b: Builder, op: str, x: Tensor, axis: Any, dtype: Any, out: Any, keepdims: Any) -> Tensor:
-    require(dtype is None and out is None and type(axis) is not list)
+    require(dtype is None and out is None and type(axis) is not list, "it has a `dtype` or an `out`, or a list of axes")
     if op == "mean" and kind_of(x) != FLOAT:
         x = b.copy(x, "float64", False)
     result = arithmetic.reduce(b, op, x, axis, keepdims, row_major=False)
@@ -31,7 +31,7 @@ def total_type(x: Tensor) -> str:
 
 def scan(op: str) -> Rule:
     def rule(b: Builder, x: Tensor, axis: Any = None) -> Tensor:
-        require(axis is None or shapes.is_ordered(x))
+        require(axis is None or shapes.is_ordered(x), "the axes are out of order")
         x, axis = (shapes.reshape(b, x, [-1]), 0) if axis is None else (x, axis)
         return arithmetic.scan(b, op, x, axis, total_type(x))
 
@@ -39,7 +39,7 @@ def scan(op: str) -> Rule:
 
 
 def norm(b: Builder, x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
-    require(type(axis) is int or (axis is None and (ord is None or x.ndim == 1)))
+    require(type(axis) is int or (axis is None and (ord is None or x.ndim == 1)), "only norms of vectors have kernels")
     return unwrapped(arithmetic.norm(b, x, 2 if ord is None else ord, axis, keepdims, row_major=False))
 
 
@@ -56,7 +56,7 @@ def arg_reduction(op: str) -> Rule:
 
 
 def variance(b: Builder, x: Tensor, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    require(type(axis) is not list)
+    require(type(axis) is not list, "the axes are a list")
     return unwrapped(arithmetic.variance(b, x, axis, keepdims, ddof, row_major=False))
 
 
@@ -70,6 +70,7 @@ REDUCING_UFUNCS = {np.add: "sum", np.maximum: "max", np.minimum: "min", np.logic
 def reduce_ufunc(
     b: Builder, ufunc: Any, x: Tensor, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Tensor:
+    require(ufunc in REDUCING_UFUNCS, "this reduction has no kernel")
     return reduced(b, REDUCING_UFUNCS[ufunc], x, axis, dtype, out, keepdims)
 
 

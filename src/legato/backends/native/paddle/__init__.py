@@ -12,9 +12,10 @@ from typing import Any
 import paddle
 from paddle.base import core
 
+from legato.backends.native._primitives import Order
 from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
 from legato.backends.native.paddle.common import CPU, STORED, legacy, methods, operators, rule
-from legato.backends.native.table import ROW_MAJOR, Setting, Table, Test
+from legato.backends.native.table import Setting, Table, Test
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
@@ -46,7 +47,7 @@ AMP_LISTS = [vars(core.Tracer)[name].__func__ for name in ("_get_amp_op_list", "
 
 TABLE = Table(
     tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
-    order=ROW_MAJOR,
+    order=Order.ROW_MAJOR,
     rules=rule.rules | legacy.rules | methods.rules | operators.rules,
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
     layout_reads=methods.named("shape dtype place type is_dist is_dense is_sparse _is_initialized _numel element_size"),

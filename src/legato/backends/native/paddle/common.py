@@ -72,10 +72,13 @@ def add_forms(op_name: str, compute: Rule) -> None:
         return compute(b, *arguments, **options)
 
     def overwrite(b: Builder, x: Tensor, *arguments: Any) -> Tensor:
-        require(x.is_row_major and not any(type(other) is Tensor and other.overlaps(x) for other in arguments))
+        require(
+            x.is_row_major and not any(type(other) is Tensor and other.overlaps(x) for other in arguments),
+            "the target is not row-major, or overlaps an operand",
+        )
         note_write(b, x)
         result: Tensor = plain(b, x, *arguments)
-        require(result.dtype == x.dtype)
+        require(result.dtype == x.dtype, "the result has another type than the target")
         return arithmetic.overwrite(b, x, result)
 
     rule.add(op_name, plain)

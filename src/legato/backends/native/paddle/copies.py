@@ -28,6 +28,7 @@ def copy_for_reshape(b: Builder, x: Tensor) -> Tensor:
 def reshape(b: Builder, x: Tensor, shape: Any) -> Tensor:
     if x.ndim == 0 and len(shape) > 0:  # Paddle makes no such view
         return shapes.reshape(b, copy_for_reshape(b, x), shape)
+    require(0 not in shape[x.ndim :], "a size is copied from an axis that is not there")
     sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
     sizes = shapes.with_inferred_size(sizes, x.size)
     return x.reshaped(sizes) or shapes.reshape(b, copy_for_reshape(b, x), sizes)
@@ -35,19 +36,19 @@ def reshape(b: Builder, x: Tensor, shape: Any) -> Tensor:
 
 @rule("view_shape")
 def view(b: Builder, x: Tensor, shape: Any) -> Tensor:
-    require(x.is_row_major and x.ndim > 0 and len(shape) > 0)
+    require(x.is_row_major and x.ndim > 0 and len(shape) > 0, "the tensor is not row-major, or has or gets no axes")
     return shapes.reshape(b, x, shape)
 
 
 @rule("flatten")
 def flatten(b: Builder, x: Tensor, first: int, last: int) -> Tensor:
-    require(x.is_row_major)
+    require(x.is_row_major, "the tensor is not row-major")
     return shapes.flatten(b, x if x.ndim > 0 else copy_for_reshape(b, x), first, last)
 
 
 @rule("unsqueeze")
 def unsqueeze(b: Builder, x: Tensor, axes: Any) -> Tensor:
-    require(axes not in ((), []))
+    require(axes not in ((), []), "no axis is given")
     for axis in shapes.spread((axes,)):
         x = shapes.unsqueeze(b, x, axis)
     return x
@@ -55,13 +56,13 @@ def unsqueeze(b: Builder, x: Tensor, axes: Any) -> Tensor:
 
 @rule("slice")
 def slice_axes(b: Builder, x: Tensor, axes: Any, starts: Any, ends: Any, inferred: Any, dropped: Any) -> Tensor:
-    require(not dropped)
+    require(not dropped, "the slice drops an axis")
     key = dict(zip(shapes.axes_of(axes, x.ndim), map(slice, starts, ends), strict=True))
     return shapes.index(b, x, tuple(key.get(axis, indexing.ALL) for axis in range(x.ndim)))
 
 
 def select(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
-    require(index.ndim == 1 and x.dtype != "bool")
+    require(index.ndim == 1 and x.dtype != "bool", "the index is not a vector, or the tensor is of bools")
     return indexing.take(b, x, index, axis)
 
 
@@ -71,7 +72,7 @@ def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def repeat_interleave(b: Builder, x: Tensor, count: int, axis: int, output_size: int) -> Tensor:
-    require(output_size in (-1, count * x.shape[axis]))
+    require(output_size in (-1, count * shapes.size_along(x, axis)), "`output_size` is not the result's")
     return shapes.repeat_entries(b, x, count, axis)
 
 
@@ -88,7 +89,8 @@ def split(b: Builder, x: Tensor, lengths: Any, axis: int) -> list[Tensor]:
 @rule("split_with_num")
 def split_evenly(b: Builder, x: Tensor, count: int, axis: int) -> list[Tensor]:
     require(x.dtype != "int16", "there is no kernel for this type")
-    return split(b, x, [x.shape[axis] // count] * count, axis)
+    require(count > 0, "the count is not positive")
+    return split(b, x, [shapes.size_along(x, axis) // count] * count, axis)
 
 
 @rule("full")
@@ -104,7 +106,10 @@ def full(b: Builder, shape: Any, value: float, dtype: Any, place: Any, out: None
 @methods("_getitem_dygraph")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
     if indexing.has_tensors(key):
-        require(type(key) is tuple and len(key) == 1 and x.dtype in COMPUTED)
+        require(
+            type(key) is tuple and len(key) == 1 and x.dtype in COMPUTED,
+            "only one tensor of indices, along the first axis, has a kernel",
+        )
         return indexing.by_tensors(b, x, key, indices_lead=False)
     view = shapes.index(b, x, key, backwards=False)
     return alias(b, x) if view.shape == x.shape and view.strides == x.strides else view
@@ -120,10 +125,14 @@ def alias(b: Builder, x: Tensor) -> Tensor:
 @methods("_setitem_dygraph")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     place = shapes.index(b, x, key, backwards=False)
-    require(x.dtype in COMPUTED and 0 < x.ndim <= MOST_WRITTEN_AXES)
+    require(
+        x.dtype in COMPUTED and 0 < x.ndim <= MOST_WRITTEN_AXES, "Paddle cannot write to this type or number of axes"
+    )
     note_write(b, x)
     if type(value) is Tensor:
-        require(value.dtype == x.dtype and not value.overlaps(place))
+        require(
+            value.dtype == x.dtype and not value.overlaps(place), "the value has another type, or overlaps its place"
+        )
         if value.input_type:  # even while no gradient is tracked, x takes over a `stop_gradient` of False
             require(value.input_type is core.eager.Tensor, "a parameter passes on its `stop_gradient`")
             b.require_no_gradient(value)
@@ -133,7 +142,7 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
             value = b.copy(value, x.dtype, True)
     else:
         require_exact(value)
-        require(kind_of(x) == FLOAT)
+        require(kind_of(x) == FLOAT, "a number is written to integers")
     b.assign(place, value)
 
 

@@ -23,7 +23,7 @@ SMALLEST_NORMAL = {"float32": 2.0**-126, "float64": 2.0**-1022}
 
 def unary(name: str) -> Rule:
     def compute(b: Builder, x: Tensor, out: None = None) -> Tensor:
-        require(out is None)
+        require(out is None, "it writes to `out`")
         return b.map(name, x.dtype, x)
 
     return compute
@@ -47,7 +47,7 @@ def add(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 def scale(b: Builder, x: Tensor, factor: float, bias: float, bias_after_scale: bool) -> Tensor:
-    require(kind_of(x) == FLOAT)
+    require(kind_of(x) == FLOAT, "it scales integers")
     factor, bias = arithmetic.real(factor), arithmetic.real(bias)
     if bias_after_scale:
         return b.map("add", x.dtype, b.map("mul", x.dtype, x, factor), bias)
@@ -57,12 +57,12 @@ def scale(b: Builder, x: Tensor, factor: float, bias: float, bias_after_scale: b
 def power(b: Builder, x: Tensor, y: Any) -> Tensor:
     """An infinite result is left to Paddle, which loses its sign depending on its place in the tensor."""
     if type(y) is Tensor:
-        require(x.dtype == y.dtype, "operands differ in type")
+        require(shapes.tensor(x).dtype == y.dtype, "operands differ in type")
         return b.map("pow", x.dtype, x, y)
-    require(kind_of(x) == FLOAT)
+    require(kind_of(x) == FLOAT, "it is a power of integers")
     require_exact(y)
     if arithmetic.real(y) not in (2, 3):
-        require(x.dtype == "float32" or single(y) == y)
+        require(x.dtype == "float32" or single(y) == y, "Paddle rounds the exponent to float32")
         return b.map("bounded", x.dtype, b.map("pow", x.dtype, x, y))
     squared = b.map("mul", x.dtype, x, x)
     return squared if y == 2 else b.map("bounded", x.dtype, b.map("mul", x.dtype, squared, x))
@@ -75,11 +75,16 @@ def operation(name: str) -> Rule:
         if type(x) is type(y):
             return binary(name)(b, x, y)  # type: ignore[no-any-return]
         tensor, number = (x, y) if type(x) is Tensor else (y, x)
-        require(kind_of(tensor) != BOOL and kind_of(number) != BOOL and kind_of(number) <= kind_of(tensor))
+        require(
+            kind_of(tensor) != BOOL and kind_of(number) != BOOL and kind_of(number) <= kind_of(tensor),
+            "the number is of a wider kind than the tensor, or one is a bool",
+        )
         require_exact(number)
         if kind_of(tensor) == INTEGER:
             require(tensor.ndim > 0 or name not in ("floor_div", "mod"), "Paddle adds an axis")
-            require(abs(arithmetic.known(number)) < 2**24)  # on its way to the kernel it may be a float
+            require(
+                abs(arithmetic.known(number)) < 2**24, "the integer is too large for float32"
+            )  # on its way to the kernel it may be a float
         elif name == "mul":
             return b.map("affine", tensor.dtype, tensor, number, 0)  # it is a scale, whose bias turns -0.0 to 0.0
         return arithmetic.binary(b, name, tensor.dtype, x, y)
@@ -95,13 +100,16 @@ def add_operator(special: str, compute: Rule, *, has_mirror: bool) -> None:
 
 
 def where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    require(condition.dtype == "bool" and x.dtype == y.dtype and condition.shape == x.shape == y.shape)
+    require(
+        condition.dtype == "bool" and x.dtype == y.dtype and condition.shape == x.shape == y.shape,
+        "the operands differ in type or sizes",
+    )
     return b.map("where", x.dtype, condition, x, y)
 
 
 def logical(name: str) -> Rule:
     def compute(b: Builder, *operands: Tensor) -> Tensor:
-        require(all(operand.dtype == "bool" for operand in operands))
+        require(all(operand.dtype == "bool" for operand in operands), "an operand is not of bools")
         return b.map(name, "bool", *operands)
 
     return compute
@@ -125,12 +133,18 @@ def rsqrt(b: Builder, x: Tensor) -> Tensor:
 
 
 def prelu(b: Builder, x: Tensor, slopes: Tensor, data_format: str, mode: str) -> Tensor:
-    require(data_format == "NCHW" and mode == ("all" if slopes.size == 1 else "channel"))
+    require(
+        data_format == "NCHW" and mode == ("all" if slopes.size == 1 else "channel"),
+        "the channels are not first, or the mode does not fit the slopes",
+    )
     return layers.prelu(b, x, slopes)
 
 
 def masked_fill(b: Builder, x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
-    require(mask.dtype == "bool" and mask.broadcast(x.shape) and value.dtype == x.dtype and value.ndim == 0)
+    require(
+        mask.dtype == "bool" and mask.broadcast(x.shape) and value.dtype == x.dtype and value.ndim == 0,
+        "the mask or the value does not fit the tensor",
+    )
     return b.map("where", x.dtype, mask, value, x)
 
 
@@ -145,7 +159,7 @@ def gelu(b: Builder, x: Tensor, approximate: bool | str = False, name: Any = Non
 def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
     if y is None:
         x, y = shapes.split(b, x, x.ndim - 1, [x.shape[-1] // 2] * 2)
-    require(x.dtype == y.dtype and x.shape == y.shape and x.ndim > 0)
+    require(x.dtype == y.dtype and x.shape == y.shape and x.ndim > 0, "the operands differ in type or sizes")
     arithmetic.give_up_on_overflow(b, "mul", x.dtype, x, y)  # Paddle multiplies these first
     return b.map("mul", x.dtype, b.map("silu", x.dtype, x), y)
 
@@ -153,13 +167,13 @@ def swiglu(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
 def add_all(b: Builder, parts: Sequence[Tensor]) -> Tensor:
     first = parts[0]
     require(len(parts) > 1 and first.dtype in ("float32", "float64"), "there is no kernel for this type")
-    require(all(part.shape == first.shape for part in parts))
+    require(all(part.shape == first.shape for part in parts), "the operands differ in sizes")
     from_zero = b.map("add", first.dtype, first, 0)  # which turns -0.0 to 0.0
     return functools.reduce(lambda total, part: binary("add")(b, total, part), parts[1:], from_zero)
 
 
 def elu(b: Builder, x: Tensor, alpha: float) -> Tensor:
-    require(math.isfinite(single(alpha)))
+    require(math.isfinite(single(alpha)), "`alpha` is not finite")
     return layers.elu(b, x, single(alpha))
 
 

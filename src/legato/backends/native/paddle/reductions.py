@@ -13,24 +13,27 @@ from legato.backends.native.table import Rule, require
 
 def reduction(name: str) -> Rule:
     def compute(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
-        require(x.dtype == "bool" if name in ("any", "all") else name == "sum" or x.dtype != "bool")
+        require(
+            x.dtype == "bool" if name in ("any", "all") else name == "sum" or x.dtype != "bool",
+            "there is no kernel for this type",
+        )
         return arithmetic.reduce(b, name, x, None if axis in ((), []) else axis, keepdim)
 
     return compute
 
 
 def total(b: Builder, x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
-    require(dtype is None or name_of(dtype) == x.dtype in ("int64", "float32", "float64"))
+    require(dtype is None or name_of(dtype) == x.dtype in ("int64", "float32", "float64"), "it sums in another type")
     return reduction("sum")(b, x, axis, keepdim)
 
 
 def p_norm(b: Builder, x: Tensor, order: float, axis: int, epsilon: float, keepdim: bool, as_vector: bool) -> Tensor:
-    require(as_vector is False)
+    require(as_vector is False, "it takes the tensor as one vector")
     return arithmetic.norm(b, x, order, axis, keepdim)
 
 
 def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
-    require(not exclusive and not reverse and x.dtype != "bool")
+    require(not exclusive and not reverse and x.dtype != "bool", "the running sum is exclusive, reversed or of bools")
     x = shapes.reshape(b, x, [-1]) if flatten else x
     return arithmetic.converted(
         b, arithmetic.scan(b, "add", x, axis, "float64" if kind_of(x) == FLOAT else "int64"), x.dtype
@@ -39,7 +42,7 @@ def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, rev
 
 def arg_reduction(name: str) -> Rule:
     def compute(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
-        require(x.dtype != "bool")
+        require(x.dtype != "bool", "there is no kernel for this type")
         return arithmetic.arg_reduce(b, name, x, axis, keepdim)
 
     return compute
@@ -52,12 +55,12 @@ def matmul(b: Builder, x: Tensor, y: Tensor, transpose_x: bool = False, transpos
 
 
 def bmm(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    require(x.ndim == y.ndim == 3 and x.shape[0] == y.shape[0])
+    require(x.ndim == y.ndim == 3 and x.shape[0] == y.shape[0], "the operands are not batches of one size")
     return b.matmul(x, y, None)
 
 
 def linear(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool = False) -> Tensor:
-    require(weight.ndim == 2)
+    require(weight.ndim == 2, "the weight is not a matrix")
     return arithmetic.matmul(b, x, shapes.swap_axes(b, weight) if transposed else weight, bias)
 
 

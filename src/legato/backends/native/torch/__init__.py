@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from legato.backends.native.table import FIRST_OPERAND, Storage, Table, Test, offset_of
+from legato.backends.native._primitives import Order
+from legato.backends.native.table import Storage, Table, Test, offset_of
 from legato.backends.native.torch import copies, elementwise, networks, reductions, rounding, windows  # noqa: F401
 from legato.backends.native.torch.common import CPU, methods, operators, rule
 
@@ -34,7 +35,7 @@ def storage() -> Storage:
 
 TABLE = Table(
     tensor_types=(torch.Tensor, torch.nn.Parameter),
-    order=FIRST_OPERAND,
+    order=Order.FIRST_OPERAND,
     rules=rule.rules | methods.rules | operators.rules,
     arithmetic=(*rule.arithmetic, *methods.arithmetic, *operators.arithmetic),
     layout_reads=rule.named(

@@ -75,7 +75,7 @@ def laid_out_like(b: Builder, result: Tensor, *operands: Any) -> Tensor:
     dtype = floating(dtype) if kind_of(result) == FLOAT else dtype
     op, given = ("affine", operands) if len(operands) == 3 else ("eq", (operands[0], operands[-1]))
     model = b.map(op, dtype, *given)
-    require(shapes.have_one_layout(result, model))
+    require(shapes.have_one_layout(result, model), "the framework would lay the result out in another order")
     return b.view(result, result.shape, model.strides, 0)
 
 
@@ -83,7 +83,7 @@ def as_if_empty_like(b: Builder, result: Tensor, model: Tensor) -> Tensor:
     """A result that the op writes into `empty_like(model)`, which keeps all the strides of a dense model."""
     if 1 not in result.shape or result.shape != model.shape or not model.is_dense:
         return result
-    require(shapes.have_one_layout(result, model))
+    require(shapes.have_one_layout(result, model), "the framework would lay the result out in another order")
     return b.view(result, model.shape, model.strides, 0)
 
 

@@ -44,7 +44,7 @@ def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
 
 @rule("index_select")
 def index_select(b: Builder, input: Tensor, dim: int, index: Tensor) -> Tensor:
-    require(index.ndim == 1)
+    require(index.ndim == 1, "the index is not a vector")
     return indexing.take(b, input, index, dim)
 
 
@@ -65,7 +65,7 @@ def converted(b: Builder, x: Tensor, dtype: str) -> Tensor:
 
 def copy_into(b: Builder, x: Tensor, value: Any) -> Tensor:
     require(type(value) is not Tensor or not value.overlaps(x), "operands overlap")
-    require(fits(value, x.dtype))
+    require(fits(value, x.dtype), "the value does not fit the type")
     b.assign(x, ready_for(b, value, x.dtype) if type(value) is Tensor else value)
     return x
 
@@ -76,7 +76,10 @@ methods.add("zero_", lambda b, x: copy_into(b, x, 0))
 
 @methods("fill_")
 def fill(b: Builder, x: Tensor, value: Any) -> Tensor:
-    require(type(value) is not Tensor or (value.ndim == 0 and value.dtype == x.dtype))
+    require(
+        type(value) is not Tensor or (value.ndim == 0 and value.dtype == x.dtype),
+        "the value is a tensor with axes, or of another type",
+    )
     return copy_into(b, x, value)
 
 
@@ -84,7 +87,7 @@ def fill(b: Builder, x: Tensor, value: Any) -> Tensor:
 @operators("setitem")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     if type(key) is Tensor:
-        require(fits(value, x.dtype))
+        require(fits(value, x.dtype), "the value does not fit the type")
         indexing.fill_masked(b, x, key, value)
     else:
         copy_into(b, shapes.index(b, x, key, backwards=False), value)
@@ -99,6 +102,7 @@ def to(
         del given[0]
     if not given:
         return x
+    require(len(given) == 1, "it names another device, or has further arguments")
     (target,) = given
     return converted(b, x, target.dtype if type(target) is Tensor else DTYPE_NAMES[target])
 
@@ -129,7 +133,7 @@ def select(b: Builder, input: Tensor, dim: int, index: int) -> Tensor:
 
 @rule("t T")
 def transpose_matrix(b: Builder, input: Tensor) -> Tensor:
-    require(input.ndim == 2)
+    require(input.ndim == 2, "it is not a matrix")
     return shapes.reverse_axes(b, input)
 
 
@@ -150,7 +154,7 @@ def stack(b: Builder, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     axis = shapes.axis_of(dim, len(shape) + 1)
     if axis == len(shape):
         return cat(b, [shapes.unsqueeze(b, part, axis) for part in tensors], axis)
-    require(all(part.shape == shape for part in tensors))
+    require(all(part.shape == shape for part in tensors), "the operands differ in sizes")
     return shapes.reshape(b, cat(b, tensors, axis), [*shape[:axis], len(tensors), *shape[axis:]])
 
 
@@ -158,7 +162,7 @@ def stack(b: Builder, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def contiguous(b: Builder, x: Tensor, *, memory_format: Any = torch.contiguous_format) -> Tensor:
     if memory_format is torch.contiguous_format:
         return shapes.row_major(b, x)
-    require(memory_format is torch.channels_last)
+    require(memory_format is torch.channels_last, "the memory format is not known")
     if shapes.permute(b, x, (0, 2, 3, 1)).is_row_major:
         return x
     return images.channels_first(b, images.channels_last(b, x))
@@ -172,21 +176,24 @@ def roll(b: Builder, input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
 
 @rule("flip")
 def flip(b: Builder, input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
-    require((dims is None) == bool(axes) and input.is_dense)
+    require(
+        (dims is None) == bool(axes) and input.is_dense,
+        "the axes are given twice or not at all, or the tensor has gaps",
+    )
     flipped = shapes.flip(b, input, shapes.spread(axes) if axes else dims)
     return as_if_empty_like(b, b.copy(flipped, input.dtype, False), input)
 
 
 @methods("repeat")
 def repeat(b: Builder, x: Tensor, *counts: Any) -> Tensor:
-    require(len(shapes.spread(counts)) >= max(x.ndim, 1))
+    require(len(shapes.spread(counts)) >= max(x.ndim, 1), "there are fewer counts than axes")
     return shapes.tile(b, x, shapes.spread(counts))
 
 
 @rule("unflatten")
 def unflatten(b: Builder, input: Tensor, dim: int, sizes: Any) -> Tensor:
     axis = shapes.axis_of(dim, input.ndim)
-    require(len(sizes) > 0)
+    require(len(sizes) > 0, "no size is given")
     return view(b, input, [*input.shape[:axis], *sizes, *input.shape[axis + 1 :]])
 
 
@@ -216,7 +223,7 @@ def arange(b: Builder, first: int, stop: int | None = None, step: int = 1, /, **
 def full(b: Builder, size: Any, fill_value: float, **options: Any) -> Tensor:
     inferred = {BOOL: "bool", INTEGER: "int64", FLOAT: default_float()}[kind_of(fill_value)]
     dtype = new_dtype(inferred, **options)
-    require(fits(fill_value, dtype))
+    require(fits(fill_value, dtype), "the value does not fit the type")
     return shapes.full(b, size, fill_value, dtype)
 
 
@@ -235,7 +242,7 @@ def tensor(b: Builder, data: Any, **options: Any) -> Tensor | Absent:
 
 @rule("full_like")
 def full_like(b: Builder, input: Tensor, fill_value: float, **options: Any) -> Tensor:
-    require(input.is_row_major)
+    require(input.is_row_major, "the model is not row-major")
     return as_if_empty_like(b, new_full(b, input, input.shape, fill_value, **options), input)
 
 

@@ -62,8 +62,8 @@ def scale_halves(b: Builder, op: str, dtype: str, x: Any, y: Any) -> Tensor:
 
 def binary(op: str) -> Rule:
     def compute(b: Builder, input: Any, other: Any) -> Tensor:
-        require(op != "sub" or BOOL not in (kind_of(input), kind_of(other)))
-        require(op not in ("max", "min") or type(input) is type(other))
+        require(op != "sub" or BOOL not in (kind_of(input), kind_of(other)), "it subtracts bools")
+        require(op not in ("max", "min") or type(input) is type(other), "it compares a tensor with a number")
         dtype = floating(result_type(input, other)) if op == "div" else result_type(input, other)
         if dtype in HALVES and op in ("mul", "div"):
             return scale_halves(b, op, dtype, input, other)
@@ -89,7 +89,7 @@ def power(b: Builder, input: Any, exponent: Any) -> Tensor:
             )
         if exponent in (0.5, -0.5):
             return b.map("sqrt", dtype, input) if exponent > 0 else layers.rsqrt(b, input, dtype)
-    require(type(input) is Tensor or exponent.is_row_major)
+    require(type(input) is Tensor or exponent.is_row_major, "the exponent is not row-major")
     result = b.map("pow", dtype, input, exponent)
     return result if type(exponent) is Tensor else laid_out_like(b, result, input)
 
@@ -113,23 +113,31 @@ def add_binary(compute: Rule, names: str, special: str = "") -> None:
 
 
 def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
-    require(mask.dtype == "bool" and type(value) in (bool, int, float))
-    require(fits(value, input.dtype))
+    require(
+        mask.dtype == "bool" and type(value) in (bool, int, float), "the mask is not of bools, or the value is a tensor"
+    )
+    require(fits(value, input.dtype), "the value does not fit the type")
     return shapes.new_row_major(b, b.map("where", input.dtype, mask, value, input))
 
 
 @rule("masked_fill_")
 def masked_fill_in_place(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
-    require(type(value) in (bool, int, float) and fits(value, input.dtype))
+    require(
+        type(value) in (bool, int, float) and fits(value, input.dtype),
+        "the value is a tensor, or does not fit the type",
+    )
     b.fill_where(input, mask, value)
     return input
 
 
 @rule("where")
 def where(b: Builder, condition: Tensor, input: Any, other: Any) -> Tensor:
-    require(condition.dtype == "bool" and Tensor in (type(input), type(other)))
+    require(
+        condition.dtype == "bool" and Tensor in (type(input), type(other)),
+        "the condition is not of bools, or both choices are numbers",
+    )
     dtype = result_type(input, other)
-    require(fits(input, dtype) and fits(other, dtype))
+    require(fits(input, dtype) and fits(other, dtype), "a value does not fit the type")
     return b.map("where", dtype, condition, input, other)
 
 
@@ -138,7 +146,10 @@ methods.add("where", lambda b, input, condition, other: where(b, condition, inpu
 
 def alike(input: Tensor, *others: Tensor) -> str:
     """The type of floats whose result has one layout, in whatever steps it is computed."""
-    require(input.dtype in ("float32", "float64") and all(other.dtype == input.dtype for other in others))
+    require(
+        input.dtype in ("float32", "float64") and all(other.dtype == input.dtype for other in others),
+        "the operands are not all float32 or all float64",
+    )
     require(
         all(one.is_row_major for one in (input, *others))
         or all((other.shape, other.strides) == (input.shape, input.strides) for other in others),
@@ -196,16 +207,16 @@ def lerp(b: Builder, input: Tensor, end: Tensor, weight: float) -> Tensor:
 
 def logical(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, other: Tensor) -> Tensor:
-        require(type(input) is type(other))
+        require(type(input) is type(other), "an operand is a number")
         return laid_out_like(b, b.map(op, "bool", input, other), input, other)
 
     return compute
 
 
 def prelu(b: Builder, input: Tensor, weight: Tensor) -> Tensor:
-    require(input.is_dense and kind_of(input) == FLOAT)
+    require(input.is_dense and kind_of(input) == FLOAT, "the input has gaps, or is not of floats")
     result = in_single(layers.prelu)(b, input, weight)
-    require(shapes.have_one_layout(result, input))
+    require(shapes.have_one_layout(result, input), "the framework would lay the result out in another order")
     return as_if_empty_like(b, result, input)
 
 
@@ -216,8 +227,8 @@ def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
 
 
 def clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    require(min is not None or max is not None)
-    require(fits(min, input.dtype) and fits(max, input.dtype))
+    require(min is not None or max is not None, "there is no bound")
+    require(fits(min, input.dtype) and fits(max, input.dtype), "a bound does not fit the type")
     result = arithmetic.clamp(b, input, min, max)
     return result if kind_of(input) == FLOAT else laid_out_like(b, result, input)
 

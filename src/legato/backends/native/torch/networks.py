@@ -38,16 +38,26 @@ rule.add("log_softmax", softmax(True))
 def layer_norm(
     b: Builder, input: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
 ) -> Tensor:
-    require(all(part is None or part.shape == tuple(shape) for part in (weight, bias)))
-    require(input.shape[-len(shape) :] == tuple(shape))
+    require(
+        all(part is None or part.shape == tuple(shape) for part in (weight, bias)),
+        "the weight or the bias has other sizes",
+    )
+    require(input.shape[-len(shape) :] == tuple(shape), "the normalized sizes are not the last ones")
     return layers.layer_norm(b, input, -len(shape), weight, bias, eps)
 
 
 @rule("rms_norm")
 @in_single
 def rms_norm(b: Builder, input: Tensor, shape: Any, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    require(input.shape[-len(shape) :] == tuple(shape) and input.is_row_major)
-    require(weight is None or (weight.shape, weight.dtype) == (tuple(shape), input.dtype))
+    require(
+        input.shape[-len(shape) :] == tuple(shape) and input.is_row_major,
+        "the normalized sizes are not the last ones, or the input is not row-major",
+    )
+    require(
+        weight is None or (weight.shape, weight.dtype) == (tuple(shape), input.dtype),
+        "the weight has other sizes or another type",
+    )
+    require(arithmetic.kind_of(input) == arithmetic.FLOAT, "it is not of floats")
     epsilon = torch.finfo(getattr(torch, input.dtype)).eps if eps is None else eps
     return layers.rms_norm(b, input, len(shape), weight, epsilon)
 
@@ -102,7 +112,7 @@ def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
 
 @rule("embedding")
 def embedding(b: Builder, weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
-    require(weight.ndim == 2)
+    require(weight.ndim == 2, "the table is not a matrix")
     return indexing.take(b, weight, indices, 0)
 
 
@@ -120,10 +130,13 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     require(torch._C._get_flash_sdp_enabled(), "PyTorch's flash kernel is switched off")
-    require(dropout_p == 0 and (enable_gqa or query.shape[1] == key.shape[1]))
-    require(all(part.strides[-1] == 1 for part in (query, key, value)))
+    require(
+        dropout_p == 0 and (enable_gqa or query.shape[1] == key.shape[1]),
+        "it has dropout, or the numbers of heads differ",
+    )
+    require(all(part.strides[-1] == 1 for part in (query, key, value)), "an operand's last axis has gaps")
     if attn_mask is not None:
-        require(attn_mask.ndim in (2, 4) and not is_causal)
+        require(attn_mask.ndim in (2, 4) and not is_causal, "the mask has three axes, or comes with `is_causal`")
         # PyTorch takes its math kernel, whose result is row-major, for a mask that requires a gradient.
         if query.strides != shapes.row_major_strides(query.shape) or not torch._C._get_math_sdp_enabled():
             b.require_no_gradient(attn_mask)
@@ -137,7 +150,10 @@ def attention(
 @rule("_native_multi_head_attention")
 def multi_head_attention(b: Builder, query: Tensor, key: Tensor, value: Tensor, *settings: Any) -> Any:
     size, heads, weight, bias, out_weight, out_bias, mask, needs_weights, averages, _mask_type = settings
-    require(mask is None and query.shape == key.shape == value.shape and weight.shape == (3 * size, size))
+    require(
+        mask is None and query.shape == key.shape == value.shape and weight.shape == (3 * size, size),
+        "only unmasked self-attention with packed weights has a kernel",
+    )
     batch, length, _ = query.shape
     thirds = (shapes.split(b, part, 0, [size] * 3) for part in (weight, bias))
     queries, keys, values = (
@@ -177,7 +193,10 @@ def recurrent_layers(cell: recurrent.Cell) -> Rule:
         has_biases, depth, dropout, train, bidirectional, batch_first = settings
         require(dropout == 0 or train is False, "it draws random numbers")
         each, directions = 4 if has_biases is True else 2, 2 if bidirectional else 1
-        require(len(parameters) == each * depth * directions and type(has_biases) is bool)
+        require(
+            len(parameters) == each * depth * directions and type(has_biases) is bool,
+            "the parameters do not fit the layers",
+        )
         groups = [parameters[start : start + each] for start in range(0, len(parameters), each)]
         steps = shapes.swap_axes(b, x, 0, 1) if batch_first else x
         outputs, *ends = recurrent.unroll(b, cell, steps, shapes.spread((state,)), groups, directions)

@@ -21,16 +21,19 @@ UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 
 def reduction(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-        require(dim not in ((), []) and input.dtype not in UNSIGNED[op == "sum" :])
-        require(not op.startswith("arg") or input.dtype != "bool")
+        require(
+            dim not in ((), []) and input.dtype not in UNSIGNED[op == "sum" :],
+            "the list of axes is empty, or there is no kernel for this type",
+        )
+        require(not op.startswith("arg") or input.dtype != "bool", "there is no kernel for this type")
         if "axis" in aliases or "keepdims" in aliases:
-            require((dim is None or "axis" not in aliases) and not keepdim)
+            require((dim is None or "axis" not in aliases) and not keepdim, "an argument is given under two names")
             dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", False)
             return compute(b, input, dim, keepdim, **aliases)
         if op in ("sum", "mean") and (dtype := aliases.pop("dtype", None)):
-            require(DTYPE_NAMES[dtype] in ("int64", "float32", "float64"))
+            require(DTYPE_NAMES[dtype] in ("int64", "float32", "float64"), "it sums in a type without a kernel")
             input = arithmetic.converted(b, input, DTYPE_NAMES[dtype])
-        require(not aliases)
+        require(not aliases, "an argument is not known")
         if op.startswith("arg"):
             return arithmetic.arg_reduce(b, op[3:], input, dim, keepdim)
         return arithmetic.reduce(b, op, input, dim, keepdim)
@@ -43,7 +46,7 @@ def extreme(op: str) -> Rule:
     def compute(b: Builder, input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
         if type(dim) is Tensor:
             return elementwise.binary(op)(b, input, dim)
-        require(input.dtype not in UNSIGNED[1:])
+        require(input.dtype not in UNSIGNED[1:], "there is no kernel for this type")
         values = arithmetic.reduce(b, op, input, dim, keepdim)
         return values if dim is None else (values, arithmetic.arg_reduce(b, op, input, dim, keepdim))
 
@@ -51,7 +54,10 @@ def extreme(op: str) -> Rule:
 
 
 def variance(b: Builder, input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Tensor:
-    require(dim not in ((), []) and set(options) in (set(), {"unbiased"}, {"correction"}))
+    require(
+        dim not in ((), []) and set(options) in (set(), {"unbiased"}, {"correction"}),
+        "the list of axes is empty, or an argument is not known",
+    )
     correction = options.get("correction", int(options.get("unbiased", True)))
     if input.dtype == "float64":
         # Equal elements have no variance in PyTorch, so the rounding of their mean must not give them one.
@@ -66,7 +72,7 @@ def spread(*, is_root: bool) -> Rule:
     """In float64, as PyTorch's: no square of a float32 overflows or vanishes there."""
 
     def compute(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        require(kind_of(input) == FLOAT)
+        require(kind_of(input) == FLOAT, "it is not of floats")
         result = variance(b, input, *arguments, **options)
         return arithmetic.converted(b, b.map("sqrt", "float64", result) if is_root else result, input.dtype)
 
@@ -76,7 +82,7 @@ def spread(*, is_root: bool) -> Rule:
 def vector_norm(
     b: Builder, input: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: None = None
 ) -> Tensor:
-    require(dim not in ((), []) and dtype is None)
+    require(dim not in ((), []) and dtype is None, "the list of axes is empty, or it has a `dtype`")
     is_single = all(input.shape[axis] == 1 for axis in arithmetic.reduced_axes(input, dim))  # then nothing is squared
     return arithmetic.norm(b, input, 1 if is_single and ord == 2 else ord, dim, keepdim)
 
@@ -93,14 +99,17 @@ def scan(op: str) -> Rule:
 
 @rule("diff")
 def diff(b: Builder, input: Tensor, *, dim: int = -1, prepend: Tensor | None = None) -> Tensor:
-    require(prepend is None or input.ndim < 4)
+    require(prepend is None or input.ndim < 4, "it prepends to a tensor of four axes or more")
     return arithmetic.difference(b, shapes.concatenate(b, [prepend, input], dim) if prepend else input, dim)
 
 
 @rule("_weight_norm")
 def weight_norm(b: Builder, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     norms = arithmetic.norm(b, v, 2, [axis for axis in range(v.ndim) if axis != dim], True)
-    require(0 <= dim < v.ndim and g.shape == norms.shape and g.dtype == v.dtype and v.is_row_major)
+    require(
+        0 <= dim < v.ndim and g.shape == norms.shape and g.dtype == v.dtype and v.is_row_major,
+        "the magnitude does not fit the direction",
+    )
     return b.map("mul", v.dtype, v, b.map("div", v.dtype, g, norms))
 
 
@@ -124,26 +133,31 @@ def matmul(b: Builder, input: Tensor, other: Tensor) -> Tensor:
 
 @rule("mm")
 def mm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
-    require(input.ndim == mat2.ndim == 2)
+    require(input.ndim == mat2.ndim == 2, "an operand is not a matrix")
     return b.matmul(input, mat2, None)
 
 
 @rule("bmm")
 def bmm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
-    require(input.ndim == mat2.ndim == 3 and input.shape[0] == mat2.shape[0])
+    require(
+        input.ndim == mat2.ndim == 3 and input.shape[0] == mat2.shape[0], "the operands are not batches of one size"
+    )
     return b.matmul(input, mat2, None)
 
 
 @rule("addmm")
 def addmm(b: Builder, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
-    require(mat1.ndim == mat2.ndim == 2)
+    require(mat1.ndim == mat2.ndim == 2, "an operand is not a matrix")
     return b.matmul(mat1, mat2, input)
 
 
 @rule("baddbmm")
 def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = bmm(b, batch1, batch2)
-    require(input.dtype == product.dtype and input.broadcast(product.shape) and beta != 0 and alpha != 0)
+    require(
+        input.dtype == product.dtype and input.broadcast(product.shape) and beta != 0 and alpha != 0,
+        "the addend does not fit the product, or a factor is zero",
+    )
     terms = [
         x if factor == 1 else b.map("mul", x.dtype, x, arithmetic.real(factor))
         for x, factor in ((product, alpha), (input, beta))
@@ -153,7 +167,7 @@ def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: 
 
 @rule("outer")
 def outer(b: Builder, input: Tensor, vec2: Tensor) -> Tensor:
-    require(input.ndim == vec2.ndim == 1)
+    require(input.ndim == vec2.ndim == 1, "an operand is not a vector")
     return elementwise.binary("mul")(b, shapes.unsqueeze(b, input, 1), vec2)  # type: ignore[no-any-return]
 
 

@@ -31,6 +31,7 @@ def full_precision() -> Iterator[Test]:
 def _measure(op: str, dtype: str) -> str | None:
     """Subtracts a square, as rounded, from the square. Only a fused multiply-add leaves anything."""
     require(not torch._C._is_tracing(), "a tracer would record the test of PyTorch's rounding")
+    require(dtype in ("float32", "float64"), "there is no kernel for this type")
     step = 2.0**-14 if dtype == "float32" else 2.0**-30
     factor, square = 1 + step, 1 + 2 * step
 

@@ -23,7 +23,7 @@ NNPACK_BATCH = 16
 
 
 def as_image(b: Builder, x: Tensor) -> Tensor:
-    require(x.ndim == 3)
+    require(x.ndim == 3, "it is not a batch of sequences")
     return shapes.unsqueeze(b, x, 2)
 
 
@@ -38,7 +38,7 @@ def across(setting: Any, down: int) -> Any:
 def convolve(
     b: Builder, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Tensor:
-    require(x.shape[1] == groups * weight.shape[1])
+    require(x.shape[1] == groups * weight.shape[1], "the groups do not fit the channels")
     stride, dilation = images.pair(stride), images.pair(dilation)
     if padding == "same":
         reaches = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
@@ -61,7 +61,10 @@ def conv2d(
 ) -> Tensor:
     # Without oneDNN, PyTorch may give a large batch to NNPACK, whose result is always row-major.
     has_onednn = torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
-    require(has_onednn or input.shape[0] < NNPACK_BATCH or not any(map(is_channels_last, (input, weight))))
+    require(
+        has_onednn or input.shape[0] < NNPACK_BATCH or not any(map(is_channels_last, (input, weight))),
+        "PyTorch may use NNPACK, which has its own layout",
+    )
     return in_format(b, convolve(b, input, weight, bias, stride, padding, dilation, groups), input, weight)
 
 
@@ -76,9 +79,12 @@ def conv1d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    require(weight.is_row_major)
+    require(weight.is_row_major, "the weight is not row-major")
     # The strides of a unit axis can make even a row-major operand count as having its channels last.
-    require(not any(part.is_row_major and is_channels_last(as_image(b, part)) for part in (input, weight)))
+    require(
+        not any(part.is_row_major and is_channels_last(as_image(b, part)) for part in (input, weight)),
+        "an operand's memory format is ambiguous",
+    )
     settings = across(stride, 1), across(padding, 0), across(dilation, 1)
     return shapes.squeeze(b, convolve(b, as_image(b, input), as_image(b, weight), bias, *settings, groups), 2)
 
@@ -95,7 +101,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Tensor:
-    require(groups == 1 and images.pair(dilation) == (1, 1))
+    require(groups == 1 and images.pair(dilation) == (1, 1), "it has groups or dilation")
     result = images.transposed_convolution(b, input, weight, bias, stride, padding, output_padding)
     return in_format(b, result, input, weight)
 
@@ -134,7 +140,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: None = None,
 ) -> Tensor:
-    require(divisor_override is None)
+    require(divisor_override is None, "it overrides the divisor")
     settings = kernel_size, or_else(stride, kernel_size), padding, 1
     return in_format(b, images.pool(b, "mean", x, settings, ceil_mode=ceil_mode, counts_padding=count_include_pad), x)
 
@@ -158,21 +164,30 @@ def adaptive_avg_pool1d(b: Builder, x: Tensor, size: Any) -> Tensor:
 
 @rule("pad")
 def pad(b: Builder, input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
-    require(len(pad) % 2 == 0 and (any(pad) or input.is_row_major))
+    require(
+        len(pad) % 2 == 0 and (any(pad) or input.is_row_major),
+        "the amounts are not pairs, or are all zero for a tensor that is not row-major",
+    )
     amounts = [*pad, *[0] * (2 * input.ndim - len(pad))]
     before, after = amounts[-2::-2], amounts[::-2]
     if mode == "constant":
-        require(fits(value, input.dtype))
+        require(fits(value, input.dtype), "the value does not fit the type")
         return in_format(b, b.pad(input, before, after, 0.0 if value is None else value), input)
-    require(not value and len(pad) in (2, 4) and input.ndim - len(pad) // 2 in (1, 2) and kind_of(input) == FLOAT)
+    require(
+        not value and len(pad) in (2, 4) and input.ndim - len(pad) // 2 in (1, 2) and kind_of(input) == FLOAT,
+        "this mode pads only the last one or two axes of floats",
+    )
     result = shapes.pad_with_edges(b, input, before, after, mode)
     return result if mode == "circular" else in_format(b, result, input)
 
 
 def resized(x: Tensor, axes: int, sizes: Any, scales: Any) -> tuple[list[int], list[float]]:
     """The new sizes of the last axes, and the distances between their entries."""
-    require(x.ndim == 2 + axes and (sizes is None) != (scales is None) and len(sizes or scales) == axes)
-    require(kind_of(x) == FLOAT)
+    require(
+        x.ndim == 2 + axes and (sizes is None) != (scales is None) and len(sizes or scales) == axes,
+        "it needs either sizes or factors, one for each axis",
+    )
+    require(kind_of(x) == FLOAT, "it is not of floats")
     old = x.shape[2:]
     if sizes is not None:
         return list(sizes), [before / after for before, after in zip(old, sizes, strict=True)]
@@ -184,7 +199,10 @@ def nearest(axes: int) -> Rule:
         sizes, steps = resized(x, axes, output_size, scales)
         # Some of its kernels pass over the scale at these two sizes.
         pairs = zip(x.shape[2:], sizes, steps, strict=True)
-        require(all(new not in (old, 2 * old) or step == old / new for old, new, step in pairs))
+        require(
+            all(new not in (old, 2 * old) or step == old / new for old, new, step in pairs),
+            "PyTorch has a special case for this size, which ignores the factor",
+        )
         return in_format(b, images.nearest(b, x, sizes, steps), x)
 
     return compute

@@ -12,8 +12,8 @@
 // next.
 #pragma once
 
+#include "call/call.h"
 #include "record/recorder.h"
-#include "runtime/call.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 
@@ -39,7 +39,7 @@ class Call {
 
   bool has_recorded() const { return recorded_; }
 
-  // call_payoff.cpp
+  // payoff.cpp
   void open_ledger();
   // Tells the `Payoff` what this call has cost, once it has returned. `began` is zero unless the call was timed.
   void weigh(Payoff::Way way, Args args, const bytecode::Code& code, int64_t began);
@@ -78,7 +78,7 @@ class Call {
   void go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure);
   void cross(const Boundary* boundary, interp::Observer& observer);
 
-  // call_payoff.cpp
+  // payoff.cpp
   bool hands_over(Position* position);
   void finish_in_cpython(size_t depth);
   template <class Body>
@@ -88,7 +88,7 @@ class Call {
     if (began != 0) ledger_->add_work(profiler::now() - began);
   }
 
-  // call_recording.cpp
+  // recording.cpp
   void catch_up(Position& position, Segment& segment, Failure& failure);
   bool is_within_limits();
   bool may_record(Position& position, guard::Miss& miss, std::optional<Cause>& cause);
@@ -105,7 +105,7 @@ class Call {
   void cross_limit();
   [[noreturn]] void forbid(const Boundary& boundary);
 
-  // call_stitching.cpp
+  // stitching.cpp
   bool replay_stitched(Position& position);
   bool may_stitch(const Position& stitched) const;
   bool stitch(Position& position);

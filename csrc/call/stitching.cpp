@@ -1,7 +1,7 @@
 // When a call stitches the parts of captured control flow into one segment, and when it gives that segment up.
 #include <algorithm>
 
-#include "runtime/call_state.h"
+#include "call/state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 #include "stitch/stitch.h"

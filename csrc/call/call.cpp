@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "base/scope.h"
+#include "call/state.h"
 #include "interp/handover.h"
 #include "interp/ownership.h"
-#include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 

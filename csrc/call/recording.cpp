@@ -5,8 +5,8 @@
 #include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "base/limits.h"
+#include "call/state.h"
 #include "record/tokens.h"
-#include "runtime/call_state.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 

@@ -1,0 +1,8 @@
+"""What the markers leave for the recorder to find."""
+
+from __future__ import annotations
+
+CAPTURED = "_legato_captures_control_flow"
+
+# The marked axes of each tensor, by its address: not every tensor can take an attribute.
+dynamic_axes: dict[int, frozenset[int]] = {}
