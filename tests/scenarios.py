@@ -1,6 +1,7 @@
 """Tests that run a scenario twice, with and without Legato, and compare all that it yields."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import legato
+from legato._core import testing
 
 ALL = ("numpy", "torch", "paddle")
 AUTOGRAD = ("torch", "paddle")
@@ -109,29 +111,72 @@ def freeze(value, numbers):
     return kind, [freeze(part, numbers) for part in parts]
 
 
-def like_eager(*frameworks, whole=True, replays=1, recordings=None):
-    """Makes a test of a generator function `scenario(jit, lib)`.
+WEIGHED_AFTER = 24  # calls, from which on a function that only records may rightly be left to CPython
+_HALVES = {"float16": 1e-2, "bfloat16": 5e-2}
 
-    What it yields must be the same with and without Legato, and at least `replays` of its calls must be replayed.
-    Unless `whole` is false there may be no boundary. `recordings` is the most that it may take.
+
+def rounds_alike(got, wanted, noise):
+    """Whether two results of `freeze` are equal but for the last digits of their floats."""
+    if got == wanted:
+        return True
+    if type(got) is not type(wanted) or not isinstance(got, tuple | list) or len(got) != len(wanted):
+        return False
+    if len(got) == 5 and type(got[4]) is bytes and got[:4] == wanted[:4]:
+        name = got[1].rpartition(".")[2]
+        ours, eagers = (np.frombuffer(one[4], name if got[0] == "ndarray" else "float64") for one in (got, wanted))
+    elif len(got) == 2 and got[0] == wanted[0] and got[0] in ("float", "float32", "float64"):
+        name = "float32"
+        ours, eagers = (float(one[1].rpartition("(")[2].rstrip(")")) for one in (got, wanted))
+    else:
+        return all(rounds_alike(one, other, noise) for one, other in zip(got, wanted, strict=True))
+    tolerance = _HALVES.get(name, noise)
+    return "float" in name and np.allclose(ours, eagers, tolerance, tolerance, equal_nan=True)
+
+
+def like_eager(*frameworks, whole=True, replays=1, recordings=None, noise=1e-4):
+    """Makes a test of a generator function `scenario(jit, lib)`, which runs eagerly and then compiled in two ways.
+
+    With the `replay` back end and the self-checks, it must yield eager's very bits, and at least `replays` of its calls
+    must be replayed. Unless `whole` is false there may be no boundary. `recordings` is the most that it may take.
+
+    With default settings, as users run it, only rounding may differ: by `noise`, in a float32 or a float64.
     """
 
     def decorate(scenario):
         @on(*frameworks or ["numpy"])
         def test(lib):
-            def jit(target):
-                return legato.jit(target, backend="replay", fullgraph=whole)
+            def run(jit):
+                return [freeze(value, {}) for value in scenario(jit, Library(lib.name))]
 
-            wanted = [freeze(value, {}) for value in scenario(lambda target: target, lib)]
-            got = [freeze(value, {}) for value in scenario(jit, Library(lib.name))]
+            wanted = run(lambda target: target)
             assert wanted
-            assert got == wanted
+            assert run(lambda target: legato.jit(target, backend="replay", fullgraph=whole)) == wanted
             assert legato.stats().replays >= replays
             assert recordings is None or legato.stats().recordings <= recordings
+
+            legato.reset()
+            with default_settings():
+                got = run(legato.jit)
+            if not rounds_alike(got, wanted, noise):
+                assert got == wanted  # which shows the difference
+            stats = legato.stats()
+            assert stats.replays >= min(replays, 1) or stats.statements > 0 or stats.calls > WEIGHED_AFTER
 
         return test
 
     return decorate
+
+
+@contextlib.contextmanager
+def default_settings():
+    """Takes back what `conftest.py` has switched."""
+    checked = testing.set_self_checks(False)
+    testing.weigh_by_clock(True)
+    try:
+        yield
+    finally:
+        testing.weigh_by_clock(False)
+        testing.set_self_checks(checked)
 
 
 def run_python(source, **variables):

@@ -232,6 +232,20 @@ def test_items_of_an_object_array_see_earlier_effects(jit, lib):
         yield f(np.array([Item()]) if holds_objects else lib.new()), log
 
 
+@like_eager(whole=False, replays=2)
+def test_what_the_items_of_an_object_array_change_is_read_afterwards(jit, lib):
+    log = []
+
+    class Item:
+        def __add__(self, other):
+            log.append("added")
+
+    f = jit(lambda x: (len(x + 1), len(log)))
+    for holds_objects in (False,) * 4 + (True,) * 2:
+        yield f(np.array([Item()]) if holds_objects else lib.new())
+        log.clear()
+
+
 @like_eager("torch", whole=False, replays=2)
 def test_result_may_turn_out_to_be_the_operand(jit, lib):
     @jit

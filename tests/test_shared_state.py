@@ -256,3 +256,21 @@ def test_saved_tensor_hooks_see_the_state_at_their_op(jit, lib):
             y = f(x)
         y.sum().backward()
         yield x.grad, packed
+
+
+@like_eager(replays=4)
+def test_a_captured_branch_that_writes_is_no_boundary_beside_threads(jit, lib):
+    state = types.SimpleNamespace(ups=0, downs=0)
+
+    @jit
+    @legato.capture_control_flow
+    def f(x):
+        if x.sum() > 0:
+            state.ups += 1
+            return x * 2
+        state.downs += 1
+        return x - 1
+
+    testing.ignore_threads(-1)
+    for shift in (9, -9) * 6:
+        yield f(lib.new() + shift), state

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 
 import pytest
 from commands import needs
@@ -9,6 +10,7 @@ from scenarios import AUTOGRAD, Library, like_eager
 
 import legato
 from benchmarks.zoo import networks
+from legato._core import testing
 
 
 def labels(lib, count):
@@ -27,6 +29,10 @@ def scheduled_optimizer(lib, model, name="AdamW", **settings):
     schedule = lib.optimizer.lr.CosineAnnealingDecay(0.01, 200)
     optimizer = getattr(lib.optimizer, name)(schedule, parameters=model.parameters(), **settings)
     return optimizer, schedule, optimizer.clear_grad
+
+
+# Adam scales the rounding error of a gradient that should be zero up to a whole step.
+ADAMS_NOISE = 0.05
 
 
 def training_step(lib, model, *optimizer, **settings):
@@ -48,16 +54,29 @@ def run(lib, step, model, sizes, count):
     return [step(lib.new(4, *sizes), labels(lib, 4)) for _ in range(count)], list(model.state_dict().values())
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=190)
+@like_eager(*AUTOGRAD, whole=False, replays=190, noise=ADAMS_NOISE)
 def test_200_steps_of_a_transformer(jit, lib):
     model = networks.transformer(lib.module)
     yield run(lib, jit(training_step(lib, model)), model, (6, 16), 200)
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=190)
+@like_eager(*AUTOGRAD, whole=False, replays=190, noise=ADAMS_NOISE)
 def test_200_steps_of_a_cnn(jit, lib):
     model = networks.cnn(lib.module)
     yield run(lib, jit(training_step(lib, model)), model, (3, 8, 8), 200)
+
+
+@like_eager(*AUTOGRAD, whole=False, replays=20, noise=ADAMS_NOISE)
+def test_cpython_can_take_a_step_over_anywhere(jit, lib):
+    model = networks.cnn(lib.module)
+    step = jit(training_step(lib, model))
+    testing.ignore_threads(-1)  # for more segments
+    try:
+        for position, frames in itertools.product(range(1, 13), (1, 2, 9)):
+            testing.hand_over_at(position, frames)
+            yield step(lib.new(4, 3, 8, 8), labels(lib, 4))
+    finally:
+        testing.hand_over_at(0, 0)
 
 
 @like_eager(*AUTOGRAD, replays=36, recordings=4)

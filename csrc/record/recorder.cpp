@@ -281,7 +281,9 @@ Recording Recorder::finish() {
   loops_.finish();
   if (framework.ops == 0) trace.recording.frames_before_op = frames.kept();
   unwatched([&] { build_exit(*this); });
-  if (!heap.effects.empty() && trace.recording.has_tensor_work) guard_against_objects();
+  // An op on an array of objects runs their Python, which must see earlier effects and may change what is read later.
+  const bool reads_after_op = std::ranges::any_of(trace.recording.last_reads, &Read::statements_before);
+  if ((!heap.effects.empty() || reads_after_op) && trace.recording.has_tensor_work) guard_against_objects();
   trace.pin_addresses_if_needed();
   trace.guard_unit_axes();
   guard_depth();

@@ -64,6 +64,8 @@ std::vector<int32_t> progress_of(const State& state) {
   return progress;
 }
 
+bool is_cut(const State& state) { return !state.stack.empty() && state.ending && !state.ending->boundary; }
+
 std::string ending_of(const State& state) {
   if (state.stack.empty()) return "returns";
   const auto& boundary = state.ending->boundary;
@@ -155,6 +157,9 @@ class Walker {
     if (!arm.branch || loop != nullptr) return;
     if (!at_same_place(*arms[0].state, *arms[1].state))
       difference = "one " + ending_of(*arms[0].state) + ", and the other " + ending_of(*arms[1].state);
+    // Beside other threads, a write to a shared object ends its segment. That is no fault of the branch's.
+    if (cache_.marks.is_concurrent && (is_cut(*arms[0].state) || is_cut(*arms[1].state)))
+      throw Unjoinable{nullptr, "an arm writes to an object that other threads may see"};
     throw Unjoinable{fork, difference};
   }
 

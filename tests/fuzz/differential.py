@@ -57,6 +57,7 @@ def _tools(lib):
             "graph_break": legato.graph_break,
             "warn": warnings.warn,
             "fail_at": testing.fail_at,
+            "hand_over_at": testing.hand_over_at,
         }
     )
 
@@ -109,6 +110,7 @@ def observe(code, changes, name, jit):
         with _all_warnings(name) as caught, _unraisables_in(world["log"]):
             result = outcome(function, x, y, world["n"], world["flag"], world["given"], world["held"])
         testing.fail_at(0)
+        testing.hand_over_at(0, 0)
         # A traceback holds frames, and those may hold a generator whose end is an effect.
         is_error = isinstance(result, Exception)
         result = (type(result).__name__, _without_names(result), type(result.__context__)) if is_error else result

@@ -210,7 +210,8 @@ TEMPLATES = {
         "seen.add($N)", "window.append($N)", "box.items = held", "box.__class__ = Wide", "del second.extra",
         "box.__dict__ = vars(second)", "fail_at(1 + $N)", "fail_at(1 + $N * $N)", "fail_at(5 + $N * 5 + $N)",
         "n = n > 1", "n = -n", "tally.clear()", "order.move_to_end(1)", "box.w = track(new())", "lazy.target = second",
-        "Box.doubled = Wide.scaled", "square.cache_clear()", "G = 2.0",
+        "Box.doubled = Wide.scaled", "square.cache_clear()", "G = 2.0", "hand_over_at(1, $N)",
+        "hand_over_at(1 + $N, $N)",
     ],
     "N": ["0", "1", "2", "3", "5"],
 }  # fmt: skip
@@ -218,6 +219,7 @@ TEMPLATES = {
 _THEMES = [
     "", "tally", "order", "waiting", "seen|window", "extra", "G|bump|shared", r"\$d|table|names", r"\$l|pool|held",
     r"\.k|'k'", r"\.w", r"\bp\b|given|second =|box =", "flag|n =", r"\$t\[|\$t \+=|same|resize", "fail_at|log",
+    "hand_over_at|graph_break|sum",
 ]  # fmt: skip
 _LEAVES = {"T": "$t", "I": "$i", "B": "flag"}
 _START = """\

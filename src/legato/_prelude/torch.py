@@ -34,13 +34,28 @@ def finfo(*args: Any, **keywords: Any) -> Any:
     return limits_of(*args, **keywords) if args or keywords else limits_of(torch.get_default_dtype())
 
 
+def _ended_record() -> Any:
+    with torch.autograd.profiler.record_function("") as scope:
+        return scope.record
+
+
+_ENDED_RECORD = _ended_record()
+
+
 def enter_profiled(method: Any, scope: Any) -> Any:
-    """`record_function.__enter__`, which does nothing unless a profiler listens."""
-    return call_unrecorded(method, scope) if torch.autograd._profiler_enabled() else scope
+    """`record_function.__enter__`, which does nothing unless a profiler listens.
+
+    CPython may take the frame over and call the real `__exit__`, which needs some record to end.
+    """
+    if torch.autograd._profiler_enabled():
+        return call_unrecorded(method, scope)
+    if scope.record is not _ENDED_RECORD:
+        scope.record = _ENDED_RECORD
+    return scope
 
 
 def leave_profiled(method: Any, scope: Any, *error: Any) -> Any:
-    return None if scope.record is None else call_unrecorded(method, scope, *error)
+    return None if scope.record is _ENDED_RECORD else call_unrecorded(method, scope, *error)
 
 
 def group_tensors(function: Any, lists: Any, with_indices: bool = False) -> Any:
