@@ -45,10 +45,12 @@ void Call::finish_in_cpython(size_t depth) {
 }
 
 bool Call::hands_over(Position* position) {
-  if (Payoff::positions_before_hand_over != 0 && replayed_ + (recorded_ ? 1 : 0) > 0 &&
-      --Payoff::positions_before_hand_over == 0) {
-    finish_in_cpython(machine_.depth() + 1 - std::min(Payoff::frames_to_hand_over, machine_.depth()));
-    return true;
+  if (uint64_t& left = Payoff::positions_before_hand_over; left != 0 && (replayed_ > 0 || recorded_)) {
+    --left;
+    if (left == 0) {
+      finish_in_cpython(machine_.depth() + 1 - std::min(Payoff::frames_to_hand_over, machine_.depth()));
+      return true;
+    }
   }
   if (replayed_ == kSegmentsOfALongCall && !ledger_ && is_weighed(cache_) && Payoff::uses_clock) open_ledger();
   if (ledger_) ledger_->arrive(position, machine_);

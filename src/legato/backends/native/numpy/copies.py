@@ -84,7 +84,7 @@ def pad(b: Builder, x: Tensor, pad_width: Any, mode: str = "constant", *, consta
         "it pads a scalar, or integers with another value than zero",
     )
     widths = [pad_width] * 2 if type(pad_width) is int else pad_width
-    pairs = [widths] * x.ndim if type(widths[0]) is int else widths
+    pairs: Any = [widths] * x.ndim if type(widths[0]) is int else widths
     require([len(pair) for pair in pairs] == [2] * x.ndim, "the widths are not one pair for each axis")
     before, after = zip(*pairs, strict=True)
     if mode == "constant":
