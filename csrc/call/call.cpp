@@ -173,7 +173,7 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
                           std::span<const guard::Source> places, Args private_objects) {
   const bool is_part = at_joint_ || (segment.ends_at_joint && !cache_.marks.forked_frames.empty());
   const auto name = [&] { return "segment " + std::to_string(segment.number); };
-  std::optional<Failure> failure;
+  std::unique_ptr<Failure> failure;
   {
     Registers registers(segment.graph);
     registers.tally = &target_.tally;
@@ -217,7 +217,7 @@ Call::Lookup Call::replay(Position& position, Segment& segment, Monitor& monitor
   return Lookup::kReplayed;
 }
 
-void Call::go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure) {
+void Call::go_on_after(Position& position, Segment& segment, bool is_part, std::unique_ptr<Failure> failure) {
   allows_switch_ = failure || segment.allows_switch;
   // A signal has come too early to wait for the end. More may come, so from now on writes are not held back.
   if (failure && failure->was_left && segment.holds_writes_back()) cache_.marks.is_concurrent = true;

@@ -75,7 +75,7 @@ class Call {
                 std::span<const guard::Source> places, Args private_objects);
   bool is_safe_beside_threads(Position& position, const Segment& segment, const Registers& registers,
                               Args private_objects);
-  void go_on_after(Position& position, Segment& segment, bool is_part, std::optional<Failure> failure);
+  void go_on_after(Position& position, Segment& segment, bool is_part, std::unique_ptr<Failure> failure);
   void cross(const Boundary* boundary, interp::Observer& observer);
 
   // payoff.cpp

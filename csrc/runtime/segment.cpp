@@ -134,8 +134,8 @@ uint32_t Segment::run(Registers& registers) {
   return next;
 }
 
-std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
-                                       SegmentPath& segment_path, Ledger* ledger) {
+std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
+                                         SegmentPath& segment_path, Ledger* ledger) {
   Monitor& monitor = *registers.monitor;
   const int64_t began = ledger != nullptr ? profiler::now() : 0;
   const uint32_t next = run(registers);
@@ -145,7 +145,7 @@ std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& load
     run_exit(exit, registers, machine);
     if (allows_switch) monitor.mask.lift();
     loaded.truncate(0);
-    return std::nullopt;
+    return nullptr;
   }
   Ref exception = PyErr_Occurred() != nullptr ? take_error() : Ref();
   const bool raised = static_cast<bool>(exception);
@@ -158,7 +158,7 @@ std::optional<Failure> Segment::replay(Registers& registers, guard::Loaded& load
   }
   monitor.hand_over(failure.journal);
   loaded.truncate(0);
-  return failure;
+  return std::make_unique<Failure>(std::move(failure));
 }
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {

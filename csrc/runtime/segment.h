@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "guard/shortcut_cache.h"
 #include "interp/machine.h"
@@ -42,9 +41,10 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   std::vector<std::string> programs() const;
 
   // With the graph's inputs in `registers`, and all that the guards have read in `loaded`, which it lets go of when
-  // done. On success the machine stands at the exit; on failure it has not moved, unless this is stitched.
-  std::optional<Failure> replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
-                                SegmentPath& segment_path, Ledger* ledger);
+  // done. On success it gives null, and the machine stands at the exit; on failure it has not moved, unless this is
+  // stitched.
+  std::unique_ptr<Failure> replay(Registers& registers, guard::Loaded& loaded, interp::Machine& machine,
+                                  SegmentPath& segment_path, Ledger* ledger);
   // Runs the body, and gives how many of its statements have succeeded.
   uint32_t run(Registers& registers);
 
