@@ -47,7 +47,7 @@ FAULTS = {
         "  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n  if (given.raised)\n",
     ),
     "writes that are held back over an op": Fault(
-        "csrc/record/ordering.cpp", "if (is_concurrent() && trace_.recording.has_shared_writes) cut();", "", THREADS
+        "csrc/call/call.cpp", "return !segment.has_shared_writes;", "return true;", THREADS
     ),
     "reads that are not made again after a switch": Fault(
         "csrc/runtime/monitor.cpp", "is_stale_ = !is_blind_ && !stale_sites.empty();", "stale_sites.clear();", THREADS

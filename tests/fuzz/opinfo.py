@@ -337,12 +337,13 @@ class Audit:
         got = observe(compiled, call)
         after = legato.stats(compiled)
         native = after.native_statements - before.native_statements
+        is_native = native > 1 and native == after.statements - before.statements
         # Some of PyTorch's ops read beyond operands that do not fit, so its own values need not repeat.
-        if problem := difference(self.op, got, want, has_values=native > 1):
+        if problem := difference(self.op, got, want, has_values=is_native):
             self.failures.append(f"{call}: {problem}")
         self.failures += [f"{call}: {bug}" for bug in list(errors.BUGS)[-1:]]
         errors.BUGS.clear()
-        return native > 1 and native == after.statements - before.statements and after.catch_ups == before.catch_ups
+        return is_native and after.catch_ups == before.catch_ups
 
     def check(self, call):
         try:

@@ -90,6 +90,12 @@ def test_attention_has_the_layout_of_the_kernel_that_torch_picks(change):
             assert [compiled(x, mask).stride() for _ in range(3)] == [function(x, mask).stride()] * 3
 
 
+def test_torch_pools_a_broadcast_batch_into_rows():
+    fw = Framework("torch")
+    odd = fw.random(1, 27).as_strided((2, 3, 9), (0, 1, 3))
+    after_ordinary_calls(fw, "F.avg_pool1d(x, 3), x * 2 + x + 1", lambda: fw.random(1, 2, 3, 9), lambda: odd)
+
+
 def test_torchs_finfo_follows_the_default_type():
     fw = Framework("torch")
     compiled = legato.jit(fw.function("(x * 0).clamp(min=lib.finfo().eps)", "x"), fullgraph=True)

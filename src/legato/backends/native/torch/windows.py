@@ -24,6 +24,7 @@ NNPACK_BATCH = 16
 
 def as_image(b: Builder, x: Tensor) -> Tensor:
     require(x.ndim == 3, "it is not a batch of sequences")
+    require(x.strides[0] != 0 or x.is_row_major, "a broadcast batch has an ambiguous memory format")
     return shapes.unsqueeze(b, x, 2)
 
 
@@ -188,6 +189,7 @@ def resized(x: Tensor, axes: int, sizes: Any, scales: Any) -> tuple[list[int], l
         "it needs either sizes or factors, one for each axis",
     )
     require(kind_of(x) == FLOAT, "it is not of floats")
+    require(min(sizes or scales) > 0, "a size or a factor is not positive")
     old = x.shape[2:]
     if sizes is not None:
         return list(sizes), [before / after for before, after in zip(old, sizes, strict=True)]
