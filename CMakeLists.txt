@@ -24,7 +24,8 @@ add_subdirectory(csrc/native)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
      csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/call/*.cpp csrc/compat/*.cpp csrc/guard/*.cpp
-     csrc/interp/*.cpp csrc/ir/*.cpp csrc/lower/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp csrc/stitch/*.cpp)
+     csrc/interp/*.cpp csrc/ir/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp
+     csrc/stitch/*.cpp)
 add_library(legato_core OBJECT ${core_sources})
 target_include_directories(legato_core PUBLIC csrc)
 set(LEGATO_BUILT_KERNELS "" CACHE FILEPATH "Another build's legato_native. The rest then compiles quickly, for tests")

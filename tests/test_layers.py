@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "base compat ir native bytecode adapter interp guard record lower runtime stitch call python".split()
+LAYERS = "base compat ir native bytecode adapter interp guard record lower runtime stitch call numpy python".split()
 
 
 def includes(path):
@@ -27,6 +27,17 @@ def test_each_folder_of_the_core_includes_only_earlier_ones():
         if header.partition("/")[0] not in LAYERS[: rank + 1]
     ]
     assert upward == []
+
+
+def test_only_the_edge_of_the_core_names_a_framework():
+    """Comments may name one, to give an example or a reason."""
+    naming = {
+        folder
+        for folder in LAYERS
+        for path in sources(folder)
+        if re.search(r"numpy|ndarray|torch|paddle", re.sub(r"//.*", "", path.read_text()), re.IGNORECASE)
+    }
+    assert naming == {"numpy", "python"}
 
 
 def test_the_kernels_need_no_python():

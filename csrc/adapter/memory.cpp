@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "adapter/registry.h"
 
 namespace legato::adapter {
@@ -101,7 +101,7 @@ void release_shared(PyObject* capsule) {
   if (shared->deleter != nullptr) shared->deleter(shared);
 }
 
-bool is_numpy(PyObject* object) { return numpy::is_array(object) || numpy::is_scalar(object); }
+bool is_array_or_scalar(PyObject* object) { return arrays.is_array(object) || arrays.is_scalar(object); }
 
 }  // namespace
 
@@ -128,7 +128,7 @@ Ref share_memory(PyObject* tensor) {
 }
 
 bool view_memory(PyObject* tensor, Memory& memory) noexcept {
-  if (is_numpy(tensor)) return numpy::view_memory(tensor, memory);
+  if (is_array_or_scalar(tensor)) return arrays.view_memory(tensor, memory);
   DLTensor exported;
   return export_tensor(tensor, exported) && view_exported(exported, memory);
 }
@@ -136,8 +136,8 @@ bool view_memory(PyObject* tensor, Memory& memory) noexcept {
 ir::TensorType describe(PyObject* tensor) {
   const ErrorSetAside pending;
   Memory memory;
-  if (is_numpy(tensor)) {
-    if (!numpy::view_memory(tensor, memory)) return {};
+  if (is_array_or_scalar(tensor)) {
+    if (!arrays.view_memory(tensor, memory)) return {};
     return {memory.layout.dtype, true, {memory.layout.sizes.begin(), memory.layout.sizes.end()}};
   }
   DLTensor exported;
@@ -146,8 +146,8 @@ ir::TensorType describe(PyObject* tensor) {
 }
 
 size_t bytes_of(PyObject* tensor) noexcept {
-  if (numpy::is_array(tensor)) return numpy::allocation_of(tensor).bytes;
-  if (!is_tensor(tensor) || numpy::is_scalar_type(Py_TYPE(tensor))) return 0;
+  if (arrays.is_array(tensor)) return arrays.allocation_of(tensor).bytes;
+  if (!is_tensor(tensor) || arrays.is_scalar_type(Py_TYPE(tensor))) return 0;
   const ErrorSetAside pending;
   DLTensor exported;
   if (!export_tensor(tensor, exported)) return 0;

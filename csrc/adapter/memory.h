@@ -1,4 +1,4 @@
-// Tensors as plain memory, through DLPack's C exchange API or NumPy's binary interface.
+// Tensors as plain memory, through DLPack's C exchange API or the interface in `arrays.h`.
 #pragma once
 
 #include <dlpack/dlpack.h>

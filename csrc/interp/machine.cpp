@@ -1,6 +1,6 @@
 #include "interp/machine.h"
 
-#include "adapter/temporaries.h"
+#include "adapter/arrays.h"
 #include "base/hash.h"
 #include "base/helpers.h"
 #include "base/limits.h"
@@ -101,7 +101,7 @@ Ref Observer::call(PyObject* callable, Args args, PyObject* keywords) {
     if (compat::recursion_room() < 0) throw_error(PyExc_RecursionError, "maximum recursion depth exceeded");
     const size_t named = keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0;
     const bool is_on_stack = args.size() == 2 && args.data() + 2 == machine_.top().end();
-    if (!is_on_stack || !adapter::compute_into_temporary(callable, args, adapter::kBothOperands, result))
+    if (!is_on_stack || !adapter::arrays.compute_into_temporary(callable, args, adapter::kBothOperands, result))
       result = Ref::steal(PyObject_Vectorcall(callable, args.data(), args.size() - named, keywords));
   }
   return checked(result.release());

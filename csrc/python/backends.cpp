@@ -1,8 +1,8 @@
 // What the Python halves of the back ends need from the core.
 #include <nanobind/nanobind.h>
 
-#include "adapter/memory_numpy.h"
 #include "base/values.h"
+#include "numpy/arrays.h"
 
 namespace nb = nanobind;
 
@@ -13,7 +13,7 @@ void bind_backends(nb::module_& module) {
       "same_value", [](nb::handle expected, nb::handle actual) { return same_value(expected.ptr(), actual.ptr()); },
       nb::arg("expected").none(), nb::arg("actual").none());
   module.def("same_numpy_dtype",
-             [](nb::handle one, nb::handle other) { return adapter::numpy::is_same_dtype(one.ptr(), other.ptr()); });
+             [](nb::handle one, nb::handle other) { return numpy::is_same_dtype(one.ptr(), other.ptr()); });
   module.def("pack", [](const nb::type_object& type, const nb::args& items) {
     PyTypeObject* kind = as_type(type.ptr());
     const bool is_sequence = derives_from(kind, &PyTuple_Type) || derives_from(kind, &PyList_Type);

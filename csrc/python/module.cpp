@@ -8,6 +8,7 @@
 #include "base/helpers.h"
 #include "compat/concurrency.h"
 #include "interp/intrinsics.h"
+#include "numpy/arrays.h"
 #include "python/compiled.h"
 #include "python/tracers.h"
 #include "record/rules.h"
@@ -70,6 +71,7 @@ NB_MODULE(_core, module) {
       return;
     }
   });
+  adapter::arrays = numpy::array_interface();
   compat::find_runtime_words();
   interp::prepare_frame_types();
   interp::add_intrinsics(module.def_submodule("intrinsics").ptr());

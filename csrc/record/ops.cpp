@@ -1,7 +1,7 @@
 // Calls into a framework: ops, reads of metadata and state, and writes to state.
 #include <algorithm>
 
-#include "adapter/temporaries.h"
+#include "adapter/arrays.h"
 #include "record/rules.h"
 
 namespace legato::record {
@@ -96,7 +96,7 @@ int temporaries_of(Recorder& recorder, const Call& call) {
   for (size_t i = 0; is_operator && i < call.size(); ++i) {
     const Origin* origin = recorder.trace.origin_of(call[i]);
     if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
-        adapter::is_worth_reusing(call.args, i))
+        adapter::arrays.is_worth_reusing(call.args, i))
       temporaries |= 1 << i;
   }
   return temporaries != 0 ? temporaries : -1;
@@ -105,7 +105,7 @@ int temporaries_of(Recorder& recorder, const Call& call) {
 PyObject* invoke_op(Recorder& recorder, const Call& call, Args args) {
   Ref result;
   const int temporaries = temporaries_of(recorder, call);
-  if (temporaries > 0 && adapter::compute_like_temporary(call.callee, args, temporaries, result))
+  if (temporaries > 0 && adapter::arrays.compute_like_temporary(call.callee, args, temporaries, result))
     return result.release();
   return invoke(call.callee, args, call.keywords);
 }

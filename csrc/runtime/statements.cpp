@@ -1,6 +1,6 @@
 // The `replay` back end: a graph's statements, one call each.
 
-#include "adapter/temporaries.h"
+#include "adapter/arrays.h"
 #include "base/values.h"
 #include "compat/frames.h"
 #include "runtime/faults.h"
@@ -53,7 +53,8 @@ class Locator {
     result = Ref::borrow(parts_of(args[0])[statement.index]);
   } else if (statement.kind == Kind::kPack) {
     result = Ref::steal(for_python([&] { return pack(as_type(registers[statement.callee]), args); }));
-  } else if (temporary < 0 || !adapter::compute_into_temporary(registers[statement.callee], args, temporary, result)) {
+  } else if (temporary < 0 ||
+             !adapter::arrays.compute_into_temporary(registers[statement.callee], args, temporary, result)) {
     result = Ref::steal(invoke(registers[statement.callee], args, statement.keywords.get()));
   }
   if (!result) return false;

@@ -1,11 +1,14 @@
-#include "adapter/memory_numpy.h"
+#include "numpy/arrays.h"
 
 #include <array>
 #include <bit>
 
-namespace legato::adapter::numpy {
+#include "numpy/temporaries.h"
+
+namespace legato::numpy {
 namespace {
 
+using adapter::Memory;
 using ir::DType;
 
 struct Descriptor {
@@ -139,8 +142,6 @@ bool view_array(const Array& array, Memory& memory) {
   return true;
 }
 
-}  // namespace
-
 bool is_array_type(const PyTypeObject* type) noexcept { return load_api() && type == api.array_type; }
 
 bool is_scalar_type(PyTypeObject* type) noexcept {
@@ -150,20 +151,6 @@ bool is_scalar_type(PyTypeObject* type) noexcept {
 bool is_array(PyObject* object) noexcept { return is_array_type(Py_TYPE(object)); }
 
 bool is_scalar(PyObject* object) noexcept { return load_api() && scalar_dtype(object) != DType::kOther; }
-
-bool is_same_dtype(PyObject* one, PyObject* other) noexcept {
-  if (one == other) return true;
-  if (!load_api() || Py_TYPE(one) != Py_TYPE(other)) return false;
-  const auto has_type = [&](const Descriptor* own) { return own->base.ob_type == Py_TYPE(one); };
-  if (std::ranges::none_of(api.descriptors, has_type)) return false;
-  const auto& first = *reinterpret_cast<Descriptor*>(one);
-  const auto& second = *reinterpret_cast<Descriptor*>(other);
-  if (first.scalar_type != second.scalar_type || first.byte_order != second.byte_order) return false;
-  if (!is_bare(first) || !is_bare(second)) return false;
-  const int is_equal = PyObject_RichCompareBool(one, other, Py_EQ);  // a duration has a unit too
-  if (is_equal < 0) PyErr_Clear();
-  return is_equal > 0;
-}
 
 bool view_memory(PyObject* object, Memory& memory) noexcept {
   memory.layout.sizes.clear();
@@ -175,7 +162,7 @@ bool view_memory(PyObject* object, Memory& memory) noexcept {
   return true;
 }
 
-Allocation allocation_of(PyObject* array) noexcept {
+adapter::Allocation allocation_of(PyObject* array) noexcept {
   auto* whole = reinterpret_cast<Array*>(array);
   while ((whole->flags & kOwnsData) == 0 && whole->owner != nullptr &&
          PyObject_TypeCheck(whole->owner, api.array_type) != 0)
@@ -203,4 +190,35 @@ PyTypeObject* scalar_type(DType dtype) { return descriptor_of(dtype)->scalar_typ
 
 Ref new_scalar(DType dtype, const void* value) { return checked(api.new_scalar(value, descriptor_of(dtype), nullptr)); }
 
-}  // namespace legato::adapter::numpy
+}  // namespace
+
+adapter::ArrayInterface array_interface() {
+  return {.is_array = is_array,
+          .is_scalar = is_scalar,
+          .is_array_type = is_array_type,
+          .is_scalar_type = is_scalar_type,
+          .view_memory = view_memory,
+          .allocation_of = allocation_of,
+          .new_array = new_array,
+          .new_scalar = new_scalar,
+          .scalar_type = scalar_type,
+          .is_worth_reusing = is_worth_reusing,
+          .compute_into_temporary = compute_into_temporary,
+          .compute_like_temporary = compute_like_temporary};
+}
+
+bool is_same_dtype(PyObject* one, PyObject* other) noexcept {
+  if (one == other) return true;
+  if (!load_api() || Py_TYPE(one) != Py_TYPE(other)) return false;
+  const auto has_type = [&](const Descriptor* own) { return own->base.ob_type == Py_TYPE(one); };
+  if (std::ranges::none_of(api.descriptors, has_type)) return false;
+  const auto& first = *reinterpret_cast<Descriptor*>(one);
+  const auto& second = *reinterpret_cast<Descriptor*>(other);
+  if (first.scalar_type != second.scalar_type || first.byte_order != second.byte_order) return false;
+  if (!is_bare(first) || !is_bare(second)) return false;
+  const int is_equal = PyObject_RichCompareBool(one, other, Py_EQ);  // a duration has a unit too
+  if (is_equal < 0) PyErr_Clear();
+  return is_equal > 0;
+}
+
+}  // namespace legato::numpy

@@ -1,19 +1,23 @@
-#include "adapter/temporaries.h"
+#include "numpy/temporaries.h"
 
 #include <algorithm>
 #include <string_view>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "base/helpers.h"
 #include "base/values.h"
 
-namespace legato::adapter {
+namespace legato::numpy {
 namespace {
+
+using adapter::arrays;
 
 // NumPy's own threshold: below it the allocator is cheap.
 constexpr size_t kFewestBytes = size_t{256} * 1024;
 
-bool is_large_array(PyObject* object) { return numpy::is_array(object) && bytes_of(object) >= kFewestBytes; }
+bool is_large_array(PyObject* object) {
+  return arrays.is_array(object) && arrays.allocation_of(object).bytes >= kFewestBytes;
+}
 
 // The letter that NumPy has for the kind of its elements.
 char kind_of(PyObject* array) {
@@ -44,7 +48,7 @@ const Operator* operator_for(PyObject* callee) {
 bool fits(PyObject* other, PyObject* temporary) {
   if (PyLong_CheckExact(other)) return kind_of(temporary) != 'b';
   if (PyFloat_CheckExact(other)) return kind_of(temporary) == 'f';
-  if (!numpy::is_array(other) || !same_value(attribute(other, "shape").get(), attribute(temporary, "shape").get()))
+  if (!arrays.is_array(other) || !same_value(attribute(other, "shape").get(), attribute(temporary, "shape").get()))
     return false;
   const Ref from = attribute(other, "dtype");
   const Ref to = attribute(temporary, "dtype");
@@ -61,7 +65,7 @@ bool can_take_result(const Operator& op, Args args, size_t index) {
   // NumPy takes the second operand only if it could have been the first, and a power's only for a scalar exponent.
   // Elsewhere it is safe to use one that is laid out by rows, as the result would be.
   const bool keeps_layout = op.ufunc != nullptr ? index == 0 || op.commutes || has("c_contiguous")
-                                                : index == 0 && (!numpy::is_array(args[1]) || has("c_contiguous"));
+                                                : index == 0 && (!arrays.is_array(args[1]) || has("c_contiguous"));
   return keeps_layout && has("owndata") && has("writeable") && (args.size() == 1 || fits(args[1 - index], temporary));
 }
 
@@ -82,7 +86,7 @@ Ref compute_into(const Operator& op, Args args, PyObject* target) {
 
 // Only with two arrays does the layout depend on it. Their sizes tell nothing, since a catch-up has placeholders.
 bool is_worth_reusing(Args args, size_t index) {
-  return is_large_array(args[index]) || (args.size() == 2 && std::ranges::all_of(args, numpy::is_array));
+  return is_large_array(args[index]) || (args.size() == 2 && std::ranges::all_of(args, arrays.is_array));
 }
 
 bool compute_into_temporary(PyObject* callee, Args args, int temporaries, Ref& result) {
@@ -97,7 +101,7 @@ bool compute_into_temporary(PyObject* callee, Args args, int temporaries, Ref& r
 }
 
 bool compute_like_temporary(PyObject* callee, Args args, int temporaries, Ref& result) {
-  if (args.size() != 2 || !std::ranges::all_of(args, numpy::is_array)) return false;
+  if (args.size() != 2 || !std::ranges::all_of(args, arrays.is_array)) return false;
   const Operator* op = operator_for(callee);
   PyObject* target = target_of(op, args, temporaries);
   if (target == nullptr || op->ufunc == nullptr) return false;
@@ -105,4 +109,4 @@ bool compute_like_temporary(PyObject* callee, Args args, int temporaries, Ref& r
   return true;
 }
 
-}  // namespace legato::adapter
+}  // namespace legato::numpy
