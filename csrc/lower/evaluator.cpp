@@ -1,6 +1,6 @@
 #include "lower/evaluator.h"
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "base/interruptions.h"
 #include "base/small_vector.h"
 #include "base/threads.h"
@@ -69,7 +69,7 @@ Ref Evaluator::example(const Symbol& symbol) {
   constexpr size_t kMostKept = 16;
   constexpr uint64_t kZero = 0;
   native::Layout layout = symbol.tensor.layout;
-  if (symbol.is_scalar) return adapter::numpy::new_scalar(layout.dtype, &kZero);
+  if (symbol.is_scalar) return adapter::arrays.new_scalar(layout.dtype, &kZero);
   if (table_.order != native::Order::kFirstOperand) layout = native::row_major(layout.dtype, layout.sizes);
   for (const auto& [known, tensor] : examples_) {
     if (known == layout) return tensor;

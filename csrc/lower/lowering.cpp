@@ -1,7 +1,7 @@
 // Makes a specialization: runs the subgraph's rules on symbols, and works out which results need which framework calls.
 #include <unordered_map>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "lower/settings.h"
 #include "lower/specialization.h"
 
@@ -79,7 +79,7 @@ class Lowering {
     if (subgraph_.table->owns(type)) {
       adapter::Memory memory;
       require(adapter::view_memory(object, memory), "a tensor is not plain memory on the CPU");
-      held.value = wrap(Symbol{builder().input(memory.layout), adapter::numpy::is_scalar(object), Ref::borrow(type)});
+      held.value = wrap(Symbol{builder().input(memory.layout), adapter::arrays.is_scalar(object), Ref::borrow(type)});
       held.type = type;
       owners_[held.value.get()] = slot;
     } else {
@@ -114,7 +114,7 @@ class Lowering {
         largest_result_ = std::max(largest_result_, layout.count() * native::size_of(layout.dtype));
       }
       if (is_new) {
-        held.type = symbol->is_scalar ? as_object(adapter::numpy::scalar_type(symbol->tensor.layout.dtype))
+        held.type = symbol->is_scalar ? as_object(adapter::arrays.scalar_type(symbol->tensor.layout.dtype))
                                       : subgraph_.table->result_type();
       }
       require(!slot.type || slot.type.get() == slots_[owner->second].type, "a result has another type than it had");

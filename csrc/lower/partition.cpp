@@ -1,6 +1,6 @@
 #include "lower/partition.h"
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "base/threads.h"
 #include "lower/held_writes.h"
 

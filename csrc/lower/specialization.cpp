@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "base/scope.h"
 #include "lower/execution.h"
 #include "lower/settings.h"
@@ -110,11 +110,11 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
       break;
     case Kind::kScalar: {
       constexpr uint64_t kZero = 0;
-      values.set(action.slot, adapter::numpy::new_scalar(action.layout.dtype, &kZero));
+      values.set(action.slot, adapter::arrays.new_scalar(action.layout.dtype, &kZero));
       break;
     }
     case Kind::kTruth:
-      values.borrow(action.slot, adapter::numpy::new_scalar(ir::DType::kBool, bases[action.base]).get());
+      values.borrow(action.slot, adapter::arrays.new_scalar(ir::DType::kBool, bases[action.base]).get());
       return true;
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);

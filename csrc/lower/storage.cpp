@@ -1,11 +1,11 @@
 #include "lower/storage.h"
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 
 namespace legato::lower {
 namespace {
 
-namespace numpy = adapter::numpy;
+using adapter::arrays;
 
 Py_ssize_t offset_from(PyObject* number) { return checked_status(PyLong_AsSsize_t(number)); }
 
@@ -26,7 +26,7 @@ bool is_loose_buffer(PyObject* lender) {
 }
 
 bool array_has(PyObject* array, const char* first, const char* end) {
-  const numpy::Allocation allocation = numpy::allocation_of(array);
+  const adapter::Allocation allocation = arrays.allocation_of(array);
   if (allocation.is_owned) return lies_within(first, end, *allocation.data, allocation.bytes);
   if (!is_loose_buffer(allocation.lender)) return true;
   Py_buffer buffer;
@@ -58,7 +58,7 @@ const char* Storages::record_of(PyObject* tensor) const {
 }
 
 bool Storages::has(PyObject* tensor, const char* first, const char* end) const {
-  if (holder_ == nullptr) return !numpy::is_array(tensor) || array_has(tensor, first, end);
+  if (holder_ == nullptr) return !arrays.is_array(tensor) || array_has(tensor, first, end);
   const char* const record = record_of(tensor);
   return record != nullptr && lies_within(first, end, *reinterpret_cast<const void* const*>(record + address_),
                                           *reinterpret_cast<const size_t*>(record + size_));
@@ -66,15 +66,15 @@ bool Storages::has(PyObject* tensor, const char* first, const char* end) const {
 
 Ref Storages::hold(PyObject* tensor) const {
   if (holder_ != nullptr) return call(holder_, {tensor});
-  if (numpy::is_scalar(tensor)) return {};
-  if (!numpy::is_array(tensor)) return adapter::share_memory(tensor);
-  const numpy::Allocation allocation = numpy::allocation_of(tensor);
+  if (arrays.is_scalar(tensor)) return {};
+  if (!arrays.is_array(tensor)) return adapter::share_memory(tensor);
+  const adapter::Allocation allocation = arrays.allocation_of(tensor);
   if (!is_loose_buffer(allocation.lender)) return Ref::borrow(allocation.array);
   return make_tuple({allocation.array, checked(PyMemoryView_FromObject(allocation.lender)).get()});
 }
 
 native::Tripwires Storages::tripwires(PyObject* tensor) const {
-  if (numpy::is_array(tensor)) return {tripwire_at(numpy::allocation_of(tensor).data)};
+  if (arrays.is_array(tensor)) return {tripwire_at(arrays.allocation_of(tensor).data)};
   if (holder_ == nullptr) return {};
   const char* const record = record_of(tensor);
   return {tripwire_at(record + address_), tripwire_at(record + size_)};

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "native/float_flags.h"
 #include "native/node_graph.h"
 
@@ -94,7 +94,7 @@ Ref Table::allocator(const native::Layout& layout) const {
 }
 
 Ref Table::allocate(PyObject* allocator, const native::Layout& layout) const {
-  return allocator_ != nullptr ? checked(PyObject_CallNoArgs(allocator)) : adapter::numpy::new_array(layout);
+  return allocator_ != nullptr ? checked(PyObject_CallNoArgs(allocator)) : adapter::arrays.new_array(layout);
 }
 
 std::optional<unsigned> Table::watched_errors() const {

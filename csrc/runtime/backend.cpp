@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "adapter/memory_numpy.h"
+#include "adapter/arrays.h"
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "runtime/settings.h"
@@ -27,14 +27,14 @@ Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
   const auto type_of = [&](ir::ValueId id) {
     return !ir::is_constant(id) && graph.value(id).is_tensor ? as_type(graph.value(id).type.get()) : nullptr;
   };
-  const auto is_array = [&](ir::ValueId id) { return adapter::numpy::is_array_type(type_of(id)); };
+  const auto is_array = [&](ir::ValueId id) { return adapter::arrays.is_array_type(type_of(id)); };
   const auto calls = [&](PyObject* callee) { return graph.constant_callee(op) == callee; };
   if (calls(LEGATO_HELPER("setitem")) && is_array(op.operands[0]) && !is_array(op.operands[2])) return Weight::kView;
   PyTypeObject* type = type_of(op.result);
   if (type == nullptr) return Weight::kLight;
   const bool picks = calls(LEGATO_HELPER("getitem"));
   if (is_array(op.result)) return picks && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
-  if (!adapter::numpy::is_scalar_type(type)) return Weight::kHeavy;
+  if (!adapter::arrays.is_scalar_type(type)) return Weight::kHeavy;
   return picks || std::ranges::none_of(op.operands, is_array) ? Weight::kScalar : Weight::kLight;
 }
 
