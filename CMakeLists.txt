@@ -23,7 +23,7 @@ find_package(nanobind CONFIG REQUIRED)
 add_subdirectory(csrc/native)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/call/*.cpp csrc/compat/*.cpp csrc/guard/*.cpp
+     csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/driver/*.cpp csrc/guard/*.cpp
      csrc/interp/*.cpp csrc/ir/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp
      csrc/stitch/*.cpp)
 add_library(legato_core OBJECT ${core_sources})

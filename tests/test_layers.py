@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "base compat ir native bytecode adapter interp guard record lower runtime stitch call numpy python".split()
+LAYERS = "base compat ir native bytecode adapter interp guard record lower runtime stitch driver numpy python".split()
 
 
 def includes(path):

@@ -67,7 +67,7 @@ Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
   const std::shared_ptr<Cache>& cache = self.state->cache;
   if (is_paused || is_under_tracer() || (cache && are_symbolic(args, cache->ordinary_types))) return {};
   if (!self.state->has_been_called) announce(self, args, keywords);
-  runtime::Target& target = self.state->current_target();
+  driver::Target& target = self.state->current_target();
   if (!cache || !is_enabled) {
     target.tally.add(&runtime::Counts::calls);
     target.tally.add(&runtime::Counts::fallbacks);
@@ -76,11 +76,11 @@ Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
   const runtime::profiler::Span span(runtime::profiler::Activity::kCall, &target.tally,
                                      [&] { return self.state->name; });
   const std::shared_ptr<runtime::SegmentCache> program = self.state->current_program();
-  if (self.first == nullptr) return runtime::call_compiled(*program, target, self.function, args, keywords);
+  if (self.first == nullptr) return driver::call_compiled(*program, target, self.function, args, keywords);
   SmallVector<PyObject*, 16> all;
   all.push_back(self.first);
   all.append(args);
-  return runtime::call_compiled(*program, target, self.function, all, keywords);
+  return driver::call_compiled(*program, target, self.function, all, keywords);
 }
 
 // It raises again after each call, for as long as it objects to a boundary.
@@ -236,7 +236,7 @@ void add_properties(PyTypeObject& type) {
 
 }  // namespace
 
-runtime::Target& Compiled::State::current_target() {
+driver::Target& Compiled::State::current_target() {
   if (std::exchange(generation, python::generation) != python::generation) target = {};
   return target;
 }

@@ -1,7 +1,7 @@
 // `legato._core.Compiled`: what `jit` returns. It is written by hand, since its call is the hot path.
 #pragma once
 
-#include "call/call.h"
+#include "driver/call.h"
 
 namespace legato::python {
 
@@ -18,11 +18,11 @@ struct Cache {
 struct Compiled {
   struct State {
     // Brings both up to date with the last `reset`.
-    runtime::Target& current_target();
+    driver::Target& current_target();
     const std::shared_ptr<runtime::SegmentCache>& current_program();
 
     std::shared_ptr<Cache> cache;  // null if everything runs eagerly
-    runtime::Target target;
+    driver::Target target;
     uint64_t generation = 0;
     std::string name;
     runtime::Line place;  // of its function, unless that is Legato's own

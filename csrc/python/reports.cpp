@@ -145,7 +145,7 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
                                          : nb::none());
 }
 
-nb::object fields_of(const runtime::Target::Crossing& crossing) {
+nb::object fields_of(const driver::Target::Crossing& crossing) {
   const runtime::Boundary& boundary = *crossing.boundary;
   return record_of("reason"_a = boundary.reason, "hint"_a = boundary.hint, "file"_a = boundary.file,
                    "line"_a = boundary.line, "count"_a = crossing.count,

@@ -33,6 +33,7 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
   void compile(Backend& backend, Tally& tally);
   bool is_compiled() const { return compiled_; }
+  std::string name() const { return "segment " + std::to_string(number); }
   // Others could run while it has writes that they should see.
   bool holds_writes_back() const { return has_shared_writes && lets_others_run; }
   // An estimate of the memory that it holds, without its regions.

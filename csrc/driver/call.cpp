@@ -1,0 +1,161 @@
+#include "driver/call.h"
+
+#include <algorithm>
+
+#include "base/scope.h"
+#include "driver/boundaries.h"
+#include "driver/recording.h"
+#include "driver/replayer.h"
+#include "driver/weigher.h"
+#include "interp/handover.h"
+
+namespace legato::driver {
+namespace {
+
+Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::shared_ptr<const Boundary>& boundary) {
+  const auto known = std::ranges::find(all, boundary, &Target::Crossing::boundary);
+  return known != all.end() ? *known : all.emplace_back(Target::Crossing{boundary, 0});
+}
+
+void check_framework(SegmentCache& cache, Args args) {
+  std::vector<const ir::Graph*> graphs;
+  const auto segments = cache.segments();
+  for (const auto& segment : segments) {
+    if (segment->has_tensor_work) graphs.push_back(&segment->graph);
+  }
+  cache.backend.check_framework(args, graphs);
+}
+
+// Takes the steps that `state.h` describes.
+class Driver {
+ public:
+  Driver(SegmentCache& cache, Target& target, Way way) : call_(cache, target), weigher_(call_, way) {}
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+  ~Driver() {
+    if (!call_.has_recorded) call_.target.tally.add(call_.replayed > 0 ? &Counts::replays : &Counts::fallbacks);
+  }
+
+  Ref call(PyObject* function, Args args, PyObject* keywords) {
+    SegmentCache& cache = call_.cache;
+    const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(function));
+    if (code.is_generator || !code.rejection.empty()) {
+      reject(call_, code);
+      return {};
+    }
+    interp::Defaults defaults;
+    Ref frame = interp::bind(function, code, args, keywords, defaults);
+    if (!frame) return {};
+    const NestedCall nested;
+    if (cache.backend.may_not_suit()) check_framework(cache, args);
+    Ref result = run(std::move(frame));
+    if (cache.backend.may_not_suit()) check_framework(cache, args);
+    if (cache.backend.is_out_of_time() && !cache.limit) report_compile_time();
+    if (result && call_.has_recorded && !cache.marks.forked_frames.empty()) {
+      if (Ref again = interp::bind(function, code, args, keywords, defaults))
+        stitcher_.stitch_for_next_call(std::move(again));
+    }
+    weigher_.finish(args, code);
+    return result;
+  }
+
+ private:
+  // Returns null, having run nothing, if CPython must make the whole call.
+  Ref run(Ref frame) {
+    interp::Machine& machine = call_.machine;
+    machine.push(std::move(frame));
+    for (bool at_entry = true; machine.depth() > 0; at_entry = false) {
+      try {
+        if (!at_entry && attend_to_others()) continue;
+        if (advance()) continue;
+        if (at_entry) return {};
+        if (machine.depth() > 0) hand_over(machine.depth());
+        continue;
+      } catch (...) {
+        if (machine.depth() == 0) throw;
+        set_error_from_exception();
+      }
+      // An error of Legato's own, or a signal's, is raised where the program stands, so that its `finally` blocks run.
+      call_.arrival = {.is_accidental = true};
+      machine.interrupt();
+    }
+    call_.mask.lift();
+    replayer_.do_deferred_work();
+    interp::hand_over_generators(machine.result);
+    return std::move(machine.result);
+  }
+
+  // Lets signal handlers and other threads run where eager could. A boundary may also have started a debugger, which
+  // must see every line. In that case this runs one instruction plainly, and gives true.
+  bool attend_to_others() {
+    if (call_.arrival.allows_switch) {
+      call_.mask.lift();
+      replayer_.do_deferred_work();
+      call_.as_work(poll);
+    }
+    if (!compat::is_traced()) return false;
+    call_.mask.lift();
+    interp::Observer plain(call_.machine);
+    call_.machine.step(plain);
+    return true;
+  }
+
+  // Takes one step. False if the position has no segment that passes, and may not be recorded.
+  bool advance() {
+    SegmentCache& cache = call_.cache;
+    Position* position = cache.limit ? cache.find_position(call_.machine) : &cache.position_of(call_.machine);
+    if (const size_t depth = weigher_.arrive(position)) {
+      hand_over(depth);
+      return true;
+    }
+    guard::Miss miss;
+    return (position != nullptr && replayer_.replay(*position, miss)) || record_miss(call_, stitcher_, position, miss);
+  }
+
+  // CPython runs the rest of the frame at this depth, counting from one, and of the frames above it.
+  void hand_over(size_t depth) {
+    call_.arrival = {.is_accidental = call_.arrival.is_accidental};
+    call_.mask.lift();
+    // These may take longer than in eager, where the prelude's functions are C and CPython runs the generators.
+    const auto is_slower = [](const interp::Activation& at) {
+      return at.frame->code->hidden || at.frame->code->is_generator;
+    };
+    if (call_.ledger && std::ranges::any_of(call_.machine.stack().subspan(depth - 1), is_slower))
+      call_.ledger->doubt_work();
+    call_.as_work([&] { call_.machine.finish_in_cpython(depth - 1); });
+  }
+
+  void report_compile_time() {
+    const auto segments = call_.cache.segments();
+    report(call_, record::at_limit(limits.compile_seconds, "seconds of compiling"),
+           segments.empty() ? runtime::Line{} : segments.back()->notes.start, {});
+  }
+
+  CallState call_;
+  Weigher weigher_;
+  Stitcher stitcher_{call_};
+  Replayer replayer_{call_, stitcher_};
+};
+
+}  // namespace
+
+void Target::note(const std::shared_ptr<const Boundary>& boundary) {
+  if (crossing_of(boundaries, boundary).count++ == 0) tally.add(&Counts::boundaries);
+}
+
+void Target::add(const Target& other) {
+  runtime::for_each_count([&](const char* /*name*/, auto member) { tally.own.*member += other.tally.own.*member; });
+  for (const Crossing& crossing : other.boundaries) crossing_of(boundaries, crossing.boundary).count += crossing.count;
+  tally.own.boundaries = boundaries.size();
+}
+
+Ref call_compiled(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords) {
+  target.tally.add(&Counts::calls);
+  const Way way = is_weighed(cache) ? cache.payoff.next(args) : Way::kCompiled;
+  const bool is_plain = way == Way::kCPython || compat::is_traced();
+  if (!is_plain && way != Way::kTimedCPython) return Driver(cache, target, way).call(function, args, keywords);
+  target.tally.add(&Counts::fallbacks);
+  return is_plain ? Ref() : time_cpython(cache, function, args, keywords);
+}
+
+}  // namespace legato::driver

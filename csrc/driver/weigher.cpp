@@ -1,0 +1,86 @@
+#include "driver/weigher.h"
+
+#include <algorithm>
+
+#include "adapter/registry.h"
+
+namespace legato::driver {
+namespace {
+
+using runtime::Ledger;
+using runtime::Payoff;
+
+// A call that goes through this many segments keeps a ledger from there on, whether or not it is in a trial.
+constexpr uint64_t kSegmentsOfALongCall = 64;
+
+void note_loss(SegmentCache& cache, const std::string& why, runtime::Line place) {
+  cache.note({"replay is faster than CPython", "so", "not so: " + why, std::move(place)});
+}
+
+void end_lap(SegmentCache& cache, Way way, int64_t began, const PyCodeObject& code) {
+  if (!cache.payoff.after_timed(way, profiler::now() - began)) return;
+  note_loss(cache, "both were timed, and so the function runs in CPython",
+            {text_of(code.co_filename), code.co_firstlineno, text_of(code.co_qualname)});
+}
+
+}  // namespace
+
+Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* keywords) {
+  require_stack();
+  const int64_t began = profiler::now();
+  Ref result = call(function, args, keywords);
+  end_lap(cache, Way::kTimedCPython, began, *reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function)));
+  return result;
+}
+
+void Weigher::open_ledger() { call_.ledger = std::make_unique<Ledger>(call_.cache.payoff.calls()); }
+
+size_t Weigher::arrive(Position* position) {
+  SegmentCache& cache = call_.cache;
+  const size_t depth = call_.machine.depth();
+  if (uint64_t& left = Payoff::positions_before_hand_over; left != 0 && (call_.replayed > 0 || call_.has_recorded)) {
+    if (--left == 0) return depth + 1 - std::min(Payoff::frames_to_hand_over, depth);
+  }
+  if (call_.replayed == kSegmentsOfALongCall && !call_.ledger && is_weighed(cache) && Payoff::uses_clock) open_ledger();
+  if (call_.ledger) call_.ledger->arrive(position, call_.machine);
+  if (position != nullptr && position->hand_over.until_call != 0) {
+    Position::HandOver& mark = position->hand_over;
+    if (cache.payoff.calls() < mark.until_call) {
+      if (mark.depth != 0 && std::exchange(mark.losses, 0) != 0) {
+        note_loss(cache, "the rest of this function has many short segments, and so runs in CPython",
+                  runtime::locate(call_.machine));
+      }
+      return std::min(mark.depth, depth);
+    }
+    mark.until_call = 0;
+    cache.payoff.call_trial();
+  }
+  return call_.ledger ? std::min(call_.ledger->runaway_depth(), depth) : 0;
+}
+
+void Weigher::finish(Args args, const bytecode::Code& code) {
+  SegmentCache& cache = call_.cache;
+  if (!is_weighed(cache)) return;
+  if (!cache.has_tensor_work) return cache.payoff.give_back_idle(std::ranges::any_of(args, adapter::is_tensor));
+  if (call_.has_missed) cache.payoff.note_trouble();
+  if (began_ != 0) end_lap(cache, way_, began_, *code.object);
+  if (way_ == Way::kWithLedger) close_ledger();
+}
+
+void Weigher::close_ledger() {
+  Payoff& payoff = call_.cache.payoff;
+  call_.ledger->close();
+  const Ledger::Totals& totals = call_.ledger->totals();
+  // The recordings of the first calls may pay later, so their cost is not held against a position.
+  const int64_t excused = payoff.is_warming_up() ? totals.recording + Payoff::kHeavyLoss : 0;
+  for (const Ledger::Loss& loss : call_.ledger->losses()) {
+    Position::HandOver& mark = loss.position->hand_over;
+    if (loss.nanoseconds < excused || ++mark.losses < 2) continue;
+    mark.depth = loss.depth;
+    const uint64_t pause = std::exchange(mark.next_pause, 4 * mark.next_pause);
+    mark.until_call = payoff.calls() + std::max(pause, payoff.shortest_pause(totals));
+  }
+  payoff.after_ledger(totals);
+}
+
+}  // namespace legato::driver

@@ -1,0 +1,38 @@
+// Finds out whether compiling pays in one call, and tells the program's `Payoff`.
+#pragma once
+
+#include "driver/state.h"
+#include "runtime/settings.h"
+
+namespace legato::driver {
+
+using Way = runtime::Payoff::Way;
+
+// Whether the program's calls may be given back to CPython.
+inline bool is_weighed(const SegmentCache& cache) { return !runtime::settings.record_all && !cache.options.fullgraph; }
+
+// Has CPython make a call that is one lap of a race.
+Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* keywords);
+
+class Weigher {
+ public:
+  Weigher(CallState& call, Way way) : call_(call), way_(way), began_(way == Way::kTimedCompiled ? profiler::now() : 0) {
+    if (way == Way::kWithLedger) open_ledger();
+  }
+
+  // Notes that the machine stands at a position, which is null if the cache does not have it. It gives the depth of
+  // the frame that CPython should take over from here, counting from one, or zero to go on.
+  size_t arrive(Position* position);
+  // The call has returned.
+  void finish(Args args, const bytecode::Code& code);
+
+ private:
+  void open_ledger();
+  void close_ledger();
+
+  CallState& call_;
+  Way way_;
+  int64_t began_;  // zero unless the call is a lap of a race
+};
+
+}  // namespace legato::driver
