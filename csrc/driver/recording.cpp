@@ -147,7 +147,7 @@ class Attempt {
     call_.has_recorded = true;
     record::Recorder recorder(machine_, cache_.marks, position_.history, cache_.options.dynamic, journal_,
                               cache_.recording_time, call_.mask);
-    if (runtime::settings.verify && journal_ == nullptr && !has_other_threads()) recorder.trace.verify_guards();
+    if (runtime::settings.verify && journal_ == nullptr && !has_other_threads()) recorder.guards.start_verifying();
     try {
       if (cause_) run_to(*cause_, recorder);
       machine_.run(recorder);
@@ -157,15 +157,15 @@ class Attempt {
       exception_ = take_error();
     }
     if (stop_ && !stop_->allows_switch && has_other_threads()) compat::TimeSlice::renew();
-    cache_.has_tensor_work = cache_.has_tensor_work || recorder.trace.recording.has_tensor_work;
-    if (call_.ledger) call_.ledger->add_recording(recorder.trace.recording);
+    cache_.has_tensor_work = cache_.has_tensor_work || recorder.recording.has_tensor_work;
+    if (call_.ledger) call_.ledger->add_recording(recorder.recording);
     if (stops_at(Stop::Kind::kBoundary) && !cache_.options.fullgraph) move_out(*stop_);
     const bool keeps = (!stop_ || is_worth_keeping(*stop_)) && !exception_ && !arrival_.is_accidental &&
                        !cache_.limit && !recorder.is_spoiled() && unrecorded_depth_ == 0;
     if (keeps) finish(recorder);
     if (recording_ && !position_.has_variant(recording_->steps)) {
       number_ = ++cache_.recorded;
-      call_.segment_path.recorded(number_, *recording_, recorder.trace, notes_);
+      call_.segment_path.recorded(number_, *recording_, recorder.origins, notes_);
     }
     record::restore_originals(recorder, {{exception_.get(), stop_ ? stop_->outcome.get() : nullptr}});
   }

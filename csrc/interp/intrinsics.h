@@ -1,6 +1,6 @@
 // Functions that lowered code and the prelude call where Python has no builtin for the job.
 //
-// These are the plain versions, which just do it. The recorder has a rule or a table row for each.
+// These are the plain versions, which just do it. The recorder has an emulator or a table row for each.
 #pragma once
 
 #include "base/object.h"

@@ -11,7 +11,7 @@
 #include "numpy/arrays.h"
 #include "python/compiled.h"
 #include "python/tracers.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 #include "runtime/settings.h"
 
 namespace nb = nanobind;
@@ -37,11 +37,11 @@ std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool
 }
 
 void bind_set_up(nb::module_& module) {
-  module.def("set_tables", [](const nb::str& hidden_folder, const nb::dict& helpers, const nb::dict& rules,
+  module.def("set_tables", [](const nb::str& hidden_folder, const nb::dict& helpers, const nb::dict& emulators,
                               const nb::dict& rows, const nb::dict& substitutes) {
     bytecode::set_hidden_folder(hidden_folder.ptr());
     set_helpers(helpers.ptr());
-    record::set_tables(rules.ptr(), rows.ptr(), substitutes.ptr());
+    record::set_tables(emulators.ptr(), rows.ptr(), substitutes.ptr());
   });
   module.def("configure", [](bool record_all, bool verify, nb::object capture_error, nb::object load_adapters,
                              nb::set topics, nb::object log) {

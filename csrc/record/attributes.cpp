@@ -1,6 +1,6 @@
 // Getting and setting attributes: the look-up order of objects, classes, modules and `super`, and descriptors.
 #include "compat/objects.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -117,8 +117,8 @@ Ref take(Recorder& recorder, const Found& found) {
 
 PyObject* checked_name(Recorder& recorder, const Call& call) {
   if (!PyUnicode_CheckExact(call[1])) stop_at_unknown(call);
-  recorder.trace.pin(call[1]);
-  return recorder.trace.original(call[1]);
+  recorder.adopter.pin(call[1]);
+  return recorder.origins.original(call[1]);
 }
 
 Ref getattribute(Recorder& recorder, const Call& call) {
@@ -199,7 +199,7 @@ Ref read_c_attribute(Recorder& recorder, PyObject* descriptor, PyObject* object)
     const Ref value = recorder.heap.field(object, member->offset, "<slot>");
     return value ? value : call.make();
   }
-  if (PyTuple_Check(object) && object_member(descriptor) != nullptr && recorder.trace.origin_of(object) == nullptr)
+  if (PyTuple_Check(object) && object_member(descriptor) != nullptr && recorder.origins.find(object) == nullptr)
     return call.make();
   if (is_named(descriptor, "__dict__")) {
     if (!PyType_Check(object)) {
@@ -284,16 +284,16 @@ Ref descriptor_set(Recorder& recorder, const Call& call) {
     const Py_ssize_t offset = member != nullptr ? member->offset : offsetof(PyCellObject, ob_ref);
     if (member != nullptr && (member->flags & READONLY) != 0) return call.make();
     if (value == nullptr && !recorder.heap.field(object, offset, "<slot>")) return call.make();
-    if (recorder.trace.outside(object) == nullptr || !is_transparent(descriptor) || PyCell_Check(object)) {
+    if (recorder.sources.outside(object) == nullptr || !is_transparent(descriptor) || PyCell_Check(object)) {
       recorder.heap.set_field(object, offset, value);
       return none();
     }
   } else if (adapter::is_tensor(object) && !is_named(descriptor, "__class__") && !is_named(descriptor, "__dict__")) {
     return follow_framework(recorder, call, adapter::Role::kWrite);
-  } else if (is_transparent(descriptor) && recorder.trace.outside(object) == nullptr &&
+  } else if (is_transparent(descriptor) && recorder.sources.outside(object) == nullptr &&
              !is_named(descriptor, "__class__") &&
              (value == nullptr || !is_named(descriptor, "args") || admit(recorder, value, 's'))) {
-    if (value != nullptr) recorder.trace.pin(value);
+    if (value != nullptr) recorder.adopter.pin(value);
     return call.make();
   }
   throw Stop{.reason = "the attribute " + name_of(descriptor) + " is set"};
@@ -333,9 +333,9 @@ Ref setattr(Recorder& recorder, const Call& call) {
   return call_special(recorder, method.get(), call[0], call.args.subspan(1));
 }
 
-Ref read_rule(Recorder& recorder, const Call& call) { return read_through(recorder, call.callee, call[0]); }
+Ref emulate_read(Recorder& recorder, const Call& call) { return read_through(recorder, call.callee, call[0]); }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"getattr", getattr, 2, 3},
     {"hasattr", hasattr, 2, 2},
     {"setattr", setattr, 3, 3},
@@ -347,12 +347,12 @@ constexpr Rule kRules[] = {
     {"descriptor_set", descriptor_set, 3, 3},
     {"descriptor_delete", descriptor_set, 2, 2},
     {"bind_special", bind_special, 2, 2},
-    {"read_through", read_rule, 1, 1},
+    {"read_through", emulate_read, 1, 1},
 };
 
 }  // namespace
 
-std::span<const Rule> attribute_rules() { return kRules; }
+std::span<const Emulator> attribute_emulators() { return kEmulators; }
 
 Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance, PyTypeObject* owner) {
   if (is_immutable(Py_TYPE(descriptor)))
@@ -363,16 +363,15 @@ Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance
 
 Ref read_through(Recorder& recorder, PyObject* reader, PyObject* object, Adopt how) {
   const Call call{reader, {&object, 1}};
-  Trace& trace = recorder.trace;
   const bool cannot_change = PyCode_Check(object) || (PyType_Check(object) && is_immutable(as_type(object)));
-  if (cannot_change || trace.outside(object) == nullptr) return call.make();
-  if (!trace.origin_of(object)->place.at_entry()) stop_at_unknown(call);
+  if (cannot_change || recorder.sources.outside(object) == nullptr) return call.make();
+  if (!recorder.origins.find(object)->place.at_entry()) stop_at_unknown(call);
   Ref value = Ref::steal(invoke(reader, call.args, nullptr));
   if (!value) {
     PyErr_Clear();
     throw Stop{Stop::Kind::kQuiet};  // there is no guard for "it raises"
   }
-  return trace.adopt(trace.apply(reader, call.args), value.get(), how);
+  return recorder.adopter.adopt(recorder.sources.apply(reader, call.args), value.get(), how);
 }
 
 }  // namespace legato::record

@@ -3,8 +3,8 @@
 
 #include "base/limits.h"
 #include "interp/handover.h"
+#include "record/emulators.h"
 #include "record/identity.h"
-#include "record/rules.h"
 
 namespace legato::record {
 namespace {
@@ -27,15 +27,15 @@ class GuardedDefaults final : public interp::Defaults {
 
 Ref follow_entry(Recorder& recorder, const Call& call, const Entry& entry) {
   if (entry.substitute != nullptr) return inline_function(recorder, {entry.substitute, call.args, call.keywords});
-  if (entry.rule == nullptr) return follow_row(recorder, call, entry.row);
-  const Rule& rule = *entry.rule;
-  if (call.positional() < rule.fewest || call.size() > rule.most ||
-      (call.keywords != nullptr && !rule.takes_keywords)) {
+  if (entry.emulator == nullptr) return follow_row(recorder, call, entry.row);
+  const Emulator& emulator = *entry.emulator;
+  if (call.positional() < emulator.fewest || call.size() > emulator.most ||
+      (call.keywords != nullptr && !emulator.takes_keywords)) {
     stop_at_unknown(call);
   }
-  if (call.callee == entry.callable) return rule.follow(recorder, call);
+  if (call.callee == entry.callable) return emulator.follow(recorder, call);
   PyObject* owner = PyCFunction_Check(call.callee) ? PyCFunction_GET_SELF(call.callee) : nullptr;
-  return rule.follow(
+  return emulator.follow(
       recorder, {owner != nullptr && PyModule_Check(owner) ? entry.callable : call.callee, call.args, call.keywords});
 }
 
@@ -45,7 +45,7 @@ PyObject* marker_on(Recorder& recorder, const Call& call) {
   if (bytecode::code_of(code).hidden) return nullptr;
   PyObject* owner = as_object(Py_TYPE(call.size() > 0 ? call[0] : Py_None));
   // Only an outside function's address is its own for the whole recording.
-  const bool is_outside = recorder.trace.origin_of(call.callee) != nullptr;
+  const bool is_outside = recorder.origins.find(call.callee) != nullptr;
   const void* key = reinterpret_cast<const void*>(mix(mix(0, is_outside ? call.callee : code), owner) | 1U);
   if (recorder.unmarked.get(key)) return nullptr;
   const Ref marker =
@@ -56,7 +56,7 @@ PyObject* marker_on(Recorder& recorder, const Call& call) {
 
 Ref follow_function(Recorder& recorder, const Call& call) {
   if (PyObject* substitute = adapter::substitute_for(call.callee)) {
-    recorder.trace.test(recorder.trace.source_of(call.callee), guard::Test::kIs, call.callee);
+    recorder.guards.test(recorder.sources.source_of(call.callee), guard::Test::kIs, call.callee);
     return recorder.dispatch(substitute, call.args, call.keywords);
   }
   const adapter::Role role = adapter::role_of(call.callee);
@@ -124,7 +124,7 @@ Ref apply(Recorder& recorder, const Call& call) {
   return recorder.dispatch(call[0], args, Py_SIZE(names.get()) > 0 ? names.get() : nullptr);
 }
 
-Ref call_special_rule(Recorder& recorder, const Call& call) {
+Ref emulate_call_special(Recorder& recorder, const Call& call) {
   return call_special(recorder, call[0], call[1], call.args.subspan(2));
 }
 
@@ -134,30 +134,29 @@ Ref call_first(Recorder& recorder, const Call& call) {
 }
 
 Ref dereference(Recorder& recorder, const Call& call) {
-  const Origin* origin = recorder.trace.origin_of(call[0]);
+  const Origin* origin = recorder.origins.find(call[0]);
   if (origin == nullptr) stop_at_unknown(call);
   // If only the recording keeps it alive, the program has let go of it.
   PyObject* target = referent(call[0]);
-  recorder.trace.stop_verifying();  // which holds references of its own
-  if (target != nullptr && Py_REFCNT(target) == 1 && recorder.trace.holds(target)) throw Stop{Stop::Kind::kCut};
+  recorder.guards.stop_verifying();  // which holds references of its own
+  if (target != nullptr && Py_REFCNT(target) == 1 && recorder.origins.holds(target)) throw Stop{Stop::Kind::kCut};
   return read_through(recorder, call.callee, call[0]);
 }
 
 // Without a callback, a weak reference to an outside object is as good as a source.
 Ref refer_weakly(Recorder& recorder, const Call& call) {
-  Trace& trace = recorder.trace;
-  const Origin* origin = trace.outside(call[0]);
+  const Origin* origin = recorder.sources.outside(call[0]);
   if (origin == nullptr || !origin->place.at_entry() || PyList_Check(call[0])) stop_at_unknown(call);
   const Ref weak = call.make();
-  return trace.adopt(trace.apply(call.callee, call.args), weak.get());
+  return recorder.adopter.adopt(recorder.sources.apply(call.callee, call.args), weak.get());
 }
 
 // A hit is a source. It is also an effect, since it counts and makes the entry the most recent.
 Ref call_lru_cache(Recorder& recorder, const Call& call) {
-  Trace& trace = recorder.trace;
   const Args args = call.args.subspan(1);
-  if (trace.origin_of(call[0]) == nullptr ||
-      !std::ranges::all_of(args, [&](PyObject* arg) { return admit(recorder, arg, 'k') && trace.is_at_entry(arg); })) {
+  if (recorder.origins.find(call[0]) == nullptr || !std::ranges::all_of(args, [&](PyObject* arg) {
+        return admit(recorder, arg, 'k') && recorder.sources.is_at_entry(arg);
+      })) {
     throw Stop{.reason = "a function with an lru_cache gets an argument that was made in this call"};
   }
   SmallVector<PyObject*, 8> key;
@@ -166,7 +165,7 @@ Ref call_lru_cache(Recorder& recorder, const Call& call) {
   key.append(args);
   const Ref found = legato::call(LEGATO_HELPER("cached"), key);
   if (found.get() == done()) throw Stop{Stop::Kind::kSetUp, "a function with an lru_cache misses its cache"};
-  Ref result = trace.adopt(trace.apply(LEGATO_HELPER("cached"), key), found.get());
+  Ref result = recorder.adopter.adopt(recorder.sources.apply(LEGATO_HELPER("cached"), key), found.get());
   call.make();
   recorder.heap.add_call(call[0], args, call.keywords);
   return result;
@@ -195,31 +194,31 @@ Ref graph_break(Recorder& recorder, const Call& /*call*/) {
 
 // The user vouches that the function touches only its tensors.
 Ref leaf(Recorder& recorder, const Call& call) {
-  const Origin* origin = recorder.trace.outside(call[0]);
+  const Origin* origin = recorder.sources.outside(call[0]);
   if (origin == nullptr) throw Stop{.reason = "the leaf " + name_of(call[0]) + "() was made in this call"};
   return recorder.unwatched(
       [&] { return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kLeaf); });
 }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"apply", apply, 2, 3},
-    {"call_special", call_special_rule, 2, Rule::kMany},
-    {"call_first", call_first, 1, Rule::kMany, true},
+    {"call_special", emulate_call_special, 2, Emulator::kMany},
+    {"call_first", call_first, 1, Emulator::kMany, true},
     {"dereference", dereference, 1, 1},
     {"refer_weakly", refer_weakly, 1, 1},
-    {"call_lru_cache", call_lru_cache, 1, Rule::kMany, true},
-    {"disabled", disabled, 1, Rule::kMany, true},
-    {"unrecorded", unrecorded, 1, Rule::kMany, true},
-    {"opaque", opaque, 1, Rule::kMany, true},
+    {"call_lru_cache", call_lru_cache, 1, Emulator::kMany, true},
+    {"disabled", disabled, 1, Emulator::kMany, true},
+    {"unrecorded", unrecorded, 1, Emulator::kMany, true},
+    {"opaque", opaque, 1, Emulator::kMany, true},
     {"graph_break", graph_break, 0, 0},
-    {"leaf", leaf, 1, Rule::kMany, true},
+    {"leaf", leaf, 1, Emulator::kMany, true},
     {"warn", follow_warning, 1, 3, true},
-    {"set_up", set_up, 0, Rule::kMany, true},
+    {"set_up", set_up, 0, Emulator::kMany, true},
 };
 
 }  // namespace
 
-std::span<const Rule> call_rules() { return kRules; }
+std::span<const Emulator> call_emulators() { return kEmulators; }
 
 void stop_at_unknown(const Call& call) {
   if (call.size() > 0 && interp::may_be_handed_over(call[0])) throw Stop{Stop::Kind::kQuiet};
@@ -236,7 +235,7 @@ void stop_at_lazy_import(PyObject* name) {
 }
 
 Ref inline_function(Recorder& recorder, const Call& call) {
-  const Ref object = recorder.trace.is_fixed(call.callee)
+  const Ref object = recorder.origins.is_fixed(call.callee)
                          ? Ref::borrow(PyFunction_GET_CODE(call.callee))
                          : recorder.heap.field(call.callee, offsetof(PyFunctionObject, func_code), "__code__");
   const bytecode::Code& code = bytecode::code_of(object.get());
@@ -252,7 +251,7 @@ Ref inline_function(Recorder& recorder, const Call& call) {
   if (!frame && code.hidden) throw Stop{.reason = "a builtin gets arguments that it does not take"};
   if (!frame) return call.make();  // a TypeError
   if (code.is_generator) recorder.note_birth(frame.get());
-  if (!code.hidden) recorder.trace.plain.note_code(code.object);
+  if (!code.hidden) recorder.plain.note_code(code.object);
   machine.push(std::move(frame));
   recorder.note_depth();
   return {};
@@ -301,7 +300,7 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   const Ref method = heap.lookup(type, LEGATO_NAME("__call__"));
   if (!method) return call.make();  // a TypeError
   const bool is_class = PyType_Check(callable) && wrapped_slot(method.get()) != nullptr;
-  if (is_class || (!PyType_Check(callable) && trace.is_fixed(callable))) return follow_c_callable(*this, call);
+  if (is_class || (!PyType_Check(callable) && origins.is_fixed(callable))) return follow_c_callable(*this, call);
   // An object that holds itself as its own `__call__` must not overflow the C stack.
   const NestedCall nested;
   return call_special(*this, method.get(), callable, args, keywords);

@@ -3,7 +3,7 @@
 
 #include "interp/intrinsics.h"
 #include "record/actions.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -50,7 +50,7 @@ Ref make_class(Recorder& recorder, const Call& call) {
                .hint = "define the class outside the compiled function"};
   }
   Ref type = call.make();
-  recorder.trace.add_built_class(type.get());
+  recorder.origins.add_built_class(type.get());
   recorder.note_birth(type.get());
   return type;
 }
@@ -58,7 +58,7 @@ Ref make_class(Recorder& recorder, const Call& call) {
 // Whether the call is `__new__(cls, n)`, with an `n` that may change from call to call.
 bool takes_dynamic_integer(Recorder& recorder, const Call& call) {
   if (call.size() != 2 || call.keywords != nullptr || !PyLong_CheckExact(call[1])) return false;
-  const Origin* token = recorder.trace.token(call[1]);
+  const Origin* token = recorder.origins.token(call[1]);
   return token != nullptr && !token->is_address;
 }
 
@@ -72,7 +72,7 @@ Ref allocate(Recorder& recorder, const Call& call) {
   if (is_exception_class(base)) return make_exception(recorder, call, type, 1);
   if (base == &PyLong_Type && type != base && takes_dynamic_integer(recorder, call)) {
     Ref instance = call.make();
-    recorder.trace.add_wrapper(instance.get(), call[1]);
+    recorder.origins.add_wrapper(instance.get(), call[1]);
     return instance;
   }
   if (PyObject* letters = is_immutable(base) ? PyDict_GetItem(LEGATO_HELPER("ALLOCATORS"), as_object(base)) : nullptr) {
@@ -85,7 +85,7 @@ Ref allocate(Recorder& recorder, const Call& call) {
 }
 
 Ref initialize_exception(Recorder& recorder, const Call& call) {
-  if (recorder.trace.origin_of(call[0]) != nullptr) stop_at_unknown(call);
+  if (recorder.origins.find(call[0]) != nullptr) stop_at_unknown(call);
   return make_exception(recorder, call, Py_TYPE(call[0]), 1);
 }
 
@@ -151,15 +151,16 @@ Ref ask_abstract_class(Recorder& recorder, const Call& call) {
     return recorder.dispatch(LEGATO_HELPER("abstract_instance"), call.args);
   }
   if (!PyType_Check(call[0]) || (!of_instance && !PyType_Check(call[1]))) stop_at_unknown(call);
-  Trace& trace = recorder.trace;
   PyObject* type = of_instance ? as_object(Py_TYPE(call[1])) : call[1];
   // A protocol refuses the question unless it comes from a frame of the abc module.
   PyObject* asker = of_instance ? LEGATO_HELPER("abc_module_instancecheck") : call.callee;
   const auto ask = [&] { return recorder.unwatched([&] { return legato::call(asker, call.args); }); };
-  if (trace.is_built_class(type) || trace.is_built_class(call[0]) || interp::is_generator(call[1])) return ask();
+  if (recorder.origins.is_built_class(type) || recorder.origins.is_built_class(call[0]) ||
+      interp::is_generator(call[1]))
+    return ask();
   Ref result = ask();
   PyObject* const args[] = {call[0], type};
-  trace.adopt(trace.apply(LEGATO_HELPER("abc_subclasscheck"), args), result.get());
+  recorder.adopter.adopt(recorder.sources.apply(LEGATO_HELPER("abc_subclasscheck"), args), result.get());
   return result;
 }
 
@@ -176,7 +177,7 @@ Ref exception_matches(Recorder& recorder, const Call& call) {
 }
 
 Ref lookup(Recorder& recorder, const Call& call) {
-  recorder.trace.pin(call[1]);
+  recorder.adopter.pin(call[1]);
   const Ref found = recorder.heap.lookup(as_type(call[0]), call[1]);
   return found ? found : Ref::borrow(done());
 }
@@ -205,16 +206,16 @@ Ref run_class_body(Recorder& recorder, const Call& call) {
   const Ref code = recorder.heap.field(call[0], offsetof(PyFunctionObject, func_code), "__code__");
   Ref frame = bytecode::code_of(code.get()).rejection.empty() ? interp::class_body_frame(call[0], call[1]) : Ref();
   if (!frame) stop_at_unknown(call);
-  recorder.trace.plain.note_constant(code.get());
+  recorder.plain.note_constant(code.get());
   recorder.machine().push(std::move(frame));
   return {};
 }
 
-constexpr Rule kRules[] = {
-    {"allocate", allocate, 1, Rule::kMany, true},
-    {"initialize_exception", initialize_exception, 1, Rule::kMany, true},
-    {"call_class", call_class, 1, Rule::kMany, true},
-    {"type_of", type_of, 1, Rule::kMany, true},
+constexpr Emulator kEmulators[] = {
+    {"allocate", allocate, 1, Emulator::kMany, true},
+    {"initialize_exception", initialize_exception, 1, Emulator::kMany, true},
+    {"call_class", call_class, 1, Emulator::kMany, true},
+    {"type_of", type_of, 1, Emulator::kMany, true},
     {"is_callable", is_callable, 1, 1},
     {"is_instance", is_instance, 2, 2},
     {"is_subclass", is_subclass, 2, 2},
@@ -228,7 +229,7 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> class_rules() { return kRules; }
+std::span<const Emulator> class_emulators() { return kEmulators; }
 
 Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* keywords) {
   const Call call{as_object(type), args, keywords};

@@ -1,5 +1,5 @@
 // The methods of lists, dicts and sets that need only one item, so that the rest of an outside one stays unguarded.
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -18,7 +18,7 @@ Ref find(Recorder& recorder, const Call& call) {
 // For a mere read. A guard can look a dynamic key up, if it knows the key and the segment has left the dict alone.
 Ref read(Recorder& recorder, const Call& call) {
   const bool is_dynamic =
-      is_scalar(call[1]) && recorder.trace.token(call[1]) != nullptr && recorder.trace.is_at_entry(call[1]);
+      is_scalar(call[1]) && recorder.origins.token(call[1]) != nullptr && recorder.sources.is_at_entry(call[1]);
   // In a stitched graph the key may be a statement's result, which no guard knows.
   const AccessLog* access_log = is_dynamic && !recorder.forks.have_happened() ? recorder.heap.touch(call[0]) : nullptr;
   return access_log != nullptr && !access_log->written && !access_log->expanded ? recorder.heap.item(call[0], call[1])
@@ -40,7 +40,7 @@ Ref dict_contains(Recorder& recorder, const Call& call) { return boolean(static_
 
 Ref dict_setitem(Recorder& recorder, const Call& call) {
   admit_key(recorder, call, call[1]);
-  PyObject* key = recorder.trace.token(call[1]) != nullptr ? call[1] : recorder.trace.original(call[1]);
+  PyObject* key = recorder.origins.token(call[1]) != nullptr ? call[1] : recorder.origins.original(call[1]);
   PyObject* const args[] = {call[0], key, call[2]};
   return recorder.heap.change_item(call.callee, args, true);
 }
@@ -72,19 +72,16 @@ Ref container_length(Recorder& recorder, const Call& call) { return recorder.hea
 Ref list_getitem(Recorder& recorder, const Call& call) {
   static const Row whole{"cn", 'v', false, LEGATO_HELPER("with_plain_index")};
   if (!PyLong_CheckExact(call[1])) return follow_row(recorder, call, whole);
-  Trace& trace = recorder.trace;
-  const Origin* index = trace.token(call[1]);
+  const Origin* index = recorder.origins.token(call[1]);
   const AccessLog* access_log = recorder.heap.touch(call[0]);
   const Py_ssize_t number = PyNumber_AsSsize_t(call[1], nullptr);
   if (index != nullptr && index->place.at_entry() && access_log != nullptr && !access_log->written &&
       !access_log->expanded && number >= -Py_SIZE(call[0]) && number < Py_SIZE(call[0])) {
-    const Source list = trace.origin_of(call[0])->place.source;
-    const Source item = trace.load({.load = guard::Load::kApply,
-                                    .from = trace.constant_source(call.callee),
-                                    .operands = {list, index->place.source}});
-    return trace.adopt(item, call.make().get());
+    const Source list = recorder.origins.find(call[0])->place.source;
+    const Source item = recorder.guards.load_call(call.callee, {list, index->place.source});
+    return recorder.adopter.adopt(item, call.make().get());
   }
-  trace.pin(call[1]);
+  recorder.adopter.pin(call[1]);
   const Ref item = recorder.heap.item_at(call[0], number);
   return item ? item : call.make();
 }
@@ -97,7 +94,7 @@ Ref list_setitem(Recorder& recorder, const Call& call) {
 
 Ref tuple_getitem(Recorder& recorder, const Call& call) {
   static const Row row{"pn", 'v', false, LEGATO_HELPER("with_plain_index")};
-  if (recorder.trace.token(call[1]) != nullptr && recorder.trace.is_constant(call[0], true))
+  if (recorder.origins.token(call[1]) != nullptr && recorder.origins.is_constant(call[0], true))
     return follow_pure(recorder, call);
   return follow_row(recorder, call, row);
 }
@@ -105,9 +102,8 @@ Ref tuple_getitem(Recorder& recorder, const Call& call) {
 // A context variable's value is a source until the segment sets it.
 Ref context_get(Recorder& recorder, const Call& call) {
   if (!recorder.context_sets[call[0]].empty()) return call.make();
-  Trace& trace = recorder.trace;
   const auto read = [&](Args args) {
-    return trace.adopt(trace.apply(call.callee, args), legato::call(call.callee, args).get());
+    return recorder.adopter.adopt(recorder.sources.apply(call.callee, args), legato::call(call.callee, args).get());
   };
   PyObject* const probe[] = {call[0], done()};
   if (Ref value = read(probe); value.get() != done()) return value;
@@ -116,7 +112,7 @@ Ref context_get(Recorder& recorder, const Call& call) {
 
 Ref context_set(Recorder& recorder, const Call& call) {
   if (adapter::is_read_by_ops(call[0])) throw Stop{.reason = "a setting that ops read is changed"};
-  recorder.trace.stop_verifying();
+  recorder.guards.stop_verifying();
   Ref token = call.make();
   recorder.note_birth(token.get());
   recorder.context_sets[call[0]].emplace_back(recorder.heap.effects.size(), token);
@@ -134,11 +130,11 @@ Ref context_reset(Recorder& recorder, const Call& call) {
   return result;
 }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"dict_getitem", dict_getitem, 2, 2},         {"dict_get", dict_get, 2, 3},
     {"dict_contains", dict_contains, 2, 2},       {"dict_setitem", dict_setitem, 3, 3},
     {"dict_delitem", dict_delitem, 2, 2},         {"dict_pop", dict_pop, 2, 3},
-    {"dict_of", dict_of, 0, Rule::kMany},         {"set_contains", set_contains, 2, 2},
+    {"dict_of", dict_of, 0, Emulator::kMany},     {"set_contains", set_contains, 2, 2},
     {"container_length", container_length, 1, 1}, {"list_getitem", list_getitem, 2, 2},
     {"list_setitem", list_setitem, 3, 3},         {"tuple_getitem", tuple_getitem, 2, 2},
     {"context_get", context_get, 1, 2},           {"context_set", context_set, 2, 2},
@@ -147,6 +143,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> container_rules() { return kRules; }
+std::span<const Emulator> container_emulators() { return kEmulators; }
 
 }  // namespace legato::record

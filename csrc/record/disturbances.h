@@ -2,7 +2,7 @@
 // The recording would then no longer follow from its guards.
 #pragma once
 
-#include "record/trace.h"
+#include "record/origins.h"
 
 namespace legato::record {
 

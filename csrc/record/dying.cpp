@@ -18,7 +18,7 @@ constexpr size_t kFewestBytesWatched = size_t{16} << 10U;
 constexpr size_t kMostSearched = 4096;
 
 interp::Deaths deaths_with(PyObject* object, const Trace& trace) {
-  interp::Ownership ownership([&](PyObject* part) { return trace.holds(part) ? 1 : 0; }, kMostSearched);
+  interp::Ownership ownership([&](PyObject* part) { return trace.origins.holds(part) ? 1 : 0; }, kMostSearched);
   ownership.assume_dead(object);
   return interp::Deaths(ownership);
 }
@@ -34,7 +34,7 @@ Dying::Dying(interp::Machine& machine, Trace& trace) : trace_(trace) {
   const std::unordered_set<PyObject*> owned(all.begin(), all.end());
   for (Py_ssize_t depth = 0; const interp::Activation& activation : machine.stack()) {
     const interp::Frame& frame = *activation.frame;
-    const Source root = trace.load({.load = guard::Load::kRoot, .word = depth++});
+    const Source root = trace.guards.load({.load = guard::Load::kRoot, .word = depth++});
     for (int slot = bytecode::kHandledSlot; slot < frame.state.top; ++slot) {
       PyObject* value = frame.slots[slot];
       if (owned.contains(value)) variables_.emplace_back(value, slot_step(frame, root, slot));
@@ -49,16 +49,16 @@ void Dying::watch_variables() {
 bool Dying::watch(PyObject* object) { return watch(object, false); }
 
 bool Dying::watch(PyObject* object, bool is_variable) {
-  if (object == nullptr || is_atom(object) || is_watched_.get(object) || trace_.is_fixed(object)) return false;
-  const Origin* origin = trace_.origin_of(object);
+  if (object == nullptr || is_atom(object) || is_watched_.get(object) || trace_.origins.is_fixed(object)) return false;
+  const Origin* origin = trace_.origins.find(object);
   if (origin != nullptr && !origin->place.at_entry()) return false;
   const interp::Deaths deaths = deaths_with(object, trace_);
   if (!deaths.can_be_seen && deaths.bytes < kFewestBytesWatched) return false;
   is_watched_.set(object, true);
   if (deaths.can_be_seen) {
-    trace_.hold_finalizable(object);
+    trace_.origins.hold_finalizable(object);
   } else {
-    trace_.hold(object);
+    trace_.origins.hold(object);
   }
   if (deaths.bytes >= kFewestBytesWatched) large_.push_back({object, deaths.bytes, is_variable});
   return deaths.can_be_seen;
@@ -68,10 +68,10 @@ bool Dying::watch(PyObject* object, bool is_variable) {
 void Dying::watch_hidden(PyObject* container, Args items) {
   Recording& recording = trace_.recording;
   for (PyObject* item : items) {
-    if (is_atom(item) || trace_.is_fixed(item)) continue;
+    if (is_atom(item) || trace_.origins.is_fixed(item)) continue;
     const interp::Deaths deaths = deaths_with(item, trace_);
     recording.dead_bytes += deaths.bytes;
-    if (deaths.can_be_seen) recording.emptied = trace_.value_of(*trace_.origin_of(container));
+    if (deaths.can_be_seen) recording.emptied = trace_.statements.value_of(*trace_.origins.find(container));
   }
 }
 
@@ -89,7 +89,7 @@ void Dying::watch_items(PyObject* container, AccessLog& access_log) {
   const Ref contents = call(LEGATO_HELPER("contents_of"), {container});
   for (PyObject* item : items_of(contents.get())) {
     PyObject* value = PyDict_Check(container) ? PyDict_GetItem(container, item) : item;
-    const Origin* origin = value != nullptr && !is_atom(value) ? trace_.origin_of(value) : nullptr;
+    const Origin* origin = value != nullptr && !is_atom(value) ? trace_.origins.find(value) : nullptr;
     if (origin == nullptr || !origin->place.at_entry()) continue;
     items.at_entry.emplace_back(PyDict_Check(container) ? item : nullptr, value);
     if (PyDict_Check(container) || PyList_Check(container)) {
@@ -122,7 +122,7 @@ void Dying::count_the_dead() {
 
 bool Dying::holds_too_much() {
   constexpr size_t kMostCountedPerOp = 64;
-  if (!large_.empty()) trace_.stop_verifying();  // which holds references of its own
+  if (!large_.empty()) trace_.guards.stop_verifying();  // which holds references of its own
   if (++looks_ > large_.size() / kMostCountedPerOp) {
     looks_ = 0;
     count_the_dead();
@@ -131,8 +131,8 @@ bool Dying::holds_too_much() {
 }
 
 void Dying::list_removed(const Items& items) {
-  Origin& container = *trace_.origin_of(items.container);
-  if (items.at_entry.empty() || trace_.value_of(container) == trace_.recording.emptied) return;
+  Origin& container = *trace_.origins.find(items.container);
+  if (items.at_entry.empty() || trace_.statements.value_of(container) == trace_.recording.emptied) return;
   const Ref contents = call(LEGATO_HELPER("contents_of"), {items.container});
   const Args now = items_of(contents.get());
   std::unordered_multiset<PyObject*> kept(now.begin(), now.end());
@@ -146,7 +146,7 @@ void Dying::list_removed(const Items& items) {
       kept.erase(place);
       continue;
     }
-    const ValueId id = trace_.value_of(*trace_.origin_of(value));
+    const ValueId id = trace_.statements.value_of(*trace_.origins.find(value));
     if (!ir::is_constant(id)) trace_.recording.removed.push_back(id);
   }
 }
@@ -156,13 +156,13 @@ void Dying::list_removed(const Items& items) {
 void Dying::finish() {
   count_the_dead();
   for (const Items& items : changed_) list_removed(items);
-  for (PyObject* finalizable : trace_.finalizables()) {
+  for (PyObject* finalizable : trace_.origins.finalizables()) {
     if (Py_REFCNT(finalizable) > 1 || is_idle(finalizable)) continue;
     const auto variable = std::ranges::find(variables_, finalizable, &std::pair<PyObject*, guard::Step>::first);
-    if (const Origin* origin = trace_.origin_of(finalizable)) {
-      trace_.recording.dying.push_back(trace_.input(origin->place.source));
+    if (const Origin* origin = trace_.origins.find(finalizable)) {
+      trace_.recording.dying.push_back(trace_.statements.input(origin->place.source));
     } else if (variable != variables_.end()) {
-      trace_.recording.dying.push_back(trace_.input(trace_.load(variable->second)));
+      trace_.recording.dying.push_back(trace_.statements.input(trace_.guards.load(variable->second)));
     }
   }
 }

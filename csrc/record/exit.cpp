@@ -1,7 +1,7 @@
 // A segment's exit: its effects, the objects that it built and that live on, and the state of its frames.
 #include <bit>
 
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -9,16 +9,15 @@ namespace {
 class ExitBuilder final : private Rebuilder {
  public:
   explicit ExitBuilder(Recorder& recorder)
-      : Rebuilder(recorder.trace.recording.exit.actions),
+      : Rebuilder(recorder.recording.exit.actions),
         recorder_(recorder),
-        trace_(recorder.trace),
-        graph_(trace_.recording.graph),
-        exit_(trace_.recording.exit) {}
+        graph_(recorder_.recording.graph),
+        exit_(recorder_.recording.exit) {}
 
   void build() {
     interp::Machine& machine = recorder_.machine();
     ends_call_ = machine.depth() == 0;
-    trace_.sweep(true);
+    recorder_.statements.sweep(true);
     recorder_.dying.finish();
     add_effects(recorder_.heap.effects);
     effects_are_done_ = true;
@@ -33,19 +32,19 @@ class ExitBuilder final : private Rebuilder {
 
  private:
   ValueId given(PyObject* object) override {
-    Origin* origin = trace_.outside(object);
-    if (origin == nullptr || origin->pinned) return given_data(trace_.original(object));
+    Origin* origin = recorder_.sources.outside(object);
+    if (origin == nullptr || origin->pinned) return given_data(recorder_.origins.original(object));
     if (origin->is_nowhere()) refuse(object);
-    const ValueId id = trace_.value_of(*origin);
+    const ValueId id = recorder_.statements.value_of(*origin);
     if (!origin->place.at_entry() && !ir::is_constant(id)) graph_.body.results.push_back(id);
     return id;
   }
 
   ValueId given_data(PyObject* object) {
-    if (!trace_.is_constant(object, true)) return ir::kNoValue;
-    if (!trace_.plain.varies(object)) return trace_.operand(object);
-    const Source source = trace_.plain.locate_at_exit(object);
-    return source != guard::kNoSource ? trace_.input(source) : ir::kNoValue;
+    if (!recorder_.origins.is_constant(object, true)) return ir::kNoValue;
+    if (!recorder_.plain.varies(object)) return recorder_.statements.operand(object);
+    const Source source = recorder_.plain.locate_at_exit(object);
+    return source != guard::kNoSource ? recorder_.statements.input(source) : ir::kNoValue;
   }
 
   ValueId number_in(PyObject* iterator, Py_ssize_t index) override {
@@ -65,7 +64,7 @@ class ExitBuilder final : private Rebuilder {
   }
 
   bool is_unfinished(PyObject* container) const override {
-    const Origin* origin = trace_.origin_of(container);
+    const Origin* origin = recorder_.origins.find(container);
     if (origin == nullptr) return Rebuilder::is_unfinished(container);
     return !effects_are_done_ && origin->access_log && origin->access_log->written &&
            container_type(container) != nullptr;
@@ -81,28 +80,27 @@ class ExitBuilder final : private Rebuilder {
     for (int slot = 0; slot < frame.state.top; ++slot) {
       const bool may_be_stored = outside.unread[slot] == interp::kStored || slot >= frame.code->stack_start;
       if (may_be_stored && frame.slots[slot] == outside.read[slot] && frame.slots[slot] != nullptr)
-        trace_.plain.locate_at_exit(frame.slots[slot]);
+        recorder_.plain.locate_at_exit(frame.slots[slot]);
     }
     const auto state = std::bit_cast<uint64_t>(frame.state);
     bool any = state != std::bit_cast<uint64_t>(outside.state);
     for (int slot = 0; slot < frame.code->slot_count && !any; ++slot) any = changed(slot);
     if (!any) return;
-    const ValueId id = trace_.input(outside.source);
+    const ValueId id = recorder_.statements.input(outside.source);
     set_slots(frame, id, changed);
     add(actions::set_state, {id}, state);
   }
 
   // Results that only garbage holds, or a view, end with the graph.
   void release_the_rest() {
-    for (const Origin& origin : trace_.all_origins()) {
+    for (const Origin& origin : recorder_.origins.all()) {
       if (origin.place.at_entry() || origin.is_address || known(origin.object) == origin.place.value) continue;
       const ir::Value& value = graph_.value(origin.place.value);
-      if (value.is_tensor && value.released_by == ir::kNoStatement) trace_.release(origin.place.value);
+      if (value.is_tensor && value.released_by == ir::kNoStatement) recorder_.statements.release(origin.place.value);
     }
   }
 
   Recorder& recorder_;
-  Trace& trace_;
   ir::Graph& graph_;
   Exit& exit_;
   bool effects_are_done_ = false;

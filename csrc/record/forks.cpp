@@ -3,7 +3,6 @@
 #include "base/hash.h"
 #include "base/helpers.h"
 #include "bytecode/flow.h"
-#include "record/trace.h"
 #include "record/users_code.h"
 
 namespace legato::record {

@@ -22,8 +22,8 @@ Frames::Frames(interp::Machine& machine, Trace& trace, bool at_joint)
     : machine_(machine), trace_(trace), roots_(machine.depth()), at_joint_(at_joint) {
   Py_ssize_t depth = 0;
   for (interp::Activation& activation : machine.stack()) {
-    const Source source = trace.load({.load = guard::Load::kRoot, .word = depth++});
-    trace.track(as_object(activation.frame), {source});
+    const Source source = trace.guards.load({.load = guard::Load::kRoot, .word = depth++});
+    trace.origins.track(as_object(activation.frame), {source});
     activation.unread = add(*activation.frame, source).unread.data();
     activation.entered = false;
   }
@@ -32,14 +32,14 @@ Frames::Frames(interp::Machine& machine, Trace& trace, bool at_joint)
 // No token stays in a frame, where it would be a second 1 or a second `np.True_`.
 Frames::~Frames() {
   const auto restore = [&](PyObject*& slot) {
-    if (slot != nullptr && trace_.real(slot) != slot) Py_SETREF(slot, Py_NewRef(trace_.real(slot)));
+    if (slot != nullptr && trace_.origins.real(slot) != slot) Py_SETREF(slot, Py_NewRef(trace_.origins.real(slot)));
   };
   for (interp::Activation& activation : machine_.stack()) {
     activation.unread = nullptr;
     activation.entered = true;
     for (int i = 0; i < activation.frame->state.top; ++i) restore(activation.frame->slots[i]);
   }
-  if (machine_.result) machine_.result = Ref::borrow(trace_.real(machine_.result.get()));
+  if (machine_.result) machine_.result = Ref::borrow(trace_.origins.real(machine_.result.get()));
 }
 
 OutsideFrame& Frames::add(Frame& frame, Source source) {
@@ -49,10 +49,10 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
   for (int i = 0; i < frame.state.top; ++i) {
     added.unread[i] = interp::kUnread;
     added.read[i] = done();
-    if (frame.slots[i] != nullptr && i != bytecode::kNamespaceSlot) trace_.hold(frame.slots[i]);
+    if (frame.slots[i] != nullptr && i != bytecode::kNamespaceSlot) trace_.origins.hold(frame.slots[i]);
   }
   // Last, since they are let go of in this order.
-  if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.hold(names);
+  if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.origins.hold(names);
   trace_.plain.note_code(frame.code->object);
   by_frame_.set(&frame, &added);
   return added;
@@ -60,11 +60,11 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
 
 OutsideFrame* Frames::watch(PyObject* generator) {
   if (OutsideFrame* known = by_frame_.get(generator)) return known;
-  const Origin* origin = trace_.origin_of(generator);
+  const Origin* origin = trace_.origins.find(generator);
   if (origin == nullptr) return nullptr;
   Frame& frame = interp::as_frame(generator);
-  trace_.test_word(origin->place.source, generator, offsetof(Frame, code), as_object(frame.code->object));
-  trace_.test_word(origin->place.source, generator, offsetof(Frame, state));
+  trace_.guards.test_word(origin->place.source, generator, offsetof(Frame, code), as_object(frame.code->object));
+  trace_.guards.test_word(origin->place.source, generator, offsetof(Frame, state));
   return &add(frame, origin->place.source);
 }
 
@@ -73,8 +73,8 @@ PyObject* Frames::slot(Frame& frame, int index) {
   if (outside == nullptr || outside->unread[index] != interp::kUnread) return frame.slots[index];
   PyObject* const held = frame.slots[index];
   const bool is_dynamic = at_joint_ && held != nullptr && (PyLong_CheckExact(held) || PyFloat_CheckExact(held));
-  Ref value = trace_.adopt(trace_.load(slot_step(frame, outside->source, index)), held,
-                           is_dynamic ? Adopt::kDerived : Adopt::kOutside);
+  Ref value = trace_.adopter.adopt(trace_.guards.load(slot_step(frame, outside->source, index)), held,
+                                   is_dynamic ? Adopt::kDerived : Adopt::kOutside);
   outside->unread[index] = interp::kRead;
   outside->read[index] = value.get();
   Py_XSETREF(frame.slots[index], value.release());

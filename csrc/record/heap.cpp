@@ -69,7 +69,7 @@ PyTypeObject* container_type(PyObject* object) {
 }
 
 AccessLog* Heap::touch(PyObject* object) {
-  Origin* origin = trace_.outside(object);
+  Origin* origin = trace_.sources.outside(object);
   if (origin == nullptr) return nullptr;
   if (!origin->place.at_entry()) throw Stop{.reason = "the insides of " + brief(object) + " are read or written"};
   if (PyList_CheckExact(object) && !trace_.recording.graph.body.statements.empty() && collects_warnings(object)) {
@@ -103,19 +103,20 @@ Ref Heap::field(PyObject* object, Py_ssize_t offset, const char* label) {
     disturbances.expect(effects[written->second].operands[1].get(), field_at(object, offset));
     return real();
   }
-  const Source from = trace_.origin_of(object)->place.source;
-  return trace_.adopt_once(trace_.load({.load = Load::kField, .from = from, .word = offset, .label = label}), real);
+  const Source from = trace_.origins.find(object)->place.source;
+  return trace_.adopter.adopt_once(
+      trace_.guards.load({.load = Load::kField, .from = from, .word = offset, .label = label}), real);
 }
 
 void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
   if (AccessLog* access_log = touch(object)) {
-    ordering_.before_write(*trace_.origin_of(object));
+    ordering_.before_write(*trace_.origins.find(object));
     const auto earlier = std::ranges::find(access_log->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
     // A replay tells by its source which object is meant to die.
     if (earlier == access_log->written_fields.end() && dying_.watch(field_at(object, offset)))
       field(object, offset, "<slot>");
     access_log->written = has_written_ = true;
-    trace_.stop_verifying();
+    trace_.guards.stop_verifying();
     if (earlier != access_log->written_fields.end()) {
       effects[earlier->second].operands[1] = Ref::borrow(value);
     } else {
@@ -129,16 +130,17 @@ void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
 Ref Heap::instance_dict(PyObject* object) {
   if (is_thread_local(object)) {
     PyObject* read = LEGATO_HELPER("local_dict");
-    return trace_.adopt_once(trace_.apply(read, {&object, 1}), [&] { return call(read, {object}); });
+    return trace_.adopter.adopt_once(trace_.sources.apply(read, {&object, 1}), [&] { return call(read, {object}); });
   }
   if (!has_dict(object)) return {};
   const auto real = [&] { return checked(PyObject_GenericGetDict(object, nullptr)); };
   if (touch(object) == nullptr) return real();
-  return trace_.adopt_once(trace_.load({.load = Load::kDict, .from = trace_.origin_of(object)->place.source}), real);
+  return trace_.adopter.adopt_once(
+      trace_.guards.load({.load = Load::kDict, .from = trace_.origins.find(object)->place.source}), real);
 }
 
 Ref Heap::instance_attribute(PyObject* object, PyObject* name) {
-  const Origin* origin = trace_.origin_of(object);
+  const Origin* origin = trace_.origins.find(object);
   if (origin != nullptr && !origin->place.at_entry() && has_dict(object)) {
     // An op's result is new, and so has no attributes but those that were set here.
     const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
@@ -150,7 +152,7 @@ Ref Heap::instance_attribute(PyObject* object, PyObject* name) {
 }
 
 void Heap::set_instance_attribute(PyObject* object, PyObject* name, PyObject* value) {
-  const Origin* origin = trace_.origin_of(object);
+  const Origin* origin = trace_.origins.find(object);
   if (origin != nullptr && !origin->place.at_entry()) {
     const Ref dict = checked(PyObject_GenericGetDict(object, nullptr));
     if (PyDict_GET_SIZE(dict.get()) == 0) own_dicts_.set(dict.get(), true);
@@ -174,20 +176,21 @@ void Heap::set_instance_attribute(PyObject* object, PyObject* name, PyObject* va
 Ref Heap::lookup(PyTypeObject* type, PyObject* name) {
   const auto real = [&] { return Ref::borrow(_PyType_Lookup(type, name)); };
   if (is_immutable(type)) return real();
-  if (trace_.is_built_class(as_object(type)) ||
+  if (trace_.origins.is_built_class(as_object(type)) ||
       (written_class_names_ && checked_status(PySet_Contains(written_class_names_.get(), name)) == 1)) {
     for (PyObject* base : items_of(type->tp_mro)) {
       if (Ref value = item(class_dict(as_type(base)).get(), name)) return value;
     }
     return {};
   }
-  const Source from = trace_.outside(as_object(type))->place.source;
-  return trace_.adopt_once(trace_.load({.load = Load::kLookup, .from = from, .key = Ref::borrow(name)}), real);
+  const Source from = trace_.sources.outside(as_object(type))->place.source;
+  return trace_.adopter.adopt_once(trace_.guards.load({.load = Load::kLookup, .from = from, .key = Ref::borrow(name)}),
+                                   real);
 }
 
 Ref Heap::class_dict(PyTypeObject* type) {
   PyObject* dict = compat::dict_of_type(type);
-  if (is_immutable(type) || trace_.is_built_class(as_object(type))) return Ref::borrow(dict);
+  if (is_immutable(type) || trace_.origins.is_built_class(as_object(type))) return Ref::borrow(dict);
   Ref result = field(as_object(type), offsetof(PyTypeObject, tp_dict), "__dict__");
   touch(dict)->is_class_dict = true;
   return result;
@@ -209,14 +212,14 @@ void Heap::set_class_attribute(PyTypeObject* type, PyObject* name, PyObject* val
 bool Heap::is_subtype(PyTypeObject* type, PyTypeObject* base) {
   const bool result = PyType_IsSubtype(type, base) != 0;
   // A class cannot gain or lose a base that C defines: their layouts would differ.
-  if (type == base || is_immutable(type) || is_immutable(base) || trace_.is_built_class(as_object(type)) ||
-      trace_.is_built_class(as_object(base))) {
+  if (type == base || is_immutable(type) || is_immutable(base) || trace_.origins.is_built_class(as_object(type)) ||
+      trace_.origins.is_built_class(as_object(base))) {
     return result;
   }
-  const Source wanted = trace_.source_of(as_object(base));
-  const Source source =
-      trace_.load({.load = Load::kAgain, .from = trace_.source_of(as_object(type)), .operands = {wanted}});
-  trace_.test(source, result ? Test::kSubtype : Test::kNotSubtype, nullptr, wanted);
+  const Source wanted = trace_.sources.source_of(as_object(base));
+  const Source source = trace_.guards.load(
+      {.load = Load::kAgain, .from = trace_.sources.source_of(as_object(type)), .operands = {wanted}});
+  trace_.guards.test(source, result ? Test::kSubtype : Test::kNotSubtype, nullptr, wanted);
   return result;
 }
 
@@ -231,11 +234,11 @@ void Heap::note_key(AccessLog& access_log, PyObject* key, PyObject* note) {
 
 Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
   guard::Step step{.load = Load::kDictItem, .from = source};
-  if (is_atom(key) && trace_.token(key) == nullptr && !holds_nan(key)) {
-    step.key = Ref::borrow(trace_.original(key));
-  } else if (trace_.is_at_entry(key)) {
+  if (is_atom(key) && trace_.origins.token(key) == nullptr && !holds_nan(key)) {
+    step.key = Ref::borrow(trace_.origins.original(key));
+  } else if (trace_.sources.is_at_entry(key)) {
     step.load = Load::kDictItemAt;
-    step.operands = {trace_.source_of(key)};
+    step.operands = {trace_.sources.source_of(key)};
   } else {
     // The key was built here. If it goes by identity, no outside dict can hold it.
     if (!is_atom(key) && Py_TYPE(key)->tp_richcompare != PyBaseObject_Type.tp_richcompare) {
@@ -244,12 +247,12 @@ Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
     }
     return real_item(dict, key);
   }
-  return trace_.adopt_once(trace_.load(std::move(step)), [&] { return real_item(dict, key); });
+  return trace_.adopter.adopt_once(trace_.guards.load(std::move(step)), [&] { return real_item(dict, key); });
 }
 
 // It may be a constant's, which an outside container can know from an earlier segment. No guard can ask for it.
 void Heap::refuse_address(PyObject* key) {
-  if (Origin* token = trace_.token(key); token != nullptr && token->is_nowhere()) trace_.pin(*token);
+  if (Origin* token = trace_.origins.token(key); token != nullptr && token->is_nowhere()) trace_.adopter.pin(*token);
 }
 
 Ref Heap::item(PyObject* dict, PyObject* key) {
@@ -259,7 +262,7 @@ Ref Heap::item(PyObject* dict, PyObject* key) {
   refuse_address(key);
   if (access_log->expanded) return disturbances.rely_on(dict, *access_log), real_item(dict, key);
   if (was_written(*access_log, key)) return written_item(dict, *access_log, key);
-  return entry_item(dict, trace_.origin_of(dict)->place.source, key);
+  return entry_item(dict, trace_.origins.find(dict)->place.source, key);
 }
 
 Ref Heap::written_item(PyObject* dict, const AccessLog& access_log, PyObject* key) {
@@ -282,7 +285,7 @@ bool Heap::is_needless_store(Args args) {
   PyObject* value = args[2];
   const AccessLog* access_log = ordering_.is_concurrent() ? touch(args[0]) : nullptr;
   if (access_log == nullptr || access_log->written || access_log->expanded || !PyUnicode_CheckExact(args[1]) ||
-      trace_.token(args[1]) != nullptr || !is_atom(value) || trace_.origin_of(value) != nullptr ||
+      trace_.origins.token(args[1]) != nullptr || !is_atom(value) || trace_.origins.find(value) != nullptr ||
       real_item(args[0], args[1]).get() != value) {
     return false;
   }
@@ -328,8 +331,8 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
     }
     if (index < 0) entry_index += appended;
   }
-  const Source from = trace_.origin_of(list)->place.source;
-  return trace_.adopt_once(trace_.load({.load = Load::kItem, .from = from, .word = entry_index}), real);
+  const Source from = trace_.origins.find(list)->place.source;
+  return trace_.adopter.adopt_once(trace_.guards.load({.load = Load::kItem, .from = from, .word = entry_index}), real);
 }
 
 Ref Heap::length(PyObject* container) {
@@ -337,16 +340,17 @@ Ref Heap::length(PyObject* container) {
   if (access_log != nullptr) disturbances.rely_on(container, *access_log);
   if (access_log != nullptr && access_log->written && !PyList_Check(container)) expand(container);
   if (access_log == nullptr || access_log->expanded) return size_of(container);
-  const Source from = trace_.origin_of(container)->place.source;
-  const Source source =
-      trace_.load({.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("size_of")), .operands = {from}});
-  Ref at_entry = trace_.adopt_once(
+  const Source from = trace_.origins.find(container)->place.source;
+  const Source source = trace_.guards.load_call(LEGATO_HELPER("size_of"), {from});
+  Ref at_entry = trace_.adopter.adopt_once(
       source, [&] { return access_log->written ? integer(access_log->entry_size) : size_of(container); });
   if (!access_log->written) return at_entry;
   const Ref appended = integer(Py_SIZE(container) - access_log->entry_size);
   PyObject* const terms[] = {at_entry.get(), appended.get()};
   Ref sum = size_of(container);
-  return trace_.token(at_entry.get()) != nullptr ? trace_.derive(LEGATO_HELPER("add"), terms, nullptr, sum.get()) : sum;
+  return trace_.origins.token(at_entry.get()) != nullptr
+             ? trace_.adopter.derive(LEGATO_HELPER("add"), terms, nullptr, sum.get())
+             : sum;
 }
 
 bool Heap::set_contains(PyObject* set, PyObject* key) {
@@ -357,12 +361,13 @@ bool Heap::set_contains(PyObject* set, PyObject* key) {
   }
   const bool result = checked_status(PySet_Contains(set, key)) == 1;
   if (access_log == nullptr || access_log->expanded) return result;
-  if (access_log->written || !trace_.is_at_entry(key)) {
+  if (access_log->written || !trace_.sources.is_at_entry(key)) {
     expand(set);
   } else {
     PyObject* const args[] = {set, key};
-    trace_.adopt(
-        trace_.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"), args),
+    trace_.adopter.adopt(
+        trace_.sources.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"),
+                             args),
         result ? Py_True : Py_False);
   }
   return result;
@@ -378,7 +383,7 @@ void Heap::expand(PyObject* container) {
                          " is read whole, past the limit of " + std::to_string(limits.container_items) + " items",
                .hint = "pass the items as a tensor"};
   }
-  const Source source = trace_.origin_of(container)->place.source;
+  const Source source = trace_.origins.find(container)->place.source;
   disturbances.will_change(container, *access_log);
   const bool was_direct = std::exchange(trace_.reads.is_direct, true);
   const AtExit restore([&] { trace_.reads.is_direct = was_direct; });
@@ -389,14 +394,14 @@ void Heap::expand(PyObject* container) {
     if (PyDict_Check(container) && !hashes_in_c(access_log->entry_items.get(), 0)) {
       throw Stop{.reason = "an outside dict is read whole, whose keys hash or compare in Python"};
     }
-    trace_.adopt(trace_.apply(LEGATO_HELPER("contents_of"), {&container, 1}), access_log->entry_items.get(),
-                 Adopt::kConstant);
+    trace_.adopter.adopt(trace_.sources.apply(LEGATO_HELPER("contents_of"), {&container, 1}),
+                         access_log->entry_items.get(), Adopt::kConstant);
     if (PyDict_Check(container)) {
       expand_dict(container, source, *access_log);
     } else if (!PyAnySet_Check(container)) {
       PyObject* bound = LEGATO_HELPER("deque_maxlen");
-      trace_.adopt(trace_.apply(bound, {&container, 1}), checked(invoke(bound, {&container, 1}, nullptr)).get(),
-                   Adopt::kConstant);
+      trace_.adopter.adopt(trace_.sources.apply(bound, {&container, 1}),
+                           checked(invoke(bound, {&container, 1}, nullptr)).get(), Adopt::kConstant);
     }
   }
   access_log->expanded = true;
@@ -408,12 +413,12 @@ void Heap::expand(PyObject* container) {
 // Tokens take the place of the values that they stand for, so that C code hands them on.
 void Heap::expand_list(PyObject* list, Source source, AccessLog& access_log) {
   const Py_ssize_t size = access_log.written ? access_log.entry_size : Py_SIZE(list);
-  trace_.test(source, Test::kLength, nullptr, size);
+  trace_.guards.test(source, Test::kLength, nullptr, size);
   for (Py_ssize_t i = 0; i < size; ++i) {
     if (i >= Py_SIZE(list)) throw Stop{Stop::Kind::kQuiet};  // another thread has shortened it meanwhile
-    const Source place = trace_.load({.load = Load::kItem, .from = source, .word = i});
+    const Source place = trace_.guards.load({.load = Load::kItem, .from = source, .word = i});
     const Ref found = Ref::borrow(PyList_GET_ITEM(list, i));
-    Ref item = trace_.adopt(place, found.get());
+    Ref item = trace_.adopter.adopt(place, found.get());
     const bool is_there = i < Py_SIZE(list) && trace_.reads.has_seen(place, PyList_GET_ITEM(list, i));
     if (is_there && item.get() != found.get()) checked_status(PyList_SetItem(list, i, item.release()));
   }
@@ -422,12 +427,12 @@ void Heap::expand_list(PyObject* list, Source source, AccessLog& access_log) {
 void Heap::expand_dict(PyObject* dict, Source source, AccessLog& access_log) {
   expanding_ = dict;
   for (PyObject* key : items_of(access_log.entry_items.get())) {
-    if (Origin* origin = trace_.origin_of(key)) compare(*origin);
+    if (Origin* origin = trace_.origins.find(key)) compare(*origin);
     if (was_written(access_log, key)) continue;
     const Ref value = entry_item(dict, source, key);
     if (!value || value.get() == real_item(dict, key).get() || trace_.reads.is_stale()) continue;
     if (access_log.is_class_dict) {
-      trace_.pin(value.get());
+      trace_.adopter.pin(value.get());
     } else {
       checked_status(PyDict_SetItem(dict, key, value.get()));
     }
@@ -437,7 +442,7 @@ void Heap::expand_dict(PyObject* dict, Source source, AccessLog& access_log) {
 bool Heap::prepare_write(PyObject* container) {
   AccessLog* access_log = touch(container);
   if (access_log == nullptr) return false;
-  ordering_.before_write(*trace_.origin_of(container));
+  ordering_.before_write(*trace_.origins.find(container));
   if (container_type(container) != nullptr) {
     dying_.watch_items(container, *access_log);
     disturbances.will_change(container, *access_log);
@@ -449,12 +454,12 @@ bool Heap::prepare_write(PyObject* container) {
   }
   if (!access_log->written && PySet_Check(container)) access_log->entry_layout = compat::layout_of(container);
   access_log->written = has_written_ = true;
-  trace_.stop_verifying();
+  trace_.guards.stop_verifying();
   return true;
 }
 
 void Heap::rely_on_expanded() {
-  for (const Origin& origin : trace_.all_origins()) {
+  for (const Origin& origin : trace_.origins.all()) {
     if (origin.access_log && origin.access_log->expanded) disturbances.rely_on(origin.object, *origin.access_log);
   }
 }
@@ -463,24 +468,24 @@ void Heap::guard_aliases() {
   std::vector<Source> sources;
   std::vector<Source> compared;
   std::vector<PyTypeObject*> families;
-  for (const Origin& origin : trace_.all_origins()) {
-    if (origin.compared && origin.place.at_entry() && !trace_.is_fixed(origin.object))
+  for (const Origin& origin : trace_.origins.all()) {
+    if (origin.compared && origin.place.at_entry() && !trace_.origins.is_fixed(origin.object))
       compared.push_back(origin.place.source);
     if (!origin.access_log || !origin.access_log->written) continue;
     sources.push_back(origin.place.source);
     if (std::ranges::count(families, family_of(origin.object)) == 0) families.push_back(family_of(origin.object));
   }
   const size_t written = sources.size();
-  for (const Origin& origin : trace_.all_origins()) {
+  for (const Origin& origin : trace_.origins.all()) {
     const AccessLog* access_log = origin.access_log.get();
     if (access_log != nullptr && !access_log->written && (access_log->in_use || access_log->expanded) &&
         std::ranges::count(families, family_of(origin.object)) > 0) {
       sources.push_back(origin.place.source);
     }
   }
-  trace_.test_distinct(std::move(sources), written);
+  trace_.guards.test_distinct(std::move(sources), written);
   const size_t count = compared.size();
-  trace_.test_distinct(std::move(compared), count);
+  trace_.guards.test_distinct(std::move(compared), count);
 }
 
 }  // namespace legato::record

@@ -43,4 +43,9 @@ bool goes_by_identity(PyObject* object) {
   return adapter::type_info(Py_TYPE(object)).sort == adapter::Sort::kFixed;
 }
 
+bool is_permanent(PyObject* fixed) {
+  if (PyType_Check(fixed)) return is_immutable(as_type(fixed)) || adapter::owner_of(fixed) != nullptr;
+  return !PyModule_Check(fixed);
+}
+
 }  // namespace legato::record

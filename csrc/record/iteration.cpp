@@ -6,7 +6,7 @@
 #include "interp/generator.h"
 #include "interp/handover.h"
 #include "interp/intrinsics.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -51,7 +51,7 @@ Ref make_iterator(Recorder& recorder, const Call& call) {
 }
 
 Py_ssize_t field_index(Recorder& recorder, const Call& call) {
-  recorder.trace.pin(call[1]);
+  recorder.adopter.pin(call[1]);
   return checked_status(PyLong_AsSsize_t(call[1]));
 }
 
@@ -76,8 +76,8 @@ Ref set_iterator_field(Recorder& recorder, const Call& call) {
 
 Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwing) {
   OutsideFrame* outside = recorder.frames.watch(generator);
-  if (throwing && recorder.trace.origin_of(value) != nullptr) throw Stop{Stop::Kind::kQuiet};
-  if (outside != nullptr) recorder.ordering.before_write(*recorder.trace.origin_of(generator));
+  if (throwing && recorder.origins.find(value) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (outside != nullptr) recorder.ordering.before_write(*recorder.origins.find(generator));
   if (!interp::check_resumable(generator, value, throwing)) return Ref::borrow(done());
   interp::Frame& frame = interp::as_frame(generator);
   recorder.frames.read_stack(frame);
@@ -89,7 +89,6 @@ Ref resume(Recorder& recorder, PyObject* generator, PyObject* value, bool throwi
 
 // The items that the segment takes from an outside iterator are sources, and taking them is one effect.
 Ref advance_outside(Recorder& recorder, PyObject* iterator) {
-  Trace& trace = recorder.trace;
   Heap& heap = recorder.heap;
   AccessLog& access_log = *heap.touch(iterator);
   if (access_log.is_spent) return Ref::borrow(done());
@@ -109,7 +108,7 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   if (!item || (container != nullptr && container->written)) throw Stop{Stop::Kind::kQuiet};
   const Ref count = integer(access_log.advanced);
   PyObject* const ahead[] = {iterator, count.get()};
-  Ref adopted = trace.adopt(trace.apply(LEGATO_HELPER("peek"), ahead), item.get());
+  Ref adopted = recorder.adopter.adopt(recorder.sources.apply(LEGATO_HELPER("peek"), ahead), item.get());
   heap.prepare_write(iterator);
   call(LEGATO_HELPER("advance"), {iterator});
   access_log.is_spent = item.get() == done();
@@ -123,7 +122,7 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
 
 // Built here, from iterators that run nothing.
 bool advances_by_itself(Recorder& recorder, PyObject* iterator) {
-  if (recorder.trace.origin_of(iterator) != nullptr) return false;
+  if (recorder.origins.find(iterator) != nullptr) return false;
   if (is_simple(iterator)) return true;
   const bool counts = Py_IS_TYPE(iterator, &PyEnum_Type);
   if (!counts && !Py_IS_TYPE(iterator, &PyZip_Type)) return false;
@@ -164,7 +163,7 @@ Ref bump(Recorder& recorder, const Call& call) {
   const Ref taken = integer(access_log->advanced++);
   Ref count = recorder.dispatch(LEGATO_HELPER("add"), {items_of(items_of(state.get())[0])[1], taken.get()});
   const Ref largest = integer(kLargestCount + 1);
-  recorder.trace.pin(recorder.dispatch(LEGATO_HELPER("le"), {count.get(), largest.get()}).get());
+  recorder.adopter.pin(recorder.dispatch(LEGATO_HELPER("le"), {count.get(), largest.get()}).get());
   recorder.heap.add_call(call.callee, call.args);
   call.make();
   return count;
@@ -177,9 +176,9 @@ Ref iterate_range(Recorder& recorder, PyObject* range) {
   for (PyObject* name : {LEGATO_NAME("start"), LEGATO_NAME("stop"), LEGATO_NAME("step")}) {
     PyObject* read = _PyType_Lookup(&PyRange_Type, name);
     const Call call{read, {&range, 1}};
-    bounds[count++] = recorder.trace.derive(read, call.args, nullptr, call.make().get(), Adopt::kFresh);
+    bounds[count++] = recorder.adopter.derive(read, call.args, nullptr, call.make().get(), Adopt::kFresh);
   }
-  if (std::ranges::none_of(bounds, [&](const Ref& bound) { return recorder.trace.token(bound.get()); })) {
+  if (std::ranges::none_of(bounds, [&](const Ref& bound) { return recorder.origins.token(bound.get()); })) {
     return checked(PyObject_GetIter(range));
   }
   return recorder.dispatch(LEGATO_HELPER("count_range"), {bounds[0].get(), bounds[1].get(), bounds[2].get()});
@@ -191,7 +190,7 @@ Ref iterate(Recorder& recorder, const Call& call) {
   const bytecode::Instruction& instruction = recorder.machine().top().instruction();
   const bool is_unseen = instruction.op == bytecode::Op::kInvoke ? instruction.object == call.callee
                                                                  : recorder.machine().top().code->hidden;
-  if (is_unseen && PyRange_Check(call[0]) && recorder.trace.token(call[0]) != nullptr)
+  if (is_unseen && PyRange_Check(call[0]) && recorder.origins.token(call[0]) != nullptr)
     return iterate_range(recorder, call[0]);
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(call[0]));
   if (adapter::is_tensor(call[0]) && info.adapter->iterate) {
@@ -236,7 +235,9 @@ Ref reverse(Recorder& recorder, const Call& call) {
   return recorder.dispatch(LEGATO_HELPER("reverse_by_protocol"), call.args);
 }
 
-Ref resume_rule(Recorder& recorder, const Call& call) { return resume(recorder, call[0], call[1], call[2] == Py_True); }
+Ref emulate_resume(Recorder& recorder, const Call& call) {
+  return resume(recorder, call[0], call[1], call[2] == Py_True);
+}
 
 Ref inspect_generator(Recorder& recorder, const Call& call) {
   recorder.frames.watch(call[0]);
@@ -244,24 +245,24 @@ Ref inspect_generator(Recorder& recorder, const Call& call) {
   return call.make();
 }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"advance", advance, 1, 1},
     {"bump", bump, 1, 1},
     {"iterate", iterate, 1, 2},
     {"next", next, 1, 2},
     {"next_in_c", next_in_c, 1, 1},
-    {"make_iterator", make_iterator, 1, Rule::kMany},
+    {"make_iterator", make_iterator, 1, Emulator::kMany},
     {"iterator_field", iterator_field, 2, 2},
     {"set_iterator_field", set_iterator_field, 3, 3},
-    {"combine", combine, 0, Rule::kMany, true},
+    {"combine", combine, 0, Emulator::kMany, true},
     {"reverse", reverse, 1, 1},
-    {"resume", resume_rule, 3, 3},
+    {"resume", emulate_resume, 3, 3},
     {"inspect_generator", inspect_generator, 1, 1},
 };
 
 }  // namespace
 
-std::span<const Rule> iteration_rules() { return kRules; }
+std::span<const Emulator> iteration_emulators() { return kEmulators; }
 
 bool is_stepped(PyObject* iterator) {
   if (!Py_IS_TYPE(iterator, &PyReversed_Type)) return compat::field_count(iterator) > 0;
@@ -280,12 +281,10 @@ Ref field_of(Recorder& recorder, PyObject* iterator, Py_ssize_t index) {
     return fits ? noted->second : value;
   }
   if (const Effect* store = store_to(recorder.heap, *access_log, index)) return store->operands.back();
-  Trace& trace = recorder.trace;
-  const Source source =
-      trace.load({.load = guard::Load::kApply,
-                  .from = trace.constant_source(LEGATO_HELPER("iterator_field")),
-                  .operands = {trace.source_of(iterator), trace.constant_source(integer(index).get())}});
-  return trace.adopt(source, value.get());
+  const Source source = recorder.guards.load_call(
+      LEGATO_HELPER("iterator_field"),
+      {recorder.sources.source_of(iterator), recorder.guards.constant_source(integer(index).get())});
+  return recorder.adopter.adopt(source, value.get());
 }
 
 }  // namespace legato::record

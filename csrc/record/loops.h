@@ -1,7 +1,8 @@
 // Which loops are rolled: cut at their back edge, so that one iteration is one segment.
 #pragma once
 
-#include "record/trace.h"
+#include "interp/machine.h"
+#include "record/recording.h"
 
 namespace legato::record {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -77,7 +77,7 @@ std::vector<Attempt> attempts_for(Recorder& recorder, const Operator& op, PyObje
 
 // The token in an instance of a subclass of int that has int's own methods of these names; else the object itself.
 PyObject* unwrapped(Recorder& recorder, PyObject* object, std::initializer_list<PyObject*> names) {
-  PyObject* token = recorder.trace.wrapped_token(object);
+  PyObject* token = recorder.origins.wrapped_token(object);
   const auto is_ints = [&](PyObject* name) {
     return name == nullptr || recorder.heap.lookup(Py_TYPE(object), name).get() == _PyType_Lookup(&PyLong_Type, name);
   };
@@ -87,8 +87,8 @@ PyObject* unwrapped(Recorder& recorder, PyObject* object, std::initializer_list<
 Ref operate(Recorder& recorder, const Call& call, bool compares) {
   PyObject* left = call[0];
   PyObject* right = call[1];
-  if (is_scalar(left) && is_scalar(right) && recorder.trace.token(left) == nullptr &&
-      recorder.trace.token(right) == nullptr) {
+  if (is_scalar(left) && is_scalar(right) && recorder.origins.token(left) == nullptr &&
+      recorder.origins.token(right) == nullptr) {
     return call.make();
   }
   if (is_atom(left) && is_atom(right)) return follow_pure(recorder, call);
@@ -176,12 +176,12 @@ Ref contains(Recorder& recorder, const Call& call) {
 }
 
 // Where replay will find this very object. Nothing for one that the segment has made.
-std::optional<Place> place_of(Trace& trace, PyObject* object) {
-  if (Origin* origin = trace.origin_of(object)) {
-    if (origin->is_nowhere()) trace.pin(*origin);
+std::optional<Place> place_of(Recorder& recorder, PyObject* object) {
+  if (Origin* origin = recorder.origins.find(object)) {
+    if (origin->is_nowhere()) recorder.adopter.pin(*origin);
     return origin->place;
   }
-  const Source source = trace.is_constant(object, true) ? trace.plain.locate(object) : guard::kNoSource;
+  const Source source = recorder.origins.is_constant(object, true) ? recorder.plain.locate(object) : guard::kNoSource;
   return source != guard::kNoSource ? std::optional(Place{source}) : std::nullopt;
 }
 
@@ -194,30 +194,32 @@ bool is_in_deepcopy(Recorder& recorder) {
 bool is_left_to_equality(Recorder& recorder, PyObject* left, PyObject* right) {
   const interp::Frame& frame = recorder.machine().top();
   const auto equals_itself = [&](PyObject* value) {
-    return recorder.trace.is_constant(value, true) ? !holds_nan(value) : is_atom(value) && !PyFloat_CheckExact(value);
+    return recorder.origins.is_constant(value, true) ? !holds_nan(value) : is_atom(value) && !PyFloat_CheckExact(value);
   };
   return frame.code->hidden && frame.instruction().object == LEGATO_HELPER("is_") &&
          (equals_itself(left) || equals_itself(right));
 }
 
 bool are_same(Recorder& recorder, PyObject* left, PyObject* right) {
-  Trace& trace = recorder.trace;
   if (Py_TYPE(left) != Py_TYPE(right) || left == Py_None || PyBool_Check(left) || left == done()) return left == right;
-  if (trace.is_fixed(left) || trace.is_fixed(right)) return left == right;
-  const bool has_origin = trace.origin_of(left) != nullptr || trace.origin_of(right) != nullptr;
+  if (recorder.origins.is_fixed(left) || recorder.origins.is_fixed(right)) return left == right;
+  const bool has_origin = recorder.origins.find(left) != nullptr || recorder.origins.find(right) != nullptr;
   if (left == right && (has_origin || is_in_deepcopy(recorder))) return true;
   if (is_left_to_equality(recorder, left, right)) return left == right;
-  const bool result = trace.real(left) == trace.real(right);
-  const auto is_constant = [&](PyObject* value) { return trace.is_constant(value, true); };
+  const bool result = recorder.origins.real(left) == recorder.origins.real(right);
+  const auto is_constant = [&](PyObject* value) { return recorder.origins.is_constant(value, true); };
   if (!has_origin && !(is_constant(left) && is_constant(right) && same_value(left, right))) return result;
-  const std::optional<Place> first = place_of(trace, left);
-  const std::optional<Place> second = place_of(trace, right);
+  const std::optional<Place> first = place_of(recorder, left);
+  const std::optional<Place> second = place_of(recorder, right);
   if (left == right || (!result && !(first && second))) return result;
   // What the segment has made can be a token's value too, as the result of `max` is.
-  const auto or_constant = [&](const std::optional<Place>& place, PyObject* value) {
-    return place ? *place : Place{trace.constant_source(value)};
-  };
-  trace.require_same(or_constant(first, left), or_constant(second, right), result);
+  const Place one = first ? *first : Place{recorder.guards.constant_source(left)};
+  const Place other = second ? *second : Place{recorder.guards.constant_source(right)};
+  if (one.at_entry() && other.at_entry()) {
+    recorder.guards.test(one.source, result ? guard::Test::kSame : guard::Test::kDifferent, nullptr, other.source);
+  } else {
+    recorder.statements.check_same(one, other, result, false);
+  }
   return result;
 }
 
@@ -226,31 +228,29 @@ Ref is_not(Recorder& recorder, const Call& call) { return boolean(!are_same(reco
 
 // `id`, and a hash that goes by it.
 Ref address(Recorder& recorder, const Call& call) {
-  Trace& trace = recorder.trace;
-  if (trace.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
-  Origin* origin = trace.origin_of(call[0]);
-  Ref number = legato::call(call.callee, {trace.real(call[0])});
+  if (recorder.origins.is_fixed(call[0]) || call[0] == Py_None || PyBool_Check(call[0])) return call.make();
+  Origin* origin = recorder.origins.find(call[0]);
+  Ref number = legato::call(call.callee, {recorder.origins.real(call[0])});
   const bool is_plain = origin == nullptr || origin->original != nullptr;
   const bool may_be_shared = (is_plain || PyTuple_Check(call[0])) && !is_in_deepcopy(recorder);
-  if (const std::optional<Place> place = may_be_shared ? place_of(trace, call[0]) : std::nullopt) {
+  if (const std::optional<Place> place = may_be_shared ? place_of(recorder, call[0]) : std::nullopt) {
     if (!place->at_entry()) throw Stop{.reason = name_of(call.callee) + "() takes the address of a computed value"};
-    trace.plain.distinguish(place->source, trace.real(call[0]));
+    recorder.plain.distinguish(place->source, recorder.origins.real(call[0]));
   }
   if (is_plain) {
-    trace.add_address(number.get());
+    recorder.origins.add_address(number.get());
     recorder.note_birth(number.get());
     return number;
   }
   if (!origin->place.at_entry()) throw Stop{.reason = name_of(call.callee) + "() takes the address of an op's result"};
   recorder.heap.compare(*origin);
-  const Source source = trace.load(
-      {.load = guard::Load::kApply, .from = trace.constant_source(call.callee), .operands = {origin->place.source}});
-  Ref token = trace.adopt(source, number.get(), Adopt::kDerived);
-  trace.origin_of(token.get())->is_address = true;
+  const Source source = recorder.guards.load_call(call.callee, {origin->place.source});
+  Ref token = recorder.adopter.adopt(source, number.get(), Adopt::kDerived);
+  recorder.origins.find(token.get())->is_address = true;
   return token;
 }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"binary", binary, 2, 2},       {"comparison", comparison, 2, 2},
     {"one_sided", one_sided, 1, 3}, {"truth", truth, 0, 1},
     {"negation", negation, 1, 1},   {"length", length, 1, 1},
@@ -260,6 +260,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> operator_rules() { return kRules; }
+std::span<const Emulator> operator_emulators() { return kEmulators; }
 
 }  // namespace legato::record

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "adapter/arrays.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -22,19 +22,18 @@ struct Operands {
 };
 
 bool survey(Recorder& recorder, PyObject* value, Operands& operands, int depth) {
-  Trace& trace = recorder.trace;
   if (has_parts(value) && depth < kDeepest) {
     if (PyList_Check(value)) recorder.heap.expand(value);
     return std::ranges::all_of(parts_of(value),
                                [&](PyObject* part) { return survey(recorder, part, operands, depth + 1); });
   }
   const adapter::TypeInfo info = adapter::type_info(Py_TYPE(value));
-  Origin* origin = trace.origin_of(value);
-  if (origin != nullptr && origin->is_nowhere()) trace.pin(*origin);
+  Origin* origin = recorder.origins.find(value);
+  if (origin != nullptr && origin->is_nowhere()) recorder.adopter.pin(*origin);
   if (origin != nullptr && !origin->pinned && !origin->place.at_entry()) operands.at_entry = false;
-  if (is_atom(value) || (trace.is_fixed(value) && !PyFunction_Check(value))) return true;
+  if (is_atom(value) || (recorder.origins.is_fixed(value) && !PyFunction_Check(value))) return true;
   if (origin == nullptr || info.sort == Sort::kOther) {
-    if (trace.wrapped_token(value) != nullptr) trace.pin(value);
+    if (recorder.origins.wrapped_token(value) != nullptr) recorder.adopter.pin(value);
     // A member of an IntEnum, say, is as good as its number.
     if (PyLong_Check(value) || PyUnicode_Check(value) || (operands.takes_objects && origin != nullptr)) return true;
     operands.refused = value;
@@ -55,10 +54,10 @@ Operands survey(Recorder& recorder, Args args, bool takes_objects = false) {
   return operands;
 }
 
-bool guard_usual(Trace& trace, const adapter::EntryGuard& guard) {
+bool guard_usual(Recorder& recorder, const adapter::EntryGuard& guard) {
   const Args args = items_of(guard.arguments.get());
   if (call(guard.read.get(), args).get() != guard.expected.get()) return false;
-  trace.test(trace.apply(guard.read.get(), args), guard::Test::kIs, guard.expected.get());
+  recorder.guards.test(recorder.sources.apply(guard.read.get(), args), guard::Test::kIs, guard.expected.get());
   return true;
 }
 
@@ -68,10 +67,10 @@ void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
   if (adapter == nullptr || std::ranges::count(guarded, adapter) > 0) return;
   const bool state_is_the_entrys = recorder.framework.state_writes == 0 && recorder.journal == nullptr;
   for (const adapter::EntryGuard& guard : adapter->entry_guards) {
-    if (!guard.usual.empty() && state_is_the_entrys && guard_usual(recorder.trace, guard.usual.front())) continue;
+    if (!guard.usual.empty() && state_is_the_entrys && guard_usual(recorder, guard.usual.front())) continue;
     const Args args = items_of(guard.arguments.get());
-    const Ref value = recorder.trace.adopt_once(
-        recorder.trace.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
+    const Ref value = recorder.adopter.adopt_once(
+        recorder.sources.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
     if (!same_value(guard.expected.get(), value.get())) throw Stop{.reason = guard.what};
   }
   guarded.push_back(adapter);
@@ -94,7 +93,7 @@ int temporaries_of(Recorder& recorder, const Call& call) {
   const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
   int temporaries = 0;
   for (size_t i = 0; is_operator && i < call.size(); ++i) {
-    const Origin* origin = recorder.trace.origin_of(call[i]);
+    const Origin* origin = recorder.origins.find(call[i]);
     if (Py_REFCNT(call[i]) == 1 && origin != nullptr && !origin->place.at_entry() &&
         adapter::arrays.is_worth_reusing(call.args, i))
       temporaries |= 1 << i;
@@ -121,8 +120,8 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   if (journal == nullptr || journal->is_spent()) {
     if (is_leaf) recorder.mask.lift();
     SmallVector<PyObject*, 8> args;
-    for (PyObject* arg : call.args) args.push_back(recorder.trace.original(arg));
-    interp::Frame* frame = recorder.trace.blamed_frame();
+    for (PyObject* arg : call.args) args.push_back(recorder.origins.original(arg));
+    interp::Frame* frame = recorder.statements.blamed_frame();
     compat::FrameView view{};
     if (frame != nullptr) view = {frame->function(), frame->code->object, frame->instruction().offset};
     const compat::ProxyFrames proxy({&view, frame != nullptr ? 1U : 0U}, nullptr);
@@ -135,7 +134,7 @@ Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   if (given.raised)
     throw Stop{Stop::Kind::kRaised, name_of(call.callee) + "() raised an exception", "", std::move(given.value)};
   if (given.given_back >= 0) return Ref::borrow(call[given.given_back]);
-  recorder.trace.journal_tensors.assign(given.tensors.rbegin(), given.tensors.rend());
+  recorder.adopter.journal_tensors.assign(given.tensors.rbegin(), given.tensors.rend());
   return std::move(given.value);
 }
 
@@ -181,35 +180,36 @@ bool shares_a_list(const Call& call, const Operands& operands, PyObject* result)
 }
 
 Query new_query(Recorder& recorder, const Call& call) {
-  return {call.callee, static_cast<uint32_t>(recorder.trace.recording.graph.body.statements.size())};
+  return {call.callee, static_cast<uint32_t>(recorder.recording.graph.body.statements.size())};
 }
 
 // Adds the call as a statement, and adopts its result.
 Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref& result, Adopt how, bool known,
                   bool writes) {
-  Trace& trace = recorder.trace;
-  std::vector<Query>& journal = trace.recording.journal;
-  trace.sweep(false);
+  std::vector<Query>& journal = recorder.recording.journal;
+  recorder.statements.sweep(false);
   const bool has_result = result.get() != Py_None || kind == ir::Kind::kRead;
-  const ValueId id = trace.emit_call(kind, call.callee, call.args, call.keywords, has_result);
-  trace.recording.graph.body.statements.back().writes = writes;
-  if (kind == ir::Kind::kOp && !writes) trace.recording.locations.back().temporary = temporaries_of(recorder, call);
+  const ValueId id = recorder.statements.emit_call(kind, call.callee, call.args, call.keywords, has_result);
+  recorder.recording.graph.body.statements.back().writes = writes;
+  if (kind == ir::Kind::kOp && !writes) recorder.recording.locations.back().temporary = temporaries_of(recorder, call);
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;
   if (const auto given = std::ranges::find(call.args, result.get()); given != call.args.end() && PyList_Check(*given)) {
     query.given_back = static_cast<int>(given - call.args.begin());
-    trace.recording.graph.value(id).same_as = trace.recording.graph.body.statements.back().operands[query.given_back];
-    trace.release(id);
+    recorder.recording.graph.value(id).same_as =
+        recorder.recording.graph.body.statements.back().operands[query.given_back];
+    recorder.statements.release(id);
     journal.push_back(std::move(query));
     return result;
   }
-  Ref adopted = has_result
-                    ? trace.adopt_result(id, result.get(), mix(recorder.machine().site(), journal.size()), how, known)
-                    : result;
-  if (trace.is_constant(adopted.get(), false)) {
-    query.constant = trace.fresh_copy(adopted.get());
-    if (has_result && trace.recording.graph.value(id).released_by == ir::kNoStatement) trace.release(id);
+  Ref adopted = has_result ? recorder.adopter.adopt_result(id, result.get(),
+                                                           mix(recorder.machine().site(), journal.size()), how, known)
+                           : result;
+  if (recorder.origins.is_constant(adopted.get(), false)) {
+    query.constant = recorder.origins.fresh_copy(adopted.get());
+    if (has_result && recorder.recording.graph.value(id).released_by == ir::kNoStatement)
+      recorder.statements.release(id);
   }
   journal.push_back(std::move(query));
   return adopted;
@@ -231,7 +231,7 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   recorder.before_op(role != Role::kOp || !is_operator || !has_only_scalars(operands));
   Ref result = answer(recorder, call, role == Role::kLeaf);
   recorder.dying.note_result(result.get());
-  if (role == Role::kStateWrite || role == Role::kLeaf) recorder.trace.stop_verifying();
+  if (role == Role::kStateWrite || role == Role::kLeaf) recorder.guards.stop_verifying();
   // `tensor == None` is False by the types alone.
   const bool by_type =
       PyBool_Check(result.get()) && call.size() == 2 && (call[1] == Py_None || PyUnicode_Check(call[1]));
@@ -256,23 +256,22 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   if (writes && !known) {
     for (Origin* tensor : operands.tensors) tensor->known = false;
   }
-  recorder.trace.recording.has_tensor_work = true;
+  recorder.recording.has_tensor_work = true;
   ++recorder.framework.ops;
   return add_statement(recorder, call, ir::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
 }
 
 // Nothing that it depends on has changed since the entry, so a guard can make the read.
 Ref read_at_entry(Recorder& recorder, const Call& call, const Ref& result, Adopt how) {
-  Trace& trace = recorder.trace;
-  const Source source = trace.apply(call.callee, call.args, call.keywords);
-  Ref adopted = trace.adopt(source, result.get(), how);
+  const Source source = recorder.sources.apply(call.callee, call.args, call.keywords);
+  Ref adopted = recorder.adopter.adopt(source, result.get(), how);
   Query query = new_query(recorder, call);
-  if (trace.is_constant(adopted.get(), false)) {
-    query.constant = trace.fresh_copy(adopted.get());
+  if (recorder.origins.is_constant(adopted.get(), false)) {
+    query.constant = recorder.origins.fresh_copy(adopted.get());
   } else {
-    query.value = trace.input(source);
+    query.value = recorder.statements.input(source);
   }
-  trace.recording.journal.push_back(std::move(query));
+  recorder.recording.journal.push_back(std::move(query));
   return adopted;
 }
 
@@ -295,17 +294,17 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   bool repeatable = role != Role::kValueRead && role != Role::kCounter;
   for (PyObject* arg : call.args) {
     repeatable = repeatable && !has_parts(arg);
-    if (repeatable) key.push_back(static_cast<uint32_t>(recorder.trace.operand(arg)));
+    if (repeatable) key.push_back(static_cast<uint32_t>(recorder.statements.operand(arg)));
   }
-  std::vector<Query>& journal = recorder.trace.recording.journal;
+  std::vector<Query>& journal = recorder.recording.journal;
   if (const auto earlier = state.reads.find(key); repeatable && earlier != state.reads.end()) {
     journal.push_back(earlier->second.second);
     journal.back().statements_before = new_query(recorder, call).statements_before;
-    return recorder.trace.fresh_copy(earlier->second.first.get());
+    return recorder.origins.fresh_copy(earlier->second.first.get());
   }
   Ref adopted = add_statement(recorder, call, ir::Kind::kRead, result, how, true, false);
   if (repeatable && !adapter::is_tensor(adopted.get()))
-    state.reads.emplace(std::move(key), std::pair(recorder.trace.fresh_copy(adopted.get()), journal.back()));
+    state.reads.emplace(std::move(key), std::pair(recorder.origins.fresh_copy(adopted.get()), journal.back()));
   return adopted;
 }
 
@@ -321,16 +320,15 @@ PyObject* captured_read(Recorder& recorder, const Call& call, const Operands& op
 
 // The read is the segment's last statement, and the next position's guards tell its outcomes apart.
 Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
-  Trace& trace = recorder.trace;
   recorder.before_op(true);
   const Ref result = answer(recorder, call);
   Query query = new_query(recorder, call);
-  query.value = trace.emit_call(ir::Kind::kRead, read, call.args, nullptr);
-  trace.recording.journal.push_back(query);
-  trace.recording.has_tensor_work = true;
+  query.value = recorder.statements.emit_call(ir::Kind::kRead, read, call.args, nullptr);
+  recorder.recording.journal.push_back(query);
+  recorder.recording.has_tensor_work = true;
   recorder.forks.fork();
   recorder.attentive = true;
-  return trace.adopt_unseen(query.value, result.get());
+  return recorder.adopter.adopt_unseen(query.value, result.get());
 }
 
 // The statement keeps a copy of each set as a constant.
@@ -356,19 +354,18 @@ Ref follow_warning(Recorder& recorder, const Call& call) {
     if (name != nullptr && !is("category") && !is("stacklevel")) stop_at_unknown(call);
     parts[name == nullptr ? i : is("category") ? 1 : 2] = call[i];
   }
-  Trace& trace = recorder.trace;
   const auto visible =
       std::ranges::count_if(recorder.machine().stack(), [](const auto& at) { return !at.frame->code->hidden; });
   if (!PyUnicode_CheckExact(parts[0]) || !are_operands(recorder, Args(parts).first(2)) || visible == 0 ||
       (parts[2] != nullptr && !PyLong_CheckExact(parts[2]))) {
     stop_at_unknown(call);
   }
-  if (parts[2] != nullptr) trace.pin(parts[2]);
+  if (parts[2] != nullptr) recorder.adopter.pin(parts[2]);
   const Py_ssize_t level = parts[2] != nullptr ? std::max<Py_ssize_t>(PyNumber_AsSsize_t(parts[2], nullptr), 1) : 1;
   // A replay has one frame for it, below which lies the caller's.
-  trace.frames_skipped = std::min(level, visible) - 1;
-  const AtExit restore([&] { trace.frames_skipped = 0; });
-  const Ref remaining = integer(level - static_cast<Py_ssize_t>(trace.frames_skipped));
+  recorder.statements.frames_skipped = std::min(level, visible) - 1;
+  const AtExit restore([&] { recorder.statements.frames_skipped = 0; });
+  const Ref remaining = integer(level - static_cast<Py_ssize_t>(recorder.statements.frames_skipped));
   parts[2] = remaining.get();
   const Call plain{call.callee, parts};
   recorder.before_op(true);
@@ -385,9 +382,9 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kRunsPython) stop_at_opaque(call.callee);
   if (role == Role::kStateWrite && std::ranges::any_of(call.args, is_set_of_names)) return write_names(recorder, call);
   // A Python function is only known by its identity.
-  if (const Origin* origin = recorder.trace.origin_of(call.callee);
+  if (const Origin* origin = recorder.origins.find(call.callee);
       origin != nullptr && PyFunction_Check(call.callee) && adapter::owner_of(call.callee) != nullptr) {
-    recorder.trace.test(origin->place.source, guard::Test::kIs, call.callee);
+    recorder.guards.test(origin->place.source, guard::Test::kIs, call.callee);
   }
   const Operands operands = survey(recorder, call.args, role == Role::kLeaf);
   if (operands.refused != nullptr) {

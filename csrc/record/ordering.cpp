@@ -32,15 +32,16 @@ bool Ordering::is_private(const Origin& object) {
   const Origin* holder = &object;
   if (step.load == guard::Load::kDict && !std::ranges::binary_search(private_, object.object)) {
     const auto is_owner = [&](PyObject* one) {
-      const Origin* origin = trace_.origin_of(one);
+      const Origin* origin = trace_.origins.find(one);
       return origin != nullptr && origin->place.source == step.from;
     };
     const auto* const owner = std::ranges::find_if(private_, is_owner);
-    if (owner != private_.end()) holder = trace_.origin_of(*owner);
+    if (owner != private_.end()) holder = trace_.origins.find(*owner);
   }
   if (!std::ranges::binary_search(private_, holder->object)) return false;
   std::vector<ValueId>& inputs = trace_.recording.private_inputs;
-  if (const ValueId id = trace_.input(holder->place.source); std::ranges::count(inputs, id) == 0) inputs.push_back(id);
+  if (const ValueId id = trace_.statements.input(holder->place.source); std::ranges::count(inputs, id) == 0)
+    inputs.push_back(id);
   return true;
 }
 

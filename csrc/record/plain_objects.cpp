@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/helpers.h"
-#include "record/trace.h"
 
 namespace legato::record {
 
@@ -60,7 +59,7 @@ bool holds_nan(PyObject* value) {
 
 void PlainObjects::note(Source source, PyObject* value, bool is_fresh) {
   if (is_fresh && !is_nan(value) && !is_value_type(Py_TYPE(value))) return;
-  trace_.hold(value);
+  origins_.hold(value);
   add({.object = value, .source = source}, is_fresh && !is_nan(value));
 }
 
@@ -104,31 +103,30 @@ Source PlainObjects::source_of(uint32_t route) {
   const uint32_t parent = routes_[route].parent;
   Source whole = source_of(parent);
   if (PyFrozenSet_CheckExact(routes_[parent].object)) {
-    whole = trace_.load(
-        {.load = Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("contents_of")), .operands = {whole}});
+    whole = guards_.load_call(LEGATO_HELPER("contents_of"), {whole});
   }
-  return routes_[route].source = trace_.item_of({whole}, routes_[parent].object, routes_[route].index).source;
+  return routes_[route].source = guards_.load_item(whole, routes_[parent].object, routes_[route].index);
 }
 
 Source PlainObjects::locate(PyObject* value) {
   const bool is_constant = may_be_constant(value);
   const uint32_t index = by_address_.get(value);
-  if (index == 0) return is_constant ? trace_.constant_source(value) : kNoSource;
+  if (index == 0) return is_constant ? guards_.constant_source(value) : kNoSource;
   Known& known = known_[index - 1];
   // An equal object may take the place of one that has only sources. If it may also be a constant, none may.
-  if (is_constant && known.source != kNoSource && trace_.recording.steps[known.source].load != Load::kConstant)
-    trace_.test(known.source, Test::kIs, value);
+  if (is_constant && known.source != kNoSource && guards_.step(known.source).load != Load::kConstant)
+    guards_.test(known.source, Test::kIs, value);
   for (; known.unguarded != kNone; known.unguarded = routes_[known.unguarded].previous) {
     const Source source = source_of(known.unguarded);
     if (is_constant) {
-      trace_.test(source, Test::kIs, value);
+      guards_.test(source, Test::kIs, value);
     } else if (known.source == kNoSource) {
       known.source = source;
     } else if (source != known.source) {
-      trace_.test(source, Test::kSame, nullptr, known.source);
+      guards_.test(source, Test::kSame, nullptr, known.source);
     }
   }
-  if (is_constant) known.source = trace_.constant_source(value);
+  if (is_constant) known.source = guards_.constant_source(value);
   return known.source;
 }
 
@@ -136,11 +134,11 @@ Source PlainObjects::locate_at_exit(PyObject* value) {
   const uint32_t index = by_address_.get(value);
   if (index == 0 || !known_[index - 1].is_handed_on) return kNoSource;
   const Source source = locate(value);
-  return trace_.recording.steps[source].load != Load::kConstant ? source : kNoSource;
+  return guards_.step(source).load != Load::kConstant ? source : kNoSource;
 }
 
 bool PlainObjects::varies(PyObject* value) {
-  value = trace_.original(value);
+  value = origins_.original(value);
   if (by_address_.get(value) != 0) return locate_at_exit(value) != kNoSource;
   if (is_nan(value)) return !may_be_constant(value);
   const Ref parts = parts_in(value);
@@ -149,7 +147,7 @@ bool PlainObjects::varies(PyObject* value) {
 
 void PlainObjects::distinguish(Source source, PyObject* value) {
   if (const uint32_t earlier = distinguished_.get(value)) {
-    if (earlier - 1 != source) trace_.test(source, Test::kSame, nullptr, earlier - 1);
+    if (earlier - 1 != source) guards_.test(source, Test::kSame, nullptr, earlier - 1);
     return;
   }
   distinguished_.set(value, source + 1);
@@ -159,7 +157,7 @@ void PlainObjects::distinguish(Source source, PyObject* value) {
 void PlainObjects::guard_distinct() {
   for (PyObject* nan : nans_) distinguish(locate(nan), nan);
   const size_t count = distinct_.size();
-  trace_.test_distinct(std::move(distinct_), count);
+  guards_.test_distinct(std::move(distinct_), count);
 }
 
 }  // namespace legato::record

@@ -6,7 +6,7 @@
 #include "compat/iterators.h"
 #include "compat/objects.h"
 #include "compat/sets.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {

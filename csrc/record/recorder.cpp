@@ -19,14 +19,14 @@ bool is_always_rebuilt(PyObject* object) {
 
 // A recording keeps them alive, so if several go at once, it cannot tell in which order their finalizers are due.
 // An instruction that may drop them runs plainly.
-bool may_drop_several(std::span<const interp::Activation> frames, const Trace& trace) {
+bool may_drop_several(std::span<const interp::Activation> frames, const Origins& origins) {
   size_t count = 0;
   bool has_outside = false;
   for (const interp::Activation& at : frames) {
     for (PyObject* value : std::span(at.frame->slots, at.frame->state.top)) {
       if (value == nullptr || !interp::runs_code_on_death(value)) continue;
       ++count;
-      has_outside = has_outside || trace.holds(value);
+      has_outside = has_outside || origins.holds(value);
     }
   }
   return has_outside && count > 1;
@@ -43,11 +43,11 @@ Stop at_limit(uint64_t limit, const char* what) {
 Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
                    Clock::duration& spent, compat::SignalMask& mask)
     : Observer(machine),
+      Trace(machine, history, dynamic),
       mask(mask),
-      trace(machine, history, dynamic),
-      ordering(machine, trace, marks, history, journal),
-      dying(machine, trace),
-      frames(machine, trace, history.is_joint),
+      ordering(machine, *this, marks, history, journal),
+      dying(machine, *this),
+      frames(machine, *this, history.is_joint),
       forks(machine, marks),
       journal(journal),
       marks_(marks),
@@ -55,9 +55,9 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       loops_(marks, history, dynamic),
       spent_(spent) {
   dying.watch_variables();
-  attentive = !trace.finalizables().empty() || !marks.forked_frames.empty();
-  trace.reads.journal = journal;
-  trace.reads.marks = &marks;
+  attentive = !origins.finalizables().empty() || !marks.forked_frames.empty();
+  reads.journal = journal;
+  reads.marks = &marks;
   mask.apply();
 }
 
@@ -70,13 +70,13 @@ Recorder::~Recorder() {
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
   ordering.before_instruction();
-  trace.reads.has_moved = calls_++ > 0;
+  reads.has_moved = calls_++ > 0;
   if (std::exchange(may_switch_, false)) attend_to_others();
   obey_limits();
   const bool is_programs = !machine_.top().code->hidden;
   const bool is_call = is_programs && machine_.top().instruction().op == bytecode::Op::kCall;
   const uint32_t ops = framework.ops;
-  trace.recording.operations += is_programs ? 1 : 0;
+  recording.operations += is_programs ? 1 : 0;
   in_call_ = true;
   importing_ = false;
   const AtExit leave([&] {
@@ -90,13 +90,13 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   try {
     result = dispatch(callable, args, keywords);
   } catch (const PythonError&) {
-    if (trace.finalizables().empty() || is_catching_up()) throw;
+    if (origins.finalizables().empty() || is_catching_up()) throw;
     Ref error = take_error();  // which a look-up in a type would clear
-    if (!may_drop_several(machine_.stack(), trace)) throw_error(std::move(error));
+    if (!may_drop_several(machine_.stack(), origins)) throw_error(std::move(error));
     throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = std::move(error)};
   }
   if (result && Py_REFCNT(result.get()) == 1 && !is_always_rebuilt(result.get())) note_birth(result.get());
-  attentive = attentive || !trace.finalizables().empty() || dying.is_due();
+  attentive = attentive || !origins.finalizables().empty() || dying.is_due();
   const bool is_overdue = is_call && !result && calls_ - polled_at_ >= kOperationsPerLook;
   may_switch_ = is_overdue || (framework.ops != ops && is_call);
   return result;
@@ -105,7 +105,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
 void Recorder::before_op(bool lets_others_run) {
   if (dying.holds_too_much() && calls_ > 1) stop({Stop::Kind::kCut});
   if (lets_others_run) ordering.before_op();
-  if (framework.ops == 0) trace.recording.frames_before_op = frames.kept();
+  if (framework.ops == 0) recording.frames_before_op = frames.kept();
 }
 
 void Recorder::obey_marks() {
@@ -115,7 +115,7 @@ void Recorder::obey_marks() {
 }
 
 Growth Recorder::growth() const {
-  return {trace.recording.graph.body.statements.size() + heap.effects.size(), trace.recording.steps.size(), calls_};
+  return {recording.graph.body.statements.size() + heap.effects.size(), recording.steps.size(), calls_};
 }
 
 void Recorder::obey_limits() {
@@ -133,12 +133,12 @@ void Recorder::attend_to_others() {
   polling_ = true;
   const bool has_signal = compat::has_pending_signal() && compat::runs_signal_handlers();
   const unsigned long switches = compat::thread_switches();
-  if (has_signal || !trace.recording.has_shared_writes) mask.lift();
+  if (has_signal || !recording.has_shared_writes) mask.lift();
   const AtExit done([&] {
     polling_ = false;
     mask.apply();
     // They may have changed what the segment has written or published, which would be taken for its own doing.
-    if (!trace.recording.has_shared_writes || (!has_signal && switches == compat::thread_switches())) return;
+    if (!recording.has_shared_writes || (!has_signal && switches == compat::thread_switches())) return;
     overran_ = marks_.is_concurrent = true;
   });
   try {
@@ -176,7 +176,7 @@ Ref Recorder::handled() {
     }
   }
   PyObject* read = LEGATO_HELPER("handled");
-  return trace.adopt_once(trace.apply(read, {}), [&] { return legato::call(read, {}); });
+  return adopter.adopt_once(sources.apply(read, {}), [&] { return legato::call(read, {}); });
 }
 
 void Recorder::raised(PyObject* exception) {
@@ -193,7 +193,7 @@ uint64_t Recorder::birthplace(PyObject* object) const {
 }
 
 bool Recorder::adopts(PyObject* generator) noexcept {
-  if (unwatched_ > 0 || births_.get(generator) == 0 || trace.origin_of(generator) != nullptr) return false;
+  if (unwatched_ > 0 || births_.get(generator) == 0 || origins.find(generator) != nullptr) return false;
   try {
     dropped_.push_back(Ref::borrow(generator));
   } catch (const std::bad_alloc&) {
@@ -212,14 +212,14 @@ void Recorder::attend() {
   }
   if (is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
-  if (!trace.finalizables().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
-      may_drop_several(machine_.stack().last(1), trace)) {
+  if (!origins.finalizables().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
+      may_drop_several(machine_.stack().last(1), origins)) {
     throw Stop{Stop::Kind::kQuiet};
   }
   Stop stop = {Stop::Kind::kCut};
   forks.mark_joint(stop);
   bool is_due = false;
-  for (PyObject* finalizable : trace.finalizables()) {
+  for (PyObject* finalizable : origins.finalizables()) {
     // Only the recording keeps it alive, and its finalizer is due.
     if (Py_REFCNT(finalizable) > 1) continue;
     stop.is_joint = dying.is_idle(finalizable) && (stop.is_joint || !is_due);
@@ -256,12 +256,12 @@ void Recorder::resumed(PyObject* generator) noexcept {
 }
 
 void Recorder::guard_against_objects() {
-  std::deque<Origin>& origins = trace.all_origins();
-  for (size_t i = 0, count = origins.size(); i < count; ++i) {
-    if (!origins[i].place.at_entry() || origins[i].known || !adapter::is_tensor(origins[i].object)) continue;
-    PyObject* tensor = origins[i].object;
+  for (size_t i = 0, count = origins.all().size(); i < count; ++i) {
+    const Origin& origin = origins.all()[i];
+    PyObject* tensor = origin.object;
+    if (!origin.place.at_entry() || origin.known || !adapter::is_tensor(tensor)) continue;
     if (PyObject* ask = adapter::type_info(Py_TYPE(tensor)).adapter->holds_objects.get()) {
-      trace.adopt(trace.apply(ask, {&tensor, 1}), legato::call(ask, {tensor}).get());
+      adopter.adopt(sources.apply(ask, {&tensor, 1}), legato::call(ask, {tensor}).get());
     }
   }
 }
@@ -271,25 +271,24 @@ void Recorder::guard_depth() {
   constexpr size_t kFewestFrames = 8;  // an op takes a few too, so nearer the limit no count could be exact
   if (deepest_ < kFewestFrames) return;
   const Ref depth = integer(static_cast<Py_ssize_t>(deepest_));
-  trace.test(trace.apply(LEGATO_HELPER("has_room_for"), {{depth.get()}}), guard::Test::kIs, Py_True);
+  guards.test(sources.apply(LEGATO_HELPER("has_room_for"), {{depth.get()}}), guard::Test::kIs, Py_True);
 }
 
 Recording Recorder::finish() {
   heap.rely_on_expanded();
   if (is_spoiled()) throw Stop{Stop::Kind::kSpoiled};
-  trace.stop_verifying();
+  guards.stop_verifying();
   loops_.finish();
-  if (framework.ops == 0) trace.recording.frames_before_op = frames.kept();
+  if (framework.ops == 0) recording.frames_before_op = frames.kept();
   unwatched([&] { build_exit(*this); });
   // An op on an array of objects runs their Python, which must see earlier effects and may change what is read later.
-  const bool reads_after_op = std::ranges::any_of(trace.recording.last_reads, &Read::statements_before);
-  if ((!heap.effects.empty() || reads_after_op) && trace.recording.has_tensor_work) guard_against_objects();
-  trace.pin_addresses_if_needed();
-  trace.guard_unit_axes();
+  const bool reads_after_op = std::ranges::any_of(recording.last_reads, &Read::statements_before);
+  if ((!heap.effects.empty() || reads_after_op) && recording.has_tensor_work) guard_against_objects();
+  adopter.finish();
   guard_depth();
-  trace.plain.guard_distinct();
+  plain.guard_distinct();
   heap.guard_aliases();
-  return std::move(trace.recording);
+  return std::move(recording);
 }
 
 }  // namespace legato::record

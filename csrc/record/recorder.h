@@ -20,7 +20,7 @@ struct Unrebuildable {
   std::string what;
 };
 
-class Recorder final : public interp::Observer, private compat::FrameWatch {
+class Recorder final : public interp::Observer, private compat::FrameWatch, public Trace {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -33,11 +33,11 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // After the machine has finished or thrown a Stop.
   Recording finish();
   bool is_spoiled() const {
-    return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered() || trace.reads.is_stale() ||
+    return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered() || reads.is_stale() ||
            ordering.has_overrun();
   }
 
-  // For the rules. As `Observer::call`; or it throws Stop, having changed nothing.
+  // For the emulators. As `Observer::call`; or it throws Stop, having changed nothing.
   Ref dispatch(PyObject* callable, Args args, PyObject* keywords = nullptr);
   Ref dispatch(PyObject* callable, std::initializer_list<PyObject*> args) {
     return dispatch(callable, Args(args.begin(), args.size()));
@@ -68,7 +68,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
     spent_ += paused - resumed_;
     const AtExit resume([&] {
       resumed_ = Clock::now();
-      trace.recording.op_nanoseconds += std::chrono::nanoseconds(resumed_ - paused).count();
+      recording.op_nanoseconds += std::chrono::nanoseconds(resumed_ - paused).count();
     });
     return body();
   }
@@ -78,11 +78,10 @@ class Recorder final : public interp::Observer, private compat::FrameWatch {
   // It is on but where eager would run handlers. In an op's own Python they would be taken for what the op does.
   compat::SignalMask& mask;
 
-  Trace trace;
   Ordering ordering;
   Dying dying;
-  Heap heap{trace, ordering, dying};
-  Sets sets{trace, heap};
+  Heap heap{*this, ordering, dying};
+  Sets sets{*this, heap};
   Frames frames;
   Forks forks;
   Journal* const journal;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compat/sets.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 #include "record/settings.h"
 
 namespace legato::record {
@@ -44,7 +44,7 @@ class Survey {
     derivable = false;
     switch (letter) {
       case 'b':
-        return recorder_.trace.outside(value) == nullptr;
+        return recorder_.sources.outside(value) == nullptr;
       case 'c':
         return !is_collection(value) || shallow(value);
       case 's':
@@ -59,7 +59,7 @@ class Survey {
   }
 
   void pin() {
-    for (Origin* token : tokens) recorder_.trace.pin(*token);
+    for (Origin* token : tokens) recorder_.adopter.pin(*token);
   }
 
   std::vector<Origin*> tokens;
@@ -75,7 +75,7 @@ class Survey {
       recorder_.heap.expand(read_through(recorder_, LEGATO_HELPER("held_by"), value).get());
     } else if (container_type(value) != nullptr) {
       recorder_.heap.expand(value);
-    } else if (Origin* token = recorder_.trace.token(value)) {
+    } else if (Origin* token = recorder_.origins.token(value)) {
       tokens.push_back(token);
     }
     return true;
@@ -109,7 +109,7 @@ class Survey {
   }
 
   bool tensor(PyObject* value, char letter) {
-    Origin* origin = recorder_.trace.origin_of(value);
+    Origin* origin = recorder_.origins.find(value);
     if (origin == nullptr) return false;
     if (is_value(letter) && takes_known_ && origin->known) return has_known_tensor = true;
     // As a key it goes by identity: `==` is never reached, since equal hashes mean the same address.
@@ -121,7 +121,7 @@ class Survey {
 
   bool identity(PyObject* value) {
     derivable = false;
-    Origin* origin = recorder_.trace.origin_of(value);
+    Origin* origin = recorder_.origins.find(value);
     if (origin != nullptr) recorder_.heap.compare(*origin);
     return origin == nullptr || origin->place.at_entry();
   }
@@ -140,15 +140,15 @@ class Survey {
   // A number or a string of a subclass, such as an enum's member, is guarded by identity.
   void fix(PyObject* value) {
     derivable = false;
-    const Origin* origin = recorder_.trace.origin_of(value);
-    if (origin == nullptr) return recorder_.trace.pin(value);
+    const Origin* origin = recorder_.origins.find(value);
+    if (origin == nullptr) return recorder_.adopter.pin(value);
     if (Py_TYPE(value)->tp_weaklistoffset == 0)
-      return recorder_.trace.test(origin->place.source, guard::Test::kIs, value);
-    recorder_.trace.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
+      return recorder_.guards.test(origin->place.source, guard::Test::kIs, value);
+    recorder_.guards.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
   }
 
   bool deep(PyObject* value, char letter, int depth) {
-    if (const Origin* token = recorder_.trace.token(value);
+    if (const Origin* token = recorder_.origins.token(value);
         token != nullptr && (token->is_nowhere() || (token->is_address && letter == 'k'))) {
       derivable = false;
       return !is_value(letter);
@@ -167,11 +167,11 @@ class Survey {
       fix(value);
       return true;
     }
-    if (recorder_.trace.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
+    if (recorder_.origins.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
     if (is_value(letter)) {
       derivable = false;
-      if (Py_IS_TYPE(value, as_type(LEGATO_HELPER("match_type")))) return recorder_.trace.origin_of(value) == nullptr;
-      return PyExceptionInstance_Check(value) && recorder_.trace.origin_of(value) == nullptr &&
+      if (Py_IS_TYPE(value, as_type(LEGATO_HELPER("match_type")))) return recorder_.origins.find(value) == nullptr;
+      return PyExceptionInstance_Check(value) && recorder_.origins.find(value) == nullptr &&
              deep(reinterpret_cast<PyBaseExceptionObject*>(value)->args, letter, depth + 1);
     }
     const Ref equal = recorder_.heap.lookup(Py_TYPE(value), LEGATO_NAME("__eq__"));
@@ -194,7 +194,7 @@ Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
     Ref result = survey.computes ? make_pure(recorder, call) : call.make();
     if (survey.tokens.empty()) return result;
     if (!survey.derivable) return result;
-    if (is_data(result.get())) return recorder.trace.derive(call.callee, call.args, call.keywords, result.get());
+    if (is_data(result.get())) return recorder.adopter.derive(call.callee, call.args, call.keywords, result.get());
     survey.pin();
     return result;
   } catch (const PythonError&) {
@@ -226,7 +226,7 @@ bool takes_back_address(Recorder& recorder, const Call& call) {
   if (call.callee != LEGATO_HELPER("set_discard")) return false;
   const Args parts = PyTuple_CheckExact(call[1]) ? items_of(call[1]) : call.args.subspan(1);
   const auto is_new = [&](PyObject* part) {
-    const Origin* token = recorder.trace.token(part);
+    const Origin* token = recorder.origins.token(part);
     return token != nullptr && token->is_nowhere();
   };
   std::vector<Effect>& effects = recorder.heap.effects;
@@ -240,7 +240,7 @@ bool takes_back_address(Recorder& recorder, const Call& call) {
 }
 
 Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
-  if (recorder.trace.outside(call[0]) == nullptr) return call.make();
+  if (recorder.sources.outside(call[0]) == nullptr) return call.make();
   std::vector<Ref> copies;
   std::vector<PyObject*> args{call[0]};
   for (size_t i = 1; i < call.size(); ++i) {

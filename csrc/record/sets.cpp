@@ -20,13 +20,14 @@ void Sets::note_new(PyObject* set) {
 }
 
 void Sets::note_added(PyObject* set, Args items) {
-  if (trace_.origin_of(set) != nullptr || !history_of(set).has_only_grown) return;
-  if (!std::ranges::all_of(items, [&](PyObject* item) { return trace_.is_at_entry(item); })) return note_changed(set);
+  if (trace_.origins.find(set) != nullptr || !history_of(set).has_only_grown) return;
+  if (!std::ranges::all_of(items, [&](PyObject* item) { return trace_.sources.is_at_entry(item); }))
+    return note_changed(set);
   for (PyObject* item : items) history_of(set).additions.push_back(Ref::borrow(item));
 }
 
 void Sets::note_changed(PyObject* set) {
-  if (trace_.origin_of(set) != nullptr) return;
+  if (trace_.origins.find(set) != nullptr) return;
   History& history = history_of(set);
   history.has_only_grown = false;
   history.additions.clear();
@@ -35,13 +36,13 @@ void Sets::note_changed(PyObject* set) {
 void Sets::guard_layout(PyObject* set) {
   const AccessLog* access_log = heap_.touch(set);
   if (access_log == nullptr) return;
-  trace_.adopt_once(
-      trace_.apply(LEGATO_HELPER("layout_of"), {&set, 1}),
+  trace_.adopter.adopt_once(
+      trace_.sources.apply(LEGATO_HELPER("layout_of"), {&set, 1}),
       [&] { return access_log->written ? access_log->entry_layout : compat::layout_of(set); }, Adopt::kConstant);
 }
 
 void Sets::add_addresses(PyObject* item, Addresses& addresses) {
-  const Origin* origin = trace_.origin_of(item);
+  const Origin* origin = trace_.origins.find(item);
   const auto add = [&](bool is_outside) {
     if (is_outside) addresses.outside.push_back(item);
     addresses.has_new = addresses.has_new || !is_outside;
@@ -54,7 +55,7 @@ void Sets::add_addresses(PyObject* item, Addresses& addresses) {
   } else if (holds_nan(item)) {
     add(trace_.plain.locate(item) != guard::kNoSource);
   } else if ((origin != nullptr && origin->is_address) ||
-             !(is_atom(item) || PyLong_Check(item) || PyUnicode_Check(item) || trace_.is_fixed(item))) {
+             !(is_atom(item) || PyLong_Check(item) || PyUnicode_Check(item) || trace_.origins.is_fixed(item))) {
     add(origin != nullptr && origin->place.at_entry());
   }
 }
@@ -69,21 +70,20 @@ Sets::Addresses Sets::addresses_in(PyObject* set) {
 void Sets::guard_addresses(PyObject* set, Addresses addresses) {
   if (addresses.outside.empty()) return;
   // A key that has been removed again may have pushed another aside.
-  for (size_t i = 0; !history_of(set).has_only_grown && i < trace_.all_origins().size(); ++i) {
-    const Origin& origin = trace_.all_origins()[i];
+  for (size_t i = 0; !history_of(set).has_only_grown && i < trace_.origins.all().size(); ++i) {
+    const Origin& origin = trace_.origins.all()[i];
     if (origin.compared && origin.place.at_entry()) addresses.outside.push_back(origin.object);
   }
   for (PyObject* object : addresses.outside) {
     if (guarded_.get(object)) continue;
     guarded_.set(object, true);
-    if (Origin* token = trace_.origin_of(object); token != nullptr && token->is_address) {
-      trace_.pin(*token);
+    if (Origin* token = trace_.origins.find(object); token != nullptr && token->is_address) {
+      trace_.adopter.pin(*token);
       continue;
     }
-    const Source source = holds_nan(object) ? trace_.plain.locate(object) : trace_.origin_of(object)->place.source;
-    const Source address = trace_.load(
-        {.load = guard::Load::kApply, .from = trace_.constant_source(LEGATO_HELPER("id")), .operands = {source}});
-    trace_.test(address, guard::Test::kEqual, checked(PyLong_FromVoidPtr(trace_.real(object))).get());
+    const Source source = holds_nan(object) ? trace_.plain.locate(object) : trace_.origins.find(object)->place.source;
+    const Source address = trace_.guards.load_call(LEGATO_HELPER("id"), {source});
+    trace_.guards.test(address, guard::Test::kEqual, checked(PyLong_FromVoidPtr(trace_.origins.real(object))).get());
   }
 }
 

@@ -92,7 +92,7 @@ Ref make_pure(Recorder& recorder, const Call& call) {
   // A framework keeps one object for each of its common dtypes, say.
   if (is_value_type(Py_TYPE(result.get())) && Py_REFCNT(result.get()) > 1 &&
       std::ranges::count(call.args, result.get()) == 0)
-    recorder.trace.plain.note_constant(result.get());
+    recorder.plain.note_constant(result.get());
   return result;
 }
 

@@ -1,7 +1,7 @@
 // Calls of pure functions that turn out to depend on the process's settings, or to give a warning.
 #pragma once
 
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 

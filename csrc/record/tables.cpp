@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "compat/objects.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -23,14 +23,14 @@ const void* key_of(PyObject* callable) {
   return callable;
 }
 
-const Rule& rule_named(PyObject* name) {
-  for (const auto rules : {attribute_rules(), call_rules(), class_rules(), container_rules(), iteration_rules(),
-                           operator_rules(), variable_rules()}) {
-    for (const Rule& rule : rules) {
-      if (PyUnicode_CompareWithASCIIString(name, rule.name) == 0) return rule;
+const Emulator& emulator_named(PyObject* name) {
+  for (const auto emulators : {attribute_emulators(), call_emulators(), class_emulators(), container_emulators(),
+                               iteration_emulators(), operator_emulators(), variable_emulators()}) {
+    for (const Emulator& emulator : emulators) {
+      if (PyUnicode_CompareWithASCIIString(name, emulator.name) == 0) return emulator;
     }
   }
-  throw_error(PyExc_KeyError, "there is no rule called %R", name);
+  throw_error(PyExc_KeyError, "there is no emulator called %R", name);
 }
 
 // From "letters" or ("letters", fallback).
@@ -65,10 +65,10 @@ void add_entries(PyObject* table, Make make) {
 
 }  // namespace
 
-void set_tables(PyObject* rules, PyObject* rows, PyObject* substitutes) {
+void set_tables(PyObject* emulators, PyObject* rows, PyObject* substitutes) {
   add_entries(rows, [](PyObject* row) { return Entry{.row = parse_row(row)}; });
   add_entries(substitutes, [](PyObject* function) { return Entry{.substitute = function}; });
-  add_entries(rules, [](PyObject* name) { return Entry{.rule = &rule_named(name)}; });
+  add_entries(emulators, [](PyObject* name) { return Entry{.emulator = &emulator_named(name)}; });
 }
 
 const Entry* entry_for_function(PyObject* callable) { return functions.get(callable); }

@@ -9,17 +9,17 @@ namespace {
 
 class Restorer {
  public:
-  explicit Restorer(const Trace& trace) : trace_(trace) {}
+  explicit Restorer(const Origins& origins) : origins_(origins) {}
 
   // What the segment has built is searched through. An outside object can hold a token only if it was written.
   void add(PyObject* object) {
-    if (object == nullptr || is_atom(object) || seen_.get(object) || trace_.is_fixed(object) || PyFrame_Check(object) ||
-        PyContext_CheckExact(object)) {
+    if (object == nullptr || is_atom(object) || seen_.get(object) || origins_.is_fixed(object) ||
+        PyFrame_Check(object) || PyContext_CheckExact(object)) {
       return;
     }
-    const Origin* origin = trace_.origin_of(object);
-    const bool is_outside = origin != nullptr ? !PyTuple_Check(object) : trace_.holds(object);
-    if (is_outside && !trace_.is_built_class(object)) return;
+    const Origin* origin = origins_.find(object);
+    const bool is_outside = origin != nullptr ? !PyTuple_Check(object) : origins_.holds(object);
+    if (is_outside && !origins_.is_built_class(object)) return;
     seen_.set(object, true);
     if (PyFunction_Check(object)) seen_.set(reinterpret_cast<PyFunctionObject*>(object)->func_builtins, true);
     objects_.push_back(Ref::borrow(object));
@@ -61,21 +61,21 @@ class Restorer {
     } else if (PyDict_Check(object)) {
       mend_dict(object);
     } else if (PyAnySet_Check(object)) {
-      compat::replace_items(object, [&](PyObject* item) { return trace_.real(item); });
+      compat::replace_items(object, [&](PyObject* item) { return origins_.real(item); });
     } else if (PyTypeObject* deque = as_type(LEGATO_HELPER("deque")); container_type(object) == deque) {
       const Ref items = call(LEGATO_HELPER("contents_of"), {object});
       for (Py_ssize_t i = 0; PyObject* item : items_of(items.get())) {
-        if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, trace_.real(item)));
+        if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, origins_.real(item)));
         ++i;
       }
     }
   }
 
  private:
-  bool is_token(PyObject* object) const { return object != nullptr && trace_.real(object) != object; }
+  bool is_token(PyObject* object) const { return object != nullptr && origins_.real(object) != object; }
 
   void mend_place(PyObject*& place) const {
-    if (is_token(place)) Py_SETREF(place, Py_NewRef(trace_.real(place)));
+    if (is_token(place)) Py_SETREF(place, Py_NewRef(origins_.real(place)));
   }
 
   void mend_dict(PyObject* dict) const {
@@ -83,7 +83,7 @@ class Restorer {
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t place = 0; PyDict_Next(dict, &place, &key, &value) != 0;) {
-      if (is_token(value)) checked_status(PyDict_SetItem(dict, key, trace_.real(value)));
+      if (is_token(value)) checked_status(PyDict_SetItem(dict, key, origins_.real(value)));
       has_token_key = has_token_key || is_token(key);
     }
     if (!has_token_key) return;
@@ -92,7 +92,7 @@ class Restorer {
     std::vector<Ref> held;
     std::vector<PyObject*> operands{dict};
     for (PyObject* one : items_of(keys.get())) {
-      operands.push_back(trace_.real(one));
+      operands.push_back(origins_.real(one));
       operands.push_back(held.emplace_back(call(LEGATO_HELPER("dict_get"), {dict, one})).get());
     }
     call(_PyType_Lookup(PyODict_Check(dict) ? &PyODict_Type : &PyDict_Type, LEGATO_NAME("clear")), {dict});
@@ -105,7 +105,7 @@ class Restorer {
     PyType_Modified(as_type(type));
   }
 
-  const Trace& trace_;
+  const Origins& origins_;
   AddressMap<bool> seen_;
   std::vector<Ref> objects_;
 };
@@ -113,9 +113,8 @@ class Restorer {
 }  // namespace
 
 void restore_originals(Recorder& recorder, Args outcomes) {
-  Trace& trace = recorder.trace;
-  if (!trace.has_tokens()) return;
-  Restorer restorer(trace);
+  if (!recorder.origins.has_tokens()) return;
+  Restorer restorer(recorder.origins);
   for (PyObject* outcome : outcomes) restorer.add(outcome);
   restorer.add(recorder.machine().result.get());
   for (const interp::Activation& activation : recorder.machine().stack()) restorer.add(as_object(activation.frame));
@@ -132,7 +131,7 @@ void restore_originals(Recorder& recorder, Args outcomes) {
     for (const Ref& operand : effect.operands) restorer.add(operand.get());
     if (effect.run != actions::call && !effect.operands.empty()) mend_once(effect.operands[0].get());
   }
-  for (const Origin& origin : trace.all_origins()) {
+  for (const Origin& origin : recorder.origins.all()) {
     if (origin.access_log && (origin.access_log->written || origin.access_log->expanded)) mend_once(origin.object);
   }
   restorer.run();

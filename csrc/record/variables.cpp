@@ -1,6 +1,6 @@
 // Globals, cells, closures, and what a frame knows: its locals and the exception that it is handling.
 #include "compat/objects.h"
-#include "record/rules.h"
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -10,18 +10,18 @@ constexpr Py_ssize_t kCellContents = offsetof(PyCellObject, ob_ref);
 bool is_hidden(PyObject* function) { return bytecode::code_of(PyFunction_GET_CODE(function)).hidden; }
 
 // What Legato's own Python reads from its globals never changes.
-Ref trust(Trace& trace, Ref value) {
-  if (is_atom(value.get()) || trace.is_fixed(value.get())) return value;
-  return trace.adopt(trace.constant_source(value.get()), value.get(), Adopt::kConstant);
+Ref trust(Recorder& recorder, Ref value) {
+  if (is_atom(value.get()) || recorder.origins.is_fixed(value.get())) return value;
+  return recorder.adopter.adopt(recorder.guards.constant_source(value.get()), value.get(), Adopt::kConstant);
 }
 
 Ref globals_of(Recorder& recorder, PyObject* function) {
-  if (is_hidden(function)) return trust(recorder.trace, Ref::borrow(PyFunction_GET_GLOBALS(function)));
+  if (is_hidden(function)) return trust(recorder, Ref::borrow(PyFunction_GET_GLOBALS(function)));
   return recorder.heap.field(function, offsetof(PyFunctionObject, func_globals), "__globals__");
 }
 
 Ref load_global(Recorder& recorder, const Call& call) {
-  if (is_hidden(call[0])) return trust(recorder.trace, call.make());
+  if (is_hidden(call[0])) return trust(recorder, call.make());
   const Ref globals = globals_of(recorder, call[0]);
   if (!PyDict_CheckExact(globals.get())) stop_at_unknown(call);
   const auto find_in = [&](PyObject* names) {
@@ -31,10 +31,9 @@ Ref load_global(Recorder& recorder, const Call& call) {
   };
   if (Ref value = find_in(globals.get())) return value;
   // A function that was made here took its builtins from its globals.
-  const Ref builtins =
-      recorder.trace.origin_of(call[0]) != nullptr
-          ? recorder.heap.field(call[0], offsetof(PyFunctionObject, func_builtins), "__builtins__")
-          : trust(recorder.trace, Ref::borrow(reinterpret_cast<PyFunctionObject*>(call[0])->func_builtins));
+  const Ref builtins = recorder.origins.find(call[0]) != nullptr
+                           ? recorder.heap.field(call[0], offsetof(PyFunctionObject, func_builtins), "__builtins__")
+                           : trust(recorder, Ref::borrow(reinterpret_cast<PyFunctionObject*>(call[0])->func_builtins));
   if (!PyDict_CheckExact(builtins.get())) stop_at_unknown(call);
   const Ref value = find_in(builtins.get());
   return value ? value : call.make();
@@ -61,7 +60,7 @@ Ref make_function(Recorder& recorder, const Call& call) {
 
 // On a function that an earlier segment began, it is a write like any other.
 Ref set_function_part(Recorder& recorder, const Call& call) {
-  if (recorder.trace.origin_of(call[1]) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (recorder.origins.find(call[1]) != nullptr) throw Stop{Stop::Kind::kQuiet};
   return call.make();
 }
 
@@ -83,7 +82,7 @@ Ref locals(Recorder& recorder, const Call& call) {
     if (frame.code->object->co_nlocals > 0) stop_at_unknown(call);  // it may be in an inlined comprehension
     return names;
   }
-  if (names && recorder.trace.origin_of(names.get()) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (names && recorder.origins.find(names.get()) != nullptr) throw Stop{Stop::Kind::kQuiet};
   const Ref cells = attribute(as_object(frame.code->object), "co_cellvars");
   const Args variables = items_of(frame.code->names.get());
   std::vector<Ref> values;
@@ -112,11 +111,11 @@ Ref handled(Recorder& recorder, const Call& /*call*/) { return recorder.handled(
 
 // Raising an outside exception changes its traceback and its context.
 Ref raise(Recorder& recorder, const Call& call) {
-  if (recorder.trace.origin_of(call[0]) != nullptr) throw Stop{Stop::Kind::kQuiet};
+  if (recorder.origins.find(call[0]) != nullptr) throw Stop{Stop::Kind::kQuiet};
   return call.make();
 }
 
-constexpr Rule kRules[] = {
+constexpr Emulator kEmulators[] = {
     {"load_global", load_global, 2, 2},
     {"load_cell", load_cell, 3, 3},
     {"store_cell", store_cell, 1, 2},
@@ -131,6 +130,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> variable_rules() { return kRules; }
+std::span<const Emulator> variable_emulators() { return kEmulators; }
 
 }  // namespace legato::record

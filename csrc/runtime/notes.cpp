@@ -101,11 +101,12 @@ void SegmentPath::follow(uint64_t number, bool samples, const ir::Graph& graph, 
   });
 }
 
-void SegmentPath::recorded(uint64_t number, const record::Recording& recording, record::Trace& trace, Notes& notes) {
+void SegmentPath::recorded(uint64_t number, const record::Recording& recording, record::Origins& origins,
+                           Notes& notes) {
   const ir::Graph& graph = recording.graph;
   std::vector<const void*> by_source(recording.steps.size());
   std::vector<const void*> by_value(graph.values.size());
-  for (const record::Origin& origin : trace.all_origins()) {
+  for (const record::Origin& origin : origins.all()) {
     if (origin.place.at_entry()) {
       by_source[origin.place.source] = origin.object;
     } else if (!ir::is_constant(origin.place.value)) {

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "interp/machine.h"
-#include "record/trace.h"
+#include "record/origins.h"
+#include "record/recording.h"
 #include "runtime/registers.h"
 
 namespace legato::runtime {
@@ -89,8 +90,8 @@ class SegmentPath {
     const bool samples = hits <= kAllSampled || std::has_single_bit(hits);
     if (samples || !ends_call || previous_ != 0) follow(number, samples, graph, registers, notes);
   }
-  // `trace` is the one that `recording` has just been taken from.
-  void recorded(uint64_t number, const record::Recording& recording, record::Trace& trace, Notes& notes);
+  // `origins` are those of the recorder that has just finished `recording`.
+  void recorded(uint64_t number, const record::Recording& recording, record::Origins& origins, Notes& notes);
   // The machine has run a boundary's instruction.
   void crossed(const interp::Machine& machine);
 

@@ -2,7 +2,7 @@
 
 A callable has one of three things:
 
-- a *rule*, by name: C++ that follows the call (see `csrc/record/rules.h`);
+- an *emulator*, by name: C++ that follows the call (see `csrc/record/emulators.h`);
 - a *substitute*: a function of the prelude that is inlined in its place;
 - a *row*: it is pure, or changes only its first argument, and the row says how deep it reads each argument.
 
@@ -63,7 +63,7 @@ _ORDER = "__lt__ __le__ __gt__ __ge__"
 _LRU_CACHE = type(functools.lru_cache(len))
 _TUPLE_GETTER = _collections._tuplegetter
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_ASKED_BY_RULES = {"__getattribute__", "__setattr__", "__delattr__", "__reduce__", "__reduce_ex__", "__sizeof__"}
+_ASKED_BY_EMULATORS = {"__getattribute__", "__setattr__", "__delattr__", "__reduce__", "__reduce_ex__", "__sizeof__"}
 
 
 def _each(owner: Any, names: str, what: Any) -> dict[Any, Any]:
@@ -72,7 +72,7 @@ def _each(owner: Any, names: str, what: Any) -> dict[Any, Any]:
 
 
 def _own_methods(kind: type) -> Iterator[Any]:
-    return (one for name, one in vars(kind).items() if isinstance(one, _C_METHODS) and name not in _ASKED_BY_RULES)
+    return (one for name, one in vars(kind).items() if isinstance(one, _C_METHODS) and name not in _ASKED_BY_EMULATORS)
 
 
 def _operators() -> dict[Any, tuple[str, ...]]:
@@ -89,22 +89,22 @@ def _operators() -> dict[Any, tuple[str, ...]]:
     return {function: tuple(map(sys.intern, row)) for function, row in table.items()}
 
 
-def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
+def _emulators(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     owner: Any
-    rules = {function: "one_sided" if len(row) == 2 else "binary" for function, row in operators.items()}
-    rules |= _each(operator, " ".join(_COMPARISONS), "comparison")
+    emulators = {function: "one_sided" if len(row) == 2 else "binary" for function, row in operators.items()}
+    emulators |= _each(operator, " ".join(_COMPARISONS), "comparison")
     same_name = (
         "advance apply bind_special bump call_special closure_of dict_of exception_matches graph_break handled "
         "is_subtype iterator_field load_cell load_global lookup make_function make_iterator resume run_class_body "
         "set_function_part set_iterator_field store_cell"
     )
-    rules |= {getattr(intrinsics, name): name for name in same_name.split()}
-    rules |= {getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")}
-    rules |= _each(intrinsics, "held_by reduced", "read_through") | _each(intrinsics, "throw reraise", "raise")
-    rules |= _each(intrinsics, "is_finished returned_by", "inspect_generator")
-    rules |= _each(builtins, "zip enumerate map filter", "combine") | _each(builtins, "locals vars", "locals")
-    rules |= _each(_abc, "_abc_instancecheck _abc_subclasscheck", "ask_abstract_class")
-    rules |= {
+    emulators |= {getattr(intrinsics, name): name for name in same_name.split()}
+    emulators |= {getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")}
+    emulators |= _each(intrinsics, "held_by reduced", "read_through") | _each(intrinsics, "throw reraise", "raise")
+    emulators |= _each(intrinsics, "is_finished returned_by", "inspect_generator")
+    emulators |= _each(builtins, "zip enumerate map filter", "combine") | _each(builtins, "locals vars", "locals")
+    emulators |= _each(_abc, "_abc_instancecheck _abc_subclasscheck", "ask_abstract_class")
+    emulators |= {
         intrinsics.call_disabled: "disabled",
         intrinsics.call_leaf: "leaf",
         intrinsics.call_opaque: "opaque",
@@ -146,29 +146,29 @@ def _rules(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
         frozenset.__contains__: "set_contains",
     }
     for kind in (dict, OrderedDict):
-        rules |= {kind.__setitem__: "dict_setitem", kind.__delitem__: "dict_delitem", kind.pop: "dict_pop"}
+        emulators |= {kind.__setitem__: "dict_setitem", kind.__delitem__: "dict_delitem", kind.pop: "dict_pop"}
     if sys.version_info >= (3, 15):
         frozen = builtins.frozendict
-        rules |= {frozen.__getitem__: "dict_getitem", frozen.get: "dict_get", frozen.__contains__: "dict_contains"}
+        emulators |= {frozen.__getitem__: "dict_getitem", frozen.get: "dict_get", frozen.__contains__: "dict_contains"}
     iterator_types: list[Any] = [*iterators.SIMPLE_ITERATORS, *iterators.ITERATOR_STEPS]
-    rules |= {kind.__next__: "next_in_c" for kind in iterator_types}
+    emulators |= {kind.__next__: "next_in_c" for kind in iterator_types}
     for sized in (list, dict, set, frozenset, deque):
-        rules[sized.__len__] = "container_length"
+        emulators[sized.__len__] = "container_length"
     for callee in (types.FunctionType, types.MethodType, types.BuiltinFunctionType):
-        rules[vars(callee)["__call__"]] = "call_first"
+        emulators[vars(callee)["__call__"]] = "call_first"
     for owner in (object, type, super, types.ModuleType, types.MethodType, types.UnionType, threading.local):
-        rules[vars(owner)["__getattribute__"]] = "getattribute"
+        emulators[vars(owner)["__getattribute__"]] = "getattribute"
     for owner in (object, type, threading.local):
-        rules |= {vars(owner)["__setattr__"]: "set_generic", vars(owner)["__delattr__"]: "delete_generic"}
+        emulators |= {vars(owner)["__setattr__"]: "set_generic", vars(owner)["__delattr__"]: "delete_generic"}
     for owner in (types.FunctionType, classmethod, staticmethod, _TUPLE_GETTER):
-        rules[vars(owner)["__get__"]] = "descriptor_get"
+        emulators[vars(owner)["__get__"]] = "descriptor_get"
     for owner in (property, types.GetSetDescriptorType, types.MemberDescriptorType):
         methods = {"__get__": "descriptor_get", "__set__": "descriptor_set", "__delete__": "descriptor_delete"}
-        rules |= {vars(owner)[method]: rule for method, rule in methods.items()}
+        emulators |= {vars(owner)[method]: emulator for method, emulator in methods.items()}
     for value in vars(builtins).values():
         if isinstance(value, type) and issubclass(value, BaseException):
-            rules[value.__init__] = "initialize_exception"
-    return rules
+            emulators[value.__init__] = "initialize_exception"
+    return emulators
 
 
 def _value_rows() -> dict[Any, Row]:
@@ -400,4 +400,4 @@ def install() -> None:
     operators = _operators()
     rows = _value_rows() | _container_rows() | _passing_rows() | newer_syntax.ROWS
     hidden_folder = os.path.dirname(statements.store_global.__code__.co_filename) + os.sep
-    _core.set_tables(hidden_folder, _helpers(operators), _rules(operators), rows, _substitutes())
+    _core.set_tables(hidden_folder, _helpers(operators), _emulators(operators), rows, _substitutes())

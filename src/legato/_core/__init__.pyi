@@ -75,7 +75,7 @@ def pack(kind: type, /, *items: Any) -> Any:
 def set_tables(
     hidden_folder: str,
     helpers: dict[str, Any],
-    rules: dict[Any, str],
+    emulators: dict[Any, str],
     rows: dict[Any, Any],
     substitutes: dict[Any, Any],
 ) -> None: ...

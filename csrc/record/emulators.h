@@ -1,4 +1,4 @@
-// How the recorder follows a call of something written in C: by a rule, by a row of the tables, or as an op.
+// How the recorder follows a call of something written in C: by an emulator, by a row of the tables, or as an op.
 #pragma once
 
 #include <string_view>
@@ -22,7 +22,7 @@ struct Call {
 };
 
 // Gives the result, or null after pushing a frame. It may throw Stop as long as it has changed nothing.
-struct Rule {
+struct Emulator {
   static constexpr size_t kMany = SIZE_MAX;
 
   const char* name;  // as `legato._tables` knows it
@@ -33,13 +33,13 @@ struct Rule {
   bool takes_keywords = false;
 };
 
-std::span<const Rule> attribute_rules();
-std::span<const Rule> call_rules();
-std::span<const Rule> class_rules();
-std::span<const Rule> container_rules();
-std::span<const Rule> iteration_rules();
-std::span<const Rule> operator_rules();
-std::span<const Rule> variable_rules();
+std::span<const Emulator> attribute_emulators();
+std::span<const Emulator> call_emulators();
+std::span<const Emulator> class_emulators();
+std::span<const Emulator> container_emulators();
+std::span<const Emulator> iteration_emulators();
+std::span<const Emulator> operator_emulators();
+std::span<const Emulator> variable_emulators();
 
 // A function that reads its arguments only so deep, and changes nothing but perhaps the first.
 // `legato._tables` explains the letters.
@@ -52,13 +52,13 @@ struct Row {
 
 struct Entry {
   PyObject* callable = nullptr;  // as the tables have it; a module that is imported afresh has another
-  const Rule* rule = nullptr;
+  const Emulator* emulator = nullptr;
   Row row;
   PyObject* substitute = nullptr;
 };
 
 // The tables of `legato._tables`: dicts by callable.
-void set_tables(PyObject* rules, PyObject* rows, PyObject* substitutes);
+void set_tables(PyObject* emulators, PyObject* rows, PyObject* substitutes);
 const Entry* entry_for(PyObject* callable);
 // A short cut, for the very functions of modules that the tables name.
 const Entry* entry_for_function(PyObject* callable);
