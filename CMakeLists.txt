@@ -19,19 +19,19 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# Kernels, with no Python in them.
-add_subdirectory(csrc/native)
+# The tensor IR and the kernels, with no Python in them.
+add_subdirectory(csrc/cpu)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-     csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/driver/*.cpp csrc/guard/*.cpp
-     csrc/interp/*.cpp csrc/ir/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp csrc/runtime/*.cpp
-     csrc/stitch/*.cpp)
+     csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/driver/*.cpp csrc/graph/*.cpp
+     csrc/guard/*.cpp csrc/interp/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp csrc/region/*.cpp
+     csrc/runtime/*.cpp csrc/stitch/*.cpp)
 add_library(legato_core OBJECT ${core_sources})
 target_include_directories(legato_core PUBLIC csrc)
 set(LEGATO_BUILT_KERNELS "" CACHE FILEPATH "Another build's legato_native. The rest then compiles quickly, for tests")
 if(LEGATO_BUILT_KERNELS)
   find_package(Threads REQUIRED)
-  get_directory_property(dlpack_folder DIRECTORY csrc/native DEFINITION LEGATO_DLPACK)
+  get_directory_property(dlpack_folder DIRECTORY csrc/cpu DEFINITION LEGATO_DLPACK)
   target_include_directories(legato_core SYSTEM PUBLIC "${dlpack_folder}")
   target_link_libraries(legato_core PUBLIC Python::Module "${LEGATO_BUILT_KERNELS}" Threads::Threads)
 else()

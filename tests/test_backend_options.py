@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from compilers import assert_close, plain, small_model, with_compiler
-from scenarios import on, run_python
+from scenarios import Library, on, run_python
 
 import legato
 
@@ -57,20 +57,52 @@ def test_equal_regions_share_a_program_and_others_do_not(jit, lib):
     assert counts(lambda x: 1 / (x * 0.0)) == (1, 0)
 
 
-@on("torch")
-def test_cache_is_bounded(lib):
-    from legato.backends import cache, plans
+def test_cache_is_bounded(lower):
+    pytest.importorskip("torch")
+    lib = Library("torch")
+    lower(cached_regions=2, region_compilations=3)
+    for f in (lambda x: x * 2 + 1, lambda x: x * 3 + 1, lambda x: x * 4 + 1, lambda x: x * 2 + 1):
+        calls(lib, legato.jit(f, backend="eager"))
+    assert (legato.stats().compiles, legato.stats().compile_hits) == (4, 0)
+    f = legato.jit(lambda x: x * 5 + 1, backend="eager", dynamic=False)
+    for size in range(2, 9):
+        calls(lib, f, 2, size)
+    assert legato.stats(f).compiles == 3
+    assert "compiled for 3 signatures already" in legato.explain(f).segments[-1].programs[0]
 
+    # An equal region has a quota of its own.
+    g = legato.jit(lambda y: y * 5 + 1, backend="eager", dynamic=False)
+    calls(lib, g, 2, 8)
+    assert legato.stats(g).compiles == 1
+
+
+def test_binding_is_not_rationed_and_a_forgotten_signature_is_bound_again(lower):
+    torch = pytest.importorskip("torch")
+    runs = []
+
+    def backend(module, examples):
+        return lambda *arguments: runs.append(None) or module(*arguments)
+
+    lower(region_compilations=1)
+    f, sizes = legato.jit(lambda x: x * 2 + 1, backend=backend, dynamic=True), [*range(2, 300), 3, 4]
+    for size in sizes:
+        x = torch.randn(size)
+        assert torch.equal(f(x), x * 2 + 1)
+    assert (legato.stats(f).compiles, len(runs)) == (1, len(sizes) - 1)
+
+
+@with_compiler("torch")
+def test_a_region_past_its_quota_is_not_traced(jit, lib):
+    from legato.backends.fx import FxCompiler
+
+    traces, trace = [], FxCompiler.trace
+    f = jit(lambda x: x * 2 + 1, dynamic=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cache, "MOST_FRAGMENTS", 2)
-        patch.setattr(plans, "MOST_COMPILES", 3)
-        for f in (lambda x: x * 2 + 1, lambda x: x * 3 + 1, lambda x: x * 4 + 1, lambda x: x * 2 + 1):
-            calls(lib, legato.jit(f, backend="eager"))
-        assert (legato.stats().compiles, legato.stats().compile_hits) == (4, 0)
-        f = legato.jit(lambda x: x * 5 + 1, backend="eager", dynamic=False)
-        for size in range(2, 9):
+        patch.setattr(FxCompiler, "trace", lambda *arguments: traces.append(None) or trace(*arguments))
+        for size in range(2, 22):
             calls(lib, f, 2, size)
-        assert legato.stats(f).compiles == 3
+    assert len(traces) == legato.stats(f).compiles == 16
+    assert jit.served() >= 16
 
 
 @with_compiler()

@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "base compat ir native bytecode adapter interp guard record lower runtime stitch driver numpy python".split()
+LAYERS = (
+    "base compat tensor cpu graph bytecode adapter interp guard record region lower runtime stitch driver numpy python"
+).split()
 
 
 def includes(path):
@@ -41,7 +43,12 @@ def test_only_the_edge_of_the_core_names_a_framework():
 
 
 def test_the_kernels_need_no_python():
-    outside = {header for path in sources("native") for header in includes(path) if not header.startswith("native/")}
+    outside = {
+        header
+        for path in sources("tensor") + sources("cpu")
+        for header in includes(path)
+        if not header.startswith(("tensor/", "cpu/"))
+    }
     assert outside and [header for header in outside if includes(ROOT / "csrc" / header)] == []
     assert [header for header in outside if "Python.h" in (ROOT / "csrc" / header).read_text()] == []
 

@@ -33,9 +33,9 @@ struct ArrayInterface {
   Allocation (*allocation_of)(PyObject* array) noexcept;
 
   // Makes an uninitialised array that owns its memory. The layout must be dense.
-  Ref (*new_array)(const native::Layout& layout);
-  Ref (*new_scalar)(ir::DType dtype, const void* value);
-  PyTypeObject* (*scalar_type)(ir::DType dtype);
+  Ref (*new_array)(const tensor::FixedLayout& layout);
+  Ref (*new_scalar)(tensor::DType dtype, const void* value);
+  PyTypeObject* (*scalar_type)(tensor::DType dtype);
 
   // In `a + b + c`, the library may add `c` into the temporary that `a + b` gave, instead of allocating another array.
   // It does so only when CPython's own loop calls it, so the machine and replay have to ask for it.

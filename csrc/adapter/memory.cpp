@@ -8,7 +8,7 @@
 namespace legato::adapter {
 namespace {
 
-using ir::DType;
+using tensor::DType;
 
 // How the instances of one type give their memory away.
 struct Exporter {
@@ -55,30 +55,18 @@ const Exporter& exporter_of(PyObject* tensor) {
 
 DType dtype_of(DLDataType type) {
   if (type.lanes != 1) return DType::kOther;
-  const auto by_width = [&](DType w8, DType w16, DType w32, DType w64) {
-    return type.bits == 8 ? w8 : type.bits == 16 ? w16 : type.bits == 32 ? w32 : type.bits == 64 ? w64 : DType::kOther;
-  };
-  switch (type.code) {
-    case kDLFloat:
-      return by_width(DType::kOther, DType::kFloat16, DType::kFloat32, DType::kFloat64);
-    case kDLInt:
-      return by_width(DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64);
-    case kDLUInt:
-      return by_width(DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64);
-    case kDLBfloat:
-      return type.bits == 16 ? DType::kBFloat16 : DType::kOther;
-    case kDLBool:
-      return type.bits == 8 ? DType::kBool : DType::kOther;
-    default:
-      return DType::kOther;
-  }
+#define LEGATO_MATCH(id, name, short_name, bytes, kind, dlpack_code) \
+  if (type.code == (dlpack_code) && type.bits == 8 * (bytes)) return DType::k##id;
+  LEGATO_DTYPES(LEGATO_MATCH)
+#undef LEGATO_MATCH
+  return DType::kOther;
 }
 
 bool view_exported(const DLTensor& exported, Memory& memory) {
-  native::Layout& layout = memory.layout;
+  tensor::FixedLayout& layout = memory.layout;
   layout.dtype = dtype_of(exported.dtype);
   if (exported.device.device_type != kDLCPU || layout.dtype == DType::kOther) return false;
-  if (exported.data == nullptr || exported.ndim > native::kMaxRank) return false;
+  if (exported.data == nullptr || exported.ndim > tensor::kMaxRank) return false;
   memory.data = static_cast<char*>(exported.data) + exported.byte_offset;
   memory.writable = true;  // a borrowed view has no flags, and neither framework has read-only tensors
   layout.sizes.clear();
@@ -87,7 +75,7 @@ bool view_exported(const DLTensor& exported, Memory& memory) {
     layout.sizes.push_back(exported.shape[axis]);
     if (exported.strides != nullptr) layout.strides.push_back(exported.strides[axis]);
   }
-  if (exported.strides == nullptr) layout = native::row_major(layout.dtype, layout.sizes);  // before DLPack 1.2
+  if (exported.strides == nullptr) layout = tensor::row_major(layout.dtype, layout.sizes);  // before DLPack 1.2
   return true;  // even if it is not aligned: weights that are mapped from a file often are not
 }
 
@@ -133,7 +121,7 @@ bool view_memory(PyObject* tensor, Memory& memory) noexcept {
   return export_tensor(tensor, exported) && view_exported(exported, memory);
 }
 
-ir::TensorType describe(PyObject* tensor) {
+graph::TensorType describe(PyObject* tensor) {
   const ErrorSetAside pending;
   Memory memory;
   if (is_array_or_scalar(tensor)) {

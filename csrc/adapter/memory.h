@@ -4,15 +4,15 @@
 #include <dlpack/dlpack.h>
 
 #include "base/object.h"
-#include "ir/tensor_type.h"
-#include "native/layout.h"
+#include "graph/tensor_type.h"
+#include "tensor/layout.h"
 
 namespace legato::adapter {
 
 // A borrowed view, valid while the tensor lives and keeps its storage.
 struct Memory {
   char* data = nullptr;  // the first element
-  native::Layout layout;
+  tensor::FixedLayout layout;
   bool writable = false;
 };
 
@@ -27,7 +27,7 @@ Ref share_memory(PyObject* tensor);
 bool view_memory(PyObject* tensor, Memory& memory) noexcept;
 
 // Never fails and has no side effect: a tensor that cannot be described (sparse, uninitialised) gives the default.
-ir::TensorType describe(PyObject* tensor);
+graph::TensorType describe(PyObject* tensor);
 
 // An estimate of the memory that a tensor holds, on any device. Zero if that is unknown, and for any other object.
 // It runs no Python, and leaves the current error alone.

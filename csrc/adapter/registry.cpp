@@ -52,7 +52,7 @@ EntryGuard to_guard(PyObject* guard) {
   return made;
 }
 
-// Only what lasts is worth remembering, and may be kept alive: not a user's class, nor what belongs to one.
+// Whether the registry may keep the callable alive. It must not keep a user's class, nor a method that is bound to one.
 bool lasts(PyObject* callable) {
   PyObject* owner = callable;
   if (PyCFunction_Check(callable)) owner = PyCFunction_GET_SELF(callable);

@@ -15,6 +15,9 @@ PyObject* helper(const char* name);
     return found;                                          \
   }())
 
+// The items of a list, a tuple, a set or a deque, or the keys of a dict, as a tuple. No override of its class runs.
+inline Ref contents_of(PyObject* container) { return call(LEGATO_HELPER("contents_of"), {container}); }
+
 // What an iterator gives in place of raising StopIteration, and a look-up in place of raising KeyError.
 PyObject* done();
 

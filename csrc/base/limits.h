@@ -19,6 +19,10 @@ struct Limits {
   uint64_t recording_seconds = 60;
   uint64_t compile_seconds = 1'800;
   uint64_t cache_megabytes = 512;
+  // Of one region, for a back end that compiles slowly.
+  uint64_t region_compilations = 16;
+  // Of the compile cache.
+  uint64_t cached_regions = 256;
 };
 
 // Only tests change them.
@@ -36,6 +40,8 @@ void for_each_limit(Visit visit) {
   visit("recording_seconds", limits.recording_seconds);
   visit("compile_seconds", limits.compile_seconds);
   visit("cache_megabytes", limits.cache_megabytes);
+  visit("region_compilations", limits.region_compilations);
+  visit("cached_regions", limits.cached_regions);
 }
 
 }  // namespace legato

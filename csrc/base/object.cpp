@@ -3,6 +3,8 @@
 #include <exception>
 #include <new>
 
+#include "base/values.h"
+
 namespace legato {
 namespace {
 
@@ -38,11 +40,7 @@ std::string brief_at(PyObject* value, int depth) {
   if (value == nullptr) return "absent";
   if (PyTuple_Check(value)) return "(" + brief_items(items_of(value), depth) + (Py_SIZE(value) == 1 ? ",)" : ")");
   if (PyList_Check(value)) return "[" + brief_items(items_of(value), depth) + "]";
-  if (PySlice_Check(value)) {
-    auto* slice = reinterpret_cast<PySliceObject*>(value);
-    PyObject* const parts[] = {slice->start, slice->stop, slice->step};
-    return "slice(" + brief_items(parts, depth) + ")";
-  }
+  if (PySlice_Check(value)) return "slice(" + brief_items(parts_of(value), depth) + ")";
   if (PyCode_Check(value)) return "<code of " + text_of(reinterpret_cast<PyCodeObject*>(value)->co_qualname) + ">";
   if (PyModule_Check(value)) {
     const Ref name = Ref::steal(PyModule_GetNameObject(value));

@@ -17,6 +17,13 @@ using Args = std::span<PyObject* const>;
 // Thrown with Python's error indicator set. Whoever catches it clears the indicator or returns it to CPython.
 struct PythonError {};
 
+// The base of each class whose instances are tied to a scope or to their address.
+struct NonCopyable {
+  NonCopyable() = default;
+  NonCopyable(const NonCopyable&) = delete;
+  NonCopyable& operator=(const NonCopyable&) = delete;
+};
+
 // An owning reference, or null.
 class Ref {
  public:
@@ -122,6 +129,7 @@ inline Ref make_tuple(std::initializer_list<PyObject*> items) { return make_tupl
 // An instance of a subtype of tuple or list with these items. No `__new__` or `__init__` runs.
 Ref make_sequence(PyTypeObject* type, Args items);
 
+inline Ref weak_reference(PyObject* object) { return checked(PyWeakref_NewRef(object, nullptr)); }
 // What a weak reference points to, or null once that has died.
 inline PyObject* referent(PyObject* weak) {
   PyObject* target = reinterpret_cast<PyWeakReference*>(weak)->wr_object;
@@ -137,11 +145,9 @@ void restore_error(Ref exception);
 }
 
 // Keeps the current error, if there is one, out of the way for a scope.
-class ErrorSetAside {
+class ErrorSetAside : NonCopyable {
  public:
   ErrorSetAside() : error_(PyErr_Occurred() != nullptr ? take_error() : Ref()) {}
-  ErrorSetAside(const ErrorSetAside&) = delete;
-  ErrorSetAside& operator=(const ErrorSetAside&) = delete;
   ~ErrorSetAside() {
     if (error_) restore_error(std::move(error_));
   }

@@ -6,11 +6,9 @@
 namespace legato {
 
 template <class Action>
-class AtExit {
+class AtExit : NonCopyable {
  public:
   explicit AtExit(Action action) : action_(std::move(action)) {}
-  AtExit(const AtExit&) = delete;
-  AtExit& operator=(const AtExit&) = delete;
   ~AtExit() { action_(); }
 
  private:
@@ -18,14 +16,12 @@ class AtExit {
 };
 
 // Counts as one call against the recursion limit, for C++ that a Python object can lead back into.
-class NestedCall {
+class NestedCall : NonCopyable {
  public:
   NestedCall() {
     require_stack();
     if (Py_EnterRecursiveCall("") != 0) throw PythonError{};
   }
-  NestedCall(const NestedCall&) = delete;
-  NestedCall& operator=(const NestedCall&) = delete;
   ~NestedCall() { Py_LeaveRecursiveCall(); }
 };
 

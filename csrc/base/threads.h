@@ -14,11 +14,8 @@ void postpone(Ref error) noexcept;
 bool raise_postponed() noexcept;
 
 // Decides for a long-running region whether it may go on. It is current on its thread while the region runs.
-class Supervisor {
+class Supervisor : NonCopyable {
  public:
-  Supervisor() = default;
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
   virtual ~Supervisor() = default;
 
   // False with an error set.

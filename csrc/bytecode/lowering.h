@@ -56,9 +56,9 @@ class Lowering {
   void store_local(int index) { emit(Op::kStore, kFirstLocal + index); }
   void load_global(PyObject* name);
   void load_attribute(PyObject* name);
-  // These two look in the namespace on the stack first.
   // With a callable on top: adds the null for "no self" where CPython has it, so that CPython can take the stack over.
   void push_no_self();
+  // These two look in the namespace on the stack first.
   void load_name(PyObject* name);
   void load_name_or_cell(int index);
   void load_cell(int index);

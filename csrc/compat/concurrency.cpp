@@ -56,7 +56,7 @@ bool runs_signal_handlers() { return *main_thread == this_thread() || masked_thr
 
 void SignalMask::apply() { is_on_ = is_on_ || mask(); }
 
-void SignalMask::unmask() {
+void unmask_signals() {
   masked_thread = 0;
   *main_thread = this_thread();
   // CPython has passed over a signal that came under the mask, and would not look at it again by itself.
@@ -64,7 +64,7 @@ void SignalMask::unmask() {
 }
 
 Unmasked::Unmasked() : was_masked_(masked_thread == this_thread() && *main_thread == 0) {
-  if (was_masked_) SignalMask::unmask();
+  if (was_masked_) unmask_signals();
 }
 
 Unmasked::~Unmasked() {

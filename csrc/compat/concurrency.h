@@ -1,7 +1,7 @@
 // What the C API does not tell about other threads and about signals.
 #pragma once
 
-#include <utility>
+#include "base/object.h"
 
 namespace legato::compat {
 
@@ -22,37 +22,31 @@ inline bool has_pending_signal() { return *words::pending_signal != 0; }
 // Whether this is the main thread, with or without a mask.
 bool runs_signal_handlers();
 
+void unmask_signals();
+
 // While it lives, CPython runs no signal handler, not even in Python that an op calls. Signals stay pending.
 //
 // CPython runs handlers only on the thread that it takes for the main one, so the mask hides which one that is. Code
 // that may wait for a signal or install a handler must therefore run under `Unmasked`.
-class SignalMask {
+class SignalMask : NonCopyable {
  public:
-  SignalMask() = default;
-  SignalMask(const SignalMask&) = delete;
-  SignalMask& operator=(const SignalMask&) = delete;
   ~SignalMask() { lift(); }
 
   // It does nothing on a thread that runs no handlers anyway, or that has a mask already.
   void apply();
   void lift() {
-    if (std::exchange(is_on_, false)) unmask();
+    if (std::exchange(is_on_, false)) unmask_signals();
   }
   bool is_on() const { return is_on_; }
 
  private:
-  friend class Unmasked;
-  static void unmask();
-
   bool is_on_ = false;
 };
 
 // Lifts this thread's mask, if it has one, for a scope.
-class Unmasked {
+class Unmasked : NonCopyable {
  public:
   Unmasked();
-  Unmasked(const Unmasked&) = delete;
-  Unmasked& operator=(const Unmasked&) = delete;
   ~Unmasked();
 
  private:
@@ -61,11 +55,9 @@ class Unmasked {
 
 // Keeps other threads from asking for the GIL for some milliseconds, so that Legato's own Python does not let them in
 // where eager would not. It does not keep an op from releasing the GIL.
-class TimeSlice {
+class TimeSlice : NonCopyable {
  public:
   TimeSlice();
-  TimeSlice(const TimeSlice&) = delete;
-  TimeSlice& operator=(const TimeSlice&) = delete;
   ~TimeSlice();
 
   // Starts the milliseconds anew. It counts as a switch.

@@ -119,6 +119,8 @@ void ProxyFrames::move_to(int offset) {
 
 static void forget_caller(PyFrameObject* frame) { Py_CLEAR(frame->f_back); }
 
+bool has_frame_hook() { return PyInterpreterState_Get()->eval_frame != nullptr; }
+
 int recursion_room() { return calls_left(PyThreadState_Get()); }
 
 FrameWatch::FrameWatch() : outer_(std::exchange(watch, this)) {
@@ -142,6 +144,7 @@ ProxyFrames::ProxyFrames(std::span<const FrameView> frames, PyObject*) : thread_
 ProxyFrames::~ProxyFrames() = default;
 void ProxyFrames::move_to(int) {}
 static void forget_caller(PyFrameObject*) {}
+bool has_frame_hook() { return false; }
 int recursion_room() { return 0; }
 FrameWatch::FrameWatch() : outer_(nullptr) {}
 FrameWatch::~FrameWatch() = default;

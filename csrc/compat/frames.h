@@ -16,11 +16,9 @@ struct FrameView {
 
 // While it lives, the thread's stack seems to hold these frames, the last on top, and to be handling `handled`
 // (unless that is null). `sys._getframe`, `locals`, `super()`, `warnings` and `logging` then see the user's code.
-class ProxyFrames {
+class ProxyFrames : NonCopyable {
  public:
   ProxyFrames(std::span<const FrameView> frames, PyObject* handled);
-  ProxyFrames(const ProxyFrames&) = delete;
-  ProxyFrames& operator=(const ProxyFrames&) = delete;
   ~ProxyFrames();
 
   // Moves the only frame, which has no locals, to another of its bytecodes.
@@ -49,16 +47,17 @@ void add_traceback(const FrameView& frame);
 // True under a debugger or a coverage tool, which must see every line.
 bool is_traced();
 
+// Whether something intercepts the Python functions that start, on any thread: Dynamo, SOT or a recording.
+bool has_frame_hook();
+
 // How many more calls may nest before RecursionError.
 int recursion_room();
 
 // While one lives, `started` is told of each Python function that CPython starts on this thread, unless the
 // collector is running. The newest on a thread hides the others.
-class FrameWatch {
+class FrameWatch : NonCopyable {
  public:
   FrameWatch();
-  FrameWatch(const FrameWatch&) = delete;
-  FrameWatch& operator=(const FrameWatch&) = delete;
   virtual ~FrameWatch();
 
   virtual void started(PyCodeObject* code) noexcept = 0;

@@ -58,7 +58,7 @@ void* place_of(PyObject* iterator, Py_ssize_t index) {
   return index < named ? &zipped.fill : PySequence_Fast_ITEMS(zipped.iterators) + (index - named);
 }
 
-// One over nothing, from the type's own constructor, which also sets up what is no field.
+// Makes an empty iterator with the type's own constructor, which also sets up the words that are not listed as fields.
 Ref blank(PyTypeObject* type, const Layout& layout, size_t field_count) {
   const Ref empty = make_tuple({});
   if (type == &PySeqIter_Type) return checked(PySeqIter_New(empty.get()));

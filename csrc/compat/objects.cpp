@@ -94,7 +94,7 @@ const void* dict_stamp([[maybe_unused]] PyObject* dict) {
 }
 #pragma GCC diagnostic pop
 
-// The other half of the word is padding.
+// The tag has 32 bits. Padding follows it, so it can be read as a whole word.
 const void* type_stamp(PyTypeObject* type) { return type->tp_version_tag != 0 ? &type->tp_version_tag : nullptr; }
 
 PyObject** dict_place([[maybe_unused]] PyObject* object) {
@@ -169,16 +169,15 @@ bool is_frozen_dict([[maybe_unused]] PyTypeObject* type) {
 
 Py_ssize_t& enumerate_count(PyObject* enumerate) { return reinterpret_cast<Enumerate*>(enumerate)->count; }
 
-// These iterators are plain data but for the references that they show to the collector.
-Ref copy_of_iterator(PyObject* iterator) {
-  PyTypeObject* type = Py_TYPE(iterator);
+Ref bytewise_copy(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
   Ref copy = checked(PyType_GenericAlloc(type, 0));
-  std::memcpy(copy.get() + 1, iterator + 1, type->tp_basicsize - sizeof(PyObject));
+  std::memcpy(copy.get() + 1, object + 1, type->tp_basicsize - sizeof(PyObject));
   const auto hold_again = [](PyObject* part, void* own_type) {
     if (part != own_type) Py_INCREF(part);
     return 0;
   };
-  type->tp_traverse(copy.get(), hold_again, type);
+  if (PyType_IS_GC(type)) type->tp_traverse(copy.get(), hold_again, type);
   return copy;
 }
 

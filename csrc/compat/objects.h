@@ -39,8 +39,9 @@ bool is_frozen_dict(PyTypeObject* type);
 // The next number that an `enumerate` gives.
 Py_ssize_t& enumerate_count(PyObject* enumerate);
 
-// An iterator over a dict, an OrderedDict, a set or a deque that stands at the same place and moves on by itself.
-Ref copy_of_iterator(PyObject* iterator);
+// Copies an object that is plain data, but for the references that it shows to the collector. Such are a scalar of an
+// array library, and an iterator over a dict, an OrderedDict, a set or a deque.
+Ref bytewise_copy(PyObject* object);
 
 // What a `functools.lru_cache` holds for these arguments, or null. It changes nothing.
 Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords);

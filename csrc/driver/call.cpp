@@ -18,7 +18,7 @@ Target::Crossing& crossing_of(std::vector<Target::Crossing>& all, const std::sha
 }
 
 void check_framework(SegmentCache& cache, Args args) {
-  std::vector<const ir::Graph*> graphs;
+  std::vector<const graph::Graph*> graphs;
   const auto segments = cache.segments();
   for (const auto& segment : segments) {
     if (segment->has_tensor_work) graphs.push_back(&segment->graph);
@@ -27,11 +27,9 @@ void check_framework(SegmentCache& cache, Args args) {
 }
 
 // Takes the steps that `state.h` describes.
-class Driver {
+class Driver : NonCopyable {
  public:
   Driver(SegmentCache& cache, Target& target, Way way) : call_(cache, target), weigher_(call_, way) {}
-  Driver(const Driver&) = delete;
-  Driver& operator=(const Driver&) = delete;
   ~Driver() {
     if (!call_.has_recorded) call_.target.tally.add(call_.replayed > 0 ? &Counts::replays : &Counts::fallbacks);
   }

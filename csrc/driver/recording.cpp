@@ -6,7 +6,6 @@
 #include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "driver/boundaries.h"
-#include "record/tokens.h"
 #include "runtime/settings.h"
 
 namespace legato::driver {
@@ -222,7 +221,6 @@ class Attempt {
     segment->allows_switch = arrival_.allows_switch;
     segment->last_caller = &call_.target.tally;
     segment->number = number_;
-    segment->start = notes_.start.text();
     segment->notes = std::move(notes_);
     segment->ends_at_joint = stop_ && stop_->is_joint;
     if (stop_ && stop_->fork != 0)
@@ -233,8 +231,8 @@ class Attempt {
     ++cache_.kept;
     cache_.charge(*segment);
     call_.target.tally.add(&Counts::recordings);
-    runtime::log("graphs", [&] { return segment->start + "\n" + ir::print(segment->graph); });
-    runtime::log("guards", [&] { return segment->start + "\n" + guards_text(segment->steps); });
+    runtime::log("graphs", [&] { return segment->notes.start.text() + "\n" + graph::print(segment->graph); });
+    runtime::log("guards", [&] { return segment->notes.start.text() + "\n" + guards_text(segment->steps); });
     position_.add(std::move(segment));
   }
 
@@ -278,16 +276,16 @@ void catch_up(CallState& call, Stitcher& stitcher, Position& position, Segment& 
   const uint64_t site = segment.sites[failure.statement];
   const uint32_t turned = position.history.turned;
   if (!call.arrival.is_accidental) {
-    const ir::Statement& statement = segment.graph.body.statements[failure.statement];
+    const graph::Statement& statement = segment.graph.body.statements[failure.statement];
     const bool again = position.failures[site]++ > 0;
-    const bool is_check = statement.kind == ir::Kind::kCheck;
+    const bool is_check = statement.kind == graph::Kind::kCheck;
     const bool may_turn_dynamic = segment.may_turn_dynamic.contains(failure.statement);
     if (!is_check) {
       if (again) call.cache.marks.stops.try_emplace(site, Stop{Stop::Kind::kQuiet});
     } else if (again || !may_turn_dynamic) {
       position.history.splits.insert(site);
     }
-    cause = Cause{{ir::print(segment.graph, statement), "as recorded", "another result"}, site};
+    cause = Cause{{graph::print(segment.graph, statement), "as recorded", "another result"}, site};
     if (is_check) cause->miss.old_value = brief(segment.graph.constant(statement.operands[1]));
     if (is_check && may_turn_dynamic && !failure.journal.answers.empty())
       cause->miss.new_value = brief(failure.journal.answers.back().value.get());

@@ -97,7 +97,7 @@ Replayer::Outcome Replayer::replay_variant(Position& position, guard::Miss& miss
 bool Replayer::is_safe_beside_threads(Lookup& lookup, const Segment& segment, const runtime::Registers& registers) {
   if (!segment.lets_others_run) return true;
   call_.cache.marks.is_concurrent = true;
-  const auto is_private = [&](ir::ValueId id) {
+  const auto is_private = [&](graph::ValueId id) {
     return std::ranges::binary_search(lookup.private_objects, registers[id]);
   };
   if (std::ranges::all_of(segment.private_inputs, is_private)) return !segment.has_shared_writes;

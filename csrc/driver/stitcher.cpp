@@ -38,7 +38,8 @@ bool Stitcher::stitch(Position& position) {
     cache.charge(*outcome.segment);
     outcome.segment->last_caller = &call_.target.tally;
     outcome.segment->number = ++cache.recorded;
-    runtime::log("graphs", [&] { return outcome.segment->start + "\n" + ir::print(outcome.segment->graph); });
+    runtime::log("graphs",
+                 [&] { return outcome.segment->notes.start.text() + "\n" + graph::print(outcome.segment->graph); });
     position.stitched->add(std::move(outcome.segment));
     return true;
   }

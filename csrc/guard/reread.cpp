@@ -39,7 +39,7 @@ bool is_same_reading(PyObject* before, PyObject* now) {
   if (before == now) return true;
   if (before == nullptr || now == nullptr) return false;
   if (is_scalar(before)) return same_value(before, now);
-  // Only a tuple that the look has just made has no other holder.
+  // A tuple with no other holder was made by this read, so it is compared by its items.
   return PyTuple_CheckExact(before) && PyTuple_CheckExact(now) && Py_REFCNT(now) == 1 &&
          std::ranges::equal(items_of(before), items_of(now));
 }

@@ -31,7 +31,7 @@ void ShortcutCache::choose_subject(const Steps& steps) {
   most_ = std::clamp<size_t>(kMostStepsInAll / steps.size(), 1, kMostSubjects);
 }
 
-// From two passes in a row. While a shortcut keeps failing, its shortcuts grow ever rarer.
+// A shortcut is made from two passes in a row. If it keeps failing, the wait before each new one doubles.
 void ShortcutCache::learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded) {
   if (steps.size() < kFewestStepsToCut) return;
   if (entries_.empty()) choose_subject(steps);

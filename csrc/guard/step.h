@@ -70,11 +70,9 @@ struct Step {
 using Steps = std::vector<Step>;
 
 // The registers of one evaluation. They own what they hold, since a step may let other threads run.
-class Loaded {
+class Loaded : NonCopyable {
  public:
   explicit Loaded(Args roots) : roots_(roots) {}
-  Loaded(const Loaded&) = delete;
-  Loaded& operator=(const Loaded&) = delete;
   ~Loaded() { truncate(0); }
 
   // Runs the steps from `size()` on. False if one fails, which is then the last one loaded.

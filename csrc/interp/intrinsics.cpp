@@ -148,7 +148,7 @@ Ref peek_into_product(PyObject* product, Py_ssize_t ahead) {
 Ref peek(Args args) {
   if (compat::is_product(args[0])) return peek_into_product(args[0], checked_status(PyLong_AsSsize_t(args[1])));
   if (walks_in_steps(args[0])) {
-    const Ref copy = compat::copy_of_iterator(args[0]);
+    const Ref copy = compat::bytewise_copy(args[0]);
     skip({{copy.get(), args[1]}});
     return advance({{copy.get()}});
   }

@@ -37,8 +37,8 @@ void list_views(const Machine& machine, Views& views) {
   }
 }
 
-// The stack is CPython's at the start of a bytecode, but for calls, which depend on the bytecodes before them, and for
-// what a handler keeps there. A bytecode that begins by pushing a value is neither, and is never far.
+// At the start of a bytecode the frame's stack is the same as CPython's, except inside a handler and at a call, which
+// depends on the bytecodes before it. So CPython takes over at a bytecode that pushes a value, and one soon comes.
 bool is_resumable(const Frame& frame) {
   const bytecode::Code& code = *frame.code;
   const bytecode::Instruction& next = frame.instruction();
@@ -163,6 +163,13 @@ uint64_t Machine::site(size_t last) {
   while (known > 0 && stack_[known].path == 0) --known;
   for (size_t i = known + 1; i <= last; ++i) stack_[i].path = site_of(stack_[i - 1]);
   return site_of(stack_[last]);
+}
+
+Frame* Machine::visible_frame(size_t skipped) const {
+  for (size_t i = stack_.size(); i-- > 0;) {
+    if (!stack_[i].frame->code->hidden && skipped-- == 0) return stack_[i].frame;
+  }
+  return nullptr;
 }
 
 PyObject* Machine::handled() const {

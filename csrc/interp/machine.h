@@ -21,11 +21,9 @@ struct Activation {
 
 // Carries out a machine's calls. This base just makes them, under proxy frames; the recorder follows them.
 // Whatever else an observer throws passes through the machine and leaves the instruction undone.
-class Observer {
+class Observer : NonCopyable {
  public:
   explicit Observer(Machine& machine) : machine_(machine) {}
-  Observer(const Observer&) = delete;
-  Observer& operator=(const Observer&) = delete;
   virtual ~Observer() = default;
 
   // The result; or null, after pushing a frame whose outcome will be the call's.
@@ -47,11 +45,8 @@ class Observer {
   Machine& machine_;
 };
 
-class Machine {
+class Machine : NonCopyable {
  public:
-  Machine() = default;
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
   ~Machine() { pop_to(0); }
 
   void push(Ref frame) {
@@ -70,6 +65,8 @@ class Machine {
     for (const Activation& activation : stack_) frames.push_back(as_object(activation.frame));
   }
   Frame& top() const { return *stack_.back().frame; }
+  // The innermost frame that is not hidden, after passing over `skipped` of those; or null.
+  Frame* visible_frame(size_t skipped = 0) const;
   // A hash of the whole stack's position, or of its frames up to this one.
   uint64_t site() { return site(depth() - 1); }
   uint64_t site(size_t last);

@@ -14,7 +14,7 @@ namespace {
 // Classes, modules and other much-used objects are passed over without being counted.
 constexpr Py_ssize_t kMostReferencesCounted = 64;
 
-// A function's weak references may be those of a recording.
+// Weak references to a function do not count, since a recording may have made them.
 bool is_weakly_held(PyObject* object) {
   const Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
   return offset != 0 && !PyType_Check(object) && !PyFunction_Check(object) && field_at(object, offset) != nullptr;
@@ -78,8 +78,11 @@ void list_private_objects(const Machine& machine, SmallVector<PyObject*, 32>& ob
   ownership.skips_long = true;
   for (const Activation& activation : machine.stack()) {
     // What a generator holds is private only if the generator is, and then it is found through that.
-    activation.frame->code->is_generator ? ownership.drop(as_object(activation.frame))
-                                         : ownership.drop_slots(*activation.frame);
+    if (activation.frame->code->is_generator) {
+      ownership.drop(as_object(activation.frame));
+    } else {
+      ownership.drop_slots(*activation.frame);
+    }
   }
   for (PyObject* object : ownership.owned()) {
     if (!is_weakly_held(object)) objects.push_back(object);

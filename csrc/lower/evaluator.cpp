@@ -5,19 +5,13 @@
 #include "base/small_vector.h"
 #include "base/threads.h"
 #include "base/values.h"
+#include "lower/python_size.h"
 #include "lower/settings.h"
 
 namespace legato::lower {
 namespace {
 
-using native::require;
-
-// Whether a statement on plain data may raise this for its operands' sake. Replay then raises it again.
-bool is_about_statement(PyObject* error) {
-  const auto is = [&](PyObject* type) { return PyErr_GivenExceptionMatches(error, type) != 0; };
-  return is(PyExc_RuntimeError) || is(PyExc_TypeError) || is(PyExc_ValueError) || is(PyExc_LookupError) ||
-         is(PyExc_AttributeError) || is(PyExc_ArithmeticError) || is(PyExc_ImportError);
-}
+using tensor::require;
 
 // Turns whatever the rule raises into Unsupported, but for the errors that have nothing to do with it.
 Ref apply_rule(PyObject* rule, Args args, PyObject* keywords) {
@@ -29,31 +23,31 @@ Ref apply_rule(PyObject* rule, Args args, PyObject* keywords) {
   const Ref error = take_error();
   const Ref reason = has_declined ? checked(PyObject_Str(error.get()))
                                   : call(imported("legato.backends.native.errors", "reason_for").get(), {error.get()});
-  throw native::Unsupported(text_of(reason.get()));
+  throw tensor::Unsupported(text_of(reason.get()));
+}
+
+// Whether it reaches its operands only through their methods, and so treats a symbolic size as it would an int.
+bool keeps_sizes_symbolic(const Operation& operation) {
+  static PyObject* const functions = imported("legato.backends.native.table", "SIZE_FUNCTIONS").release();
+  if (operation.kind == graph::Kind::kPack || operation.kind == graph::Kind::kItem) return true;
+  return operation.kind == graph::Kind::kScalar &&
+         std::ranges::find(items_of(functions), operation.callee.get()) != items_of(functions).end();
+}
+
+// Any other statement gets ints, and what it gives then holds only for their values.
+Ref perform(const Operation& operation, Args operands) {
+  std::vector<Ref> pinned;
+  SmallVector<PyObject*, 12> plain;
+  const bool is_symbolic = keeps_sizes_symbolic(operation);
+  for (PyObject* operand : operands)
+    plain.push_back(is_symbolic ? operand : pinned.emplace_back(with_ints(operand, &tensor::Size::pin)).get());
+  Ref result = operation.perform(plain);
+  if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
+  require(static_cast<bool>(result), "a check fails");
+  return result;
 }
 
 }  // namespace
-
-Operation::Operation(const ir::Graph& graph, const ir::Statement& statement)
-    : kind(statement.kind),
-      index(statement.index),
-      callee(Ref::borrow(graph.constant_callee(statement))),
-      keywords(statement.keywords) {}
-
-Ref Operation::perform(Args operands) const {
-  switch (kind) {
-    case ir::Kind::kPack:
-      return pack(as_type(callee.get()), operands);
-    case ir::Kind::kItem: {
-      const bool has_item = (PyList_Check(operands[0]) || PyTuple_Check(operands[0])) && index < Py_SIZE(operands[0]);
-      return has_item ? Ref::borrow(items_of(operands[0])[index]) : Ref();
-    }
-    case ir::Kind::kCheck:
-      return same_value(operands[1], operands[0]) ? none() : Ref();
-    default:
-      return Ref::steal(invoke(callee.get(), operands, keywords.get()));
-  }
-}
 
 bool compares_identity(PyObject* callee) {
   static PyObject* const is = imported("operator", "is_").release();
@@ -62,30 +56,51 @@ bool compares_identity(PyObject* callee) {
 }
 
 Evaluator::Evaluator(const Table& table)
-    : table_(table),
-      context_(wrap(RuleBuilder{native::Builder(*settings().kernels), table.order, table.stored_only})) {}
+    : table_(table), context_(wrap(RuleBuilder{tensor::Builder(*settings().target), table.order, table.stored_only})) {}
 
 Ref Evaluator::example(const Symbol& symbol) {
   constexpr size_t kMostKept = 16;
   constexpr uint64_t kZero = 0;
-  native::Layout layout = symbol.tensor.layout;
+  tensor::FixedLayout layout = hints_of(symbol.tensor.layout);
   if (symbol.is_scalar) return adapter::arrays.new_scalar(layout.dtype, &kZero);
-  if (table_.order != native::Order::kFirstOperand) layout = native::row_major(layout.dtype, layout.sizes);
+  if (table_.order != tensor::Order::kFirstOperand) layout = tensor::row_major(layout.dtype, layout.sizes);
   for (const auto& [known, tensor] : examples_) {
     if (known == layout) return tensor;
   }
   if (examples_.size() == kMostKept) examples_.erase(examples_.begin());
-  return examples_.emplace_back(layout, table_.allocate(table_.allocator(layout).get(), layout)).second;
+  return examples_.emplace_back(layout, table_.allocate(table_.allocator_arguments(layout).get(), layout)).second;
+}
+
+// The framework's own answer, for an example, gives the result's type. Where sizes are symbols, a rule gives its parts.
+Ref Evaluator::read_layout(const Operation& operation, const Table::Entry& entry, Args operands) {
+  std::vector<Ref> examples;
+  SmallVector<PyObject*, 12> real;
+  bool has_symbols = false;
+  for (PyObject* operand : operands) {
+    const Symbol* symbol = symbol_in(operand);
+    if (symbol != nullptr) {
+      const bool is_new = builder().argument_of(symbol->tensor) < 0;
+      require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
+      has_symbols |= !is_constant(symbol->tensor.layout);
+    }
+    real.push_back(symbol != nullptr ? examples.emplace_back(example(*symbol)).get() : operand);
+  }
+  Ref answer = perform(operation, real);
+  if (!has_symbols || entry.size_rule == nullptr) return answer;
+  Ref symbolic = apply_rule(entry.size_rule, operands, operation.keywords.get());
+  if (PyTuple_Check(symbolic.get()) && is_plain_sequence(answer.get()))
+    symbolic = make_sequence(Py_TYPE(answer.get()), items_of(symbolic.get()));
+  require(same_value(answer.get(), with_ints(symbolic.get(), &tensor::Size::hint).get()),
+          "its rule and the framework disagree on the result");
+  return symbolic;
 }
 
 Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   stop_for_signals();
   const Table::Entry entry = operation.callee ? table_.entry(operation.callee.get()) : Table::Entry{};
-  const bool is_op = operation.kind == ir::Kind::kOp;
-  SmallVector<PyObject*, 12> arguments;
-  std::vector<Ref> examples;
-  if (is_op) arguments.push_back(context_.get());
-  if (!is_op && compares_identity(operation.callee.get()) && std::ranges::any_of(operands, symbol_in)) {
+  const bool is_op = operation.kind == graph::Kind::kOp;
+  const bool has_tensors = std::ranges::any_of(operands, symbol_in);
+  if (!is_op && has_tensors && compares_identity(operation.callee.get())) {
     // Two inputs may be one object on the next call.
     const auto is_new = [&](PyObject* object) {
       return symbol_in(object) != nullptr && !symbol_in(object)->is_scalar &&
@@ -94,61 +109,28 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
     require(std::ranges::any_of(operands, is_new), "it reads more of a tensor than its layout");
     return checked(operation.perform(operands).release());
   }
+  SmallVector<PyObject*, 12> arguments;
+  if (is_op) arguments.push_back(context_.get());
   for (PyObject* operand : operands) {
     if (Number* number = number_in(operand); number != nullptr && !(is_op && entry.takes_numbers)) {
       number->pinned = true;
       operand = number->value.get();
-    } else if (const Symbol* symbol = symbol_in(operand);
-               symbol != nullptr && !is_op && operation.kind != ir::Kind::kPack) {
-      const bool is_new = builder().argument_of(symbol->tensor) < 0;
-      require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
-      operand = examples.emplace_back(example(*symbol)).get();
     }
-    require(!is_absent(operand) || operation.kind == ir::Kind::kPack, "a result that no kernel computes is used");
+    require(!is_absent(operand) || operation.kind == graph::Kind::kPack, "a result that no kernel computes is used");
     arguments.push_back(operand);
   }
-  const Args args(arguments.data(), arguments.size());
   if (is_op) {
     require(entry.rule != nullptr, "the op has no native kernel");
-    return apply_rule(entry.rule, args, operation.keywords.get());
+    return apply_rule(entry.rule, arguments, operation.keywords.get());
   }
-  Ref result = operation.perform(args);
-  if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
-  require(static_cast<bool>(result), "a check fails");
-  return result;
+  const bool reads_tensor = has_tensors && operation.kind != graph::Kind::kPack;
+  return reads_tensor ? read_layout(operation, entry, arguments) : perform(operation, arguments);
 }
 
 void stop_for_signals() {
   if (check_signals()) return;
   postpone(take_error());
-  throw native::Unsupported(kInterrupted);
-}
-
-std::string reason_for_failure() noexcept try {
-  try {
-    throw;
-  } catch (const PythonError&) {
-    const bool is_programs = is_interrupted();
-    Ref error = take_error();
-    const auto is = [&](PyObject* type) { return !is_programs && PyErr_GivenExceptionMatches(error.get(), type) != 0; };
-    if (is(PyExc_MemoryError)) return kOutOfMemory;
-    if (is(PyExc_RecursionError)) return kInterrupted;
-    if (is_programs || !is_about_statement(error.get())) {
-      postpone(std::move(error));
-      return kInterrupted;
-    }
-    const Ref text = Ref::steal(PyObject_Str(error.get()));
-    PyErr_Clear();
-    if (!text) return Py_TYPE(error.get())->tp_name;
-    return "a statement raises: " + text_of(text.get());
-  } catch (const std::bad_alloc&) {
-    return kOutOfMemory;
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-} catch (...) {
-  PyErr_Clear();
-  return kOutOfMemory;
+  throw tensor::Unsupported(region::kInterrupted);
 }
 
 }  // namespace legato::lower

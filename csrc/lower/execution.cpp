@@ -2,8 +2,8 @@
 
 #include "base/threads.h"
 #include "compat/concurrency.h"
+#include "cpu/threads.h"
 #include "lower/settings.h"
-#include "native/threads.h"
 
 namespace legato::lower {
 namespace {
@@ -18,10 +18,10 @@ constexpr int kPausesBeforeUndoing = 6;
 
 Execution::Execution(const Specialization& specialization, const Values& values, char** bases)
     : specialization_(specialization),
-      table_(*specialization.subgraph_.table),
+      table_(specialization.table_),
       values_(values),
       bases_(bases),
-      run_(specialization.plan(), bases) {}
+      run_(specialization.plan_, bases) {}
 
 bool Execution::is_in_place(const Specialization::Input& input, Doubt doubt) const {
   PyObject* const tensor = tensor_of(input);
@@ -46,7 +46,7 @@ bool Execution::prepare_to_release_gil(Doubt doubt) {
   if (!has_other_threads()) return confirm_inputs(doubt);
   const auto is_held = [&](const Specialization::Input& input) { return !input.is_number && run_.needs(input.base); };
   held_.reserve(specialization_.inputs_.size());
-  tripwires_.assign(specialization_.bases_, {});
+  tripwires_.assign(specialization_.plan_.plan().bases(), {});
   for (const Specialization::Input& input : specialization_.inputs_) {
     if (is_held(input)) held_.push_back(table_.storages.hold(tensor_of(input)));
   }
@@ -73,7 +73,7 @@ bool Execution::attend_to_signals() noexcept {
   try {
     return prepare_to_release_gil(Doubt::kChanged);
   } catch (...) {
-    reason_for_failure();
+    region::reason_for_failure();
     return false;
   }
 }
@@ -91,26 +91,27 @@ void Execution::exclude_others() noexcept {
 }
 
 bool Execution::execute_without_gil(unsigned watched) {
-  if (specialization_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
+  if (specialization_.plan_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
   const bool done = run_.execute(watched, this);
   exclude_others();
   return done;
 }
 
 Specialization::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
+  using Kind = Specialization::Outcome::Kind;
   const Doubt doubt = is_undisturbed ? Doubt::kNone : Doubt::kMoved;
-  const int64_t work = specialization_.plan().work();
-  std::optional<native::ThreadLimit> limit;
-  if (work >= 2 * native::kWorkPerThread) {
+  const int64_t work = specialization_.plan_.work();
+  std::optional<cpu::ThreadLimit> limit;
+  if (work >= 2 * cpu::kWorkPerThread) {
     const int own = table_.threads();
     const int threads = settings().threads > 0 ? settings().threads : own;
     limit.emplace(threads, threads == own ? table_.team : nullptr);
   }
   const bool releases_gil = work >= kWorkWithoutGil;
   if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt)))
-    return Specialization::Outcome::kLostMemory;
-  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return Specialization::Outcome::kDone;
-  return run_.lacked_memory() ? Specialization::Outcome::kLackedMemory : Specialization::Outcome::kGaveUp;
+    return {Kind::kDeclined, region::kLostMemory};
+  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return {};
+  return {Kind::kGaveUp, run_.lacked_memory() ? "a kernel found no memory within the limit on scratch" : kGaveUp};
 }
 
 }  // namespace legato::lower

@@ -8,16 +8,16 @@
 
 namespace legato::lower {
 
-class Execution final : private native::Host {
+class Execution final : private cpu::Host {
  public:
   // Throws std::bad_alloc if there is no memory for the arena.
   Execution(const Specialization& specialization, const Values& values, char** bases);
 
-  // Unless the outcome is kDone no input has changed, and likewise if it throws.
+  // Unless the outcome is done no input has changed, and likewise if it throws.
   // `is_undisturbed` says that no Python has run since the addresses were read.
   Specialization::Outcome execute(unsigned watched, bool is_undisturbed);
 
-  native::Run& run() { return run_; }
+  cpu::Run& run() { return run_; }
 
  private:
   // What may have happened to the inputs since their addresses were read.
@@ -43,9 +43,9 @@ class Execution final : private native::Host {
   const Table& table_;
   const Values& values_;
   char** bases_;
-  native::Run run_;
+  cpu::Run run_;
   std::vector<Ref> held_;
-  std::vector<native::Tripwires> tripwires_;
+  std::vector<cpu::Tripwires> tripwires_;
   PyThreadState* released_ = nullptr;  // this thread, while it does not hold the GIL
   int pauses_ = 0;
 };

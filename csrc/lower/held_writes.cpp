@@ -6,10 +6,10 @@ namespace legato::lower {
 
 HeldWrites::Verdict HeldWrites::judge(uint32_t index, uint32_t first) {
   if (index == skipped_check_) return Verdict::kSkipped;
-  const ir::Statement& statement = graph_.body.statements[index];
+  const graph::Statement& statement = graph_.body.statements[index];
   const Table::Entry entry = table_.entry(graph_.constant_callee(statement));
   if (entry.setting == nullptr) return Verdict::kUnrelated;
-  if (statement.kind == ir::Kind::kState) {
+  if (statement.kind == graph::Kind::kState) {
     if (!can_hold(statement, entry.harmless, first)) return Verdict::kRefused;
     last_writes_[entry.setting] = index;
     return Verdict::kSkipped;
@@ -27,20 +27,21 @@ std::vector<uint32_t> HeldWrites::take() {
 }
 
 // Its first operand is a handle, which must still be in its register when the region ends.
-bool HeldWrites::can_hold(const ir::Statement& write, PyObject* harmless, uint32_t first) const {
+bool HeldWrites::can_hold(const graph::Statement& write, PyObject* harmless, uint32_t first) const {
   const std::span operands(write.operands);
-  if (write.result != ir::kNoValue || operands.size() < 2 || ir::is_constant(operands[0])) return false;
+  if (write.result != graph::kNoValue || operands.size() < 2 || graph::is_constant(operands[0])) return false;
   const uint32_t origin = graph_.value(operands[0]).defined_by;
-  return (origin == ir::kNoStatement || origin < first) && std::ranges::all_of(operands.subspan(1), ir::is_constant) &&
+  return (origin == graph::kNoStatement || origin < first) &&
+         std::ranges::all_of(operands.subspan(1), graph::is_constant) &&
          (harmless == Py_Ellipsis || same_value(harmless, graph_.constant(operands[1])));
 }
 
 bool HeldWrites::is_only_checked(uint32_t read) const {
-  const std::vector<ir::Statement>& statements = graph_.body.statements;
-  const ir::ValueId result = statements[read].result;
-  return result != ir::kNoValue && graph_.value(result).released_by == read + 1 &&
-         statements[read + 1].kind == ir::Kind::kCheck && statements[read + 1].operands[0] == result &&
-         ir::is_constant(statements[read + 1].operands.back());
+  const std::vector<graph::Statement>& statements = graph_.body.statements;
+  const graph::ValueId result = statements[read].result;
+  return result != graph::kNoValue && graph_.value(result).released_by == read + 1 &&
+         statements[read + 1].kind == graph::Kind::kCheck && statements[read + 1].operands[0] == result &&
+         graph::is_constant(statements[read + 1].operands.back());
 }
 
 }  // namespace legato::lower

@@ -6,14 +6,14 @@
 
 #include <map>
 
-#include "ir/graph.h"
+#include "graph/graph.h"
 #include "lower/table.h"
 
 namespace legato::lower {
 
 class HeldWrites {
  public:
-  HeldWrites(const ir::Graph& graph, const Table& table) : graph_(graph), table_(table) {}
+  HeldWrites(const graph::Graph& graph, const Table& table) : graph_(graph), table_(table) {}
 
   enum class Verdict : uint8_t { kUnrelated, kSkipped, kRefused };
 
@@ -25,13 +25,13 @@ class HeldWrites {
   std::vector<uint32_t> take();
 
  private:
-  bool can_hold(const ir::Statement& write, PyObject* harmless, uint32_t first) const;
+  bool can_hold(const graph::Statement& write, PyObject* harmless, uint32_t first) const;
   bool is_only_checked(uint32_t read) const;
 
-  const ir::Graph& graph_;
+  const graph::Graph& graph_;
   const Table& table_;
   std::map<PyObject*, uint32_t> last_writes_;  // by setting
-  uint32_t skipped_check_ = ir::kNoStatement;
+  uint32_t skipped_check_ = graph::kNoStatement;
 };
 
 }  // namespace legato::lower

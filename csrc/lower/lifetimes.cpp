@@ -1,15 +1,15 @@
 #include "lower/lifetimes.h"
 
-#include "native/limits.h"
+#include "cpu/limits.h"
 
 namespace legato::lower {
 
 // An in-place op's result lives as long as its operand does.
-uint32_t Lifetimes::release_of(ir::ValueId id) const {
-  if (ir::is_constant(id)) return ir::kNoStatement;
-  const ir::Value& value = graph_.value(id);
-  return value.same_as == ir::kNoValue ? value.released_by
-                                       : std::max(value.released_by, graph_.value(value.same_as).released_by);
+uint32_t Lifetimes::release_of(graph::ValueId id) const {
+  if (graph::is_constant(id)) return graph::kNoStatement;
+  const graph::Value& value = graph_.value(id);
+  return value.same_as == graph::kNoValue ? value.released_by
+                                          : std::max(value.released_by, graph_.value(value.same_as).released_by);
 }
 
 std::vector<Lifetimes::Change> Lifetimes::changes(const Footprint& footprint) const {
@@ -19,8 +19,8 @@ std::vector<Lifetimes::Change> Lifetimes::changes(const Footprint& footprint) co
     uint32_t freed = 0;
     for (const int32_t slot : allocation.slots) freed = std::max(freed, release_of(values_[slot]));
     if (is_inside(freed)) changes[freed - first_].freed += allocation.bytes;
-    const ir::ValueId origin = values_[allocation.slots.front()];
-    if (!ir::is_constant(origin) && is_inside(graph_.value(origin).defined_by))
+    const graph::ValueId origin = values_[allocation.slots.front()];
+    if (!graph::is_constant(origin) && is_inside(graph_.value(origin).defined_by))
       changes[graph_.value(origin).defined_by - first_].made += allocation.bytes;
   }
   return changes;
@@ -28,14 +28,14 @@ std::vector<Lifetimes::Change> Lifetimes::changes(const Footprint& footprint) co
 
 // An eighth is allowed for the gaps in an arena, which the framework's allocator has too.
 bool Lifetimes::is_excessive(const Footprint& footprint) const {
-  if (footprint.bytes <= native::kMostExtraBytes) return false;
+  if (footprint.bytes <= cpu::kMostExtraBytes) return false;
   int64_t alive = 0;
   int64_t peak = 0;
   for (const Change& change : changes(footprint)) {
     peak = std::max(peak, alive + change.made);
     alive += change.made - change.freed;
   }
-  return footprint.bytes > peak + peak / 8 + native::kMostExtraBytes;
+  return footprint.bytes > peak + peak / 8 + cpu::kMostExtraBytes;
 }
 
 uint32_t Lifetimes::find_cut(const Footprint& footprint) const {

@@ -4,7 +4,7 @@
 // program lets go of it. Where that makes a large difference, the region is cut in two.
 #pragma once
 
-#include "ir/graph.h"
+#include "graph/graph.h"
 
 namespace legato::lower {
 
@@ -24,7 +24,7 @@ struct Footprint {
 class Lifetimes {
  public:
   // `values` has the graph's value for each of the subgraph's slots.
-  Lifetimes(const ir::Graph& graph, uint32_t first, uint32_t last, std::span<const ir::ValueId> values)
+  Lifetimes(const graph::Graph& graph, uint32_t first, uint32_t last, std::span<const graph::ValueId> values)
       : graph_(graph), first_(first), last_(last), values_(values) {}
 
   // Whether the plan's peak is too far above eager's.
@@ -41,12 +41,12 @@ class Lifetimes {
   };
 
   std::vector<Change> changes(const Footprint& footprint) const;
-  uint32_t release_of(ir::ValueId id) const;
+  uint32_t release_of(graph::ValueId id) const;
 
-  const ir::Graph& graph_;
+  const graph::Graph& graph_;
   uint32_t first_;
   uint32_t last_;
-  std::span<const ir::ValueId> values_;
+  std::span<const graph::ValueId> values_;
 };
 
 }  // namespace legato::lower

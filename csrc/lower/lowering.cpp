@@ -1,62 +1,46 @@
-// Makes a specialization: runs the subgraph's rules on symbols, and works out which results need which framework calls.
+// Lowers a region: runs its rules on symbols, works out which results need which calls of the framework, and plans it.
 #include <unordered_map>
 
 #include "adapter/arrays.h"
+#include "lower/lowered.h"
+#include "lower/python_size.h"
 #include "lower/settings.h"
-#include "lower/specialization.h"
+#include "tensor/passes.h"
 
 namespace legato::lower {
+namespace {
 
-using native::require;
+using tensor::require;
+using tensor::Size;
 
 class Lowering {
  public:
-  explicit Lowering(Specialization& specialization)
-      : specialization_(specialization),
-        subgraph_(specialization.subgraph_),
-        evaluator_(*subgraph_.table),
+  Lowering(Lowered& lowered, region::Request& request)
+      : lowered_(lowered),
+        request_(request),
+        table_(lowered.table),
+        subgraph_(lowered.subgraph),
+        evaluator_(table_),
         slots_(subgraph_.slots.size()) {}
 
-  void lower(const Values& values, std::vector<bool>& pinned, bool listed) {
-    for (const int32_t slot : subgraph_.arguments) add_argument(slot, values[slot]);
+  void lower() {
+    for (const int32_t slot : subgraph_.arguments) add_argument(slot, request_.arguments.values[slot]);
     try {
-      for (size_t i = 0, next = 0; i < subgraph_.steps.size(); ++i) {
-        const bool in_prologue =
-            next < subgraph_.prologue.size() && subgraph_.prologue[next] == static_cast<int32_t>(i);
-        if (in_prologue) {
-          ++next;
-        } else {
-          evaluate(subgraph_.steps[i]);
-        }
-      }
+      evaluate_body();
     } catch (...) {
-      note_pins(pinned);  // a refusal holds only for these numbers, too
+      note_pins();  // a refusal holds only for these numbers, too
       throw;
     }
-    note_pins(pinned);
+    note_pins();
     require(!builder().nodes().empty(), "there is nothing to compute");
     list_inputs();
     add_actions();
-    std::vector<Footprint::Allocation> allocations = list_allocations();
-    native::NodeGraph program = std::move(builder()).finish();
-    specialization_.bases_ = native::kOwnBases + program.arguments;
-    const bool may_fail_later = std::ranges::any_of(
-        specialization_.after_, [](const Action& action) { return action.kind == Action::Kind::kReplay; });
-    // Eager holds at least an op's result and its operand at once, and the plan may not need to.
-    const native::PlanOptions options{.float_errors = subgraph_.table->has_float_errors(),
-                                      .undoable = settings().verify || may_fail_later,
-                                      .listed = listed,
-                                      .most_held_bytes = native::kMostExtraBytes + 2 * largest_result_,
-                                      .most_atomic_elements = subgraph_.table->most_atomic_elements,
-                                      .poll = stop_for_signals};
-    specialization_.footprint_.bytes +=
-        specialization_.plan_.emplace(std::move(program), *settings().kernels, options).temporary_bytes();
-    if (specialization_.footprint_.bytes > native::kMostExtraBytes)
-      specialization_.footprint_.allocations = std::move(allocations);
+    list_allocations();
+    plan(std::move(builder()).finish());
   }
 
  private:
-  using Action = Specialization::Action;
+  using Action = BasicAction<Size>;
   // How eager's object gets into a planned slot.
   enum class Way : uint8_t { kAlias, kNew, kKnown, kReplay };
 
@@ -69,30 +53,78 @@ class Lowering {
     bool is_late = false;     // it can only be made after the kernels
   };
 
-  native::Builder& builder() { return evaluator_.builder(); }
+  tensor::Builder& builder() { return evaluator_.builder(); }
   const Step& step_of(int32_t slot) const { return subgraph_.steps[subgraph_.slots[slot].step]; }
-  int32_t base_of(const native::Tensor& tensor) { return native::kOwnBases + builder().argument_of(tensor); }
+  int32_t base_of(const tensor::Tensor& tensor) { return cpu::kOwnBases + builder().argument_of(tensor); }
 
   void add_argument(int32_t slot, PyObject* object) {
     Held& held = slots_[slot];
     PyObject* type = as_object(Py_TYPE(object));
-    if (subgraph_.table->owns(type)) {
-      adapter::Memory memory;
-      require(adapter::view_memory(object, memory), "a tensor is not plain memory on the CPU");
-      held.value = wrap(Symbol{builder().input(memory.layout), adapter::arrays.is_scalar(object), Ref::borrow(type)});
+    if (table_.owns(type)) {
+      const tensor::Tensor input = builder().input(lowered_.pattern.next_tensor());
+      held.value = wrap(Symbol{input, adapter::arrays.is_scalar(object), Ref::borrow(type)});
       held.type = type;
       owners_[held.value.get()] = slot;
     } else {
-      const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
-      held.value = is_number ? wrap(Number{Ref::borrow(object)}) : Ref::borrow(object);
+      held.value = lowered_.pattern.next_data(object);
+      if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) held.value = wrap(Number{held.value});
     }
   }
 
-  void note_pins(std::vector<bool>& pinned) const {
+  void evaluate_body() {
+    auto next_in_prologue = subgraph_.prologue.begin();
+    for (int32_t i = 0; i < std::ssize(subgraph_.steps); ++i) {
+      if (next_in_prologue != subgraph_.prologue.end() && *next_in_prologue == i) {
+        ++next_in_prologue;
+      } else {
+        evaluate(subgraph_.steps[i]);
+      }
+    }
+  }
+
+  void note_pins() {
     for (size_t i = 0; i < subgraph_.arguments.size(); ++i) {
       const Number* number = number_in(slots_[subgraph_.arguments[i]].value.get());
-      if (number != nullptr && number->pinned) pinned[i] = true;
+      if (number != nullptr && number->pinned) request_.pinned[i] = true;
+      if (number != nullptr && !number->pinned) lowered_.pattern.ignore(i);
     }
+  }
+
+  // A graph that the verifier objects to is our bug. It is reported as LEGATO_VERIFY reports a wrong result.
+  void inspect(const tensor::Graph& graph, const char* stage) {
+    if (const std::string text = settings().dumps_passes ? print(graph) : ""; text != dumped_) {
+      dumped_ = text;
+      PySys_FormatStderr("== after %s\n%s", stage, text.c_str());
+    }
+    const std::string defect = settings().verify ? find_defect(graph) : "";
+    if (!defect.empty()) {
+      PyErr_Format(PyExc_AssertionError, "LEGATO_VERIFY: after %s, %s", stage, defect.c_str());
+      PyErr_WriteUnraisable(nullptr);
+      throw tensor::Unsupported("its graph has a defect");
+    }
+    stop_for_signals();
+  }
+
+  void plan(tensor::Graph graph) {
+    inspect(graph, "the rules");
+    run_passes(graph, {table_.has_float_errors()}, settings().skipped_passes,
+               [&](const char* pass) { inspect(graph, pass); });
+    const bool may_fail_later =
+        std::ranges::any_of(lowered_.after, [](const Action& action) { return action.kind == ActionKind::kReplay; });
+    // Eager holds at least an op's result and its operand at once, and the plan may not need to.
+    const cpu::PlanOptions options{.float_errors = table_.has_float_errors(),
+                                   .undoable = settings().verify || may_fail_later,
+                                   .most_held_bytes = cpu::kMostExtraBytes + 2 * largest_result_,
+                                   .most_atomic_elements = table_.most_atomic_elements,
+                                   .poll = stop_for_signals};
+    const tensor::Symbols& symbols = lowered_.pattern.symbols();
+    const cpu::Plan& plan = lowered_.plan.emplace(std::move(graph), symbols.hints(), *settings().kernels, options);
+    if (settings().dumps_passes)
+      PySys_FormatStderr("== plan\n%s== conditions\n%s", plan.listing().c_str(), symbols.print_conditions().c_str());
+    lowered_.listing = plan.listing();
+    lowered_.bytes = plan.bytes() + lowered_.pattern.bytes() + cpu::bytes_of(lowered_.inputs) +
+                     cpu::bytes_of(lowered_.before) + cpu::bytes_of(lowered_.after) +
+                     cpu::bytes_of(lowered_.allocations);
   }
 
   void evaluate(const Step& step) {
@@ -100,7 +132,7 @@ class Lowering {
     for (const int32_t slot : step.operands) {
       operands.push_back(slots_[slot].value ? slots_[slot].value.get() : subgraph_.slots[slot].constant.get());
     }
-    const bool is_item = step.operation.kind == ir::Kind::kItem;
+    const bool is_item = step.operation.kind == graph::Kind::kItem;
     const int32_t first_storage = is_item ? slots_[step.operands[0]].first_storage : builder().storages();
     Ref result = evaluator_.evaluate(step.operation, {operands.data(), operands.size()});
     if (step.result == kNoSlot) return require(result.get() == Py_None, "a statement has an unexpected result");
@@ -110,23 +142,22 @@ class Lowering {
     if (const Symbol* symbol = symbol_in(result.get())) {
       const auto [owner, is_new] = owners_.try_emplace(result.get(), step.result);
       if (is_new && symbol->tensor.storage >= first_storage) {
-        const native::Layout& layout = symbol->tensor.layout;
-        largest_result_ = std::max(largest_result_, layout.count() * native::size_of(layout.dtype));
+        largest_result_ = larger_now(largest_result_, symbol->tensor.layout.bytes());
       }
       if (is_new) {
         held.type = symbol->is_scalar ? as_object(adapter::arrays.scalar_type(symbol->tensor.layout.dtype))
-                                      : subgraph_.table->result_type();
+                                      : table_.result_type();
       }
       require(!slot.type || slot.type.get() == slots_[owner->second].type, "a result has another type than it had");
       require(is_item || is_new != slot.is_operand, "an op returns its operand where it did not, or the reverse");
     } else if (is_absent(result.get())) {
       require(!slot.escapes, "a result that no kernel computes is kept");
-    } else if (step.operation.kind == ir::Kind::kOp) {
+    } else if (step.operation.kind == graph::Kind::kOp) {
       const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
       require(is_sequence && Py_SIZE(result.get()) == slot.length,
               "an op returns another number of tensors than it did");
     } else {
-      require(fits(slot, result.get()), "a result has another type than it had");
+      require(fits(slot, with_ints(result.get(), &Size::hint).get()), "a result has another type than it had");
     }
     held.value = std::move(result);
     held.first_storage = first_storage;
@@ -136,38 +167,32 @@ class Lowering {
     for (int32_t i = 0; i < std::ssize(subgraph_.arguments); ++i) {
       PyObject* value = slots_[subgraph_.arguments[i]].value.get();
       if (const Number* number = number_in(value); number != nullptr && number->parameter) {
-        specialization_.inputs_.push_back({i, base_of(*number->parameter), true});
+        lowered_.inputs.push_back({i, base_of(*number->parameter), true});
       } else if (const Symbol* symbol = symbol_in(value)) {
-        const native::Tensor& tensor = symbol->tensor;
-        const native::Span span = native::span_of(tensor.layout);
-        const int64_t width = native::size_of(tensor.layout.dtype);
-        specialization_.inputs_.push_back({i, base_of(tensor), false, builder().is_written(tensor), span.low * width,
-                                           (span.high + 1) * width, tensor.layout});
-        specialization_.writes_ |= builder().is_written(tensor);
-        if (evaluator_.context().without_gradient.contains(tensor.storage))
-          specialization_.without_gradient_.push_back(i);
+        const tensor::Tensor& tensor = symbol->tensor;
+        lowered_.inputs.push_back({i, base_of(tensor), false, builder().is_written(tensor), tensor.layout});
+        lowered_.writes |= builder().is_written(tensor);
+        if (evaluator_.context().without_gradient.contains(tensor.storage)) lowered_.without_gradient.push_back(i);
       }
     }
   }
 
-  std::vector<Footprint::Allocation> list_allocations() const {
+  void list_allocations() {
     constexpr int64_t kLeastBytes = 4096;
-    std::vector<Footprint::Allocation> allocations;
+    std::vector<Lowered::Allocation>& allocations = lowered_.allocations;
     std::unordered_map<int32_t, size_t> places;  // by storage
     for (int32_t slot = 0; slot < std::ssize(slots_); ++slot) {
       const Symbol* symbol = slots_[slot].value ? symbol_in(slots_[slot].value.get()) : nullptr;
       if (symbol == nullptr) continue;
-      const native::Tensor& tensor = symbol->tensor;
-      const native::Span span = native::span_of(tensor.layout);
-      const int64_t bytes = (span.high - span.low + 1) * native::size_of(tensor.layout.dtype);
+      const tensor::Tensor& tensor = symbol->tensor;
+      const Size bytes = span_of(tensor.layout).count() * tensor::size_of(tensor.layout.dtype);
       if (const auto known = places.find(tensor.storage); known != places.end()) {
         allocations[known->second].slots.push_back(slot);
-      } else if (bytes >= kLeastBytes) {
+      } else if (!bytes.is_constant() || bytes >= kLeastBytes) {
         places.emplace(tensor.storage, allocations.size());
         allocations.push_back({bytes, {slot}});
       }
     }
-    return allocations;
   }
 
   Way way_of(int32_t slot) {
@@ -176,8 +201,8 @@ class Lowering {
       if (owners_[held.value.get()] != slot) return Way::kAlias;
       return symbol->tensor.storage >= held.first_storage ? Way::kNew : Way::kReplay;
     }
-    const ir::Kind kind = step_of(slot).operation.kind;
-    const bool is_data = kind != ir::Kind::kPack && kind != ir::Kind::kOp && is_flat_data(held.value.get());
+    const graph::Kind kind = step_of(slot).operation.kind;
+    const bool is_data = kind != graph::Kind::kPack && kind != graph::Kind::kOp && is_flat_data(held.value.get());
     return is_data ? Way::kKnown : Way::kReplay;
   }
 
@@ -194,7 +219,7 @@ class Lowering {
     for (auto slot = static_cast<int32_t>(slots_.size()); slot-- > 0;) {
       Held& held = slots_[slot];
       held.is_needed =
-          subgraph_.slots[slot].role == Slot::Role::kPlanned && (held.is_needed || subgraph_.slots[slot].escapes);
+          subgraph_.slots[slot].role == Slot::Role::kBody && (held.is_needed || subgraph_.slots[slot].escapes);
       if (!held.is_needed) continue;
       for (const int32_t source : sources_of(slot)) slots_[source].is_needed = true;
     }
@@ -206,36 +231,36 @@ class Lowering {
         held.is_late |= slots_[source].is_late;
       }
       Action action = action_for(slot);
-      held.has_scalar |= action.kind == Action::Kind::kScalar || action.kind == Action::Kind::kTruth;
-      held.is_late |= action.kind == Action::Kind::kTruth;
-      (held.is_late ? specialization_.after_ : specialization_.before_).push_back(std::move(action));
+      held.has_scalar |= action.kind == ActionKind::kScalar || action.kind == ActionKind::kTruth;
+      held.is_late |= action.kind == ActionKind::kTruth;
+      (held.is_late ? lowered_.after : lowered_.before).push_back(std::move(action));
     }
   }
 
   Action action_for(int32_t slot) {
     const Held& held = slots_[slot];
-    const ir::Kind kind = step_of(slot).operation.kind;
+    const graph::Kind kind = step_of(slot).operation.kind;
     const Symbol* symbol = symbol_in(held.value.get());
     const Way way = way_of(slot);
-    if (way == Way::kAlias) return {Action::Kind::kAlias, slot, owners_[held.value.get()]};
+    if (way == Way::kAlias) return {ActionKind::kAlias, slot, owners_[held.value.get()]};
     if (way == Way::kNew) return new_tensor(slot, *symbol);
-    if (way == Way::kKnown) return {.kind = Action::Kind::kKnown, .slot = slot, .object = held.value};
+    if (way == Way::kKnown) return {.kind = ActionKind::kKnown, .slot = slot, .object = held.value};
 
     // A view, or a sequence. The framework makes it, so that it knows its base and shares its version counter.
-    if (symbol == nullptr && kind == ir::Kind::kOp) {
+    if (symbol == nullptr && kind == graph::Kind::kOp) {
       for (PyObject* item : items_of(held.value.get())) {
         require(symbol_in(item) != nullptr && symbol_in(item)->tensor.storage < held.first_storage,
                 "a list of new tensors is kept");
       }
     }
     require(!is_absent(held.value.get()), "a result that no kernel computes is kept");
-    require(!held.has_scalar || kind != ir::Kind::kOp, "a view depends on a computed scalar");
-    specialization_.calls_ += kind == ir::Kind::kOp ? 1 : 0;
-    specialization_.replays_ |= kind != ir::Kind::kPack && kind != ir::Kind::kItem;
-    if (symbol == nullptr) return {Action::Kind::kReplay, slot};
-    const native::Tensor& tensor = symbol->tensor;
+    require(!held.has_scalar || kind != graph::Kind::kOp, "a view depends on a computed scalar");
+    lowered_.calls += kind == graph::Kind::kOp ? 1 : 0;
+    lowered_.replays |= kind != graph::Kind::kPack && kind != graph::Kind::kItem;
+    if (symbol == nullptr) return {ActionKind::kReplay, slot};
+    const tensor::Tensor& tensor = symbol->tensor;
     require(builder().argument_of(tensor) >= 0, "a view has no base");
-    return {Action::Kind::kView, slot, base_of(tensor), tensor.offset * native::size_of(tensor.layout.dtype),
+    return {ActionKind::kView, slot, base_of(tensor), tensor.offset * tensor::size_of(tensor.layout.dtype),
             tensor.layout};
   }
 
@@ -249,30 +274,43 @@ class Lowering {
   }
 
   Action new_tensor(int32_t slot, const Symbol& symbol) {
-    const native::Tensor& tensor = symbol.tensor;
+    const tensor::Tensor& tensor = symbol.tensor;
     require(builder().is_whole(tensor), "a result is part of a larger tensor");
     builder().output(tensor);
     if (symbol.is_scalar) {
-      const auto kind = tensor.layout.dtype == ir::DType::kBool ? Action::Kind::kTruth : Action::Kind::kScalar;
+      const auto kind = tensor.layout.dtype == tensor::DType::kBool ? ActionKind::kTruth : ActionKind::kScalar;
       return {kind, slot, base_of(tensor), 0, tensor.layout};
     }
-    ++specialization_.calls_;
-    specialization_.footprint_.bytes += tensor.layout.count() * native::size_of(tensor.layout.dtype);
-    return {
-        Action::Kind::kAllocate, slot, base_of(tensor), 0, tensor.layout, subgraph_.table->allocator(tensor.layout)};
+    ++lowered_.calls;
+    return {ActionKind::kAllocate, slot, base_of(tensor), 0, tensor.layout};
   }
 
-  Specialization& specialization_;
+  Lowered& lowered_;
+  region::Request& request_;
+  const Table& table_;
   const Subgraph& subgraph_;
   Evaluator evaluator_;
+  std::string dumped_;
   std::vector<Held> slots_;
   std::unordered_map<PyObject*, int32_t> owners_;  // the first slot to hold each symbol
-  int64_t largest_result_ = 0;                     // in bytes, among the new tensors that ops return
+  Size largest_result_;                            // in bytes, among the new tensors that ops return
 };
 
-Specialization::Specialization(const Subgraph& subgraph, const Values& values, std::vector<bool>& pinned, bool listed)
-    : subgraph_(subgraph) {
-  Lowering(*this).lower(values, pinned, listed);
+}  // namespace
+
+std::shared_ptr<Lowered> lower_region(const Table& table, region::Request& request) {
+  std::vector<const Pattern*> earlier;
+  earlier.reserve(request.earlier.size());
+  for (const auto& compilation : request.earlier) earlier.push_back(&static_cast<Lowered&>(*compilation).pattern);
+  for (bool has_symbols = true;; has_symbols = false) {
+    auto lowered = std::make_shared<Lowered>(table, request.arguments.subgraph, Pattern(request, earlier, has_symbols));
+    try {
+      Lowering(*lowered, request).lower();
+      return lowered;
+    } catch (const tensor::Unsupported& refusal) {
+      if (lowered->pattern.symbols().count() == 0 || refusal.what() == std::string_view(region::kInterrupted)) throw;
+    }
+  }
 }
 
 }  // namespace legato::lower

@@ -3,8 +3,10 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <sstream>
 
-#include "native/threads.h"
+#include "cpu/threads.h"
+#include "tensor/passes.h"
 
 namespace legato::lower {
 namespace {
@@ -26,22 +28,45 @@ int parse_threads(const std::string& text) {
   int threads = 0;
   const char* const last = text.data() + text.size();
   const auto [end, error] = std::from_chars(text.data(), last, threads);
-  if (error == std::errc() && end == last && threads >= 1 && threads <= native::kMaxThreads) return threads;
+  if (error == std::errc() && end == last && threads >= 1 && threads <= cpu::kMaxThreads) return threads;
   throw std::invalid_argument("LEGATO_NUM_THREADS must be a whole number from 1 to " +
-                              std::to_string(native::kMaxThreads) + ", not '" + text + "'");
+                              std::to_string(cpu::kMaxThreads) + ", not '" + text + "'");
+}
+
+bool is_on(const char* name) {
+  const std::string text = variable(name);
+  return !text.empty() && text != "0" && text != "false" && text != "no" && text != "off";
+}
+
+unsigned parse_passes(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream names(text);
+  unsigned passes = 0;
+  for (std::string name; names >> name;) {
+    const tensor::Pass* const found = std::ranges::find(tensor::kPasses, name, &tensor::Pass::name);
+    if (found == std::end(tensor::kPasses) || !found->is_optional) {
+      std::string choices;
+      for (const tensor::Pass& pass : tensor::kPasses) choices += pass.is_optional ? std::string(pass.name) + ", " : "";
+      throw std::invalid_argument("LEGATO_SKIP_PASSES may name " + choices + "but not '" + name + "'");
+    }
+    passes |= 1U << (found - tensor::kPasses);
+  }
+  return passes;
 }
 
 }  // namespace
 
 void read_settings() {
   const std::string cap = variable("LEGATO_ISA");
-  current.kernels = native::best_kernels(cap);
+  current.kernels = cpu::best_kernels(cap);
   if (current.kernels == nullptr) {
     throw std::invalid_argument("LEGATO_ISA must be 'baseline', 'avx2' or 'avx512', not '" + cap + "'");
   }
   current.threads = parse_threads(variable("LEGATO_NUM_THREADS"));
-  const std::string verify = variable("LEGATO_VERIFY");
-  current.verify = !verify.empty() && verify != "0" && verify != "false" && verify != "no" && verify != "off";
+  current.target.emplace(*current.kernels);
+  current.verify = is_on("LEGATO_VERIFY");
+  current.dumps_passes = is_on("LEGATO_DUMP_PASSES");
+  current.skipped_passes = parse_passes(variable("LEGATO_SKIP_PASSES"));
 }
 
 Settings& settings() { return current; }

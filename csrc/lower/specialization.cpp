@@ -1,60 +1,91 @@
-// Runs a specialization.
 #include "lower/specialization.h"
 
 #include <bit>
 
 #include "adapter/arrays.h"
-#include "base/scope.h"
+#include "base/threads.h"
 #include "lower/execution.h"
+#include "lower/python_size.h"
 #include "lower/settings.h"
 
 namespace legato::lower {
+namespace {
 
-Values::Values(const Subgraph& subgraph) : subgraph_(subgraph) {
-  slots_.resize(subgraph.slots.size());
-  std::ranges::fill(slots_, nullptr);
+// An allocation can start the garbage collector, and with it finalizers.
+class CollectorPause : NonCopyable {
+ public:
+  explicit CollectorPause(bool pauses = true) : was_enabled_(pauses && PyGC_Disable() != 0) {}
+  ~CollectorPause() {
+    if (was_enabled_) PyGC_Enable();
+  }
+
+ private:
+  bool was_enabled_;
+};
+
+}  // namespace
+
+std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& arguments) {
+  const std::optional<tensor::Bindings> bindings = pattern.match(arguments.signature.sizes);
+  return bindings ? std::make_shared<Specialization>(*this, *bindings) : nullptr;
 }
 
-Values::~Values() {
-  for (PyObject* object : owned_) Py_DECREF(object);
+Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& bindings)
+    : lowered_(lowered), table_(lowered.table), subgraph_(lowered.subgraph), plan_(*lowered.plan, bindings) {
+  inputs_.reserve(lowered.inputs.size());
+  for (const auto& [argument, base, is_number, written, layout] : lowered.inputs) {
+    Input& input = inputs_.emplace_back(Input{{argument, base, is_number, written, fix(layout, bindings)}});
+    const auto span = span_of(input.layout);
+    input.first_byte = span.low * tensor::size_of(layout.dtype);
+    input.end_byte = (span.high + 1) * tensor::size_of(layout.dtype);
+  }
+  footprint_.bytes = plan_.temporary_bytes();
+  {
+    const CollectorPause pause;
+    before_ = bind_actions(lowered.before, bindings);
+    after_ = bind_actions(lowered.after, bindings);
+  }
+  if (footprint_.bytes > cpu::kMostExtraBytes) {
+    for (const auto& [size, slots] : lowered.allocations) footprint_.allocations.push_back({bindings(size), slots});
+  }
+  estimate = {lowered.calls, plan_.work(), lowered.plan->convolves(), lowered.plan->overhead_dominates()};
+  bytes = int64_t{sizeof *this} + plan_.bytes() + cpu::bytes_of(inputs_) + cpu::bytes_of(before_) +
+          cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations);
 }
 
-void Values::set(int32_t slot, Ref object) {
-  owned_.push_back(object.get());
-  slots_[slot] = object.release();
-}
-
-bool Values::perform(const Step& step) {
-  SmallVector<PyObject*, 12> operands;
-  for (const int32_t slot : step.operands) operands.push_back((*this)[slot]);
-  Ref result = step.operation.perform({operands.data(), operands.size()});
-  if (!result && PyErr_Occurred() != nullptr) throw PythonError{};
-  if (!result || step.result == kNoSlot) return result.get() == Py_None;
-  if (!fits(subgraph_.slots[step.result], result.get())) return false;
-  set(step.result, std::move(result));
-  return true;
+std::vector<Specialization::Action> Specialization::bind_actions(std::span<const BasicAction<tensor::Size>> actions,
+                                                                 const tensor::Bindings& bindings) {
+  std::vector<Action> bound;
+  bound.reserve(actions.size());
+  for (const auto& [kind, slot, base, offset, layout, object] : actions) {
+    Action& action = bound.emplace_back(Action{kind, slot, base, bindings(offset), fix(layout, bindings)});
+    if (kind == ActionKind::kKnown) action.object = with_ints(object.get(), std::cref(bindings));
+    if (kind != ActionKind::kAllocate) continue;
+    action.object = table_.allocator_arguments(action.layout);
+    footprint_.bytes += action.layout.bytes();
+  }
+  return bound;
 }
 
 // A number travels in the cell of its base. A written tensor must be the only way to its memory.
-bool Specialization::accept_inputs(const Values& values, const Location* locations, char** bases,
-                                   uint64_t* cells) const {
+bool Specialization::accept_inputs(const region::Arguments& arguments, char** bases, uint64_t* cells) const {
   for (const Input& input : inputs_) {
     if (!input.is_number) {
-      bases[input.base] = locations[input.argument].data;
+      bases[input.base] = arguments.locations[input.argument].data;
       continue;
     }
-    PyObject* number = values[subgraph_.arguments[input.argument]];
+    PyObject* number = arguments[input.argument];
     const double value = PyFloat_CheckExact(number) ? PyFloat_AS_DOUBLE(number) : PyLong_AsDouble(number);
     cells[input.base] = std::bit_cast<uint64_t>(value);
     bases[input.base] = reinterpret_cast<char*>(cells + input.base);
   }
-  for (const int32_t argument : without_gradient_) {
-    if (subgraph_.table->needs_gradient(values[subgraph_.arguments[argument]])) return false;
+  for (const int32_t argument : lowered_.without_gradient) {
+    if (table_.needs_gradient(arguments[argument])) return false;
   }
-  if (!writes_) return true;
+  if (!lowered_.writes) return true;
   const auto is_read_only = [&](const Input& input) {
-    return input.written && (!locations[input.argument].writable ||
-                             !subgraph_.table->can_write(values[subgraph_.arguments[input.argument]]));
+    return input.written &&
+           (!arguments.locations[input.argument].writable || !table_.can_write(arguments[input.argument]));
   };
   return std::ranges::none_of(inputs_, is_read_only) && !is_overlap_written(bases);
 }
@@ -86,7 +117,7 @@ bool Specialization::is_overlap_written(char* const* bases) const {
 void Specialization::note_writes(const Values& values) const noexcept {
   for (const Input& input : inputs_) {
     try {
-      if (input.written) subgraph_.table->note_write(values[subgraph_.arguments[input.argument]]);
+      if (input.written) table_.note_write(values[subgraph_.arguments[input.argument]]);
     } catch (...) {
       set_error_from_exception();
       PyErr_WriteUnraisable(nullptr);
@@ -94,19 +125,11 @@ void Specialization::note_writes(const Values& values) const noexcept {
   }
 }
 
-bool Specialization::fits(const Values& values) const {
-  adapter::Memory memory;
-  return std::ranges::all_of(inputs_, [&](const Input& input) {
-    return input.is_number ||
-           (adapter::view_memory(values[subgraph_.arguments[input.argument]], memory) && memory.layout == input.layout);
-  });
-}
-
 bool Specialization::apply(const Action& action, Values& values, char** bases) const {
-  using Kind = Action::Kind;
+  using Kind = ActionKind;
   switch (action.kind) {
     case Kind::kAllocate:
-      values.set(action.slot, subgraph_.table->allocate(action.object.get(), action.layout));
+      values.set(action.slot, table_.allocate(action.object.get(), action.layout));
       break;
     case Kind::kScalar: {
       constexpr uint64_t kZero = 0;
@@ -114,7 +137,7 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
       break;
     }
     case Kind::kTruth:
-      values.borrow(action.slot, adapter::arrays.new_scalar(ir::DType::kBool, bases[action.base]).get());
+      values.borrow(action.slot, adapter::arrays.new_scalar(tensor::DType::kBool, bases[action.base]).get());
       return true;
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);
@@ -133,50 +156,53 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
   if (!adapter::view_memory(values[action.slot], memory)) return false;
   if (action.kind != Kind::kView) bases[action.base] = memory.data;
   return memory.data == bases[action.base] + action.offset && memory.layout.dtype == action.layout.dtype &&
-         native::same_strides(memory.layout, action.layout);
+         tensor::same_strides(memory.layout, action.layout);
 }
 
-// An allocation can start the garbage collector, and with it finalizers.
 bool Specialization::make_results(Values& values, char** bases, bool holds_off_collector) const {
-  const bool was_collecting = holds_off_collector && PyGC_Disable() != 0;
-  const AtExit resume([&] {
-    if (was_collecting) PyGC_Enable();
-  });
+  const CollectorPause pause(holds_off_collector);
   return std::ranges::all_of(before_, [&](const Action& action) { return apply(action, values, bases); });
 }
 
-Specialization::Outcome Specialization::run(Values& values, const Location* locations, unsigned watched_errors) const {
+Specialization::Outcome Specialization::run(region::Arguments& arguments, const region::Site& site) const {
+  using Kind = Outcome::Kind;
+  const Lifetimes lifetimes(site.graph, site.extent.first, site.extent.last, site.values);
+  if (lifetimes.is_excessive(footprint_))
+    return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
+  Values& values = arguments.values;
   SmallVector<char*, 32> bases;
   SmallVector<uint64_t, 32> cells;
-  bases.resize(bases_);
-  cells.resize(bases_);
-  const bool is_undisturbed = !replays_ && !has_other_threads();
-  if (!accept_inputs(values, locations, bases.data(), cells.data()) ||
+  bases.resize(lowered_.plan->bases());
+  cells.resize(lowered_.plan->bases());
+  const bool is_undisturbed = !lowered_.replays && !has_other_threads();
+  if (!accept_inputs(arguments, bases.data(), cells.data()) ||
       !make_results(values, bases.data(), is_undisturbed && !before_.empty()))
-    return Outcome::kDeclined;
+    return {Kind::kDeclined, "a written tensor is shared, read-only or made to need a gradient"};
   for (const Action& action : after_) {
-    if (action.kind == Action::Kind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
+    if (action.kind == ActionKind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
   }
 
   Execution execution(*this, values, bases.data());
-  if (const Outcome outcome = execution.execute(watched_errors, is_undisturbed); outcome != Outcome::kDone)
+  if (const Outcome outcome = execution.execute(arguments.context.watched_errors, is_undisturbed);
+      outcome.kind != Kind::kDone)
     return outcome;
-  native::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
+  cpu::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
   try {
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
-    // To check writes is to undo and repeat them, which other threads would see.
-    const bool verifies = settings().verify && !(writes_ && has_other_threads());
+    // The check reads the inputs again and repeats the writes. Another thread could change the former and see the
+    // latter.
+    const bool verifies = settings().verify && !has_other_threads();
     if (!done || (verifies && !verify(run, values, bases.data()))) {
       run.undo();
-      return Outcome::kGaveUp;
+      return {Kind::kGaveUp, kGaveUp};
     }
   } catch (...) {
     run.undo();
     throw;
   }
-  if (writes_) note_writes(values);
-  return Outcome::kDone;
+  if (lowered_.writes) note_writes(values);
+  return {};
 }
 
 }  // namespace legato::lower

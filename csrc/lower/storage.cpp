@@ -9,7 +9,7 @@ using adapter::arrays;
 
 Py_ssize_t offset_from(PyObject* number) { return checked_status(PyLong_AsSsize_t(number)); }
 
-native::Tripwire tripwire_at(const void* place) {
+cpu::Tripwire tripwire_at(const void* place) {
   const auto* word = static_cast<const uintptr_t*>(place);
   return {word, *word};
 }
@@ -73,7 +73,7 @@ Ref Storages::hold(PyObject* tensor) const {
   return make_tuple({allocation.array, checked(PyMemoryView_FromObject(allocation.lender)).get()});
 }
 
-native::Tripwires Storages::tripwires(PyObject* tensor) const {
+cpu::Tripwires Storages::tripwires(PyObject* tensor) const {
   if (arrays.is_array(tensor)) return {tripwire_at(arrays.allocation_of(tensor).data)};
   if (holder_ == nullptr) return {};
   const char* const record = record_of(tensor);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "adapter/memory.h"
-#include "native/run.h"
+#include "cpu/run.h"
 
 namespace legato::lower {
 
@@ -21,7 +21,7 @@ class Storages {
   Ref hold(PyObject* tensor) const;
 
   // What changes if the allocation is resized although it is held. They are valid for as long as it is.
-  native::Tripwires tripwires(PyObject* tensor) const;
+  cpu::Tripwires tripwires(PyObject* tensor) const;
 
  private:
   // The framework's record of the allocation, or null.

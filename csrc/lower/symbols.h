@@ -4,33 +4,42 @@
 #include <set>
 
 #include "base/object.h"
-#include "native/builder.h"
+#include "tensor/builder.h"
 
 namespace legato::lower {
 
+inline std::shared_ptr<tensor::Symbols> owner_of(const tensor::Tensor& tensor) {
+  tensor::Size found = tensor.offset;
+  for (int axis = 0; axis < tensor.layout.rank() && found.is_constant(); ++axis)
+    found = tensor.layout.sizes[axis].is_constant() ? tensor.layout.strides[axis] : tensor.layout.sizes[axis];
+  return found.is_constant() ? nullptr : found.expression().owner->shared_from_this();
+}
+
 // Two symbols are one Python object exactly where eager's tensors would be.
 struct Symbol {
-  native::Tensor tensor;
-  bool is_scalar = false;  // a NumPy scalar, not an array
+  tensor::Tensor tensor;
+  bool is_scalar = false;  // a scalar of its framework, not an array
   Ref input_type;          // of the input whose gradient flags it has, or null
+  // A traceback can keep the object alive after its lowering.
+  std::shared_ptr<tensor::Symbols> symbols = owner_of(tensor);
 };
 
 // A Python int or float that may differ from one run to the next.
 struct Number {
-  Ref value;
-  bool pinned = false;               // the plan depends on this very value
-  native::OptionalTensor parameter;  // the float64 input that carries it otherwise
+  Ref value;                         // an int may be a symbolic size
+  bool pinned = false;               // its value is a part of the signature
+  tensor::OptionalTensor parameter;  // the float64 input that carries it otherwise
 };
 
 // A tensor that no kernel makes: an empty one, or a result that only training needs. It must not outlive its region.
 struct Absent {
-  ir::DType dtype;
+  tensor::DType dtype;
 };
 
 // A builder, and what is peculiar to its framework.
 struct RuleBuilder {
-  native::Builder builder;
-  native::Order order;
+  tensor::Builder builder;
+  tensor::Order order;
   unsigned stored_only;                // a bit for each dtype that it does not compute in
   std::set<int32_t> without_gradient;  // the storages of inputs that must need none, even while none is tracked
 };

@@ -5,8 +5,9 @@
 #include <map>
 
 #include "adapter/arrays.h"
-#include "native/float_flags.h"
-#include "native/node_graph.h"
+#include "base/small_vector.h"
+#include "cpu/float_flags.h"
+#include "lower/python_size.h"
 
 namespace legato::lower {
 namespace {
@@ -29,19 +30,19 @@ std::vector<Table::Test> tests_from(PyObject* tests) {
 
 // Of the runtime that a loaded library is linked against. Intel's and LLVM's start afresh in a forked child, and GNU's
 // must be made to.
-native::Team team_of(PyObject* path) {
+cpu::Team team_of(PyObject* path) {
   void* library = path != nullptr ? dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   if (library == nullptr) return nullptr;
   void* const pause = dlsym(library, "omp_pause_resource_all");
   if (pause != nullptr && dlsym(library, "__kmpc_fork_call") == nullptr)
-    native::pause_before_forks(reinterpret_cast<native::PauseTeam>(pause));
-  return reinterpret_cast<native::Team>(dlsym(library, "GOMP_parallel"));
+    cpu::pause_before_forks(reinterpret_cast<cpu::PauseTeam>(pause));
+  return reinterpret_cast<cpu::Team>(dlsym(library, "GOMP_parallel"));
 }
 
 }  // namespace
 
 Table::Table(PyObject* table)
-    : order(static_cast<native::Order>(checked_status(PyLong_AsLong(field(field(table, "order"), "value"))))),
+    : order(static_cast<tensor::Order>(checked_status(PyLong_AsLong(field(field(table, "order"), "value"))))),
       context(tests_from(field(table, "context"))),
       team(team_of(field(table, "openmp_library"))),
       storages(field(table, "storage")),
@@ -51,17 +52,24 @@ Table::Table(PyObject* table)
       readable_(tests_from(field(table, "readable"))),
       writable_(tests_from(field(table, "writable"))),
       grad_enabled_(field(table, "grad_enabled")),
-      allocator_(field(table, "allocator")),
       note_write_(field(table, "note_write")),
       threads_(field(table, "threads")),
       error_state_(field(table, "error_state")),
       error_modes_(field(table, "error_modes")) {
   if (grad_enabled_ != nullptr) constant_ = test_from(field(table, "needs_no_gradient"));
+  if (PyObject* allocator = field(table, "allocator")) {
+    allocator_ = field(allocator, "make");
+    allocator_options_ = field(allocator, "options");
+    allocator_keywords_ = field(allocator, "keywords");
+    allocates_strides_ = field(allocator, "takes_strides") == Py_True;
+  }
   for (PyObject* name : items_of(field(table, "stored_only")))
     stored_only |= 1U << static_cast<unsigned>(dtype_named(text_of(name)));
   PyObject* callee = nullptr;
   PyObject* rule = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(field(table, "rules"), &at, &callee, &rule) != 0;) entries_.set(callee, {rule});
+  for (Py_ssize_t at = 0; PyDict_Next(field(table, "size_reads"), &at, &callee, &rule) != 0;)
+    entries_.set(callee, {.size_rule = rule, .reads_layout = true});
   const auto mark = [&](const char* name, bool Entry::* flag) {
     for (PyObject* marked : items_of(field(table, name))) {
       Entry entry = entries_.get(marked);
@@ -70,7 +78,7 @@ Table::Table(PyObject* table)
     }
   };
   mark("arithmetic", &Entry::takes_numbers);
-  mark("layout_reads", &Entry::reads_layout);
+  mark("type_reads", &Entry::reads_layout);
   mark("new_tensor_reads", &Entry::reads_new_tensor);
   for (PyObject* setting : items_of(field(table, "settings"))) {
     for (PyObject* accessor : items_of(field(setting, "accessors")))
@@ -88,13 +96,22 @@ const Table* Table::of(PyTypeObject* type) {
   return by_type[type] = by_object[object.get()];  // the table keeps the type alive
 }
 
-Ref Table::allocator(const native::Layout& layout) const {
+Ref Table::allocator_arguments(const tensor::FixedLayout& layout) const {
   if (allocator_ == nullptr) return {};
-  return call(allocator_, {to_tuple(layout.sizes).get(), to_tuple(layout.strides).get(), dtype_object(layout.dtype)});
+  const tensor::Layout constant = constant_layout(layout);
+  const Ref sizes = to_python(constant.sizes);
+  const Ref strides = allocates_strides_ ? to_python(constant.strides) : Ref();
+  const Ref options = checked(PyObject_GetItem(allocator_options_, dtype_object(layout.dtype)));
+  SmallVector<PyObject*, 8> arguments;
+  arguments.push_back(sizes.get());
+  if (strides) arguments.push_back(strides.get());
+  arguments.append(items_of(options.get()));
+  return make_tuple(arguments);
 }
 
-Ref Table::allocate(PyObject* allocator, const native::Layout& layout) const {
-  return allocator_ != nullptr ? checked(PyObject_CallNoArgs(allocator)) : adapter::arrays.new_array(layout);
+Ref Table::allocate(PyObject* arguments, const tensor::FixedLayout& layout) const {
+  if (allocator_ == nullptr) return adapter::arrays.new_array(layout);
+  return call(allocator_, items_of(arguments), allocator_keywords_);
 }
 
 std::optional<unsigned> Table::watched_errors() const {
@@ -110,8 +127,8 @@ std::optional<unsigned> Table::watched_errors() const {
   };
   std::optional<unsigned> errors;
   if (!watches("under")) {
-    errors = (watches("invalid") ? native::kInvalid : 0) | (watches("divide") ? native::kDivideByZero : 0) |
-             (watches("over") ? native::kOverflow : 0);
+    errors = (watches("invalid") ? cpu::kInvalid : 0) | (watches("divide") ? cpu::kDivideByZero : 0) |
+             (watches("over") ? cpu::kOverflow : 0);
   }
   known_errors_ = errors;
   known_error_state_ = std::move(state);
@@ -129,27 +146,21 @@ void Table::note_write(PyObject* tensor) const {
 }
 
 int Table::threads() const {
-  if (threads_ == nullptr) return native::usable_cores();
+  if (threads_ == nullptr) return cpu::usable_cores();
   return static_cast<int>(checked_status(PyLong_AsLong(checked(PyObject_CallNoArgs(threads_)).get())));
 }
 
-PyObject* dtype_object(ir::DType dtype) {
-  static std::array<PyObject*, std::size(ir::kDTypes)> names{};
+PyObject* dtype_object(tensor::DType dtype) {
+  static std::array<PyObject*, std::size(tensor::kDTypes)> names{};
   PyObject*& name = names[static_cast<size_t>(dtype)];
   if (name == nullptr) name = checked(PyUnicode_InternFromString(info(dtype).name)).release();
   return name;
 }
 
-ir::DType dtype_named(std::string_view name) {
-  const auto* const found = std::ranges::find(ir::kDTypes, name, &ir::DTypeInfo::name);
-  if (found == std::end(ir::kDTypes)) throw std::invalid_argument("there is no dtype " + std::string(name));
+tensor::DType dtype_named(std::string_view name) {
+  const auto* const found = std::ranges::find(tensor::kDTypes, name, &tensor::DTypeInfo::name);
+  if (found == std::end(tensor::kDTypes)) throw std::invalid_argument("there is no dtype " + std::string(name));
   return found->dtype;
-}
-
-Ref to_tuple(const native::Dims& dims) {
-  Ref tuple = checked(PyTuple_New(dims.rank()));
-  for (int axis = 0; axis < dims.rank(); ++axis) PyTuple_SET_ITEM(tuple.get(), axis, integer(dims[axis]).release());
-  return tuple;
 }
 
 }  // namespace legato::lower

@@ -6,9 +6,9 @@
 
 #include "base/hash.h"
 #include "base/object.h"
+#include "cpu/threads.h"
 #include "lower/storage.h"
-#include "native/layout.h"
-#include "native/threads.h"
+#include "tensor/layout.h"
 
 namespace legato::lower {
 
@@ -24,8 +24,9 @@ class Table {
   // What an entry of the table is for.
   struct Entry {
     PyObject* rule = nullptr;
-    PyObject* setting = nullptr;   // the piece of the framework's state that it reads or writes
-    PyObject* harmless = nullptr;  // the value of that under which kernels can run, or an Ellipsis for any
+    PyObject* size_rule = nullptr;  // of a read whose result depends on sizes
+    PyObject* setting = nullptr;    // the piece of the framework's state that it reads or writes
+    PyObject* harmless = nullptr;   // the value of that under which kernels can run, or an Ellipsis for any
     bool takes_numbers = false;
     bool reads_layout = false;
     bool reads_new_tensor = false;
@@ -40,9 +41,9 @@ class Table {
   // The type of an op's result, unless that is a scalar.
   PyObject* result_type() const { return tensor_types_.front(); }
 
-  // What `allocate` needs in order to make tensors with this layout. Throws Unsupported if the framework cannot.
-  Ref allocator(const native::Layout& layout) const;
-  Ref allocate(PyObject* allocator, const native::Layout& layout) const;
+  // What `allocate` needs in order to make tensors with this layout. It runs no Python.
+  Ref allocator_arguments(const tensor::FixedLayout& layout) const;
+  Ref allocate(PyObject* arguments, const tensor::FixedLayout& layout) const;
 
   // Of these, only the first call for each error state runs Python. Empty where the framework watches underflow.
   bool has_float_errors() const { return error_state_ != nullptr; }
@@ -55,9 +56,9 @@ class Table {
   void note_write(PyObject* tensor) const;
   int threads() const;
 
-  native::Order order;
+  tensor::Order order;
   std::vector<Test> context;
-  native::Team team;
+  cpu::Team team;
   Storages storages;
   int64_t most_atomic_elements;
   unsigned stored_only = 0;
@@ -77,7 +78,10 @@ class Table {
   std::vector<Test> writable_;
   Test constant_{};
   PyObject* grad_enabled_;
-  PyObject* allocator_;
+  PyObject* allocator_ = nullptr;
+  PyObject* allocator_options_ = nullptr;
+  PyObject* allocator_keywords_ = nullptr;
+  bool allocates_strides_ = false;
   PyObject* note_write_;
   PyObject* threads_;
   PyObject* error_state_;
@@ -87,9 +91,7 @@ class Table {
 };
 
 // The name of a dtype in rules, such as "float32", and back. kOther for an unknown name.
-PyObject* dtype_object(ir::DType dtype);
-ir::DType dtype_named(std::string_view name);
-
-Ref to_tuple(const native::Dims& dims);
+PyObject* dtype_object(tensor::DType dtype);
+tensor::DType dtype_named(std::string_view name);
 
 }  // namespace legato::lower

@@ -9,7 +9,7 @@
 namespace legato::lower {
 namespace {
 
-using native::DType;
+using tensor::DType;
 
 // Sums cancel, so an error is measured against the largest element. A deep network can amplify it a thousandfold, and
 // a float64 result may come from float32 steps.
@@ -17,14 +17,14 @@ constexpr double kTolerance = 1e-3;
 constexpr double kToleranceOfHalves = 3e-2;
 
 template <class Visit>
-void for_offsets(const native::Layout& layout, const Visit& visit, int axis = 0, int64_t offset = 0) {
+void for_offsets(const tensor::FixedLayout& layout, const Visit& visit, int axis = 0, int64_t offset = 0) {
   if (axis == layout.rank()) return visit(offset);
   for (int64_t i = 0; i < layout.sizes[axis]; ++i)
     for_offsets(layout, visit, axis + 1, offset + i * layout.strides[axis]);
 }
 
 double element(DType dtype, const char* data, int64_t offset) {
-  const char* const from = data + offset * native::size_of(dtype);
+  const char* const from = data + offset * tensor::size_of(dtype);
   double wide = 0;
   float single = 0;
   if (dtype == DType::kFloat64) {
@@ -35,7 +35,7 @@ double element(DType dtype, const char* data, int64_t offset) {
   return single;
 }
 
-bool are_close(const native::Layout& layout, const char* want, const char* got) {
+bool are_close(const tensor::FixedLayout& layout, const char* want, const char* got) {
   double largest = 0;
   double error = 0;
   for_offsets(layout, [&](int64_t offset) {
@@ -45,12 +45,12 @@ bool are_close(const native::Layout& layout, const char* want, const char* got) 
     if (a == b || (std::isnan(a) && std::isnan(b))) return;
     error = std::isfinite(a - b) ? std::max(error, std::abs(a - b)) : HUGE_VAL;
   });
-  return error <= (native::is_half(layout.dtype) ? kToleranceOfHalves : kTolerance) * std::max(largest, 1.0);
+  return error <= (tensor::is_half(layout.dtype) ? kToleranceOfHalves : kTolerance) * std::max(largest, 1.0);
 }
 
-bool same_elements(const native::Layout& layout, const char* want, const char* got) {
-  if (native::is_float(layout.dtype) || native::is_half(layout.dtype)) return are_close(layout, want, got);
-  const int64_t width = native::size_of(layout.dtype);
+bool same_elements(const tensor::FixedLayout& layout, const char* want, const char* got) {
+  if (tensor::is_float(layout.dtype) || tensor::is_half(layout.dtype)) return are_close(layout, want, got);
+  const int64_t width = tensor::size_of(layout.dtype);
   bool same = true;
   for_offsets(layout,
               [&](int64_t offset) { same &= std::memcmp(want + offset * width, got + offset * width, width) == 0; });
@@ -63,7 +63,7 @@ const char* difference(PyObject* want, PyObject* got) {
   if (Py_TYPE(want) != Py_TYPE(got)) return "type";
   if (!adapter::view_memory(want, a) || !adapter::view_memory(got, b)) return "memory";
   if (a.layout.dtype != b.layout.dtype) return "dtype";
-  if (!native::same_strides(a.layout, b.layout)) return "sizes or strides";
+  if (!tensor::same_strides(a.layout, b.layout)) return "sizes or strides";
   return same_elements(a.layout, a.data, b.data) ? nullptr : "elements";
 }
 
@@ -77,7 +77,7 @@ bool complain(const char* what, const Step& step) {
 }  // namespace
 
 // The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.
-bool Specialization::verify(native::Run& run, const Values& values, char* const* bases) const {
+bool Specialization::verify(cpu::Run& run, const Values& values, char* const* bases) const {
   std::vector<std::pair<const Input*, std::string>> written;
   for (const Input& input : inputs_) {
     if (input.written)
@@ -102,7 +102,7 @@ bool Specialization::verify(native::Run& run, const Values& values, char* const*
 
   for (const Step& step : subgraph_.steps) {
     if (step.result == kNoSlot || !subgraph_.slots[step.result].escapes) continue;
-    if (!subgraph_.table->owns(as_object(Py_TYPE(eager[step.result])))) continue;
+    if (!table_.owns(as_object(Py_TYPE(eager[step.result])))) continue;
     if (const char* what = difference(eager[step.result], values[step.result])) return complain(what, step);
   }
   for (const auto& [input, bytes] : written) {

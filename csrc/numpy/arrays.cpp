@@ -9,7 +9,7 @@ namespace legato::numpy {
 namespace {
 
 using adapter::Memory;
-using ir::DType;
+using tensor::DType;
 
 struct Descriptor {
   PyObject base;
@@ -129,13 +129,13 @@ DType array_dtype(const Array& array) {
 
 bool view_array(const Array& array, Memory& memory) {
   const DType dtype = array_dtype(array);
-  if (dtype == DType::kOther || array.rank > native::kMaxRank || (array.flags & kAligned) == 0) return false;
-  const int shift = __builtin_ctzll(native::size_of(dtype));
+  if (dtype == DType::kOther || array.rank > tensor::kMaxRank || (array.flags & kAligned) == 0) return false;
+  const int shift = __builtin_ctzll(tensor::size_of(dtype));
   memory.data = array.data;
   memory.writable = (array.flags & (kWritable | kWarnsOnWrite)) == kWritable;
   memory.layout.dtype = dtype;
   for (int axis = 0; axis < array.rank; ++axis) {
-    if ((array.strides[axis] & (native::size_of(dtype) - 1)) != 0) return false;
+    if ((array.strides[axis] & (tensor::size_of(dtype) - 1)) != 0) return false;
     memory.layout.sizes.push_back(array.sizes[axis]);
     memory.layout.strides.push_back(array.strides[axis] >> shift);
   }
@@ -173,12 +173,12 @@ adapter::Allocation allocation_of(PyObject* array) noexcept {
   return {&whole->base, &whole->data, bytes, is_owned, is_owned ? nullptr : whole->owner};
 }
 
-Ref new_array(const native::Layout& layout) {
-  std::array<Py_ssize_t, native::kMaxRank> sizes{};
-  std::array<Py_ssize_t, native::kMaxRank> strides{};
+Ref new_array(const tensor::FixedLayout& layout) {
+  std::array<Py_ssize_t, tensor::kMaxRank> sizes{};
+  std::array<Py_ssize_t, tensor::kMaxRank> strides{};
   for (int axis = 0; axis < layout.rank(); ++axis) {
     sizes[axis] = layout.sizes[axis];
-    strides[axis] = layout.strides[axis] * native::size_of(layout.dtype);
+    strides[axis] = layout.strides[axis] * tensor::size_of(layout.dtype);
   }
   Descriptor* descriptor = descriptor_of(layout.dtype);
   Py_INCREF(&descriptor->base);  // the call steals it

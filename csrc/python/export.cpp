@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "python/compiled.h"
-#include "runtime/graph_view.h"
+#include "region/graph_view.h"
 
 namespace nb = nanobind;
 
@@ -85,8 +85,8 @@ nb::tuple fields_of(const runtime::Segment& segment, PyObject* frame, bool ran_l
   }
   nb::list formulas;
   for (const Step& step : segment.steps) formulas.append(formula_of(step));
-  return nb::make_tuple(segment.start, nb::steal(runtime::to_python(segment.graph).release()), inputs, formulas,
-                        nb::steal(runtime::to_python(segment.exit.returned).release()));
+  return nb::make_tuple(segment.notes.start.text(), nb::steal(region::to_python(segment.graph).release()), inputs,
+                        formulas, nb::steal(region::to_python(segment.exit.returned).release()));
 }
 
 }  // namespace

@@ -31,8 +31,8 @@ std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool
   const record::Dynamic mode = !dynamic   ? record::Dynamic::kWhenChanged
                                : *dynamic ? record::Dynamic::kAlways
                                           : record::Dynamic::kNever;
-  runtime::Backend backend{native, Ref::borrow(compiler.is_none() ? nullptr : compiler.ptr()), fewest_ops,
-                           Ref::borrow(excluded.ptr())};
+  runtime::BackendChoice backend{
+      native, Ref::borrow(compiler.is_none() ? nullptr : compiler.ptr()), {fewest_ops, Ref::borrow(excluded.ptr())}};
   return std::make_shared<Cache>(runtime::Options{std::move(backend), fullgraph, mode});
 }
 

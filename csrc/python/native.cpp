@@ -8,10 +8,12 @@
 #include <cmath>
 #include <limits>
 
-#include "lower/compiled.h"
+#include "cpu/memory_pool.h"
+#include "lower/python_size.h"
 #include "lower/settings.h"
 #include "lower/symbols.h"
 #include "lower/table.h"
+#include "region/cache.h"
 
 namespace nb = nanobind;
 
@@ -21,11 +23,12 @@ namespace {
 using lower::Number;
 using lower::RuleBuilder;
 using lower::Symbol;
-using native::Dims;
-using native::require;
-using native::Tensor;
+using tensor::Dims;
+using tensor::require;
+using tensor::Size;
+using tensor::Tensor;
 using Name = std::string_view;
-using Pair = native::Window::Pair;
+using Pair = tensor::Window::Pair;
 
 template <class T>
 lower::Bindings::Class<T> class_of(const nb::class_<T>& bound) {
@@ -34,39 +37,50 @@ lower::Bindings::Class<T> class_of(const nb::class_<T>& bound) {
           [](PyObject* object) { return nb::inst_ptr<T>(object); }};
 }
 
+Size size_from(nb::handle object) {
+  constexpr int64_t kLimit = int64_t{1} << 40;
+  const std::optional<Size> size = lower::size_in(object.ptr());
+  require(size.has_value(), "a size is not a plain integer");
+  require(*size > -kLimit && *size < kLimit, "a size is out of range");
+  return *size;
+}
+
 Dims dims_from(nb::handle sequence) {
   require(PyTuple_Check(sequence.ptr()) || PyList_Check(sequence.ptr()), "sizes are not a list or a tuple");
   Dims dims;
   for (PyObject* item : items_of(sequence.ptr())) {
     require(!dims.full(), "a tensor has too many axes");
-    int64_t value = 0;
-    require(PyLong_CheckExact(item) && nb::try_cast(nb::handle(item), value), "a size is not a plain integer");
-    require(value > -(int64_t{1} << 40) && value < int64_t{1} << 40, "a size is out of range");
-    dims.push_back(value);
+    dims.push_back(size_from(item));
   }
   return dims;
 }
 
-nb::object tuple_of(const Dims& dims) { return nb::steal(lower::to_tuple(dims).release()); }
+nb::object object_of(Ref object) { return nb::steal(object.release()); }
 
-native::Op op_named(Name name) {
-  const auto* found = std::ranges::find_if(native::kOps, [&](const native::OpInfo& op) { return name == op.name; });
-  if (found == std::end(native::kOps)) throw std::invalid_argument("there is no primitive " + std::string(name));
+tensor::Op op_named(Name name) {
+  const auto* found = std::ranges::find(tensor::kPrimitives, name, &tensor::Primitive::name);
+  if (found == std::end(tensor::kPrimitives)) throw std::invalid_argument("there is no primitive " + std::string(name));
   return found->op;
 }
 
-native::OptionalTensor tensor_of(const Symbol* symbol) {
+tensor::Ties ties_named(Name name) {
+  const auto* found = std::ranges::find(tensor::kTiesNames, name);
+  if (found == std::end(tensor::kTiesNames)) throw std::invalid_argument("ties cannot be " + std::string(name));
+  return static_cast<tensor::Ties>(found - tensor::kTiesNames);
+}
+
+tensor::OptionalTensor tensor_of(const Symbol* symbol) {
   return symbol != nullptr ? std::optional(symbol->tensor) : std::nullopt;
 }
 
 // A tensor converted to `dtype`, or a Python number as a tensor of it.
-Tensor operand(RuleBuilder& context, nb::handle value, ir::DType dtype) {
-  native::Builder& builder = context.builder;
+Tensor operand(RuleBuilder& context, nb::handle value, tensor::DType dtype) {
+  tensor::Builder& builder = context.builder;
   if (const Symbol* symbol = lower::symbol_in(value.ptr()))
     return builder.promote(symbol->tensor, dtype, context.order);
   if (Number* number = lower::number_in(value.ptr())) {
-    if (native::is_float(dtype) || native::is_half(dtype)) {
-      if (!number->parameter) number->parameter = builder.input({ir::DType::kFloat64});
+    if (tensor::is_float(dtype) || tensor::is_half(dtype)) {
+      if (!number->parameter) number->parameter = builder.input({tensor::DType::kFloat64});
       return builder.promote(*number->parameter, dtype, context.order);
     }
     number->pinned = true;
@@ -76,55 +90,62 @@ Tensor operand(RuleBuilder& context, nb::handle value, ir::DType dtype) {
     const double real = PyFloat_AS_DOUBLE(value.ptr());
     // Whether it is flushed to zero depends on the processor's mode at each call, so it is converted then.
     const bool is_subnormal = real != 0 && std::abs(real) < std::numeric_limits<float>::min();
-    return is_subnormal && native::is_float(dtype)
-               ? builder.promote(builder.constant(ir::DType::kFloat64, real), dtype, context.order)
+    return is_subnormal && tensor::is_float(dtype)
+               ? builder.promote(builder.constant(tensor::DType::kFloat64, real), dtype, context.order)
                : builder.constant(dtype, real);
+  }
+  // Frameworks differ on whether they round a longer integer to float64 first.
+  constexpr int64_t kExactInDouble = int64_t{1} << 53;
+  const auto require_exact = [&](auto whole) {
+    const bool is_narrow = dtype == tensor::DType::kFloat32 || tensor::is_half(dtype);
+    require(!is_narrow || (whole >= -kExactInDouble && whole <= kExactInDouble), "an integer is too long for a float");
+  };
+  if (const std::optional<Size> size = lower::size_in(value.ptr())) {
+    require_exact(*size);
+    return builder.size_as_tensor(dtype, *size);
   }
   int64_t whole = value.ptr() == Py_True ? 1 : 0;
   require(PyBool_Check(value.ptr()) || (PyLong_CheckExact(value.ptr()) && nb::try_cast(value, whole)),
           "an operand is neither a tensor nor a plain number");
-  // Frameworks differ on whether they round such an integer to float64 first.
-  constexpr int64_t kExactInDouble = int64_t{1} << 53;
-  const bool is_narrow = dtype == ir::DType::kFloat32 || native::is_half(dtype);
-  require(!is_narrow || (whole >= -kExactInDouble && whole <= kExactInDouble), "an integer is too long for a float");
+  require_exact(whole);
   return builder.constant(dtype, whole);
 }
 
-ir::DType computable(const RuleBuilder& context, ir::DType dtype) {
+tensor::DType computable(const RuleBuilder& context, tensor::DType dtype) {
   require((context.stored_only >> static_cast<unsigned>(dtype) & 1U) == 0, "there is no kernel for this type");
   return dtype;
 }
 
-Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& values) {
-  const ir::DType dtype = computable(context, lower::dtype_named(type_name));
-  const native::Op op = op_named(name);
+Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& values, Name ties) {
+  const tensor::DType dtype = computable(context, lower::dtype_named(type_name));
+  const tensor::Op op = op_named(name);
   std::array<Tensor, 3> operands;
-  if (std::ssize(values) != native::info(op).arity)
+  if (std::ssize(values) != tensor::info(op).arity)
     throw std::invalid_argument(std::string(name) + " takes another number of operands");
   for (size_t i = 0; i < values.size(); ++i) {
-    operands[i] = operand(context, values[i], op == native::Op::kWhere && i == 0 ? ir::DType::kBool : dtype);
+    operands[i] = operand(context, values[i], op == tensor::Op::kWhere && i == 0 ? tensor::DType::kBool : dtype);
   }
-  return {context.builder.map(op, std::span(operands).first(values.size()), context.order)};
+  return {context.builder.map(op, std::span(operands).first(values.size()), context.order, ties_named(ties))};
 }
 
-std::optional<Symbol> relaid(const Symbol& x, const std::optional<native::Layout>& layout) {
+std::optional<Symbol> relaid(const Symbol& x, const std::optional<tensor::Layout>& layout) {
   if (!layout) return std::nullopt;
-  return Symbol{{*layout, x.tensor.storage, x.tensor.offset}};
+  return Symbol{x.tensor.with_layout(*layout)};
 }
 
 Dims positive_sizes(nb::handle shape) {
   const Dims sizes = dims_from(shape);
-  double count = 1;
-  for (const int64_t size : sizes) count *= static_cast<double>(size);
-  require(std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }) && count < 1e12, "a size is out of range");
+  require(std::ranges::all_of(sizes, [](Size size) { return size > 0; }) && sizes.product() < 1'000'000'000'000,
+          "a size is out of range");
   return sizes;
 }
 
 bool overlap(const Symbol& a, const Symbol& b) {
-  const native::Span first = native::span_of(a.tensor.layout);
-  const native::Span second = native::span_of(b.tensor.layout);
-  const int64_t distance = b.tensor.offset - a.tensor.offset;
-  if (a.tensor.storage != b.tensor.storage || (distance == 0 && a.tensor.layout == b.tensor.layout)) return false;
+  if (a.tensor.storage != b.tensor.storage) return false;
+  const tensor::Span first = tensor::span_of(a.tensor.layout);
+  const tensor::Span second = tensor::span_of(b.tensor.layout);
+  const Size distance = b.tensor.offset - a.tensor.offset;
+  if (distance == 0 && a.tensor.layout == b.tensor.layout) return false;
   return distance + second.low <= first.high && first.low <= distance + second.high;
 }
 
@@ -137,26 +158,35 @@ void bind_symbols(nb::module_& module) {
               [](Symbol& x, nb::handle type) { x.input_type = Ref::borrow(type.ptr()); }, nb::arg("type").none())
           .def_prop_ro("dtype", [](const Symbol& x) { return nb::handle(lower::dtype_object(x.tensor.layout.dtype)); })
           .def_prop_ro("ndim", [](const Symbol& x) { return x.tensor.layout.rank(); })
-          .def_prop_ro("size", [](const Symbol& x) { return x.tensor.layout.count(); })
-          .def_prop_ro("shape", [](const Symbol& x) { return tuple_of(x.tensor.layout.sizes); })
-          .def_prop_ro("strides", [](const Symbol& x) { return tuple_of(x.tensor.layout.strides); })
-          .def_prop_ro("is_row_major", [](const Symbol& x) { return native::is_row_major(x.tensor.layout); })
-          .def_prop_ro("is_dense", [](const Symbol& x) { return native::is_dense(x.tensor.layout); })
+          .def_prop_ro("size", [](const Symbol& x) { return object_of(lower::to_python(x.tensor.layout.count())); })
+          .def_prop_ro("shape", [](const Symbol& x) { return object_of(lower::to_python(x.tensor.layout.sizes)); })
+          .def_prop_ro("strides", [](const Symbol& x) { return object_of(lower::to_python(x.tensor.layout.strides)); })
+          .def_prop_ro("is_row_major", [](const Symbol& x) { return tensor::is_row_major(x.tensor.layout); })
+          .def_prop_ro("is_dense", [](const Symbol& x) { return tensor::is_dense(x.tensor.layout); })
           .def("overlaps", overlap)
+          .def("detached",
+               [](const Symbol& x) {
+                 Tensor detached = x.tensor;
+                 detached.is_detached = true;
+                 return Symbol{detached};
+               })
           .def("shares_memory", [](const Symbol& a, const Symbol& b) { return a.tensor.storage == b.tensor.storage; })
           .def("reshaped",
                [](const Symbol& x, nb::handle shape) {
-                 return relaid(x, native::reshaped(x.tensor.layout, positive_sizes(shape)));
+                 return relaid(x, tensor::reshaped(x.tensor.layout, positive_sizes(shape)));
                })
           .def("broadcast", [](const Symbol& x, nb::handle shape) {
-            return relaid(x, native::broadcast_to(x.tensor.layout, positive_sizes(shape)));
+            return relaid(x, tensor::broadcast_to(x.tensor.layout, positive_sizes(shape)));
           });
   const auto number =
       nb::class_<Number>(module, "Number")
-          .def_prop_ro("kind", [](const Number& x) { return nb::handle(as_object(Py_TYPE(x.value.get()))); })
+          .def_prop_ro("kind",
+                       [](const Number& x) {
+                         return nb::handle(as_object(PyFloat_CheckExact(x.value.get()) ? &PyFloat_Type : &PyLong_Type));
+                       })
           .def("pin", [](Number& x) {
             x.pinned = true;
-            return nb::handle(x.value.get());
+            return object_of(lower::with_ints(x.value.get(), &Size::pin));
           });
   const auto absent =
       nb::class_<lower::Absent>(module, "Absent")
@@ -174,8 +204,10 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
                             const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
       .def("scan",
            [](RuleBuilder& d, Name op, const Symbol& x) { return Symbol{d.builder.scan(op_named(op), x.tensor)}; })
-      .def("gather", [](RuleBuilder& d, const Symbol& table, const Symbol& indices,
-                        bool from_end) { return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end)}; })
+      .def("gather",
+           [](RuleBuilder& d, const Symbol& table, const Symbol& indices, bool from_end, int64_t frozen_row) {
+             return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end, frozen_row)};
+           })
       .def("softmax", [](RuleBuilder& d, const Symbol& x, bool logarithm,
                          double least) { return Symbol{d.builder.softmax(x.tensor, logarithm, least)}; })
       .def(
@@ -218,10 +250,10 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
 
 void bind_builder(nb::module_& module) {
   nb::class_<RuleBuilder> builder(module, "Builder", nb::dynamic_attr());
-  builder.def("map", map)
+  builder.def("map", map, nb::arg(), nb::arg(), nb::arg("operands"), nb::arg("ties") = "shared")
       .def("empty",
            [](RuleBuilder& d, Name dtype, nb::handle shape) {
-             return Symbol{d.builder.empty(native::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
+             return Symbol{d.builder.empty(tensor::row_major(lower::dtype_named(dtype), positive_sizes(shape)))};
            })
       .def("constants",
            [](RuleBuilder& d, Name dtype, const std::vector<double>& values) {
@@ -230,15 +262,15 @@ void bind_builder(nb::module_& module) {
       .def("is_new", [](RuleBuilder& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
       .def("is_written", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
       .def("require_no_gradient", [](RuleBuilder& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
-      .def("iota", [](RuleBuilder& d, int64_t count) { return Symbol{d.builder.iota(count)}; })
+      .def("iota", [](RuleBuilder& d, nb::handle count) { return Symbol{d.builder.iota(size_from(count))}; })
       .def("view",
-           [](RuleBuilder& d, const Symbol& x, nb::handle shape, nb::handle strides, int64_t offset) {
-             return Symbol{d.builder.view(x.tensor, dims_from(shape), dims_from(strides), offset)};
+           [](RuleBuilder& d, const Symbol& x, nb::handle shape, nb::handle strides, nb::handle offset) {
+             return Symbol{d.builder.view(x.tensor, dims_from(shape), dims_from(strides), size_from(offset))};
            })
       .def("copy",
            [](RuleBuilder& d, const Symbol& x, Name dtype, bool row_major) {
              return Symbol{d.builder.convert(x.tensor, lower::dtype_named(dtype),
-                                             row_major ? native::Order::kRowMajor : d.order)};
+                                             row_major ? tensor::Order::kRowMajor : d.order)};
            })
       .def("assign",
            [](RuleBuilder& d, const Symbol& to, nb::handle value) {
@@ -249,9 +281,10 @@ void bind_builder(nb::module_& module) {
            [](RuleBuilder& d, const Symbol& to, const Symbol& mask, nb::handle value) {
              d.builder.fill_where(to.tensor, mask.tensor, operand(d, value, computable(d, to.tensor.layout.dtype)));
            })
-      .def("reduce", [](RuleBuilder& d, Name op, const Symbol& x, unsigned axes, bool row_major) {
+      .def("reduce", [](RuleBuilder& d, Name op, const Symbol& x, unsigned axes, bool row_major, Name ties) {
         computable(d, x.tensor.layout.dtype);
-        return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? native::Order::kRowMajor : d.order)};
+        return Symbol{d.builder.reduce(op_named(op), x.tensor, axes, row_major ? tensor::Order::kRowMajor : d.order,
+                                       ties_named(ties))};
       });
   bind_layers(builder);
   lower::bindings.rule_builder = class_of(builder);
@@ -260,7 +293,7 @@ void bind_builder(nb::module_& module) {
 void translate(const std::exception_ptr& error, void* /*payload*/) {
   try {
     std::rethrow_exception(error);
-  } catch (const native::Unsupported& refusal) {
+  } catch (const tensor::Unsupported& refusal) {
     PyErr_SetString(lower::bindings.declined, refusal.what());
   }
 }
@@ -277,20 +310,21 @@ void bind_native(nb::module_& /*core*/) {
   lower::bindings.declined =
       checked(PyErr_NewException("legato.backends.native._primitives.Declined", nullptr, nullptr)).release();
   module.attr("Declined") = nb::handle(lower::bindings.declined);
-  nb::enum_<native::Order>(module, "Order")
-      .value("ROW_MAJOR", native::Order::kRowMajor)
-      .value("FIRST_OPERAND", native::Order::kFirstOperand)
-      .value("UNANIMOUS", native::Order::kUnanimous);
+  nb::enum_<tensor::Order>(module, "Order")
+      .value("ROW_MAJOR", tensor::Order::kRowMajor)
+      .value("FIRST_OPERAND", tensor::Order::kFirstOperand)
+      .value("UNANIMOUS", tensor::Order::kUnanimous);
+  module.attr("Size") = nb::handle(as_object(lower::size_type()));
   const nb::dict dtypes;
-  for (const ir::DTypeInfo& row : ir::kDTypes) {
-    if (row.dtype != ir::DType::kOther) dtypes[row.name] = ir::kind_name(row.kind);
+  for (const tensor::DTypeInfo& row : tensor::kDTypes) {
+    if (row.dtype != tensor::DType::kOther) dtypes[row.name] = tensor::kind_name(row.kind);
   }
   module.attr("DTYPES") = dtypes;
   bind_symbols(module);
   bind_builder(module);
-  module.def("plan_bytes", [] { return lower::Compiled::plan_bytes; });
-  module.def("pooled_bytes", native::pooled_bytes);
-  module.def("limit_plans", [](int64_t bytes) { return std::exchange(lower::Compiled::most_plan_bytes, bytes); });
+  module.def("plan_bytes", [] { return region::CacheEntry::total_bytes; });
+  module.def("pooled_bytes", cpu::pooled_bytes);
+  module.def("limit_plans", [](int64_t bytes) { return std::exchange(region::CacheEntry::most_bytes, bytes); });
   module.attr("instruction_set") = lower::settings().kernels->name;
 }
 

@@ -5,7 +5,6 @@
 
 #include "adapter/registry.h"
 #include "python/compiled.h"
-#include "runtime/native_regions.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 
@@ -44,20 +43,20 @@ nb::object line_of(const record::Location& location) {
       {text_of(code->co_filename), PyCode_Addr2Line(code, location.users_offset), text_of(code->co_qualname)});
 }
 
-const char* kind_of(const ir::Statement& statement) {
+const char* kind_of(const graph::Statement& statement) {
   if (!statement.blocks.empty()) return "control";
-  if (statement.kind == ir::Kind::kOp) return "op";
-  return statement.kind == ir::Kind::kState ? "state" : statement.kind == ir::Kind::kCheck ? "check" : "value";
+  if (statement.kind == graph::Kind::kOp) return "op";
+  return statement.kind == graph::Kind::kState ? "state" : statement.kind == graph::Kind::kCheck ? "check" : "value";
 }
 
 // For each statement, why it is not native; or nothing if it is.
-std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backend& backend) {
+std::vector<std::string> reasons_of(const Segment& segment, const runtime::BackendChoice& backend) {
   const char* why = !backend.native && !backend.compiler ? "the back end is `replay`"
                     : segment.is_compiled()              ? "the chosen back end leaves it to replay"
                                                          : "it has not been replayed yet";
   std::vector<std::string> reasons(segment.graph.body.statements.size(), why);
   if (backend.native && segment.is_compiled()) {
-    reasons = runtime::replay_reasons(segment.graph, segment.regions, runtime::settings.record_all);
+    reasons = backend.replay_reasons(segment.graph, segment.regions);
   }
   for (const auto& region : segment.regions) {
     if (region->number == 0 || (backend.native && !region->is_excluded)) continue;
@@ -68,12 +67,12 @@ std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backe
 }
 
 // In the order of the graph's text, those of nested blocks included. `runner` is the segment that runs `block`.
-void add_statements(const ir::Graph& graph, const ir::Block& block, const Segment& runner,
-                    const runtime::Backend& backend, nb::list& list) {
+void add_statements(const graph::Graph& graph, const graph::Block& block, const Segment& runner,
+                    const runtime::BackendChoice& backend, nb::list& list) {
   const std::vector<std::string> reasons = reasons_of(runner, backend);
   for (size_t i = 0; i < block.statements.size(); ++i) {
-    const ir::Statement& statement = block.statements[i];
-    list.append(record_of("text"_a = ir::print(graph, statement), "kind"_a = kind_of(statement),
+    const graph::Statement& statement = block.statements[i];
+    list.append(record_of("text"_a = graph::print(graph, statement), "kind"_a = kind_of(statement),
                           "name"_a = runtime::callee_name(graph, statement), "reason"_a = reasons.at(i),
                           "place"_a = line_of(runner.locations.at(i))));
     for (size_t j = 0; j < statement.blocks.size(); ++j) {
@@ -103,14 +102,15 @@ nb::list dynamic_reads(const guard::Steps& steps) {
 
 // The tensors among the graph's inputs, or among its results.
 nb::list tensors_of(const Segment& segment, bool inputs) {
-  const ir::Graph& graph = segment.graph;
-  const std::vector<ir::ValueId>& ids = inputs ? graph.inputs : graph.body.results;
+  const graph::Graph& graph = segment.graph;
+  const std::vector<graph::ValueId>& ids = inputs ? graph.inputs : graph.body.results;
   nb::list tensors;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (!runtime::is_tensor(graph, ids[i])) continue;
     PyObject* type = graph.value(ids[i]).type.get();
     const size_t place = inputs ? i : graph.inputs.size() + i;
-    tensors.append(record_of("value"_a = ir::index_of(ids[i]), "dtype"_a = dtype_name(graph.value(ids[i]).tensor.dtype),
+    tensors.append(record_of("value"_a = graph::index_of(ids[i]),
+                             "dtype"_a = dtype_name(graph.value(ids[i]).tensor.dtype),
                              "type"_a = nb::handle(type != nullptr ? type : Py_None),
                              "source"_a = inputs ? guard::describe_source(segment.steps, segment.sources[i]) : "",
                              "sizes"_a = list_of(segment.notes.samples, [&](const auto& all) { return all[place]; })));
@@ -130,17 +130,17 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
   const runtime::Notes notes = segment.notes;
   const auto way = [](const auto& one) { return nb::make_tuple(one.from, one.count); };
   const auto flow = [](const auto& one) {
-    return nb::make_tuple(ir::index_of(one.input), one.from, ir::index_of(one.result));
+    return nb::make_tuple(graph::index_of(one.input), one.from, graph::index_of(one.result));
   };
   const runtime::Boundary* boundary = segment.boundary.get();
   return record_of(
       "number"_a = segment.number, "start"_a = fields_of(notes.start), "hits"_a = segment.hits,
-      "graph"_a = ir::print(segment.graph), "guards"_a = guards, "programs"_a = programs, "statements"_a = statements,
-      "inputs"_a = tensors_of(segment, true), "outputs"_a = tensors_of(segment, false),
+      "graph"_a = graph::print(segment.graph), "guards"_a = guards, "programs"_a = programs,
+      "statements"_a = statements, "inputs"_a = tensors_of(segment, true), "outputs"_a = tensors_of(segment, false),
       "dynamic_reads"_a = dynamic_reads(segment.steps),
       "contexts"_a = nb::handle(notes.contexts ? notes.contexts.get() : Py_None), "ways"_a = list_of(notes.ways, way),
       "flows"_a = list_of(notes.flows, flow), "timed_replays"_a = notes.timed_replays, "seconds"_a = notes.seconds,
-      "returns"_a = segment.exit.returned != ir::kNoValue,
+      "returns"_a = segment.exit.returned != graph::kNoValue,
       "boundary"_a = boundary != nullptr ? nb::object(nb::make_tuple(boundary->reason, boundary->file, boundary->line))
                                          : nb::none());
 }

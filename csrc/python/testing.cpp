@@ -4,7 +4,6 @@
 #include "base/limits.h"
 #include "base/threads.h"
 #include "lower/settings.h"
-#include "runtime/faults.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <bit>
 
-#include "compat/evaluator.h"
+#include "compat/frames.h"
 
 namespace legato::python {
 namespace {

@@ -9,6 +9,8 @@ namespace legato::record::actions {
 
 // keywords or null, callee, arguments...
 Ref call(Args operands, uint64_t word);
+inline constexpr size_t kCallee = 1;
+inline constexpr size_t kFirstArgument = 2;
 // type, items...
 Ref pack(Args operands, uint64_t word);
 // type. An empty instance, made by the C type that it derives from.

@@ -1,7 +1,6 @@
 #include "record/adopter.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "adapter/memory.h"
 #include "adapter/registry.h"
@@ -23,14 +22,7 @@ constexpr Py_ssize_t kLongestWatched = 256;
 
 bool is_fresh(Adopt how) { return how != Adopt::kOutside && how != Adopt::kConstant; }
 
-Ref unshared_copy_of_object(PyObject* object) {
-  PyTypeObject* type = Py_TYPE(object);
-  Ref copy = checked(PyType_GenericAlloc(type, 0));
-  std::memcpy(copy.get() + 1, object + 1, type->tp_basicsize - sizeof(PyObject));
-  return copy;
-}
-
-// By `mark_dynamic`, or by its framework's own marker.
+// Whether `mark_dynamic`, or its framework's own marker, may have marked some of the tensor's axes.
 bool may_be_marked(PyObject* tensor) {
   if (PyDict_GET_SIZE(LEGATO_HELPER("dynamic_axes")) > 0) return true;
   PyObject** attributes = compat::dict_place(tensor);
@@ -45,7 +37,7 @@ Ref unit_axes(PyObject* tensor) {
   return checked(PyLong_FromUnsignedLongLong(bits));
 }
 
-// Its result is one of the objects that it gets, or holds them.
+// Whether the callee's result is one of its arguments' own objects, or holds them.
 bool selects(PyObject* callee) {
   return callee == LEGATO_HELPER("min") || callee == LEGATO_HELPER("max") || callee == LEGATO_HELPER("sorted") ||
          callee == LEGATO_HELPER("tuple_getitem");
@@ -69,7 +61,7 @@ Ref Adopter::adopt(Source source, PyObject* value, Adopt how) {
   return adopted_again(source);
 }
 
-// What leads to an object with a finalizer may be the last to hold it.
+// An object with a finalizer may die with any of the objects that lead to it, so their deaths are watched too.
 void Adopter::note_holders(Source source) {
   for (source = recording_.steps[source].from; source != guard::kNoSource; source = recording_.steps[source].from) {
     PyObject* holder = sources_.adopted(source);
@@ -132,7 +124,7 @@ bool Adopter::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
 
 Ref Adopter::adopt_scalar(Place place, PyObject* value, uint64_t key, Adopt how) {
   const bool dynamic = turns_dynamic(value, key, how);
-  // A copy of a NaN would be another key, and another item.
+  // A NaN gets no token: containers find it only by its address, so they would not find a copy.
   Ref copy = dynamic && !holds_nan(value) ? compat::unshared_copy(value) : Ref();
   if (copy) return make_token(place, std::move(copy), value);
   require_constant(place, value, how, !dynamic && dynamic_ != Dynamic::kNever);
@@ -147,7 +139,7 @@ Ref Adopter::make_token(Place place, Ref copy, PyObject* value) {
   return copy;
 }
 
-// Plain data, none of which has been seen to change. It notes all of it in the history.
+// Whether the value is plain data of which no part has been seen to change. It notes every part in the history.
 bool Adopter::is_steady(PyObject* value, uint64_t key, Adopt how, int depth) {
   // Tuples that share their parts can have more of them than memory holds.
   if (++parts_seen_ > 10 * limits.container_items) throw Stop{.reason = "a tuple has too many parts"};
@@ -190,7 +182,7 @@ Ref Adopter::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt ho
       item.source = guards_.load_item(place.source, value, i);
     } else {
       item.value = statements_.emit(
-          {.kind = ir::Kind::kItem, .index = static_cast<uint32_t>(i), .operands = {place.value}}, true);
+          {.kind = graph::Kind::kItem, .index = static_cast<uint32_t>(i), .operands = {place.value}}, true);
     }
     const Adopt item_how = can_copy ? how : Adopt::kConstant;
     if (item.at_entry() && sources_.is_adopted(item.source)) {
@@ -221,7 +213,7 @@ Ref Adopter::adopt_sequence(Place place, PyObject* value, uint64_t key, Adopt ho
 Ref Adopter::adopt_object(Place place, PyObject* value) {
   const adapter::Sort sort = adapter::type_info(Py_TYPE(value)).sort;
   if (sort == adapter::Sort::kSharedScalar) {
-    Ref copy = make_token(place, unshared_copy_of_object(value), origins_.original(value));
+    Ref copy = make_token(place, compat::bytewise_copy(value), origins_.original(value));
     origins_.find(copy.get())->known = true;
     return copy;
   }
@@ -279,7 +271,7 @@ void Adopter::finish() {
   }
 }
 
-// Or a handle, or a class: whatever else a statement may return.
+// Adopts any result of a statement that is no plain data: a tensor, a handle or a class.
 Ref Adopter::adopt_tensor(ValueId id, PyObject* value) {
   if (PyType_Check(value)) {
     statements_.check(id, value, false);
@@ -287,8 +279,8 @@ Ref Adopter::adopt_tensor(ValueId id, PyObject* value) {
   }
   const adapter::Sort sort = adapter::type_info(Py_TYPE(value)).sort;
   Origin* earlier = sort != adapter::Sort::kSharedScalar ? origins_.find(value) : nullptr;
-  const ValueId same_as = earlier != nullptr ? statements_.value_of(*earlier) : ir::kNoValue;
-  ir::Value& described = recording_.graph.value(id);
+  const ValueId same_as = earlier != nullptr ? statements_.value_of(*earlier) : graph::kNoValue;
+  graph::Value& described = recording_.graph.value(id);
   described.type = Ref::borrow(Py_TYPE(value));
   described.same_as = same_as;
   described.is_tensor = sort != adapter::Sort::kHandle;
@@ -302,7 +294,7 @@ Ref Adopter::adopt_tensor(ValueId id, PyObject* value) {
     statements_.release(id);
     return Ref::borrow(value);
   }
-  Ref result = sort == adapter::Sort::kSharedScalar ? unshared_copy_of_object(value) : Ref::borrow(value);
+  Ref result = sort == adapter::Sort::kSharedScalar ? compat::bytewise_copy(value) : Ref::borrow(value);
   Origin& origin = origins_.track(result.get(), {.value = id});
   origin.known = adopting_known_;
   if (sort == adapter::Sort::kSharedScalar) origins_.make_token(origin, origins_.original(value));
@@ -319,7 +311,7 @@ void Adopter::require_constant(Place place, PyObject* value, Adopt how, bool may
 
 void Adopter::require_type(Place place, PyObject* value) {
   if (place.at_entry()) {
-    guards_.test(place.source, Test::kType, checked(PyWeakref_NewRef(as_object(Py_TYPE(value)), nullptr)).get());
+    guards_.test(place.source, Test::kType, weak_reference(as_object(Py_TYPE(value))).get());
   } else {
     recording_.graph.value(place.value).type = Ref::borrow(Py_TYPE(value));
   }
@@ -329,7 +321,7 @@ void Adopter::require_identity(Source source, PyObject* value) {
   const guard::Step& step = recording_.steps[source];
   if (step.load == Load::kConstant || step.load == Load::kWeak) return;
   if (PyType_Check(value) || PyModule_Check(value)) {
-    guards_.test(source, Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
+    guards_.test(source, Test::kIsWeak, weak_reference(value).get());
   } else if (PyCFunction_Check(value) && PyCFunction_GET_SELF(value) != nullptr &&
              PyType_Check(PyCFunction_GET_SELF(value))) {
     // A class's C method is made anew by each look-up.
@@ -371,7 +363,7 @@ Ref Adopter::derive(PyObject* callee, Args args, PyObject* keywords, PyObject* r
     return adopt(sources_.apply(callee, args, keywords, selects(callee)), result, how);
   }
   const uint64_t key = mix(machine_.site(), callee);
-  return adopt_result(statements_.emit_call(ir::Kind::kScalar, callee, args, keywords), result, key, how, true);
+  return adopt_result(statements_.emit_call(graph::Kind::kScalar, callee, args, keywords), result, key, how, true);
 }
 
 }  // namespace legato::record

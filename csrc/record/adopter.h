@@ -58,7 +58,7 @@ class Adopter {
   void finish();
 
   // The types of tensors that a catch-up is adopting, the next one last.
-  std::vector<ir::TensorType> journal_tensors;
+  std::vector<graph::TensorType> journal_tensors;
 
  private:
   Ref adopted_again(Source source) const { return origins_.fresh_copy(sources_.adopted(source)); }

@@ -209,7 +209,7 @@ Ref read_c_attribute(Recorder& recorder, PyObject* descriptor, PyObject* object)
     }
   }
   if (PyCell_Check(object)) {
-    const Ref value = recorder.heap.field(object, offsetof(PyCellObject, ob_ref), "cell_contents");
+    const Ref value = recorder.heap.cell_contents(object);
     return value ? value : call.make();
   }
   if (is_transparent(descriptor) || PyTuple_Check(object)) return read_through(recorder, descriptor, object);
@@ -335,7 +335,9 @@ Ref setattr(Recorder& recorder, const Call& call) {
 
 Ref emulate_read(Recorder& recorder, const Call& call) { return read_through(recorder, call.callee, call[0]); }
 
-constexpr Emulator kEmulators[] = {
+}  // namespace
+
+const Emulators kAttributeEmulators = {
     {"getattr", getattr, 2, 3},
     {"hasattr", hasattr, 2, 2},
     {"setattr", setattr, 3, 3},
@@ -349,10 +351,6 @@ constexpr Emulator kEmulators[] = {
     {"bind_special", bind_special, 2, 2},
     {"read_through", emulate_read, 1, 1},
 };
-
-}  // namespace
-
-std::span<const Emulator> attribute_emulators() { return kEmulators; }
 
 Ref bind_descriptor(Recorder& recorder, PyObject* descriptor, PyObject* instance, PyTypeObject* owner) {
   if (is_immutable(Py_TYPE(descriptor)))

@@ -151,7 +151,7 @@ Ref refer_weakly(Recorder& recorder, const Call& call) {
   return recorder.adopter.adopt(recorder.sources.apply(call.callee, call.args), weak.get());
 }
 
-// A hit is a source. It is also an effect, since it counts and makes the entry the most recent.
+// A guard looks the result up in the cache. The call is also an effect, since the cache counts hits and reorders.
 Ref call_lru_cache(Recorder& recorder, const Call& call) {
   const Args args = call.args.subspan(1);
   if (recorder.origins.find(call[0]) == nullptr || !std::ranges::all_of(args, [&](PyObject* arg) {
@@ -187,7 +187,7 @@ Ref opaque(Recorder& /*recorder*/, const Call& call) { stop_at_opaque(call[0]); 
 
 Ref graph_break(Recorder& recorder, const Call& /*call*/) {
   // A framework's own breaks are meant for its own compiler.
-  const interp::Frame* caller = recorder.frames.visible();
+  const interp::Frame* caller = recorder.machine().visible_frame();
   if (caller != nullptr && adapter::is_library_file(caller->code->object->co_filename)) return none();
   throw Stop{.reason = "graph_break() is called", .hint = "remove the call"};
 }
@@ -200,25 +200,23 @@ Ref leaf(Recorder& recorder, const Call& call) {
       [&] { return follow_framework(recorder, {call[0], call.args.subspan(1), call.keywords}, adapter::Role::kLeaf); });
 }
 
-constexpr Emulator kEmulators[] = {
-    {"apply", apply, 2, 3},
-    {"call_special", emulate_call_special, 2, Emulator::kMany},
-    {"call_first", call_first, 1, Emulator::kMany, true},
-    {"dereference", dereference, 1, 1},
-    {"refer_weakly", refer_weakly, 1, 1},
-    {"call_lru_cache", call_lru_cache, 1, Emulator::kMany, true},
-    {"disabled", disabled, 1, Emulator::kMany, true},
-    {"unrecorded", unrecorded, 1, Emulator::kMany, true},
-    {"opaque", opaque, 1, Emulator::kMany, true},
-    {"graph_break", graph_break, 0, 0},
-    {"leaf", leaf, 1, Emulator::kMany, true},
-    {"warn", follow_warning, 1, 3, true},
-    {"set_up", set_up, 0, Emulator::kMany, true},
-};
-
 }  // namespace
 
-std::span<const Emulator> call_emulators() { return kEmulators; }
+const Emulators kCallEmulators = {
+    {"apply", apply, 2, 3},
+    {"call_special", emulate_call_special, 2, kMany},
+    {"call_first", call_first, 1, kMany, true},
+    {"dereference", dereference, 1, 1},
+    {"refer_weakly", refer_weakly, 1, 1},
+    {"call_lru_cache", call_lru_cache, 1, kMany, true},
+    {"disabled", disabled, 1, kMany, true},
+    {"unrecorded", unrecorded, 1, kMany, true},
+    {"opaque", opaque, 1, kMany, true},
+    {"graph_break", graph_break, 0, 0},
+    {"leaf", leaf, 1, kMany, true},
+    {"warn", follow_warning, 1, 3, true},
+    {"set_up", set_up, 0, kMany, true},
+};
 
 void stop_at_unknown(const Call& call) {
   if (call.size() > 0 && interp::may_be_handed_over(call[0])) throw Stop{Stop::Kind::kQuiet};

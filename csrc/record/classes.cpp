@@ -185,14 +185,11 @@ Ref lookup(Recorder& recorder, const Call& call) {
 Ref make_super(Recorder& recorder, const Call& call) {
   Ref type = Ref::borrow(call.size() > 0 ? call[0] : nullptr);
   Ref instance = Ref::borrow(call.size() > 1 ? call[1] : nullptr);
-  interp::Frame* frame = recorder.frames.visible();
+  interp::Frame* frame = recorder.machine().visible_frame();
   if (call.size() == 0 && frame != nullptr && frame->code->class_cell >= 0 && frame->code->object->co_argcount > 0) {
-    const auto contents = [&](PyObject* cell) {
-      return recorder.heap.field(cell, offsetof(PyCellObject, ob_ref), "cell_contents");
-    };
-    type = contents(recorder.frames.slot(*frame, frame->code->class_cell));
+    type = recorder.heap.cell_contents(recorder.frames.slot(*frame, frame->code->class_cell));
     instance = Ref::borrow(recorder.frames.slot(*frame, bytecode::kFirstLocal));
-    if (frame->code->first_is_cell) instance = contents(instance.get());
+    if (frame->code->first_is_cell) instance = recorder.heap.cell_contents(instance.get());
   }
   if (!type || !instance || !PyType_Check(type.get())) stop_at_unknown(call);
   const bool fits =
@@ -211,11 +208,13 @@ Ref run_class_body(Recorder& recorder, const Call& call) {
   return {};
 }
 
-constexpr Emulator kEmulators[] = {
-    {"allocate", allocate, 1, Emulator::kMany, true},
-    {"initialize_exception", initialize_exception, 1, Emulator::kMany, true},
-    {"call_class", call_class, 1, Emulator::kMany, true},
-    {"type_of", type_of, 1, Emulator::kMany, true},
+}  // namespace
+
+const Emulators kClassEmulators = {
+    {"allocate", allocate, 1, kMany, true},
+    {"initialize_exception", initialize_exception, 1, kMany, true},
+    {"call_class", call_class, 1, kMany, true},
+    {"type_of", type_of, 1, kMany, true},
     {"is_callable", is_callable, 1, 1},
     {"is_instance", is_instance, 2, 2},
     {"is_subclass", is_subclass, 2, 2},
@@ -226,10 +225,6 @@ constexpr Emulator kEmulators[] = {
     {"make_super", make_super, 0, 2},
     {"run_class_body", run_class_body, 2, 2},
 };
-
-}  // namespace
-
-std::span<const Emulator> class_emulators() { return kEmulators; }
 
 Ref instantiate(Recorder& recorder, PyTypeObject* type, Args args, PyObject* keywords) {
   const Call call{as_object(type), args, keywords};

@@ -130,19 +130,24 @@ Ref context_reset(Recorder& recorder, const Call& call) {
   return result;
 }
 
-constexpr Emulator kEmulators[] = {
-    {"dict_getitem", dict_getitem, 2, 2},         {"dict_get", dict_get, 2, 3},
-    {"dict_contains", dict_contains, 2, 2},       {"dict_setitem", dict_setitem, 3, 3},
-    {"dict_delitem", dict_delitem, 2, 2},         {"dict_pop", dict_pop, 2, 3},
-    {"dict_of", dict_of, 0, Emulator::kMany},     {"set_contains", set_contains, 2, 2},
-    {"container_length", container_length, 1, 1}, {"list_getitem", list_getitem, 2, 2},
-    {"list_setitem", list_setitem, 3, 3},         {"tuple_getitem", tuple_getitem, 2, 2},
-    {"context_get", context_get, 1, 2},           {"context_set", context_set, 2, 2},
-    {"context_reset", context_reset, 2, 2},
-};
-
 }  // namespace
 
-std::span<const Emulator> container_emulators() { return kEmulators; }
+const Emulators kContainerEmulators = {
+    {"dict_getitem", dict_getitem, 2, 2},
+    {"dict_get", dict_get, 2, 3},
+    {"dict_contains", dict_contains, 2, 2},
+    {"dict_setitem", dict_setitem, 3, 3},
+    {"dict_delitem", dict_delitem, 2, 2},
+    {"dict_pop", dict_pop, 2, 3},
+    {"dict_of", dict_of, 0, kMany},
+    {"set_contains", set_contains, 2, 2},
+    {"container_length", container_length, 1, 1},
+    {"list_getitem", list_getitem, 2, 2},
+    {"list_setitem", list_setitem, 3, 3},
+    {"tuple_getitem", tuple_getitem, 2, 2},
+    {"context_get", context_get, 1, 2},
+    {"context_set", context_set, 2, 2},
+    {"context_reset", context_reset, 2, 2},
+};
 
 }  // namespace legato::record

@@ -86,7 +86,7 @@ void Dying::watch_items(PyObject* container, AccessLog& access_log) {
   }
   if (!access_log.expanded || std::exchange(access_log.are_items_watched, true)) return;
   Items& items = changed_.emplace_back(Items{container});
-  const Ref contents = call(LEGATO_HELPER("contents_of"), {container});
+  const Ref contents = contents_of(container);
   for (PyObject* item : items_of(contents.get())) {
     PyObject* value = PyDict_Check(container) ? PyDict_GetItem(container, item) : item;
     const Origin* origin = value != nullptr && !is_atom(value) ? trace_.origins.find(value) : nullptr;
@@ -133,7 +133,7 @@ bool Dying::holds_too_much() {
 void Dying::list_removed(const Items& items) {
   Origin& container = *trace_.origins.find(items.container);
   if (items.at_entry.empty() || trace_.statements.value_of(container) == trace_.recording.emptied) return;
-  const Ref contents = call(LEGATO_HELPER("contents_of"), {items.container});
+  const Ref contents = contents_of(items.container);
   const Args now = items_of(contents.get());
   std::unordered_multiset<PyObject*> kept(now.begin(), now.end());
   PyObject* written_keys = container.access_log->written_keys.get();
@@ -147,12 +147,12 @@ void Dying::list_removed(const Items& items) {
       continue;
     }
     const ValueId id = trace_.statements.value_of(*trace_.origins.find(value));
-    if (!ir::is_constant(id)) trace_.recording.removed.push_back(id);
+    if (!graph::is_constant(id)) trace_.recording.removed.push_back(id);
   }
 }
 
-// The dying are inputs, which also makes their finalizers wait for the whole exit: one may close a generator whose
-// state is yet to be written.
+// Each object that dies at the segment's end becomes an input. So its finalizer runs only after the whole exit, which
+// matters if it closes a generator whose state the exit writes.
 void Dying::finish() {
   count_the_dead();
   for (const Items& items : changed_) list_removed(items);

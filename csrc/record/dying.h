@@ -20,17 +20,17 @@ class Dying {
 
   // An effect is about to take away a reference to the object, which may be null. True if its death could be seen.
   bool watch(PyObject* object);
-  // A container that is no dict of a few written keys is about to change.
+  // The container is about to change. This watches the items that it may lose, except those of single stores to a dict.
   void watch_items(PyObject* container, AccessLog& access_log);
 
-  // A generator, or an iterator around one, whose death would go unseen as it stands now.
+  // Whether it is a generator, or an iterator around one, that would run no code if it died now.
   bool is_idle(PyObject* finalizable) const;
 
   void note_result(PyObject* result);
   // Asked before each op.
   bool holds_too_much();
   // The instruction that has just run may have ended a life that the trace cannot watch.
-  bool is_due() const { return trace_.recording.emptied != ir::kNoValue; }
+  bool is_due() const { return trace_.recording.emptied != graph::kNoValue; }
   // Fills in the recording.
   void finish();
 

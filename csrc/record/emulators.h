@@ -21,25 +21,22 @@ struct Call {
   Ref make() const { return checked(invoke(callee, args, keywords)); }
 };
 
-// Gives the result, or null after pushing a frame. It may throw Stop as long as it has changed nothing.
-struct Emulator {
-  static constexpr size_t kMany = SIZE_MAX;
+inline constexpr size_t kMany = SIZE_MAX;
 
+// An emulator does what one C callable would, step by step, and guards each look-up on the way. `follow` gives the
+// result, or null after pushing a frame. It may throw Stop as long as it has changed nothing.
+struct Emulator {
   const char* name;  // as `legato._tables` knows it
   Ref (*follow)(Recorder&, const Call&);
-  // A call that does not fit these is a boundary.
+  // How many arguments it takes. Any other call is a boundary.
   size_t fewest;
   size_t most;
   bool takes_keywords = false;
 };
 
-std::span<const Emulator> attribute_emulators();
-std::span<const Emulator> call_emulators();
-std::span<const Emulator> class_emulators();
-std::span<const Emulator> container_emulators();
-std::span<const Emulator> iteration_emulators();
-std::span<const Emulator> operator_emulators();
-std::span<const Emulator> variable_emulators();
+using Emulators = std::initializer_list<Emulator>;
+extern const Emulators kAttributeEmulators, kCallEmulators, kClassEmulators, kContainerEmulators, kIterationEmulators,
+    kOperatorEmulators, kVariableEmulators;
 
 // A function that reads its arguments only so deep, and changes nothing but perhaps the first.
 // `legato._tables` explains the letters.
@@ -73,6 +70,10 @@ Ref try_pure(Recorder& recorder, const Call& call, char letter);
 bool admit(Recorder& recorder, PyObject* value, char letter);
 // Whether one of these methods of the type is written in Python.
 bool overrides(Recorder& recorder, PyTypeObject* type, std::initializer_list<PyObject*> names);
+
+// settings.cpp
+// Makes the call, whose arguments have been admitted. It is a boundary if its outcome depends on more than they do.
+Ref make_pure(Recorder& recorder, const Call& call);
 
 // ops.cpp
 bool are_operands(Recorder& recorder, Args args);

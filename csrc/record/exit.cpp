@@ -36,15 +36,15 @@ class ExitBuilder final : private Rebuilder {
     if (origin == nullptr || origin->pinned) return given_data(recorder_.origins.original(object));
     if (origin->is_nowhere()) refuse(object);
     const ValueId id = recorder_.statements.value_of(*origin);
-    if (!origin->place.at_entry() && !ir::is_constant(id)) graph_.body.results.push_back(id);
+    if (!origin->place.at_entry() && !graph::is_constant(id)) graph_.body.results.push_back(id);
     return id;
   }
 
   ValueId given_data(PyObject* object) {
-    if (!recorder_.origins.is_constant(object, true)) return ir::kNoValue;
+    if (!recorder_.origins.is_constant(object, true)) return graph::kNoValue;
     if (!recorder_.plain.varies(object)) return recorder_.statements.operand(object);
     const Source source = recorder_.plain.locate_at_exit(object);
-    return source != guard::kNoSource ? recorder_.statements.input(source) : ir::kNoValue;
+    return source != guard::kNoSource ? recorder_.statements.input(source) : graph::kNoValue;
   }
 
   ValueId number_in(PyObject* iterator, Py_ssize_t index) override {
@@ -95,13 +95,13 @@ class ExitBuilder final : private Rebuilder {
   void release_the_rest() {
     for (const Origin& origin : recorder_.origins.all()) {
       if (origin.place.at_entry() || origin.is_address || known(origin.object) == origin.place.value) continue;
-      const ir::Value& value = graph_.value(origin.place.value);
-      if (value.is_tensor && value.released_by == ir::kNoStatement) recorder_.statements.release(origin.place.value);
+      const graph::Value& value = graph_.value(origin.place.value);
+      if (value.is_tensor && value.released_by == graph::kNoStatement) recorder_.statements.release(origin.place.value);
     }
   }
 
   Recorder& recorder_;
-  ir::Graph& graph_;
+  graph::Graph& graph_;
   Exit& exit_;
   bool effects_are_done_ = false;
 };

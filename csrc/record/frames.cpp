@@ -51,7 +51,7 @@ OutsideFrame& Frames::add(Frame& frame, Source source) {
     added.read[i] = done();
     if (frame.slots[i] != nullptr && i != bytecode::kNamespaceSlot) trace_.origins.hold(frame.slots[i]);
   }
-  // Last, since they are let go of in this order.
+  // Held objects are released in order, and CPython releases the namespace after the variables.
   if (PyObject* names = frame.slots[bytecode::kNamespaceSlot]) trace_.origins.hold(names);
   trace_.plain.note_code(frame.code->object);
   by_frame_.set(&frame, &added);
@@ -83,13 +83,6 @@ PyObject* Frames::slot(Frame& frame, int index) {
 
 void Frames::read_stack(Frame& frame) {
   for (int i = frame.code->stack_start; i < frame.state.top; ++i) slot(frame, i);
-}
-
-Frame* Frames::visible() const {
-  for (size_t i = machine_.depth(); i-- > 0;) {
-    if (!machine_.stack()[i].frame->code->hidden) return machine_.stack()[i].frame;
-  }
-  return nullptr;
 }
 
 size_t Frames::kept() const {

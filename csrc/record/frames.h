@@ -19,12 +19,10 @@ struct OutsideFrame {
 // The step that loads a slot of the frame at `source`.
 guard::Step slot_step(const interp::Frame& frame, Source source, int index);
 
-class Frames {
+class Frames : NonCopyable {
  public:
   // At a joint, the numbers in variables are dynamic at once: they may have come from either arm, or from any turn.
   Frames(interp::Machine& machine, Trace& trace, bool at_joint);
-  Frames(const Frames&) = delete;
-  Frames& operator=(const Frames&) = delete;
   ~Frames();
 
   // Guards where a generator stands. Null if it was built here.
@@ -32,8 +30,6 @@ class Frames {
   // Adopts a slot's value if it is still the one from before the segment.
   PyObject* slot(interp::Frame& frame, int index);
   void read_stack(interp::Frame& frame);
-  // The innermost frame that is the user's, or null.
-  interp::Frame* visible() const;
 
   const std::deque<OutsideFrame>& outside() const { return outside_; }
   // How many of the entry's frames are still in their places.

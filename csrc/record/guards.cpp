@@ -40,7 +40,7 @@ Source Guards::load(Step step) { return find_or_add(step, step.load_hash(), &Ste
 
 Source Guards::constant_source(PyObject* object) {
   if (origins_.is_fixed(object) && !is_permanent(object)) {
-    return load({.load = Load::kWeak, .key = checked(PyWeakref_NewRef(object, nullptr))});
+    return load({.load = Load::kWeak, .key = weak_reference(object)});
   }
   return load({.load = Load::kConstant, .key = Ref::borrow(object)});
 }

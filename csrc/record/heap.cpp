@@ -23,8 +23,6 @@ Ref real_item(PyObject* dict, PyObject* key) {
   return Ref::borrow(value);
 }
 
-Ref contents_of(PyObject* container) { return call(LEGATO_HELPER("contents_of"), {container}); }
-
 Ref size_of(PyObject* container) { return call(LEGATO_HELPER("size_of"), {container}); }
 
 // Under `catch_warnings(record=True)`, any op may append to this list.
@@ -33,7 +31,8 @@ bool collects_warnings(PyObject* list) {
   return show != nullptr && PyCFunction_Check(show) && PyCFunction_GET_SELF(show) == list;
 }
 
-// Ops consult these as they run, and statements replace them: neither a guard nor an effect would be in time.
+// Ops read the warnings module's state as they run, and statements change it. A guard would read it too early, and an
+// effect would write it too late.
 void refuse_warnings_state(PyObject* dict, PyObject* key, bool writes) {
   if (dict != LEGATO_HELPER("warnings_globals") || (!writes && key != LEGATO_NAME("filters"))) return;
   throw Stop{.reason = "the warnings module's " + brief(key) + " is used directly",
@@ -82,7 +81,11 @@ AccessLog* Heap::touch(PyObject* object) {
   return origin->access_log.get();
 }
 
-void Heap::compare(Origin& origin) { origin.compared = true; }
+AccessLog* Heap::consult(PyObject* container) {
+  AccessLog* access_log = touch(container);
+  if (access_log != nullptr) disturbances.rely_on(container, *access_log);
+  return access_log;
+}
 
 void Heap::add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands) {
   Effect& effect = effects.emplace_back(Effect{run, word});
@@ -112,7 +115,7 @@ void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
   if (AccessLog* access_log = touch(object)) {
     ordering_.before_write(*trace_.origins.find(object));
     const auto earlier = std::ranges::find(access_log->written_fields, offset, &std::pair<Py_ssize_t, size_t>::first);
-    // A replay tells by its source which object is meant to die.
+    // If the old value may die visibly, it is read, so that a replay can find it by its source.
     if (earlier == access_log->written_fields.end() && dying_.watch(field_at(object, offset)))
       field(object, offset, "<slot>");
     access_log->written = has_written_ = true;
@@ -128,10 +131,7 @@ void Heap::set_field(PyObject* object, Py_ssize_t offset, PyObject* value) {
 }
 
 Ref Heap::instance_dict(PyObject* object) {
-  if (is_thread_local(object)) {
-    PyObject* read = LEGATO_HELPER("local_dict");
-    return trace_.adopter.adopt_once(trace_.sources.apply(read, {&object, 1}), [&] { return call(read, {object}); });
-  }
+  if (is_thread_local(object)) return trace_.adopter.adopt_call(LEGATO_HELPER("local_dict"), {&object, 1});
   if (!has_dict(object)) return {};
   const auto real = [&] { return checked(PyObject_GenericGetDict(object, nullptr)); };
   if (touch(object) == nullptr) return real();
@@ -158,9 +158,9 @@ void Heap::set_instance_attribute(PyObject* object, PyObject* name, PyObject* va
     if (PyDict_GET_SIZE(dict.get()) == 0) own_dicts_.set(dict.get(), true);
     if (own_dicts_.get(dict.get())) {
       checked_status(PyObject_GenericSetAttr(object, name, value));
-      ir::Graph& graph = trace_.recording.graph;
-      ir::Value& result = graph.value(origin->place.value);
-      result.must_be_new = graph.body.statements[result.defined_by].kind == ir::Kind::kOp;
+      graph::Graph& graph = trace_.recording.graph;
+      graph::Value& result = graph.value(origin->place.value);
+      result.must_be_new = graph.body.statements[result.defined_by].kind == graph::Kind::kOp;
       return add_effect(actions::set_instance_attribute, 0, {object, name, value});
     }
   }
@@ -250,7 +250,8 @@ Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
   return trace_.adopter.adopt_once(trace_.guards.load(std::move(step)), [&] { return real_item(dict, key); });
 }
 
-// It may be a constant's, which an outside container can know from an earlier segment. No guard can ask for it.
+// The key may be the address of a constant, which an earlier segment may have put into an outside container. No guard
+// can look that key up, so the recording stops.
 void Heap::refuse_address(PyObject* key) {
   if (Origin* token = trace_.origins.token(key); token != nullptr && token->is_nowhere()) trace_.adopter.pin(*token);
 }
@@ -260,7 +261,10 @@ Ref Heap::item(PyObject* dict, PyObject* key) {
   AccessLog* access_log = touch(dict);
   if (access_log == nullptr) return real_item(dict, key);
   refuse_address(key);
-  if (access_log->expanded) return disturbances.rely_on(dict, *access_log), real_item(dict, key);
+  if (access_log->expanded) {
+    disturbances.rely_on(dict, *access_log);
+    return real_item(dict, key);
+  }
   if (was_written(*access_log, key)) return written_item(dict, *access_log, key);
   return entry_item(dict, trace_.origins.find(dict)->place.source, key);
 }
@@ -273,14 +277,15 @@ Ref Heap::written_item(PyObject* dict, const AccessLog& access_log, PyObject* ke
   return value;
 }
 
-// A replay tells by its source which object is meant to die.
+// If the old item may die visibly, it is read, so that a replay can find it by its source.
 void Heap::let_go_of_item(PyObject* dict, PyObject* key) {
   const AccessLog* access_log = touch(dict);
   if (access_log != nullptr && !was_written(*access_log, key) && dying_.watch(real_item(dict, key).get()))
     item(dict, key);
 }
 
-// Layers store settings that are there already. A guard that they are spares a concurrent program a cut for each.
+// Layers often store a setting that is there already. In a concurrent program each store would end the segment, so
+// such a store becomes a guard that the value is still there.
 bool Heap::is_needless_store(Args args) {
   PyObject* value = args[2];
   const AccessLog* access_log = ordering_.is_concurrent() ? touch(args[0]) : nullptr;
@@ -318,8 +323,7 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
     const Py_ssize_t place = index < 0 ? index + Py_SIZE(list) : index;
     return Ref::borrow(place >= 0 && place < Py_SIZE(list) ? PyList_GET_ITEM(list, place) : nullptr);
   };
-  AccessLog* access_log = touch(list);
-  if (access_log != nullptr) disturbances.rely_on(list, *access_log);
+  AccessLog* access_log = consult(list);
   if (access_log == nullptr || access_log->expanded) return real();
   Py_ssize_t entry_index = index;
   if (access_log->written) {
@@ -336,8 +340,7 @@ Ref Heap::item_at(PyObject* list, Py_ssize_t index) {
 }
 
 Ref Heap::length(PyObject* container) {
-  AccessLog* access_log = touch(container);
-  if (access_log != nullptr) disturbances.rely_on(container, *access_log);
+  AccessLog* access_log = consult(container);
   if (access_log != nullptr && access_log->written && !PyList_Check(container)) expand(container);
   if (access_log == nullptr || access_log->expanded) return size_of(container);
   const Source from = trace_.origins.find(container)->place.source;
@@ -354,28 +357,22 @@ Ref Heap::length(PyObject* container) {
 }
 
 bool Heap::set_contains(PyObject* set, PyObject* key) {
-  AccessLog* access_log = touch(set);
-  if (access_log != nullptr) {
-    refuse_address(key);
-    disturbances.rely_on(set, *access_log);
-  }
+  const AccessLog* access_log = consult(set);
+  if (access_log != nullptr) refuse_address(key);
   const bool result = checked_status(PySet_Contains(set, key)) == 1;
   if (access_log == nullptr || access_log->expanded) return result;
   if (access_log->written || !trace_.sources.is_at_entry(key)) {
     expand(set);
   } else {
     PyObject* const args[] = {set, key};
-    trace_.adopter.adopt(
-        trace_.sources.apply(PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains"),
-                             args),
-        result ? Py_True : Py_False);
+    PyObject* contains = PySet_Check(set) ? LEGATO_HELPER("set_contains") : LEGATO_HELPER("frozenset_contains");
+    trace_.adopter.adopt(trace_.sources.apply(contains, args), result ? Py_True : Py_False);
   }
   return result;
 }
 
 void Heap::expand(PyObject* container) {
-  AccessLog* access_log = touch(container);
-  if (access_log != nullptr) disturbances.rely_on(container, *access_log);
+  AccessLog* access_log = consult(container);
   if (access_log == nullptr || access_log->expanded) return;
   if (compat::is_frozen_dict(Py_TYPE(container))) throw Stop{.reason = "a frozendict is read whole"};
   if (PyLong_AsSize_t(size_of(container).get()) > limits.container_items) {
@@ -399,9 +396,7 @@ void Heap::expand(PyObject* container) {
     if (PyDict_Check(container)) {
       expand_dict(container, source, *access_log);
     } else if (!PyAnySet_Check(container)) {
-      PyObject* bound = LEGATO_HELPER("deque_maxlen");
-      trace_.adopter.adopt(trace_.sources.apply(bound, {&container, 1}),
-                           checked(invoke(bound, {&container, 1}, nullptr)).get(), Adopt::kConstant);
+      trace_.adopter.adopt_call(LEGATO_HELPER("deque_maxlen"), {&container, 1}, Adopt::kConstant);
     }
   }
   access_log->expanded = true;
@@ -427,7 +422,7 @@ void Heap::expand_list(PyObject* list, Source source, AccessLog& access_log) {
 void Heap::expand_dict(PyObject* dict, Source source, AccessLog& access_log) {
   expanding_ = dict;
   for (PyObject* key : items_of(access_log.entry_items.get())) {
-    if (Origin* origin = trace_.origins.find(key)) compare(*origin);
+    if (Origin* origin = trace_.origins.find(key)) origin->compared = true;
     if (was_written(access_log, key)) continue;
     const Ref value = entry_item(dict, source, key);
     if (!value || value.get() == real_item(dict, key).get() || trace_.reads.is_stale()) continue;

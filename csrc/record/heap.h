@@ -16,6 +16,7 @@ class Heap {
 
   // Null stands for absent, throughout. Keys have been admitted.
   Ref field(PyObject* object, Py_ssize_t offset, const char* label);
+  Ref cell_contents(PyObject* cell) { return field(cell, offsetof(PyCellObject, ob_ref), "cell_contents"); }
   void set_field(PyObject* object, Py_ssize_t offset, PyObject* value);
 
   // Null if it has none.
@@ -45,8 +46,6 @@ class Heap {
   void add_call(PyObject* callee, Args args, PyObject* keywords = nullptr);
   // An outside object's access log, noting that it is in use. Null for one built here.
   AccessLog* touch(PyObject* object);
-  // Its identity decides a comparison or a look-up.
-  void compare(Origin& origin);
 
   // C code may have read an expanded container at any time, as an iterator does.
   void rely_on_expanded();
@@ -59,6 +58,8 @@ class Heap {
   Disturbances disturbances;
 
  private:
+  // As `touch`, before a read of a container that no guard may cover.
+  AccessLog* consult(PyObject* container);
   void add_effect(Ref (*run)(Args, uint64_t), uint64_t word, std::initializer_list<PyObject*> operands);
   Ref entry_item(PyObject* dict, Source source, PyObject* key);
   void refuse_address(PyObject* key);

@@ -94,8 +94,7 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   if (access_log.is_spent) return Ref::borrow(done());
   // Each guard would walk over all the items before its own.
   constexpr Py_ssize_t kMostSteps = 32;
-  const bool is_catching_up = recorder.journal != nullptr && !recorder.journal->is_spent();
-  if (access_log.advanced >= kMostSteps && !is_catching_up && interp::walks_in_steps(iterator))
+  if (access_log.advanced >= kMostSteps && !recorder.reads.is_catching_up() && interp::walks_in_steps(iterator))
     throw Stop{Stop::Kind::kCut};
   if (access_log.advanced == 0)
     access_log.entry_items = read_through(recorder, LEGATO_HELPER("held_by"), iterator, Adopt::kConstant);
@@ -120,7 +119,7 @@ Ref advance_outside(Recorder& recorder, PyObject* iterator) {
   return adopted;
 }
 
-// Built here, from iterators that run nothing.
+// Whether the iterator was built here, from iterators that run no Python.
 bool advances_by_itself(Recorder& recorder, PyObject* iterator) {
   if (recorder.origins.find(iterator) != nullptr) return false;
   if (is_simple(iterator)) return true;
@@ -229,7 +228,7 @@ Ref combine(Recorder& recorder, const Call& call) {
   return call.make();
 }
 
-// Only of a builtin sequence: it would call any other's methods.
+// `reversed` is really called only on a builtin sequence, since it would call the methods of any other.
 Ref reverse(Recorder& recorder, const Call& call) {
   if (PyTuple_CheckExact(call[0]) || (is_atom(call[0]) && admit(recorder, call[0], 'v'))) return call.make();
   return recorder.dispatch(LEGATO_HELPER("reverse_by_protocol"), call.args);
@@ -245,24 +244,22 @@ Ref inspect_generator(Recorder& recorder, const Call& call) {
   return call.make();
 }
 
-constexpr Emulator kEmulators[] = {
+}  // namespace
+
+const Emulators kIterationEmulators = {
     {"advance", advance, 1, 1},
     {"bump", bump, 1, 1},
     {"iterate", iterate, 1, 2},
     {"next", next, 1, 2},
     {"next_in_c", next_in_c, 1, 1},
-    {"make_iterator", make_iterator, 1, Emulator::kMany},
+    {"make_iterator", make_iterator, 1, kMany},
     {"iterator_field", iterator_field, 2, 2},
     {"set_iterator_field", set_iterator_field, 3, 3},
-    {"combine", combine, 0, Emulator::kMany, true},
+    {"combine", combine, 0, kMany, true},
     {"reverse", reverse, 1, 1},
     {"resume", emulate_resume, 3, 3},
     {"inspect_generator", inspect_generator, 1, 1},
 };
-
-}  // namespace
-
-std::span<const Emulator> iteration_emulators() { return kEmulators; }
 
 bool is_stepped(PyObject* iterator) {
   if (!Py_IS_TYPE(iterator, &PyReversed_Type)) return compat::field_count(iterator) > 0;

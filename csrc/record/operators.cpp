@@ -190,7 +190,7 @@ bool is_in_deepcopy(Recorder& recorder) {
   return PyFunction_GET_GLOBALS(recorder.machine().top().function()) == LEGATO_HELPER("copy_globals");
 }
 
-// The prelude asks `a is b` only as a short cut before `a == b`. Unless both may be NaN, the second decides.
+// The prelude asks `a is b` only as a short cut before `a == b`. That needs no guard, unless both may be NaN.
 bool is_left_to_equality(Recorder& recorder, PyObject* left, PyObject* right) {
   const interp::Frame& frame = recorder.machine().top();
   const auto equals_itself = [&](PyObject* value) {
@@ -243,23 +243,21 @@ Ref address(Recorder& recorder, const Call& call) {
     return number;
   }
   if (!origin->place.at_entry()) throw Stop{.reason = name_of(call.callee) + "() takes the address of an op's result"};
-  recorder.heap.compare(*origin);
+  origin->compared = true;
   const Source source = recorder.guards.load_call(call.callee, {origin->place.source});
   Ref token = recorder.adopter.adopt(source, number.get(), Adopt::kDerived);
   recorder.origins.find(token.get())->is_address = true;
   return token;
 }
 
-constexpr Emulator kEmulators[] = {
+}  // namespace
+
+const Emulators kOperatorEmulators = {
     {"binary", binary, 2, 2},       {"comparison", comparison, 2, 2},
     {"one_sided", one_sided, 1, 3}, {"truth", truth, 0, 1},
     {"negation", negation, 1, 1},   {"length", length, 1, 1},
     {"contains", contains, 2, 2},   {"is", is, 2, 2},
     {"is_not", is_not, 2, 2},       {"address", address, 1, 1},
 };
-
-}  // namespace
-
-std::span<const Emulator> operator_emulators() { return kEmulators; }
 
 }  // namespace legato::record

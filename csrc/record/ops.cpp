@@ -61,7 +61,7 @@ bool guard_usual(Recorder& recorder, const adapter::EntryGuard& guard) {
   return true;
 }
 
-// Whatever would let an op run the user's Python.
+// Guards that none of the framework's hooks or modes is active, which would let an op run the user's Python.
 void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
   std::vector<const void*>& guarded = recorder.framework.guarded_adapters;
   if (adapter == nullptr || std::ranges::count(guarded, adapter) > 0) return;
@@ -69,8 +69,7 @@ void guard_entry(Recorder& recorder, const adapter::Adapter* adapter) {
   for (const adapter::EntryGuard& guard : adapter->entry_guards) {
     if (!guard.usual.empty() && state_is_the_entrys && guard_usual(recorder, guard.usual.front())) continue;
     const Args args = items_of(guard.arguments.get());
-    const Ref value = recorder.adopter.adopt_once(
-        recorder.sources.apply(guard.read.get(), args), [&] { return call(guard.read.get(), args); }, Adopt::kConstant);
+    const Ref value = recorder.adopter.adopt_call(guard.read.get(), args, Adopt::kConstant);
     if (!same_value(guard.expected.get(), value.get())) throw Stop{.reason = guard.what};
   }
   guarded.push_back(adapter);
@@ -88,7 +87,7 @@ bool is_result(PyObject* value, bool data, int depth = 0) {
   return sort != Sort::kOther && sort != Sort::kFixed;
 }
 
-// As `Location::temporary` has them.
+// Which operands of an operator no variable holds, in the form of `Location::temporary`.
 int temporaries_of(Recorder& recorder, const Call& call) {
   const bool is_operator = call.size() <= 2 && call.args.data() + call.size() == recorder.machine().top().end();
   int temporaries = 0;
@@ -112,12 +111,12 @@ PyObject* invoke_op(Recorder& recorder, const Call& call, Args args) {
 // Makes the call, unless a replay has made it already.
 Ref answer(Recorder& recorder, const Call& call, bool is_leaf = false) {
   Journal* journal = recorder.journal;
-  if (journal != nullptr && !journal->is_spent() && journal->answers[journal->next].is_due) {
+  if (recorder.reads.is_catching_up() && journal->answers[journal->next].is_due) {
     ++journal->next;
     // The replay was left here. The next recording reads what has changed, and runs handlers where eager could.
     throw Stop{.kind = Stop::Kind::kSpoiled, .allows_switch = false};
   }
-  if (journal == nullptr || journal->is_spent()) {
+  if (!recorder.reads.is_catching_up()) {
     if (is_leaf) recorder.mask.lift();
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : call.args) args.push_back(recorder.origins.original(arg));
@@ -184,14 +183,15 @@ Query new_query(Recorder& recorder, const Call& call) {
 }
 
 // Adds the call as a statement, and adopts its result.
-Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref& result, Adopt how, bool known,
+Ref add_statement(Recorder& recorder, const Call& call, graph::Kind kind, const Ref& result, Adopt how, bool known,
                   bool writes) {
   std::vector<Query>& journal = recorder.recording.journal;
   recorder.statements.sweep(false);
-  const bool has_result = result.get() != Py_None || kind == ir::Kind::kRead;
+  const bool has_result = result.get() != Py_None || kind == graph::Kind::kRead;
   const ValueId id = recorder.statements.emit_call(kind, call.callee, call.args, call.keywords, has_result);
   recorder.recording.graph.body.statements.back().writes = writes;
-  if (kind == ir::Kind::kOp && !writes) recorder.recording.locations.back().temporary = temporaries_of(recorder, call);
+  if (kind == graph::Kind::kOp && !writes)
+    recorder.recording.locations.back().temporary = temporaries_of(recorder, call);
   Query query = new_query(recorder, call);
   --query.statements_before;
   query.value = id;
@@ -208,14 +208,14 @@ Ref add_statement(Recorder& recorder, const Call& call, ir::Kind kind, const Ref
                            : result;
   if (recorder.origins.is_constant(adopted.get(), false)) {
     query.constant = recorder.origins.fresh_copy(adopted.get());
-    if (has_result && recorder.recording.graph.value(id).released_by == ir::kNoStatement)
+    if (has_result && recorder.recording.graph.value(id).released_by == graph::kNoStatement)
       recorder.statements.release(id);
   }
   journal.push_back(std::move(query));
   return adopted;
 }
 
-// NumPy's scalars are the tensors without weak references.
+// Scalars, such as NumPy's, are the only tensors that take no weak references.
 bool has_only_scalars(const Operands& operands) {
   const auto is_scalar = [](const Origin* tensor) { return Py_TYPE(tensor->object)->tp_weaklistoffset == 0; };
   return !operands.tensors.empty() && std::ranges::all_of(operands.tensors, is_scalar);
@@ -245,7 +245,7 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
     }
     ++recorder.framework.state_writes;
     recorder.framework.guarded_adapters.clear();
-    return add_statement(recorder, call, ir::Kind::kState, result, Adopt::kFresh, false, false);
+    return add_statement(recorder, call, graph::Kind::kState, result, Adopt::kFresh, false, false);
   }
   // A NumPy function's `out` may come by position.
   const bool writes =
@@ -258,7 +258,7 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   }
   recorder.recording.has_tensor_work = true;
   ++recorder.framework.ops;
-  return add_statement(recorder, call, ir::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
+  return add_statement(recorder, call, graph::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
 }
 
 // Nothing that it depends on has changed since the entry, so a guard can make the read.
@@ -302,7 +302,7 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
     journal.back().statements_before = new_query(recorder, call).statements_before;
     return recorder.origins.fresh_copy(earlier->second.first.get());
   }
-  Ref adopted = add_statement(recorder, call, ir::Kind::kRead, result, how, true, false);
+  Ref adopted = add_statement(recorder, call, graph::Kind::kRead, result, how, true, false);
   if (repeatable && !adapter::is_tensor(adopted.get()))
     state.reads.emplace(std::move(key), std::pair(recorder.origins.fresh_copy(adopted.get()), journal.back()));
   return adopted;
@@ -310,7 +310,7 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
 
 // What a branch or a `range` makes of a tensor under `capture_control_flow`: `bool` or `index`. Else null.
 PyObject* captured_read(Recorder& recorder, const Call& call, const Operands& operands) {
-  // A NumPy scalar only passes for a setting because nothing says where it came from.
+  // A known tensor needs no fork. But an outside scalar is only assumed to be known, and may well be data.
   if (call.size() != 1 || (operands.known && Py_TYPE(call[0])->tp_weaklistoffset != 0)) return nullptr;
   PyObject* read = calls_method(call, LEGATO_NAME("__bool__")) ? LEGATO_HELPER("bool") : nullptr;
   if (calls_method(call, LEGATO_NAME("__index__")) || call.callee == LEGATO_HELPER("index"))
@@ -323,7 +323,7 @@ Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
   recorder.before_op(true);
   const Ref result = answer(recorder, call);
   Query query = new_query(recorder, call);
-  query.value = recorder.statements.emit_call(ir::Kind::kRead, read, call.args, nullptr);
+  query.value = recorder.statements.emit_call(graph::Kind::kRead, read, call.args, nullptr);
   recorder.recording.journal.push_back(query);
   recorder.recording.has_tensor_work = true;
   recorder.forks.fork();
@@ -369,7 +369,7 @@ Ref follow_warning(Recorder& recorder, const Call& call) {
   parts[2] = remaining.get();
   const Call plain{call.callee, parts};
   recorder.before_op(true);
-  return add_statement(recorder, plain, ir::Kind::kOp, answer(recorder, plain), Adopt::kFresh, false, false);
+  return add_statement(recorder, plain, graph::Kind::kOp, answer(recorder, plain), Adopt::kFresh, false, false);
 }
 
 bool are_operands(Recorder& recorder, Args args) { return survey(recorder, args).refused == nullptr; }

@@ -7,15 +7,15 @@
 
 namespace legato::record {
 
-Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history, const Journal* journal)
-    : machine_(machine), trace_(trace), marks_(marks), history_(history), journal_(journal) {
+Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history)
+    : machine_(machine), trace_(trace), marks_(marks), history_(history) {
   marks.is_concurrent = marks.is_concurrent || has_other_threads();
   if (marks.is_concurrent && !history.shares_all) interp::list_private_objects(machine, private_);
 }
 
-// A catch-up has to go on.
+// A catch-up cannot stop before the failed statement, so it only notes that it should have.
 void Ordering::cut(bool allows_switch) {
-  if (journal_ == nullptr || journal_->is_spent()) throw Stop{.kind = Stop::Kind::kCut, .allows_switch = allows_switch};
+  if (!trace_.reads.is_catching_up()) throw Stop{.kind = Stop::Kind::kCut, .allows_switch = allows_switch};
   has_overrun_ = true;
 }
 
@@ -69,7 +69,7 @@ void Ordering::before_leaf(bool has_effects) {
   if (has_effects) cut(true);
 }
 
-// Each cycle of segments needs one place where other threads may run.
+// A loop that is a cycle of segments needs one end at which other threads may run, or it would never let them in.
 void Ordering::after_jump_back() {
   if (!history_.allows_switch && !machine_.top().code->hidden) cut(true);
 }

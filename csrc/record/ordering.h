@@ -15,7 +15,7 @@ namespace legato::record {
 class Ordering {
  public:
   // Before the trace holds any object.
-  Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history, const Journal* journal);
+  Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history);
 
   // Each of these may throw Stop.
   void before_instruction();
@@ -38,7 +38,6 @@ class Ordering {
   Trace& trace_;
   Marks& marks_;
   const History& history_;
-  const Journal* journal_;
   SmallVector<PyObject*, 32> private_;  // sorted
   bool follows_op_ = false;             // no instruction has begun since the last op
   bool is_first_after_op_ = false;      // the current one is the first

@@ -10,18 +10,18 @@
 
 #include "base/hash.h"
 #include "base/values.h"
+#include "graph/graph.h"
 #include "guard/step.h"
-#include "ir/graph.h"
 
 namespace legato::record {
 
+using graph::ValueId;
 using guard::Source;
-using ir::ValueId;
 
 // Where replay will find a value: among the guards' registers, or else among the graph's.
 struct Place {
   Source source = guard::kNoSource;
-  ValueId value = ir::kNoValue;
+  ValueId value = graph::kNoValue;
 
   bool at_entry() const { return source != guard::kNoSource; }
 };
@@ -53,7 +53,7 @@ struct Origin {
   bool pinned = false;           // a token whose value has been guarded or checked
   bool known = false;            // a tensor that holds no data of the user's: it was made from sizes and constants
   bool is_address = false;       // a token for an `id`, which needs no pin to be a key
-  bool compared = false;         // its identity has mattered
+  bool compared = false;         // its identity has decided a comparison or a look-up
   std::unique_ptr<AccessLog> access_log;
 
   // The address of an object that a replay does not make: it is good as a key, and for nothing else.

@@ -12,8 +12,8 @@ Read Reads::now() const {
 PyObject* Reads::first(guard::Source source, PyObject* found) {
   recording_.last_reads[source] = now();
   if (is_catching_up() && !is_direct) {
-    const auto earlier = journal->readings.find(recording_.paths[source]);
-    if (earlier != journal->readings.end() && !guard::is_same_reading(earlier->second.get(), found)) {
+    const auto earlier = journal_->readings.find(recording_.paths[source]);
+    if (earlier != journal_->readings.end() && !guard::is_same_reading(earlier->second.get(), found)) {
       found = earlier->second.get();
       is_stale_ = true;
     }
@@ -25,7 +25,7 @@ PyObject* Reads::first(guard::Source source, PyObject* found) {
 void Reads::again(guard::Source source, PyObject* found) {
   if (!guard::is_same_reading(seen_[source], found)) {
     if (!is_catching_up() && has_moved && machine_.depth() > 0) {
-      marks->fresh_reads.insert(machine_.site());
+      marks_.fresh_reads.insert(machine_.site());
       throw Stop{.kind = Stop::Kind::kCut, .allows_switch = false};
     }
     is_stale_ = true;

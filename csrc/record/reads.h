@@ -8,7 +8,8 @@ namespace legato::record {
 
 class Reads {
  public:
-  Reads(interp::Machine& machine, Recording& recording) : machine_(machine), recording_(recording) {}
+  Reads(interp::Machine& machine, Recording& recording, Marks& marks, const Journal* journal)
+      : machine_(machine), recording_(recording), marks_(marks), journal_(journal) {}
 
   // The program reads `source` for the first time, and `found` is there. It gives what the program is to see, which in
   // a catch-up is what the replay saw.
@@ -22,16 +23,17 @@ class Reads {
   // The program has gone on with a value that is no longer there, so the recording is worthless.
   bool is_stale() const { return is_stale_; }
 
-  const Journal* journal = nullptr;
-  Marks* marks = nullptr;
+  // A catch-up has yet to reach the statement at which the replay failed, so the segment cannot end here.
+  bool is_catching_up() const { return journal_ != nullptr && !journal_->is_spent(); }
+
   bool has_moved = false;  // the segment has an instruction, so it can end
   bool is_direct = false;  // C code is about to read the container itself, so even a catch-up must see it as it is
 
  private:
-  bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
-
   interp::Machine& machine_;
   Recording& recording_;
+  Marks& marks_;
+  const Journal* journal_;
   std::vector<PyObject*> seen_;  // by source; the trace holds them
   bool is_stale_ = false;
 };

@@ -22,8 +22,8 @@ bool is_simple_exception(PyObject* object, PyTypeObject* base) {
 }  // namespace
 
 ValueId Rebuilder::value_of(PyObject* object) {
-  if (object == nullptr || known(object) != ir::kNoValue) return known(object);
-  if (const ValueId id = given(object); id != ir::kNoValue) return remember(object, id);
+  if (object == nullptr || known(object) != graph::kNoValue) return known(object);
+  if (const ValueId id = given(object); id != graph::kNoValue) return remember(object, id);
   if (++depth_ > kDeepest || is_stack_low()) refuse(object);
   const ValueId id = rebuild(object);
   --depth_;
@@ -59,9 +59,9 @@ std::vector<ValueId> Rebuilder::values_of(std::vector<ValueId> first, Args objec
   return first;
 }
 
-// Made in one go from parts, which may have led back to it.
+// Adds an object that is made in one action. Its parts may lead back to it, and so may have made it already.
 ValueId Rebuilder::add_whole(PyObject* object, Ref (*run)(Args, uint64_t), std::vector<ValueId> operands) {
-  return known(object) != ir::kNoValue ? known(object) : remember(object, add(run, std::move(operands)));
+  return known(object) != graph::kNoValue ? known(object) : remember(object, add(run, std::move(operands)));
 }
 
 ValueId Rebuilder::rebuild(PyObject* object) {
@@ -69,7 +69,7 @@ ValueId Rebuilder::rebuild(PyObject* object) {
   if (type == &interp::frame_type || type == &interp::generator_type) return rebuild_frame(object);
   if (type == &PyFunction_Type) return rebuild_function(object);
   if (PyTuple_Check(object) || PySlice_Check(object)) {
-    const bool is_new = known(object) == ir::kNoValue;
+    const bool is_new = known(object) == graph::kNoValue;
     const ValueId id = add_whole(object, actions::pack, values_of({value_of(as_object(type))}, parts_of(object)));
     if (is_new && !is_immutable(type)) set_attributes(object, id);
     return id;
@@ -77,7 +77,7 @@ ValueId Rebuilder::rebuild(PyObject* object) {
   if (type == &PyFrozenSet_Type) return add_whole(object, actions::call, call_to_fill(object, value_of(Py_None)));
   if (is_stepped(object)) return rebuild_iterator(object);
   if (type == &PyCell_Type) {
-    const ValueId id = remember(object, add(actions::call, {ir::kNoValue, value_of(as_object(type))}));
+    const ValueId id = remember(object, add(actions::call, {graph::kNoValue, value_of(as_object(type))}));
     set_field(object, id, offsetof(PyCellObject, ob_ref));
     return id;
   }
@@ -109,7 +109,7 @@ void Rebuilder::set_attributes(PyObject* object, ValueId id) {
   if (PyDict_GET_SIZE(dict.get()) > 0 || Py_REFCNT(dict.get()) > 2) add(actions::set_dict, {id, value_of(dict.get())});
 }
 
-// Empty first and filled afterwards, so that its parts can lead back to it.
+// The object is made empty and then filled, so that its parts can lead back to it.
 ValueId Rebuilder::rebuild_instance(PyObject* object) {
   const ValueId id = remember(object, add(actions::allocate, {value_of(as_object(Py_TYPE(object)))}));
   if (PySet_Check(object)) {
@@ -118,18 +118,18 @@ ValueId Rebuilder::rebuild_instance(PyObject* object) {
     unfinished_.pop_back();
   } else if (PyTypeObject* container = container_type(object)) {
     unfinished_.push_back(object);
-    const Ref contents = call(LEGATO_HELPER("contents_of"), {object});
+    const Ref contents = contents_of(object);
     if (container == as_type(LEGATO_HELPER("deque"))) {
       const Ref bound = checked(invoke(LEGATO_HELPER("deque_maxlen"), {&object, 1}, nullptr));
       add(actions::call,
-          values_of({ir::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
+          values_of({graph::kNoValue}, {{LEGATO_HELPER("deque_init"), object, make_tuple({}).get(), bound.get()}}));
     }
     if (container == &PyDict_Type && PyDict_GET_SIZE(object) != Py_SIZE(contents.get())) refuse(object);
     std::vector<ValueId> operands{id};
     for (PyObject* item : items_of(contents.get())) {
       operands.push_back(value_of(item));
       if (container == &PyDict_Type) operands.push_back(value_of(PyDict_GetItem(object, item)));
-      if (operands.back() == ir::kNoValue) refuse(object);  // an OrderedDict that was changed as a plain dict
+      if (operands.back() == graph::kNoValue) refuse(object);  // an OrderedDict that was changed as a plain dict
     }
     if (operands.size() > 1) add(actions::fill, std::move(operands));
     unfinished_.pop_back();
@@ -146,14 +146,14 @@ ValueId Rebuilder::rebuild_instance(PyObject* object) {
 
 // The operands of the call that gives `target` the set's items, in a layout that has the same order and keeps it.
 std::vector<ValueId> Rebuilder::call_to_fill(PyObject* set, ValueId target) {
-  std::vector<ValueId> operands{ir::kNoValue, value_of(LEGATO_HELPER("fill_set")), target};
+  std::vector<ValueId> operands{graph::kNoValue, value_of(LEGATO_HELPER("fill_set")), target};
   if (const std::vector<Ref>* additions = additions_to(set)) {
     operands.push_back(value_of(Py_None));
     for (const Ref& item : *additions) operands.push_back(value_of(item.get()));
     return operands;
   }
   operands.push_back(value_of(compat::layout_of(set).get()));
-  return values_of(std::move(operands), items_of(call(LEGATO_HELPER("contents_of"), {set}).get()));
+  return values_of(std::move(operands), items_of(contents_of(set).get()));
 }
 
 ValueId Rebuilder::number_in(PyObject* iterator, Py_ssize_t index) {
@@ -164,7 +164,7 @@ ValueId Rebuilder::rebuild_iterator(PyObject* object) {
   // `re.finditer` gives one that calls a method of a scanner, which nothing can make again.
   if (PyCallIter_Check(object) && call(LEGATO_HELPER("scans_text"), {object}).get() == Py_True) refuse(object);
   std::vector<ValueId> operands =
-      values_of({ir::kNoValue}, {{LEGATO_HELPER("make_iterator"), as_object(Py_TYPE(object))}});
+      values_of({graph::kNoValue}, {{LEGATO_HELPER("make_iterator"), as_object(Py_TYPE(object))}});
   for (Py_ssize_t i = 0; i < compat::field_count(object); ++i) {
     operands.push_back(compat::is_number_field(Py_TYPE(object), i) ? number_in(object, i)
                                                                    : value_of(compat::iterator_field(object, i).get()));
@@ -208,8 +208,8 @@ ValueId Rebuilder::rebuild_by_call(PyObject* object) {
   held_.push_back(constructor_call);
   const Args parts = items_of(constructor_call.get());
   const ValueId id =
-      add_whole(object, actions::call, values_of({ir::kNoValue, value_of(parts[0])}, items_of(parts[1])));
-  if (parts.size() > 2) add(actions::call, {ir::kNoValue, value_of(parts[2]), id, value_of(parts[3])});
+      add_whole(object, actions::call, values_of({graph::kNoValue, value_of(parts[0])}, items_of(parts[1])));
+  if (parts.size() > 2) add(actions::call, {graph::kNoValue, value_of(parts[2]), id, value_of(parts[3])});
   return id;
 }
 

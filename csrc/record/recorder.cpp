@@ -43,9 +43,9 @@ Stop at_limit(uint64_t limit, const char* what) {
 Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, Journal* journal,
                    Clock::duration& spent, compat::SignalMask& mask)
     : Observer(machine),
-      Trace(machine, history, dynamic),
+      Trace(machine, marks, history, dynamic, journal),
       mask(mask),
-      ordering(machine, *this, marks, history, journal),
+      ordering(machine, *this, marks, history),
       dying(machine, *this),
       frames(machine, *this, history.is_joint),
       forks(machine, marks),
@@ -56,8 +56,6 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       spent_(spent) {
   dying.watch_variables();
   attentive = !origins.finalizables().empty() || !marks.forked_frames.empty();
-  reads.journal = journal;
-  reads.marks = &marks;
   mask.apply();
 }
 
@@ -90,7 +88,7 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   try {
     result = dispatch(callable, args, keywords);
   } catch (const PythonError&) {
-    if (origins.finalizables().empty() || is_catching_up()) throw;
+    if (origins.finalizables().empty() || reads.is_catching_up()) throw;
     Ref error = take_error();  // which a look-up in a type would clear
     if (!may_drop_several(machine_.stack(), origins)) throw_error(std::move(error));
     throw Stop{.kind = Stop::Kind::kUnwinds, .outcome = std::move(error)};
@@ -128,7 +126,7 @@ void Recorder::obey_limits() {
 
 // A catch-up lets nobody in, who might change the path that it has to follow.
 void Recorder::attend_to_others() {
-  if (is_catching_up()) return;
+  if (reads.is_catching_up()) return;
   polled_at_ = calls_;
   polling_ = true;
   const bool has_signal = compat::has_pending_signal() && compat::runs_signal_handlers();
@@ -149,9 +147,9 @@ void Recorder::attend_to_others() {
   }
 }
 
-// A catch-up has to go on. What it records would only fail again, so the next call records in its place.
+// A catch-up cannot stop before the failed statement. So its recording is dropped, and the next call records instead.
 void Recorder::stop(const Stop& reason) {
-  if (!is_catching_up()) throw Stop(reason);
+  if (!reads.is_catching_up()) throw Stop(reason);
   overran_ = true;
 }
 
@@ -175,8 +173,7 @@ Ref Recorder::handled() {
       return Ref::borrow(exception);
     }
   }
-  PyObject* read = LEGATO_HELPER("handled");
-  return adopter.adopt_once(sources.apply(read, {}), [&] { return legato::call(read, {}); });
+  return adopter.adopt_call(LEGATO_HELPER("handled"), {});
 }
 
 void Recorder::raised(PyObject* exception) {
@@ -210,7 +207,7 @@ void Recorder::attend() {
     interp::Defaults none;
     machine_.push(interp::bind(drop, bytecode::code_of(PyFunction_GET_CODE(drop)), {&generator, 1}, nullptr, none));
   }
-  if (is_catching_up()) return;
+  if (reads.is_catching_up()) return;
   if (spoiled_) throw Stop{Stop::Kind::kSpoiled};
   if (!origins.finalizables().empty() && machine_.top().instruction().op == bytecode::Op::kReturn &&
       may_drop_several(machine_.stack().last(1), origins)) {

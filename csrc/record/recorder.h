@@ -75,7 +75,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
 
   // Before a call into a framework that is no mere read of metadata or of a setting. It may throw Stop.
   void before_op(bool lets_others_run);
-  // It is on but where eager would run handlers. In an op's own Python they would be taken for what the op does.
+  // Signals are masked except where eager would run their handlers. A handler that ran inside an op's own Python would
+  // be mistaken for a part of the op.
   compat::SignalMask& mask;
 
   Ordering ordering;
@@ -115,7 +116,6 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
   void started(PyCodeObject* code) noexcept override;
   void resumed(PyObject* generator) noexcept override;
 
-  bool is_catching_up() const { return journal != nullptr && !journal->is_spent(); }
   Growth growth() const;
   void obey_marks();
   void obey_limits();
@@ -152,5 +152,8 @@ Stop at_limit(uint64_t limit, const char* what);
 
 // Fills in the recording's exit.
 void build_exit(Recorder& recorder);
+// Puts the originals in place of the tokens, in all that the program has stored or can reach from the machine or
+// from `outcomes`, of which some may be null.
+void restore_originals(Recorder& recorder, Args outcomes);
 
 }  // namespace legato::record

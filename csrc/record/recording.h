@@ -6,8 +6,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "graph/graph.h"
 #include "guard/step.h"
-#include "ir/graph.h"
 
 namespace legato::record {
 
@@ -16,23 +16,23 @@ struct Action {
   // An operand that is `kNoValue` arrives as null.
   Ref (*run)(Args operands, uint64_t word);
   uint64_t word = 0;
-  ir::ValueId result = ir::kNoValue;
-  std::vector<ir::ValueId> operands;
+  graph::ValueId result = graph::kNoValue;
+  std::vector<graph::ValueId> operands;
   bool is_effect = false;
 };
 
 struct Exit {
   std::vector<Action> actions;
   size_t kept_frames = 0;  // of those at the entry
-  std::vector<ir::ValueId> pushed_frames;
-  ir::ValueId returned = ir::kNoValue;  // if no frame is left
+  std::vector<graph::ValueId> pushed_frames;
+  graph::ValueId returned = graph::kNoValue;  // if no frame is left
 };
 
 // A call into a framework, and where a catch-up finds its answer.
 struct Query {
   const void* callee;
   uint32_t statements_before;
-  ir::ValueId value = ir::kNoValue;
+  graph::ValueId value = graph::kNoValue;
   Ref constant;         // if the answer was checked or guarded whole
   int given_back = -1;  // the argument, a list, that was the answer
 };
@@ -43,7 +43,7 @@ struct Location {
   Ref code;
   int offset = 0;
   int temporary = -1;  // a bit for each operand of an operator that no variable held; or -1 for none
-  Ref users_code;      // the same of `users_frame`, for reports
+  Ref users_code;      // the code and offset of `users_frame`, for reports
   int users_offset = 0;
 };
 
@@ -66,7 +66,7 @@ struct Recording {
   std::vector<guard::Source> sources;  // of the graph's inputs
   std::vector<const void*> addresses;  // of those inputs in the latest run; they may have died since
   std::vector<Ref> examples;           // those inputs as recorded: plain data, a handle's type, or else null
-  ir::Graph graph;
+  graph::Graph graph;
   std::vector<uint64_t> sites;  // the instruction that made each statement
   std::vector<Location> locations;
   std::unordered_set<uint32_t> may_turn_dynamic;  // checks after whose failure a new recording is more general
@@ -81,15 +81,15 @@ struct Recording {
   std::vector<uint64_t> paths;   // for each step: a hash of the way there, which is the same in every recording
   std::vector<Read> last_reads;  // for each step
   std::vector<WholeRead> whole_reads;
-  std::vector<ir::ValueId> private_inputs;  // written, and taken to be out of any other thread's reach
-  bool has_shared_writes = false;           // an effect changes some other outside object
-  bool lets_others_run = false;             // a statement may release the GIL or run Python
+  std::vector<graph::ValueId> private_inputs;  // written, and taken to be out of any other thread's reach
+  bool has_shared_writes = false;              // an effect changes some other outside object
+  bool lets_others_run = false;                // a statement may release the GIL or run Python
 
   // For telling whether objects would die in the middle; see `record/dying.h`.
-  std::vector<ir::ValueId> removed;    // inputs that the effects take out of containers that were read whole
-  std::vector<ir::ValueId> dying;      // inputs whose death is where the segment ends
-  ir::ValueId emptied = ir::kNoValue;  // a container whose loss of items is where it ends
-  size_t dead_bytes = 0;               // of the outside tensors that the program had let go of by then
+  std::vector<graph::ValueId> removed;       // inputs that the effects take out of containers that were read whole
+  std::vector<graph::ValueId> dying;         // inputs whose death is where the segment ends
+  graph::ValueId emptied = graph::kNoValue;  // a container whose loss of items is where it ends
+  size_t dead_bytes = 0;                     // of the outside tensors that the program had let go of by then
 };
 
 // Ends a recording before the current instruction.
@@ -135,7 +135,7 @@ struct History {
   std::unordered_map<uint64_t, uint64_t> values;
   std::unordered_set<uint64_t> splits;
   uint32_t turned = 0;                          // how many values have been seen to vary
-  bool is_joint = false;                        // the segment before ends at one
+  bool is_joint = false;                        // the segment before this position ends at a joint
   bool allows_switch = true;                    // as the `Stop` of the segment before says
   bool shares_all = false;                      // an object that was private in one call was not in another
   std::unordered_set<Py_ssize_t> marked_sizes;  // any size that equals one of these is dynamic
@@ -148,7 +148,7 @@ struct Journal {
   struct Answer {
     const void* callee;
     Ref value;
-    std::vector<ir::TensorType> tensors;  // of the tensors in it, which may be placeholders
+    std::vector<graph::TensorType> tensors;  // of the tensors in it, which may be placeholders
     bool raised = false;
     int given_back = -1;
     bool is_due = false;  // the replay was left before this call, which has yet to be made

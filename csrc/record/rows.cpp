@@ -3,7 +3,6 @@
 
 #include "compat/sets.h"
 #include "record/emulators.h"
-#include "record/settings.h"
 
 namespace legato::record {
 namespace {
@@ -30,7 +29,7 @@ bool is_scalar_subclass(PyObject* object) {
 // The items of a collection, after it has been expanded.
 Ref contents(PyObject* object) {
   if (PyTuple_Check(object)) return Ref::borrow(object);
-  return container_type(object) != nullptr ? call(LEGATO_HELPER("contents_of"), {object}) : tuple_from(object);
+  return container_type(object) != nullptr ? contents_of(object) : tuple_from(object);
 }
 
 class Survey {
@@ -122,12 +121,12 @@ class Survey {
   bool identity(PyObject* value) {
     derivable = false;
     Origin* origin = recorder_.origins.find(value);
-    if (origin != nullptr) recorder_.heap.compare(*origin);
+    if (origin != nullptr) origin->compared = true;
     return origin == nullptr || origin->place.at_entry();
   }
 
   bool collection(PyObject* value, char letter, int depth) {
-    // It would print its factory.
+    // A defaultdict's repr shows its factory, which is no plain data.
     if (letter == 'v' && PyObject_TypeCheck(value, as_type(LEGATO_HELPER("defaultdict"))) != 0) return false;
     derivable = derivable && is_plain_sequence(value);
     if (!PyTuple_Check(value)) shallow(value);
@@ -144,7 +143,7 @@ class Survey {
     if (origin == nullptr) return recorder_.adopter.pin(value);
     if (Py_TYPE(value)->tp_weaklistoffset == 0)
       return recorder_.guards.test(origin->place.source, guard::Test::kIs, value);
-    recorder_.guards.test(origin->place.source, guard::Test::kIsWeak, checked(PyWeakref_NewRef(value, nullptr)).get());
+    recorder_.guards.test(origin->place.source, guard::Test::kIsWeak, weak_reference(value).get());
   }
 
   bool deep(PyObject* value, char letter, int depth) {
@@ -167,11 +166,15 @@ class Survey {
       fix(value);
       return true;
     }
-    if (recorder_.origins.is_fixed(value) && !PyFunction_Check(value)) return derivable = false, true;
+    if (recorder_.origins.is_fixed(value) && !PyFunction_Check(value)) {
+      derivable = false;
+      return true;
+    }
     if (is_value(letter)) {
       derivable = false;
-      if (Py_IS_TYPE(value, as_type(LEGATO_HELPER("match_type")))) return recorder_.origins.find(value) == nullptr;
-      return PyExceptionInstance_Check(value) && recorder_.origins.find(value) == nullptr &&
+      if (recorder_.origins.find(value) != nullptr) return false;
+      if (Py_IS_TYPE(value, as_type(LEGATO_HELPER("match_type")))) return true;
+      return PyExceptionInstance_Check(value) &&
              deep(reinterpret_cast<PyBaseExceptionObject*>(value)->args, letter, depth + 1);
     }
     const Ref equal = recorder_.heap.lookup(Py_TYPE(value), LEGATO_NAME("__eq__"));
@@ -192,8 +195,7 @@ Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
   if (!survey.derivable) survey.pin();
   try {
     Ref result = survey.computes ? make_pure(recorder, call) : call.make();
-    if (survey.tokens.empty()) return result;
-    if (!survey.derivable) return result;
+    if (survey.tokens.empty() || !survey.derivable) return result;
     if (is_data(result.get())) return recorder.adopter.derive(call.callee, call.args, call.keywords, result.get());
     survey.pin();
     return result;
@@ -299,7 +301,8 @@ void note_sets(Recorder& recorder, const Call& call, const Row& row, PyObject* r
   for (PyObject* operand : operands) sets.note_added(set, items_of(operand));
 }
 
-// Not a method's own object, nor a set or a dict, which C reads without their `__iter__`.
+// Whether the prelude must first drain the argument into a list. C reads a method's own object, a set and a dict
+// without their `__iter__`.
 bool needs_draining(const Call& call, size_t index) {
   const bool is_self = index == 0 && !PyType_Check(call.callee) && !PyCFunction_Check(call.callee);
   PyObject* value = call[index];

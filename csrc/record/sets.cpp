@@ -10,7 +10,7 @@ namespace legato::record {
 Sets::History& Sets::history_of(PyObject* set) {
   History* history = by_address_.get(set);
   if (history == nullptr) by_address_.set(set, history = &histories_.emplace_back());
-  if (!history->set || referent(history->set.get()) != set) *history = {checked(PyWeakref_NewRef(set, nullptr))};
+  if (!history->set || referent(history->set.get()) != set) *history = {weak_reference(set)};
   return *history;
 }
 
@@ -48,7 +48,7 @@ void Sets::add_addresses(PyObject* item, Addresses& addresses) {
     addresses.has_new = addresses.has_new || !is_outside;
   };
   if (PyTuple_Check(item) || PyFrozenSet_Check(item)) {
-    const Ref parts = call(LEGATO_HELPER("contents_of"), {item});
+    const Ref parts = contents_of(item);
     for (PyObject* part : items_of(parts.get())) add_addresses(part, addresses);
   } else if (PyWeakref_CheckRef(item) && referent(item) != nullptr) {
     add_addresses(referent(item), addresses);
@@ -62,14 +62,14 @@ void Sets::add_addresses(PyObject* item, Addresses& addresses) {
 
 Sets::Addresses Sets::addresses_in(PyObject* set) {
   Addresses addresses;
-  const Ref items = call(LEGATO_HELPER("contents_of"), {set});
+  const Ref items = contents_of(set);
   for (PyObject* item : items_of(items.get())) add_addresses(item, addresses);
   return addresses;
 }
 
 void Sets::guard_addresses(PyObject* set, Addresses addresses) {
   if (addresses.outside.empty()) return;
-  // A key that has been removed again may have pushed another aside.
+  // A key that was added and removed again may have moved another to a different slot, so its address matters too.
   for (size_t i = 0; !history_of(set).has_only_grown && i < trace_.origins.all().size(); ++i) {
     const Origin& origin = trace_.origins.all()[i];
     if (origin.compared && origin.place.at_entry()) addresses.outside.push_back(origin.object);

@@ -1,6 +1,7 @@
-#include "record/settings.h"
-
+// Calls of pure functions that turn out to depend on the process's settings, or to give a warning.
 #include <algorithm>
+
+#include "record/emulators.h"
 
 namespace legato::record {
 namespace {
@@ -25,8 +26,7 @@ bool holds(PyObject* value, bool (*wanted)(PyObject*)) {
   const auto any_in = [&](const Ref& parts) {
     return std::ranges::any_of(items_of(parts.get()), [&](PyObject* part) { return holds(part, wanted); });
   };
-  return any_in(call(LEGATO_HELPER("contents_of"), {value})) ||
-         (PyDict_Check(value) && any_in(checked(PyDict_Values(value))));
+  return any_in(contents_of(value)) || (PyDict_Check(value) && any_in(checked(PyDict_Values(value))));
 }
 
 std::string_view method_name(PyObject* callee) {

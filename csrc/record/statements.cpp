@@ -18,22 +18,22 @@ Ref example_of(PyObject* input) {
 void refuse_address() { throw Stop{.reason = "the id() of an object that was made in this call is used as a number"}; }
 
 ValueId Statements::constant(PyObject* object) {
-  if (const uint32_t known = constants_.get(object)) return ValueId{(known - 1) | ir::kConstantBit};
+  if (const uint32_t known = constants_.get(object)) return ValueId{(known - 1) | graph::kConstantBit};
   const ValueId id = recording_.graph.add_constant(object);
-  constants_.set(object, ir::index_of(id) + 1);
+  constants_.set(object, graph::index_of(id) + 1);
   return id;
 }
 
 ValueId Statements::input(Source source) {
   if (is_input(source)) return inputs_[source];
   PyObject* seen = sources_.adopted(source);
-  ir::Value value;
+  graph::Value value;
   if (seen != nullptr && adapter::is_tensor(seen))
     value = {.type = Ref::borrow(Py_TYPE(seen)), .tensor = adapter::describe(seen), .is_tensor = true};
   recording_.sources.push_back(source);
   recording_.addresses.push_back(seen);
   recording_.examples.push_back(seen != nullptr ? example_of(origins_.original(seen)) : Ref());
-  inputs_.resize(recording_.steps.size(), ir::kNoValue);
+  inputs_.resize(recording_.steps.size(), graph::kNoValue);
   return inputs_[source] = recording_.graph.inputs.emplace_back(recording_.graph.add_value(std::move(value)));
 }
 
@@ -51,46 +51,37 @@ ValueId Statements::operand(PyObject* object) {
     return origin != nullptr ? value_of(*origin) : constant(object);
   }
   if (origins_.is_constant(object, false)) return constant(origins_.frozen_copy(object).get());
-  return emit_call(ir::Kind::kPack, as_object(Py_TYPE(object)), parts_of(object), nullptr);
+  return emit_call(graph::Kind::kPack, as_object(Py_TYPE(object)), parts_of(object), nullptr);
 }
 
-ValueId Statements::emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result) {
-  ir::Statement statement{.kind = kind, .keywords = Ref::borrow(keywords)};
+ValueId Statements::emit_call(graph::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result) {
+  graph::Statement statement{.kind = kind, .keywords = Ref::borrow(keywords)};
   statement.callee =
-      kind == ir::Kind::kPack || adapter::owner_of(callee) != nullptr ? constant(callee) : operand(callee);
+      kind == graph::Kind::kPack || adapter::owner_of(callee) != nullptr ? constant(callee) : operand(callee);
   std::vector<ValueId> packs;
   for (PyObject* arg : args) {
     const ValueId id = statement.operands.emplace_back(operand(arg));
-    if (has_parts(arg) && !ir::is_constant(id)) packs.push_back(id);
+    if (has_parts(arg) && !graph::is_constant(id)) packs.push_back(id);
   }
   const ValueId result = emit(std::move(statement), has_result);
   for (const ValueId id : packs) release(id);
   return result;
 }
 
-ValueId Statements::emit(ir::Statement statement, bool has_result) {
-  ir::Graph& graph = recording_.graph;
+ValueId Statements::emit(graph::Statement statement, bool has_result) {
+  graph::Graph& graph = recording_.graph;
   if (has_result)
     statement.result = graph.add_value({.defined_by = static_cast<uint32_t>(graph.body.statements.size())});
   recording_.sites.push_back(machine_.site());
-  recording_.locations.push_back(statement.kind == ir::Kind::kOp ? location() : Location{});
+  recording_.locations.push_back(statement.kind == graph::Kind::kOp ? location() : Location{});
   return graph.body.statements.emplace_back(std::move(statement)).result;
-}
-
-interp::Frame* Statements::blamed_frame() const {
-  size_t skipped = 0;
-  for (size_t i = machine_.depth(); i-- > 0;) {
-    interp::Frame* frame = machine_.stack()[i].frame;
-    if (!frame->code->hidden && skipped++ == frames_skipped) return frame;
-  }
-  return nullptr;
 }
 
 Location Statements::location() {
   const interp::Frame* frame = blamed_frame();
   if (frame == nullptr) return {};
   const interp::Frame& users = *users_frame(machine_);
-  return {.function = checked(PyWeakref_NewRef(frame->function(), nullptr)),
+  return {.function = weak_reference(frame->function()),
           .code = Ref::borrow(frame->code->object),
           .offset = frame->instruction().offset,
           .users_code = Ref::borrow(users.code->object),
@@ -98,22 +89,22 @@ Location Statements::location() {
 }
 
 void Statements::check(ValueId id, PyObject* expected, bool may_turn_dynamic) {
-  const ir::Graph& graph = recording_.graph;
-  const ir::Statement& maker = graph.body.statements[graph.value(id).defined_by];
-  has_dynamic_check_ = has_dynamic_check_ || (maker.kind == ir::Kind::kScalar && origins_.has_tokens());
+  const graph::Graph& graph = recording_.graph;
+  const graph::Statement& maker = graph.body.statements[graph.value(id).defined_by];
+  has_dynamic_check_ = has_dynamic_check_ || (maker.kind == graph::Kind::kScalar && origins_.has_tokens());
   if (may_turn_dynamic) recording_.may_turn_dynamic.insert(recording_.graph.body.statements.size());
-  emit({.kind = ir::Kind::kCheck, .operands = {id, constant(expected)}}, false);
+  emit({.kind = graph::Kind::kCheck, .operands = {id, constant(expected)}}, false);
 }
 
 void Statements::check_same(Place left, Place right, bool same, bool may_turn_dynamic) {
-  ir::Statement statement{.kind = ir::Kind::kScalar, .callee = constant(LEGATO_HELPER("is_"))};
+  graph::Statement statement{.kind = graph::Kind::kScalar, .callee = constant(LEGATO_HELPER("is_"))};
   for (const Place place : {left, right})
     statement.operands.push_back(place.at_entry() ? input(place.source) : place.value);
   check(emit(std::move(statement), true), same ? Py_True : Py_False, may_turn_dynamic);
 }
 
 void Statements::release(ValueId id) {
-  std::vector<ir::Statement>& statements = recording_.graph.body.statements;
+  std::vector<graph::Statement>& statements = recording_.graph.body.statements;
   statements.back().releases.push_back(id);
   recording_.graph.value(id).released_by = statements.size() - 1;
 }

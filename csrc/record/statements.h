@@ -5,25 +5,23 @@
 
 namespace legato::record {
 
-class Statements {
+class Statements : NonCopyable {
  public:
   Statements(interp::Machine& machine, Recording& recording, Origins& origins, Sources& sources)
       : machine_(machine), recording_(recording), origins_(origins), sources_(sources) {}
-  Statements(const Statements&) = delete;
-  Statements& operator=(const Statements&) = delete;
   // The weak references go first, so that no callback finds this half destroyed.
   ~Statements() { weak_references_.clear(); }
 
   ValueId constant(PyObject* object);
   ValueId input(Source source);
-  bool is_input(Source source) const { return source < inputs_.size() && inputs_[source] != ir::kNoValue; }
+  bool is_input(Source source) const { return source < inputs_.size() && inputs_[source] != graph::kNoValue; }
   ValueId value_of(Origin& origin);
   // For a tensor, a token, plain data, or a list, a tuple or a slice of those.
   ValueId operand(PyObject* object);
 
-  ValueId emit(ir::Statement statement, bool has_result);
+  ValueId emit(graph::Statement statement, bool has_result);
   // Adds a call, with a result unless it must return None.
-  ValueId emit_call(ir::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result = true);
+  ValueId emit_call(graph::Kind kind, PyObject* callee, Args args, PyObject* keywords, bool has_result = true);
   void check(ValueId id, PyObject* expected, bool may_turn_dynamic);
   // Checks whether the objects at two places are one.
   void check_same(Place left, Place right, bool same, bool may_turn_dynamic);
@@ -35,9 +33,8 @@ class Statements {
   // Does that for results which have no weak references, if nothing else holds them now.
   void sweep(bool all);
 
-  // The frame that an op's warnings name, or null. It is the innermost one that is not hidden, after passing over
-  // `frames_skipped` of those.
-  interp::Frame* blamed_frame() const;
+  // The frame that an op's warnings name, or null.
+  interp::Frame* blamed_frame() const { return machine_.visible_frame(frames_skipped); }
   size_t frames_skipped = 0;
 
  private:

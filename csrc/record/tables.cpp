@@ -24,8 +24,8 @@ const void* key_of(PyObject* callable) {
 }
 
 const Emulator& emulator_named(PyObject* name) {
-  for (const auto emulators : {attribute_emulators(), call_emulators(), class_emulators(), container_emulators(),
-                               iteration_emulators(), operator_emulators(), variable_emulators()}) {
+  for (const auto emulators : {kAttributeEmulators, kCallEmulators, kClassEmulators, kContainerEmulators,
+                               kIterationEmulators, kOperatorEmulators, kVariableEmulators}) {
     for (const Emulator& emulator : emulators) {
       if (PyUnicode_CompareWithASCIIString(name, emulator.name) == 0) return emulator;
     }

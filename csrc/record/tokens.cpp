@@ -1,8 +1,8 @@
-#include "record/tokens.h"
-
+// No token may stay behind when a recording ends: it is not the object that the eager program would hold. A token of
+// `np.True_` is not even true, since NumPy tells by the address.
 #include "base/helpers.h"
 #include "compat/sets.h"
-#include "record/actions.h"
+#include "record/recorder.h"
 
 namespace legato::record {
 namespace {
@@ -63,7 +63,7 @@ class Restorer {
     } else if (PyAnySet_Check(object)) {
       compat::replace_items(object, [&](PyObject* item) { return origins_.real(item); });
     } else if (PyTypeObject* deque = as_type(LEGATO_HELPER("deque")); container_type(object) == deque) {
-      const Ref items = call(LEGATO_HELPER("contents_of"), {object});
+      const Ref items = contents_of(object);
       for (Py_ssize_t i = 0; PyObject* item : items_of(items.get())) {
         if (is_token(item)) checked_status(deque->tp_as_sequence->sq_ass_item(object, i, origins_.real(item)));
         ++i;
@@ -88,7 +88,7 @@ class Restorer {
     }
     if (!has_token_key) return;
     // A store keeps the key that is there, so all the items are stored anew.
-    const Ref keys = call(LEGATO_HELPER("contents_of"), {dict});
+    const Ref keys = contents_of(dict);
     std::vector<Ref> held;
     std::vector<PyObject*> operands{dict};
     for (PyObject* one : items_of(keys.get())) {

@@ -6,8 +6,8 @@
 namespace legato::record {
 
 struct Trace {
-  Trace(interp::Machine& machine, History& history, Dynamic dynamic)
-      : reads(machine, recording),
+  Trace(interp::Machine& machine, Marks& marks, History& history, Dynamic dynamic, const Journal* journal)
+      : reads(machine, recording, marks, journal),
         guards(machine, recording, origins),
         statements(machine, recording, origins, sources),
         adopter(machine, history, dynamic, recording, origins, guards, plain, sources, statements, reads) {}

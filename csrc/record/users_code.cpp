@@ -10,13 +10,11 @@ bool is_users(const bytecode::Code& code) {
 }
 
 const interp::Frame* users_frame(const interp::Machine& machine) {
-  const interp::Frame* visible = nullptr;
   for (size_t i = machine.depth(); i-- > 0;) {
     const interp::Frame* frame = machine.stack()[i].frame;
     if (is_users(*frame->code)) return frame;
-    if (visible == nullptr && !frame->code->hidden) visible = frame;
   }
-  return visible;
+  return machine.visible_frame();
 }
 
 }  // namespace legato::record

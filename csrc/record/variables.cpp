@@ -5,8 +5,6 @@
 namespace legato::record {
 namespace {
 
-constexpr Py_ssize_t kCellContents = offsetof(PyCellObject, ob_ref);
-
 bool is_hidden(PyObject* function) { return bytecode::code_of(PyFunction_GET_CODE(function)).hidden; }
 
 // What Legato's own Python reads from its globals never changes.
@@ -40,12 +38,12 @@ Ref load_global(Recorder& recorder, const Call& call) {
 }
 
 Ref load_cell(Recorder& recorder, const Call& call) {
-  const Ref value = recorder.heap.field(call[0], kCellContents, "cell_contents");
+  const Ref value = recorder.heap.cell_contents(call[0]);
   return value ? value : call.make();
 }
 
 Ref store_cell(Recorder& recorder, const Call& call) {
-  recorder.heap.set_field(call[0], kCellContents, call.size() > 1 ? call[1] : nullptr);
+  recorder.heap.set_field(call[0], offsetof(PyCellObject, ob_ref), call.size() > 1 ? call[1] : nullptr);
   return none();
 }
 
@@ -58,14 +56,14 @@ Ref make_function(Recorder& recorder, const Call& call) {
   return call.make();
 }
 
-// On a function that an earlier segment began, it is a write like any other.
+// If an earlier segment has made the function, this would write to an outside object. It then runs plainly.
 Ref set_function_part(Recorder& recorder, const Call& call) {
   if (recorder.origins.find(call[1]) != nullptr) throw Stop{Stop::Kind::kQuiet};
   return call.make();
 }
 
 interp::Frame& users_frame(Recorder& recorder, const Call& call) {
-  interp::Frame* frame = recorder.frames.visible();
+  interp::Frame* frame = recorder.machine().visible_frame();
   if (frame == nullptr) stop_at_unknown(call);
   return *frame;
 }
@@ -90,9 +88,7 @@ Ref locals(Recorder& recorder, const Call& call) {
     Ref value = Ref::borrow(recorder.frames.slot(frame, bytecode::kFirstLocal + static_cast<int>(i)));
     const bool is_cell =
         static_cast<int>(i) >= frame.code->object->co_nlocals || PySequence_Contains(cells.get(), variables[i]) == 1;
-    values.push_back(is_cell && value && PyCell_Check(value.get())
-                         ? recorder.heap.field(value.get(), kCellContents, "cell_contents")
-                         : value);
+    values.push_back(is_cell && value && PyCell_Check(value.get()) ? recorder.heap.cell_contents(value.get()) : value);
   }
   // Until Python 3.13, each call in a frame updates one dict.
   if (!names) names = checked(PyDict_New());
@@ -115,7 +111,9 @@ Ref raise(Recorder& recorder, const Call& call) {
   return call.make();
 }
 
-constexpr Emulator kEmulators[] = {
+}  // namespace
+
+const Emulators kVariableEmulators = {
     {"load_global", load_global, 2, 2},
     {"load_cell", load_cell, 3, 3},
     {"store_cell", store_cell, 1, 2},
@@ -127,9 +125,5 @@ constexpr Emulator kEmulators[] = {
     {"handled", handled, 0, 0},
     {"raise", raise, 1, 1},
 };
-
-}  // namespace
-
-std::span<const Emulator> variable_emulators() { return kEmulators; }
 
 }  // namespace legato::record

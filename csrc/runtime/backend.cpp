@@ -1,79 +1,93 @@
 #include "runtime/backend.h"
 
-#include <algorithm>
-
-#include "adapter/arrays.h"
 #include "adapter/registry.h"
-#include "base/helpers.h"
+#include "cpu/memory_pool.h"
+#include "lower/backend.h"
+#include "region/compiler.h"
+#include "region/partition.h"
+#include "runtime/monitor.h"
 #include "runtime/settings.h"
 
 namespace legato::runtime {
-
 namespace {
 
-// To enter a region costs about as much as one of NumPy's ops on an array, or six on scalars.
-bool is_worth_entering(const ir::Graph& graph, std::span<const ir::Statement> statements) {
-  constexpr int kWeights[] = {1, 1, 6, 7};
-  int total = 0;
-  for (const ir::Statement& statement : statements) {
-    if (statement.kind == ir::Kind::kOp) total += kWeights[static_cast<int>(weight_of(graph, statement))];
+// No error stays set, and a failure gives no extents.
+std::vector<region::Extent> extents_of(const graph::Graph& graph, const BackendChoice& choice,
+                                       std::vector<std::string>* reasons) {
+  try {
+    const region::Backends backends =
+        choice.native ? lower::native_backends(graph) : region::compiler_backends(graph, choice.compiler.get());
+    return region::find_extents(graph, backends, choice.selection, reasons);
+  } catch (...) {
+    region::reason_for_failure();
+    return {};
   }
-  return total > 6;
+}
+
+void compile_later(Region& region, const Registers& registers) {
+  std::vector<std::pair<int32_t, Ref>> inputs;
+  inputs.reserve(region.site().inputs.size());
+  for (const auto& [slot, id] : region.site().inputs) inputs.emplace_back(slot, Ref::borrow(registers[id]));
+  // The segment keeps the region alive.
+  registers.monitor->deferred->push_back([&region, segment = registers.monitor->segment(), inputs = std::move(inputs)] {
+    region::Arguments arguments(region.subgraph());
+    for (const auto& [slot, input] : inputs) arguments.values.borrow(slot, input.get());
+    region.run(arguments, Region::Mode::kCompileOnly);
+  });
+}
+
+// Only a lack of memory can fail it, and it is too late to decline.
+void make_held_write(const graph::Graph& graph, const graph::Statement& write, const Registers& registers) {
+  SmallVector<PyObject*, 4> operands;
+  for (const graph::ValueId id : write.operands) operands.push_back(registers[id]);
+  if (!region::Operation(graph, write).perform(operands)) PyErr_WriteUnraisable(registers[write.callee]);
+}
+
+void log_compile(const Region& region) noexcept {
+  try {
+    log("kernels", [&] { return region.listing(); });
+  } catch (...) {
+    region::reason_for_failure();
+  }
 }
 
 }  // namespace
 
-Weight weight_of(const ir::Graph& graph, const ir::Statement& op) {
-  const auto type_of = [&](ir::ValueId id) {
-    return !ir::is_constant(id) && graph.value(id).is_tensor ? as_type(graph.value(id).type.get()) : nullptr;
-  };
-  const auto is_array = [&](ir::ValueId id) { return adapter::arrays.is_array_type(type_of(id)); };
-  const auto calls = [&](PyObject* callee) { return graph.constant_callee(op) == callee; };
-  if (calls(LEGATO_HELPER("setitem")) && is_array(op.operands[0]) && !is_array(op.operands[2])) return Weight::kView;
-  PyTypeObject* type = type_of(op.result);
-  if (type == nullptr) return Weight::kLight;
-  const bool picks = calls(LEGATO_HELPER("getitem"));
-  if (is_array(op.result)) return picks && !is_array(op.operands[1]) ? Weight::kView : Weight::kLight;
-  if (!adapter::arrays.is_scalar_type(type)) return Weight::kHeavy;
-  return picks || std::ranges::none_of(op.operands, is_array) ? Weight::kScalar : Weight::kLight;
-}
-
-int64_t nanoseconds_to_call(const ir::Graph& graph, const Region& region) {
-  constexpr int64_t kNanoseconds[] = {40, 80, 400, 1200};
-  int64_t total = -kNanoseconds[static_cast<int>(Weight::kLight)];
-  for (uint32_t i = region.first; i < region.last; ++i) {
-    const ir::Statement& statement = graph.body.statements[i];
-    if (statement.kind == ir::Kind::kOp) total += kNanoseconds[static_cast<int>(weight_of(graph, statement))];
+std::vector<std::unique_ptr<Region>> BackendChoice::regions_of(const graph::Graph& graph, CompileCounts& counts) {
+  selection.takes_all = settings.record_all || selection.fewest_ops == 1;
+  std::vector<std::unique_ptr<Region>> regions;
+  for (region::Extent& extent : extents_of(graph, *this, nullptr))
+    regions.push_back(std::make_unique<Region>(graph, std::move(extent), selection, counts));
+  for (const std::unique_ptr<Region>& region : regions) {
+    if (!region->site().extent.backend->traits.compiles_slowly) region->take_number();
   }
-  return total;
-}
-
-std::vector<std::unique_ptr<Region>> Backend::regions_of(const ir::Graph& graph, CompileCounts& counts) {
-  if (!native) return compiler_regions(graph, *this);
-  const bool takes_all = settings.record_all || fewest_ops == 1;
-  std::vector<std::unique_ptr<Region>> regions = native_regions(graph, takes_all, counts);
-  std::erase_if(regions, [&](const auto& region) {
-    const auto statements = std::span(graph.body.statements).subspan(region->first, region->last - region->first);
-    return std::ranges::count(statements, ir::Kind::kOp, &ir::Statement::kind) < fewest_ops ||
-           (!takes_all && !is_worth_entering(graph, statements));
-  });
-  for (const auto& region : regions) admit(*region);
   return regions;
 }
 
-void Backend::admit(Region& region) {
-  region.number = ++admitted;
-  region.is_excluded = checked_status(PySequence_Contains(excluded.get(), integer(region.number).get())) != 0;
+std::vector<std::string> BackendChoice::replay_reasons(const graph::Graph& graph,
+                                                       std::span<const std::unique_ptr<Region>> regions) const {
+  std::vector<std::string> reasons(graph.body.statements.size());
+  const std::vector<region::Extent> extents = extents_of(graph, *this, &reasons);
+  for (size_t i = 0; i < reasons.size(); ++i) {
+    const bool is_op = graph.body.statements[i].kind == graph::Kind::kOp;
+    if (reasons[i].empty())
+      reasons[i] = is_op ? "its tensors are not plain memory on the CPU" : "it is not tensor work";
+  }
+  for (const region::Extent& extent : extents)
+    std::fill(reasons.begin() + extent.first, reasons.begin() + extent.last, region::kTooSmall);
+  for (const std::unique_ptr<Region>& region : regions)
+    std::fill(reasons.begin() + region->first, reasons.begin() + region->last, region->refusal);
+  return reasons;
 }
 
-void Backend::check_framework(Args args, std::span<const ir::Graph* const> graphs) {
+void BackendChoice::check_framework(Args args, std::span<const graph::Graph* const> graphs) {
   const Ref given = checked(PySet_New(nullptr));
   const Ref recorded = checked(PySet_New(nullptr));
   for (PyObject* arg : args) {
     if (adapter::is_tensor(arg)) checked_status(PySet_Add(given.get(), as_object(Py_TYPE(arg))));
   }
-  for (const ir::Graph* graph : graphs) {
-    for (const ir::Value& value : graph->values) {
+  for (const graph::Graph* graph : graphs) {
+    for (const graph::Value& value : graph->values) {
       if (value.is_tensor && value.type) checked_status(PySet_Add(recorded.get(), value.type.get()));
     }
   }
@@ -81,8 +95,27 @@ void Backend::check_framework(Args args, std::span<const ir::Graph* const> graph
   suits = call(attribute(compiler.get(), "suits").get(), {given.get(), recorded.get()}).get() == Py_True;
 }
 
-std::string listing_of(const Region& region) {
-  return "#" + std::to_string(region.number) + (region.is_excluded ? " (sent to replay): " : ": ") + region.print();
+bool run_on_registers(Region& region, Registers& registers) noexcept try {
+  const region::Site& site = region.site();
+  region::Arguments arguments(region.subgraph());
+  for (const auto& [slot, id] : site.inputs) arguments.values.borrow(slot, registers[id]);
+  const Region::Mode mode = registers.monitor->deferred != nullptr ? Region::Mode::kAtomic : Region::Mode::kPlain;
+  const Region::Outcome outcome = region.run(arguments, mode);
+  if (region.news && region.news->counts.compiles > 0 && !region.news->is_split) log_compile(region);
+  if (outcome == Region::Outcome::kPutOff) compile_later(region, registers);
+  if (outcome != Region::Outcome::kDone) return false;
+  for (const auto& [slot, id] : site.outputs) registers.set(id, Ref::borrow(arguments.values[slot]));
+  for (const uint32_t index : site.extent.held_writes)
+    make_held_write(site.graph, site.graph.body.statements[index], registers);
+  return true;
+} catch (...) {
+  region.refusal = region::reason_for_failure();
+  return false;
+}
+
+void clear_compile_cache() {
+  region::CacheEntry::clear_cache();
+  cpu::free_idle_memory();
 }
 
 }  // namespace legato::runtime

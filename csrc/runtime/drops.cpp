@@ -15,11 +15,9 @@ namespace legato::runtime {
 namespace {
 
 namespace actions = record::actions;
-using ir::ValueId;
-
-// Among the operands of `actions::call`.
-constexpr size_t kCallee = 1;
-constexpr size_t kFirstArgument = 2;
+using actions::kCallee;
+using actions::kFirstArgument;
+using graph::ValueId;
 
 using Objects = SmallVector<PyObject*, 32>;
 
@@ -35,12 +33,12 @@ void add_overflow(PyObject* deque, Py_ssize_t added, bool is_left, Objects& obje
 }  // namespace
 
 Drops::Drops(const record::Recording& recording) {
-  const ir::Graph& graph = recording.graph;
+  const graph::Graph& graph = recording.graph;
   std::vector<bool> is_input(graph.values.size());
-  for (const ValueId id : graph.inputs) is_input[ir::index_of(id)] = true;
+  for (const ValueId id : graph.inputs) is_input[graph::index_of(id)] = true;
   std::vector<bool> is_passing = is_input;
   const auto keep = [&](ValueId id) {
-    if (!ir::is_constant(id)) is_passing[ir::index_of(id)] = false;
+    if (!graph::is_constant(id)) is_passing[graph::index_of(id)] = false;
   };
   for (const record::Action& action : recording.exit.actions) {
     const std::vector<ValueId>& operands = action.operands;
@@ -48,13 +46,13 @@ Drops::Drops(const record::Recording& recording) {
     const size_t first_kept = action.run == actions::call && !action.is_effect ? holder : holder + 1;
     for (size_t i = first_kept; i < operands.size(); ++i) keep(operands[i]);
     if (action.run == actions::set_field && action.is_effect) {
-      places_.push_back({Place::Kind::kField, operands[0], ir::kNoValue, static_cast<Py_ssize_t>(action.word)});
+      places_.push_back({Place::Kind::kField, operands[0], graph::kNoValue, static_cast<Py_ssize_t>(action.word)});
     } else if (action.run == actions::set_class_attribute) {
       places_.push_back({Place::Kind::kKey, operands[0], operands[1]});
     } else if (action.run == actions::set_slots) {
       for (size_t i = 1; i < operands.size(); ++i) {
         const Py_ssize_t offset = interp::Frame::offset_of(static_cast<int>(action.word + i - 1));
-        places_.push_back({Place::Kind::kField, operands[0], ir::kNoValue, offset});
+        places_.push_back({Place::Kind::kField, operands[0], graph::kNoValue, offset});
       }
     } else if (action.run == actions::call && action.is_effect) {
       add_call(recording, action);
@@ -63,9 +61,9 @@ Drops::Drops(const record::Recording& recording) {
   keep(recording.exit.returned);
   std::ranges::for_each(recording.dying, keep);
   std::ranges::copy_if(graph.inputs, std::back_inserter(passing_),
-                       [&](ValueId id) { return is_passing[ir::index_of(id)]; });
+                       [&](ValueId id) { return is_passing[graph::index_of(id)]; });
 
-  const auto is_at_entry = [&](ValueId id) { return ir::is_constant(id) || is_input[ir::index_of(id)]; };
+  const auto is_at_entry = [&](ValueId id) { return graph::is_constant(id) || is_input[graph::index_of(id)]; };
   std::erase_if(places_, [&](const Place& place) {
     return !is_at_entry(place.holder) || !is_at_entry(place.key) || place.holder == recording.emptied;
   });
@@ -73,10 +71,11 @@ Drops::Drops(const record::Recording& recording) {
   places_.erase(std::ranges::unique(places_).begin(), places_.end());
 }
 
-// Any other change to a container needs it read whole, and then the recording lists what is removed.
+// Handles a store or a removal of one key, and a deque's growth. For any other change the recorder has read the whole
+// container, and has listed what is removed.
 void Drops::add_call(const record::Recording& recording, const record::Action& action) {
   const std::vector<ValueId>& operands = action.operands;
-  if (operands.size() <= kFirstArgument + 1 || !ir::is_constant(operands[kCallee])) return;
+  if (operands.size() <= kFirstArgument + 1 || !graph::is_constant(operands[kCallee])) return;
   PyObject* callee = recording.graph.constant(operands[kCallee]);
   if (!Py_IS_TYPE(callee, &PyMethodDescr_Type) && !Py_IS_TYPE(callee, &PyWrapperDescr_Type)) return;
   const auto is_named = [&](const char* name) {

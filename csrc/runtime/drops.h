@@ -33,8 +33,8 @@ class Drops {
     bool operator==(const Place&) const = default;
 
     Kind kind;
-    ir::ValueId holder;
-    ir::ValueId key = ir::kNoValue;
+    graph::ValueId holder;
+    graph::ValueId key = graph::kNoValue;
     Py_ssize_t word = 0;  // a field's offset; or how many items a bounded deque gets at its other end
   };
 
@@ -43,7 +43,7 @@ class Drops {
              const guard::Loaded& loaded, const Registers& registers) const;
 
   std::vector<Place> places_;
-  std::vector<ir::ValueId> passing_;  // the inputs that neither live on through the exit nor are meant to die
+  std::vector<graph::ValueId> passing_;  // the inputs that neither live on through the exit nor are meant to die
 };
 
 }  // namespace legato::runtime

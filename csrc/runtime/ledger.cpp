@@ -41,6 +41,7 @@ void Ledger::end_interval() {
   const int64_t elapsed = profiler::now() - last_;
   last_ += elapsed;
   const int64_t overhead = std::max<int64_t>(elapsed - work_ - kClockReadings, 0);
+  elapsed_before_ = totals_.elapsed;
   totals_.elapsed += elapsed;
   totals_.saved += saved_;
   (is_recording_ ? totals_.recording : totals_.overhead) += overhead;
@@ -70,14 +71,13 @@ void Ledger::end_frames(size_t kept, int64_t balance_without_ops) {
 
 void Ledger::arrive(Position* position, const interp::Machine& machine) {
   const int64_t before = balance_;
-  elapsed_before_ = totals_.elapsed;
   end_interval();
   const std::span<interp::Activation> stack = machine.stack();
   const auto differing = std::ranges::mismatch(peaks_, stack, {}, &Peak::frame, &interp::Activation::frame).in1;
   end_frames(differing - peaks_.begin(), before);
   window_.depth = std::min(window_.depth, std::max<size_t>(peaks_.size(), 1));
   while (peaks_.size() < stack.size()) peaks_.push_back({stack[peaks_.size()].frame, nullptr});
-  // Only a first visit is a place to leave at: a mark on the position would take effect there.
+  // A mark on a position takes effect at a call's first visit to it, so only that visit can be a peak.
   if (position == nullptr || std::exchange(position->last_call, call_) == call_) return;
   const bool is_entry = stack.size() == 1 && stack[0].frame->state.next == 0;
   for (Peak& peak : peaks_) {
@@ -88,7 +88,6 @@ void Ledger::arrive(Position* position, const interp::Machine& machine) {
 
 void Ledger::close() {
   const int64_t before = balance_;
-  elapsed_before_ = totals_.elapsed;
   end_interval();
   end_frames(0, before);
 }
@@ -99,7 +98,7 @@ size_t Ledger::runaway_depth() {
   if (window_.positions < kFewestPositions) return 0;
   const auto excess = window_.overhead - kCostlyGuards * static_cast<int64_t>(window_.positions) - 3 * window_.useful;
   if (excess > 0) return std::exchange(window_, {}).depth;
-  // What has been gained counts on, but not what has only been cheap.
+  // The next window starts with the gain of this one. Guards that were merely cheap earn it nothing.
   window_ = {.useful = std::max<int64_t>(window_.useful - window_.overhead, 0)};
   return 0;
 }

@@ -63,8 +63,8 @@ void Monitor::look_for_changes(uint32_t statements_done) {
   is_stale_ = !is_blind_ && !stale_sites.empty();
 }
 
-// The pace of the statements since the signal came tells how near the end is. Far into a segment of small ops, even a
-// distant end is nearer than a catch-up would be long.
+// Estimates the time to the segment's end from the pace of the statements since the signal came. Far into a segment
+// with writes, the signal may wait longer, since the catch-up that it would cause takes long too.
 bool Monitor::can_defer_signal(uint32_t done, size_t all) {
   constexpr double kSecondsToJudge = 2e-3;
   constexpr double kLongestWait = 10e-3;
@@ -131,7 +131,7 @@ bool Monitor::after_region(uint32_t first, uint32_t last, bool ran) {
   }
   if (has_switched()) look_for_changes(first + 1);
   if (!is_stale_ || !segment_->stitches.empty()) return true;
-  const auto is_final = [](const ir::Statement& one) { return one.writes || one.kind == ir::Kind::kState; };
+  const auto is_final = [](const graph::Statement& one) { return one.writes || one.kind == graph::Kind::kState; };
   const std::span statements = std::span(segment_->graph.body.statements).subspan(first, last - first);
   return (ran && std::ranges::any_of(statements, is_final)) || leave(Leaving::kBefore);
 }

@@ -19,12 +19,12 @@ Line line_of(const interp::Frame& frame) {
           text_of(code.co_qualname)};
 }
 
-// The last place is for the newest.
+// Once the list is full, a new sample replaces the last one.
 template <class SizesOf>
-void sample(const ir::Graph& graph, Notes& notes, SizesOf sizes_of) {
+void sample(const graph::Graph& graph, Notes& notes, SizesOf sizes_of) {
   Notes::Sizes sizes;
-  for (const std::vector<ir::ValueId>* ids : {&graph.inputs, &graph.body.results}) {
-    for (const ir::ValueId id : *ids) sizes.push_back(is_tensor(graph, id) ? sizes_of(id) : std::vector<int64_t>());
+  for (const std::vector<graph::ValueId>* ids : {&graph.inputs, &graph.body.results}) {
+    for (const graph::ValueId id : *ids) sizes.push_back(is_tensor(graph, id) ? sizes_of(id) : std::vector<int64_t>());
   }
   if (std::ranges::find(notes.samples, sizes) != notes.samples.end()) return;
   if (notes.samples.size() == kMostSamples) notes.samples.pop_back();
@@ -48,10 +48,10 @@ std::vector<Line> stack_of(const interp::Machine& machine) {
   return stack;
 }
 
-std::string callee_name(const ir::Graph& graph, const ir::Statement& statement) {
-  if (!statement.blocks.empty()) return statement.kind == ir::Kind::kIf ? "if" : "while";
-  if (statement.callee == ir::kNoValue) return "";
-  return ir::is_constant(statement.callee) ? name_of(graph.constant(statement.callee)) : "leaf";
+std::string callee_name(const graph::Graph& graph, const graph::Statement& statement) {
+  if (!statement.blocks.empty()) return statement.kind == graph::Kind::kIf ? "if" : "while";
+  if (statement.callee == graph::kNoValue) return "";
+  return graph::is_constant(statement.callee) ? name_of(graph.constant(statement.callee)) : "leaf";
 }
 
 bool forbids_boundary(const interp::Machine& machine) {
@@ -71,14 +71,14 @@ void SegmentPath::add(Made made) {
 // Inputs are looked for among the earlier segments' results only now and then, and when the segment is reached in a new
 // way.
 template <class Objects>
-void SegmentPath::pass(uint64_t number, bool looks, const ir::Graph& graph, const Objects& objects, Notes& notes) {
+void SegmentPath::pass(uint64_t number, bool looks, const graph::Graph& graph, const Objects& objects, Notes& notes) {
   if (previous_ != 0) {
     auto way = std::ranges::find(notes.ways, previous_, &Notes::Way::from);
     if (way == notes.ways.end()) way = notes.ways.insert(way, {previous_, 0});
     looks = way->count++ == 0 || looks;
   }
   for (size_t i = 0; looks && i < graph.inputs.size(); ++i) {
-    const ir::ValueId input = graph.inputs[i];
+    const graph::ValueId input = graph.inputs[i];
     if (!is_tensor(graph, input)) continue;
     const auto newest_first = std::span(made_) | std::views::reverse;
     const auto made = std::ranges::find(newest_first, objects(input), &Made::address);
@@ -86,38 +86,38 @@ void SegmentPath::pass(uint64_t number, bool looks, const ir::Graph& graph, cons
     const Notes::Flow flow{input, made->segment, made->result};
     if (std::ranges::count(notes.flows, flow) == 0) notes.flows.push_back(flow);
   }
-  for (const ir::ValueId result : graph.body.results) {
+  for (const graph::ValueId result : graph.body.results) {
     if (is_tensor(graph, result)) add({objects(result), number, result});
   }
   previous_ = number;
 }
 
-void SegmentPath::follow(uint64_t number, bool samples, const ir::Graph& graph, const Registers& registers,
+void SegmentPath::follow(uint64_t number, bool samples, const graph::Graph& graph, const Registers& registers,
                          Notes& notes) {
-  pass(number, samples, graph, [&](ir::ValueId id) -> const void* { return registers[id]; }, notes);
+  pass(number, samples, graph, [&](graph::ValueId id) -> const void* { return registers[id]; }, notes);
   if (!samples) return;
-  sample(graph, notes, [&](ir::ValueId id) {
+  sample(graph, notes, [&](graph::ValueId id) {
     return registers[id] != nullptr ? adapter::describe(registers[id]).sizes : graph.value(id).tensor.sizes;
   });
 }
 
 void SegmentPath::recorded(uint64_t number, const record::Recording& recording, record::Origins& origins,
                            Notes& notes) {
-  const ir::Graph& graph = recording.graph;
+  const graph::Graph& graph = recording.graph;
   std::vector<const void*> by_source(recording.steps.size());
   std::vector<const void*> by_value(graph.values.size());
   for (const record::Origin& origin : origins.all()) {
     if (origin.place.at_entry()) {
       by_source[origin.place.source] = origin.object;
-    } else if (!ir::is_constant(origin.place.value)) {
-      by_value[ir::index_of(origin.place.value)] = origin.object;
+    } else if (!graph::is_constant(origin.place.value)) {
+      by_value[graph::index_of(origin.place.value)] = origin.object;
     }
   }
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    by_value[ir::index_of(graph.inputs[i])] = by_source[recording.sources[i]];
+    by_value[graph::index_of(graph.inputs[i])] = by_source[recording.sources[i]];
   }
-  pass(number, true, graph, [&](ir::ValueId id) { return by_value[ir::index_of(id)]; }, notes);
-  sample(graph, notes, [&](ir::ValueId id) { return graph.value(id).tensor.sizes; });
+  pass(number, true, graph, [&](graph::ValueId id) { return by_value[graph::index_of(id)]; }, notes);
+  sample(graph, notes, [&](graph::ValueId id) { return graph.value(id).tensor.sizes; });
 }
 
 void SegmentPath::crossed(const interp::Machine& machine) {
@@ -126,7 +126,7 @@ void SegmentPath::crossed(const interp::Machine& machine) {
   if (result == nullptr) return;
   const bool has_items = PyTuple_CheckExact(result) && Py_SIZE(result) <= 16;
   for (PyObject* object : has_items ? items_of(result) : Args(&result, 1)) {
-    if (adapter::is_tensor(object)) add({object, 0, ir::kNoValue});
+    if (adapter::is_tensor(object)) add({object, 0, graph::kNoValue});
   }
 }
 

@@ -34,10 +34,10 @@ Line locate(const interp::Machine& machine);
 // The calls that lead to that line, and the line itself.
 std::vector<Line> stack_of(const interp::Machine& machine);
 
-inline bool is_tensor(const ir::Graph& graph, ir::ValueId id) {
-  return !ir::is_constant(id) && graph.value(id).is_tensor;
+inline bool is_tensor(const graph::Graph& graph, graph::ValueId id) {
+  return !graph::is_constant(id) && graph.value(id).is_tensor;
 }
-std::string callee_name(const ir::Graph& graph, const ir::Statement& statement);
+std::string callee_name(const graph::Graph& graph, const graph::Statement& statement);
 
 // The calls into Legato's Python that reports need; `_core/reports.pyi` describes them. None of them is called on a
 // cache hit.
@@ -61,9 +61,9 @@ struct Notes {
   };
   // One of its inputs was a result of another segment.
   struct Flow {
-    ir::ValueId input;
+    graph::ValueId input;
     uint64_t from;
-    ir::ValueId result;
+    graph::ValueId result;
     bool operator==(const Flow&) const = default;
   };
   // The sizes of the graph's inputs and then of its results, on one call.
@@ -85,7 +85,7 @@ struct Notes {
 class SegmentPath {
  public:
   // Of a segment that has run all its statements for the `hits`th time.
-  void replayed(uint64_t number, uint64_t hits, bool ends_call, const ir::Graph& graph, const Registers& registers,
+  void replayed(uint64_t number, uint64_t hits, bool ends_call, const graph::Graph& graph, const Registers& registers,
                 Notes& notes) {
     const bool samples = hits <= kAllSampled || std::has_single_bit(hits);
     if (samples || !ends_call || previous_ != 0) follow(number, samples, graph, registers, notes);
@@ -101,12 +101,12 @@ class SegmentPath {
   struct Made {
     const void* address;
     uint64_t segment;  // zero for a boundary
-    ir::ValueId result;
+    graph::ValueId result;
   };
 
-  void follow(uint64_t number, bool samples, const ir::Graph& graph, const Registers& registers, Notes& notes);
+  void follow(uint64_t number, bool samples, const graph::Graph& graph, const Registers& registers, Notes& notes);
   template <class Objects>
-  void pass(uint64_t number, bool looks, const ir::Graph& graph, const Objects& objects, Notes& notes);
+  void pass(uint64_t number, bool looks, const graph::Graph& graph, const Objects& objects, Notes& notes);
   void add(Made made);
 
   uint64_t previous_ = 0;

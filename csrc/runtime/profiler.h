@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/object.h"
 #include "runtime/counts.h"
 
 namespace legato::runtime::profiler {
@@ -42,12 +43,10 @@ void add_time(Activity activity, double seconds, Tally& tally);
 
 // From its construction to `end`, or else to its destruction. `name` is only called for an event.
 template <class Name>
-class Span {
+class Span : NonCopyable {
  public:
   Span(Activity activity, Tally* tally, Name name)
       : began_(timers > 0 ? now() : 0), activity_(activity), tally_(tally), name_(name) {}
-  Span(const Span&) = delete;
-  Span& operator=(const Span&) = delete;
   ~Span() { end(); }
 
   // Its seconds, or zero if it was not timed.

@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include "ir/graph.h"
+#include "graph/graph.h"
 
 namespace legato::runtime {
 
@@ -12,26 +12,24 @@ class Monitor;
 class Tally;
 struct Stitch;
 
-class Registers {
+class Registers : NonCopyable {
  public:
-  explicit Registers(const ir::Graph& graph) : constants_(graph.constants.data()), size_(graph.values.size()) {
+  explicit Registers(const graph::Graph& graph) : constants_(graph.constants.data()), size_(graph.values.size()) {
     if (size_ > kInline) {
       heap_ = std::make_unique<PyObject*[]>(size_);
       slots_ = heap_.get();
     }
   }
-  Registers(const Registers&) = delete;
-  Registers& operator=(const Registers&) = delete;
   ~Registers() {
     for (size_t i = 0; i < size_; ++i) Py_XDECREF(slots_[i]);
   }
 
   // Null for a value that is not computed yet, or already released.
-  PyObject* operator[](ir::ValueId id) const {
-    return ir::is_constant(id) ? constants_[ir::index_of(id)].get() : slots_[ir::index_of(id)];
+  PyObject* operator[](graph::ValueId id) const {
+    return graph::is_constant(id) ? constants_[graph::index_of(id)].get() : slots_[graph::index_of(id)];
   }
-  void set(ir::ValueId id, Ref value) { Py_XDECREF(std::exchange(slots_[ir::index_of(id)], value.release())); }
-  Ref take(ir::ValueId id) { return Ref::steal(std::exchange(slots_[ir::index_of(id)], nullptr)); }
+  void set(graph::ValueId id, Ref value) { Py_XDECREF(std::exchange(slots_[graph::index_of(id)], value.release())); }
+  Ref take(graph::ValueId id) { return Ref::steal(std::exchange(slots_[graph::index_of(id)], nullptr)); }
 
   // What a call that should have returned None gave instead.
   Ref unexpected;

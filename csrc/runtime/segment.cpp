@@ -1,16 +1,14 @@
 #include "runtime/segment.h"
 
 #include "base/scope.h"
-#include "base/threads.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
-#include "runtime/traced.h"
 
 namespace legato::runtime {
 namespace {
 
-void add(const CompileCounts& counts, double seconds, Backend& backend, Tally& tally) {
-  backend.seconds += seconds;
+void add(const CompileCounts& counts, double seconds, BackendChoice& backend, Tally& tally) {
+  backend.selection.seconds += seconds;
   tally.add(&Counts::compiles, counts.compiles);
   tally.add(&Counts::compile_hits, counts.compile_hits);
   tally.add(&Counts::compile_seconds, seconds);
@@ -25,6 +23,40 @@ size_t bytes_of(PyObject* constant) {
                                                            : 0;
 }
 
+using profiler::Activity;
+
+constexpr size_t kMostOpsNamed = 4;
+
+// A region goes by its first few ops.
+std::string title_of(const graph::Graph& graph, const Region& region) {
+  std::string title;
+  size_t ops = 0;
+  for (uint32_t i = region.first; i < region.last; ++i) {
+    const graph::Statement& statement = graph.body.statements[i];
+    if (statement.kind != graph::Kind::kOp || ++ops > kMostOpsNamed) continue;
+    title += (ops > 1 ? ", " : "") + callee_name(graph, statement);
+  }
+  return ops > kMostOpsNamed ? title + " and " + std::to_string(ops - kMostOpsNamed) + " more" : title;
+}
+
+// These two are `run_statements` and `Region::run`, with an event for the profiler for each op and each region.
+uint32_t trace_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
+  for (uint32_t i = first; i < last; ++i) {
+    const graph::Statement& statement = segment.graph.body.statements[i];
+    profiler::Span span(Activity::kOp, nullptr, [&] { return callee_name(segment.graph, statement); });
+    if (statement.kind != graph::Kind::kOp && statement.blocks.empty()) span.cancel();
+    if (run_statements(segment, i, i + 1, registers) == i) return i;
+  }
+  return last;
+}
+
+bool trace_region(const graph::Graph& graph, Region& region, Registers& registers) {
+  profiler::Span span(Activity::kKernel, nullptr, [&] { return title_of(graph, region); });
+  const bool ran = run_on_registers(region, registers);
+  if (!ran) span.cancel();
+  return ran;
+}
+
 }  // namespace
 
 Segment::Segment(record::Recording recording) : Recording(std::move(recording)), drops(*this) {}
@@ -33,20 +65,20 @@ Segment::Segment(record::Recording recording) : Recording(std::move(recording)),
 size_t Segment::bytes() const {
   size_t total =
       sizeof(Segment) + steps.size() * (2 * sizeof(guard::Step) + sizeof(record::Read)) +
-      graph.values.size() * sizeof(ir::Value) +
-      graph.body.statements.size() * (sizeof(ir::Statement) + sizeof(record::Location) + sizeof(record::Query));
+      graph.values.size() * sizeof(graph::Value) +
+      graph.body.statements.size() * (sizeof(graph::Statement) + sizeof(record::Location) + sizeof(record::Query));
   for (const record::Action& action : exit.actions)
-    total += sizeof(action) + action.operands.size() * sizeof(ir::ValueId);
+    total += sizeof(action) + action.operands.size() * sizeof(graph::ValueId);
   for (const Ref& constant : graph.constants) total += bytes_of(constant.get());
   for (const guard::Step& step : steps) total += bytes_of(step.key.get()) + bytes_of(step.expected.get());
   return total;
 }
 
-void Segment::compile(Backend& backend, Tally& tally) {
+void Segment::compile(BackendChoice& backend, Tally& tally) {
   if (compiled_) return;
   compiled_ = true;
   if (!has_tensor_work || !(backend.native || backend.compiler) || backend.is_out_of_time()) return;
-  // It must hold the GIL throughout, which planning would not.
+  // A segment of shared writes must hold the GIL throughout, and planning might let it go.
   if (has_shared_writes && !lets_others_run && has_other_threads()) return;
   backend_ = &backend;
   for (const Stitch& stitch : stitches) {
@@ -63,9 +95,9 @@ void Segment::compile(Backend& backend, Tally& tally) {
   compiled_ = postponed_errors == 0;  // a signal has cut the search short
   if (compiled_) regions = std::move(found);
   add(counts, profiler::seconds_since(began), backend, tally);
-  for (const auto& region : regions) fused_nanoseconds += nanoseconds_to_call(graph, *region);
+  for (const auto& region : regions) fused_nanoseconds += nanoseconds_to_call(graph, region->site().extent);
   if (!backend.native) return;
-  for (const auto& region : regions) log("kernels", [&] { return listing_of(*region); });
+  for (const auto& region : regions) log("kernels", [&] { return region->listing(); });
 }
 
 std::vector<std::string> Segment::programs() const {
@@ -75,7 +107,7 @@ std::vector<std::string> Segment::programs() const {
   }
   std::vector<std::string> texts;
   texts.reserve(numbered.size());
-  for (const Region* region : numbered) texts.push_back(listing_of(*region));
+  for (const Region* region : numbered) texts.push_back(region->listing());
   for (const Stitch& stitch : stitches) {
     for (const auto& block : stitch.blocks) std::ranges::move(block->programs(), std::back_inserter(texts));
   }
@@ -97,7 +129,7 @@ bool Segment::run_region(Region& region, Registers& registers, bool is_traced) {
   registers.monitor->before_region(region.first);
   Supervisor* const outer = std::exchange(Supervisor::current, registers.monitor);
   const AtExit restore([&] { Supervisor::current = outer; });
-  return is_traced ? trace_region(graph, region, registers) : region.run(registers);
+  return is_traced ? trace_region(graph, region, registers) : run_on_registers(region, registers);
 }
 
 uint32_t Segment::run(Registers& registers) {
@@ -125,7 +157,7 @@ uint32_t Segment::run(Registers& registers) {
     if (!ran) continue;
     if (backend_->native) tally.add(&Counts::native_statements, region->last - region->first);
     for (; next < region->last; ++next) {
-      for (const ir::ValueId id : graph.body.statements[next].releases) registers.take(id);
+      for (const graph::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }
   }
   if (!failed) next = run(*this, next, size, registers);
@@ -141,7 +173,7 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
   const uint32_t next = run(registers);
   if (ledger != nullptr) ledger->add_replay(*this, profiler::now() - began);
   if (next == graph.body.statements.size()) {
-    segment_path.replayed(number, hits, exit.returned != ir::kNoValue, graph, registers, notes);
+    segment_path.replayed(number, hits, exit.returned != graph::kNoValue, graph, registers, notes);
     run_exit(exit, registers, machine);
     if (allows_switch) monitor.mask.lift();
     loaded.truncate(0);
@@ -153,7 +185,8 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
   if (registers.failed != nullptr) {
     failure = leave_by_side_exit(registers, std::move(exception), machine);
   } else if (raised || lets_others_run || !has_shared_writes || !has_other_threads()) {
-    // Any other segment is pure, and is better run afresh: others may change what it has read before its catch-up.
+    // The condition leaves out a segment of shared writes beside other threads. It has no op that must not run twice,
+    // and others may change what it has read, so it is recorded afresh with no journal.
     failure.journal = make_journal(*this, registers, next, exception, monitor.leaving);
   }
   monitor.hand_over(failure.journal);
@@ -164,12 +197,12 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {
   for (const record::Action& action : exit.actions) {
     SmallVector<PyObject*, 16> operands;
-    for (const ir::ValueId id : action.operands) operands.push_back(id != ir::kNoValue ? registers[id] : nullptr);
+    for (const graph::ValueId id : action.operands) operands.push_back(id != graph::kNoValue ? registers[id] : nullptr);
     registers.set(action.result, action.run(operands, action.word));
   }
   machine.pop_to(exit.kept_frames);
-  for (const ir::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(registers[frame]));
-  if (exit.returned != ir::kNoValue) machine.result = Ref::borrow(registers[exit.returned]);
+  for (const graph::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(registers[frame]));
+  if (exit.returned != graph::kNoValue) machine.result = Ref::borrow(registers[exit.returned]);
 } catch (...) {
   const ErrorSetAside aside;
   machine.pop_to(0);  // the frames are half written, so no handler in them can run

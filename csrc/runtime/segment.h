@@ -31,7 +31,7 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   explicit Segment(record::Recording recording);
 
   // Makes the regions, unless that has been done. `backend` must live whenever the segment is replayed.
-  void compile(Backend& backend, Tally& tally);
+  void compile(BackendChoice& backend, Tally& tally);
   bool is_compiled() const { return compiled_; }
   std::string name() const { return "segment " + std::to_string(number); }
   // Others could run while it has writes that they should see.
@@ -53,7 +53,6 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   guard::ShortcutCache shortcuts;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
   std::shared_ptr<const Boundary> boundary;
-  std::string start;    // a file and a line
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;
   Drops drops;
@@ -75,14 +74,14 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
 
   bool compiled_ = false;
   std::vector<std::unique_ptr<Region>> split_regions_;  // another thread may still be in one
-  Backend* backend_ = nullptr;
+  BackendChoice* backend_ = nullptr;
   bool is_pending_ = false;  // a block gets its regions when replay first runs it
 };
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine);
 
 // An `if` or a `while`. False if it failed, perhaps with an error set.
-bool run_nested(const ir::Statement& statement, const Stitch& stitch, Registers& registers);
+bool run_nested(const graph::Statement& statement, const Stitch& stitch, Registers& registers);
 // After `registers.failed` has failed.
 Failure leave_by_side_exit(Registers& registers, Ref exception, interp::Machine& machine);
 

@@ -13,7 +13,7 @@
 namespace legato::runtime {
 
 struct Options {
-  Backend backend;
+  BackendChoice backend;
   bool fullgraph = false;
   record::Dynamic dynamic = record::Dynamic::kWhenChanged;
 };
@@ -88,7 +88,7 @@ class SegmentCache {
   std::vector<Recorded> positions() const;
 
   const Options options;
-  Backend backend;
+  BackendChoice backend;
   record::Marks marks;
   std::deque<Miss> misses;
   uint64_t recorded = 0;  // the number of the latest segment

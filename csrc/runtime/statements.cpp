@@ -3,19 +3,19 @@
 #include "adapter/arrays.h"
 #include "base/values.h"
 #include "compat/frames.h"
-#include "runtime/faults.h"
 #include "runtime/segment.h"
+#include "runtime/settings.h"
 
 namespace legato::runtime {
 namespace {
 
-using ir::Kind;
-using ir::Statement;
+using graph::Kind;
+using graph::Statement;
 
-bool is_as_recorded(const ir::Value& value, PyObject* result, const Registers& registers) {
+bool is_as_recorded(const graph::Value& value, PyObject* result, const Registers& registers) {
   return (!value.type || as_object(Py_TYPE(result)) == value.type.get()) &&
          (!value.must_be_new || Py_REFCNT(result) == 1) && (value.length < 0 || Py_SIZE(result) == value.length) &&
-         (value.same_as == ir::kNoValue || registers[value.same_as] == result);
+         (value.same_as == graph::kNoValue || registers[value.same_as] == result);
 }
 
 // An op's warnings name the line that called it. One proxy frame serves a run of ops from one function.
@@ -47,7 +47,7 @@ class Locator {
   if (!statement.blocks.empty())
     return run_nested(statement, segment.stitches[&statement - segment.graph.body.statements.data()], registers);
   SmallVector<PyObject*, 16> args;
-  for (const ir::ValueId operand : statement.operands) args.push_back(registers[operand]);
+  for (const graph::ValueId operand : statement.operands) args.push_back(registers[operand]);
   Ref result;
   if (statement.kind == Kind::kItem) {
     result = Ref::borrow(parts_of(args[0])[statement.index]);
@@ -58,7 +58,7 @@ class Locator {
     result = Ref::steal(invoke(registers[statement.callee], args, statement.keywords.get()));
   }
   if (!result) return false;
-  if (statement.result == ir::kNoValue) {
+  if (statement.result == graph::kNoValue) {
     if (result.get() == Py_None) return true;
     registers.unexpected = std::move(result);
     return false;
@@ -91,13 +91,13 @@ uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, R
       restore_error(Ref::borrow(fault.exception));
       return i;
     }
-    const bool is_leaf = is_op && !ir::is_constant(statement.callee);
+    const bool is_leaf = is_op && !graph::is_constant(statement.callee);
     const bool has_run = is_leaf ? run_leaf(segment, statement, registers)
                                  : run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers);
     if (!has_run || is_faulty) return i;
     // Before the releases, which hold only on the recorded path.
     if (is_op && monitor.has_switched() && !monitor.after_op(i)) return i;
-    for (const ir::ValueId id : statement.releases) registers.take(id);
+    for (const graph::ValueId id : statement.releases) registers.take(id);
   }
   return last;
 }

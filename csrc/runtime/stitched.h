@@ -23,8 +23,8 @@ struct Fork {
 
 struct SideExit {
   record::Exit exit;
-  std::shared_ptr<Segment> part;    // null for the tests that choose one
-  std::vector<ir::ValueId> values;  // where each of the part's values is
+  std::shared_ptr<Segment> part;       // null for the tests that choose one
+  std::vector<graph::ValueId> values;  // where each of the part's values is
 };
 
 // Of one statement.

@@ -19,7 +19,7 @@ std::vector<Arm*> Arm::leaves() {
 
 void Arm::close(std::vector<Term> outputs, std::vector<Term> if_true, std::vector<Term> if_false) {
   const std::unique_ptr<Branch> closed = std::move(branch);
-  Line line{{.kind = ir::Kind::kIf, .operands = {closed->condition}, .outputs = std::move(outputs)}, closed->before};
+  Line line{{.kind = graph::Kind::kIf, .operands = {closed->condition}, .outputs = std::move(outputs)}, closed->before};
   line.blocks.push_back({std::move(closed->arms[0].pending.lines), std::move(if_true)});
   line.blocks.push_back({std::move(closed->arms[1].pending.lines), std::move(if_false)});
   const bool is_empty = line.statement.outputs.empty() && line.blocks[0].lines.empty() && line.blocks[1].lines.empty();
@@ -27,7 +27,7 @@ void Arm::close(std::vector<Term> outputs, std::vector<Term> if_true, std::vecto
 }
 
 void Arm::require(Term condition, bool outcome, std::shared_ptr<const Piece> before) {
-  Line line{{.kind = ir::Kind::kIf, .operands = {condition}}, std::move(before)};
+  Line line{{.kind = graph::Kind::kIf, .operands = {condition}}, std::move(before)};
   line.blocks.resize(2);
   line.blocks[outcome ? 1 : 0].never_ran = true;
   pending.lines.push_back(std::move(line));

@@ -2,52 +2,52 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "record/trace.h"
+#include "record/statements.h"
 #include "stitch/pending_block.h"
 
 namespace legato::stitch {
 namespace {
 
-using ir::ValueId;
+using graph::ValueId;
 using runtime::Segment;
 using runtime::SideExit;
 
 // A block as a graph that has the stitched graph's numbering, and whose inputs are the outer values that it reads.
 class Outliner {
  public:
-  explicit Outliner(const ir::Graph& stitched) : stitched_(stitched), seen_(stitched.values.size()) {}
+  explicit Outliner(const graph::Graph& stitched) : stitched_(stitched), seen_(stitched.values.size()) {}
 
-  ir::Graph outline(const ir::Block& block) {
-    graph_ = {stitched_.constants, std::vector<ir::Value>(stitched_.values.size()), {}, block};
+  graph::Graph outline(const graph::Block& block) {
+    graph_ = {stitched_.constants, std::vector<graph::Value>(stitched_.values.size()), {}, block};
     visit(block);
     return std::move(graph_);
   }
 
  private:
-  void visit(const ir::Block& block) {
-    for (const ir::Statement& statement : block.statements) {
+  void visit(const graph::Block& block) {
+    for (const graph::Statement& statement : block.statements) {
       note(statement.callee, true);
       for (const ValueId id : statement.operands) note(id, true);
       note(statement.result, false);
       for (const ValueId id : statement.outputs) note(id, false);
-      for (const ir::Block& nested : statement.blocks) visit(nested);
+      for (const graph::Block& nested : statement.blocks) visit(nested);
     }
     for (const ValueId id : block.results) note(id, true);
   }
 
   void note(ValueId id, bool is_use) {
-    if (ir::is_constant(id) || seen_[ir::index_of(id)]) return;
-    seen_[ir::index_of(id)] = true;
-    ir::Value& value = graph_.value(id) = stitched_.value(id);
+    if (graph::is_constant(id) || seen_[graph::index_of(id)]) return;
+    seen_[graph::index_of(id)] = true;
+    graph::Value& value = graph_.value(id) = stitched_.value(id);
     if (!is_use) return note(value.same_as, true);
     graph_.inputs.push_back(id);
-    value.defined_by = value.released_by = ir::kNoStatement;
-    value.same_as = ir::kNoValue;
+    value.defined_by = value.released_by = graph::kNoStatement;
+    value.same_as = graph::kNoValue;
   }
 
-  const ir::Graph& stitched_;
+  const graph::Graph& stitched_;
   std::vector<bool> seen_;
-  ir::Graph graph_;
+  graph::Graph graph_;
 };
 
 class Assembler {
@@ -86,7 +86,7 @@ class Assembler {
   }
 
   ValueId value_of(Term term) {
-    if (term == ir::kNoValue) return term;
+    if (term == graph::kNoValue) return term;
     if (const auto known = values_.find(term); known != values_.end()) return known->second;
     const Node& node = terms_[term];
     LEGATO_ASSERT(node.is_static());
@@ -98,7 +98,7 @@ class Assembler {
     return values_[term] = graph_.inputs.emplace_back(graph_.add_value(node.value));
   }
 
-  // It must live through the current statement of the block that defined it.
+  // Gives the term's value, and extends its life through the current statement of the block that defined it.
   ValueId use(Term term) {
     const ValueId id = value_of(term);
     if (const auto depth = depths_.find(id); depth != depths_.end())
@@ -107,8 +107,8 @@ class Assembler {
   }
 
   ValueId define(Term term) {
-    if (term == ir::kNoValue) return term;
-    ir::Value value = terms_[term].value;
+    if (term == graph::kNoValue) return term;
+    graph::Value value = terms_[term].value;
     value.same_as = use(value.same_as);
     value.defined_by = value.released_by = scopes_.back().line;
     const ValueId id = values_[term] = graph_.add_value(std::move(value));
@@ -120,7 +120,7 @@ class Assembler {
   record::Exit exit_of(const State& state) {
     while (scratch_.size() < state.exit.actions.size()) scratch_.push_back(graph_.add_value());
     const auto renumber = [&](Term& term) {
-      term = is_term(term) || term == ir::kNoValue ? value_of(term) : scratch_[ir::index_of(term)];
+      term = is_term(term) || term == graph::kNoValue ? value_of(term) : scratch_[graph::index_of(term)];
     };
     record::Exit exit = state.exit;
     for (record::Action& action : exit.actions) {
@@ -132,25 +132,26 @@ class Assembler {
     return exit;
   }
 
-  // At a piece's last line. Until then its exit needs the state, and its catch-up what the part has not let go of.
+  // Called at a piece's last line. It keeps alive until there what a failure needs: the values of the state for the
+  // side exit, and the values that the part has not released for the catch-up.
   std::shared_ptr<const SideExit> side_exit_of(const Piece& piece) {
     for (const Term term : registers_of(*piece.state)) use(term);
     auto side = std::make_shared<SideExit>(SideExit{exit_of(*piece.state), piece.part});
     for (size_t i = 0; i < piece.terms.size(); ++i) {
-      const bool lives_on = piece.part->graph.values[i].released_by == ir::kNoStatement;
+      const bool lives_on = piece.part->graph.values[i].released_by == graph::kNoStatement;
       side->values.push_back(lives_on ? use(piece.terms[i]) : value_of(piece.terms[i]));
     }
     return side;
   }
 
-  ir::Block block_of(const std::vector<Line>& lines, const PendingBlock& ending, Segment& segment) {
-    ir::Block block{.never_ran = ending.never_ran};
+  graph::Block block_of(const std::vector<Line>& lines, const PendingBlock& ending, Segment& segment) {
+    graph::Block block{.never_ran = ending.never_ran};
     scopes_.emplace_back();
     size_t first = 0;  // of the piece
     for (size_t i = 0; i < lines.size(); ++i) {
       scopes_.back().line = i;
       const Line& line = lines[i];
-      segment.has_tensor_work = segment.has_tensor_work || line.statement.kind == ir::Kind::kOp;
+      segment.has_tensor_work = segment.has_tensor_work || line.statement.kind == graph::Kind::kOp;
       block.statements.push_back(statement_of(line, segment));
       if (i + 1 < lines.size() && lines[i + 1].piece == line.piece) continue;
       for (const auto side = side_exit_of(*line.piece); first <= i; ++first) segment.stitches[first].exit = side;
@@ -159,7 +160,7 @@ class Assembler {
     for (const ValueId id : scopes_.back().defined) {
       uint32_t& end = graph_.value(id).released_by;
       if (std::ranges::count(block.results, id) > 0) {
-        end = ir::kNoStatement;
+        end = graph::kNoStatement;
       } else {
         block.statements[end].releases.push_back(id);
       }
@@ -169,8 +170,8 @@ class Assembler {
     return block;
   }
 
-  ir::Statement statement_of(const Line& line, Segment& segment) {
-    ir::Statement statement = line.statement;
+  graph::Statement statement_of(const Line& line, Segment& segment) {
+    graph::Statement statement = line.statement;
     statement.callee = use(statement.callee);
     for (ValueId& id : statement.operands) id = use(id);
     statement.result = define(statement.result);
@@ -189,7 +190,7 @@ class Assembler {
     return statement;
   }
 
-  static void outline(const ir::Graph& stitched, const ir::Block& block, Segment& segment) {
+  static void outline(const graph::Graph& stitched, const graph::Block& block, Segment& segment) {
     for (size_t i = 0; i < block.statements.size(); ++i) {
       for (size_t j = 0; j < block.statements[i].blocks.size(); ++j) {
         Segment& nested = *segment.stitches[i].blocks[j];
@@ -200,7 +201,7 @@ class Assembler {
   }
 
   Terms& terms_;
-  ir::Graph graph_;
+  graph::Graph graph_;
   std::shared_ptr<Segment> stitched_ = std::make_shared<Segment>(record::Recording{});
   std::unordered_map<Term, ValueId> values_;
   std::unordered_map<ValueId, size_t> depths_;  // of the open block that defined each

@@ -1,10 +1,10 @@
-#include "stitch/choice.h"
-
+// One step along a path: the variants at its position become tests, and after those their statements.
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/helpers.h"
 #include "base/values.h"
+#include "stitch/fit.h"
 
 namespace legato::stitch {
 namespace {
@@ -39,9 +39,9 @@ class Choice {
   }
 
   Term compute(Arm& leaf, Term term) {
-    if (term == ir::kNoValue || terms_[term].kind != Node::Kind::kComputed) return term;
+    if (term == graph::kNoValue || terms_[term].kind != Node::Kind::kComputed) return term;
     if (const auto known = computed_.find(term); known != computed_.end()) return known->second;
-    ir::Statement statement = terms_[term].statement;
+    graph::Statement statement = terms_[term].statement;
     for (Term& operand : statement.operands) operand = compute(leaf, operand);
     statement.result = terms_.add_register(terms_[term].value);
     terms_[statement.result].is_data = terms_[term].is_data;
@@ -52,7 +52,8 @@ class Choice {
     PyObject* expected = condition.expected.get();
     outcomes_[condition.subject] = expected;
     if (terms_[value].is_data && is_bool(condition)) return leaf.require(value, expected == Py_True, before_);
-    leaf.pending.lines.push_back({{.kind = ir::Kind::kCheck, .operands = {value, terms_.constant(expected)}}, before_});
+    leaf.pending.lines.push_back(
+        {{.kind = graph::Kind::kCheck, .operands = {value, terms_.constant(expected)}}, before_});
   }
 
   // Whether the subject can be nothing but True or False.
@@ -71,7 +72,7 @@ class Choice {
       passed.outcomes_[condition.subject] = expected;
       outcomes_[condition.subject] = expected == Py_True ? Py_False : Py_True;
     } else {
-      test = compute(leaf, terms_.call(ir::Kind::kScalar, LEGATO_HELPER("eq"), {value, terms_.constant(expected)}));
+      test = compute(leaf, terms_.call(graph::Kind::kScalar, LEGATO_HELPER("eq"), {value, terms_.constant(expected)}));
     }
     const size_t side = test == value && expected == Py_False ? 1 : 0;
     leaf.branch = std::make_unique<Branch>(Branch{test, before_, {Arm(leaf.state), Arm(leaf.state)}});
@@ -86,45 +87,45 @@ class Choice {
 
   void inline_part(Arm& leaf, Fit& fit) {
     const runtime::Segment& part = *fit.part;
-    const ir::Graph& graph = part.graph;
+    const graph::Graph& graph = part.graph;
     auto piece =
-        std::make_shared<Piece>(Piece{before_->state, fit.part, std::vector(graph.values.size(), ir::kNoValue)});
+        std::make_shared<Piece>(Piece{before_->state, fit.part, std::vector(graph.values.size(), graph::kNoValue)});
     std::vector<Term>& terms = piece->terms;
-    std::unordered_map<ir::ValueId, PyObject*> built;
+    std::unordered_map<graph::ValueId, PyObject*> built;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       const Found& found = fit.found[part.sources[i]];
-      terms[ir::index_of(graph.inputs[i])] = compute(leaf, found.term);
+      terms[graph::index_of(graph.inputs[i])] = compute(leaf, found.term);
       if (found.built) built[graph.inputs[i]] = found.built.get();
     }
-    const auto term_of = [&](ir::ValueId id) {
-      if (id == ir::kNoValue) return id;
+    const auto term_of = [&](graph::ValueId id) {
+      if (id == graph::kNoValue) return id;
       if (built.contains(id)) throw Refusal{"a leaf gets " + brief(built[id]) + ", which was made before a branch"};
-      const Term term = ir::is_constant(id) ? terms_.constant(graph.constant(id)) : terms[ir::index_of(id)];
+      const Term term = graph::is_constant(id) ? terms_.constant(graph.constant(id)) : terms[graph::index_of(id)];
       if (terms_[term].kind == Node::Kind::kAttributes) throw Refusal{"a tensor's attributes are used after a branch"};
       return term;
     };
     State state = *before_->state;
     for (uint32_t i = 0; i < graph.body.statements.size(); ++i) {
-      ir::Statement statement = graph.body.statements[i];
+      graph::Statement statement = graph.body.statements[i];
       statement.callee = term_of(statement.callee);
       for (Term& operand : statement.operands) operand = term_of(operand);
-      if (statement.result != ir::kNoValue) {
-        ir::Value value = graph.value(statement.result);
+      if (statement.result != graph::kNoValue) {
+        graph::Value value = graph.value(statement.result);
         value.same_as = term_of(value.same_as);
         const Term result = terms_.add_register(std::move(value));
-        statement.result = terms[ir::index_of(statement.result)] = result;
+        statement.result = terms[graph::index_of(statement.result)] = result;
         terms_[result].is_data =
             (part.fork && i + 1 == graph.body.statements.size()) ||
-            (statement.kind == ir::Kind::kScalar &&
+            (statement.kind == graph::Kind::kScalar &&
              std::ranges::any_of(statement.operands, [&](Term one) { return terms_[one].is_data; }));
       }
       for (Term& released : statement.releases) released = term_of(released);
       state.wrote_tensor = state.wrote_tensor || statement.writes;
-      state.wrote_state = state.wrote_state || statement.kind == ir::Kind::kState;
+      state.wrote_state = state.wrote_state || statement.kind == graph::Kind::kState;
       leaf.pending.lines.push_back({std::move(statement), piece, i});
     }
-    fit.model->take_exit(part.exit,
-                         [&](ir::ValueId id) { return built.contains(id) ? built[id] : terms_.symbol(term_of(id)); });
+    fit.model->take_exit(
+        part.exit, [&](graph::ValueId id) { return built.contains(id) ? built[id] : terms_.symbol(term_of(id)); });
     fit.model->describe(state);
     if (part.fork) state.fork = part.fork;
     if (!part.ends_at_joint) state.ending = fit.part;

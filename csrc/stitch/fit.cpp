@@ -5,7 +5,6 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/values.h"
-#include "record/trace.h"
 
 namespace legato::stitch {
 
@@ -27,7 +26,7 @@ bool reads_structure(PyObject* callee) {
   return false;
 }
 
-// An operator: on constants it gives a constant.
+// Whether the callee is an operator, which gives a constant when it gets constants.
 bool is_arithmetic(PyObject* callee) {
   return Py_IS_TYPE(callee, &PyWrapperDescr_Type) ||
          (PyCFunction_Check(callee) && PyCFunction_GET_SELF(callee) == PyCFunction_GET_SELF(LEGATO_HELPER("add")));
@@ -78,15 +77,17 @@ class Fitter {
   }
 
   const Found& at(guard::Source source) const { return fit_.found[source]; }
-  bool is(const Found& found, Kind kind) const { return found.term != ir::kNoValue && terms_[found.term].kind == kind; }
+  bool is(const Found& found, Kind kind) const {
+    return found.term != graph::kNoValue && terms_[found.term].kind == kind;
+  }
   bool is_static(const Found& found) const { return is(found, Kind::kSource) || is(found, Kind::kConstant); }
   PyObject* object_of(const Found& found) const {
     return found.built ? found.built.get() : terms_[found.term].object.get();
   }
 
   Found found_for(const Ref& object) const {
-    const Term term = object ? terms_.term_of(object.get()) : ir::kNoValue;
-    return term != ir::kNoValue ? Found{term} : Found{.built = object};
+    const Term term = object ? terms_.term_of(object.get()) : graph::kNoValue;
+    return term != graph::kNoValue ? Found{term} : Found{.built = object};
   }
 
   bool is_written(const Found& found) const {
@@ -112,7 +113,11 @@ class Fitter {
   Found hoist(Step step, Test test) {
     if (step.from != guard::kNoSource) step.from = source_of(at(step.from));
     for (guard::Source& operand : step.operands) operand = source_of(at(operand));
-    if ((step.test = test) == Test::kNone) step.expected = {}, step.number = 0;
+    step.test = test;
+    if (test == Test::kNone) {
+      step.expected = {};
+      step.number = 0;
+    }
     return {terms_.guard(std::move(step))};
   }
 
@@ -142,7 +147,7 @@ class Fitter {
     return found_for(run_on(std::move(step), objects));
   }
 
-  // A store that is held back answers in the object's place.
+  // Reads from an outside object. If a store to that place is being held back, the read gives the stored value.
   Found read_outside(const Step& step) {
     for (auto effect = model_.effects.rbegin(); effect != model_.effects.rend(); ++effect) {
       if (target_of(*effect) != object_of(at(step.from)) || step.load == Load::kDict) continue;
@@ -171,10 +176,11 @@ class Fitter {
       return {};
     }
     if (step.load != Load::kItem || step.word < 0 || step.word >= from.value.length) refuse();
-    return {terms_.computed({.kind = ir::Kind::kItem, .index = static_cast<uint32_t>(step.word), .operands = {term}})};
+    return {
+        terms_.computed({.kind = graph::Kind::kItem, .index = static_cast<uint32_t>(step.word), .operands = {term}})};
   }
 
-  // A tuple of the model's, as a value.
+  // Gives the term for what was found. A tuple that the model has built is packed from its items.
   Term as_term(const Found& found) {
     if (!found.built) return found.term;
     if (!PyTuple_CheckExact(found.built.get())) refuse();
@@ -222,12 +228,12 @@ class Fitter {
     }
     if (!all([](const Node& node) { return node.kind != Kind::kAttributes; })) refuse();
     if (function == LEGATO_HELPER("tuple_of"))
-      return terms_.call(ir::Kind::kPack, as_object(&PyTuple_Type), std::move(operands));
+      return terms_.call(graph::Kind::kPack, as_object(&PyTuple_Type), std::move(operands));
     if (function == LEGATO_HELPER("list_of"))
-      return terms_.call(ir::Kind::kPack, as_object(&PyList_Type), std::move(operands));
+      return terms_.call(graph::Kind::kPack, as_object(&PyList_Type), std::move(operands));
     const bool reads = (role != adapter::Role::kUnknown && role != adapter::Role::kPure) ||
                        !all([](const Node& node) { return !node.value.is_tensor; });
-    return terms_.computed({.kind = reads ? ir::Kind::kRead : ir::Kind::kScalar,
+    return terms_.computed({.kind = reads ? graph::Kind::kRead : graph::Kind::kScalar,
                             .callee = terms_.constant(function),
                             .keywords = std::move(keywords),
                             .operands = std::move(operands)});
@@ -237,7 +243,7 @@ class Fitter {
     if (step.test == Test::kNone) return;
     if (step.test == Test::kSame || step.test == Test::kDifferent)
       return identify(found, at(step.number), step.test == Test::kSame);
-    const bool is_null = !found.built && found.term == ir::kNoValue;
+    const bool is_null = !found.built && found.term == graph::kNoValue;
     if (is_null || step.test == Test::kAbsent) return require(is_null && step.test == Test::kAbsent);
     // Equal constants have one term, whichever object each is.
     if (step.test == Test::kEqual || (step.test == Test::kIs && is(found, Kind::kConstant)))
@@ -299,14 +305,13 @@ class Fitter {
   void identify(const Found& left, const Found& right, bool same) {
     if (same && is(left, Kind::kConstant) && is_static(right)) return equate(right, object_of(left));
     if (same && is(right, Kind::kConstant) && is_static(left)) return equate(left, object_of(right));
-    if (left.built || right.built || left.term == right.term || left.term == ir::kNoValue || right.term == ir::kNoValue)
+    if (left.built || right.built || left.term == right.term || left.term == graph::kNoValue ||
+        right.term == graph::kNoValue)
       return require((left.built.get() == right.built.get() && left.term == right.term) == same);
     if (is_static(left) && is_static(right)) {
-      const Test test = same ? Test::kSame : Test::kDifferent;
-      {
-        terms_.guard({.test = test, .from = source_of(left), .number = source_of(right)});
-        return;
-      }
+      terms_.guard(
+          {.test = same ? Test::kSame : Test::kDifferent, .from = source_of(left), .number = source_of(right)});
+      return;
     }
     if (is(left, Kind::kAttributes) && is(right, Kind::kAttributes))
       return identify({terms_[left.term].statement.operands[0]}, {terms_[right.term].statement.operands[0]}, same);
@@ -320,7 +325,7 @@ class Fitter {
     if (!may_be_one || is(left, Kind::kAttributes) || is(right, Kind::kAttributes)) return require(!same);
     ++fit_.alias_tests;
     fit_.conditions.push_back(
-        {terms_.call(ir::Kind::kScalar, LEGATO_HELPER("is_"), {left.term, right.term}), boolean(same)});
+        {terms_.call(graph::Kind::kScalar, LEGATO_HELPER("is_"), {left.term, right.term}), boolean(same)});
   }
 
   void distinguish(const Step& step) {

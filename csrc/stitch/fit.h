@@ -1,13 +1,13 @@
 // A part's guards, answered from a model. What the model cannot answer moves to the entry or into the graph.
 #pragma once
 
-#include "stitch/model.h"
+#include "stitch/arm.h"
 
 namespace legato::stitch {
 
 // What a guard's step loads: a term, an object of the model, or neither.
 struct Found {
-  Term term = ir::kNoValue;
+  Term term = graph::kNoValue;
   Ref built;
 };
 
@@ -27,5 +27,8 @@ struct Fit {
 
 // The variants that may follow the state, the most general first.
 std::vector<Fit> fits_for(Terms& terms, const State& state, std::vector<std::shared_ptr<runtime::Segment>> variants);
+
+// Moves a leaf on by one of the parts. If that leaves a branch, each of its leaves has had one.
+void choose(Terms& terms, Arm& leaf, std::vector<Fit>& fits);
 
 }  // namespace legato::stitch

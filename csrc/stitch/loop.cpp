@@ -122,7 +122,7 @@ void LoopBuilder::finish(Arm& leaf, Arm& turn) {
   if (leaving.empty()) throw Refusal{"a loop has never been seen to end"};
   Arm after = leave(leaving);
   std::vector<Term> results = yield(turn);
-  Line line{{.kind = ir::Kind::kWhile}, std::make_shared<Piece>(Piece{general_})};
+  Line line{{.kind = graph::Kind::kWhile}, std::make_shared<Piece>(Piece{general_})};
   for (const Variable& variable : variables_) {
     line.statement.operands.push_back(variable.initial);
     line.statement.outputs.push_back(variable.term);

@@ -40,7 +40,7 @@ void drop_idle_stores(Terms& terms, const Models& models) {
     if (!step || !step->key || effect.word != record::kStoresSameValue || std::ranges::all_of(models, has_it))
       return false;
     const Term value = terms.term_of(effect.operands.back().get());
-    if (value == ir::kNoValue || terms[value].kind != Node::Kind::kConstant) return false;
+    if (value == graph::kNoValue || terms[value].kind != Node::Kind::kConstant) return false;
     step->from = terms.source_of(terms.term_of(target_of(effect)));
     step->test = guard::Test::kEqual;
     step->expected = effect.operands.back();
@@ -101,8 +101,8 @@ class Contrast {
   static constexpr Py_ssize_t kMostItems = 6;
 
   std::string path_to(PyObject* object) {
-    const Term term = object != nullptr ? terms_.term_of(object) : ir::kNoValue;
-    const bool has_path = term != ir::kNoValue && terms_[term].kind == Node::Kind::kSource;
+    const Term term = object != nullptr ? terms_.term_of(object) : graph::kNoValue;
+    const bool has_path = term != graph::kNoValue && terms_[term].kind == Node::Kind::kSource;
     return has_path ? guard::describe_source(terms_.steps(), terms_[term].source) : "an object";
   }
 
@@ -127,7 +127,7 @@ class Contrast {
 
   std::string structure_of(PyObject* object, int depth) {
     if (object == nullptr) return "unbound";
-    if (const Term term = terms_.term_of(object); term != ir::kNoValue) {
+    if (const Term term = terms_.term_of(object); term != graph::kNoValue) {
       const Node& node = terms_[term];
       if (is_tensor(node)) return "a tensor";
       if (is_number(node) || !node.is_static()) return "a scalar";
@@ -135,7 +135,7 @@ class Contrast {
     }
     std::string type = std::string("a ") + Py_TYPE(object)->tp_name;
     if (depth == kDeepest || !(PyTuple_Check(object) || PyList_Check(object) || PyDict_Check(object))) return type;
-    const Ref items = PyTuple_Check(object) ? Ref::borrow(object) : call(LEGATO_HELPER("contents_of"), {object});
+    const Ref items = PyTuple_Check(object) ? Ref::borrow(object) : contents_of(object);
     if (Py_SIZE(items.get()) > kMostItems) return type + " of " + std::to_string(Py_SIZE(items.get()));
     std::string text;
     for (PyObject* item : items_of(items.get())) {
@@ -151,7 +151,7 @@ class Contrast {
 
 class Zipper {
  public:
-  // At an ending no guard is left to ask for a type.
+  // Where the stitched segment ends, no guard follows that needs a type. So there a column may mix types.
   Zipper(Terms& terms, Merged& merged, Term inner)
       : terms_(terms), merged_(merged), inner_(inner), mixes_types_(merged.state.ending != nullptr) {}
 
@@ -197,7 +197,7 @@ class Zipper {
     if (action.run == record::actions::call && !action.is_effect)
       return is_term(action.operands[operand]) && is_number(terms_[action.operands[operand]]);
     if (action.run != record::actions::fill || operand == 0) return false;
-    PyTypeObject* type = as_type(terms_[actions[ir::index_of(action.operands[0])].operands[0]].object.get());
+    PyTypeObject* type = as_type(terms_[actions[graph::index_of(action.operands[0])].operands[0]].object.get());
     return derives_from(type, &PyDict_Type) && operand % 2 == 1;
   }
 
@@ -207,8 +207,10 @@ class Zipper {
     const auto odd_one = [&](auto fits) { return std::ranges::find_if_not(terms, fits) - terms.begin(); };
     const size_t unequal = odd_one([&](Term term) { return term == first; });
     if (unequal == terms.size() && !is_inner) return 0;
-    if (const auto known = std::ranges::find(merged_.columns, terms, &Column::terms); known != merged_.columns.end())
-      return merged = known->merged, 0;
+    if (const auto known = std::ranges::find(merged_.columns, terms, &Column::terms); known != merged_.columns.end()) {
+      merged = known->merged;
+      return 0;
+    }
     if (unequal < terms.size()) {
       const size_t odd = odd_one([&](Term term) {
         return is_term(term) && (is_tensor(terms_[term]) || is_number(terms_[term])) &&
@@ -222,7 +224,7 @@ class Zipper {
   }
 
   Term add_column(const std::vector<Term>& terms) {
-    const ir::Value& first = terms_[terms[0]].value;
+    const graph::Value& first = terms_[terms[0]].value;
     const Term merged = terms_.add_register({Ref::borrow(terms_.type_of(terms[0])), first.tensor, first.is_tensor});
     Node& node = terms_[merged];
     for (const Term term : terms) {

@@ -22,6 +22,6 @@ using States = std::vector<std::shared_ptr<const State>>;
 bool at_same_place(const State& left, const State& right);
 
 // A register from `inner` on gets a column even where all paths agree.
-Merged merge(Terms& terms, const States& states, Term inner = ir::kNoValue);
+Merged merge(Terms& terms, const States& states, Term inner = graph::kNoValue);
 
 }  // namespace legato::stitch

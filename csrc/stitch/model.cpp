@@ -14,14 +14,12 @@
 namespace legato::stitch {
 
 namespace actions = record::actions;
+using actions::kCallee;
+using actions::kFirstArgument;
 using record::Action;
 using record::Effect;
 
 namespace {
-
-// Among the operands of `actions::call`.
-constexpr size_t kCallee = 1;
-constexpr size_t kFirstArgument = 2;
 
 bool is_named(PyObject* callee, std::string_view method) { return name_of(callee).ends_with(method); }
 
@@ -30,8 +28,8 @@ class Describer final : public record::Rebuilder {
   Describer(Terms& terms, std::vector<Action>& actions) : Rebuilder(actions), terms_(terms), actions_(actions) {}
 
  private:
-  ir::ValueId given(PyObject* object) override { return terms_.term_of(object); }
-  ir::ValueId new_value() override { return Term{static_cast<uint32_t>(actions_.size()) | ir::kConstantBit}; }
+  graph::ValueId given(PyObject* object) override { return terms_.term_of(object); }
+  graph::ValueId new_value() override { return Term{static_cast<uint32_t>(actions_.size()) | graph::kConstantBit}; }
   [[noreturn]] void refuse(PyObject* object) override { throw Refusal{brief(object) + " lives across a branch"}; }
 
   Terms& terms_;
@@ -89,19 +87,19 @@ Model::~Model() {
   }
 }
 
-void Model::take_exit(const record::Exit& exit, const std::function<PyObject*(ir::ValueId)>& given) {
-  std::unordered_map<ir::ValueId, PyObject*> results{{ir::kNoValue, nullptr}};
-  const auto object_of = [&](ir::ValueId id) { return results.contains(id) ? results[id] : given(id); };
+void Model::take_exit(const record::Exit& exit, const std::function<PyObject*(graph::ValueId)>& given) {
+  std::unordered_map<graph::ValueId, PyObject*> results{{graph::kNoValue, nullptr}};
+  const auto object_of = [&](graph::ValueId id) { return results.contains(id) ? results[id] : given(id); };
   for (const Action& action : exit.actions) {
     std::vector<PyObject*> operands;
     operands.reserve(action.operands.size());
-    for (const ir::ValueId id : action.operands) operands.push_back(object_of(id));
+    for (const graph::ValueId id : action.operands) operands.push_back(object_of(id));
     Ref result = run(action, operands);
     results[action.result] = result.get();
     if (result) made_.push_back(std::move(result));
   }
   machine.pop_to(exit.kept_frames);
-  for (const ir::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(object_of(frame)));
+  for (const graph::ValueId frame : exit.pushed_frames) machine.push(Ref::borrow(object_of(frame)));
   machine.result = Ref::borrow(object_of(exit.returned));
 }
 
@@ -113,8 +111,8 @@ Ref Model::run(const Action& action, std::vector<PyObject*>& operands) {
                     ", which has a finalizer, lives across a branch"};
   } else if (action.run != actions::new_function && action.run != actions::new_frame) {
     const Term target = terms_.term_of(operands[0]);
-    if (target != ir::kNoValue && action.run == actions::set_field) return hold_back(action, operands);
-    if (target != ir::kNoValue) {
+    if (target != graph::kNoValue && action.run == actions::set_field) return hold_back(action, operands);
+    if (target != graph::kNoValue) {
       const Ref& object = terms_[target].object;
       throw Refusal{(object ? brief(object.get()) : "a tensor") + " is changed next to a branch"};
     }
@@ -135,18 +133,18 @@ Ref Model::run_call(const Action& action, std::vector<PyObject*>& operands) {
   const Term term = terms_.term_of(first);
   if (callee == LEGATO_HELPER("make_iterator") || callee == LEGATO_HELPER("set_iterator_field")) {
     const bool makes = !action.is_effect;
-    for (size_t i = kFirstArgument + (makes ? 1 : 2); i < operands.size() && (makes || term == ir::kNoValue); ++i) {
+    for (size_t i = kFirstArgument + (makes ? 1 : 2); i < operands.size() && (makes || term == graph::kNoValue); ++i) {
       const Py_ssize_t field =
           makes ? static_cast<Py_ssize_t>(i - kFirstArgument - 1) : PyLong_AsSsize_t(operands[kFirstArgument + 1]);
       if (compat::is_number_field(makes ? as_type(first) : Py_TYPE(first), field)) fix_number(operands[i]);
     }
   }
   if (action.is_effect) {
-    if (term != ir::kNoValue || !record::goes_by_identity(callee)) return hold_back(action, operands);
+    if (term != graph::kNoValue || !record::goes_by_identity(callee)) return hold_back(action, operands);
     // A symbol does not compare as its value would.
     if (is_named(callee, ".remove") || is_named(callee, ".sort"))
       throw Refusal{name_of(callee) + "() changes a container that lives across a branch"};
-  } else if (term != ir::kNoValue && terms_[term].kind != Node::Kind::kConstant) {
+  } else if (term != graph::kNoValue && terms_[term].kind != Node::Kind::kConstant) {
     const bool walks = callee == LEGATO_HELPER("iter") || callee == LEGATO_HELPER("reversed") ||
                        callee == as_object(&PyDictProxy_Type) || record::container_type(first) != nullptr;
     if (walks) operands[kFirstArgument] = terms_.copy_of(term);
@@ -158,8 +156,8 @@ Ref Model::hold_back(const Action& action, Args operands) {
   Effect effect{action.run, action.word};
   for (PyObject* operand : operands) effect.operands.push_back(Ref::borrow(operand));
   PyObject* target = target_of(effect);
-  const Term term = target != nullptr ? terms_.term_of(target) : ir::kNoValue;
-  if (term != ir::kNoValue && terms_[term].symbol.get() == terms_[term].object.get()) terms_.note_write(term);
+  const Term term = target != nullptr ? terms_.term_of(target) : graph::kNoValue;
+  if (term != graph::kNoValue && terms_[term].symbol.get() == terms_[term].object.get()) terms_.note_write(term);
   // A store takes the place of an earlier one, so that it can be made in each turn of a loop.
   for (auto earlier = effects.rbegin(); earlier != effects.rend(); ++earlier) {
     if (target_of(*earlier) == target && !stored_by(*earlier)) break;
@@ -177,7 +175,7 @@ void Model::describe(State& state) {
   Describer describer(terms_, state.exit.actions);
   describer.add_effects(effects);
   for (const interp::Activation& activation : machine.stack()) {
-    if (terms_.term_of(as_object(activation.frame)) != ir::kNoValue)
+    if (terms_.term_of(as_object(activation.frame)) != graph::kNoValue)
       throw Refusal{"a generator that was made outside holds a branch"};
     state.exit.pushed_frames.push_back(describer.value_of(as_object(activation.frame)));
     state.stack.push_back({activation.frame->code, activation.frame->state.next});
@@ -185,7 +183,7 @@ void Model::describe(State& state) {
   state.exit.returned = describer.value_of(machine.result.get());
   for (const Ref& object : made_) {
     if (interp::is_generator(object.get()) && !interp::closes_silently(object.get()) &&
-        describer.known(object.get()) == ir::kNoValue) {
+        describer.known(object.get()) == graph::kNoValue) {
       throw Refusal{"a generator is dropped after a branch"};
     }
   }

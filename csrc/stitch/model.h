@@ -12,7 +12,7 @@
 namespace legato::stitch {
 
 // In a state's actions, an operand with the top bit set is the result of the action with that index.
-inline bool is_term(Term operand) { return !ir::is_constant(operand); }
+inline bool is_term(Term operand) { return !graph::is_constant(operand); }
 
 // Equal states have equal actions, since the objects are always visited in the same order.
 struct State {
@@ -32,17 +32,15 @@ struct State {
 };
 
 // Real frames, lists and instances that hold symbols. What parts do to outside objects is only listed.
-class Model {
+class Model : NonCopyable {
  public:
   // Of the frames that `terms` loads its sources from.
   Model(Terms& terms, const interp::Machine& real);
   Model(Terms& terms, const State& state);
-  Model(const Model&) = delete;
-  Model& operator=(const Model&) = delete;
   ~Model();
 
   // Carries out a part's exit. `given` has the object for each operand that no action makes.
-  void take_exit(const record::Exit& exit, const std::function<PyObject*(ir::ValueId)>& given);
+  void take_exit(const record::Exit& exit, const std::function<PyObject*(graph::ValueId)>& given);
   // Fills in the state's exit and stack.
   void describe(State& state);
 

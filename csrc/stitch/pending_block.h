@@ -15,7 +15,7 @@ struct Piece {
 struct PendingBlock;
 
 struct Line {
-  ir::Statement statement;
+  graph::Statement statement;
   std::shared_ptr<const Piece> piece;
   uint32_t place = 0;  // in the part
   std::vector<PendingBlock> blocks;

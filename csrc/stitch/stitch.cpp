@@ -7,7 +7,7 @@
 #include "base/scope.h"
 #include "base/values.h"
 #include "bytecode/flow.h"
-#include "stitch/choice.h"
+#include "stitch/fit.h"
 #include "stitch/loop.h"
 
 namespace legato::stitch {
@@ -73,18 +73,18 @@ std::string ending_of(const State& state) {
                   : "ends its segment early";
 }
 
-// It overwrites an item whose value it depends on, as a lazy set-up does, and so does not run twice in a row.
+// Whether the part overwrites an item that it guards, as a lazy set-up does. Such a part never runs twice in a row.
 bool sets_up(const runtime::Segment& part) {
-  const ir::Graph& graph = part.graph;
+  const graph::Graph& graph = part.graph;
   return std::ranges::any_of(part.exit.actions, [&](const record::Action& action) {
-    const std::vector<ir::ValueId>& operands = action.operands;  // no keywords, the callee, a dict, a key, a value
-    if (!action.is_effect || operands.size() != 5 || !ir::is_constant(operands[3]) ||
+    const std::vector<graph::ValueId>& operands = action.operands;  // no keywords, the callee, a dict, a key, a value
+    if (!action.is_effect || operands.size() != 5 || !graph::is_constant(operands[3]) ||
         action.word == record::kStoresSameValue)
       return false;
     const auto input = std::ranges::find(graph.inputs, operands[2]);
     return input != graph.inputs.end() && std::ranges::any_of(part.steps, [&](const guard::Step& step) {
              return step.load == guard::Load::kDictItem && step.from == part.sources[input - graph.inputs.begin()] &&
-                    (step.test != guard::Test::kType || ir::is_constant(operands[4])) &&
+                    (step.test != guard::Test::kType || graph::is_constant(operands[4])) &&
                     same_value(step.key.get(), graph.constant(operands[3]));
            });
   });
@@ -205,7 +205,8 @@ class Walker {
     return leaves;
   }
 
-  // As a `while` statement; or else some turns are written out, and any leaf that is back at the start tries again.
+  // Adds the loop as a `while` statement if it can. Otherwise it writes out some turns, and each leaf that is then back
+  // at the start tries again.
   void repeat(Arm& leaf, const Loop& loop) {
     Arm unrolled(leaf.state);
     for (int turn = 0; turn < kMostUnrolled && !unrolled.branch && loop.is_start(*unrolled.state); ++turn)
@@ -257,7 +258,6 @@ Outcome attempt(runtime::SegmentCache& cache, interp::Machine& machine, bool tak
     Walker walker(cache, terms, takes_set_ups);
     walker.run(arm, nullptr);
     std::shared_ptr<runtime::Segment> segment = assemble(terms, arm.pending, *arm.state);
-    segment->start = walker.parts.front()->start;
     segment->notes = {walker.parts.front()->notes.start, walker.parts.front()->notes.contexts};
     segment->parts.insert(walker.parts.begin(), walker.parts.end());
     segment->lets_others_run = true;
@@ -285,7 +285,8 @@ Outcome attempt(runtime::SegmentCache& cache, interp::Machine& machine, bool tak
 
 }  // namespace
 
-// Arms that differ only by a set-up are not given up: the arm that has one is left to its parts for that one call.
+// If the arms cannot be joined, it tries again without the parts that do a set-up. The one call that needs the set-up
+// then leaves by a side exit.
 Outcome stitch(runtime::SegmentCache& cache, interp::Machine& machine) {
   Outcome outcome = attempt(cache, machine, true);
   if (!outcome.fork) return outcome;

@@ -22,10 +22,6 @@ namespace {
 
 constexpr int kDeepestData = 24;
 
-void add_once(std::vector<Term>& terms, Term term) {
-  if (std::ranges::count(terms, term) == 0) terms.push_back(term);
-}
-
 }  // namespace
 
 Term Terms::add(Node node) {
@@ -55,14 +51,14 @@ Term Terms::constant(PyObject* object) {
   return interned_.emplace(hash, add({Kind::kConstant, Ref::borrow(object)}))->second;
 }
 
-Term Terms::add_register(ir::Value value) { return add({.kind = Kind::kRegister, .value = std::move(value)}); }
+Term Terms::add_register(graph::Value value) { return add({.kind = Kind::kRegister, .value = std::move(value)}); }
 
-Term Terms::computed(ir::Statement statement, Kind kind) {
+Term Terms::computed(graph::Statement statement, Kind kind) {
   uint64_t hash = mix(static_cast<uint32_t>(statement.callee), statement.index);
   for (const Term operand : statement.operands) hash = mix(hash, static_cast<uint32_t>(operand));
   for (auto [at, end] = interned_.equal_range(hash); at != end; ++at) {
     const Node& known = (*this)[at->second];
-    const ir::Statement& other = known.statement;
+    const graph::Statement& other = known.statement;
     if (known.kind == kind && other.kind == statement.kind && other.callee == statement.callee &&
         other.index == statement.index && other.operands == statement.operands &&
         other.keywords.get() == statement.keywords.get()) {
@@ -73,7 +69,7 @@ Term Terms::computed(ir::Statement statement, Kind kind) {
   return interned_.emplace(hash, add({.kind = kind, .statement = std::move(statement), .is_data = is_data}))->second;
 }
 
-Term Terms::call(ir::Kind kind, PyObject* callee, std::vector<Term> operands) {
+Term Terms::call(graph::Kind kind, PyObject* callee, std::vector<Term> operands) {
   return computed({.kind = kind, .callee = constant(callee), .operands = std::move(operands)});
 }
 
@@ -94,7 +90,10 @@ void Terms::test(Step step) {
 }
 
 Term Terms::guard(Step step) {
-  if (step.load == Load::kAgain) return test(std::move(step)), ir::kNoValue;
+  if (step.load == Load::kAgain) {
+    test(std::move(step));
+    return graph::kNoValue;
+  }
   const uint64_t hash = step.load_hash();
   for (auto [at, end] = loads_.equal_range(hash); at != end; ++at) {
     const auto [source, term] = at->second;
@@ -105,8 +104,8 @@ Term Terms::guard(Step step) {
   }
   const Source source = run(std::move(step));
   PyObject* object = loaded_[source];
-  Term term = object != nullptr ? Term{by_address_.get(object) - 1} : ir::kNoValue;
-  if (term != ir::kNoValue) {
+  Term term = object != nullptr ? Term{by_address_.get(object) - 1} : graph::kNoValue;
+  if (term != graph::kNoValue) {
     const Step& last = steps_[source];
     if (last.test != Test::kSame || last.number != (*this)[term].source)
       test({.test = Test::kSame, .from = source, .number = (*this)[term].source});
@@ -142,11 +141,11 @@ PyTypeObject* Terms::type_of(Term term) {
   if (!node.is_static()) return as_type(node.value.type.get());
   PyTypeObject* type = Py_TYPE(node.object.get());
   if (node.kind == Kind::kSource)
-    test({.test = Test::kType, .from = node.source, .expected = checked(PyWeakref_NewRef(as_object(type), nullptr))});
+    test({.test = Test::kType, .from = node.source, .expected = weak_reference(as_object(type))});
   return type;
 }
 
-// At an address of its own. Null for a value that has no such copy.
+// Makes an object that stands for the term at an address of its own. Null for a value that has no such copy.
 Ref Terms::new_symbol(Term term) {
   const Node& node = (*this)[term];
   if (PyObject* object = node.object.get()) {
@@ -162,7 +161,7 @@ Ref Terms::new_symbol(Term term) {
 }
 
 PyObject* Terms::symbol(Term term) {
-  if (term == ir::kNoValue) return nullptr;
+  if (term == graph::kNoValue) return nullptr;
   Node& node = (*this)[term];
   if (node.symbol) return node.symbol.get();
   if (node.kind == Kind::kConstant) {
@@ -216,12 +215,13 @@ PyObject* Terms::copy_of(Term container) {
 Term Terms::term_of(PyObject* object) {
   if (const uint32_t known = by_address_.get(object)) return Term{known - 1};
   if (is_plain(object)) return constant(object);
-  return record::goes_by_identity(object) ? guard({.load = Load::kConstant, .key = Ref::borrow(object)}) : ir::kNoValue;
+  return record::goes_by_identity(object) ? guard({.load = Load::kConstant, .key = Ref::borrow(object)})
+                                          : graph::kNoValue;
 }
 
 void Terms::note_write(Term target) {
   if ((*this)[target].copy) throw Refusal{"a container changes while a loop with a branch goes over it"};
-  add_once(written_, target);
+  if (std::ranges::count(written_, target) == 0) written_.push_back(target);
 }
 
 void Terms::note_read_after_write(Term container) {

@@ -6,13 +6,13 @@
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "graph/graph.h"
 #include "guard/step.h"
-#include "ir/graph.h"
 
 namespace legato::stitch {
 
 // A node's index. It takes the place of a value in statements and actions until the graph is assembled.
-using Term = ir::ValueId;
+using Term = graph::ValueId;
 
 // The parts stay separate segments, which is only slower.
 struct Refusal {
@@ -36,8 +36,8 @@ struct Node {
   Kind kind;
   Ref object;  // a static one's value, in the call at hand
   guard::Source source = guard::kNoSource;
-  ir::Value value;
-  ir::Statement statement;
+  graph::Value value;
+  graph::Statement statement;
   bool is_merged = false;     // it is one of several values, by the path taken
   std::vector<Term> sources;  // the outside tensors among those
   bool is_data = false;       // a number or a bool that depends on the path, or on a tensor's data
@@ -50,15 +50,15 @@ class Terms {
  public:
   explicit Terms(Args roots) : loaded_(roots) {}
 
-  Node& operator[](Term term) { return nodes_[ir::index_of(term)]; }
+  Node& operator[](Term term) { return nodes_[graph::index_of(term)]; }
   // Terms are numbered in the order of their making.
   Term next() const { return Term{static_cast<uint32_t>(nodes_.size())}; }
 
   Term constant(PyObject* object);
-  Term add_register(ir::Value value);
+  Term add_register(graph::Value value);
   // The same term for the same statement.
-  Term computed(ir::Statement statement, Node::Kind kind = Node::Kind::kComputed);
-  Term call(ir::Kind kind, PyObject* callee, std::vector<Term> operands);
+  Term computed(graph::Statement statement, Node::Kind kind = Node::Kind::kComputed);
+  Term call(graph::Kind kind, PyObject* callee, std::vector<Term> operands);
 
   // Adds a step unless it is there already, and gives what it loads, or `kNoValue` for nothing, which is then
   // guarded too. Throws Unfit.
@@ -75,7 +75,7 @@ class Terms {
   // The reverse of both. `kNoValue` for an object that was built in a model.
   Term term_of(PyObject* object);
 
-  // Different terms are different objects in the call at hand. For these that must stay so.
+  // Different terms are different objects in the call at hand. `finish` guards that the noted ones stay different.
   void note_write(Term target);
   void note_read_after_write(Term container);
   guard::Steps finish();

@@ -8,7 +8,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-_NAMES = [f"LEGATO_{name}" for name in ("DISABLE", "LOG", "NUM_THREADS", "ISA", "VERIFY", "RECORD_ALL")]
+_NAMES = [
+    f"LEGATO_{name}"
+    for name in ("DISABLE", "LOG", "NUM_THREADS", "ISA", "VERIFY", "RECORD_ALL", "DUMP_PASSES", "SKIP_PASSES")
+]
 _SWITCH = dict.fromkeys(("", "0", "false", "no", "off"), False) | dict.fromkeys(("1", "true", "yes", "on"), True)
 
 

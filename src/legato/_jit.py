@@ -186,7 +186,5 @@ def restore(target: Any, options: dict[str, Any]) -> Any:
 def reset() -> None:
     """Forgets all recordings and counts."""
     _core.reset()
-    if compile_cache := sys.modules.get("legato.backends.cache"):
-        compile_cache.clear()
     for cache in list(_shared.values()):
         cache.clear()

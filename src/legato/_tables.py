@@ -99,7 +99,9 @@ def _emulators(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
         "set_function_part set_iterator_field store_cell"
     )
     emulators |= {getattr(intrinsics, name): name for name in same_name.split()}
-    emulators |= {getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")}
+    emulators |= {
+        getattr(builtins, name): name for name in ("getattr", "hasattr", "setattr", "delattr", "globals", "next")
+    }
     emulators |= _each(intrinsics, "held_by reduced", "read_through") | _each(intrinsics, "throw reraise", "raise")
     emulators |= _each(intrinsics, "is_finished returned_by", "inspect_generator")
     emulators |= _each(builtins, "zip enumerate map filter", "combine") | _each(builtins, "locals vars", "locals")

@@ -31,12 +31,14 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "no guard that two paths still lead to one object": Fault(
-        "csrc/record/adopt.cpp", "test(place.source, Test::kSame, nullptr, origin->place.source);", ""
+        "csrc/record/adopter.cpp", "guards_.test(place.source, Test::kSame, nullptr, origin->place.source);", ""
     ),
     "no guard on a list's length": Fault(
-        "csrc/record/heap.cpp", "trace_.test(source, Test::kLength, nullptr, size);", ""
+        "csrc/record/heap.cpp", "trace_.guards.test(source, Test::kLength, nullptr, size);", ""
     ),
-    "no guard against aliases": Fault("csrc/record/heap.cpp", "trace_.test_distinct(std::move(sources), written);", ""),
+    "no guard against aliases": Fault(
+        "csrc/record/heap.cpp", "trace_.guards.test_distinct(std::move(sources), written);", ""
+    ),
     "a skipped effect": Fault(
         "csrc/record/heap.cpp", "add_effect(actions::set_class_attribute, 0, {as_object(type), name, value});", ""
     ),
@@ -53,13 +55,13 @@ FAULTS = {
         "csrc/runtime/monitor.cpp", "is_stale_ = !is_blind_ && !stale_sites.empty();", "stale_sites.clear();", THREADS
     ),
     "a loop that skips a last tile of one row or column": Fault(
-        "csrc/native/loop.cpp",
+        "csrc/cpu/loop.cpp",
         "if (at + step >= size) break;",
         "if (at + step + (step > 1 ? 1 : 0) >= size) break;",
         REGIONS,
     ),
     "a write that is fused with a read of other elements": Fault(
-        "csrc/native/grouping.cpp",
+        "csrc/cpu/grouping.cpp",
         "(writes || other.writes) && other.view != view",
         "other.writes && other.view != view",
         REGIONS,
@@ -71,7 +73,7 @@ FAULTS = {
         REGIONS,
     ),
     "writes that are not undone when a kernel gives up": Fault(
-        "csrc/native/run.cpp", "  if (!done) undo();\n", "", REGIONS
+        "csrc/cpu/run.cpp", "  if (!done) undo();\n", "", REGIONS
     ),
     "a wrong promotion": Fault(
         "src/legato/backends/native/numpy/common.py",

@@ -328,17 +328,24 @@ class Maker:
     def as_it_is(self, value):
         return value._replace(dtype=self.fw.dtype_name(self.names[value.name].dtype))
 
-    def draw_call(self, *, varied):
-        call = Call(self.random.randrange(1 << 16), self.random.choice(["plain", "plain", "whole", "rare", "wild"]))
-        if not varied:
-            return call
+    def draw_call(self, **changes):
+        data = self.random.choice(["plain", "plain", "whole", "rare", "wild"])
+        return Call(self.random.randrange(1 << 16), data, **changes)
+
+    def draw_resizings(self):
+        """Several new values for one size. The first makes it a symbol, and the others are bound to that plan."""
         size = self.random.choice([size for one in self.inputs for size in one.shape] or [1])
-        smaller = [0, 1, max(size - 1, 0)] * (self.fw.name != "paddle")
-        resized = (size, self.random.choice([size + 1, size + 1, 2 * size, *smaller]))
         if any(one.shape.count(size) > 2 or math.prod(one.shape) > 100_000 for one in self.inputs):
-            resized = (size, size)
-        number = self.random.choice([0.75, -2.5, 0.1, 0.0, 1e39, math.inf, math.nan])
-        return call._replace(**self.random.choice([{"resized": resized}, {"turned": True}, {"number": number}]))
+            return [(size, size)] * 3
+        smaller = [0, 1, 2, size // 2, max(size - 1, 0)] * (self.fw.name != "paddle")
+        return [(size, new) for new in self.random.sample([size + 1, size + 2, size + 5, 2 * size, *smaller], 3)]
+
+    def draw_varied_calls(self):
+        if self.random.random() < 0.7:
+            return [self.draw_call(resized=resized) for resized in self.draw_resizings()]
+        numbers = [{"number": number} for number in (0.75, -2.5, 0.1, 0.0, 1e39, math.inf, math.nan)]
+        changes = [*numbers, *[{"turned": True}, {"resized": self.draw_resizings()[0]}] * 5]
+        return [self.draw_call(**change) for change in self.random.sample(changes, 2)]
 
     def make(self):
         shape = self.draw_shape(self.random.choice([0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 8]))
@@ -360,15 +367,15 @@ class Maker:
         results = (*unread, *self.random.sample(names, self.random.randint(not unread, 1)))
         used = {*results, *names_in(" ".join(step.source for step in self.steps))}
         used |= {one.shares for one in self.inputs if one.name in used}
-        varied = [self.draw_call(varied=True) for _ in range(2)] if self.random.random() < 0.15 else []
+        varied = self.draw_varied_calls() if self.random.random() < 0.4 else []
         options = {"min_region_size": 1} if self.random.random() < 0.8 else {}
         return Case(
             self.fw.name,
             tuple(one for one in self.inputs if one.name in used),
             tuple(self.steps),
             results,
-            (self.first_call, self.draw_call(varied=False), *varied),
-            options | ({"dynamic": True} if varied else {}),
+            (self.first_call, self.draw_call(), *varied),
+            options | ({"dynamic": True} if varied and self.random.random() < 0.5 else {}),
             self.random.choice(["ignore", "ignore", "warn", "raise"]),
         )
 

@@ -1,7 +1,7 @@
 // Products, convolutions and pooling against their definitions, at sizes around every block's edge.
 #include "support.h"
 
-namespace legato::native {
+namespace legato::cpu {
 namespace {
 
 LEGATO_FOR_EACH_ISA(Layers);
@@ -65,7 +65,7 @@ TEST_P(Layers, LargeProductsDoNotDependOnTheThreads) {
 
 // Folds `visit(total, element, tap)` over the window at one place of a channel, passing over the padding.
 template <class Visit>
-double fold(const float* channel, const Dims& sizes, const Window& w, int64_t y, int64_t x, double total,
+double fold(const float* channel, const FixedDims& sizes, const Window& w, int64_t y, int64_t x, double total,
             const Visit& visit) {
   for (int64_t tap = 0; tap < w.size[0] * w.size[1]; ++tap) {
     const int64_t row = y * w.stride[0] + tap / w.size[1] * w.dilation[0] - w.before[0];
@@ -77,8 +77,8 @@ double fold(const float* channel, const Dims& sizes, const Window& w, int64_t y,
 }
 
 // With a bias, a scale and a shift, a residual and a clamp, all of which must end up inside the one kernel.
-std::vector<float> convolve(const Kernels& kernels, const Dims& sizes, int64_t filters, int64_t groups, const Window& w,
-                            int threads = 1) {
+std::vector<float> convolve(const Kernels& kernels, const FixedDims& sizes, int64_t filters, int64_t groups,
+                            const Window& w, int threads = 1) {
   const int64_t channels = sizes[1] / groups;
   const int64_t taps = w.size[0] * w.size[1];
   std::vector<float> x = random_values<float>(sizes.product(), 1);
@@ -89,7 +89,7 @@ std::vector<float> convolve(const Kernels& kernels, const Dims& sizes, int64_t f
   const Tensor image = s.input(x, sizes);
   const Tensor weights = s.input(weight, {filters, channels, w.size[0], w.size[1]});
   Tensor y = s.builder.convolution(image, weights, s.input(bias, {filters}), w);
-  const Dims out = y.layout.sizes;
+  const FixedDims out = layout_of(y).sizes;
   std::vector<float> residual = random_values<float>(out.product(), 5);
   const Tensor by_channel = s.input(scale, {filters, 1, 1});
   y = s.map(Op::kAffine, {y, by_channel, by_channel});
@@ -113,7 +113,8 @@ std::vector<float> convolve(const Kernels& kernels, const Dims& sizes, int64_t f
     }
     want[i] = std::clamp(sum * scale[filter] + scale[filter] + residual[i], -2.0, 30.0);
   }
-  EXPECT_TRUE(are_near(got, want, 1e-4)) << print(sizes) << " to " << print(out) << " in " << groups << " groups";
+  EXPECT_TRUE(are_near(got, want, 1e-4)) << print(constant_dims(sizes)) << " to " << print(constant_dims(out)) << " in "
+                                         << groups << " groups";
   return got;
 }
 
@@ -124,7 +125,7 @@ TEST_P(Layers, RandomConvolutions) {
   };
   for (int i = 0; i < 600; ++i) {
     Window w;
-    Dims sizes{pick(1, 2), 0, 0, 0};
+    FixedDims sizes{pick(1, 2), 0, 0, 0};
     for (int axis = 0; axis < 2 && i % 5 != 0; ++axis) {
       w.size[axis] = pick(1, 4), w.stride[axis] = pick(1, 3), w.dilation[axis] = pick(1, 2);
       w.before[axis] = pick(0, 3), w.after[axis] = pick(0, 3);
@@ -142,7 +143,7 @@ TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
   const Window same{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
   for (const auto& [channels, side, filters, groups] :
        {std::array<int64_t, 4>{160, 7, 40, 1}, {32, 30, 34, 1}, {70, 14, 66, 1}, {33, 19, 32, 1}, {96, 40, 96, 96}}) {
-    const Dims sizes{1, channels, side, side + 1};
+    const FixedDims sizes{1, channels, side, side + 1};
     EXPECT_EQ(convolve(kernels(), sizes, filters, groups, same), convolve(kernels(), sizes, filters, groups, same, 3));
   }
 }
@@ -224,7 +225,7 @@ TEST_P(Layers, WrittenOutAttentionIsOneKernel) {
       const auto number = [&](double value) { return s.builder.constant(DType::kFloat32, value); };
       const Tensor added = s.input(mask, {queries, 37});
       const Tensor scores = s.builder.matmul(s.input(q, {3, queries, 20}), s.input(k, {3, 20, 37}), {});
-      if (keep) s.builder.assign(s.input(kept, scores.layout.sizes), scores);
+      if (keep) s.builder.assign(s.input(kept, layout_of(scores).sizes), scores);
       Tensor y = s.map(Op::kDiv, {scores, number(3)});
       y = s.map(Op::kAdd, {s.map(Op::kWhere, {s.map(Op::kLess, {added, number(0)}), number(-1e4), y}), added});
       y = s.builder.matmul(s.builder.softmax(y, false, -HUGE_VAL), s.input(v, {3, 37, 9}), {});
@@ -238,7 +239,7 @@ TEST_P(Layers, WrittenOutAttentionIsOneKernel) {
 }
 
 TEST_P(Layers, ScansAndPlacesOfExtremesAlongEachAxis) {
-  for (const Dims& sizes : {Dims{3, 41, 1}, Dims{2, 9, 600}}) {
+  for (const FixedDims& sizes : {FixedDims{3, 41, 1}, FixedDims{2, 9, 600}}) {
     std::vector<double> x = random_values<double>(sizes.product(), 1);
     std::vector<double> sums = x;
     std::vector<int64_t> places(sizes[0] * sizes[2]);
@@ -256,7 +257,7 @@ TEST_P(Layers, ScansAndPlacesOfExtremesAlongEachAxis) {
 }
 
 TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
-  const Dims sizes{2, 3, 11, 35};
+  const FixedDims sizes{2, 3, 11, 35};
   const Window w{{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
   std::vector<float> x = random_values<float>(sizes.product(), 1);
   for (float& element : x) element -= 2;
@@ -275,4 +276,4 @@ TEST_P(Layers, MaxPoolingIgnoresThePaddingAndGivesUpOnNan) {
 }
 
 }  // namespace
-}  // namespace legato::native
+}  // namespace legato::cpu

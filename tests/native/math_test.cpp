@@ -3,10 +3,10 @@
 #include <numbers>
 #include <numeric>
 
-#include "native/float_flags.h"
+#include "cpu/float_flags.h"
 #include "support.h"
 
-namespace legato::native {
+namespace legato::cpu {
 namespace {
 
 LEGATO_FOR_EACH_ISA(Math);
@@ -211,4 +211,4 @@ TEST_P(Math, AnElementDoesNotDependOnItsNeighbours) {
 }
 
 }  // namespace
-}  // namespace legato::native
+}  // namespace legato::cpu

@@ -18,7 +18,7 @@ extern "C" void* aligned_alloc(size_t alignment, size_t bytes) noexcept {
   return left != 0 && posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
 }
 
-namespace legato::native {
+namespace legato::cpu {
 namespace {
 
 LEGATO_FOR_EACH_ISA(Starved);
@@ -105,4 +105,4 @@ TEST(Pool, WhatIsInUseIsNeitherSharedNorFreed) {
 }
 
 }  // namespace
-}  // namespace legato::native
+}  // namespace legato::cpu

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import legato
+from legato.backends.native import arithmetic
 
 FRAMEWORKS = ("numpy", "torch", "paddle")
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5)
@@ -128,6 +129,17 @@ def compare(fw, function, makers, *, exact=False):
         for (got_array, _), (want_array, tolerance) in zip(got, want, strict=True):
             assert_close(got_array, want_array, exact, tolerance)
     return compiled
+
+
+def python_calls(function, *arguments):
+    """The rules for arithmetic that run under a call. A profiler would make the call eager, so they are wrapped."""
+    calls, original = [], arithmetic.binary
+    arithmetic.binary = lambda *operands: calls.append(operands[1]) or original(*operands)
+    try:
+        function(*arguments)
+    finally:
+        arithmetic.binary = original
+    return calls
 
 
 def programs(compiled):

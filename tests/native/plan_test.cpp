@@ -4,11 +4,11 @@
 
 #include <numeric>
 
-#include "native/arena_planner.h"
-#include "native/float_flags.h"
+#include "cpu/arena_planner.h"
+#include "cpu/float_flags.h"
 #include "support.h"
 
-namespace legato::native {
+namespace legato::cpu {
 namespace {
 
 LEGATO_FOR_EACH_ISA(Plans);
@@ -52,17 +52,17 @@ class RandomProgram {
   int64_t pick(int64_t count) { return std::uniform_int_distribution<int64_t>(0, count - 1)(generator_); }
   Tensor any() { return tensors_[pick(2) == 0 ? tensors_.size() - 1 : pick(std::ssize(tensors_))]; }
 
-  double& at(const Tensor& tensor, const Dims& sizes, int64_t index) {
-    int64_t offset = tensor.offset;
+  double& at(const Tensor& tensor, const FixedDims& sizes, int64_t index) {
+    int64_t offset = tensor.offset.hint();
     for (int axis = 2; axis >= 0; index /= sizes[axis--]) {
-      if (tensor.layout.sizes[axis] > 1) offset += index % sizes[axis] * tensor.layout.strides[axis];
+      if (layout_of(tensor).sizes[axis] > 1) offset += index % sizes[axis] * layout_of(tensor).strides[axis];
     }
     return memory_[tensor.storage][offset];
   }
 
   // A random window of the tensor with at most these sizes, perhaps reversed.
-  Tensor part(const Tensor& tensor, const Dims& most) {
-    Layout layout = tensor.layout;
+  Tensor part(const Tensor& tensor, const FixedDims& most) {
+    FixedLayout layout = layout_of(tensor);
     int64_t offset = 0;
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t size = std::min(layout.sizes[axis], most[axis]);
@@ -73,12 +73,12 @@ class RandomProgram {
       layout.strides[axis] *= -1;
     }
     if (pick(6) == 0 && layout.sizes[1] == layout.sizes[2]) std::swap(layout.strides[1], layout.strides[2]);
-    return session_.builder.view(tensor, layout.sizes, layout.strides, offset);
+    return session_.builder.view(tensor, constant_dims(layout.sizes), constant_dims(layout.strides), offset);
   }
 
   Tensor map(Op op, const Tensor& a, const Tensor& b) {
     const Tensor result = session_.builder.map(op, std::array{a, b}, static_cast<Order>(pick(3)));
-    const Dims& sizes = result.layout.sizes;
+    const FixedDims sizes = layout_of(result).sizes;
     memory_[result.storage].resize(sizes.product());
     for (int64_t i = 0; i < sizes.product(); ++i) {
       const double x = at(a, sizes, i);
@@ -90,17 +90,17 @@ class RandomProgram {
 
   Tensor reduce(Op op, const Tensor& x, unsigned axes) {
     const Tensor result = session_.builder.reduce(op, x, axes, static_cast<Order>(pick(3)));
-    memory_[result.storage].assign(result.layout.count(), op == Op::kAdd ? 0 : -HUGE_VAL);
-    for (int64_t i = 0; i < x.layout.count(); ++i) {
-      double& total = at(result, x.layout.sizes, i);
-      total = op == Op::kAdd ? total + at(x, x.layout.sizes, i) : std::max(total, at(x, x.layout.sizes, i));
+    memory_[result.storage].assign(layout_of(result).count(), op == Op::kAdd ? 0 : -HUGE_VAL);
+    for (int64_t i = 0; i < layout_of(x).count(); ++i) {
+      double& total = at(result, layout_of(x).sizes, i);
+      total = op == Op::kAdd ? total + at(x, layout_of(x).sizes, i) : std::max(total, at(x, layout_of(x).sizes, i));
     }
     return result;
   }
 
   void assign(const Tensor& to, const Tensor& from) {
     session_.builder.assign(to, from);
-    const Dims& sizes = to.layout.sizes;
+    const FixedDims sizes = layout_of(to).sizes;
     std::vector<double> values(sizes.product());
     for (int64_t i = 0; i < sizes.product(); ++i) values[i] = at(from, sizes, i);
     for (int64_t i = 0; i < sizes.product(); ++i) at(to, sizes, i) = values[i];
@@ -110,7 +110,7 @@ class RandomProgram {
     const auto value = static_cast<double>(pick(9));
     const Tensor mask = session_.map(Op::kLess, {to, other});
     session_.builder.fill_where(to, mask, session_.builder.constant(DType::kFloat64, value));
-    const Dims& sizes = to.layout.sizes;
+    const FixedDims sizes = layout_of(to).sizes;
     std::vector<bool> chosen(sizes.product());
     for (int64_t i = 0; i < sizes.product(); ++i) chosen[i] = at(to, sizes, i) < at(other, sizes, i);
     for (int64_t i = 0; i < sizes.product(); ++i) at(to, sizes, i) = chosen[i] ? value : at(to, sizes, i);
@@ -120,7 +120,7 @@ class RandomProgram {
   Tensor through_trap(const Tensor& x) {
     const Tensor trap = session_.builder.view(traps_input_, {1, 1, 1}, {1, 1, 1}, traps_set_++);
     const Tensor result = session_.map(Op::kBounded, {session_.map(Op::kAdd, {x, trap})});
-    const Dims& sizes = x.layout.sizes;
+    const FixedDims sizes = layout_of(x).sizes;
     memory_[result.storage].resize(sizes.product());
     for (int64_t i = 0; i < sizes.product(); ++i) at(result, sizes, i) = at(x, sizes, i);
     return result;
@@ -129,9 +129,9 @@ class RandomProgram {
   void step() {
     Tensor a = any();
     Tensor b = any();
-    Dims sizes = a.layout.sizes;
+    FixedDims sizes = layout_of(a).sizes;
     for (int axis = 0; axis < 3; ++axis) {
-      if (b.layout.sizes[axis] > 1) sizes[axis] = std::min(sizes[axis], b.layout.sizes[axis]);
+      if (layout_of(b).sizes[axis] > 1) sizes[axis] = std::min(sizes[axis], layout_of(b).sizes[axis]);
       if (sizes[axis] > 1 && pick(10) == 0) --sizes[axis];
     }
     a = part(a, sizes);
@@ -189,7 +189,7 @@ void check_middle_page_is_left_alone(const Kernels& kernels, bool is_masked, int
   std::vector<double> trap{HUGE_VAL};
 
   Session s(kernels);
-  const Tensor input = s.input(x, {3 * count});
+  const Tensor input = s.input(x, Dims{3 * count});
   const Tensor mask = s.input(chosen, {3 * count});
   const Tensor one = s.builder.constant(input.layout.dtype, int64_t{1});
   for (int64_t i = 0; i < repeats; ++i) {
@@ -231,7 +231,7 @@ TEST_P(Plans, AWriteWaitsForTheKernelsThatMayGiveUp) {
   y[0] = 2;
   EXPECT_EQ(s.run<float>(result), y);
   EXPECT_EQ(x.back(), -1);
-  EXPECT_EQ(s.plan->temporary_bytes(), 0);
+  EXPECT_EQ(s.bound->temporary_bytes(), 0);
 }
 
 TEST_P(Plans, AChainIsOneLoopWithNoTemporary) {
@@ -243,7 +243,7 @@ TEST_P(Plans, AChainIsOneLoopWithNoTemporary) {
   for (int i = 0; i < 500; ++i) std::ranges::for_each(x, [](float& element) { element += 0.25F; });
   EXPECT_EQ(got, x);
   EXPECT_EQ(s.plan->steps(), 1U);
-  EXPECT_EQ(s.plan->temporary_bytes(), 0);
+  EXPECT_EQ(s.bound->temporary_bytes(), 0);
 }
 
 TEST_P(Plans, AFloatErrorOnAnyThreadUndoesTheWrites) {
@@ -351,4 +351,4 @@ TEST(Layouts, OperandsThatDisagreeOnTheOrderOfAxes) {
 }
 
 }  // namespace
-}  // namespace legato::native
+}  // namespace legato::cpu

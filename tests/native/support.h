@@ -5,11 +5,11 @@
 
 #include <random>
 
-#include "native/builder.h"
-#include "native/run.h"
-#include "native/threads.h"
+#include "cpu/run.h"
+#include "cpu/threads.h"
+#include "tensor/passes.h"
 
-namespace legato::native {
+namespace legato::cpu {
 
 template <class T>
 constexpr DType kDTypeOf = std::is_same_v<T, float>     ? DType::kFloat32
@@ -27,13 +27,16 @@ std::vector<T> random_values(int64_t count, unsigned seed) {
   return values;
 }
 
+inline Dims constant_dims(const FixedDims& dims) { return constant_layout({DType::kOther, dims}).sizes; }
+inline FixedLayout layout_of(const Tensor& tensor) { return hints_of(tensor.layout); }
+
 class Session {
  public:
-  explicit Session(const Kernels& kernels) : builder(kernels), kernels_(kernels) {}
+  explicit Session(const Kernels& kernels) : target(kernels), builder(target), kernels_(kernels) {}
 
   template <class T>
-  Tensor input(std::vector<T>& values, const Dims& sizes) {
-    return input(values.data(), sizes);
+  Tensor input(std::vector<T>& values, const FixedDims& sizes) {
+    return input(values.data(), constant_dims(sizes));
   }
   template <class T>
   Tensor input(T* values, const Dims& sizes) {
@@ -53,24 +56,35 @@ class Session {
   // The tensor's storage; empty if the run failed. The first run makes the plan.
   template <class T>
   std::vector<T> run(const Tensor& result, int threads = 1, unsigned watched = 0) {
-    std::vector<T> values(result.layout.count());
+    std::vector<T> values(bindings()(result.layout.count()));
     if (!plan) {
       builder.output(result);
-      bases_.emplace_back();
-      plan.emplace(std::move(builder).finish(), kernels_,
-                   PlanOptions{.float_errors = watched != 0, .listed = true, .most_held_bytes = most_held_bytes});
+      Graph graph = std::move(builder).finish();
+      result_base_ = kOwnBases + graph.arguments - 1;
+      run_passes(graph, {watched != 0}, 0, [&](const char* pass) { EXPECT_EQ(find_defect(graph), "") << pass; });
+      plan.emplace(std::move(graph), symbols.hints(), kernels_,
+                   PlanOptions{.float_errors = watched != 0, .most_held_bytes = most_held_bytes});
+      bases_.resize(plan->bases());
     }
-    bases_.back() = reinterpret_cast<char*>(values.data());
+    bound.emplace(*plan, bindings());
+    bases_[result_base_] = reinterpret_cast<char*>(values.data());
     const ThreadLimit limit(threads);
-    return Run(*plan, bases_.data()).execute(watched) ? values : std::vector<T>{};
+    return Run(*bound, bases_.data()).execute(watched) ? values : std::vector<T>{};
   }
 
+  const Bindings& bindings() const { return other_sizes ? *other_sizes : symbols.hints(); }
+
+  KernelTarget target;
+  Symbols symbols;
+  std::optional<Bindings> other_sizes;
   Builder builder;
   std::optional<Plan> plan;
+  std::optional<BoundPlan> bound;
   int64_t most_held_bytes = kMostExtraBytes;
 
  private:
   const Kernels& kernels_;
+  int32_t result_base_ = 0;
   std::vector<char*> bases_ = std::vector<char*>(kOwnBases);
 };
 
@@ -94,4 +108,4 @@ testing::AssertionResult are_near(const std::vector<T>& got, const std::vector<d
   return testing::AssertionSuccess();
 }
 
-}  // namespace legato::native
+}  // namespace legato::cpu

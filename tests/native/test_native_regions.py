@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native_support import FRAMEWORKS, Framework, assert_all_native, compare, programs
+from native_support import FRAMEWORKS, Framework, assert_all_native, compare, programs, python_calls
 from scenarios import run_python
 
 import legato
@@ -16,19 +16,6 @@ def fw(request):
 @pytest.fixture(params=["torch", "paddle"])
 def autograd(request):
     return Framework(request.param)
-
-
-def python_calls(function, *arguments):
-    """The Python functions that run under a call. A profiler would make the call eager, so the rules are wrapped."""
-    from legato.backends.native import arithmetic
-
-    calls, original = [], arithmetic.binary
-    arithmetic.binary = lambda *operands: calls.append(operands[1]) or original(*operands)
-    try:
-        function(*arguments)
-    finally:
-        arithmetic.binary = original
-    return calls
 
 
 def test_a_chain_is_one_loop(fw):

@@ -1,5 +1,5 @@
 // The thread pool. scripts/test-threads runs this file alone under ThreadSanitizer.
-#include "native/threads.h"
+#include "cpu/threads.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -10,10 +10,10 @@
 #include <thread>
 #include <vector>
 
-#include "native/float_flags.h"
-#include "native/limits.h"
+#include "cpu/float_flags.h"
+#include "cpu/limits.h"
 
-namespace legato::native {
+namespace legato::cpu {
 namespace {
 
 constexpr int64_t kMuchWork = 100 * kWorkPerThread;
@@ -121,4 +121,4 @@ TEST(Threads, AChildThatIsForkedDuringALoopGetsItsOwnWorkers) {
 }
 
 }  // namespace
-}  // namespace legato::native
+}  // namespace legato::cpu

@@ -6,16 +6,14 @@ import abc
 import logging
 import os
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from legato import frameworks
 from legato._errors import warn_of_release
-from legato.backends.fragments import Fragment
-from legato.backends.graph import Constant, Kind, Operand, Statement, Value
+from legato.backends.graph import Constant, Kind, Operand, Statement, Subgraph, Value
 from legato.backends.tracing import Cuts, Outline, brief
 
 _logger = logging.getLogger("legato.backends")
@@ -55,8 +53,7 @@ def require_exchange_api(tensor_type: type) -> None:
         raise AttributeError("its tensors lack DLPack's C exchange API")
 
 
-@dataclass(frozen=True)
-class StateRead:
+class StateRead(NamedTuple):
     """A part of the framework's state that decides what a region computes. The core reads it on each run."""
 
     read: Any
@@ -67,9 +64,9 @@ class StateRead:
 
 @dataclass(frozen=True)
 class Request:
-    """A fragment with the arguments of one run."""
+    """A subgraph with the arguments of one run."""
 
-    fragment: Fragment
+    subgraph: Subgraph
     arguments: Sequence[Any]
     dynamic_axes: Axes
     may_be_dynamic: bool
@@ -77,7 +74,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Binding:
-    """What one signature adds to a variant."""
+    """What one signature adds to a compilation."""
 
     data: dict[Value, Any]
     """The values of the outline's `known`."""
@@ -86,21 +83,23 @@ class Binding:
 
 
 @dataclass(eq=False)
-class Executable(abc.ABC):
-    """A fragment as compiled for one context, and for the signatures that fit."""
+class Compilation(abc.ABC):
+    """A subgraph as compiled for one context, and for the signatures that fit."""
 
     compiler: Compiler
-    fragment: Fragment
+    subgraph: Subgraph
     outline: Outline
     listing: str
     fault: str | None = None
     """Why it is no longer used."""
-    lock: threading.Lock | None = field(default=None, kw_only=True)
-    """Held while the program runs, if it cannot run twice at once."""
+    data: list[str] = field(default_factory=list)
+    """The text of the arguments that it takes for constants."""
+    is_reentrant: ClassVar[bool] = True
+    """Whether it can run twice at once. If not, replay runs a call that comes while it runs."""
 
     @abc.abstractmethod
     def run(self, *arguments: Any) -> Sequence[Any]:
-        """The results, for the fragment's arguments and a binding's extras."""
+        """The results, for the subgraph's arguments and a binding's extras."""
 
     @abc.abstractmethod
     def steps(self, binding: Binding, new_value: Callable[[], Value], results: Value) -> list[Statement]:
@@ -114,21 +113,31 @@ class Executable(abc.ABC):
         """Steps that define a value that is not a tensor from the program's result for it."""
         raise NotImplementedError
 
+    def retire(self, fault: str) -> None:
+        """Replay runs its signatures from now on, and the subgraph's new ones."""
+        self.fault = self.subgraph.fault = fault
+
     def fail(self, error: Exception) -> None:
         if self.fault is None:
-            self.fault = self.compiler.fault_of(error)
-            self.compiler.warn(self.fault)
+            fault = self.compiler.fault_of(error)
+            self.retire(fault)
+            self.compiler.warn(fault)
+
+    def blame(self, error: Exception, arguments: Sequence[Any]) -> None:
+        """A run has raised. That is the back end's fault unless eager raises too."""
+        if not self.subgraph.raises(arguments, self.outline.written):
+            self.fail(error)
 
 
 class TracedRegion(abc.ABC):
     """A request that the back end has looked at, and takes."""
 
     @abc.abstractmethod
-    def bind(self, variant: Any) -> Binding | None:
-        """For a variant of the same fragment, context and kinds of arguments: None unless it fits these."""
+    def bind(self, compilation: Any) -> Binding | None:
+        """For a compilation of the same subgraph, context and kinds of arguments: None unless it fits these."""
 
     @abc.abstractmethod
-    def compile(self) -> Executable: ...
+    def compile(self) -> Compilation: ...
 
 
 class Compiler(abc.ABC):
@@ -139,7 +148,7 @@ class Compiler(abc.ABC):
     """In a region that is worth compiling, unless the user says otherwise."""
     flag_reads: ClassVar[tuple[Any, ...]]
     """C callables and attributes that give a bool for a tensor, which is a part of its signature."""
-    binds_cheaply: ClassVar[bool]
+    binds_new_sizes: ClassVar[bool]
     """Whether `fit` serves a new size, so that it need not be traced."""
 
     def __init__(self, name: str, dynamic: bool | None, identity: Any) -> None:
@@ -160,17 +169,13 @@ class Compiler(abc.ABC):
         """Why an op or a read is left to replay whatever its arguments, or None."""
 
     @abc.abstractmethod
-    def kind_of(self, tensor: Any) -> Hashable:
-        """A tensor's signature, but for its sizes and strides."""
-
-    @abc.abstractmethod
     def is_parameter(self, tensor: Any) -> bool: ...
 
     @abc.abstractmethod
     def trace(self, request: Request) -> TracedRegion | Cuts:
-        """Traces the fragment. It may raise `Declined`."""
+        """Traces the subgraph. It may raise `Declined`."""
 
-    def fit(self, variant: Any, arguments: Sequence[Any]) -> Binding | None:
+    def fit(self, compilation: Any, arguments: Sequence[Any]) -> Binding | None:
         """As `TracedRegion.bind`, where that needs no trace."""
         return None
 

@@ -1,17 +1,16 @@
-"""Where gradients flow in a fragment's body."""
+"""Where gradients flow in a subgraph's body."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from legato.backends.fragments import Fragment
-from legato.backends.graph import Block, Kind, Operand, Statement, Value
+from legato.backends.graph import Block, Kind, Operand, Statement, Subgraph, Value
 
 
 @dataclass(frozen=True)
 class Flow:
-    fragment: Fragment
+    subgraph: Subgraph
     roots: Mapping[Value, Value]
     """For each tensor, the first value that had its memory."""
     tracked: Collection[Value]
@@ -52,6 +51,6 @@ class Flow:
             if statement.kind is Kind.WHILE:
                 reach_through(statement, statement.operands, position)
 
-        for statement in reversed(self.fragment.body if reached else ()):
-            visit(statement, self.fragment.positions[statement])
+        for statement in reversed(self.subgraph.body if reached else ()):
+            visit(statement, self.subgraph.positions[statement])
         return found

@@ -11,17 +11,17 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from legato.backends.compiler import Executable
+from legato.backends.compiler import Compilation
 from legato.backends.graph import Value, evaluate
 
 
 class Run(abc.ABC):
     """One forward pass, kept for its backward passes."""
 
-    def __init__(self, variant: Executable, arguments: Sequence[Any]) -> None:
-        self.variant, self.outline = variant, variant.outline
+    def __init__(self, compilation: Compilation, arguments: Sequence[Any]) -> None:
+        self.compilation, self.outline = compilation, compilation.outline
         self.arguments = list(arguments)
-        for i, value in enumerate(variant.fragment.arguments):
+        for i, value in enumerate(compilation.subgraph.arguments):
             if value in self.outline.written:
                 self.arguments[i] = arguments[i].clone()
         self.inputs = [arguments[i] for i in self.outline.differentiable]
@@ -63,7 +63,7 @@ class Run(abc.ABC):
         for i in self.outline.differentiable:
             arguments[i] = self.leaf(arguments[i])
             self._leaves.append(arguments[i])
-        results = self.variant.run(*arguments)
+        results = self.compilation.run(*arguments)
         self._results = {i: results[i] for i in self.outline.primary}
         self._versions = list(map(self.version_of, self.arguments))
         self._result_versions = {i: self.version_of(result) for i, result in self._results.items()}
@@ -80,7 +80,7 @@ class Run(abc.ABC):
         changed_results = [i for i, one in self._results.items() if self.version_of(one) != self._result_versions[i]]
         is_usual = list(given) == self.outline.primary and not builds and not self._is_spent
         failure = None
-        if is_usual and self.variant.fault is None and not self.would_miss(changed_arguments, changed_results):
+        if is_usual and self.compilation.fault is None and not self.would_miss(changed_arguments, changed_results):
             try:
                 return self.compiled_backward(list(given.values()), keeps)
             except Exception as error:
@@ -98,7 +98,7 @@ class Run(abc.ABC):
             self.bump_version(results[i])  # so that it raises where eager would
         computed = self.grad([results[i] for i in given], leaves, list(given.values()), False)
         if failure is not None and not changed_results:
-            self.variant.fail(failure)
+            self.compilation.fail(failure)
         return computed
 
     def compiled_backward(self, gradients: list[Any], keeps: bool) -> list[Any]:
@@ -107,14 +107,14 @@ class Run(abc.ABC):
 
     def own_values(self) -> dict[Value, Any]:
         """The arguments, with copies of those that the body writes."""
-        pairs = zip(self.variant.fragment.arguments, self.arguments, strict=False)
+        pairs = zip(self.compilation.subgraph.arguments, self.arguments, strict=False)
         return {value: one.clone() if value in self.outline.written else one for value, one in pairs}
 
     def recompute(self, inputs: Sequence[Any]) -> list[Any]:
         """The results from eager ops, with these tensors in the place of `inputs`."""
-        fragment, results = self.variant.fragment, self.outline.results
+        subgraph, results = self.compilation.subgraph, self.outline.results
         values = self.own_values()
-        values.update(zip((fragment.arguments[i] for i in self.outline.differentiable), inputs, strict=True))
+        values.update(zip((subgraph.arguments[i] for i in self.outline.differentiable), inputs, strict=True))
         with self.context():
-            evaluate(fragment.body, values, set(results))
+            evaluate(subgraph.body, values, set(results))
         return [values[value] for value in results]

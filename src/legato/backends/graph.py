@@ -1,4 +1,4 @@
-"""A segment's graph as Python objects. `csrc/ir/graph.h` says what each kind of statement does."""
+"""A segment's graph as Python objects. `csrc/graph/graph.h` says what each kind of statement does."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 def view(fields: Any) -> Graph:
-    """From the tuples of `csrc/runtime/graph_view.cpp`."""
+    """From the tuples of `csrc/region/graph_view.cpp`."""
     constants = [Constant(value) for value in fields[0]]
     values = [Value(number, own[0], own[1], own[2], own[3], length=own[5]) for number, own in enumerate(fields[1])]
 
@@ -194,3 +194,35 @@ def evaluate(
 
 def block_results(block: Block) -> set[Value]:
     return {result for result in block.results if isinstance(result, Value)}
+
+
+class Subgraph:
+    """The body of a region, as a function of its `arguments`. A value's number is its slot in the core's subgraph.
+
+    Equal regions share one, and with it all that has been compiled for them.
+    """
+
+    def __init__(self, fields: Any, exposed: set[int], read_later: set[int], written_later: set[int]) -> None:
+        graph = view(fields)
+        self.slot_count = len(fields[1])
+        self.arguments = graph.inputs
+        self.body = graph.body.statements
+        self.positions = {statement: position for position, statement in enumerate(self.body)}
+        self.outputs = [one for one in graph.body.results if isinstance(one, Value)]
+        self.exposed = {value for value in self.outputs if value.number in exposed}
+        """The outputs that the user's Python will see."""
+        self.wanted = self.exposed | {value for value in self.outputs if value.number in read_later}
+        """Those, and what later statements read. The other outputs only matter to a catch-up."""
+        self.overwritten = {value for value in self.arguments if value.number in written_later}
+        """The arguments that later statements write."""
+        self.fault: str | None = None
+        """Why the back end compiles no more for it."""
+
+    def raises(self, arguments: Sequence[Any], written: Collection[Value], count: int | None = None) -> bool:
+        """Whether eager does, in the body's first statements. They get copies of the `written` arguments."""
+        pairs = zip(self.arguments, arguments, strict=True)
+        try:
+            evaluate(self.body[:count], {value: one.clone() if value in written else one for value, one in pairs})
+        except Exception:
+            return True
+        return False

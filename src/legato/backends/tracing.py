@@ -1,4 +1,4 @@
-"""Runs a fragment's body on a back end's symbolic tensors, and works out what of it the back end can be given.
+"""Runs a subgraph's body on a back end's symbolic tensors, and works out what of it the back end can be given.
 
 A compiled program is a pure function that returns new tensors. All else that eager does is kept around it:
 a view that escapes is made again from its base, a write to an argument lands after the program has succeeded,
@@ -15,8 +15,7 @@ from typing import Any
 
 from legato import _core
 from legato.backends.flow import Flow
-from legato.backends.fragments import Fragment
-from legato.backends.graph import Constant, Kind, Operand, Statement, Value, walk
+from legato.backends.graph import Constant, Kind, Operand, Statement, Subgraph, Value, walk
 
 # A write that is held back costs two copies. That is nothing for a counter or running statistics.
 MOST_ITEMS_HELD_BACK = 1 << 16
@@ -36,7 +35,7 @@ class Postponed(Exception):
 
 @dataclass
 class Cuts:
-    """Where a region must be split, by positions in its fragment."""
+    """Where a region must be split, by positions in its subgraph's body."""
 
     left: dict[int, str] = field(default_factory=dict)
     """The statements that are left to replay, and why."""
@@ -52,7 +51,7 @@ class Cuts:
 
 @dataclass
 class Outline:
-    """How a fragment's outputs come about."""
+    """How a subgraph's outputs come about."""
 
     results: list[Value]
     """What the program returns. An argument stands for its value after the body's writes."""
@@ -71,8 +70,8 @@ class Outline:
 
 
 class Tracer(abc.ABC):
-    def __init__(self, fragment: Fragment) -> None:
-        self.fragment = fragment
+    def __init__(self, subgraph: Subgraph) -> None:
+        self.subgraph = subgraph
         self.values: dict[Value, Any] = {}
         self.definers: dict[Value, Statement] = {}
         self.roots: dict[Value, Value] = {}
@@ -134,7 +133,7 @@ class Tracer(abc.ABC):
         if statement.kind is Kind.CHECK:
             return self.require_equal(arguments[1], arguments[0])
         pairs = zip(statement.operands, arguments, strict=True)
-        if any(type(argument) is float and operand in self.fragment.arguments for operand, argument in pairs):
+        if any(type(argument) is float and operand in self.subgraph.arguments for operand, argument in pairs):
             self.leave("one of its operands is a float that changes")
         result, value = self.call(statement, arguments), statement.result
         if value is None:
@@ -149,8 +148,8 @@ class Tracer(abc.ABC):
 
     def trace(self) -> None:
         """Visits the body. It has succeeded unless `cuts` says otherwise."""
-        for statement in self.fragment.body:
-            self.position = self.fragment.positions[statement]
+        for statement in self.subgraph.body:
+            self.position = self.subgraph.positions[statement]
             try:
                 self.visit(statement)
             except Declined:
@@ -164,15 +163,15 @@ class Tracer(abc.ABC):
 
     def flow(self) -> Flow:
         tracked = {value for value in self.roots if self.is_tracked(value)}
-        return Flow(self.fragment, self.roots, tracked)
+        return Flow(self.subgraph, self.roots, tracked)
 
     def _cut_at_exposed_tensors(self) -> None:
         """The user may hook a tensor or differentiate by it, so no gradient may pass it by inside one program."""
-        fragment = self.fragment
-        readers = self.flow().readers([self.roots[value] for value in fragment.wanted if value in self.roots])
+        subgraph = self.subgraph
+        readers = self.flow().readers([self.roots[value] for value in subgraph.wanted if value in self.roots])
         latest = -1
-        for value in sorted(fragment.exposed & readers.keys(), key=readers.__getitem__):
-            if value in self.definers and latest <= fragment.positions[self.definers[value]] < readers[value]:
+        for value in sorted(subgraph.exposed & readers.keys(), key=readers.__getitem__):
+            if value in self.definers and latest <= subgraph.positions[self.definers[value]] < readers[value]:
                 latest = readers[value]
                 self.cuts.before.append(latest)
 
@@ -196,34 +195,34 @@ class Tracer(abc.ABC):
             else:
                 known[value] = None
 
-        for value in self.fragment.outputs:
-            if value in self.fragment.wanted:
+        for value in self.subgraph.outputs:
+            if value in self.subgraph.wanted:
                 provide(value)
         wanted_count = len(results)
-        for value in self.fragment.outputs:
+        for value in self.subgraph.outputs:
             provide(value)
         if not results and not self.written:
             raise Declined("it computes nothing but views")
         tracked = [i for i, value in enumerate(results) if self.is_tracked(value)]
         reached = self.flow().readers(list(results))
         differentiable = [
-            i for i, value in enumerate(self.fragment.arguments) if value in reached and self.is_tracked(value)
+            i for i, value in enumerate(self.subgraph.arguments) if value in reached and self.is_tracked(value)
         ]
-        if tracked and self.fragment.overwritten.intersection(self.fragment.arguments).difference(self.written):
+        if tracked and self.subgraph.overwritten.difference(self.written):
             raise Declined("an argument is overwritten before the backward pass could read it")
         return Outline(
             [*results, *self.written, *self._unused(results)],
             [i for i in tracked if i < wanted_count],
             [i for i in tracked if i >= wanted_count],
             differentiable,
-            [statement for statement in self.fragment.body if statement in remade],
+            [statement for statement in self.subgraph.body if statement in remade],
             list(known),
             self.written,
         )
 
     def _unused(self, results: Collection[Value]) -> list[Value]:
         """A tensor from each op that no other needs. A compiler would drop such an op, though it may raise."""
-        body = self.fragment.body
+        body = self.subgraph.body
         used = {value for one in body if one.kind not in (Kind.READ, Kind.ITEM) for value in one.inputs()}
         used.update(results)
         items: dict[Value, list[Value]] = {}

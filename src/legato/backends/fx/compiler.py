@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ from torch.autograd import forward_ad
 
 from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
 from legato.backends.fx import ops
+from legato.backends.fx.compilation import FxCompilation, autocast_devices
 from legato.backends.fx.tracer import FxTracer
-from legato.backends.fx.variant import FxExecutable, autocast_devices
 from legato.backends.graph import Statement
 from legato.backends.tracing import Cuts
 
@@ -37,7 +37,7 @@ class FxCompiler(Compiler):
     framework = "torch"
     fewest_ops = 2
     flag_reads = (_TENSOR.requires_grad, _TENSOR.is_neg, _TENSOR.is_conj, _TENSOR.is_inference)
-    binds_cheaply = True
+    binds_new_sizes = True
 
     def __init__(self, backend: str | Callable[..., Any], mode: str | None, options: Any, dynamic: bool | None) -> None:
         """Raises LookupError, with the names that there are, for a name that is not registered."""
@@ -63,10 +63,6 @@ class FxCompiler(Compiler):
     def refusal(self, statement: Statement) -> str | None:
         return ops.refusal(statement)
 
-    def kind_of(self, tensor: Any) -> Hashable:
-        flags = tensor.requires_grad, tensor.is_neg(), tensor.is_conj(), tensor.is_inference()
-        return tensor.dtype, tensor.device, tensor.dim(), flags
-
     def is_parameter(self, tensor: Any) -> bool:
         return isinstance(tensor, torch.nn.Parameter)
 
@@ -75,8 +71,8 @@ class FxCompiler(Compiler):
         tracer.trace()
         return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _FxTracedRegion(self, tracer, request)
 
-    def fit(self, variant: FxExecutable, arguments: Sequence[Any]) -> Binding | None:
-        return variant.fit(arguments)
+    def fit(self, compilation: FxCompilation, arguments: Sequence[Any]) -> Binding | None:
+        return compilation.fit(arguments)
 
 
 class _FxTracedRegion(TracedRegion):
@@ -84,10 +80,10 @@ class _FxTracedRegion(TracedRegion):
         self._compiler, self._tracer, self._request = compiler, tracer, request
         self._outline = tracer.outline()
 
-    def bind(self, variant: FxExecutable) -> Binding | None:
-        return variant.fit(self._request.arguments)
+    def bind(self, compilation: FxCompilation) -> Binding | None:
+        return compilation.fit(self._request.arguments)
 
-    def compile(self) -> FxExecutable:
+    def compile(self) -> FxCompilation:
         tracer = self._tracer
         extents = tracer.extents()
         module = tracer.module(self._outline, extents)
@@ -96,7 +92,7 @@ class _FxTracedRegion(TracedRegion):
             program = self._compiler.back_end(module, [*extents.values(), *tracer.examples.values()])
         if not callable(program):
             raise TypeError(f"it returned a {type(program).__name__}, which cannot be called")
-        return FxExecutable(self._compiler, tracer.fragment, self._outline, listing).load(program, [*extents], tracer)
+        return FxCompilation(self._compiler, tracer.subgraph, self._outline, listing).load(program, [*extents], tracer)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Runs a fragment on fake tensors, and writes it as an FX graph."""
+"""Runs a subgraph on fake tensors, and writes it as an FX graph."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
 
 class FxTracer(Tracer):
     def __init__(self, request: Request) -> None:
-        super().__init__(request.fragment)
+        super().__init__(request.subgraph)
         self.shapes = symbolic_shapes.ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
         self.mode = fake_tensor.FakeTensorMode(shape_env=self.shapes)
         self.examples: dict[Value, Any] = {}
@@ -96,7 +96,7 @@ class FxTracer(Tracer):
         self._statement: Statement | None = None
         self._nodes: dict[Value, Any] = {}
         self._graph = torch.fx.Graph()
-        for i, (value, argument) in enumerate(zip(self.fragment.arguments, request.arguments, strict=True)):
+        for i, (value, argument) in enumerate(zip(self.subgraph.arguments, request.arguments, strict=True)):
             source = LocalSource(f"v{value.number}")
             if isinstance(argument, torch.Tensor):
                 self._add_tensor(value, argument, source, {axis for j, axis in request.dynamic_axes if j == i})
@@ -105,7 +105,7 @@ class FxTracer(Tracer):
                 self.values[value] = self.examples[value] = symbol
             else:
                 self.values[value] = argument
-        self.layout = [number for value in self.fragment.arguments for number in layout_of(self.values[value])]
+        self.layout = [number for value in self.subgraph.arguments for number in layout_of(self.values[value])]
         """The arguments' sizes, strides and ints, as the trace begins."""
 
     def _add_tensor(self, value: Value, tensor: Any, source: Any, dynamic_axes: set[int]) -> None:
@@ -210,7 +210,7 @@ class FxTracer(Tracer):
             self._note_node(value, graph.placeholder(f"v{value.number}"))
         for value in outline.written:
             self._note_node(value, graph.call_method("clone", (self._nodes[value],)))
-        for statement in self.fragment.body:
+        for statement in self.subgraph.body:
             if statement.kind is Kind.OP and not ops.is_inert(statement):
                 node = self._add_call(statement)
                 if statement.result is not None:

@@ -5,6 +5,10 @@ A dtype is a name such as "float32". Strides and offsets count elements. No tens
 
 import enum
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+Ties: TypeAlias = Literal["shared", "first", "last"]
+"""Which candidates for a maximum, a minimum or a clamp get the gradient where they are equal. A bound comes last."""
 
 instruction_set: str
 DTYPES: dict[str, str]
@@ -28,6 +32,13 @@ def pooled_bytes() -> int:
 
 def limit_plans(bytes: int, /) -> int:
     """For tests: sets the limit on that, and gives the old one."""
+
+class Size(int):
+    """A size that is a symbol, or an expression over symbols. It acts as an int, but is no instance of that class.
+
+    `+`, `-`, `*`, `//` and `%` keep it symbolic, and a comparison becomes a condition of the plan. Any other use pins it:
+    the plan then holds only for its present value. A constant size is always a plain int.
+    """
 
 class Tensor:
     """Stands for one tensor object of eager: a rule returns the same one exactly where the op would."""
@@ -55,6 +66,8 @@ class Tensor:
         """Whether both are views of one input, or of one new tensor."""
     def overlaps(self, other: Tensor, /) -> bool:
         """Whether the two may share some elements without being the same view."""
+    def detached(self) -> Tensor:
+        """A view of all of it, through which no gradient flows."""
     def reshaped(self, shape: Sequence[int], /) -> Tensor | None:
         """A view, if strides can express it."""
     def broadcast(self, shape: Sequence[int], /) -> Tensor | None: ...
@@ -77,8 +90,8 @@ class Number:
 class Builder:
     """It builds one region. Rules may keep notes in its `__dict__`."""
 
-    def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float) -> Tensor:
-        """An op of csrc/native/ops.h. The operands are broadcast, and converted to `dtype`."""
+    def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float, ties: Ties = "shared") -> Tensor:
+        """An elementwise primitive of csrc/tensor/primitives.h. The operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
     def constants(self, dtype: str, values: Sequence[float], /) -> Tensor:
         """Of int64, float32 or float64. It may only be read."""
@@ -94,14 +107,14 @@ class Builder:
     def assign(self, to: Tensor, value: Tensor | Number | float, /) -> None: ...
     def fill_where(self, to: Tensor, mask: Tensor, value: Number | float, /) -> None:
         """It writes only the elements that the broadcast mask chooses, since other threads may own the rest."""
-    def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, /) -> Tensor:
+    def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, ties: Ties, /) -> Tensor:
         """Over the axes whose bits are set, which stay with a size of one. A sum of floats is float64."""
     def arg_reduce(self, op: str, x: Tensor, /) -> Tensor:
         """Along the middle one of three axes."""
     def scan(self, op: str, x: Tensor, /) -> Tensor:
         """Along the middle one of three axes."""
-    def gather(self, tables: Tensor, indices: Tensor, from_end: bool, /) -> Tensor:
-        """From [batch, row, column] and [batch or 1, index] to [batch, index, column]."""
+    def gather(self, tables: Tensor, indices: Tensor, from_end: bool, frozen_row: int, /) -> Tensor:
+        """From [batch, row, column] and [batch or 1, index] to [batch, index, column]. One row may get no gradient."""
     def softmax(self, x: Tensor, logarithm: bool, least: float, /) -> Tensor: ...
     def normalize(self, x: Tensor, scale: Tensor | None, shift: Tensor | None, epsilon: float) -> Tensor: ...
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor: ...

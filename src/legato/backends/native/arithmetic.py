@@ -5,17 +5,20 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from legato.backends.native import shapes
-from legato.backends.native._primitives import DTYPES, Builder, Declined, Number, Tensor
-from legato.backends.native.table import require
+from legato.backends.native._primitives import DTYPES, Builder, Declined, Number, Size, Tensor
+from legato.backends.native.table import INTEGERS, NUMBERS, require
+
+if TYPE_CHECKING:
+    from legato.backends.native._primitives import Ties
 
 BOOL, INTEGER, FLOAT = range(3)
 """The kinds of element, in the order of promotion."""
 _KIND_NAMES = {"bool": BOOL, "signed": INTEGER, "unsigned": INTEGER, "half": FLOAT, "float": FLOAT}
 HALVES = tuple(name for name, kind in DTYPES.items() if kind == "half")
-KINDS: dict[Any, int] = {bool: BOOL, int: INTEGER, float: FLOAT}
+KINDS: dict[Any, int] = {bool: BOOL, int: INTEGER, Size: INTEGER, float: FLOAT}
 KINDS |= {name: _KIND_NAMES[kind] for name, kind in DTYPES.items()}
 
 MIRRORED = {"gt": "lt", "ge": "le"}
@@ -31,11 +34,12 @@ def kind_of(value: Any) -> int:
 
 
 def known(value: Any) -> Any:
-    return value.pin() if type(value) is Number else value
+    """A plain number in place of one that may change. The plan then holds only for that value."""
+    return value.pin() if type(value) is Number else int(value) if type(value) is Size else value
 
 
 def real(value: Any) -> float:
-    require(type(value) in (int, float), "a setting is not a plain number")
+    require(type(value) in NUMBERS, "a setting is not a plain number")
     return float(value)
 
 
@@ -59,18 +63,22 @@ def overwrite(b: Builder, x: Tensor, result: Tensor) -> Tensor:
     return x
 
 
-def clamp(b: Builder, x: Tensor, low: Any, high: Any) -> Tensor:
-    """Between two numbers, either of which may be None."""
+def clamp(b: Builder, x: Tensor, low: Any, high: Any, ties: Ties = "first") -> Tensor:
+    """Between two numbers, either of which may be None. With `ties="last"`, x gets no gradient on a bound."""
     if kind_of(x) == INTEGER:
         require(
-            {type(low), type(high)} <= {int, type(None)} and (None in (low, high) or low <= high),
+            {type(low), type(high)} <= {*INTEGERS, type(None)} and (None in (low, high) or low <= high),
             "the bounds of integers are not integers in order",
         )
         x = x if low is None else b.map("max", x.dtype, x, low)
         return x if high is None else b.map("min", x.dtype, x, high)
     low, high = -math.inf if low is None else real(low), math.inf if high is None else real(high)
     require(low <= high, "the lower bound is not below the upper one")
-    return b.map("clamp", x.dtype, x, low, high)
+    return b.map("clamp", x.dtype, x, low, high, ties=ties)
+
+
+def relu(b: Builder, x: Tensor, high: float | None = None) -> Tensor:
+    return clamp(b, x, 0, high, "last")
 
 
 def is_nan(b: Builder, x: Tensor) -> Tensor:
@@ -104,22 +112,24 @@ def drop_axes(b: Builder, x: Tensor, axes: list[int], keep: Any) -> Tensor:
     return x if keep else shapes.select_axes(b, x, [axis for axis in range(x.ndim) if axis not in axes])
 
 
-def reduce(b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: bool = True) -> Tensor:
+def reduce(
+    b: Builder, op: str, x: Tensor, axes: Any, keep: Any, *, row_major: bool = True, ties: Ties = "shared"
+) -> Tensor:
     """`op` is sum, mean, max, min, any or all, and `axes` is None for all of them. Integers are summed as int64."""
     chosen = reduced_axes(x, axes)
     mask = sum(1 << axis for axis in chosen)
     if op in ("sum", "mean"):
         require(op == "sum" or kind_of(x) == FLOAT, "it is the mean of integers")
         x = x if kind_of(x) == FLOAT else converted(b, x, "int64")
-        result = b.reduce("add", x, mask, row_major)
+        result = b.reduce("add", x, mask, row_major, ties)
         if op == "mean":  # the frameworks round the sum first, so that it can overflow
             result = b.map("div", "float64", converted(b, result, x.dtype), x.size // result.size)
         result = converted(b, result, x.dtype)
     elif op in ("any", "all"):
-        result = b.reduce("max" if op == "any" else "min", converted(b, x, "bool"), mask, row_major)
+        result = b.reduce("max" if op == "any" else "min", converted(b, x, "bool"), mask, row_major, ties)
     else:
         wide = converted(b, x, "int32") if x.dtype in ("int8", "int16", "uint16") else x
-        result = converted(b, b.reduce(op, wide, mask, row_major), x.dtype)
+        result = converted(b, b.reduce(op, wide, mask, row_major, ties), x.dtype)
     return drop_axes(b, result, chosen, keep)
 
 
@@ -136,7 +146,9 @@ def variance(
     mean = reduce(b, "mean", x, axes, True, row_major=row_major)
     give_up_on_overflow(b, "mul", dtype, mean, OVERFLOWS_WITHOUT_FRACTION[dtype])
     centred = b.map("sub", x.dtype, x, mean)
-    total = b.reduce("add", b.map("mul", x.dtype, centred, centred), sum(1 << axis for axis in chosen), row_major)
+    total = b.reduce(
+        "add", b.map("mul", x.dtype, centred, centred), sum(1 << axis for axis in chosen), row_major, "shared"
+    )
     count = x.size // total.size - real(correction)
     require(count > 0, "the correction leaves no degree of freedom")
     return drop_axes(b, converted(b, b.map("div", "float64", total, count), x.dtype), chosen, keep)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from legato.backends.native import arithmetic, indexing, layers, shapes
 from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.table import require
+from legato.backends.native.table import INTEGERS, require
 
 MOST_PARTS = 64  # of a result that is put together from parts
 
@@ -17,8 +17,10 @@ MOST_PARTS = 64  # of a result that is put together from parts
 def pair(value: Any) -> tuple[int, int]:
     """A setting for the height and the width, or one for both."""
     items = list(value) if isinstance(value, (list, tuple)) else [value]
-    require(len(items) in (1, 2) and all(type(item) is int for item in items), "a setting is not one integer or two")
-    return items[0], items[-1]
+    require(
+        len(items) in (1, 2) and all(type(item) in INTEGERS for item in items), "a setting is not one integer or two"
+    )
+    return int(items[0]), int(items[-1])
 
 
 def channels_first(b: Builder, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from legato.backends.native import shapes
 from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.table import require
+from legato.backends.native.table import INTEGERS, NUMBERS, require
 
 ALL = slice(None)
 SMALL = 2048  # elements that take less time to copy than a call of the framework does
@@ -22,13 +22,13 @@ def as_tables(b: Builder, x: Tensor, shape: tuple[int, ...], picked: int) -> Ten
     return shapes.reshape(b, x, shape)
 
 
-def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False) -> Tensor:
+def take(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: bool = False, frozen_row: int = -1) -> Tensor:
     """That axis gives way to the axes of `indices`."""
     require(type(indices) is Tensor, "the indices are not a tensor")
     axis = shapes.axis_of(axis, x.ndim)
     shape = (math.prod(x.shape[:axis]), x.shape[axis], -1)
     tables = as_tables(b, x, shape, x.size // x.shape[axis] * indices.size)
-    rows = b.gather(tables, shapes.reshape(b, indices, (1, -1)), from_end)
+    rows = b.gather(tables, shapes.reshape(b, indices, (1, -1)), from_end, frozen_row)
     return shapes.some(rows.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])))
 
 
@@ -40,7 +40,7 @@ def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: b
         x = x if other == axis else shapes.narrow(b, x, other, 0, size)
     tables = as_tables(b, shapes.move_axis(b, x, axis, -1), (-1, x.shape[axis], 1), indices.size)
     lists = shapes.move_axis(b, indices, axis, -1)
-    found = b.gather(tables, shapes.reshape(b, lists, (-1, lists.shape[-1])), from_end)
+    found = b.gather(tables, shapes.reshape(b, lists, (-1, lists.shape[-1])), from_end, -1)
     return shapes.new_row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
 
 
@@ -63,7 +63,8 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
     items = key if type(key) is tuple else (key,)
     lists = [item for item in items if type(item) is Tensor]
     require(
-        int not in map(type, items) and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)),
+        not any(type(item) in INTEGERS for item in items)
+        and all(part.ndim > 0 and shapes.is_ordered(part) for part in (x, *lists)),
         "the key mixes integers with tensors, or an operand's axes are out of order",
     )
     require(not shapes.is_broadcast(x), "a broadcast axis has no place in the order")
@@ -92,7 +93,7 @@ def by_tensors(b: Builder, x: Tensor, key: Any, *, indices_lead: bool) -> Tensor
 def fill_masked(b: Builder, x: Tensor, mask: Tensor, value: Any) -> None:
     """`x[mask] = value`, for a number."""
     require(
-        mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, int, float),
+        mask.dtype == "bool" and mask.shape == x.shape and type(value) in (bool, *NUMBERS),
         "the mask is not of bools with the tensor's sizes, or the value is a tensor",
     )
     b.fill_where(x, mask, value)

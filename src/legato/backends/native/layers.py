@@ -6,7 +6,7 @@ import math
 
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.table import require
+from legato.backends.native.table import INTEGERS, require
 
 
 def gelu(b: Builder, x: Tensor, approximate: bool) -> Tensor:
@@ -99,7 +99,7 @@ def group_norm(
     b: Builder, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, epsilon: float
 ) -> Tensor:
     require(
-        x.ndim >= 2 and type(groups) is int and groups > 0 and x.shape[1] % groups == 0,
+        x.ndim >= 2 and type(groups) in INTEGERS and groups > 0 and x.shape[1] % groups == 0,
         "the groups do not divide the channels",
     )
     rows = b.normalize(shapes.reshape(b, x, (x.shape[0] * groups, -1)), None, None, arithmetic.real(epsilon))

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from legato.backends.native._primitives import Builder, Declined, Tensor
-from legato.backends.native.table import require
+from legato.backends.native._primitives import Builder, Declined, Size, Tensor
+from legato.backends.native.table import INTEGERS, NUMBERS, require
+
+
+def position_of(index: Any, count: int) -> Any:
+    """Counted from the start."""
+    require(type(index) in INTEGERS and -count <= index < count, "an axis or an index is out of range")
+    return index + count if index < 0 else index
 
 
 def axis_of(axis: Any, rank: int) -> int:
-    require(type(axis) is int and -rank <= axis < rank, "an axis is out of range")
-    return int(axis % rank)
+    return int(position_of(axis, rank))
 
 
 def axes_of(axes: Any, rank: int) -> list[int]:
@@ -140,7 +146,7 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def narrow(b: Builder, x: Tensor, axis: int, start: int, length: int) -> Tensor:
     shape = list(x.shape)
-    require(type(start) is type(length) is int, "a bound is not a plain integer")
+    require(type(start) in INTEGERS and type(length) in INTEGERS, "a bound is not a plain integer")
     require(0 <= start <= shape[axis] - length, "a part is out of range")
     shape[axis] = length
     return b.view(x, shape, x.strides, start * x.strides[axis])
@@ -157,24 +163,43 @@ def unbind(b: Builder, x: Tensor, axis: int) -> list[Tensor]:
     return [index(b, x, (*[slice(None)] * axis, i)) for i in range(x.shape[axis])]
 
 
+def entries_of(item: slice, size: int) -> tuple[int, int, int]:
+    """The first entry, the number of entries, and the step."""
+    if Size not in (type(size), type(item.start), type(item.stop)):
+        start, stop, step = item.indices(size)
+        return start, len(range(start, stop, step)), step
+    step = slice(0, 0, item.step).indices(0)[2]
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def clipped(bound: Any, otherwise: int) -> Any:
+        if bound is None:
+            return otherwise
+        bound = bound if type(bound) is Size else operator.index(bound)
+        return max(bound + size, lowest) if bound < 0 else min(bound, highest)
+
+    first, last = (lowest, highest) if step > 0 else (highest, lowest)
+    start, stop = clipped(item.start, first), clipped(item.stop, last)
+    return start, max(-((start - stop) // step) if step != 1 else stop - start, 0), step
+
+
 def index(b: Builder, x: Tensor, key: Any, *, backwards: bool = True) -> Tensor:
     """The view for a key of integers, slices, None and at most one Ellipsis."""
     items = key if type(key) is tuple else (key,)
-    require(sum(type(item) in (slice, int) for item in items) <= x.ndim, "the key has too many items")
+    require(sum(type(item) in (slice, *INTEGERS) for item in items) <= x.ndim, "the key has too many items")
     old_shape, old_strides = x.shape, x.strides
     shape: list[int] = []
     strides: list[int] = []
     axis = offset = 0
     for item in items:
         if type(item) is slice:
-            start, stop, step = item.indices(old_shape[axis])
+            start, count, step = entries_of(item, old_shape[axis])
             require(backwards or step > 0, "a step is not positive")
-            shape.append(len(range(start, stop, step)))
+            shape.append(count)
             strides.append(step * old_strides[axis])
             offset += start * old_strides[axis]
             axis += 1
-        elif type(item) is int:
-            offset += axis_of(item, old_shape[axis]) * old_strides[axis]
+        elif type(item) in INTEGERS:
+            offset += position_of(item, old_shape[axis]) * old_strides[axis]
             axis += 1
         elif item is None:
             shape.append(1)
@@ -228,7 +253,7 @@ def roll(b: Builder, x: Tensor, shifts: Any, axes: Any) -> Tensor:
     result = b.empty(x.dtype, x.shape)
     parts = [(result, x)]
     for shift, axis in zip(spread((shifts,)), axes_of(axes, x.ndim), strict=True):
-        require(type(shift) is int, "the shift is not an integer")
+        require(type(shift) in INTEGERS, "the shift is not an integer")
         size = x.shape[axis]
         moves = ((0, size - shift % size, shift % size), (shift % size, 0, size - shift % size))
         parts = [
@@ -247,7 +272,7 @@ def repeated(b: Builder, x: Tensor, counts: Sequence[int], *, interleave: bool) 
     shape: list[int] = []
     strides: list[int] = []
     for count, size, stride in zip(counts, x.shape, x.strides, strict=True):
-        require(type(count) is int and count > 0, "the count is not a positive integer")
+        require(type(count) in INTEGERS and count > 0, "the count is not a positive integer")
         axes = ((size, stride), (count, 0)) if interleave else ((count, 0), (size, stride))
         shape += [length for length, _ in axes if length != 1]
         strides += [step for length, step in axes if length != 1]
@@ -295,7 +320,7 @@ def pad_with_edges(b: Builder, x: Tensor, before: Sequence[int], after: Sequence
 
 def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
     require(
-        x.ndim >= 2 and type(diagonal) is int and abs(diagonal) < 2**62,
+        x.ndim >= 2 and type(diagonal) in INTEGERS and -(2**60) < diagonal < 2**60,
         "it is not a matrix, or the diagonal is out of range",
     )
     rows = b.map("add", "int64", unsqueeze(b, b.iota(x.shape[-2]), 1), diagonal)
@@ -305,7 +330,7 @@ def triangle(b: Builder, x: Tensor, diagonal: int, *, lower: bool) -> Tensor:
 
 
 def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:
-    require(type(value) in (bool, int, float), "the value is not a plain number")
+    require(type(value) in (bool, *NUMBERS), "the value is not a plain number")
     result = b.empty(dtype, shape)
     b.assign(result, value)
     return result
@@ -314,11 +339,11 @@ def full(b: Builder, shape: Sequence[int], value: float, dtype: str) -> Tensor:
 def arange(b: Builder, start: int, stop: int, step: int, dtype: str) -> Tensor:
     """Of integers only: with floats, each framework rounds in its own way."""
     require(
-        all(type(bound) is int and abs(bound) < 2**24 for bound in (start, stop, step)) and dtype != "bool",
+        all(type(bound) in INTEGERS and -(2**24) < bound < 2**24 for bound in (start, stop, step)) and dtype != "bool",
         "the bounds are not small integers",
     )
     require(step != 0, "the step is zero")
-    result = b.iota(len(range(start, stop, step)))
-    if (start, step) != (0, 1):
+    result = b.iota(-((start - stop) // step))
+    if type(start) is Size or (start, step) != (0, 1):
         result = b.map("add", "int64", b.map("mul", "int64", result, step), start)
     return result if dtype == "int64" else b.copy(result, dtype, True)

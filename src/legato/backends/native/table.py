@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from legato.backends.native._primitives import Declined, Order
+from legato.backends.native._primitives import Declined, Order, Size
 
 Rule = Callable[..., Any]
 """Takes a Builder and then the op's own arguments, with symbols for tensors, and returns what the op would.
@@ -15,6 +17,36 @@ It must decline, by `require`, every call that the op would reject and any that 
 call is left to the framework, and so is one with an argument that the rule has no parameter for. Any other exception
 is a bug.
 """
+
+INTEGERS = (int, Size)
+"""The exact types of a size, a stride or a Python int among an op's arguments."""
+NUMBERS = (*INTEGERS, float)
+
+SIZE_FUNCTIONS = (
+    *(
+        getattr(operator, name)
+        for name in [
+            "add",
+            "sub",
+            "mul",
+            "floordiv",
+            "mod",
+            "neg",
+            "abs",
+            "eq",
+            "ne",
+            "lt",
+            "le",
+            "gt",
+            "ge",
+            "not_",
+            "truth",
+        ]
+    ),
+    *(getattr(operator, name) for name in ["iadd", "isub", "imul", "ifloordiv", "imod", "getitem", "contains"]),
+    *(abs, bool, len, max, min, sum, math.prod),
+)
+"""The pure functions that a region may apply to symbolic sizes without pinning them."""
 
 MISSING_NAMES: set[str] = set()
 """The names of rules that this release of their framework has no op for. A test looks for misspelt ones here."""
@@ -53,6 +85,16 @@ class Storage(NamedTuple):
     size: int
 
 
+class Allocator(NamedTuple):
+    """The core calls `make(sizes, [strides], *options[dtype])`, a C callable, for an uninitialised tensor."""
+
+    make: Callable[..., Any]
+    takes_strides: bool
+    options: dict[str, tuple[Any, ...]]
+    keywords: tuple[str, ...] | None = None
+    """The names of the last options."""
+
+
 def offset_of(word: int, start: int) -> int:
     """Where the struct at `start` has that word among its first ones. Raises ValueError if it has not."""
     width = ctypes.sizeof(ctypes.c_size_t)
@@ -60,7 +102,7 @@ def offset_of(word: int, start: int) -> int:
 
 
 class Table(NamedTuple):
-    """Callables are looked up by identity. Only rules and `allocator` are Python, and they run only while planning."""
+    """Callables are looked up by identity. Only rules are Python, and they run only while a region is lowered."""
 
     tensor_types: tuple[type, ...]
     """Exact types. The first is that of an op's result."""
@@ -69,8 +111,10 @@ class Table(NamedTuple):
     rules: dict[Any, Rule]
     arithmetic: tuple[Any, ...]
     """The ops whose rules take a changing Python number as a Number, so that one plan serves all its values."""
-    layout_reads: tuple[Any, ...]
-    """Reads whose result depends only on a tensor's dtype and sizes, and with `Order.FIRST_OPERAND` on its strides."""
+    type_reads: tuple[Any, ...]
+    """Reads whose result depends only on a tensor's dtype and number of axes."""
+    size_reads: dict[Any, Callable[..., Any]]
+    """Reads that depend on its sizes too, or with `Order.FIRST_OPERAND` on its strides. Each has the same for symbols."""
     new_tensor_reads: tuple[Any, ...] = ()
     """Reads that give the same for every tensor that an op makes while no gradient is tracked."""
     context: tuple[Test, ...] = ()
@@ -85,8 +129,8 @@ class Table(NamedTuple):
     """An op on up to this many elements keeps the GIL, so threads can update a small tensor without a lock."""
     grad_enabled: Callable[[], bool] | None = None
     needs_no_gradient: Test | None = None
-    allocator: Callable[[tuple[int, ...], tuple[int, ...], str], Callable[[], Any]] | None = None
-    """From sizes, strides and dtype to a C callable that makes such tensors. None for NumPy, which the core calls."""
+    allocator: Allocator | None = None
+    """None for arrays, which the core makes through their own interface."""
     note_write: Callable[[Any], Any] | None = None
     """Bumps a version counter. It is a method of the tensor, or else a function of a tuple of tensors."""
     threads: Callable[[], int] | None = None
@@ -113,12 +157,14 @@ class Rules:
         found = [getattr(space, name, None) for name in names.split() for space in self.namespaces]
         return tuple(callee for callee in found if callee is not None)
 
+    def each(self, names: str, function: Callable[..., Any]) -> dict[Any, Callable[..., Any]]:
+        return dict.fromkeys(self.named(names), function)
+
     def add(self, names: str, rule: Rule, *, arithmetic: bool = False) -> None:
-        callees = self.named(names)
         MISSING_NAMES.update(name for name in names.split() if not self.named(name))
-        self.rules.update(dict.fromkeys(callees, rule))
+        self.rules.update(self.each(names, rule))
         if arithmetic:
-            self.arithmetic.extend(callees)
+            self.arithmetic.extend(self.named(names))
 
     def __call__(self, names: str) -> Callable[[AnyRule], AnyRule]:
         def register(rule: AnyRule) -> AnyRule:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import paddle
@@ -11,8 +11,8 @@ from paddle.base import core
 from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
 from legato.backends.graph import Statement
 from legato.backends.pir import ops, programs
+from legato.backends.pir.compilation import PirCompilation
 from legato.backends.pir.tracer import PirTracer
-from legato.backends.pir.variant import PirExecutable
 from legato.backends.pir.verify import verify
 from legato.backends.tracing import Cuts, Declined, Postponed
 
@@ -23,7 +23,7 @@ class PirCompiler(Compiler):
     framework = "paddle"
     fewest_ops = 4
     flag_reads = (core.eager.Tensor.stop_gradient, core.eager.Tensor.is_dist)
-    binds_cheaply = False
+    binds_new_sizes = False
 
     def __init__(self, cinn: bool, dynamic: bool | None) -> None:
         super().__init__("paddle", dynamic, cinn)
@@ -40,9 +40,6 @@ class PirCompiler(Compiler):
     def refusal(self, statement: Statement) -> str | None:
         return ops.refusal(statement)
 
-    def kind_of(self, tensor: Any) -> Hashable:
-        return tensor.dtype, str(tensor.place), tensor.ndim, tensor.stop_gradient
-
     def is_parameter(self, tensor: Any) -> bool:
         return bool(tensor.persistable) and isinstance(tensor, paddle.base.framework.EagerParamBase)
 
@@ -51,7 +48,7 @@ class PirCompiler(Compiler):
         for tensor in request.arguments:
             if isinstance(tensor, paddle.Tensor) and (tensor.is_dist() or not tensor.place._equals(place)):
                 raise Declined("an argument is distributed, or is not on the current device")
-        tracer = PirTracer(request.fragment, request.arguments)
+        tracer = PirTracer(request.subgraph, request.arguments)
         tracer.trace()
         return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _PirTracedRegion(self, tracer, request)
 
@@ -63,18 +60,18 @@ class _PirTracedRegion(TracedRegion):
         self._compiler, self._tracer, self._request = compiler, tracer, request
         self._outline = tracer.outline()
 
-    def bind(self, variant: PirExecutable) -> Binding | None:
-        if not variant.fits(self._request.arguments, self._tracer) or variant.outline != self._outline:
+    def bind(self, compilation: PirCompilation) -> Binding | None:
+        if not compilation.fits(self._request.arguments, self._tracer) or compilation.outline != self._outline:
             return None
         values = self._tracer.values
-        extras = (paddle.full([], values[value], "int64") for value in variant.fed)
+        extras = (paddle.full([], values[value], "int64") for value in compilation.fed)
         return Binding({value: values[value] for value in self._outline.known}, tuple(extras))
 
-    def compile(self) -> PirExecutable:
+    def compile(self) -> PirCompilation:
         request, first = self._request, self._tracer
         fed = [value for value in first.baked if type(first.values[value]) is int and request.may_be_dynamic]
         if fed or request.dynamic_axes:
-            general = PirTracer(request.fragment, request.arguments, first, request.dynamic_axes, fed)
+            general = PirTracer(request.subgraph, request.arguments, first, request.dynamic_axes, fed)
             try:
                 general.trace()
                 if not general.cuts.left:
@@ -85,8 +82,10 @@ class _PirTracedRegion(TracedRegion):
                 pass  # Some ops take no dynamic size, and the first trace will do for these sizes.
         return self._build(first)
 
-    def _build(self, tracer: PirTracer) -> PirExecutable:
-        variant = PirExecutable(self._compiler, tracer.fragment, self._outline, "").load(tracer, self._compiler.cinn)
-        binding = self.bind(variant)
-        verify(variant, self._request.arguments, binding.extras if binding else ())
-        return variant
+    def _build(self, tracer: PirTracer) -> PirCompilation:
+        compilation = PirCompilation(self._compiler, tracer.subgraph, self._outline, "").load(
+            tracer, self._compiler.cinn
+        )
+        binding = self.bind(compilation)
+        verify(compilation, self._request.arguments, binding.extras if binding else ())
+        return compilation

@@ -61,7 +61,7 @@ class ControlFlow:
     def aliasing(self, results: Collection[Value]) -> Any:
         """None, or a bool that says that one of the results is really an argument or another of them."""
         tensors = [value for value in results if value in self._tracer.roots]
-        others = [value for value in self._tracer.fragment.arguments if value in self._tracer.roots]
+        others = [value for value in self._tracer.subgraph.arguments if value in self._tracer.roots]
         tests = []
         for value in tensors:
             for other in others:

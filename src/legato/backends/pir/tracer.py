@@ -1,4 +1,4 @@
-"""Runs a fragment on PIR values, which builds its program."""
+"""Runs a subgraph on PIR values, which builds its program."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from paddle.base import core, framework
 from paddle.pir.core import create_parameter
 
 from legato.backends.compiler import Axes
-from legato.backends.fragments import Fragment
-from legato.backends.graph import Kind, Statement, Value, perform, walk
+from legato.backends.graph import Kind, Statement, Subgraph, Value, perform, walk
 from legato.backends.pir import ops, programs
 from legato.backends.pir.control_flow import ControlFlow
 from legato.backends.pir.ops import Number, Symbol, is_tracked
@@ -39,13 +38,13 @@ class PirTracer(Tracer):
 
     def __init__(
         self,
-        fragment: Fragment,
+        subgraph: Subgraph,
         arguments: Sequence[Any],
         first: PirTracer | None = None,
         dynamic_axes: Axes = frozenset(),
         fed: Collection[Value] = (),
     ) -> None:
-        super().__init__(fragment)
+        super().__init__(subgraph)
         self.program = paddle.static.Program()
         self.first: PirTracer = first or self
         self.fed = list(fed)
@@ -57,9 +56,9 @@ class PirTracer(Tracer):
         """The plain data that the program depends on."""
         self.control_flow = ControlFlow(self)
         self._tracks = core._has_grad()
-        self._last_read = {v: at for statement, at in fragment.positions.items() for v in statement.inputs()}
+        self._last_read = {v: at for statement, at in subgraph.positions.items() for v in statement.inputs()}
         with programs.building(self.program):
-            for i, (value, argument) in enumerate(zip(fragment.arguments, arguments, strict=True)):
+            for i, (value, argument) in enumerate(zip(subgraph.arguments, arguments, strict=True)):
                 if isinstance(argument, paddle.Tensor):
                     shape = [-1 if (i, axis) in dynamic_axes else size for axis, size in enumerate(argument.shape)]
                     is_weight = argument.persistable and not self._tracks and -1 not in shape
@@ -166,7 +165,7 @@ class PirTracer(Tracer):
             return None if result is None else arguments[0]
         first = arguments[0] if arguments else None
         if result is not None and result.same_as is not None and statement.name == "contiguous":
-            if not first.is_contiguous and self._owners[first.memory] in self.fragment.arguments:  # type: ignore[union-attr]
+            if not first.is_contiguous and self._owners[first.memory] in self.subgraph.arguments:  # type: ignore[union-attr]
                 raise Untraceable("PIR does not know whether it copies")
             return first
         has_unknown_size = any(-1 in leaf.value.shape for leaf in _leaves(arguments) if isinstance(leaf, Symbol))
@@ -197,18 +196,18 @@ class PirTracer(Tracer):
 
     def _write(self, statement: Statement, tensor: Symbol, new: Any, is_versioned: bool) -> None:
         root = self._owners[tensor.memory]
-        is_nested = statement not in self.fragment.positions
+        is_nested = statement not in self.subgraph.positions
         sharers = (one for one, own in self.roots.items() if own is root and self.values[one] is not tensor)
         horizon = self.position - 1 if is_nested else self.position
         if self.values[root] is not tensor or any(
-            self._last_read.get(one, -1) > horizon or one in self.fragment.outputs for one in sharers
+            self._last_read.get(one, -1) > horizon or one in self.subgraph.outputs for one in sharers
         ):
             self.leave("it writes to a tensor that has views")
         if not self.control_flow.may_write(tensor):
             self.leave("it writes to a tensor that an arm or a loop shares")
         if self.first is self and (new.shape, new.dtype) != (tensor.value.shape, tensor.value.dtype):
             raise ValueError("a write changes its tensor's size or dtype")
-        if root in self.fragment.arguments:
+        if root in self.subgraph.arguments:
             if is_tracked(new) or is_tracked(tensor.value) or not tensor.is_contiguous:
                 self.leave("it writes to a tensor from outside the region")
             self.hold_back_write(root, new.shape, is_versioned)
@@ -216,5 +215,5 @@ class PirTracer(Tracer):
 
     def ranks(self) -> list[int]:
         """An op such as `squeeze` gives another rank for another size, which a general program would not."""
-        defined = (value for statement in walk(self.fragment.body) for value in statement.defined())
+        defined = (value for statement in walk(self.subgraph.body) for value in statement.defined())
         return [len(self.values[value].value.shape) for value in defined if value in self.roots]

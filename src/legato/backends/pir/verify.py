@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from legato.backends.pir.variant import PirExecutable, PirRun
+from legato.backends.pir.compilation import PirCompilation, PirRun
 from legato.backends.tracing import Postponed
 
 _TOLERANCES = {paddle.float16: 5e-2, paddle.bfloat16: 1e-1}
@@ -32,21 +32,21 @@ def _compare(what: str, expected: Any, actual: Any, compares_values: bool) -> No
                 raise ArithmeticError(f"{what} has other values in the program than in eager")
 
 
-def verify(variant: PirExecutable, arguments: Sequence[Any], extras: Sequence[Any]) -> None:
+def verify(compilation: PirCompilation, arguments: Sequence[Any], extras: Sequence[Any]) -> None:
     """Raises if the results or the gradients differ. Nothing that the user can see is changed."""
-    outline = variant.outline
-    run = PirRun(variant, [*arguments, *extras])
+    outline = compilation.outline
+    run = PirRun(compilation, [*arguments, *extras])
     leaves = [run.leaf(tensor) for tensor in run.inputs]
     try:
         expected = run.recompute(leaves)
     except Exception:
         raise Postponed from None
     for want, got in zip(expected, run.forward(), strict=False):
-        _compare("a result", want, got, not variant.is_fused)  # fused kernels may round a tie the other way
-    if not variant.has_backward:
+        _compare("a result", want, got, not compilation.is_fused)  # fused kernels may round a tie the other way
+    if not compilation.has_backward:
         return
     weights = {i: paddle.cos(expected[i].detach()) for i in outline.primary}
     wanted = run.grad([expected[i] for i in weights], leaves, list(weights.values()), False)
     for want, got in zip(wanted, run.compiled_backward(list(weights.values()), False), strict=True):
         if want is not None:
-            _compare("a gradient", want, paddle.zeros_like(want) if got is None else got, not variant.is_fused)
+            _compare("a gradient", want, paddle.zeros_like(want) if got is None else got, not compilation.is_fused)

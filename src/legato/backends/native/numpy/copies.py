@@ -19,7 +19,7 @@ from legato.backends.native.numpy.common import (
     stored_as,
     unwrapped,
 )
-from legato.backends.native.table import Rule, require
+from legato.backends.native.table import INTEGERS, Rule, require
 
 
 def in_order(value: Tensor) -> Tensor:
@@ -83,8 +83,8 @@ def pad(b: Builder, x: Tensor, pad_width: Any, mode: str = "constant", *, consta
         in_order(x).ndim > 0 and (constant_values == 0 or x.dtype in ("float32", "float64")),
         "it pads a scalar, or integers with another value than zero",
     )
-    widths = [pad_width] * 2 if type(pad_width) is int else pad_width
-    pairs: Any = [widths] * x.ndim if type(widths[0]) is int else widths
+    widths = [pad_width] * 2 if type(pad_width) in INTEGERS else pad_width
+    pairs: Any = [widths] * x.ndim if type(widths[0]) in INTEGERS else widths
     require([len(pair) for pair in pairs] == [2] * x.ndim, "the widths are not one pair for each axis")
     before, after = zip(*pairs, strict=True)
     if mode == "constant":

@@ -14,12 +14,8 @@ from paddle.base import core
 
 from legato.backends.native._primitives import Order
 from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
-from legato.backends.native.paddle.common import CPU, STORED, legacy, methods, operators, rule
-from legato.backends.native.table import Setting, Table, Test
-
-
-def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
-    return functools.partial(paddle._C_ops.empty, list(shape), getattr(paddle, dtype), CPU)
+from legato.backends.native.paddle.common import CPU, DTYPE_NAMES, STORED, legacy, methods, operators, rule
+from legato.backends.native.table import Allocator, Setting, Table, Test
 
 
 def threads() -> Callable[[], int]:
@@ -50,7 +46,8 @@ TABLE = Table(
     order=Order.ROW_MAJOR,
     rules=rule.rules | legacy.rules | methods.rules | operators.rules,
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
-    layout_reads=methods.named("shape dtype place type is_dist is_dense is_sparse _is_initialized _numel element_size"),
+    type_reads=methods.named("dtype place type is_dist is_dense is_sparse _is_initialized element_size"),
+    size_reads=methods.each("shape", lambda x: x.shape) | methods.each("_numel", lambda x: x.size),
     new_tensor_reads=methods.named("stop_gradient"),
     context=(
         flag("FLAGS_check_nan_inf", False),
@@ -67,7 +64,7 @@ TABLE = Table(
     ),
     grad_enabled=core._has_grad,
     needs_no_gradient=Test(operator.attrgetter("stop_gradient"), True),
-    allocator=allocator,
+    allocator=Allocator(paddle._C_ops.empty, False, {name: (dtype, CPU) for dtype, name in DTYPE_NAMES.items()}),
     note_write=core.eager.Tensor._bump_inplace_version,
     threads=threads(),
     openmp_library=os.fsencode(os.path.join(os.path.dirname(paddle.__file__), "libs", "libiomp5.so")),

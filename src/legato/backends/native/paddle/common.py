@@ -12,7 +12,7 @@ from legato.backends.native import arithmetic
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, kind_of
 from legato.backends.native.paddle.provenance import note_write
-from legato.backends.native.table import Rule, Rules, require
+from legato.backends.native.table import INTEGERS, Rule, Rules, require
 
 CPU = core.CPUPlace()
 COMPUTED = ("bool", "int32", "int64", "float32", "float64")
@@ -52,7 +52,10 @@ def name_of(dtype: Any) -> str:
 
 def require_exact(value: Any) -> None:
     """Some ops take a Python int through float64 and others convert it at once, which differs only for a large one."""
-    require(type(value) is not int or abs(value) <= EXACT_IN_FLOAT64, "an integer is too large to be exact as a float")
+    require(
+        type(value) not in INTEGERS or -EXACT_IN_FLOAT64 <= value <= EXACT_IN_FLOAT64,
+        "an integer is too large to be exact as a float",
+    )
 
 
 def op(names: str, compute: Rule) -> None:

@@ -172,5 +172,5 @@ rule.add("expand", lambda b, x, shape: b.copy(shapes.expand(x, shape), x.dtype, 
 rule.add("cast", lambda b, x, dtype: b.copy(x, name_of(dtype), True))
 rule.add("assign", lambda b, x: b.copy(x, x.dtype, True))
 methods.add("_tensor_use_gpudnn", lambda b, x, use: alias(b, x))
-methods.add("detach", lambda b, x: shapes.index(b, x, ...))
+methods.add("detach", lambda b, x: x.detached())
 methods.add("clone", rule.rules[paddle._C_ops.assign])

@@ -60,6 +60,7 @@ def power(b: Builder, x: Tensor, y: Any) -> Tensor:
         require(shapes.tensor(x).dtype == y.dtype, "operands differ in type")
         return b.map("pow", x.dtype, x, y)
     require(kind_of(x) == FLOAT, "it is a power of integers")
+    y = arithmetic.known(y)
     require_exact(y)
     if arithmetic.real(y) not in (2, 3):
         require(x.dtype == "float32" or single(y) == y, "Paddle rounds the exponent to float32")
@@ -149,7 +150,7 @@ def masked_fill(b: Builder, x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 
 
 def hardsigmoid(b: Builder, x: Tensor, slope: float, offset: float) -> Tensor:
-    return arithmetic.clamp(b, scale(b, x, single(slope), single(offset), True), 0, 1)
+    return arithmetic.relu(b, scale(b, x, single(slope), single(offset), True), 1)
 
 
 def gelu(b: Builder, x: Tensor, approximate: bool | str = False, name: Any = None) -> Tensor:
@@ -254,7 +255,7 @@ op("swish", unary("silu"))
 op("square", lambda b, x: b.map("mul", x.dtype, x, x))
 op("rsqrt", rsqrt)
 op("reciprocal", lambda b, x: b.map("div", x.dtype, 1, x))
-op("relu6", lambda b, x: arithmetic.clamp(b, x, 0.0, 6.0))
+op("relu6", on_floats(lambda b, x: arithmetic.relu(b, x, 6)))
 op("clip", on_floats(arithmetic.clamp))
 op("elu", elu)
 op("softplus", lambda b, x, beta=1, threshold=20, name=None: layers.softplus(b, x, beta, threshold))
@@ -264,7 +265,7 @@ op("masked_fill", masked_fill)
 op("isnan", on_floats(arithmetic.is_nan))
 op("isinf", arithmetic.is_infinite)
 op("isfinite", arithmetic.is_finite)
-op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high)))
+op("hardtanh", lambda b, x, low, high: arithmetic.clamp(b, x, single(low), single(high), "last"))
 op("leaky_relu", on_floats(leaky_relu))
 op("hardsigmoid", hardsigmoid)
 op("gelu", gelu)

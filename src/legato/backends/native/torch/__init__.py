@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import os
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from legato.backends.native._primitives import Order
-from legato.backends.native.table import Storage, Table, Test, offset_of
+from legato.backends.native.table import Allocator, Storage, Table, Test, offset_of
 from legato.backends.native.torch import copies, elementwise, networks, reductions, rounding, windows  # noqa: F401
-from legato.backends.native.torch.common import CPU, methods, operators, rule
-
-
-def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Callable[[], Any]:
-    return functools.partial(torch.empty_strided, shape, strides, dtype=getattr(torch, dtype), device=CPU)
+from legato.backends.native.torch.common import CPU, DTYPE_NAMES, methods, operators, rule
 
 
 def storage() -> Storage:
@@ -38,10 +31,13 @@ TABLE = Table(
     order=Order.FIRST_OPERAND,
     rules=rule.rules | methods.rules | operators.rules,
     arithmetic=(*rule.arithmetic, *methods.arithmetic, *operators.arithmetic),
-    layout_reads=rule.named(
-        "shape size dim ndim ndimension numel nelement dtype device layout is_contiguous is_floating_point is_complex "
-        "element_size is_cpu is_cuda is_meta is_mps is_xpu is_sparse is_nested is_quantized"
+    type_reads=rule.named(
+        "dim ndim ndimension dtype device layout is_floating_point is_complex element_size is_cpu is_cuda is_meta "
+        "is_mps is_xpu is_sparse is_nested is_quantized"
     ),
+    size_reads=rule.each("shape size", lambda x, dim=None: x.shape if dim is None else x.shape[dim])
+    | rule.each("numel nelement", lambda input: input.size)
+    | rule.each("is_contiguous", lambda x: x.is_row_major),
     new_tensor_reads=methods.named("requires_grad"),
     context=(
         Test(torch.get_default_dtype, ...),
@@ -59,7 +55,9 @@ TABLE = Table(
     storage=storage(),
     grad_enabled=torch.is_grad_enabled,
     needs_no_gradient=Test(operator.attrgetter("requires_grad"), False),
-    allocator=allocator,
+    allocator=Allocator(
+        torch.empty_strided, True, {name: (dtype, CPU) for dtype, name in DTYPE_NAMES.items()}, ("dtype", "device")
+    ),
     note_write=torch._C._increment_version,
     threads=torch.get_num_threads,
     openmp_library=os.fsencode(torch._C.__file__) if torch.backends.openmp.is_available() else None,

@@ -11,7 +11,7 @@ import torch
 from legato.backends.native import images, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, HALVES, KINDS, kind_of
-from legato.backends.native.table import Rule, Rules, require
+from legato.backends.native.table import NUMBERS, Rule, Rules, require
 
 CPU = torch.device("cpu")
 DTYPE_NAMES = {getattr(torch, name): name for name in KINDS if type(name) is str}
@@ -41,7 +41,7 @@ def result_type(x: Any, y: Any) -> str:
 
 def fits(value: Any, dtype: str) -> bool:
     """Many ops raise for a number that overflows a half."""
-    if dtype not in HALVES or type(value) not in (int, float):
+    if dtype not in HALVES or type(value) not in NUMBERS:
         return True
     return bool(not math.isfinite(value) or abs(value) <= torch.finfo(getattr(torch, dtype)).max)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from legato.backends.native import arithmetic, images, indexing, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, INTEGER, kind_of
-from legato.backends.native.table import Rule, require
+from legato.backends.native.table import INTEGERS, Rule, require
 from legato.backends.native.torch.common import (
     CPU,
     DTYPE_NAMES,
@@ -117,8 +116,10 @@ def flatten(b: Builder, input: Tensor, start_dim: int = 0, end_dim: int = -1) ->
 def split(b: Builder, input: Tensor, size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     axis = shapes.axis_of(dim, input.ndim)
     total = input.shape[axis]
-    lengths = [min(size, total - start) for start in range(0, total, size)] if type(size) is int else size
-    return tuple(shapes.split(b, input, axis, lengths))
+    if type(size) in INTEGERS:
+        require(size > 0, "the size is not positive")
+        size = [min(size, total - part * size) for part in range(-(-total // size))]
+    return tuple(shapes.split(b, input, axis, size))
 
 
 @rule("chunk")
@@ -128,7 +129,8 @@ def chunk(b: Builder, input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor,
 
 @rule("select")
 def select(b: Builder, input: Tensor, dim: int, index: int) -> Tensor:
-    return shapes.index(b, input, (slice(None),) * shapes.axis_of(dim, input.ndim) + (operator.index(index),))
+    require(type(index) in INTEGERS, "the index is not a plain integer")
+    return shapes.index(b, input, (slice(None),) * shapes.axis_of(dim, input.ndim) + (index,))
 
 
 @rule("t T")
@@ -282,7 +284,7 @@ methods.add("expand_as", lambda b, x, other: shapes.expand(x, other.shape))
 methods.add("mT", shapes.swap_axes)
 rule.add("broadcast_to", lambda b, input, size: shapes.expand(input, size))
 rule.add("clone", lambda b, input: b.copy(input, input.dtype, False))
-rule.add("detach", lambda b, input: shapes.index(b, input, ...))
+rule.add("detach", lambda b, input: input.detached())
 rule.add("reshape", lambda b, x, first, *sizes: shapes.reshape(b, x, shapes.spread((first, *sizes))))
 rule.add("permute", lambda b, x, first, *axes: shapes.permute(b, x, shapes.spread((first, *axes))))
 rule.add("transpose swapaxes", lambda b, input, dim0, dim1: shapes.swap_axes(b, input, dim0, dim1))

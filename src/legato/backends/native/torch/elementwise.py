@@ -7,7 +7,7 @@ from typing import Any
 from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Number, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, KINDS, kind_of
-from legato.backends.native.table import Rule, require
+from legato.backends.native.table import INTEGERS, NUMBERS, Rule, require
 from legato.backends.native.torch.common import (
     as_if_empty_like,
     fits,
@@ -114,7 +114,7 @@ def add_binary(compute: Rule, names: str, special: str = "") -> None:
 
 def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
     require(
-        mask.dtype == "bool" and type(value) in (bool, int, float), "the mask is not of bools, or the value is a tensor"
+        mask.dtype == "bool" and type(value) in (bool, *NUMBERS), "the mask is not of bools, or the value is a tensor"
     )
     require(fits(value, input.dtype), "the value does not fit the type")
     return shapes.new_row_major(b, b.map("where", input.dtype, mask, value, input))
@@ -123,7 +123,7 @@ def masked_fill(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor
 @rule("masked_fill_")
 def masked_fill_in_place(b: Builder, input: Tensor, mask: Tensor, value: float) -> Tensor:
     require(
-        type(value) in (bool, int, float) and fits(value, input.dtype),
+        type(value) in (bool, *NUMBERS) and fits(value, input.dtype),
         "the value is a tensor, or does not fit the type",
     )
     b.fill_where(input, mask, value)
@@ -160,7 +160,7 @@ def alike(input: Tensor, *others: Tensor) -> str:
 
 def with_alpha(op: str) -> Rule:
     def compute(b: Builder, input: Any, other: Any, *, alpha: Any = 1) -> Any:
-        if type(alpha) is int and alpha == 1:
+        if type(alpha) in INTEGERS and alpha == 1:
             return binary(op)(b, input, other)
         dtype = alike(input, other)
         factor = factor_of(b, dtype, alpha, negated=op == "sub")
@@ -227,14 +227,18 @@ def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
 
 
 def clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    return between(b, input, min, max, "first")
+
+
+def between(b: Builder, input: Tensor, min: Any, max: Any, ties: Any) -> Tensor:
     require(min is not None or max is not None, "there is no bound")
     require(fits(min, input.dtype) and fits(max, input.dtype), "a bound does not fit the type")
-    result = arithmetic.clamp(b, input, min, max)
+    result = arithmetic.clamp(b, input, min, max, ties)
     return result if kind_of(input) == FLOAT else laid_out_like(b, result, input)
 
 
 def hardtanh(b: Builder, input: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
-    return as_if_empty_like(b, clamp(b, input, min_val, max_val), input)
+    return as_if_empty_like(b, between(b, input, min_val, max_val, "last"), input)
 
 
 def is_finite(b: Builder, input: Tensor) -> Tensor:
@@ -250,7 +254,7 @@ def gelu(b: Builder, input: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 def hardsigmoid(b: Builder, input: Tensor) -> Tensor:
-    return b.map("div", input.dtype, arithmetic.clamp(b, b.map("add", input.dtype, input, 3), 0, 6), 6)
+    return b.map("div", input.dtype, arithmetic.relu(b, b.map("add", input.dtype, input, 3), 6), 6)
 
 
 for _name in ("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf", "sigmoid"):
@@ -295,7 +299,7 @@ rule.add("masked_fill", masked_fill)
 elementwise("clamp clip", clamp)
 elementwise("clamp_min", lambda b, input, min: clamp(b, input, min))
 elementwise("clamp_max", lambda b, input, max: clamp(b, input, None, max))
-elementwise("relu", lambda b, input: clamp(b, input, 0))
+elementwise("relu", lambda b, input: between(b, input, 0, None, "last"))
 elementwise("relu6", lambda b, input: hardtanh(b, input, 0, 6))
 elementwise("hardtanh", hardtanh)
 composite("leaky_relu", in_single(lambda b, input, negative_slope=0.01: layers.leaky_relu(b, input, negative_slope)))

@@ -111,9 +111,16 @@ def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
 
 
 @rule("embedding")
-def embedding(b: Builder, weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
+def embedding(
+    b: Builder,
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     require(weight.ndim == 2, "the table is not a matrix")
-    return indexing.take(b, weight, indices, 0)
+    return indexing.take(b, weight, indices, 0, frozen_row=padding_idx)
 
 
 @rule("scaled_dot_product_attention")
@@ -179,7 +186,7 @@ def encoder_layer(b: Builder, x: Tensor, *settings: Any) -> Tensor:
 
     def feed_forward(x: Tensor) -> Tensor:
         x = layers.linear(b, x, weight, bias)
-        x = layers.gelu(b, x, False) if uses_gelu else arithmetic.clamp(b, x, 0, None)
+        x = layers.gelu(b, x, False) if uses_gelu else arithmetic.relu(b, x)
         return layers.linear(b, x, out_weight, out_bias)
 
     for block, (scale, shift) in zip((attend, feed_forward), norms, strict=True):

@@ -47,7 +47,7 @@ def extreme(op: str) -> Rule:
         if type(dim) is Tensor:
             return elementwise.binary(op)(b, input, dim)
         require(input.dtype not in UNSIGNED[1:], "there is no kernel for this type")
-        values = arithmetic.reduce(b, op, input, dim, keepdim)
+        values = arithmetic.reduce(b, op, input, dim, keepdim, ties="shared" if dim is None else "first")
         return values if dim is None else (values, arithmetic.arg_reduce(b, op, input, dim, keepdim))
 
     return compute

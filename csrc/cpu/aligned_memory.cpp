@@ -1,0 +1,46 @@
+#include "cpu/aligned_memory.h"
+
+#include <sys/mman.h>
+
+#include <new>
+
+namespace legato::cpu {
+namespace {
+
+constexpr int64_t kHugePage = 2 << 20;
+
+// Large blocks ask for huge pages. Those cost fewer faults, and lie evenly over a cache that goes by physical
+// addresses.
+int64_t alignment_for(int64_t bytes) {
+  constexpr int64_t kLarge = 128 << 10;
+  return bytes >= kLarge ? kHugePage : kCacheLine;
+}
+
+}  // namespace
+
+int64_t AlignedMemory::rounded(int64_t bytes) { return round_up(bytes, alignment_for(bytes)); }
+
+void AlignedMemory::grow(int64_t bytes) {
+  keep_first(0);
+  const int64_t alignment = alignment_for(bytes);
+  bytes = round_up(bytes, alignment);
+  data_.reset(static_cast<char*>(std::aligned_alloc(alignment, bytes)));
+  if (!data_) throw std::bad_alloc();
+  capacity_ = bytes;
+#ifdef MADV_HUGEPAGE
+  if (alignment == kHugePage) madvise(data_.get(), bytes, MADV_HUGEPAGE);
+#endif
+}
+
+// Freeing a block is not enough, since the C library may keep its pages in one thread's heap.
+int64_t AlignedMemory::keep_first(int64_t bytes) {
+  const int64_t kept = bytes / kHugePage * kHugePage;
+  if (capacity_ >= kHugePage) madvise(data_.get() + kept, capacity_ - kept, MADV_DONTNEED);
+  if (kept == 0) {
+    data_.reset();
+    capacity_ = 0;
+  }
+  return kept;
+}
+
+}  // namespace legato::cpu

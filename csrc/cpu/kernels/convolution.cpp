@@ -1,0 +1,126 @@
+// Dense and grouped convolutions as products: the weights times a matrix with a row for each channel and tap, and a
+// column for each pixel of the output.
+#include "cpu/kernels/convolution.h"
+
+namespace legato::cpu::LEGATO_ISA {
+namespace {
+
+template <class T>
+class ImagePanels final : public Panels<T> {
+ public:
+  // With no padded image, the matrix is the image itself.
+  ImagePanels(const Convolution<T>& convolution, const PaddedImage<T>* padded)
+      : c_(convolution), padded_(padded), pixels_(c_.height * c_.width) {}
+
+  void pack(T* panel, int64_t width, Range rows, Range columns) const override {
+    if (padded_ == nullptr) {
+      const Matrix<const T> image{c_.image, pixels_, 1};
+      return pack_matrix(panel, width, image.from(rows.first, columns.first), rows.count, columns.count);
+    }
+    const Moves<T> moves(columns, c_.width, padded_->pitch);
+    const int64_t zeros = columns.count < width ? columns.count : 0;
+    if (moves.count <= kMaxVectors) return pack<kMaxVectors>(panel, width, rows, moves, zeros);
+    if (moves.count <= kMaxVectors + 1) return pack<kMaxVectors + 1>(panel, width, rows, moves, zeros);
+    pack<0>(panel, width, rows, moves, zeros);
+  }
+
+  void finish(Range rows, Range columns) const override {
+    for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+      T* const sums = c_.output + row * pixels_ + columns.first;
+      if (columns.first == 0) corners_.note(!__builtin_isnan(sums[0]));
+      if (columns.first + columns.count == pixels_) corners_.note(!__builtin_isnan(sums[columns.count - 1]));
+      c_.epilogue.apply(sums, sums, columns.count, c_.first_filter + row);
+    }
+  }
+
+  bool has_nan_in_a_corner() const { return corners_.gave_up(); }
+
+ private:
+  // The first `kHeld` moves stay in registers; if there are fewer, the last one is repeated.
+  template <int kHeld>
+  void pack(T* panel, int64_t width, Range rows, const Moves<T>& moves, int64_t zeros) const {
+    int64_t from[kHeld + 1];
+    int64_t to[kHeld + 1];
+    LEGATO_UNROLL
+    for (int64_t i = 0; i < kHeld; ++i) {
+      from[i] = moves.from[std::min(i, moves.count - 1)];
+      to[i] = moves.to[std::min(i, moves.count - 1)];
+    }
+    const PaddedImage<T> padded = *padded_;
+    const int64_t taps = c_.window.size[0] * c_.window.size[1];
+    const T* channel = padded.channels + rows.first / taps * padded.channel_size;
+    for (int64_t row = 0, tap = rows.first % taps; row < rows.count; ++row, panel += width) {
+      const T* const first = channel + padded.offsets[tap];
+      LEGATO_UNROLL
+      for (int i = 0; i < kHeld; ++i) store(panel + to[i], load(first + from[i]));
+      for (int64_t i = 0; kHeld == 0 && i < moves.count; ++i) store(panel + moves.to[i], load(first + moves.from[i]));
+      if (zeros != 0) store(panel + zeros, Vector<T>(T(0)));
+      if (++tap == taps) tap = 0, channel += padded.channel_size;
+    }
+  }
+
+  const Convolution<T>& c_;
+  const PaddedImage<T>* padded_;
+  int64_t pixels_;
+  Outcome corners_;
+};
+
+template <class T>
+bool convolve(const Convolution<T>& c) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (convolve_by_winograd(c)) return true;
+  }
+  return convolve_directly(c);
+}
+
+}  // namespace
+
+template <class T>
+bool convolve_directly(const Convolution<T>& c) {
+  const int64_t taps = c.window.size[0] * c.window.size[1];
+  const int64_t pixels = c.height * c.width;
+  const Product<T> product{c.filters, pixels, c.channels * taps, {c.weights, c.channels * taps, 1}, c.output, pixels};
+  if (taps > 1 || c.window.stride != Window::Pair{1, 1} || pixels != c.input.sizes[2] * c.input.sizes[3]) {
+    const PaddedImage<T> padded(c, Planes<T>(c.window, c.input, c.height, c.width));
+    const ImagePanels<T> panels(c, &padded);
+    return multiply(product, panels) && !(is_padded(c.window) && panels.has_nan_in_a_corner());
+  }
+  const ImagePanels<T> panels(c, nullptr);
+  if (pixels > 1) return multiply(product, panels);
+  if (!multiply<T>(product, {c.image, 1, 1})) return false;
+  panels.finish({0, c.filters}, {0, 1});
+  return true;
+}
+
+template <class T>
+bool dense_convolution(const FixedNode& node, char* const* bases) {
+  const FixedView& x = node.inputs[0];
+  const FixedView& weight = node.inputs[1];
+  const FixedView& y = node.output;
+  const Epilogue<T> epilogue(node, bases);
+  const int64_t channels = weight.sizes[1];
+  const int64_t groups = x.sizes[1] / channels;
+  const int64_t filters = y.sizes[1] / groups;
+  const int64_t depth = weight.count() / y.sizes[1];
+  const auto run = [&](int64_t begin, int64_t end) {
+    bool done = true;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first_filter = task % groups * filters;
+      done &= convolve<T>({node.attributes.window, epilogue, x,
+                           address<T>(x, bases) + task * channels * x.sizes[2] * x.sizes[3],
+                           address<T>(weight, bases) + first_filter * depth,
+                           address<T>(y, bases) + task * filters * y.sizes[2] * y.sizes[3], channels, filters,
+                           first_filter, y.sizes[2], y.sizes[3]});
+    }
+    return done && !epilogue.gave_up();
+  };
+  const int64_t tasks = x.sizes[0] * groups;
+  const int64_t work = y.count() * depth / 2;
+  return tasks < 4 * threads_for(work) ? run(0, tasks) : parallel_for(tasks, work, run);
+}
+
+template bool convolve_directly(const Convolution<float>&);
+template bool dense_convolution<float>(const FixedNode&, char* const*);
+template bool dense_convolution<double>(const FixedNode&, char* const*);
+
+}  // namespace legato::cpu::LEGATO_ISA

@@ -1,0 +1,184 @@
+#include "lower/acceptor.h"
+
+#include "adapter/memory.h"
+#include "lower/evaluator.h"
+#include "lower/held_writes.h"
+
+namespace legato::lower {
+namespace {
+
+using region::Extent;
+using tensor::require;
+
+constexpr const char* kChangesState = "it changes the framework's state";
+
+// Evaluates a graph on symbols, for one framework. The recording kept no strides and no dynamic numbers, so inputs are
+// taken for row-major, and an op on an unknown number is taken on trust: the plan for real inputs has the last word.
+class NativeAcceptor final : public region::Acceptor {
+ public:
+  NativeAcceptor(const graph::Graph& graph, const Table& table)
+      : graph_(graph), table_(table), evaluator_(table), held_writes_(graph, table), values_(graph.values.size()) {}
+
+  Verdict accept(Extent& open) override {
+    const graph::Statement& statement = graph_.body.statements[open.last];
+    // Only an op or a pack begins a region. What stands outside one is still evaluated, for the sizes that it gives.
+    const bool is_inside =
+        !open.parts.empty() || statement.kind == graph::Kind::kOp || statement.kind == graph::Kind::kPack;
+    const auto held = is_inside ? held_writes_.judge(open.last, open.first) : HeldWrites::Verdict::kUnrelated;
+    if (held == HeldWrites::Verdict::kSkipped) return {Extent::Part::kSkipped};
+    if (held == HeldWrites::Verdict::kRefused) return {.refusal = kChangesState};
+    const Verdict verdict = screen(statement, open);
+    return verdict.refusal != nullptr ? verdict : Verdict{take(statement, open, is_inside)};
+  }
+
+  void close(Extent& extent, region::Cuts& cuts) override {
+    for (const auto& [op, value] : std::exchange(unmakeable_, {})) {
+      if (graph_.value(value).released_by >= extent.last) cuts.left[op] = "a result that no kernel makes is kept";
+    }
+    extent.held_writes = held_writes_.take();
+    has_write_ = false;
+  }
+
+ private:
+  Table::Entry entry_of(const graph::Statement& statement) const {
+    return table_.entry(graph_.constant_callee(statement));
+  }
+
+  // Refuses what can be told without an exception, which a graph full of unknown ops would pay for many times.
+  Verdict screen(const graph::Statement& statement, const Extent& open) const {
+    if (statement.kind == graph::Kind::kState) return {.refusal = kChangesState};
+    if (statement.kind == graph::Kind::kIf || statement.kind == graph::Kind::kWhile)
+      return {.refusal = "it is control flow"};
+    if (statement.callee != graph::kNoValue && !graph::is_constant(statement.callee))
+      return {.refusal = "its callee is not a constant"};
+    if (statement.kind == graph::Kind::kOp && entry_of(statement).rule == nullptr)
+      return {.refusal = "the op has no native kernel", .is_foreign = true};
+    if (statement.result != graph::kNoValue) {
+      const graph::Value& result = graph_.value(statement.result);
+      if (result.is_tensor && result.type && !table_.owns(result.type.get()))
+        return {.refusal = "its result is of another type", .is_foreign = true};
+    }
+    const bool is_plain = std::ranges::all_of(statement.operands, [&](graph::ValueId id) {
+      if (graph::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu) return true;
+      return open.defines_in_body(graph_, id);  // it is an absent tensor
+    });
+    return {.refusal = is_plain ? nullptr : "a tensor is empty, or is not plain memory on the CPU"};
+  }
+
+  Extent::Part take(const graph::Statement& statement, Extent& open, bool is_inside) {
+    const Table::Entry entry = entry_of(statement);
+    const bool is_op = statement.kind == graph::Kind::kOp;
+    const bool is_state = statement.kind == graph::Kind::kRead && !entry.reads_layout;
+    const auto is_of_body = [&](graph::ValueId id) { return open.defines_in_body(graph_, id); };
+    const bool in_body = is_inside && (is_op || statement.kind == graph::Kind::kPack || entry.reads_layout ||
+                                       std::ranges::any_of(statement.operands, is_of_body));
+    if (is_inside && is_state) {
+      require(!in_body || entry.reads_new_tensor, "it reads more of a tensor than its layout");
+      const auto is_tensor = [&](graph::ValueId id) { return !graph::is_constant(id) && graph_.value(id).is_tensor; };
+      require(!has_write_ || entry.reads_new_tensor || std::ranges::none_of(statement.operands, is_tensor),
+              "it reads what a write may have changed");
+    }
+    if (is_op) check_sequences(statement, open);
+    const bool needs_real_operands = is_state || compares_identity(graph_.constant_callee(statement));
+    if (statement.kind != graph::Kind::kCheck && (!needs_real_operands || in_body))
+      evaluate(statement, open, is_inside);
+    has_write_ |= statement.writes;
+    return in_body ? Extent::Part::kBody : Extent::Part::kPrologue;
+  }
+
+  // A signature can hold a list of numbers from outside, but not one of tensors.
+  void check_sequences(const graph::Statement& statement, const Extent& open) const {
+    for (const graph::ValueId id : statement.operands) {
+      if (graph::is_constant(id) || open.defines_in_body(graph_, id) || graph_.value(id).is_tensor) continue;
+      const uint32_t origin = graph_.value(id).defined_by;
+      if (origin == graph::kNoStatement) continue;
+      const graph::Statement& maker = graph_.body.statements[origin];
+      const auto is_tensor = [&](graph::ValueId item) {
+        return !graph::is_constant(item) && graph_.value(item).is_tensor;
+      };
+      require(maker.kind != graph::Kind::kOp &&
+                  (maker.kind != graph::Kind::kPack || std::ranges::none_of(maker.operands, is_tensor)),
+              "it takes a list of tensors that was made earlier");
+    }
+  }
+
+  Ref input_symbol(const graph::TensorType& type, PyObject* python_type) {
+    require(python_type == nullptr || table_.owns(python_type), "a tensor is of another type");
+    tensor::Dims sizes;
+    for (const int64_t size : type.sizes) sizes.push_back(size);
+    const bool is_scalar = table_.has_float_errors() && sizes.rank() == 0 && python_type != table_.result_type();
+    return wrap(
+        Symbol{evaluator_.builder().input(tensor::row_major(type.dtype, sizes)), is_scalar, Ref::borrow(python_type)});
+  }
+
+  // It gives null for a value that is not known.
+  Ref value_of(graph::ValueId id) {
+    if (graph::is_constant(id)) {
+      PyObject* constant = graph_.constant(id);
+      PyObject* type = as_object(Py_TYPE(constant));
+      return table_.owns(type) ? input_symbol(adapter::describe(constant), type) : Ref::borrow(constant);
+    }
+    Ref& known = values_[graph::index_of(id)];
+    const graph::Value& value = graph_.value(id);
+    if (!known && value.is_tensor) known = input_symbol(value.tensor, value.type.get());
+    return known;
+  }
+
+  void evaluate(const graph::Statement& statement, Extent& open, bool is_inside) {
+    std::vector<Ref> held;
+    std::vector<PyObject*> operands;
+    operands.reserve(statement.operands.size());
+    for (const graph::ValueId id : statement.operands) operands.push_back(held.emplace_back(value_of(id)).get());
+    if (std::ranges::find(operands, nullptr) != operands.end()) {
+      open.computes |= statement.kind == graph::Kind::kOp;
+      return;
+    }
+    const size_t nodes = evaluator_.builder().nodes().size();
+    const int32_t first_storage = evaluator_.builder().storages();
+    Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
+    for (const tensor::Node& node : evaluator_.builder().nodes().subspan(nodes)) {
+      open.computes = true;
+      if (node.op == tensor::Op::kConvolution)
+        open.convolved_elements = std::max(open.convolved_elements, node.output.count().hint());
+    }
+    if (statement.result == graph::kNoValue) return;
+    const graph::Value& recorded = graph_.value(statement.result);
+    if (const Symbol* symbol = symbol_in(result.get())) {
+      const tensor::FixedLayout layout = hints_of(symbol->tensor.layout);
+      require(recorded.is_tensor && recorded.tensor.dtype == layout.dtype &&
+                  (recorded.tensor.is_stale ? std::ssize(recorded.tensor.sizes) == layout.rank()
+                                            : std::ranges::equal(recorded.tensor.sizes, layout.sizes)),
+              "its rule and the recording disagree on the result");
+    } else if (is_absent(result.get())) {
+      const graph::ValueId made = statement.kind == graph::Kind::kItem ? statement.operands[0] : statement.result;
+      if (is_inside) unmakeable_.emplace_back(graph_.value(made).defined_by, statement.result);
+    } else if (statement.kind == graph::Kind::kOp) {
+      const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
+      require(is_sequence && Py_SIZE(result.get()) == recorded.length,
+              "its rule and the recording disagree on the result");
+      const auto is_view = [&](PyObject* item) {
+        return symbol_in(item) != nullptr && symbol_in(item)->tensor.storage < first_storage;
+      };
+      if (!std::ranges::all_of(items_of(result.get()), is_view))
+        unmakeable_.emplace_back(recorded.defined_by, statement.result);
+    }
+    values_[graph::index_of(statement.result)] = std::move(result);
+  }
+
+  const graph::Graph& graph_;
+  const Table& table_;
+  Evaluator evaluator_;
+  HeldWrites held_writes_;
+  std::vector<Ref> values_;
+  // Values that cannot outlive the open extent, each with its op: lists of new tensors, and results without a kernel.
+  std::vector<std::pair<uint32_t, graph::ValueId>> unmakeable_;
+  bool has_write_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<region::Acceptor> make_acceptor(const graph::Graph& graph, const Table& table) {
+  return std::make_unique<NativeAcceptor>(graph, table);
+}
+
+}  // namespace legato::lower

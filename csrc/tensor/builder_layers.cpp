@@ -1,0 +1,208 @@
+// The operations that have a kernel of their own: their sizes, and the layouts that those kernels need.
+#include <cmath>
+#include <limits>
+
+#include "tensor/builder.h"
+
+namespace legato::tensor {
+namespace {
+
+Dims joined(Dims dims, std::span<const Size> more) {
+  for (const Size item : more) {
+    require(!dims.full(), "a tensor has too many axes");
+    dims.push_back(item);
+  }
+  return dims;
+}
+
+Dims joined(const Dims& dims, Size rows, Size columns) { return joined(dims, std::array{rows, columns}); }
+
+Dims window_result(const Dims& input, Size channels, const Window& window) {
+  constexpr int64_t kLimit = 1 << 20;
+  Dims sizes{input[0], channels};
+  for (int axis = 0; axis < 2; ++axis) {
+    const auto [least, most] = std::minmax({window.size[axis], window.stride[axis], window.dilation[axis],
+                                            window.before[axis] + 1, window.after[axis] + 1});
+    require(least > 0 && most < kLimit, "a window is out of range");
+    const Size room = input[2 + axis] + window.before[axis] + window.after[axis] -
+                      (window.size[axis] - 1) * window.dilation[axis] - 1;
+    require(room >= 0, "a window is larger than its input");
+    sizes.push_back(room / window.stride[axis] + 1);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Tensor Builder::in_row_major(const Tensor& tensor) {
+  return is_row_major(tensor.layout) ? tensor : convert(tensor, tensor.layout.dtype, Order::kRowMajor);
+}
+
+Tensor Builder::with_adjacent_rows(const Tensor& tensor) {
+  require(tensor.layout.rank() > 0, "a tensor has no axis");
+  return tensor.layout.sizes.back() == 1 || tensor.layout.strides.back() == 1 ? tensor : in_row_major(tensor);
+}
+
+View Builder::row_vector(const OptionalTensor& tensor, DType dtype, Size count) {
+  if (!tensor) return {};
+  require(tensor->layout.dtype == dtype && tensor->layout.sizes == Dims{count}, "a bias or a scale does not fit");
+  return view_of(in_row_major(*tensor));
+}
+
+Tensor Builder::iota(Size count) { return add_node(Op::kIota, row_major(DType::kInt64, {count}), {}); }
+
+Tensor Builder::arg_reduce(Op op, const Tensor& tensor) {
+  const Dims& sizes = tensor.layout.sizes;
+  require(sizes.rank() == 3, "a reduction to indices needs three axes");
+  const Tensor x = tensor.layout.strides[sizes[2] == 1 ? 1 : 2] == 1 ? tensor : in_row_major(tensor);
+  return add_node(Op::kArgReduce, row_major(DType::kInt64, {sizes[0], sizes[2]}), {view_of(x)}, {.combiner = op});
+}
+
+Tensor Builder::scan(Op op, const Tensor& tensor) {
+  require(tensor.layout.rank() == 3 && (op == Op::kAdd || op == Op::kMul), "a scan needs three axes");
+  const View x = view_of(with_adjacent_rows(tensor));
+  return add_node(Op::kScan, row_major(x.dtype, x.sizes), {x}, {.combiner = op});
+}
+
+Tensor Builder::gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row) {
+  require(tables.layout.rank() == 3 && indices.layout.rank() == 2, "tables and indices do not fit");
+  require(indices.layout.dtype == DType::kInt64 || indices.layout.dtype == DType::kInt32, "indices are not integers");
+  const Tensor list =
+      indices.layout.dtype == DType::kInt64 ? indices : convert(indices, DType::kInt64, Order::kRowMajor);
+  const View rows = view_of(with_adjacent_rows(tables));
+  const View chosen = view_of(list, {rows.sizes[0], list.layout.sizes[1]});
+  return add_node(Op::kGather, row_major(rows.dtype, {rows.sizes[0], chosen.sizes[1], rows.sizes[2]}), {rows, chosen},
+                  {.from_end = from_end, .frozen_row = frozen_row});
+}
+
+Tensor Builder::softmax(const Tensor& tensor, bool logarithm, double least) {
+  const View x = view_of(with_adjacent_rows(tensor));
+  return add_node(Op::kSoftmax, row_major(x.dtype, x.sizes), {x}, {.low = least, .logarithm = logarithm});
+}
+
+Tensor Builder::normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift,
+                          double epsilon) {
+  const View x = view_of(with_adjacent_rows(tensor));
+  return add_node(Op::kNormalize, row_major(x.dtype, x.sizes),
+                  {x, row_vector(scale, x.dtype, x.sizes.back()), row_vector(shift, x.dtype, x.sizes.back())},
+                  {.epsilon = epsilon});
+}
+
+Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias) {
+  const Dims& left = a.layout.sizes;
+  const Dims& right = b.layout.sizes;
+  require(left.rank() >= 2 && right.rank() >= 2 && left.back() == right[right.rank() - 2], "matrices do not fit");
+  require(a.layout.dtype == b.layout.dtype, "operands differ in type");
+  const std::optional<Dims> batch = broadcast_sizes(without_last(left, 2), without_last(right, 2));
+  require(batch.has_value(), "sizes do not broadcast");
+  const DType dtype = a.layout.dtype;
+  const Size rows = left[left.rank() - 2];
+  const Size depth = left.back();
+  const Size columns = right.back();
+  const Layout result = row_major(dtype, joined(*batch, rows, columns));
+  const View added = row_vector(bias, dtype, columns);
+  if (b.layout.count() != depth * columns) {
+    const View first = view_of(a, joined(*batch, rows, depth));
+    return add_node(Op::kMatmul, result, {first, view_of(b, joined(*batch, depth, columns)), added, {}});
+  }
+
+  // With one b for the whole batch, all the rows make one matrix, and b is read once.
+  const Dims flat{a.layout.count() / depth, depth};
+  Tensor first = reshaped(a.layout, flat) ? a : in_row_major(a);
+  first.layout = *reshaped(first.layout, flat);
+  const Tensor second = b.with_layout(*reshaped(b.layout, {depth, columns}));
+  const Tensor product =
+      add_node(Op::kMatmul, row_major(dtype, {flat[0], columns}), {view_of(first), view_of(second), added, {}});
+  return {result, product.storage};
+}
+
+Tensor Builder::attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
+                          double scale, bool causal) {
+  const Dims& q = query.layout.sizes;
+  const Dims& k = key.layout.sizes;
+  const Dims& v = value.layout.sizes;
+  const DType dtype = query.layout.dtype;
+  require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4, "attention needs four axes");
+  require(q[0] == k[0] && q[1] % k[1] == 0 && q[3] == k[3] && k == v, "queries, keys and values do not fit");
+  require(key.layout.dtype == dtype && value.layout.dtype == dtype && (!mask || mask->layout.dtype == dtype),
+          "operands differ in type");
+  View added;
+  if (mask) {
+    require(mask->layout.rank() > 0 && mask->layout.sizes.back() == k[2], "a mask does not cover the keys");
+    added = view_of(with_adjacent_rows(*mask), {q[0], q[1], q[2], k[2]});
+  }
+  const Layout result{dtype, q, result_strides(Order::kFirstOperand, q, {&query.layout, 1})};
+  require(result.strides.back() == 1, "the queries' features are not contiguous");
+  return add_node(
+      Op::kAttention, result, {view_of(query), view_of(key), view_of(value), added, {}},
+      {.low = -std::numeric_limits<double>::infinity(), .scale = scale, .zeros_masked = true, .causal = causal});
+}
+
+Tensor Builder::pad(const Tensor& tensor, const Dims& before, const Dims& after, double value) {
+  const int rank = tensor.layout.rank();
+  require(before.rank() == rank && after.rank() == rank, "padding does not fit");
+  Dims sizes = tensor.layout.sizes;
+  for (int axis = 0; axis < rank; ++axis) {
+    require(before[axis] >= 0 && after[axis] >= 0, "padding is out of range");
+    sizes[axis] += before[axis] + after[axis];
+  }
+  const Tensor result = empty(row_major(tensor.layout.dtype, sizes));
+  Size offset;
+  for (int axis = 0; axis < rank; ++axis) offset += before[axis] * result.layout.strides[axis];
+  if (sizes != tensor.layout.sizes) {
+    const DType dtype = tensor.layout.dtype;
+    const bool is_whole = std::abs(value) < 1e15 && value == std::floor(value) && !is_float(dtype) && !is_half(dtype);
+    assign(result, is_whole ? constant(dtype, static_cast<int64_t>(value)) : constant(dtype, value));
+  }
+  assign(view(result, tensor.layout.sizes, result.layout.strides, offset), tensor);
+  if (rank == 4 && value == 0 && is_constant({DType::kOther, before, after}) &&
+      before[0] + before[1] + after[0] + after[1] == 0) {
+    paddings_[result.storage] = {tensor,
+                                 storages_[tensor.storage].writes,
+                                 storages_[result.storage].writes,
+                                 {before[2].hint(), before[3].hint()},
+                                 {after[2].hint(), after[3].hint()}};
+  }
+  return result;
+}
+
+Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window) {
+  const Dims& filter = weight.layout.sizes;
+  require(x.layout.rank() == 4 && filter.rank() == 4, "a convolution needs four axes");
+  require(x.layout.dtype == weight.layout.dtype, "operands differ in type");
+  require(x.layout.sizes[1] % filter[1] == 0 && filter[0] % (x.layout.sizes[1] / filter[1]) == 0,
+          "channels do not fit");
+  window.size = {filter[2].pin(), filter[3].pin()};
+  const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, filter[0], window));
+
+  Tensor image = x;
+  if (const auto found = paddings_.find(x.storage); found != paddings_.end()) {
+    const Padding& padding = found->second;
+    const Storage& padded = storages_[x.storage];
+    if (x.layout == layout_of(x.storage) && padded.writes == padding.own_writes &&
+        storages_[padding.source.storage].writes == padding.source_writes) {
+      image = padding.source;
+      image.is_detached |= x.is_detached;
+      for (int axis = 0; axis < 2; ++axis) {
+        window.before[axis] += padding.before[axis];
+        window.after[axis] += padding.after[axis];
+      }
+    }
+  }
+  return add_node(Op::kConvolution, result,
+                  {view_of(in_row_major(image)),
+                   view_of(in_row_major(weight)),
+                   row_vector(bias, result.dtype, filter[0]),
+                   {},
+                   {},
+                   {}},
+                  {.window = window});
+}
+
+Tensor Builder::pool(Op op, const Tensor& x, const Window& window, double divisor) {
+  require(x.layout.rank() == 4, "pooling needs four axes");
+  const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, x.layout.sizes[1], window));
+  return add_node(Op::kPool, result, {view_of(in_row_major(x))}, {.window = window, .combiner = op, .scale = divisor});
+}
+
+}  // namespace legato::tensor

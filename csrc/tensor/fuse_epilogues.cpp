@@ -1,0 +1,103 @@
+#include "tensor/passes.h"
+#include "tensor/uses.h"
+
+namespace legato::tensor {
+namespace {
+
+// A product or a convolution, and the only node that reads its result. Each `take_` function moves that node's work
+// into the kernel, if the kernel does nothing yet that would have to come after it.
+class Absorber {
+ public:
+  Absorber(const Graph& graph, Node& kernel, const Node& next)
+      : graph_(graph), kernel_(kernel), next_(next), residual_(kernel.inputs.back()) {}
+
+  bool absorb(bool activations) {
+    if (next_.output.dtype != kernel_.output.dtype) return false;
+    if (!are_equal_now(next_.output.count(), kernel_.output.count())) return false;
+    // A product's rows may have been one matrix for a whole batch.
+    if (!(is_product() ? is_row_major(next_.output) : same_strides(next_.output, kernel_.output))) return false;
+    const bool leads = is_result(next_.inputs[0]);
+    if (is_plain_copy(next_)) return leads;
+    if (kernel_.attributes.activation != Op::kCopy) return false;
+    if (next_.op == Op::kAdd) return (leads || is_result(next_.inputs[1])) && take_term(next_.inputs[leads ? 1 : 0]);
+    return leads && (has_trait(next_.op, kMultiplyAdd) ? take_scale() : activations && take_activation());
+  }
+
+ private:
+  bool is_product() const { return kernel_.op == Op::kMatmul; }
+  bool is_result(const View& view) const { return view.value == kernel_.output.value && is_row_major(view); }
+  bool is_scaled() const { return !is_product() && kernel_.inputs[3]; }
+
+  // Whether it holds one element for each channel of a convolution, or each column of a product.
+  bool is_bias(const View& view) const {
+    if (!is_product()) return same_strides(view, Layout{view.dtype, view.sizes, {0, 1, 0, 0}});
+    if (view.rank() == 0 || view.sizes.back() != kernel_.output.sizes.back()) return false;
+    Dims strides(view.rank(), 0);
+    strides[view.rank() - 1] = 1;
+    return same_strides(view, Layout{view.dtype, view.sizes, strides});
+  }
+
+  bool take_term(const View& term) {
+    View& bias = kernel_.inputs[2];
+    if (residual_) return false;
+    if (is_bias(term) && !bias && !is_scaled()) {
+      bias = term;
+      return true;
+    }
+    if (is_row_major(term)) residual_ = term;
+    return static_cast<bool>(residual_);
+  }
+
+  bool take_scale() {
+    if (is_product() || is_scaled() || residual_ || !is_bias(next_.inputs[1]) || !is_bias(next_.inputs[2]))
+      return false;
+    kernel_.attributes.combiner = next_.op;
+    kernel_.inputs[3] = next_.inputs[1];
+    kernel_.inputs[4] = next_.inputs[2];
+    return true;
+  }
+
+  bool take_activation() {
+    if (next_.op == Op::kClamp) {
+      const std::optional<double> low = constant_value(graph_, next_.inputs[1]);
+      const std::optional<double> high = constant_value(graph_, next_.inputs[2]);
+      if (!low || !high) return false;
+      kernel_.attributes.low = *low;
+      kernel_.attributes.high = *high;
+    } else if (!has_trait(next_.op, kActivation)) {
+      return false;
+    }
+    kernel_.attributes.activation = next_.op;
+    return true;
+  }
+
+  const Graph& graph_;
+  Node& kernel_;
+  const Node& next_;
+  View& residual_;
+};
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph, const PassOptions& options) {
+  const bool takes_activations = !options.float_errors;  // an activation may hide an infinite product
+  const Uses uses(graph);
+  std::vector<bool> moved(graph.nodes.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
+    if (!has_trait(node.op, kTakesEpilogue) || !uses.is_link(node.output) || !uses.are_final(node.inputs)) continue;
+    // The kernel takes its reader's place, where this loop meets it again.
+    Node& next = graph.nodes[uses.last_reader(node.output)];
+    const auto is_base = [&](const View& input) { return input.value == next.base; };
+    if (!is_elementwise(next.op) || std::ranges::any_of(next.inputs, is_base)) continue;
+    if (!Absorber(graph, node, next).absorb(takes_activations)) continue;
+    node.output.value = next.output.value;
+    node.output.offset = next.output.offset;
+    node.base = next.base;
+    next = std::move(node);
+    moved[i] = true;
+  }
+  erase_nodes(graph, moved);
+}
+
+}  // namespace legato::tensor
