@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from commands import command, needs, python
+from scenarios import run_python
 
 import legato
 
@@ -62,6 +63,13 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_walkthrough_shows_real_listings():
+    page = ROOT / "docs/walkthrough.md"
+    ran = run_python(blocks(page, "python")[0], LEGATO_LOG="misses,graphs,guards", LEGATO_DUMP_PASSES="1")
+    shown = [line for block in blocks(page, "text") for line in block.splitlines() if line]
+    assert shown and [line for line in shown if f"{line}\n" not in ran.stderr] == []
 
 
 def test_the_api_page_names_every_function_and_count():
