@@ -104,7 +104,7 @@ def test_a_script_for_torch_compile(tmp_path):
         print(int(model[2].num_batches_tracked))
     """
     ran = bench(tmp_path, "model.py", source=source)
-    assert differences(ran) == {"Sequential.forward": 0}
+    assert differences(ran) == pytest.approx({"Sequential.forward": 0}, abs=1e-5)
     assert ran.stdout.endswith("\n1\n")
 
 

@@ -7,11 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from scenarios import Library
 
 import legato
 from benchmarks.zoo import networks
+from legato.backends.native._primitives import backward_runs
 
 STEPS = 8
 TESTS = Path(__file__).parent
@@ -27,15 +29,17 @@ def train(lib, rank, compiled_part):
         legato.jit(parallel)
     step = networks.adam_step(lib.module, parallel)
     if compiled_part == "step":
-        step = legato.jit(step, backend="replay")
+        step = legato.jit(step)
     data = Library(lib.name)
     batches = [(data.new(4, 32), data.of(data.numbers.integers(0, 10, 4), "int64")) for _ in range(2 * STEPS)]
     legato.reset()
+    earlier_runs = backward_runs()
     losses = [step(*batch).item() for batch in batches[rank::2]]
     return {
         "losses": losses,
-        "weights": [one.tolist() for one in model.parameters()],
+        "weights": [number for one in model.parameters() for number in one.flatten().tolist()],
         "replays": legato.stats().replays,
+        "backward_runs": backward_runs() - earlier_runs,
     }
 
 
@@ -83,11 +87,14 @@ def test_two_processes_train_as_in_eager(framework, tmp_path):
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     # Each has its own data, so the weights agree only if the gradients were exchanged.
     assert first["nothing"]["losses"] != second["nothing"]["losses"]
-    assert first["nothing"]["weights"] == second["nothing"]["weights"]
+    assert all(first[part]["weights"] == second[part]["weights"] for part in first)
     for runs in (first, second):
         eager = runs.pop("nothing")
         for part, run in runs.items():
-            assert (run["losses"], run["weights"]) == (eager["losses"], eager["weights"]), part
+            is_native = part != "model"
+            for name in ("losses", "weights"):
+                np.testing.assert_allclose(run[name], eager[name], rtol=0, atol=1e-4 * is_native, err_msg=part)
+            assert run["backward_runs"] >= STEPS // 2 * is_native, part
             assert run["replays"] >= STEPS // 2, part
 
 

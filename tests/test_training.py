@@ -23,6 +23,9 @@ def gradients(model):
 
 def scheduled_optimizer(lib, model, name="AdamW", **settings):
     """The optimizer, its schedule, and the method that clears the gradients."""
+    if name.startswith("Adam"):
+        # With its usual epsilon, Adam scales the rounding error of a gradient that should be zero up to a whole step.
+        settings["eps" if lib.name == "torch" else "epsilon"] = 1e-3
     if lib.name == "torch":
         optimizer = getattr(lib.optim, name)(model.parameters(), 0.01, **settings)
         return optimizer, lib.optim.lr_scheduler.CosineAnnealingLR(optimizer, 200), optimizer.zero_grad
@@ -31,8 +34,8 @@ def scheduled_optimizer(lib, model, name="AdamW", **settings):
     return optimizer, schedule, optimizer.clear_grad
 
 
-# Adam scales the rounding error of a gradient that should be zero up to a whole step.
-ADAMS_NOISE = 0.05
+# Rounding can put a unit on the other side of a kink, and later steps build on that.
+DRIFT = 0.01
 
 
 def training_step(lib, model, *optimizer, **settings):
@@ -54,19 +57,19 @@ def run(lib, step, model, sizes, count):
     return [step(lib.new(4, *sizes), labels(lib, 4)) for _ in range(count)], list(model.state_dict().values())
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=190, noise=ADAMS_NOISE)
+@like_eager(*AUTOGRAD, whole=False, replays=190, noise=DRIFT)
 def test_200_steps_of_a_transformer(jit, lib):
     model = networks.transformer(lib.module)
     yield run(lib, jit(training_step(lib, model)), model, (6, 16), 200)
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=190, noise=ADAMS_NOISE)
+@like_eager(*AUTOGRAD, whole=False, replays=190, noise=DRIFT)
 def test_200_steps_of_a_cnn(jit, lib):
     model = networks.cnn(lib.module)
     yield run(lib, jit(training_step(lib, model)), model, (3, 8, 8), 200)
 
 
-@like_eager(*AUTOGRAD, whole=False, replays=20, noise=ADAMS_NOISE)
+@like_eager(*AUTOGRAD, whole=False, replays=20, noise=DRIFT)
 def test_cpython_can_take_a_step_over_anywhere(jit, lib):
     model = networks.cnn(lib.module)
     step = jit(training_step(lib, model))
@@ -79,7 +82,7 @@ def test_cpython_can_take_a_step_over_anywhere(jit, lib):
         testing.hand_over_at(0, 0)
 
 
-@like_eager(*AUTOGRAD, replays=36, recordings=4)
+@like_eager(*AUTOGRAD, replays=36, recordings=4, noise=DRIFT)
 def test_steps_around_a_compiled_model(jit, lib):
     for make, sizes in ((networks.transformer, (6, 16)), (networks.cnn, (3, 8, 8))):
         model = jit(make(lib.module))

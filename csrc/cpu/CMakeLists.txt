@@ -32,7 +32,7 @@ target_link_libraries(legato_native PUBLIC Threads::Threads)
 # Compiles the kernels into the namespace `isa`, with the remaining arguments as flags.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(kernels/conversions.cpp kernels/discrete.cpp kernels/indices.cpp kernels/tiles.cpp
-                            kernels/masked_store.cpp PROPERTIES COMPILE_OPTIONS -O3)
+                            kernels/masked_store.cpp kernels/twisters.cpp PROPERTIES COMPILE_OPTIONS -O3)
 function(legato_add_kernels isa)
   add_library(legato_${isa} OBJECT ${kernel_sources})
   target_include_directories(legato_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/csrc")

@@ -1,6 +1,9 @@
 #include "cpu/aligned_memory.h"
 
 #include <sys/mman.h>
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
 
 #include <new>
 
@@ -20,6 +23,18 @@ int64_t alignment_for(int64_t bytes) {
 
 int64_t AlignedMemory::rounded(int64_t bytes) { return round_up(bytes, alignment_for(bytes)); }
 
+void prefer_huge_pages(char* data, int64_t bytes) {
+  const int64_t skipped = -reinterpret_cast<intptr_t>(data) & (kHugePage - 1);
+  const int64_t covered = (bytes - skipped) / kHugePage * kHugePage;
+  if (covered > 0) madvise(data + skipped, covered, MADV_HUGEPAGE);
+}
+
+void return_freed_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 void AlignedMemory::grow(int64_t bytes) {
   keep_first(0);
   const int64_t alignment = alignment_for(bytes);
@@ -27,9 +42,7 @@ void AlignedMemory::grow(int64_t bytes) {
   data_.reset(static_cast<char*>(std::aligned_alloc(alignment, bytes)));
   if (!data_) throw std::bad_alloc();
   capacity_ = bytes;
-#ifdef MADV_HUGEPAGE
-  if (alignment == kHugePage) madvise(data_.get(), bytes, MADV_HUGEPAGE);
-#endif
+  prefer_huge_pages(data_.get(), bytes);
 }
 
 // Freeing a block is not enough, since the C library may keep its pages in one thread's heap.

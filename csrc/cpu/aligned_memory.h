@@ -13,6 +13,12 @@ inline constexpr int64_t kCacheLine = 64;
 constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
+// For a large block that is about to be written whole. Faulting it in by small pages can take longer than computing it.
+void prefer_huge_pages(char* data, int64_t bytes);
+
+// Gives the system the pages that the C library has kept from freed allocations.
+void return_freed_heap();
+
 class AlignedMemory {
  public:
   // At least `bytes` bytes that start on a cache line. Growing loses the contents.

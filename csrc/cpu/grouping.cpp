@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "tensor/totals.h"
+
 namespace legato::cpu {
 namespace {
 
@@ -35,12 +37,6 @@ bool reshape(Node& node, const Dims& sizes) {
   return possible;
 }
 
-bool lie_apart(const View& a, const View& b) {
-  const Span first = span_of(a);
-  const Span second = span_of(b);
-  return a.offset + first.high < b.offset + second.low || b.offset + second.high < a.offset + first.low;
-}
-
 struct Access {
   View view;
   bool writes;
@@ -57,7 +53,7 @@ struct OpenGroup {
     const auto [begin, end] = accesses.equal_range(view.value);
     return std::any_of(begin, end, [&](const auto& entry) {
       const Access& other = entry.second;
-      return other.reduces || ((writes || other.writes) && other.view != view && !lie_apart(other.view, view));
+      return other.reduces || ((writes || other.writes) && other.view != view && !are_disjoint(other.view, view));
     });
   }
 

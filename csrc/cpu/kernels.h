@@ -52,6 +52,19 @@ using NodeKernel = bool (*)(const FixedNode& node, char* const* bases);
 // What is done to a value with another operand.
 enum class Link : uint8_t { kAdd, kSub, kSubFrom, kMul };
 
+// The state of one of the two usual Mersenne twisters. At `next == kWords` the words are used up.
+template <class Word, int kCount>
+struct Twister {
+  static constexpr int kWords = kCount;
+
+  bool operator==(const Twister&) const = default;
+
+  Word words[kWords];
+  uint64_t next;
+};
+using NarrowTwister = Twister<uint32_t, 624>;
+using WideTwister = Twister<uint64_t, 312>;
+
 // Each function gives null where there is no such kernel.
 struct Kernels {
   const char* name;
@@ -69,6 +82,11 @@ struct Kernels {
 
   NodeKernel (*node)(Op op, DType dtype);
   MaskedKernel (*masked_store)(DType dtype);
+
+  // Each of `count` bytes says whether the next number is below the limit. A number of the narrow twister is the low 53
+  // bits of two words, of which the first is the higher.
+  void (*draw_narrow)(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
+  void (*draw_wide)(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
 };
 
 // Tells a builder what one set computes.

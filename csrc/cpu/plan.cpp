@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cpu/arena_planner.h"
+#include "cpu/columns.h"
 
 namespace legato::cpu {
 namespace {
@@ -19,6 +20,10 @@ Size work_of(const AnyNode& node) {
       return larger_now(count * node.inputs[0].sizes.back(), node.inputs[1].count() * 4);
     case Op::kConvolution:
       return count * (8 + node.inputs[1].count() / node.inputs[1].sizes[0]);
+    case Op::kFilterGradient:
+      return node.inputs[1].count() * (8 + count / node.output.sizes[0]);
+    case Op::kAttentionGradient:
+      return node.inputs[0].count() * node.inputs[1].sizes[2] * 5;
     case Op::kAttention:
       return count * node.inputs[1].sizes[2] * 2;
     default:
@@ -68,6 +73,13 @@ size_t find_first_update(const BufferGraph& graph, const std::vector<Group>& ste
   return first;
 }
 
+// Where errors count, as in NumPy, the library's own products are as good.
+bool is_large_product(const Node& node, const PlanOptions& options) {
+  constexpr int64_t kFewestElements = 4096;
+  return node.op == Op::kConvolution ||
+         (node.op == Op::kMatmul && !options.float_errors && node.output.count().hint() >= kFewestElements);
+}
+
 std::string list_steps(const Graph& graph, const Schedule& schedule) {
   std::string text;
   size_t count = 0;
@@ -97,10 +109,11 @@ int64_t Step::bytes() const {
 
 Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const PlanOptions& options) : kernels_(kernels) {
   BufferGraph buffers = assign_buffers(std::move(graph));
+  if (options.has_lists) sort_into_columns(buffers);
   Schedule schedule =
       make_schedule(buffers, group_nodes(buffers), {options.float_errors, options.undoable, options.most_held_bytes});
   options.poll();
-  first_atomic_step_ = find_first_update(buffers, schedule.steps, options.most_atomic_elements);
+  first_atomic_step_ = options.has_lists ? 0 : find_first_update(buffers, schedule.steps, options.most_atomic_elements);
   overhead_dominates_ = is_overhead_dominant(schedule);
   listing_ = list_steps(buffers, schedule);
   commit_ = schedule.commit;
@@ -109,7 +122,7 @@ Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const Pla
   steps_.reserve(schedule.steps.size());
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     Group nodes = std::move(schedule.steps[i]);
-    convolves_ |= nodes.front().op == Op::kConvolution;
+    has_large_product_ |= is_large_product(nodes.front(), options);
     steps_.push_back(compile_step(i, nodes, schedule.is_dry_run[i], hints));
     if (!std::ranges::all_of(nodes, has_constant_sizes))
       varying_steps_.push_back({i, std::move(nodes), schedule.is_dry_run[i]});

@@ -54,6 +54,7 @@ struct PlanOptions {
   bool undoable = false;                   // a run may be undone although nothing in it failed
   Size most_held_bytes = kMostExtraBytes;  // see ScheduleOptions
   int64_t most_atomic_elements = 0;        // see `first_atomic_step`
+  bool has_lists = false;                  // so it is sorted into columns, and a run excludes others throughout
   void (*poll)() = [] {};                  // called between stages, and may throw
 };
 
@@ -70,7 +71,7 @@ class Plan {
   // The first step that reads few enough elements of an input, which the plan then writes. From there on a run must
   // exclude others, or their updates could be lost. It is `steps()` if there is none.
   size_t first_atomic_step() const { return first_atomic_step_; }
-  bool convolves() const { return convolves_; }
+  bool has_large_product() const { return has_large_product_; }
   // Whether being able to give up on its writes to inputs costs more than fusing its nodes gains.
   bool overhead_dominates() const { return overhead_dominates_; }
   // One line for each node, up to a limit, grouped by step.
@@ -117,7 +118,7 @@ class Plan {
   std::vector<size_t> ends_of_use_;  // for each base, one past the last step that uses it
   size_t commit_ = 0;                // the number of steps before the commit point
   size_t first_atomic_step_ = 0;
-  bool convolves_ = false;
+  bool has_large_product_ = false;
   bool overhead_dominates_ = false;
   std::string listing_;
 };

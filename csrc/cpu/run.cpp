@@ -33,6 +33,17 @@ bool Run::execute(unsigned watched, Host* host) noexcept {
   return done;
 }
 
+void Run::insist() {
+  struct Cleanup {
+    ~Cleanup() {
+      set_float_errors(earlier);
+      release_scratch();
+    }
+    unsigned earlier = float_errors();
+  } const cleanup;
+  while (finished_ < bound_.steps_.size()) run_next_step();
+}
+
 bool Run::reach_commit(unsigned watched) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kInterval = std::chrono::milliseconds(30);

@@ -38,6 +38,10 @@ class Run {
   // False if a kernel gave up or one of the `watched` floating-point errors occurred. The inputs are then as they were.
   bool execute(unsigned watched = 0, Host* host = nullptr) noexcept;
 
+  // Runs every step, whatever its kernel makes of the data. That is for a backward pass, which nothing else could run.
+  // Throws std::bad_alloc if a kernel finds no memory.
+  void insist();
+
   // Gives the inputs their old contents back. The run must not have passed the commit point.
   void undo() noexcept;
 

@@ -1,8 +1,10 @@
 #include "lower/acceptor.h"
 
 #include "adapter/memory.h"
+#include "lower/counters.h"
 #include "lower/evaluator.h"
 #include "lower/held_writes.h"
+#include "region/graph_view.h"
 
 namespace legato::lower {
 namespace {
@@ -37,11 +39,16 @@ class NativeAcceptor final : public region::Acceptor {
     }
     extent.held_writes = held_writes_.take();
     has_write_ = false;
+    first_node_ = evaluator_.builder().nodes().size();
   }
 
  private:
   Table::Entry entry_of(const graph::Statement& statement) const {
     return table_.entry(graph_.constant_callee(statement));
+  }
+
+  bool is_unread(const graph::Statement& statement, const graph::ValueId& operand) const {
+    return &operand - statement.operands.data() == entry_of(statement).unread_operand;
   }
 
   // Refuses what can be told without an exception, which a graph full of unknown ops would pay for many times.
@@ -58,7 +65,8 @@ class NativeAcceptor final : public region::Acceptor {
       if (result.is_tensor && result.type && !table_.owns(result.type.get()))
         return {.refusal = "its result is of another type", .is_foreign = true};
     }
-    const bool is_plain = std::ranges::all_of(statement.operands, [&](graph::ValueId id) {
+    const bool is_plain = std::ranges::all_of(statement.operands, [&](const graph::ValueId& id) {
+      if (is_unread(statement, id)) return true;
       if (graph::is_constant(id) || !graph_.value(id).is_tensor || graph_.value(id).tensor.on_cpu) return true;
       return open.defines_in_body(graph_, id);  // it is an absent tensor
     });
@@ -72,10 +80,12 @@ class NativeAcceptor final : public region::Acceptor {
     const auto is_of_body = [&](graph::ValueId id) { return open.defines_in_body(graph_, id); };
     const bool in_body = is_inside && (is_op || statement.kind == graph::Kind::kPack || entry.reads_layout ||
                                        std::ranges::any_of(statement.operands, is_of_body));
+    if (is_inside && is_state && !in_body && reads_counter_ahead(statement, open)) return Extent::Part::kPrologue;
     if (is_inside && is_state) {
       require(!in_body || entry.reads_new_tensor, "it reads more of a tensor than its layout");
       const auto is_tensor = [&](graph::ValueId id) { return !graph::is_constant(id) && graph_.value(id).is_tensor; };
-      require(!has_write_ || entry.reads_new_tensor || std::ranges::none_of(statement.operands, is_tensor),
+      require(!has_write_ || entry.reads_new_tensor || entry.is_stable ||
+                  std::ranges::none_of(statement.operands, is_tensor),
               "it reads what a write may have changed");
     }
     if (is_op) check_sequences(statement, open);
@@ -84,6 +94,18 @@ class NativeAcceptor final : public region::Acceptor {
       evaluate(statement, open, is_inside);
     has_write_ |= statement.writes;
     return in_body ? Extent::Part::kBody : Extent::Part::kPrologue;
+  }
+
+  bool reads_counter_ahead(const graph::Statement& statement, Extent& open) {
+    if (table_.read_counter == nullptr || statement.operands.size() != 1 ||
+        region::role_of(graph_, statement) != adapter::Role::kCounter)
+      return false;
+    const Ref operand = value_of(statement.operands[0]);
+    const Symbol* counter = operand ? symbol_in(operand.get()) : nullptr;
+    region::Operation read(graph::Kind::kRead, Ref::borrow(table_.read_counter), {});
+    read.index = counter != nullptr ? steps_counted(evaluator_.builder(), counter->tensor, first_node_) : 0;
+    if (read.index > 0) open.counter_reads.emplace(open.last, read);
+    return read.index > 0;
   }
 
   // A signature can hold a list of numbers from outside, but not one of tensors.
@@ -128,7 +150,8 @@ class NativeAcceptor final : public region::Acceptor {
     std::vector<Ref> held;
     std::vector<PyObject*> operands;
     operands.reserve(statement.operands.size());
-    for (const graph::ValueId id : statement.operands) operands.push_back(held.emplace_back(value_of(id)).get());
+    for (const graph::ValueId& id : statement.operands)
+      operands.push_back(held.emplace_back(is_unread(statement, id) ? none() : value_of(id)).get());
     if (std::ranges::find(operands, nullptr) != operands.end()) {
       open.computes |= statement.kind == graph::Kind::kOp;
       return;
@@ -138,8 +161,8 @@ class NativeAcceptor final : public region::Acceptor {
     Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
     for (const tensor::Node& node : evaluator_.builder().nodes().subspan(nodes)) {
       open.computes = true;
-      if (node.op == tensor::Op::kConvolution)
-        open.convolved_elements = std::max(open.convolved_elements, node.output.count().hint());
+      if (node.op == tensor::Op::kConvolution || (node.op == tensor::Op::kMatmul && !table_.has_float_errors()))
+        open.product_elements = std::max(open.product_elements, node.output.count().hint());
     }
     if (statement.result == graph::kNoValue) return;
     const graph::Value& recorded = graph_.value(statement.result);
@@ -154,7 +177,7 @@ class NativeAcceptor final : public region::Acceptor {
       if (is_inside) unmakeable_.emplace_back(graph_.value(made).defined_by, statement.result);
     } else if (statement.kind == graph::Kind::kOp) {
       const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
-      require(is_sequence && Py_SIZE(result.get()) == recorded.length,
+      require(is_sequence && (Py_SIZE(result.get()) == recorded.length || recorded.same_as != graph::kNoValue),
               "its rule and the recording disagree on the result");
       const auto is_view = [&](PyObject* item) {
         return symbol_in(item) != nullptr && symbol_in(item)->tensor.storage < first_storage;
@@ -173,6 +196,7 @@ class NativeAcceptor final : public region::Acceptor {
   // Values that cannot outlive the open extent, each with its op: lists of new tensors, and results without a kernel.
   std::vector<std::pair<uint32_t, graph::ValueId>> unmakeable_;
   bool has_write_ = false;
+  size_t first_node_ = 0;  // of the open extent
 };
 
 }  // namespace

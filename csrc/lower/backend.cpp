@@ -9,7 +9,17 @@ namespace {
 
 using region::Arguments;
 
-constexpr const char* kGradient = "gradients are being tracked";
+bool describe(const std::vector<Table::Test>& tests, region::Signature& signature) {
+  for (const Table::Test& test : tests) {
+    const Ref state = call(test.read, test.arguments);
+    if (test.expected == Py_Ellipsis) {
+      signature.kinds.push_back(region::word_of(state.get()));
+    } else if (!same_value(test.expected, state.get())) {
+      return false;
+    }
+  }
+  return true;
+}
 
 class NativeBackend final : public region::Backend {
  public:
@@ -26,20 +36,13 @@ class NativeBackend final : public region::Backend {
 
   bool takes_as_input(PyObject* constant) const override { return is_tensor(constant); }
 
-  // The inputs are asked for gradients first, so that a training step is declined before its prologue runs.
+  int unread_operand(PyObject* callee) const override { return table_.entry(callee).unread_operand; }
+
   const char* describe_state(Arguments& arguments) override {
     arguments.context.tracks_gradients = table_.is_tracking_gradients();
-    for (size_t i = 0; arguments.context.tracks_gradients && i < arguments.size(); ++i) {
-      if (arguments[i] != nullptr && is_tensor(arguments[i]) && table_.needs_gradient(arguments[i])) return kGradient;
-    }
-    for (const Table::Test& test : table_.context) {
-      const Ref state = call(test.read, test.arguments);
-      if (test.expected == Py_Ellipsis) {
-        arguments.signature.kinds.push_back(region::word_of(state.get()));
-      } else if (!same_value(test.expected, state.get())) {
-        return region::kOtherMode;
-      }
-    }
+    if (!describe(table_.context, arguments.signature)) return region::kOtherMode;
+    if (arguments.context.tracks_gradients && !describe(table_.tracking_context, arguments.signature))
+      return "autograd looks for anomalies";
     const std::optional<unsigned> watched = table_.watched_errors();
     arguments.context.watched_errors = watched.value_or(0);
     return watched ? nullptr : "underflow is watched";
@@ -49,15 +52,11 @@ class NativeBackend final : public region::Backend {
     PyObject* object = arguments[index];
     region::Signature& signature = arguments.signature;
     if (!is_tensor(object)) return signature.add_data(object, is_pinned) ? nullptr : region::kNotPlain;
-    const Subgraph& subgraph = arguments.subgraph;
-    if (arguments.context.tracks_gradients && subgraph.slots[subgraph.arguments[index]].role == Slot::Role::kPrologue &&
-        table_.needs_gradient(object))
-      return kGradient;
     adapter::Memory memory;
     if (!adapter::view_memory(object, memory) || !table_.can_read(object))
       return "a tensor is not plain memory on the CPU";
     arguments.locations[index] = {memory.data, memory.writable};
-    add_tensor(signature, object, memory.layout);
+    add_tensor(signature, object, memory.layout, arguments.context.tracks_gradients && table_.needs_gradient(object));
     return nullptr;
   }
 
@@ -69,7 +68,7 @@ class NativeBackend final : public region::Backend {
     });
   }
 
-  region::Compiled compile(region::Request& request) override { return {lower_region(table_, request)}; }
+  region::Compiled compile(region::Request& request) override { return lower_region(table_, request); }
 
  private:
   bool is_tensor(PyObject* object) const { return table_.owns(as_object(Py_TYPE(object))); }

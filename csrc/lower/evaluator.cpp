@@ -34,6 +34,21 @@ bool keeps_sizes_symbolic(const Operation& operation) {
          std::ranges::find(items_of(functions), operation.callee.get()) != items_of(functions).end();
 }
 
+// A list may hold such a number, as the rates of a list of weights are.
+bool is_float_number(PyObject* object) {
+  return number_in(object) != nullptr && PyFloat_CheckExact(number_in(object)->value.get());
+}
+
+// Null if it holds no Number.
+Ref with_pinned_numbers(PyObject* object) {
+  if (number_in(object) == nullptr && !has_parts(object)) return {};
+  return replace_leaves(object, [](PyObject* leaf) {
+    Number* const number = number_in(leaf);
+    if (number != nullptr) number->pinned = true;
+    return number != nullptr ? number->value : Ref();
+  });
+}
+
 // Any other statement gets ints, and what it gives then holds only for their values.
 Ref perform(const Operation& operation, Args operands) {
   std::vector<Ref> pinned;
@@ -81,6 +96,7 @@ Ref Evaluator::read_layout(const Operation& operation, const Table::Entry& entry
     if (symbol != nullptr) {
       const bool is_new = builder().argument_of(symbol->tensor) < 0;
       require(entry.reads_layout || (entry.reads_new_tensor && is_new), "it reads more of a tensor than its layout");
+      if (entry.reads_new_tensor && builder().is_tracked(symbol->tensor)) return Ref::borrow(table_.tracked_flag());
       has_symbols |= !is_constant(symbol->tensor.layout);
     }
     real.push_back(symbol != nullptr ? examples.emplace_back(example(*symbol)).get() : operand);
@@ -110,11 +126,11 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
     return checked(operation.perform(operands).release());
   }
   SmallVector<PyObject*, 12> arguments;
+  std::vector<Ref> replaced;
   if (is_op) arguments.push_back(context_.get());
   for (PyObject* operand : operands) {
-    if (Number* number = number_in(operand); number != nullptr && !(is_op && entry.takes_numbers)) {
-      number->pinned = true;
-      operand = number->value.get();
+    if (operation.kind == graph::Kind::kPack ? !is_float_number(operand) : !(is_op && entry.takes_numbers)) {
+      if (Ref plain = with_pinned_numbers(operand)) operand = replaced.emplace_back(std::move(plain)).get();
     }
     require(!is_absent(operand) || operation.kind == graph::Kind::kPack, "a result that no kernel computes is used");
     arguments.push_back(operand);

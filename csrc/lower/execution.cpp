@@ -8,13 +8,17 @@
 namespace legato::lower {
 namespace {
 
-// About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
-constexpr int64_t kWorkWithoutGil = 1'000'000;
-
 // A run that has written to an input lets signals wait for this many of its pauses, about a fifth of a second.
 constexpr int kPausesBeforeUndoing = 6;
 
 }  // namespace
+
+Threads::Threads(const Table& table, int64_t work) {
+  if (work < 2 * cpu::kWorkPerThread) return;
+  const int own = table.threads();
+  const int threads = settings().threads > 0 ? settings().threads : own;
+  limit_.emplace(threads, threads == own ? table.team : nullptr);
+}
 
 Execution::Execution(const Specialization& specialization, const Values& values, char** bases)
     : specialization_(specialization),
@@ -101,12 +105,7 @@ Specialization::Outcome Execution::execute(unsigned watched, bool is_undisturbed
   using Kind = Specialization::Outcome::Kind;
   const Doubt doubt = is_undisturbed ? Doubt::kNone : Doubt::kMoved;
   const int64_t work = specialization_.plan_.work();
-  std::optional<cpu::ThreadLimit> limit;
-  if (work >= 2 * cpu::kWorkPerThread) {
-    const int own = table_.threads();
-    const int threads = settings().threads > 0 ? settings().threads : own;
-    limit.emplace(threads, threads == own ? table_.team : nullptr);
-  }
+  const Threads threads(table_, work);
   const bool releases_gil = work >= kWorkWithoutGil;
   if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt)))
     return {Kind::kDeclined, region::kLostMemory};

@@ -8,6 +8,32 @@
 
 namespace legato::lower {
 
+// About a twentieth of a millisecond. Getting the GIL back from a busy thread takes far longer than shorter work does.
+inline constexpr int64_t kWorkWithoutGil = 1'000'000;
+
+// For its lifetime, kernels may use as many threads as the framework would, if the work is worth them.
+class Threads {
+ public:
+  Threads(const Table& table, int64_t work);
+
+ private:
+  std::optional<cpu::ThreadLimit> limit_;
+};
+
+// An allocation can start the garbage collector, and with it finalizers.
+class CollectorPause : NonCopyable {
+ public:
+  explicit CollectorPause(bool pauses = true) : was_enabled_(pauses && PyGC_Disable() != 0) {}
+  ~CollectorPause() { end(); }
+
+  void end() {
+    if (std::exchange(was_enabled_, false)) PyGC_Enable();
+  }
+
+ private:
+  bool was_enabled_;
+};
+
 class Execution final : private cpu::Host {
  public:
   // Throws std::bad_alloc if there is no memory for the arena.

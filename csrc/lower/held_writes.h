@@ -18,13 +18,14 @@ class HeldWrites {
   enum class Verdict : uint8_t { kUnrelated, kSkipped, kRefused };
 
   // Of each statement in turn of the region that starts at `first`. It skips a write of constants, and after that a
-  // read of the same setting with its check, which is bound to pass.
+  // read of the same setting with its check, which is bound to pass. It also skips a `no_grad` inside another.
   Verdict judge(uint32_t index, uint32_t first);
 
   // The statements that the region must end with. The next region starts afresh.
   std::vector<uint32_t> take();
 
  private:
+  bool repeats_gradient_mode(uint32_t index) const;
   bool can_hold(const graph::Statement& write, PyObject* harmless, uint32_t first) const;
   bool is_only_checked(uint32_t read) const;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/plan.h"
+#include "lower/derivation.h"
 #include "lower/evaluator.h"
 #include "lower/pattern.h"
 
@@ -22,6 +23,7 @@ struct BasicInput {
   bool is_number = false;
   bool written = false;
   tensor::BasicLayout<Int> layout;
+  bool is_versioned = true;  // a write moves its version counter
 };
 
 enum class ActionKind : uint8_t {
@@ -31,6 +33,7 @@ enum class ActionKind : uint8_t {
   kView,      // replays the slot's step, which must give `layout` at `offset` bytes from `base`
   kReplay,    // replays the slot's step
   kAlias,     // the object in the slot `base`
+  kAttach,    // joins the new tensors to autograd's graph
   kKnown,     // `object`, or a copy of it if it is a list
 };
 
@@ -67,12 +70,17 @@ struct Lowered final : region::Compilation {
   std::vector<BasicAction<tensor::Size>> before;  // the kernels
   std::vector<BasicAction<tensor::Size>> after;
   std::vector<Allocation> allocations;
-  int calls = 0;  // of the framework, which a run still makes
+  std::optional<Generator> generator;
+  std::vector<BasicDraw<tensor::Size>> draws;
+  std::shared_ptr<Derivation> derivation;  // null unless a result needs a gradient
+  std::vector<int32_t> carried_slots;      // for its first carriers. The others are hidden
+  int calls = 0;                           // of the framework, which a run still makes
   bool writes = false;
   bool replays = false;  // an op, such as a view, which may run Python
 };
 
-// Throws as an Evaluator does. What a rule declines for symbols, it is asked again for with constants.
-std::shared_ptr<Lowered> lower_region(const Table& table, region::Request& request);
+// Throws as an Evaluator does. What a rule declines for symbols, it is asked again for with constants. It gives cuts
+// where some statements must be left to the framework for the sake of their gradients.
+region::Compiled lower_region(const Table& table, region::Request& request);
 
 }  // namespace legato::lower

@@ -2,10 +2,13 @@
 #include <unordered_map>
 
 #include "adapter/arrays.h"
+#include "cpu/aligned_memory.h"
+#include "lower/counters.h"
 #include "lower/lowered.h"
+#include "lower/planning.h"
 #include "lower/python_size.h"
 #include "lower/settings.h"
-#include "tensor/passes.h"
+#include "lower/tracking.h"
 
 namespace legato::lower {
 namespace {
@@ -23,20 +26,34 @@ class Lowering {
         evaluator_(table_),
         slots_(subgraph_.slots.size()) {}
 
-  void lower() {
-    for (const int32_t slot : subgraph_.arguments) add_argument(slot, request_.arguments.values[slot]);
+  // With cuts, it has made no plan.
+  std::optional<region::Cuts> lower() {
+    for (size_t i = 0; i < subgraph_.arguments.size(); ++i) add_argument(i);
     try {
       evaluate_body();
-    } catch (...) {
+    } catch (const tensor::Unsupported& refusal) {
       note_pins();  // a refusal holds only for these numbers, too
+      if (!tracking_ || !tracking_->is_tracked() || !is_final(refusal)) throw;
+      tracking_->refuse(refusal.what());
+      return tracking_->cuts();
+    } catch (...) {
+      note_pins();
       throw;
     }
     note_pins();
+    if (std::optional<region::Cuts> cuts = tracking_ ? tracking_->cuts() : std::nullopt) return cuts;
     require(!builder().nodes().empty(), "there is nothing to compute");
     list_inputs();
     add_actions();
     list_allocations();
-    plan(std::move(builder()).finish());
+    try {
+      plan(tracking_ ? differentiated() : std::move(builder()).finish());
+    } catch (const tensor::Underivable& failure) {
+      if (!is_final(failure)) throw;
+      tracking_->refuse(failure.node, failure.what());
+      return tracking_->cuts();
+    }
+    return std::nullopt;
   }
 
  private:
@@ -48,6 +65,7 @@ class Lowering {
     Ref value;
     PyObject* type = nullptr;   // for the first slot to hold a symbol: the type of eager's tensor
     int32_t first_storage = 0;  // this one and later ones were made by the op that the value comes from
+    bool is_operand = false;    // it is a list that its op has written to, and returned
     bool is_needed = false;
     bool has_scalar = false;  // it is, or is made from, a scalar that the kernels compute
     bool is_late = false;     // it can only be made after the kernels
@@ -57,11 +75,26 @@ class Lowering {
   const Step& step_of(int32_t slot) const { return subgraph_.steps[subgraph_.slots[slot].step]; }
   int32_t base_of(const tensor::Tensor& tensor) { return cpu::kOwnBases + builder().argument_of(tensor); }
 
-  void add_argument(int32_t slot, PyObject* object) {
+  // Whether it would also be the answer for constant sizes.
+  bool is_final(const tensor::Unsupported& refusal) const {
+    return lowered_.pattern.symbols().count() == 0 && refusal.what() != std::string_view(region::kInterrupted);
+  }
+
+  void start_tracking(const tensor::Layout& layout) {
+    require(is_float(layout.dtype), "gradients of this type have no kernel");
+    require(!may_overlap_itself(layout), "a tensor that needs a gradient overlaps itself");
+    require(table_.engine() != nullptr, "this release's autograd takes no native nodes");
+    if (!tracking_) tracking_.emplace(table_, evaluator_.context(), request_.site);
+  }
+
+  void add_argument(size_t index) {
+    const int32_t slot = subgraph_.arguments[index];
+    PyObject* object = request_.arguments[index];
     Held& held = slots_[slot];
     PyObject* type = as_object(Py_TYPE(object));
     if (table_.owns(type)) {
-      const tensor::Tensor input = builder().input(lowered_.pattern.next_tensor());
+      const tensor::Tensor input = builder().input(lowered_.pattern.next_tensor(), lowered_.pattern.is_tracked(index));
+      if (lowered_.pattern.is_tracked(index)) start_tracking(input.layout);
       held.value = wrap(Symbol{input, adapter::arrays.is_scalar(object), Ref::borrow(type)});
       held.type = type;
       owners_[held.value.get()] = slot;
@@ -76,10 +109,20 @@ class Lowering {
     for (int32_t i = 0; i < std::ssize(subgraph_.steps); ++i) {
       if (next_in_prologue != subgraph_.prologue.end() && *next_in_prologue == i) {
         ++next_in_prologue;
+        confirm_count(subgraph_.steps[i]);
       } else {
-        evaluate(subgraph_.steps[i]);
+        evaluate(i);
       }
     }
+  }
+
+  // The acceptor has passed over the ops that take changing numbers, and so may have miscounted.
+  void confirm_count(const Step& step) {
+    if (step.operation.kind != graph::Kind::kRead || step.operation.index == 0) return;
+    const Ref& operand = slots_[step.operands[0]].value;
+    const Symbol* counter = operand ? symbol_in(operand.get()) : nullptr;
+    require(counter != nullptr && steps_counted(builder(), counter->tensor, 0) == step.operation.index,
+            "it reads what a write may have changed");
   }
 
   void note_pins() {
@@ -90,25 +133,39 @@ class Lowering {
     }
   }
 
-  // A graph that the verifier objects to is our bug. It is reported as LEGATO_VERIFY reports a wrong result.
-  void inspect(const tensor::Graph& graph, const char* stage) {
-    if (const std::string text = settings().dumps_passes ? print(graph) : ""; text != dumped_) {
-      dumped_ = text;
-      PySys_FormatStderr("== after %s\n%s", stage, text.c_str());
+  // The graph, with what its backward passes need among its results. The new tensors are attached to autograd's graph
+  // before any view is made of them.
+  tensor::Graph differentiated() {
+    tensor::Function function;
+    const auto carry = [&](int32_t slot) {
+      const tensor::Tensor& tensor = symbol_in(slots_[slot].value.get())->tensor;
+      const tensor::ValueId value = builder().value_of(tensor.storage);
+      function.carriers.push_back(
+          {tensor.layout, {{value, builder().argument_of(tensor), 0, builder().graph().values[value].is_tracked}}});
+      lowered_.carried_slots.push_back(slot);
+    };
+    for (const BasicInput<Size>& input : lowered_.inputs) {
+      if (!input.is_number && !input.written) carry(subgraph_.arguments[input.argument]);
     }
-    const std::string defect = settings().verify ? find_defect(graph) : "";
-    if (!defect.empty()) {
-      PyErr_Format(PyExc_AssertionError, "LEGATO_VERIFY: after %s, %s", stage, defect.c_str());
-      PyErr_WriteUnraisable(nullptr);
-      throw tensor::Unsupported("its graph has a defect");
-    }
-    stop_for_signals();
+    function.inputs = function.carriers.size();
+    std::vector<Action>& before = lowered_.before;
+    const auto allocates = [](const Action& action) { return action.kind == ActionKind::kAllocate; };
+    const auto others = std::ranges::stable_partition(before, allocates).begin();
+    for (const Action& action : std::span(before.begin(), others)) carry(action.slot);
+
+    function.graph = std::move(builder()).finish();
+    const tensor::Borrows borrows = std::bind_front(&Tracking::is_saved_by_eager, &*tracking_);
+    std::vector<tensor::Piece> pieces = cut_into_pieces(function, *settings().target, borrows);
+    if (pieces.empty()) return std::move(function.graph);
+    before.insert(others, {ActionKind::kAttach});
+    lowered_.calls += static_cast<int>(pieces.size());
+    lowered_.replays = true;
+    lowered_.derivation = std::make_shared<Derivation>(
+        Derivation{lowered_.pattern.symbols().shared_from_this(), std::move(function), std::move(pieces)});
+    return lowered_.derivation->function.graph;
   }
 
   void plan(tensor::Graph graph) {
-    inspect(graph, "the rules");
-    run_passes(graph, {table_.has_float_errors()}, settings().skipped_passes,
-               [&](const char* pass) { inspect(graph, pass); });
     const bool may_fail_later =
         std::ranges::any_of(lowered_.after, [](const Action& action) { return action.kind == ActionKind::kReplay; });
     // Eager holds at least an op's result and its operand at once, and the plan may not need to.
@@ -116,25 +173,36 @@ class Lowering {
                                    .undoable = settings().verify || may_fail_later,
                                    .most_held_bytes = cpu::kMostExtraBytes + 2 * largest_result_,
                                    .most_atomic_elements = table_.most_atomic_elements,
+                                   .has_lists = evaluator_.context().has_lists,
                                    .poll = stop_for_signals};
-    const tensor::Symbols& symbols = lowered_.pattern.symbols();
-    const cpu::Plan& plan = lowered_.plan.emplace(std::move(graph), symbols.hints(), *settings().kernels, options);
-    if (settings().dumps_passes)
-      PySys_FormatStderr("== plan\n%s== conditions\n%s", plan.listing().c_str(), symbols.print_conditions().c_str());
+    const cpu::Plan& plan =
+        lowered_.plan.emplace(make_plan(std::move(graph), "the rules", lowered_.pattern.symbols(), options));
     lowered_.listing = plan.listing();
     lowered_.bytes = plan.bytes() + lowered_.pattern.bytes() + cpu::bytes_of(lowered_.inputs) +
                      cpu::bytes_of(lowered_.before) + cpu::bytes_of(lowered_.after) +
                      cpu::bytes_of(lowered_.allocations);
+    if (!lowered_.derivation) return;
+    // The pages of the eager passes' activations would otherwise stay in the process, beside the plans' own.
+    constexpr int64_t kLargeBytes = 128 << 10;
+    if (largest_result_.hint() >= kLargeBytes) cpu::return_freed_heap();
+    // The backward plans are yet to come, and take about twice what this one does.
+    const tensor::Graph& kept = lowered_.derivation->function.graph;
+    lowered_.bytes += 2 * plan.bytes() + 2 * cpu::bytes_of(kept.nodes) + cpu::bytes_of(kept.values);
+    lowered_.listing += "autograd nodes: " + std::to_string(lowered_.derivation->pieces.size()) + "\n";
   }
 
-  void evaluate(const Step& step) {
+  void evaluate(int32_t index) {
+    const Step& step = subgraph_.steps[index];
     SmallVector<PyObject*, 12> operands;
     for (const int32_t slot : step.operands) {
-      operands.push_back(slots_[slot].value ? slots_[slot].value.get() : subgraph_.slots[slot].constant.get());
+      const Ref& known = slots_[slot].value ? slots_[slot].value : subgraph_.slots[slot].constant;
+      operands.push_back(known ? known.get() : Py_None);  // which stands for an unread operand
     }
     const bool is_item = step.operation.kind == graph::Kind::kItem;
     const int32_t first_storage = is_item ? slots_[step.operands[0]].first_storage : builder().storages();
-    Ref result = evaluator_.evaluate(step.operation, {operands.data(), operands.size()});
+    if (tracking_) tracking_->begin(index, step.operation, operands);
+    Ref result = evaluator_.evaluate(step.operation, operands);
+    if (tracking_) tracking_->end(step.result != kNoSlot ? &subgraph_.slots[step.result] : nullptr, result.get());
     if (step.result == kNoSlot) return require(result.get() == Py_None, "a statement has an unexpected result");
 
     const Slot& slot = subgraph_.slots[step.result];
@@ -154,7 +222,8 @@ class Lowering {
       require(!slot.escapes, "a result that no kernel computes is kept");
     } else if (step.operation.kind == graph::Kind::kOp) {
       const bool is_sequence = PyList_Check(result.get()) || PyTuple_Check(result.get());
-      require(is_sequence && Py_SIZE(result.get()) == slot.length,
+      held.is_operand = std::ranges::find(operands, result.get()) != operands.end();
+      require(is_sequence && (Py_SIZE(result.get()) == slot.length || (held.is_operand && slot.is_operand)),
               "an op returns another number of tensors than it did");
     } else {
       require(fits(slot, with_ints(result.get(), &Size::hint).get()), "a result has another type than it had");
@@ -164,13 +233,16 @@ class Lowering {
   }
 
   void list_inputs() {
+    lowered_.generator = evaluator_.context().generator;
+    lowered_.draws = evaluator_.context().draws;
     for (int32_t i = 0; i < std::ssize(subgraph_.arguments); ++i) {
       PyObject* value = slots_[subgraph_.arguments[i]].value.get();
       if (const Number* number = number_in(value); number != nullptr && number->parameter) {
         lowered_.inputs.push_back({i, base_of(*number->parameter), true});
       } else if (const Symbol* symbol = symbol_in(value)) {
         const tensor::Tensor& tensor = symbol->tensor;
-        lowered_.inputs.push_back({i, base_of(tensor), false, builder().is_written(tensor), tensor.layout});
+        lowered_.inputs.push_back({i, base_of(tensor), false, builder().is_written(tensor), tensor.layout,
+                                   !evaluator_.context().unversioned.contains(tensor.storage)});
         lowered_.writes |= builder().is_written(tensor);
         if (evaluator_.context().without_gradient.contains(tensor.storage)) lowered_.without_gradient.push_back(i);
       }
@@ -248,6 +320,7 @@ class Lowering {
 
     // A view, or a sequence. The framework makes it, so that it knows its base and shares its version counter.
     if (symbol == nullptr && kind == graph::Kind::kOp) {
+      require(!held.is_operand, "a list that was written to is kept");
       for (PyObject* item : items_of(held.value.get())) {
         require(symbol_in(item) != nullptr && symbol_in(item)->tensor.storage < held.first_storage,
                 "a list of new tensors is kept");
@@ -290,7 +363,7 @@ class Lowering {
   const Table& table_;
   const Subgraph& subgraph_;
   Evaluator evaluator_;
-  std::string dumped_;
+  std::optional<Tracking> tracking_;  // only if an input needs a gradient
   std::vector<Held> slots_;
   std::unordered_map<PyObject*, int32_t> owners_;  // the first slot to hold each symbol
   Size largest_result_;                            // in bytes, among the new tensors that ops return
@@ -298,15 +371,16 @@ class Lowering {
 
 }  // namespace
 
-std::shared_ptr<Lowered> lower_region(const Table& table, region::Request& request) {
+region::Compiled lower_region(const Table& table, region::Request& request) {
   std::vector<const Pattern*> earlier;
   earlier.reserve(request.earlier.size());
   for (const auto& compilation : request.earlier) earlier.push_back(&static_cast<Lowered&>(*compilation).pattern);
   for (bool has_symbols = true;; has_symbols = false) {
-    auto lowered = std::make_shared<Lowered>(table, request.arguments.subgraph, Pattern(request, earlier, has_symbols));
+    auto lowered =
+        std::make_shared<Lowered>(table, request.arguments.subgraph, Pattern(table, request, earlier, has_symbols));
     try {
-      Lowering(*lowered, request).lower();
-      return lowered;
+      std::optional<region::Cuts> cuts = Lowering(*lowered, request).lower();
+      return {cuts ? nullptr : lowered, std::move(cuts)};
     } catch (const tensor::Unsupported& refusal) {
       if (lowered->pattern.symbols().count() == 0 || refusal.what() == std::string_view(region::kInterrupted)) throw;
     }

@@ -27,7 +27,8 @@ tensor::FixedDims axes_in_memory(const tensor::FixedLayout& layout) {
 
 }  // namespace
 
-Pattern::Pattern(const region::Request& request, std::span<const Pattern* const> earlier, bool has_symbols)
+Pattern::Pattern(const Table& table, const region::Request& request, std::span<const Pattern* const> earlier,
+                 bool has_symbols)
     : has_symbols_(has_symbols) {
   const region::Arguments& arguments = request.arguments;
   region::Signature signature;
@@ -35,9 +36,11 @@ Pattern::Pattern(const region::Request& request, std::span<const Pattern* const>
   for (size_t i = 0; i < arguments.size(); ++i) {
     const size_t start = starts_.emplace_back(words_.size());
     adapter::Memory memory;
+    is_tracked_.push_back(false);
     if (!signature.add_data(arguments[i], true)) {
       tensor::require(adapter::view_memory(arguments[i], memory), region::kLostMemory);
-      add_tensor(signature, arguments[i], memory.layout);
+      is_tracked_[i] = arguments.context.tracks_gradients && table.needs_gradient(arguments[i]);
+      add_tensor(signature, arguments[i], memory.layout, is_tracked_[i]);
     }
     dtypes_.push_back(memory.layout.dtype);
     for (size_t at = start; at < signature.sizes.size(); ++at) words_.push_back({signature.sizes[at]});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapter/memory.h"
+#include "lower/table.h"
 #include "region/backend.h"
 
 namespace legato::lower {
@@ -12,7 +13,8 @@ namespace legato::lower {
 class Pattern {
  public:
   // Without `has_symbols` every word is a constant. Throws Unsupported if the arguments have changed their kinds.
-  Pattern(const region::Request& request, std::span<const Pattern* const> earlier, bool has_symbols);
+  Pattern(const Table& table, const region::Request& request, std::span<const Pattern* const> earlier,
+          bool has_symbols);
 
   // These give the arguments in terms of the symbols. One of them must be called for each argument, in order.
   tensor::Layout next_tensor();
@@ -20,7 +22,8 @@ class Pattern {
   // The plan does not depend on the value of this argument, which is a number.
   void ignore(size_t argument) { words_[starts_[argument]].is_ignored = true; }
 
-  const tensor::Symbols& symbols() const { return *symbols_; }
+  bool is_tracked(size_t argument) const { return is_tracked_[argument]; }
+  tensor::Symbols& symbols() const { return *symbols_; }
   int64_t bytes() const { return std::ssize(words_) * int64_t{sizeof(Word)} + symbols_->bytes(); }
 
   // Takes the sizes of a signature with the same kinds. Empty unless they fit, and meet the symbols' conditions.
@@ -43,13 +46,15 @@ class Pattern {
   std::vector<Word> words_;
   std::vector<size_t> starts_;  // of each argument's words, and then the end
   std::vector<tensor::DType> dtypes_;
+  std::vector<bool> is_tracked_;  // for each argument: whether it needs a gradient
   size_t next_argument_ = 0;
 };
 
 // Adds a tensor as the native back end sees it.
-inline void add_tensor(region::Signature& signature, PyObject* object, const tensor::FixedLayout& layout) {
+inline void add_tensor(region::Signature& signature, PyObject* object, const tensor::FixedLayout& layout,
+                       bool is_tracked) {
   signature.kinds.push_back(region::word_of(Py_TYPE(object)));
-  signature.kinds.push_back(layout.rank() * 256 + static_cast<int>(layout.dtype));
+  signature.kinds.push_back((is_tracked ? 65536 : 0) + layout.rank() * 256 + static_cast<int>(layout.dtype));
   signature.sizes.append({layout.sizes.begin(), layout.sizes.end()});
   signature.sizes.append({layout.strides.begin(), layout.strides.end()});
 }

@@ -45,9 +45,9 @@ unsigned parse_passes(std::string text) {
   for (std::string name; names >> name;) {
     const tensor::Pass* const found = std::ranges::find(tensor::kPasses, name, &tensor::Pass::name);
     if (found == std::end(tensor::kPasses) || !found->is_optional) {
-      std::string choices;
-      for (const tensor::Pass& pass : tensor::kPasses) choices += pass.is_optional ? std::string(pass.name) + ", " : "";
-      throw std::invalid_argument("LEGATO_SKIP_PASSES may name " + choices + "but not '" + name + "'");
+      std::string message = "LEGATO_SKIP_PASSES may name ";
+      for (const tensor::Pass& pass : tensor::kPasses) message += pass.is_optional ? std::string(pass.name) + ", " : "";
+      throw std::invalid_argument(message.append("but not '").append(name).append("'"));
     }
     passes |= 1U << (found - tensor::kPasses);
   }

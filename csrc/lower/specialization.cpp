@@ -4,26 +4,12 @@
 
 #include "adapter/arrays.h"
 #include "base/threads.h"
+#include "lower/autograd.h"
 #include "lower/execution.h"
 #include "lower/python_size.h"
 #include "lower/settings.h"
 
 namespace legato::lower {
-namespace {
-
-// An allocation can start the garbage collector, and with it finalizers.
-class CollectorPause : NonCopyable {
- public:
-  explicit CollectorPause(bool pauses = true) : was_enabled_(pauses && PyGC_Disable() != 0) {}
-  ~CollectorPause() {
-    if (was_enabled_) PyGC_Enable();
-  }
-
- private:
-  bool was_enabled_;
-};
-
-}  // namespace
 
 std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& arguments) {
   const std::optional<tensor::Bindings> bindings = pattern.match(arguments.signature.sizes);
@@ -33,12 +19,15 @@ std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& argum
 Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& bindings)
     : lowered_(lowered), table_(lowered.table), subgraph_(lowered.subgraph), plan_(*lowered.plan, bindings) {
   inputs_.reserve(lowered.inputs.size());
-  for (const auto& [argument, base, is_number, written, layout] : lowered.inputs) {
-    Input& input = inputs_.emplace_back(Input{{argument, base, is_number, written, fix(layout, bindings)}});
+  for (const auto& [argument, base, is_number, written, layout, is_versioned] : lowered.inputs) {
+    Input& input =
+        inputs_.emplace_back(Input{{argument, base, is_number, written, fix(layout, bindings), is_versioned}});
     const auto span = span_of(input.layout);
     input.first_byte = span.low * tensor::size_of(layout.dtype);
     input.end_byte = (span.high + 1) * tensor::size_of(layout.dtype);
   }
+  for (const auto& [base, count, limit] : lowered.draws) draws_.push_back({base, bindings(count), limit});
+  if (lowered.derivation) derivation_ = std::make_shared<BoundDerivation>(table_, lowered.derivation, bindings);
   footprint_.bytes = plan_.temporary_bytes();
   {
     const CollectorPause pause;
@@ -48,9 +37,9 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
   if (footprint_.bytes > cpu::kMostExtraBytes) {
     for (const auto& [size, slots] : lowered.allocations) footprint_.allocations.push_back({bindings(size), slots});
   }
-  estimate = {lowered.calls, plan_.work(), lowered.plan->convolves(), lowered.plan->overhead_dominates()};
+  estimate = {lowered.calls, plan_.work(), lowered.plan->has_large_product(), lowered.plan->overhead_dominates()};
   bytes = int64_t{sizeof *this} + plan_.bytes() + cpu::bytes_of(inputs_) + cpu::bytes_of(before_) +
-          cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations);
+          cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations) + (derivation_ ? 3 * plan_.bytes() : 0);
 }
 
 std::vector<Specialization::Action> Specialization::bind_actions(std::span<const BasicAction<tensor::Size>> actions,
@@ -117,12 +106,28 @@ bool Specialization::is_overlap_written(char* const* bases) const {
 void Specialization::note_writes(const Values& values) const noexcept {
   for (const Input& input : inputs_) {
     try {
-      if (input.written) table_.note_write(values[subgraph_.arguments[input.argument]]);
+      if (input.written && input.is_versioned) table_.note_write(values[subgraph_.arguments[input.argument]]);
     } catch (...) {
       set_error_from_exception();
       PyErr_WriteUnraisable(nullptr);
     }
   }
+}
+
+// The values keep the hidden tensors alive until the kernels have written to them.
+bool Specialization::attach_results(Values& values, char** bases) const {
+  const tensor::Function& function = lowered_.derivation->function;
+  const std::vector<int32_t>& slots = lowered_.carried_slots;
+  std::vector<Ref> tensors;
+  tensors.reserve(function.carriers.size());
+  for (const int32_t slot : slots) tensors.push_back(Ref::borrow(values[slot]));
+  for (size_t i = slots.size(); i < function.carriers.size(); ++i) {
+    values.hold(tensors.emplace_back(derivation_->allocate(i)));
+    if (!derivation_->locate(i, tensors[i].get(), bases)) return false;
+  }
+  attach(derivation_, tensors);
+  for (size_t i = function.inputs; i < slots.size(); ++i) values.set(slots[i], std::move(tensors[i]));
+  return true;
 }
 
 bool Specialization::apply(const Action& action, Values& values, char** bases) const {
@@ -142,6 +147,8 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);
       return true;
+    case Kind::kAttach:
+      return attach_results(values, bases);
     case Kind::kKnown: {
       PyObject* known = action.object.get();
       values.set(action.slot, PyList_Check(known) ? make_sequence(Py_TYPE(known), items_of(known)) : action.object);
@@ -174,14 +181,19 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   SmallVector<uint64_t, 32> cells;
   bases.resize(lowered_.plan->bases());
   cells.resize(lowered_.plan->bases());
-  const bool is_undisturbed = !lowered_.replays && !has_other_threads();
-  if (!accept_inputs(arguments, bases.data(), cells.data()) ||
-      !make_results(values, bases.data(), is_undisturbed && !before_.empty()))
+  const bool is_undisturbed = !lowered_.replays && draws_.empty() && !has_other_threads();
+  if (!accept_inputs(arguments, bases.data(), cells.data()))
     return {Kind::kDeclined, "a written tensor is shared, read-only or made to need a gradient"};
+  // A saved tensor may share its version counter with a written one. If the run fails, replay makes the same writes.
+  if (lowered_.writes && derivation_) note_writes(values);
+  if (!make_results(values, bases.data(), is_undisturbed && !before_.empty()))
+    return {Kind::kDeclined, "the framework has laid a result out in another way"};
   for (const Action& action : after_) {
     if (action.kind == ActionKind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
   }
 
+  std::optional<Draws> draws;
+  if (!draws_.empty()) draws.emplace(*lowered_.generator, draws_, bases.data());
   Execution execution(*this, values, bases.data());
   if (const Outcome outcome = execution.execute(arguments.context.watched_errors, is_undisturbed);
       outcome.kind != Kind::kDone)
@@ -193,7 +205,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
     // The check reads the inputs again and repeats the writes. Another thread could change the former and see the
     // latter.
     const bool verifies = settings().verify && !has_other_threads();
-    if (!done || (verifies && !verify(run, values, bases.data()))) {
+    if (!done || (verifies && !verify(run, values, bases.data(), draws ? &*draws : nullptr))) {
       run.undo();
       return {Kind::kGaveUp, kGaveUp};
     }
@@ -201,7 +213,8 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
     run.undo();
     throw;
   }
-  if (lowered_.writes) note_writes(values);
+  if (draws) draws->keep();
+  if (lowered_.writes && !derivation_) note_writes(values);
   return {};
 }
 

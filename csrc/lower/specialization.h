@@ -28,9 +28,10 @@ class Specialization final : public region::Executable {
   bool accept_inputs(const region::Arguments& arguments, char** bases, uint64_t* cells) const;
   bool is_overlap_written(char* const* bases) const;
   void note_writes(const Values& values) const noexcept;
+  bool attach_results(Values& values, char** bases) const;
   bool apply(const Action& action, Values& values, char** bases) const;
   bool make_results(Values& values, char** bases, bool holds_off_collector) const;
-  bool verify(cpu::Run& run, const Values& values, char* const* bases) const;
+  bool verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
 
   const Lowered& lowered_;
   const Table& table_;
@@ -40,6 +41,8 @@ class Specialization final : public region::Executable {
   std::vector<Input> inputs_;
   std::vector<Action> before_;
   std::vector<Action> after_;
+  std::vector<BasicDraw<int64_t>> draws_;
+  std::shared_ptr<BoundDerivation> derivation_;
 };
 
 // The reason for a run whose kernels gave up.

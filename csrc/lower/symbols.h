@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/object.h"
+#include "lower/draws.h"
 #include "tensor/builder.h"
 
 namespace legato::lower {
@@ -42,6 +43,10 @@ struct RuleBuilder {
   tensor::Order order;
   unsigned stored_only;                // a bit for each dtype that it does not compute in
   std::set<int32_t> without_gradient;  // the storages of inputs that must need none, even while none is tracked
+  std::set<int32_t> unversioned;       // the storages of inputs whose writes move no version counter
+  std::optional<Generator> generator;
+  std::vector<BasicDraw<tensor::Size>> draws;
+  bool has_lists = false;  // an op has written to a whole list of tensors
 };
 
 // How these structs become Python objects, and back. `csrc/python/native.cpp` defines the types and fills this in.

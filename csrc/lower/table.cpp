@@ -44,6 +44,8 @@ cpu::Team team_of(PyObject* path) {
 Table::Table(PyObject* table)
     : order(static_cast<tensor::Order>(checked_status(PyLong_AsLong(field(field(table, "order"), "value"))))),
       context(tests_from(field(table, "context"))),
+      tracking_context(tests_from(field(table, "tracking_context"))),
+      read_counter(field(table, "read_counter")),
       team(team_of(field(table, "openmp_library"))),
       storages(field(table, "storage")),
       most_atomic_elements(checked_status(PyLong_AsLong(field(table, "most_atomic_elements")))),
@@ -52,6 +54,7 @@ Table::Table(PyObject* table)
       readable_(tests_from(field(table, "readable"))),
       writable_(tests_from(field(table, "writable"))),
       grad_enabled_(field(table, "grad_enabled")),
+      set_grad_enabled_(field(table, "set_grad_enabled")),
       note_write_(field(table, "note_write")),
       threads_(field(table, "threads")),
       error_state_(field(table, "error_state")),
@@ -80,6 +83,18 @@ Table::Table(PyObject* table)
   mark("arithmetic", &Entry::takes_numbers);
   mark("type_reads", &Entry::reads_layout);
   mark("new_tensor_reads", &Entry::reads_new_tensor);
+  mark("stable_reads", &Entry::is_stable);
+  const auto number = [&]<class Int>(const char* name, Int Entry::* member) {
+    PyObject* value = nullptr;
+    const Ref numbers = call(as_object(&PyDict_Type), {field(table, name)});
+    for (Py_ssize_t at = 0; PyDict_Next(numbers.get(), &at, &callee, &value) != 0;) {
+      Entry entry = entries_.get(callee);
+      entry.*member = static_cast<Int>(checked_status(PyLong_AsLong(value)));
+      entries_.set(callee, entry);
+    }
+  };
+  number("gradients", &Entry::gradient);
+  number("unread_operands", &Entry::unread_operand);
   for (PyObject* setting : items_of(field(table, "settings"))) {
     for (PyObject* accessor : items_of(field(setting, "accessors")))
       entries_.set(accessor, {.setting = setting, .harmless = field(setting, "harmless")});
@@ -137,6 +152,15 @@ std::optional<unsigned> Table::watched_errors() const {
 
 bool Table::is_tracking_gradients() const {
   return grad_enabled_ != nullptr && checked(PyObject_CallNoArgs(grad_enabled_)).get() != Py_False;
+}
+
+const Engine* Table::engine() const {
+  if (!has_sought_engine_) {
+    const Ref description = checked(PyObject_CallNoArgs(field(table_.get(), "autograd")));
+    if (!std::exchange(has_sought_engine_, true) && description.get() != Py_None)
+      engine_.emplace(*this, description.get());
+  }
+  return engine_ ? &*engine_ : nullptr;
 }
 
 void Table::note_write(PyObject* tensor) const {

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/object.h"
 #include "cpu/threads.h"
+#include "lower/engine.h"
 #include "lower/storage.h"
 #include "tensor/layout.h"
 
@@ -21,6 +22,9 @@ class Table {
     PyObject* expected;
   };
 
+  // What eager's autograd makes of an op. `legato.backends.native.table.Gradient` has the same names.
+  enum Gradient : uint8_t { kFlows = 1, kSavesOperands = 2, kSavesResult = 4, kConstant = 8 };
+
   // What an entry of the table is for.
   struct Entry {
     PyObject* rule = nullptr;
@@ -30,6 +34,9 @@ class Table {
     bool takes_numbers = false;
     bool reads_layout = false;
     bool reads_new_tensor = false;
+    bool is_stable = false;
+    int unread_operand = -1;
+    uint8_t gradient = 0;  // none if the rule has no derivative
   };
 
   // The table of the framework whose tensors have exactly this type, or null. Tables are loaded once and never freed.
@@ -50,7 +57,12 @@ class Table {
   std::optional<unsigned> watched_errors() const;
 
   bool is_tracking_gradients() const;
+  bool sets_gradient_mode(PyObject* callee) const { return callee != nullptr && callee == set_grad_enabled_; }
   bool needs_gradient(PyObject* tensor) const { return !passes(constant_, tensor); }
+  // What `new_tensor_reads` give for a tensor that needs a gradient.
+  PyObject* tracked_flag() const { return constant_.expected == Py_True ? Py_False : Py_True; }
+  // The first call runs Python. Null if this release of the framework has no custom nodes that would do.
+  const Engine* engine() const;
   bool can_read(PyObject* tensor) const { return all_pass(readable_, tensor); }
   bool can_write(PyObject* tensor) const { return all_pass(writable_, tensor); }
   void note_write(PyObject* tensor) const;
@@ -58,6 +70,8 @@ class Table {
 
   tensor::Order order;
   std::vector<Test> context;
+  std::vector<Test> tracking_context;
+  PyObject* read_counter;
   cpu::Team team;
   Storages storages;
   int64_t most_atomic_elements;
@@ -78,6 +92,7 @@ class Table {
   std::vector<Test> writable_;
   Test constant_{};
   PyObject* grad_enabled_;
+  PyObject* set_grad_enabled_;
   PyObject* allocator_ = nullptr;
   PyObject* allocator_options_ = nullptr;
   PyObject* allocator_keywords_ = nullptr;
@@ -86,6 +101,8 @@ class Table {
   PyObject* threads_;
   PyObject* error_state_;
   PyObject* error_modes_;
+  mutable bool has_sought_engine_ = false;
+  mutable std::optional<Engine> engine_;
   mutable Ref known_error_state_;
   mutable std::optional<unsigned> known_errors_;
 };

@@ -77,7 +77,7 @@ bool complain(const char* what, const Step& step) {
 }  // namespace
 
 // The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.
-bool Specialization::verify(cpu::Run& run, const Values& values, char* const* bases) const {
+bool Specialization::verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const {
   std::vector<std::pair<const Input*, std::string>> written;
   for (const Input& input : inputs_) {
     if (input.written)
@@ -85,12 +85,17 @@ bool Specialization::verify(cpu::Run& run, const Values& values, char* const* ba
                            std::string(bases[input.base] + input.first_byte, input.end_byte - input.first_byte));
   }
   run.undo();
+  if (draws != nullptr) draws->take_back();
 
   Values eager(subgraph_);
   for (int32_t slot = 0; slot < std::ssize(subgraph_.slots); ++slot) {
     if (subgraph_.slots[slot].role == Slot::Role::kInput) eager.borrow(slot, values[slot]);
   }
   for (const Step& step : subgraph_.steps) {
+    if (step.operation.kind == graph::Kind::kRead && step.operation.index != 0) {
+      eager.borrow(step.result, values[step.result]);  // it reads a counter ahead, which has moved by now
+      continue;
+    }
     try {
       if (!eager.perform(step)) return complain("outcome of a check", step);
     } catch (const PythonError&) {
@@ -104,7 +109,10 @@ bool Specialization::verify(cpu::Run& run, const Values& values, char* const* ba
     if (step.result == kNoSlot || !subgraph_.slots[step.result].escapes) continue;
     if (!table_.owns(as_object(Py_TYPE(eager[step.result])))) continue;
     if (const char* what = difference(eager[step.result], values[step.result])) return complain(what, step);
+    if (derivation_ && table_.needs_gradient(eager[step.result]) != table_.needs_gradient(values[step.result]))
+      return complain("need for a gradient", step);
   }
+  if (draws != nullptr && !draws->is_generator_after_them()) return complain("random state", subgraph_.steps.back());
   for (const auto& [input, bytes] : written) {
     adapter::Memory memory;
     adapter::view_memory(values[subgraph_.arguments[input->argument]], memory);

@@ -9,6 +9,8 @@
 #include <limits>
 
 #include "cpu/memory_pool.h"
+#include "cpu/plan.h"
+#include "lower/autograd.h"
 #include "lower/python_size.h"
 #include "lower/settings.h"
 #include "lower/symbols.h"
@@ -128,6 +130,24 @@ Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& valu
   return {context.builder.map(op, std::span(operands).first(values.size()), context.order, ties_named(ties))};
 }
 
+constexpr const char* kMixedWrites = "only some writes to one tensor move its version counter";
+
+Symbol draw(RuleBuilder& context, const nb::tuple& generator, nb::handle count, uint64_t limit) {
+  const Tensor mask = context.builder.input(tensor::row_major(tensor::DType::kBool, {size_from(count)}));
+  if (!context.generator) context.generator.emplace(generator.ptr());
+  context.draws.push_back({cpu::kOwnBases + context.builder.argument_of(mask), mask.layout.count(), limit});
+  return {mask};
+}
+
+nb::bytes draw_now(const nb::tuple& description, uint16_t count, uint64_t limit) {
+  std::vector<uint8_t> mask(count);
+  const lower::Generator generator(description.ptr());
+  lower::Generator::State state = generator.read();
+  lower::draw(state, mask.data(), count, limit);
+  generator.write(state);
+  return nb::bytes(mask.data(), count);
+}
+
 std::optional<Symbol> relaid(const Symbol& x, const std::optional<tensor::Layout>& layout) {
   if (!layout) return std::nullopt;
   return Symbol{x.tensor.with_layout(*layout)};
@@ -208,6 +228,10 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
            [](RuleBuilder& d, const Symbol& table, const Symbol& indices, bool from_end, int64_t frozen_row) {
              return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end, frozen_row)};
            })
+      .def("scatter",
+           [](RuleBuilder& d, const Symbol& rows, const Symbol& indices, nb::handle count) {
+             return Symbol{d.builder.scatter(rows.tensor, indices.tensor, size_from(count))};
+           })
       .def("softmax", [](RuleBuilder& d, const Symbol& x, bool logarithm,
                          double least) { return Symbol{d.builder.softmax(x.tensor, logarithm, least)}; })
       .def(
@@ -262,6 +286,15 @@ void bind_builder(nb::module_& module) {
       .def("is_new", [](RuleBuilder& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
       .def("is_written", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
       .def("require_no_gradient", [](RuleBuilder& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
+      .def("is_tracked", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_tracked(x.tensor); })
+      .def("assign_unversioned",
+           [](RuleBuilder& d, const Symbol& to, const Symbol& from) {
+             require(!d.builder.is_written(to.tensor) || d.unversioned.contains(to.tensor.storage), kMixedWrites);
+             d.unversioned.insert(to.tensor.storage);
+             d.builder.assign(to.tensor, from.tensor);
+           })
+      .def("note_lists", [](RuleBuilder& d) { d.has_lists = true; })
+      .def("draw", draw)
       .def("iota", [](RuleBuilder& d, nb::handle count) { return Symbol{d.builder.iota(size_from(count))}; })
       .def("view",
            [](RuleBuilder& d, const Symbol& x, nb::handle shape, nb::handle strides, nb::handle offset) {
@@ -274,11 +307,13 @@ void bind_builder(nb::module_& module) {
            })
       .def("assign",
            [](RuleBuilder& d, const Symbol& to, nb::handle value) {
+             require(!d.unversioned.contains(to.tensor.storage), kMixedWrites);
              const Symbol* from = lower::symbol_in(value.ptr());
              d.builder.assign(to.tensor, from != nullptr ? from->tensor : operand(d, value, to.tensor.layout.dtype));
            })
       .def("fill_where",
            [](RuleBuilder& d, const Symbol& to, const Symbol& mask, nb::handle value) {
+             require(!d.unversioned.contains(to.tensor.storage), kMixedWrites);
              d.builder.fill_where(to.tensor, mask.tensor, operand(d, value, computable(d, to.tensor.layout.dtype)));
            })
       .def("reduce", [](RuleBuilder& d, Name op, const Symbol& x, unsigned axes, bool row_major, Name ties) {
@@ -322,6 +357,11 @@ void bind_native(nb::module_& /*core*/) {
   module.attr("DTYPES") = dtypes;
   bind_symbols(module);
   bind_builder(module);
+  module.def("draw_now", draw_now);
+  module.attr("node_forward") = object_of(lower::Engine::forward_function());
+  module.attr("node_backward") = object_of(lower::backward_method());
+  module.attr("plain_backward") = object_of(lower::plain_backward_function());
+  module.def("backward_runs", [] { return lower::backward_runs; });
   module.def("plan_bytes", [] { return region::CacheEntry::total_bytes; });
   module.def("pooled_bytes", cpu::pooled_bytes);
   module.def("limit_plans", [](int64_t bytes) { return std::exchange(region::CacheEntry::most_bytes, bytes); });

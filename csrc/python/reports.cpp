@@ -56,7 +56,7 @@ std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backe
                                                          : "it has not been replayed yet";
   std::vector<std::string> reasons(segment.graph.body.statements.size(), why);
   if (backend.native && segment.is_compiled()) {
-    reasons = backend.replay_reasons(segment.graph, segment.regions);
+    reasons = segment.replay_reasons(backend);
   }
   for (const auto& region : segment.regions) {
     if (region->number == 0 || (backend.native && !region->is_excluded)) continue;

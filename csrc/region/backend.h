@@ -40,7 +40,7 @@ class Acceptor {
 struct Estimate {
   int calls = 0;     // of the framework, which the run still makes
   int64_t work = 0;  // in arithmetic operations
-  bool convolves = false;
+  bool has_large_product = false;
   bool saves_too_much = false;  // saving the inputs that it overwrites costs more than its kernels gain
 };
 
@@ -128,6 +128,9 @@ class Backend {
   virtual std::unique_ptr<Acceptor> acceptor(const graph::Graph& graph) const = 0;
   // Whether a constant is a tensor of its own, as a NumPy scalar can be. Such a constant is an input like any other.
   virtual bool takes_as_input(PyObject* /*constant*/) const { return false; }
+
+  // The place of an operand that the back end never looks at, and that is thus no argument; or -1.
+  virtual int unread_operand(PyObject* /*callee*/) const { return -1; }
 
   // These two are on the path of a hit, and run no Python. Each gives null, or why replay must run the call.
   // The first comes before the prologue, and adds the framework's state to the signature's kinds and to the context.

@@ -146,6 +146,7 @@ bool Region::adopt(const std::shared_ptr<Compilation>& compilation, uint64_t Com
 
 // The news are published last, since other threads may run while the parts are found.
 void Region::split(Cuts cuts) {
+  left = cuts.left;
   CompileCounts counts;
   std::vector<std::unique_ptr<Region>> parts;
   for (Extent& extent : cut_extent(site_.graph, site_.extent, std::move(cuts), selection_)) {

@@ -40,9 +40,10 @@ class Region {
 
   const uint32_t first;
   const uint32_t last;
-  uint32_t number = 0;       // zero until its back end is known to take it whole
-  bool is_excluded = false;  // by the option `replay_regions`
-  std::string refusal;       // the latest reason for leaving a call to replay
+  uint32_t number = 0;                   // zero until its back end is known to take it whole
+  bool is_excluded = false;              // by the option `replay_regions`
+  std::string refusal;                   // the latest reason for leaving a call to replay
+  std::map<uint32_t, std::string> left;  // once it is split: the statements that were cut out, with the reasons
 
   // What `run` has compiled or found out since its segment last looked.
   struct News {

@@ -1,5 +1,6 @@
 #include "region/subgraph.h"
 
+#include <cmath>
 #include <unordered_map>
 
 #include "base/hash.h"
@@ -35,6 +36,15 @@ bool writes_first_operand(const graph::Graph& graph, const graph::Statement& sta
   return role_of(graph, statement) == adapter::Role::kWrite || (statement.writes && name_of(callee).starts_with('i'));
 }
 
+// Null unless the sum is exact even in float32.
+Ref counted_on(PyObject* count, uint32_t steps) {
+  constexpr double kExactInSingle = 1 << 24;
+  if (!PyFloat_CheckExact(count)) return {};
+  const double old = PyFloat_AS_DOUBLE(count);
+  return old >= 0 && old == std::floor(old) && old + steps <= kExactInSingle ? checked(PyFloat_FromDouble(old + steps))
+                                                                             : Ref();
+}
+
 class Extractor {
  public:
   explicit Extractor(Site& site) : site_(site), graph_(site.graph), extent_(site.extent) {}
@@ -43,15 +53,16 @@ class Extractor {
     for (uint32_t i = extent_.first; i < extent_.last; ++i) {
       const Extent::Part part = extent_.parts[i - extent_.first];
       if (part != Extent::Part::kSkipped) add(graph_.body.statements[i], part == Extent::Part::kPrologue);
+      if (const auto read = extent_.counter_reads.find(i); read != extent_.counter_reads.end())
+        subgraph_.steps.back().operation = read->second;
     }
     std::ranges::sort(subgraph_.arguments);
     subgraph_.arguments.erase(std::unique(subgraph_.arguments.begin(), subgraph_.arguments.end()),
                               subgraph_.arguments.end());
-    if (extent_.backend->traits.differentiates) {
-      for (const auto& [slot, id] : site_.outputs)
-        subgraph_.slots[slot].later.is_exposed = graph_.value(id).released_by == graph::kNoStatement;
+    for (const auto& [slot, id] : site_.outputs)
+      subgraph_.slots[slot].later.is_exposed = graph_.value(id).released_by == graph::kNoStatement;
+    if (extent_.backend->traits.differentiates)
       note_later_uses(std::span(graph_.body.statements).subspan(extent_.last));
-    }
     return std::move(subgraph_);
   }
 
@@ -78,12 +89,13 @@ class Extractor {
     return entry->second;
   }
 
-  std::vector<int32_t> read(const std::vector<graph::ValueId>& ids, bool in_prologue) {
+  std::vector<int32_t> read(const std::vector<graph::ValueId>& ids, bool in_prologue, int unread = -1) {
     std::vector<int32_t> slots;
     slots.reserve(ids.size());
     for (const graph::ValueId id : ids) {
+      const bool is_read = !in_prologue && std::ssize(slots) != unread;
       const int32_t slot = slots.emplace_back(slot_of(id));
-      if (!in_prologue && subgraph_.slots[slot].is_argument()) subgraph_.arguments.push_back(slot);
+      if (is_read && subgraph_.slots[slot].is_argument()) subgraph_.arguments.push_back(slot);
     }
     return slots;
   }
@@ -103,7 +115,8 @@ class Extractor {
   }
 
   Step step_for(const graph::Statement& statement, bool in_prologue) {
-    Step step{Operation(graph_, statement), read(statement.operands, in_prologue)};
+    const int unread = extent_.backend->unread_operand(graph_.constant_callee(statement));
+    Step step{Operation(graph_, statement), read(statement.operands, in_prologue, unread)};
     for (const graph::ValueId id : statement.outputs) step.outputs.push_back(define(id, statement, in_prologue));
     for (const graph::Block& block : statement.blocks) step.blocks.push_back(block_for(block));
     if (statement.result != graph::kNoValue) step.result = define(statement.result, statement, in_prologue);
@@ -193,8 +206,10 @@ Ref Operation::perform(Args operands) const {
     }
     case graph::Kind::kCheck:
       return same_value(operands[1], operands[0]) ? none() : Ref();
-    default:
-      return Ref::steal(invoke(callee.get(), operands, keywords.get()));
+    default: {
+      Ref result = Ref::steal(invoke(callee.get(), operands, keywords.get()));
+      return result && kind == graph::Kind::kRead && index > 0 ? counted_on(result.get(), index) : result;
+    }
   }
 }
 
@@ -242,6 +257,11 @@ Values::~Values() {
 void Values::set(int32_t slot, Ref object) {
   owned_.push_back(object.get());
   slots_[slot] = object.release();
+}
+
+void Values::hold(Ref object) {
+  owned_.push_back(object.get());
+  object.release();
 }
 
 bool Values::perform(const Step& step) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "base/small_vector.h"
@@ -10,6 +11,21 @@
 namespace legato::region {
 
 class Backend;
+
+// A statement without its operands.
+struct Operation {
+  Operation(const graph::Graph& graph, const graph::Statement& statement);
+  Operation(graph::Kind kind, Ref callee, Ref keywords)
+      : kind(kind), callee(std::move(callee)), keywords(std::move(keywords)) {}
+
+  // Does what replay does. It gives null with an error set if that raises, and null without one if a check fails.
+  Ref perform(Args operands) const;
+
+  graph::Kind kind;
+  uint32_t index = 0;  // of an item. For the read of a counter: what the body will have added to it by then
+  Ref callee;
+  Ref keywords;
+};
 
 // The statements [first, last) of a graph's body, which one back end accepts.
 struct Extent {
@@ -23,25 +39,11 @@ struct Extent {
   uint32_t last = 0;
   std::vector<Part> parts;            // one for each statement
   std::vector<uint32_t> held_writes;  // the skipped writes to state that replay makes once the region has succeeded
-  bool computes = false;              // it may do more than make views
-  int64_t convolved_elements = 0;     // in the largest result of a convolution
-  uint32_t ended_by = 0;              // the statement that could not join it
-  std::string ending;                 // why that is so; empty at the graph's end
-};
-
-// A statement without its operands.
-struct Operation {
-  Operation(const graph::Graph& graph, const graph::Statement& statement);
-  Operation(graph::Kind kind, Ref callee, Ref keywords)
-      : kind(kind), callee(std::move(callee)), keywords(std::move(keywords)) {}
-
-  // Does what replay does. It gives null with an error set if that raises, and null without one if a check fails.
-  Ref perform(Args operands) const;
-
-  graph::Kind kind;
-  uint32_t index = 0;
-  Ref callee;
-  Ref keywords;
+  std::map<uint32_t, Operation> counter_reads;  // what the prologue does in place of these statements
+  bool computes = false;                        // it may do more than make views
+  int64_t product_elements = 0;                 // in the largest result of a convolution
+  uint32_t ended_by = 0;                        // the statement that could not join it
+  std::string ending;                           // why that is so; empty at the graph's end
 };
 
 inline constexpr int32_t kNoSlot = -1;
@@ -54,7 +56,7 @@ struct Slot {
     kPrologue,  // computed on each run, before the signature is read
     kBody,      // computed by the back end
   };
-  // What happens to a value after the region. Only a back end that differentiates is told.
+  // What happens to a value after the region. Only a back end that differentiates is told more than the first.
   struct Later {
     bool operator==(const Later&) const = default;
 
@@ -137,6 +139,8 @@ class Values {
   }
   void borrow(int32_t slot, PyObject* object) { slots_[slot] = object; }
   void set(int32_t slot, Ref object);
+  // Keeps an object that has no slot alive for as long as the others.
+  void hold(Ref object);
 
   // Really runs a step. It gives false if a check fails or the result does not fit, and throws what the step raises.
   bool perform(const Step& step);

@@ -114,6 +114,14 @@ std::vector<std::string> Segment::programs() const {
   return texts;
 }
 
+std::vector<std::string> Segment::replay_reasons(const BackendChoice& backend) const {
+  std::vector<std::string> reasons = backend.replay_reasons(graph, regions);
+  for (const std::unique_ptr<Region>& region : split_regions_) {
+    for (const auto& [statement, reason] : region->left) reasons[statement] = reason;
+  }
+  return reasons;
+}
+
 void Segment::take_news(Region& region, Tally& tally) {
   const std::unique_ptr<Region::News> news = std::move(region.news);
   add(news->counts, news->seconds, *backend_, tally);

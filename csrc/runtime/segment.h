@@ -40,6 +40,8 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   size_t bytes() const;
   // The regions as their back end got them.
   std::vector<std::string> programs() const;
+  // See `BackendChoice::replay_reasons`. It adds what the splits of regions have left out.
+  std::vector<std::string> replay_reasons(const BackendChoice& backend) const;
 
   // With the graph's inputs in `registers`, and all that the guards have read in `loaded`, which it lets go of when
   // done. On success it gives null, and the machine stands at the exit; on failure it has not moved, unless this is

@@ -39,8 +39,8 @@ Tensor Builder::add_storage(const Value& value) {
   return {value.layout, static_cast<int32_t>(storages_.size() - 1)};
 }
 
-Tensor Builder::input(const Layout& layout) {
-  const Tensor tensor = add_storage({Value::Origin::kInput, graph_.arguments, layout});
+Tensor Builder::input(const Layout& layout, bool is_tracked) {
+  const Tensor tensor = add_storage({Value::Origin::kInput, graph_.arguments, layout, is_tracked});
   storages_.back().argument = graph_.arguments++;
   return tensor;
 }
@@ -63,6 +63,16 @@ Graph Builder::finish() && {
 
 bool Builder::is_whole(const Tensor& tensor) const {
   return tensor.offset == 0 && tensor.layout.count() == layout_of(tensor.storage).count() && is_dense(tensor.layout);
+}
+
+bool Builder::is_new_and_whole(const Tensor& tensor) const {
+  const Storage& storage = storages_[tensor.storage];
+  return storage.argument < 0 && graph_.values[storage.value].origin == Value::Origin::kNode && is_whole(tensor);
+}
+
+bool Builder::yields_tracked(DType dtype, const std::vector<View>& inputs) const {
+  return (is_float(dtype) || is_half(dtype)) &&
+         std::ranges::any_of(inputs, [&](const View& input) { return carries_gradient(graph_, input); });
 }
 
 void Builder::require_kernel(Op op, DType dtype, Op combiner) const {
@@ -118,6 +128,16 @@ Tensor Builder::constants(DType dtype, std::span<const double> values) {
   return result;
 }
 
+Tensor Builder::adopt(const Graph& other, const Value& value) {
+  const Layout& layout = value.layout;
+  if (value.origin == Value::Origin::kSize) return size_as_tensor(layout.dtype, other.sizes[value.index]);
+  if (layout.rank() == 0) return constant_bits(layout.dtype, other.constants[value.index]);
+  const Tensor result = add_storage({value.origin, static_cast<int32_t>(graph_.constants.size()), layout});
+  const auto words = other.constants.begin() + value.index;
+  graph_.constants.insert(graph_.constants.end(), words, words + layout.count().hint());
+  return result;
+}
+
 Tensor Builder::empty(const Layout& layout) {
   const Tensor tensor = add_storage({Value::Origin::kUndefined, 0, layout});
   require(layout.dtype != DType::kOther && is_dense(layout), "a new tensor is not dense");
@@ -147,10 +167,18 @@ View Builder::view_of(const Tensor& tensor, const Dims& sizes) const {
 
 Tensor Builder::add_node(Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes) {
   if (!is_elementwise(op)) require_kernel(op, inputs.empty() ? result.dtype : inputs[0].dtype, attributes.combiner);
-  const Tensor tensor = add_storage({.layout = result});
+  const Tensor tensor = add_storage({.layout = result, .is_tracked = yields_tracked(result.dtype, inputs)});
   const View output = op == Op::kReduce ? view_of(tensor, inputs[0].sizes) : view_of(tensor);
   graph_.nodes.push_back({op, output, std::move(inputs), attributes});
   return tensor;
+}
+
+Tensor Builder::apply(Op op, const Layout& result, const std::vector<OptionalTensor>& operands,
+                      const Attributes& attributes) {
+  std::vector<View> inputs;
+  inputs.reserve(operands.size());
+  for (const OptionalTensor& operand : operands) inputs.push_back(operand ? view_of(*operand) : View());
+  return add_node(op, result, std::move(inputs), attributes);
 }
 
 // The view itself, or a copy of it from which one conversion leads to the type of `to`.
@@ -173,7 +201,10 @@ void Builder::write(Op op, const Tensor& to, std::vector<View> inputs) {
           "a tensor that overlaps itself is written");
   const bool is_partial = to.offset.hint() != 0 || !are_equal_now(to.layout.count(), layout_of(to.storage).count());
   const ValueId base = is_input || is_partial || !is_whole(to) ? storage.value : kNoValue;
-  storage.value = graph_.add_value({.layout = layout_of(to.storage)});
+  const bool is_tracked =
+      yields_tracked(to.layout.dtype, inputs) || (base != kNoValue && graph_.values[base].is_tracked);
+  storage.value = graph_.add_value({.layout = layout_of(to.storage), .is_tracked = is_tracked});
+  written_.push_back(to.storage);
   ++storage.writes;
   graph_.nodes.push_back({op, view_of(to), std::move(inputs), {}, base});
 }
@@ -255,9 +286,11 @@ Tensor Builder::reduce(Op op, const Tensor& tensor, unsigned axes, Order order, 
     if ((axes >> axis & 1U) != 0) kept.sizes[axis] = 1;
   }
 
-  // A long reduction to one number goes through partial results, which threads can share out.
+  // A long reduction to one number goes through partial results, which threads can share out. Equal extremes would
+  // then get unequal shares of a gradient.
   constexpr int64_t kParts = 32;
-  if (kept.count() == 1 && layout.count() >= kParts << 11 && layout.count() % kParts == 0) {
+  if ((op == Op::kAdd || !is_tracked(tensor)) && kept.count() == 1 && layout.count() >= kParts << 11 &&
+      layout.count() % kParts == 0) {
     if (const std::optional<Layout> parts = reshaped(layout, {kParts, layout.count() / kParts})) {
       const Tensor total = reduce(op, reduce(op, tensor.with_layout(*parts), 2, order, ties), 3, order, ties);
       return {row_major(total.layout.dtype, kept.sizes), total.storage};

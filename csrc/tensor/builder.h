@@ -36,7 +36,7 @@ class Builder {
   explicit Builder(const Target& target) : target_(target) {}
 
   // The next argument of a run, which points to the tensor's first element.
-  Tensor input(const Layout& layout);
+  Tensor input(const Layout& layout, bool is_tracked = false);
   // Makes the tensor's whole storage the next argument of a run. Call it after the last operation.
   void output(const Tensor& tensor);
   Graph finish() &&;
@@ -44,6 +44,14 @@ class Builder {
   // The argument that a tensor is a view of, or -1.
   int32_t argument_of(const Tensor& tensor) const { return storages_[tensor.storage].argument; }
   bool is_written(const Tensor& input) const { return storages_[input.storage].writes > 0; }
+  // Whether it needs a gradient. So does each float that is computed from it.
+  bool is_tracked(const Tensor& tensor) const { return carries_gradient(graph_, view_of(tensor)); }
+  ValueId value_of(int32_t storage) const { return storages_[storage].value; }
+  // The storage of each write so far, in order.
+  std::span<const int32_t> written() const { return written_; }
+  const Graph& graph() const { return graph_; }
+  // Whether it can be an output, as it is.
+  bool is_new_and_whole(const Tensor& tensor) const;
   // Whether a tensor is one that an operation made, not a view of one.
   bool is_whole(const Tensor& tensor) const;
   std::span<const Node> nodes() const { return graph_.nodes; }
@@ -56,6 +64,8 @@ class Builder {
   Tensor size_as_tensor(DType dtype, Size size);
   // Likewise with one axis. The type is int64, float32 or float64.
   Tensor constants(DType dtype, std::span<const double> values);
+  // A constant or a size of another graph.
+  Tensor adopt(const Graph& other, const Value& value);
   // Its contents are whatever is assigned to it.
   Tensor empty(const Layout& layout);
   Tensor iota(Size count);
@@ -79,6 +89,7 @@ class Builder {
   Tensor arg_reduce(Op op, const Tensor& tensor);
   Tensor scan(Op op, const Tensor& tensor);
   Tensor gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row = -1);
+  Tensor scatter(const Tensor& rows, const Tensor& indices, Size count);
   Tensor softmax(const Tensor& tensor, bool logarithm, double least);
   Tensor normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift, double epsilon);
   Tensor matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias);
@@ -88,6 +99,12 @@ class Builder {
   // The result's axes are ordered in memory like the query's.
   Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                    double scale, bool causal);
+
+  // Any primitive, on operands that already have the sizes and the layouts that it needs.
+  Tensor apply(Op op, const Layout& result, const std::vector<OptionalTensor>& operands, const Attributes& attributes);
+  // Each gives the tensor itself, or else a row-major copy.
+  Tensor with_adjacent_rows(const Tensor& tensor);
+  Tensor in_row_major(const Tensor& tensor);
 
  private:
   struct Storage {
@@ -110,8 +127,7 @@ class Builder {
   View view_of(const Tensor& tensor) const;
   View view_of(const Tensor& tensor, const Dims& sizes) const;
   View row_vector(const OptionalTensor& tensor, DType dtype, Size count);
-  Tensor with_adjacent_rows(const Tensor& tensor);
-  Tensor in_row_major(const Tensor& tensor);
+  bool yields_tracked(DType dtype, const std::vector<View>& inputs) const;
   const Layout& layout_of(int32_t storage) const { return graph_.values[storages_[storage].value].layout; }
   void require_kernel(Op op, DType dtype, Op combiner = Op::kCopy) const;
   View convertible(const View& from, const Layout& to);
@@ -121,6 +137,7 @@ class Builder {
   const Target& target_;
   Graph graph_;
   std::vector<Storage> storages_;
+  std::vector<int32_t> written_;
   std::map<std::pair<DType, uint64_t>, Tensor> constants_;
   std::map<int32_t, Padding> paddings_;  // by storage
 };

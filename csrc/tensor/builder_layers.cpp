@@ -75,6 +75,13 @@ Tensor Builder::gather(const Tensor& tables, const Tensor& indices, bool from_en
                   {.from_end = from_end, .frozen_row = frozen_row});
 }
 
+Tensor Builder::scatter(const Tensor& rows, const Tensor& indices, Size count) {
+  require(rows.layout.rank() == 3 && indices.layout.dtype == DType::kInt64, "rows and indices do not fit");
+  const View terms = view_of(with_adjacent_rows(rows));
+  return add_node(Op::kScatter, row_major(terms.dtype, {terms.sizes[0], count, terms.sizes[2]}),
+                  {terms, view_of(indices, {terms.sizes[0], terms.sizes[1]})});
+}
+
 Tensor Builder::softmax(const Tensor& tensor, bool logarithm, double least) {
   const View x = view_of(with_adjacent_rows(tensor));
   return add_node(Op::kSoftmax, row_major(x.dtype, x.sizes), {x}, {.low = least, .logarithm = logarithm});
@@ -176,7 +183,8 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
   const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, filter[0], window));
 
   Tensor image = x;
-  if (const auto found = paddings_.find(x.storage); found != paddings_.end()) {
+  // A padded tensor that needs a gradient must get it, since the user may hold that tensor.
+  if (const auto found = paddings_.find(x.storage); found != paddings_.end() && !is_tracked(x)) {
     const Padding& padding = found->second;
     const Storage& padded = storages_[x.storage];
     if (x.layout == layout_of(x.storage) && padded.writes == padding.own_writes &&

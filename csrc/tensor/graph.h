@@ -23,8 +23,9 @@ struct Value {
   };
 
   Origin origin = Origin::kNode;
-  int32_t index = 0;  // among the arguments of a run, the words of the constants, or the graph's `sizes`
-  Layout layout;      // of the tensor that it was made for. Views count their offsets from its first element
+  int32_t index = 0;        // among the arguments of a run, the words of the constants, or the graph's `sizes`
+  Layout layout;            // of the tensor that it was made for. Views count their offsets from its first element
+  bool is_tracked = false;  // it needs a gradient
 };
 
 struct View : Layout {
@@ -75,7 +76,7 @@ inline constexpr const char* kTiesNames[] = {"shared", "first", "last"};
   ROW(bool,    logarithm,    false)         /* of softmax */                                                           \
   ROW(bool,    from_end,     false)         /* gather: a negative index counts from the end */                         \
   ROW(Ties,    ties,         Ties::kShared)                                                                            \
-  ROW(int64_t, frozen_row,   -1)            /* gather: the row that gets no gradient */
+  ROW(int64_t, frozen_row,   -1)            /* gather: the row that gets no gradient; scatter: that stays 0 */
 // clang-format on
 
 struct Attributes {
@@ -123,6 +124,14 @@ template <class AnyNode>
 bool is_plain_copy(const AnyNode& node) {
   return node.op == Op::kCopy && node.inputs[0].dtype == node.output.dtype;
 }
+
+// Whether a gradient of the node's value would flow on to this operand of it.
+inline bool carries_gradient(const Graph& graph, const View& operand) {
+  return operand && !operand.is_detached && graph.values[operand.value].is_tracked;
+}
+
+// The same graph with constants in place of all symbols.
+Graph with_fixed_sizes(Graph graph, const Bindings& bindings);
 
 // Whether its kernel may refuse the data that it meets. A softmax does so only if it has a floor.
 bool may_give_up(const Node& node);

@@ -27,6 +27,10 @@ void merge_repeated_nodes(Graph& graph, const PassOptions& options);
 // Drops the nodes whose values nothing needs, unless they may give up or raise a floating-point error that counts.
 void remove_dead_nodes(Graph& graph, const PassOptions& options);
 
+// In a graph that writes to inputs, moves the arithmetic on lone numbers to the front. A check of an optimizer's rate
+// then comes before the first weight is written, so that no weight has to be saved.
+void hoist_scalars(Graph& graph, const PassOptions& options);
+
 // Turns a product, scales and masks, a softmax and another product into attention. Lets attention read grouped keys and
 // values where they lie, in place of a copy that repeats them for each head.
 void fuse_attention(Graph& graph, const PassOptions& options);
@@ -52,6 +56,7 @@ inline constexpr Pass kPasses[] = {
     {"forward_copies", forward_copies},
     {"merge_repeated_nodes", merge_repeated_nodes},
     {"remove_dead_nodes", remove_dead_nodes},
+    {"hoist_scalars", hoist_scalars},
     {"fuse_attention", fuse_attention},
     {"fuse_epilogues", fuse_epilogues},
     {"flag_nans_in_sums", flag_nans_in_sums, false},

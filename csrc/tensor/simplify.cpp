@@ -59,7 +59,7 @@ void drop_gradient_notes(Graph& graph, const PassOptions& /*options*/) {
     for (View& input : node.inputs) input.is_detached = false;
     node.output.is_detached = false;
     node.attributes.ties = Attributes().ties;
-    node.attributes.frozen_row = Attributes().frozen_row;
+    if (node.op == Op::kGather) node.attributes.frozen_row = Attributes().frozen_row;
   }
 }
 
@@ -121,6 +121,22 @@ void merge_repeated_nodes(Graph& graph, const PassOptions& /*options*/) {
     repeated[i] = true;
   }
   erase_nodes(graph, repeated);
+}
+
+void hoist_scalars(Graph& graph, const PassOptions& /*options*/) {
+  const Uses uses(graph);
+  if (std::ranges::none_of(graph.results, [&](const Graph::Result& result) { return uses.is_in_input(result.value); }))
+    return;
+  std::vector<bool> is_early;
+  is_early.reserve(graph.values.size());
+  for (const Value& value : graph.values)
+    is_early.push_back(value.origin != Value::Origin::kNode && value.layout.rank() == 0);
+  const auto is_ready = [&](const View& input) { return is_early[input.value] && uses.is_final(input); };
+  for (const Node& node : graph.nodes) {
+    is_early[node.output.value] = is_elementwise(node.op) && node.output.rank() == 0 &&
+                                  uses.is_temporary(node.output) && std::ranges::all_of(node.inputs, is_ready);
+  }
+  std::ranges::stable_partition(graph.nodes, [&](const Node& node) -> bool { return is_early[node.output.value]; });
 }
 
 void flag_nans_in_sums(Graph& graph, const PassOptions& options) {

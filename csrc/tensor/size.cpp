@@ -132,6 +132,14 @@ std::optional<Bindings> Symbols::bind(std::span<const int64_t> values) const {
   return bindings;
 }
 
+std::optional<Bindings> Symbols::bind_again(const Bindings& earlier) const {
+  std::vector<int64_t> values;
+  for (size_t i = 0; i < earlier.atoms_.size(); ++i) {
+    if (atoms_[i].symbol) values.push_back(earlier.atoms_[i]);
+  }
+  return bind(values);
+}
+
 std::string Symbols::print_conditions() const {
   std::string text;
   for (size_t i = 0; i < atoms_.size(); ++i) {

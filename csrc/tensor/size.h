@@ -129,6 +129,8 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
 
   // `values` has one for each symbol. Empty if they do not meet the conditions.
   std::optional<Bindings> bind(std::span<const int64_t> values) const;
+  // For the symbols' values in `earlier`, which was made before some of the conditions were.
+  std::optional<Bindings> bind_again(const Bindings& earlier) const;
   const Bindings& hints() const { return hints_; }
 
   // An estimate of its memory.

@@ -26,6 +26,10 @@ bool has_right_sizes(const Node& node) {
       return out.rank() == 1;
     case SizeRule::kGathered:
       return in(0).rank() == 3 && in(1).rank() == 2 && out == FixedDims{in(1)[0], in(1)[1], in(0)[2]};
+    case SizeRule::kScattered:
+      return last == 2 && in(0) == FixedDims{out[0], in(1)[1], out[2]} && in(1)[0] == out[0];
+    case SizeRule::kFilters:
+      return last == 3 && in(0)[0] == in(1)[0] && out[0] == in(1)[1] && in(0)[1] % out[1] == 0;
     case SizeRule::kProduct:
       return last > 0 && in(0).rank() == out.rank() && in(1).rank() == out.rank() && in(0)[last] == in(1)[last - 1] &&
              out[last - 1] == in(0)[last - 1] && out[last] == in(1)[last];

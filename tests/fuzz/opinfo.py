@@ -42,11 +42,13 @@ ODD_FLOATS = (0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 1e-3, 7e4, 1e300, math.inf, math.
 CRASHES_ON_ZERO = (torch._native_multi_head_attention, torch.lstm, torch.gru)
 
 # These reach a rule under another name.
-INDIRECT = "interpolate normalize softmin softsign tanhshrink __rsub__ __rdiv__"
+INDIRECT = (
+    "logsigmoid cross_entropy nll_loss dropout2d interpolate normalize softmin softsign tanhshrink __rsub__ __rdiv__"
+)
 # All others must give eager's very bits.
 ROUNDED = re.compile(
     r"sqrt|exp(m1)?$|log(\d|_|$)|erf|sigmoid|sin$|cos$|tan|pow|[gs][ei]lu|elu$(?<!relu)|glu|soft|mish|"
-    r"sum|mean|prod|var|std|norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample"
+    r"sum|mean|prod|var|std|norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample|loss|entropy|kl_div|cosine|_add$"
 )
 # Which of two zeros is the larger is left to the order of the comparisons.
 PICKS_A_ZERO = re.compile("max|min|clamp|hardtanh|relu6")
@@ -67,6 +69,7 @@ MORE_CALLS = {
     "torch.Tensor.__setitem__(r(2, 3), 1, r(3)) | "
     "torch.Tensor.__setitem__(r(2, 3), 1, 2.5) | torch.Tensor.__setitem__(r(2, 3), r(2, 3) > 0, 2) | "
     "torch.tensor(1.5) | torch.tensor(2)",
+    "index_add": "torch.Tensor.index_add_(r(4, 3) * 1, 0, torch.tensor([1, 1, 3]), r(3, 3))",
     "einsum": "torch.einsum('bij,bkj->bik', r(2, 3, 4), r(2, 5, 4)) | torch._weight_norm(r(3, 4), r(3, 1), 0)",
     "nn.functional.conv2d": "F.conv2d(r(2, 4, 7, 6), r(6, 2, 3, 2), r(6), 1, 1, 2, 2) | "
     "F.conv2d(r(1, 4, 5, 5), r(3, 4, 1, 1))",
@@ -225,6 +228,8 @@ def varied(call, rng):
     change = rng.choice(["mode", *["number"] * 3 * bool(numbers), *TENSOR_CHANGES * bool(tensors)])
     if change == "mode":
         return call._replace(mode=rng.choice(list(MODES)))
+    if change == "size" and call.callee is torch.lstm:
+        change = "values"  # oneDNN writes past a state that does not fit
     at = rng.choice(numbers if change == "number" else tensors)
     leaf = leaves[at]
     if change == "number":

@@ -54,7 +54,8 @@ def instruction_set(cap):
 class Batch:
     """Regions that share their settings. PyTorch's run on its own threads, and the others on Legato's pool."""
 
-    def __init__(self, names, isa, threads, shrinks):
+    def __init__(self, names, isa, threads, shrinks, gradients):
+        self.gradients = gradients
         self.names, self.isa, self.threads, self.shrinks = names, isa, threads, shrinks
         self.progress = mmap.mmap(-1, 1024)  # the number of the region that the child is at, and its counts so far
 
@@ -62,13 +63,13 @@ class Batch:
         os.environ.update(LEGATO_ISA=self.isa, LEGATO_NUM_THREADS=str(self.threads), LEGATO_VERIFY="0")
         if "torch" in self.names:
             sys.modules["torch"].set_num_threads(self.threads)
-        self.oracle = importlib.import_module("fuzz.regions_oracle")
+        self.oracle = importlib.import_module("fuzz.gradients" if self.gradients else "fuzz.regions_oracle")
         framework = importlib.import_module("native.native_support").Framework
         self.frameworks = {name: framework(name) for name in self.names}
         gc.freeze()
 
     def case(self, number):
-        return make_case(self.frameworks[self.names[number % len(self.names)]], number)
+        return make_case(self.frameworks[self.names[number % len(self.names)]], number, self.gradients)
 
     def check(self, case):
         return self.oracle.check(self.frameworks[case.framework], case)
@@ -138,7 +139,10 @@ def parse():
     parser.add_argument("--batch", type=int, default=3000, help="regions in a row that have the same settings")
     parser.add_argument("--failures", type=int, default=1, help="stop after so many")
     parser.add_argument("--shrinks", type=int, default=300, help="attempts to make each failure smaller")
-    return parser.parse_args()
+    parser.add_argument("--gradients", action="store_true", help="differentiate the regions, and compare the gradients")
+    options = parser.parse_args()
+    options.frameworks = [name for name in options.frameworks if name != "numpy" or not options.gradients]
+    return options
 
 
 def main():
@@ -157,7 +161,7 @@ def main():
     counts, end = collections.Counter(), options.first + options.count
     for batch, numbers in itertools.groupby(range(options.first, end), lambda number: number // options.batch):
         first, *others = numbers
-        runner = Batch(options.frameworks, *settings[batch % len(settings)], options.shrinks)
+        runner = Batch(options.frameworks, *settings[batch % len(settings)], options.shrinks, options.gradients)
         counts += runner.run(range(first, first + len(others) + 1), options.failures - counts["failures"])
         if counts["failures"] >= options.failures:
             break

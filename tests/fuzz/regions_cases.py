@@ -90,7 +90,7 @@ class Draw(dict):
     def __missing__(self, name):
         if hasattr(self, f"draw_{name}"):
             return self.setdefault(name, getattr(self, f"draw_{name}")())
-        if name in ("one", "pair", "new", "weight", "squares", "bias", "positive", "like", "indices"):
+        if name in ("one", "pair", "new", "weight", "squares", "bias", "positive", "like", "indices", "labels"):
             return getattr(self, name)
         raise KeyError(name)
 
@@ -242,6 +242,9 @@ class Draw(dict):
     def like(self, value):
         return self.add(value.shape, value.dtype)
 
+    def labels(self, classes, *shape):
+        return self.add(shape, "int64", (0, classes))
+
     def indices(self, count, *shape, negative=False):
         return self.add(shape, self.one("int64", "int64", "int32"), (-count if negative else 0, count))
 
@@ -249,8 +252,9 @@ class Draw(dict):
 class Maker:
     """Grows a case a step at a time, running each eagerly to see if it is valid and what it gives."""
 
-    def __init__(self, fw, seed):
-        self.fw, self.random, self.dtypes = fw, random.Random(f"{fw.name} {seed}"), DTYPES[fw.name]
+    def __init__(self, fw, seed, for_gradients):
+        self.fw, self.random, self.for_gradients = fw, random.Random(f"{fw.name} {seed}"), for_gradients
+        self.dtypes = [*["float32"] * 8, "float64", "int64"] if for_gradients else DTYPES[fw.name]
         # The largest are worth several threads.
         self.elements = self.random.choices([60, 600, 6000, 150_000], [38, 43, 17, 2])[0]
         self.most = max(2 * self.elements, 40_000)  # in any one tensor
@@ -356,6 +360,7 @@ class Maker:
 
         kinds = ["exact"] * 8 + self.random.choice([[], ["curve", "sum"] * 2, ["curve", "norm", *["sum"] * 10]])
         kinds += ["moments"] * ("norm" in kinds and self.fw.name == "paddle" and self.random.random() < 0.3)
+        kinds += ["curve", "sum", "sum", "norm", "training"] * 2 * self.for_gradients
         count = self.random.randint(2, 4 if self.elements > 100_000 else 9)
         with warnings.catch_warnings(action="ignore"):
             for _ in range(4 * count):
@@ -380,5 +385,5 @@ class Maker:
         )
 
 
-def make_case(fw, seed):
-    return Maker(fw, seed).make()
+def make_case(fw, seed, for_gradients=False):
+    return Maker(fw, seed, for_gradients).make()

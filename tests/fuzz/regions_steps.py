@@ -145,7 +145,43 @@ NORMS = {
 # The framework subtracts a mean's square from the mean of the squares, and so loses most of a small variance.
 MOMENTS = {"paddle": "F.group_norm({image}, {groups}, weight={bias(image.shape[1])}, bias={bias(image.shape[1])})"}
 
-KINDS = {"exact": EXACT, "curve": CURVES, "sum": SUMS, "norm": NORMS, "moments": MOMENTS}
+# Only the gradient fuzzer takes these.
+TRAINING = {
+    "torch paddle": """
+        F.dropout({f}, {one(0.1, 0.5)}) | F.mse_loss({f}, {like(f)}) | F.l1_loss({f}, {like(f)})
+        F.smooth_l1_loss({f}, {like(f)})
+        F.cross_entropy({m}.reshape([{m}.shape[0], -1]), {labels(m.shape[-1], m.shape[0])}, ignore_index={one(-100, 0)})
+        F.binary_cross_entropy(F.sigmoid({f}), F.sigmoid({like(f)}).detach()) | lib.logsumexp({f}, {axis})
+        F.kl_div({f}, F.sigmoid({like(f)}).detach(), reduction="sum")
+        F.binary_cross_entropy_with_logits({f}, {like(f)}) | {f} * {f}.detach() | {f} / ({like(f)} ** 2 + 1)
+        F.batch_norm({image}, {weight(image.shape[1])}.detach(), {positive(image.shape[1])}.detach(), \
+            {channel_weights}, True)
+        F.embedding({indices(width, few, 2)}, {new(width, few)}, 0) | F.hardtanh({f})
+        {f}.std() | lib.amax({f}, {axis})
+    """,
+    "paddle": """
+        F.log_sigmoid({f}) | lib.index_add({new(width, few)}, {labels(width, 5)}, 0, {new(5, few)}) | {f}.norm()
+        F.nll_loss({new(few, width)}, {labels(width, few)}, reduction={one("none", "mean")!r})
+        F.cross_entropy({new(few, width)}, {labels(width, few)}, label_smoothing=0.1)
+        F.cross_entropy({new(few, width, 3)}, {labels(width, few, 3)}, axis=1)
+    """,
+    "torch": """
+        F.cross_entropy({m}, {labels(m.shape[1], m.shape[0], *m.shape[2:])}, {positive(m.shape[1])}.detach(), \
+            label_smoothing=0.1)
+        F.nll_loss({m}, {labels(m.shape[1], m.shape[0], *m.shape[2:])}, reduction={one("none", "sum")!r})
+        F.scaled_dot_product_attention({heads}, {keys}, {like(keys)}, dropout_p=0.2, is_causal={flag})
+        F.scaled_dot_product_attention({heads}, {keys}, {like(keys)}, {new(heads.shape[2], keys.shape[2])})
+        F.logsigmoid({f}) | F.cosine_similarity({f}, {like(f)}, {axis}) | {f}.max({axis})[0] | F.dropout2d({image}, 0.3)
+        F.cross_entropy({m}, {like(m)}.softmax(1), label_smoothing={one(0.0, 0.1)})
+        {new(width, few)}.index_add(0, {labels(width, 5)}, {new(5, few)})
+        {new(few, width)}.scatter_add(1, {labels(width, few, 5)}, {new(few, 5)})
+        ({new(width, few)} * 2).scatter_add_(0, {labels(width, 5, 1)}.expand(5, {few}), {new(5, few)})
+        F.huber_loss({f}, {like(f)}, delta=0.5) | F.relu({f} * 2, inplace=True) | ({f} + 1).mul_({like(f)})
+        F.batch_norm({m}, None, None, None, None, True) | F.glu({f}) | ({f} - 1).add_({like(f)}).div_(2)
+    """,
+}
+
+KINDS = {"exact": EXACT, "curve": CURVES, "sum": SUMS, "norm": NORMS, "moments": MOMENTS, "training": TRAINING}
 
 
 @functools.cache

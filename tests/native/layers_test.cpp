@@ -118,6 +118,36 @@ std::vector<float> convolve(const Kernels& kernels, const FixedDims& sizes, int6
   return got;
 }
 
+void check_filter_gradient(const Kernels& kernels, const FixedDims& sizes, int64_t filters, int64_t groups,
+                           const Window& w) {
+  const int64_t channels = sizes[1] / groups;
+  const int64_t taps = w.size[0] * w.size[1];
+  FixedDims out{sizes[0], filters};
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t room = sizes[2 + axis] + w.before[axis] + w.after[axis] - (w.size[axis] - 1) * w.dilation[axis];
+    out.push_back((room - 1) / w.stride[axis] + 1);
+  }
+  std::vector<float> x = random_values<float>(sizes.product(), 1);
+  std::vector<float> given = random_values<float>(out.product(), 2);
+  Session s(kernels);
+  const Tensor image = s.input(x, sizes);
+  const Tensor gradient =
+      s.builder.apply(Op::kFilterGradient, row_major(DType::kFloat32, {filters, channels, w.size[0], w.size[1]}),
+                      {image, s.input(given, out)}, {.window = w});
+  std::vector<double> want(filters * channels * taps);
+  for (int64_t i = 0; i < out.product(); ++i) {
+    const int64_t filter = i / (out[2] * out[3]) % filters;
+    const int64_t first = i / (out[2] * out[3] * filters) * sizes[1] + filter / (filters / groups) * channels;
+    for (int64_t c = 0; c < channels; ++c) {
+      fold(&x[(first + c) * sizes[2] * sizes[3]], sizes, w, i / out[3] % out[2], i % out[3], 0,
+           [&](double, double element, int64_t tap) {
+             return want[(filter * channels + c) * taps + tap] += element * given[i];
+           });
+    }
+  }
+  EXPECT_TRUE(are_near(s.run<float>(gradient), want, 2e-4)) << print(constant_dims(sizes));
+}
+
 TEST_P(Layers, RandomConvolutions) {
   std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
   const auto pick = [&](int64_t low, int64_t high) {
@@ -135,7 +165,35 @@ TEST_P(Layers, RandomConvolutions) {
     const int64_t groups = pick(1, 3);
     const bool depthwise = i % 4 == 0;
     sizes[1] = groups * (depthwise ? 1 : pick(1, 5));
-    convolve(kernels(), sizes, groups * (depthwise ? 1 : pick(1, 9)), groups, w);
+    const int64_t filters = groups * (depthwise ? 1 : pick(1, 9));
+    convolve(kernels(), sizes, filters, groups, w);
+    check_filter_gradient(kernels(), sizes, filters, groups, w);
+  }
+}
+
+// The result and the weight's gradient, for enough channels that the images are laid side by side.
+TEST_P(Layers, BatchesOfSmallImages) {
+  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
+  const auto pick = [&](int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(generator);
+  };
+  for (int i = 0; i < 90; ++i) {
+    Window w = i % 3 == 0 ? Window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}} : Window{};
+    const int64_t groups = pick(1, 2);
+    FixedDims sizes{pick(2, i % 10 == 0 ? 40 : 7), groups * pick(16, 40), 0, 0};
+    for (int axis = 0; axis < 2; ++axis) {
+      if (i % 3 == 1) {
+        w.size[axis] = pick(1, 5);
+        w.stride[axis] = pick(1, 3);
+        w.dilation[axis] = pick(1, 2);
+        w.before[axis] = pick(0, 3);
+        w.after[axis] = pick(0, 3);
+      }
+      sizes[2 + axis] = (w.size[axis] - 1) * w.dilation[axis] + pick(1, 6);
+    }
+    const int64_t filters = groups * pick(i % 2 == 0 ? 32 : 16, 40);
+    EXPECT_EQ(convolve(kernels(), sizes, filters, groups, w), convolve(kernels(), sizes, filters, groups, w, 3));
+    check_filter_gradient(kernels(), sizes, filters, groups, w);
   }
 }
 

@@ -55,7 +55,7 @@ class RandomProgram {
   double& at(const Tensor& tensor, const FixedDims& sizes, int64_t index) {
     int64_t offset = tensor.offset.hint();
     for (int axis = 2; axis >= 0; index /= sizes[axis--]) {
-      if (layout_of(tensor).sizes[axis] > 1) offset += index % sizes[axis] * layout_of(tensor).strides[axis];
+      if (tensor.layout.sizes[axis].hint() > 1) offset += index % sizes[axis] * tensor.layout.strides[axis].hint();
     }
     return memory_[tensor.storage][offset];
   }

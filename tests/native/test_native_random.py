@@ -28,6 +28,14 @@ def test_random_regions_equal_eager():
     assert int(re.search(r"(\d+) ran natively", run.stdout)[1]) > 350
 
 
+@pytest.mark.parametrize("name", ["torch", "paddle"])
+def test_random_regions_have_eagers_gradients(name):
+    pytest.importorskip(name)
+    run = fuzz("--gradients", "--count", "200", "--batch", "100", "--frameworks", name)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert int(re.search(r"(\d+) ran natively", run.stdout)[1]) > 50
+
+
 def test_a_difference_is_shrunk():
     wrong_rule = """
 start = regions.Batch.start

@@ -75,6 +75,9 @@ CHOICES = {
     "axis": "1 | 0 | -1 | 2 | -3 | 3 | -4",
     "axes": "[1] | [0] | [-1] | [0, 2] | [-1, 0] | [1, 1] | [] | (0, 1, 2) | [3] | [-4] | 1 | ()",
     "flag": "False | True",
+    "decay": "0.9 | 0.0 | 0.999 | 0.3",
+    "adam": "$x(3, 4), $x(3, 4), $p(1), $x(3, 4), $p(3, 4), None, $p(1) / 9, $p(1) / 9, None, None, {decay}, {decay}, "
+    "{epsilon}",
     "dtype": "paddle.float64 | paddle.float32 | paddle.int64 | paddle.int32 | paddle.bool | paddle.float16 "
     "| paddle.bfloat16 | paddle.int8 | paddle.uint8 | paddle.int16",
     "item": "1 | 0 | -1 | 4 | -6 | : | 1: | :-1 | ::2 | 1::3 | ::-1 | 1:2 | 2:1 | -9:9 | -9:-1:2 | None | ... | True",
@@ -231,5 +234,35 @@ SUMS = """
     F.adaptive_avg_pool2d({image}, [{3 | {size}}, {2 | {size}}], {format})
     C.bilinear_interp({image}, None, None, None, 'NCHW', -1, -1, -1, [{factor}, {factor}], 'bilinear', {flag}, {0 | 1})
     F.interpolate({image}, [{size}, {size}], mode='bilinear', align_corners={flag}, align_mode={0 | 1})
+    C.mean_all($x)
+    C.logsigmoid($x)
+    paddle.logsumexp($x{, {axis} |  | , axis={axes}, keepdim={flag}})
+    C.index_add($x(5, 5), $k5(5), $x(5, 5), {0 | 1 | -1 | 2})
+    C.nll_loss($x(3, 5), $k5(3), None, {-100 | 2}, {'mean' | 'sum' | 'none'})[0]
+    C.nll_loss($x(3, 5, 2, 2), $k5(3, 2, 2), None, {-100 | 2}, {'mean' | 'sum' | 'none'})[0]
+    C.bce_loss(C.sigmoid($x(3, 4) / 3), C.sigmoid($x(3, 4)))
+    C.sigmoid_cross_entropy_with_logits($x(3, 4), C.sigmoid($x(3, 4)), None, {flag}, {-100 | 0})
+    C.huber_loss($x(3, 4), $x(3, 4), {1.0 | {real}})
+    C.kldiv_loss($x(3, 4), {$p(3, 4) | $x(3, 4)}, {'none' | 'sum'}, {flag})
+    C.one_hot({$k5(2, 3) | $k5()}, {5 | 7})
+    C.label_smooth($x, None, {real})
+    C.cross_entropy_with_softmax($x(3, 5, 2), C.softmax($x(3, 5, 2), 1), True, True, {flag}, -100, {1 | -1})[1]
+    C.cross_entropy_with_softmax($x(3, 5, 2), $k5(3, 1, 2), False, True, {flag}, {-100 | 2}, 1)[1]
+    C.rnn($x(3, 2, 4), [$x(1, 2, 5)], [$x(5, 4), $x(5, 5), $x(5), $x(5)], None, $x(1), 0.0, False, 4, 5, 1, \\
+        {'RNN_TANH' | 'RNN_RELU'}, 0, {True | False})[0]
+    a = $x; a * C.numel(a).astype('float32')
+    C.cross_entropy_with_softmax({$x(3, 5) | $x(3, 5) * 40 | $x(3, 1)}, $k5(3, 1), {flag}, {True | False}, {flag}, \\
+        {-100 | 2 | 0}, {-1 | 1 | 0})[1]
+    C.rnn($x(3, 2, 4), [$x(1, 2, 5), $x(1, 2, 5)], [$x(20, 4), $x(20, 5), $x(20), $x(20)], None, \\
+        $x(1), {0.0 | 0.5}, False, 4, 5, 1, 'LSTM', 0, {True | False})[0]
+    C.rnn($x(3, 2, 4), [$x(1, 2, 5)], [$x(15, 4), $x(15, 5), $x(15), $x(15)], None, $x(1), \\
+        {0.0 | 0.5}, False, 4, 5, 1, 'GRU', 0, {True | False})[0]
+    C.sgd_($x(3, 4), $p({1 | }), $x(3, 4), None, False)[0]
+    C.momentum_($x(3, 4), $x(3, 4), $x(3, 4), $p(1), None, {decay}, {flag}, {'' | 'l2_decay'}, {decay}, False, \\
+        {1.0 | 0.5})[0]
+    C.rmsprop_($x(3, 4), $p(3, 4) + 99, $x(3, 4), $x(3, 4), $p(1), $x(3, 4), None, {epsilon}, {decay}, {decay}, \\
+        {flag}, {flag})[0]
+    C.adam_({adam}, {flag}, 1000, {flag}, {flag}, False)[0]
+    C.adamw_({adam}, {1.0 | 0.5}, {decay}, {True | False}, {flag}, 1000, {flag}, {flag}, False)[0]
 """
 TABLES = {"exact": EXACT, "curve": CURVES, "sum": SUMS}

@@ -65,6 +65,8 @@ class ImagePanels final : public Panels<T> {
   Outcome corners_;
 };
 
+}  // namespace
+
 template <class T>
 bool convolve(const Convolution<T>& c) {
   if constexpr (std::is_same_v<T, float>) {
@@ -72,8 +74,6 @@ bool convolve(const Convolution<T>& c) {
   }
   return convolve_directly(c);
 }
-
-}  // namespace
 
 template <class T>
 bool convolve_directly(const Convolution<T>& c) {
@@ -102,23 +102,36 @@ bool dense_convolution(const FixedNode& node, char* const* bases) {
   const int64_t groups = x.sizes[1] / channels;
   const int64_t filters = y.sizes[1] / groups;
   const int64_t depth = weight.count() / y.sizes[1];
+  const int64_t together = images_in_a_mosaic(node);
   const auto run = [&](int64_t begin, int64_t end) {
     bool done = true;
     for (int64_t task = begin; task < end; ++task) {
+      const int64_t image = task / groups * together;
+      const int64_t images = std::min(together, x.sizes[0] - image);
+      const int64_t part = image * groups + task % groups;
       const int64_t first_filter = task % groups * filters;
-      done &= convolve<T>({node.attributes.window, epilogue, x,
-                           address<T>(x, bases) + task * channels * x.sizes[2] * x.sizes[3],
-                           address<T>(weight, bases) + first_filter * depth,
-                           address<T>(y, bases) + task * filters * y.sizes[2] * y.sizes[3], channels, filters,
-                           first_filter, y.sizes[2], y.sizes[3]});
+      const Convolution<T> c{node.attributes.window,
+                             epilogue,
+                             x,
+                             address<T>(x, bases) + part * channels * x.sizes[2] * x.sizes[3],
+                             address<T>(weight, bases) + first_filter * depth,
+                             address<T>(y, bases) + part * filters * y.sizes[2] * y.sizes[3],
+                             channels,
+                             filters,
+                             first_filter,
+                             y.sizes[2],
+                             y.sizes[3]};
+      done &= images == 1 ? convolve(c) : convolve_as_mosaic(c, images, x.count() / x.sizes[0], y.count() / y.sizes[0]);
     }
     return done && !epilogue.gave_up();
   };
-  const int64_t tasks = x.sizes[0] * groups;
+  const int64_t tasks = divide_up(x.sizes[0], together) * groups;
   const int64_t work = y.count() * depth / 2;
   return tasks < 4 * threads_for(work) ? run(0, tasks) : parallel_for(tasks, work, run);
 }
 
+template bool convolve(const Convolution<float>&);
+template bool convolve(const Convolution<double>&);
 template bool convolve_directly(const Convolution<float>&);
 template bool dense_convolution<float>(const FixedNode&, char* const*);
 template bool dense_convolution<double>(const FixedNode&, char* const*);

@@ -74,6 +74,17 @@ bool convolve_by_winograd(const Convolution<float>& convolution);
 template <class T>
 bool convolve_directly(const Convolution<T>& c);
 
+// By whichever of those two suits it.
+template <class T>
+bool convolve(const Convolution<T>& c);
+
+// How many of the node's images to convolve as one. It depends on the sizes alone.
+int64_t images_in_a_mosaic(const FixedNode& node);
+
+// `c` is for the first image. The steps lead from each image and its output to the next. Uses ScratchLevel::kProduct.
+template <class T>
+bool convolve_as_mosaic(const Convolution<T>& c, int64_t images, int64_t image_step, int64_t output_step);
+
 template <class T>
 bool dense_convolution(const FixedNode& node, char* const* bases);
 

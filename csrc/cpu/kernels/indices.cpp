@@ -1,4 +1,5 @@
-// Kernels that give or take positions along an axis: ranges, look-ups, the places of extremes, and scans.
+// Kernels that give or take positions along an axis: ranges, look-ups and their gradients, the places of extremes, and
+// scans.
 #include "cpu/kernels/vector_math.h"
 
 namespace legato::cpu::LEGATO_ISA {
@@ -153,11 +154,49 @@ bool gather(const FixedNode& node, char* const* bases) {
   });
 }
 
+// Threads share out the rows of the tables, so each row gets its terms in the order of the indices. The look-up that
+// this is the gradient of has checked them.
+template <class T>
+bool scatter(const FixedNode& node, char* const* bases) {
+  const FixedView& given = node.inputs[0];
+  const FixedView& indices = node.inputs[1];
+  const int64_t rows = node.output.sizes[1];
+  const int64_t columns = node.output.sizes[2];
+  const int64_t wrap = node.attributes.from_end ? rows : 0;
+  const int64_t frozen = node.attributes.frozen_row;
+  const auto fill = [&](int64_t table, int64_t first, int64_t last) {
+    T* const out = address<T>(node.output, bases) + table * rows * columns;
+    std::memset(out + first * columns, 0, (last - first) * columns * sizeof(T));
+    const T* term = address<T>(given, bases) + table * given.strides[0];
+    const int64_t* index = address<int64_t>(indices, bases) + table * indices.strides[0];
+    const int64_t term_step = given.strides[1];
+    const int64_t index_step = indices.strides[1];
+    for (int64_t left = indices.sizes[1]; left > 0; --left, term += term_step, index += index_step) {
+      const int64_t row = *index < 0 ? *index + wrap : *index;
+      if (row < first || row >= last || row == frozen) continue;
+      T* const total = out + row * columns;
+      if (columns == 1) {
+        *total += *term;
+      } else {
+        for_vectors<T>(columns, [&](auto step) { step.put(total, step.get(total) + step.get(term)); });
+      }
+    }
+  };
+  const int64_t work = 2 * node.output.count() + 8 * given.count();
+  const int64_t parts = std::min<int64_t>(divide_up(threads_for(work), indices.sizes[0]), rows);
+  return parallel_for(indices.sizes[0] * parts, work, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task)
+      fill(task / parts, task % parts * rows / parts, (task % parts + 1) * rows / parts);
+    return true;
+  });
+}
+
 }  // namespace
 
 NodeKernel index_kernel(Op op, DType dtype) {
   if (op == Op::kIota) return iota;
   if (op == Op::kGather) return gather;
+  if (op == Op::kScatter) return for_float(dtype, []<class T>(T) -> NodeKernel { return scatter<T>; });
   if (op == Op::kArgReduce) return for_number(dtype, []<class T>(T) -> NodeKernel { return arg_reduce<T>; });
   if (dtype == DType::kInt64 || dtype == DType::kUInt64) return scan<uint64_t>;
   return for_float(dtype, []<class T>(T) -> NodeKernel { return scan<T>; });

@@ -40,6 +40,9 @@ class Planes {
 
   // Copies a channel into planes that were cleared once. Rows go in ascending order, and spill only padding.
   void fill(T* planes, const T* channel, T padding) const {
+    // Short rows are read by masked loads, which the processor's own prefetching may not follow.
+    for (int64_t at = 0, area = height_ * width_; width_ <= 2 * kLanes<T> && at < area; at += kCacheLine / sizeof(T))
+      __builtin_prefetch(channel + 2 * area + at);
     if (window_.stride[1] == 1) return fill<1>(planes, channel, Vector<T>(padding));
     if (window_.stride[1] == 2) return fill<2>(planes, channel, Vector<T>(padding));
     fill<0>(planes, channel, Vector<T>(padding));
@@ -118,6 +121,8 @@ LEGATO_INLINE bool is_padded(const Window& window) {
 template <class T>
 class Epilogue {
  public:
+  // It leaves the sums as they are.
+  Epilogue() = default;
   Epilogue(const FixedNode& node, char* const* bases)
       : output_(address<T>(node.output, bases)),
         bias_(address<T>(node.inputs[2], bases)),
@@ -172,16 +177,16 @@ class Epilogue {
     store(out + count - kLanes<T>, last);
   }
 
-  const T* output_;
-  const T* bias_;
-  const T* scale_;
-  const T* shift_;
-  const T* residual_;
-  bool rounds_once_;  // in the scale and shift
-  Op activation_;
-  MapKernel other_;  // for an activation that is too long to inline
-  T low_;
-  T high_;
+  const T* output_ = nullptr;
+  const T* bias_ = nullptr;
+  const T* scale_ = nullptr;
+  const T* shift_ = nullptr;
+  const T* residual_ = nullptr;
+  bool rounds_once_ = false;  // in the scale and shift
+  Op activation_ = Op::kCopy;
+  MapKernel other_ = nullptr;  // for an activation that is too long to inline
+  T low_ = 0;
+  T high_ = 0;
   Outcome outcome_;
 };
 

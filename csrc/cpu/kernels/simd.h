@@ -282,11 +282,15 @@ MapKernel pair_kernel(Link first, Link second, DType dtype, unsigned scalars);  
 TileKernel load_kernel(DType dtype);                                            // tiles.cpp
 TileKernel store_kernel(DType dtype);
 TileKernel accumulate_kernel(Op op, DType dtype);
-MaskedKernel masked_store_kernel(DType dtype);  // masked_store.cpp
-NodeKernel row_kernel(Op op, DType dtype);      // rows.cpp
-NodeKernel index_kernel(Op op, DType dtype);    // indices.cpp
-NodeKernel matmul_kernel(DType dtype);          // matmul.cpp
-NodeKernel window_kernel(Op op, DType dtype);   // windows.cpp
+MaskedKernel masked_store_kernel(DType dtype);    // masked_store.cpp
+NodeKernel row_kernel(Op op, DType dtype);        // rows.cpp
+NodeKernel index_kernel(Op op, DType dtype);      // indices.cpp
+NodeKernel matmul_kernel(DType dtype);            // matmul.cpp
+NodeKernel window_kernel(Op op, DType dtype);     // windows.cpp
+NodeKernel attention_kernel(Op op, DType dtype);  // attention.cpp
+NodeKernel filter_gradient_kernel(DType dtype);   // filter_gradient.cpp
+void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit);  // twisters.cpp
+void draw_from_wide_twister(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
 
 // Collects the outcomes of steps that cannot return theirs, from any thread.
 class Outcome {

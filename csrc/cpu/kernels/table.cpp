@@ -12,17 +12,39 @@ MapKernel map_kernel(Op op, DType dtype, unsigned scalars) {
 }
 
 NodeKernel node_kernel(Op op, DType dtype) {
-  if (op == Op::kMatmul) return matmul_kernel(dtype);
-  if (op == Op::kConvolution || op == Op::kPool) return window_kernel(op, dtype);
-  const bool on_rows = op == Op::kSoftmax || op == Op::kNormalize || op == Op::kAttention;
-  return on_rows ? row_kernel(op, dtype) : index_kernel(op, dtype);
+  switch (op) {
+    case Op::kMatmul:
+      return matmul_kernel(dtype);
+    case Op::kConvolution:
+    case Op::kPool:
+    case Op::kArgPool:
+      return window_kernel(op, dtype);
+    case Op::kFilterGradient:
+      return filter_gradient_kernel(dtype);
+    case Op::kSoftmax:
+    case Op::kNormalize:
+      return row_kernel(op, dtype);
+    case Op::kAttention:
+    case Op::kAttentionGradient:
+      return attention_kernel(op, dtype);
+    default:
+      return index_kernel(op, dtype);
+  }
 }
 
 }  // namespace
 
 extern const Kernels kKernels;
-const Kernels kKernels{
-    LEGATO_NAME_OF(LEGATO_ISA), map_kernel,  pair_kernel,        convert_kernel, load_kernel, store_kernel,
-    accumulate_kernel,          node_kernel, masked_store_kernel};
+const Kernels kKernels{LEGATO_NAME_OF(LEGATO_ISA),
+                       map_kernel,
+                       pair_kernel,
+                       convert_kernel,
+                       load_kernel,
+                       store_kernel,
+                       accumulate_kernel,
+                       node_kernel,
+                       masked_store_kernel,
+                       draw_from_narrow_twister,
+                       draw_from_wide_twister};
 
 }  // namespace legato::cpu::LEGATO_ISA

@@ -109,6 +109,22 @@ LEGATO_INLINE void sum_rows(Total* totals, const T* rows, int64_t columns) {
   for (int row = 0; row < kLanes<T>; ++row) totals[row] += sums[row];
 }
 
+// A tile has few rows, so their sum is widened only once.
+LEGATO_INLINE void sum_columns(double* totals, const float* from, int64_t rows, int64_t columns) {
+  constexpr int64_t kMostRows = 16;
+  for (; rows > 0; rows -= kMostRows, from += kMostRows * columns) {
+    for_vectors<float>(columns, [&](auto step) {
+      Vector<float> sum = step.get(from, 0);
+      for (int64_t row = 1; row < std::min(rows, kMostRows); ++row) sum += step.get(from + row * columns, 0);
+      float sums[kLanes<float>];
+      store(sums, sum);
+      for_vectors<double>(std::min(kLanes<float>, columns - step.at), [&](auto half) {
+        half.put(totals + step.at, half.get(totals + step.at) + Vector<double>::load_unaligned(sums + half.at));
+      });
+    });
+  }
+}
+
 template <Op kOp, class T, class Total>
 void accumulate_tile(const Patch& patch, void* tile) {
   const auto [data, rows, columns, row_stride, column_stride] = patch;
@@ -121,6 +137,9 @@ void accumulate_tile(const Patch& patch, void* tile) {
       totals += kLanes<T>;
       from += kLanes<T> * columns;
     }
+  }
+  if constexpr (kOp == Op::kAdd && !std::is_same_v<T, Total>) {
+    if (column_stride == 1 && row_stride == 0) return sum_columns(totals, from, rows, columns);
   }
   for (; row < rows; ++row, from += columns, totals += row_stride) {
     if (column_stride == 0) {

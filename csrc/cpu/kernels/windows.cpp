@@ -87,10 +87,58 @@ bool pool(const FixedNode& node, char* const* bases) {
   return slide<T>(node, bases, -kInfinity<T>, nullptr, [](V total, V x, V) { return maximum(x, total); }, finish);
 }
 
+// The pool that this is the gradient of has given up unless each window's largest element is finite.
+template <class T>
+bool arg_pool(const FixedNode& node, char* const* bases) {
+  using V = Vector<T>;
+  const Window& window = node.attributes.window;
+  const FixedView& x = node.inputs[0];
+  const FixedView& y = node.output;
+  const Planes<T> planes(window, x, y.sizes[2], y.sizes[3]);
+  const int64_t taps = planes.taps();
+  return parallel_for(y.sizes[0] * y.sizes[1], y.count() * (taps + 20), [&](int64_t begin, int64_t end) {
+    T* const copy =
+        static_cast<T*>(scratch(ScratchLevel::kKernel, planes.size() * sizeof(T) + 2 * taps * sizeof(int64_t)));
+    auto* const offsets = reinterpret_cast<int64_t*>(copy + planes.size());
+    int64_t* const places = offsets + taps;  // in the channel, for the first window
+    planes.locate_taps(offsets);
+    planes.clear(copy, -kInfinity<T>);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      places[tap] = (tap / window.size[1] * window.dilation[0] - window.before[0]) * x.sizes[3] +
+                    tap % window.size[1] * window.dilation[1] - window.before[1];
+    }
+    const int64_t width = y.sizes[3];
+    const int64_t step = window.stride[1];
+    int64_t* out = address<int64_t>(y, bases) + begin * y.sizes[2] * width;
+    for (int64_t task = begin; task < end; ++task) {
+      planes.fill(copy, address<T>(x, bases) + task * x.sizes[2] * x.sizes[3], -kInfinity<T>);
+      for (int64_t row = 0; row < y.sizes[2]; ++row) {
+        for (int64_t column = 0; column < width; column += kLanes<T>) {
+          V best(-kInfinity<T>);
+          V winner(T(0));
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            const V elements = load(copy + offsets[tap] + row * planes.pitch() + column);
+            winner = xsimd::select(elements > best, V(static_cast<T>(tap)), winner);
+            best = larger(elements, best);
+          }
+          T winners[kLanes<T>];
+          store(winners, winner);
+          const int64_t corner = row * window.stride[0] * x.sizes[3] + column * step;
+          for (int64_t lane = 0, count = std::min(kLanes<T>, width - column); lane < count; ++lane)
+            *out++ = corner + lane * step + places[static_cast<int32_t>(winners[lane])];
+        }
+      }
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
 NodeKernel window_kernel(Op op, DType dtype) {
-  return for_float(dtype, [&]<class T>(T) -> NodeKernel { return op == Op::kPool ? pool<T> : convolution<T>; });
+  return for_float(dtype, [&]<class T>(T) -> NodeKernel {
+    return op == Op::kPool ? pool<T> : op == Op::kArgPool ? arg_pool<T> : convolution<T>;
+  });
 }
 
 }  // namespace legato::cpu::LEGATO_ISA

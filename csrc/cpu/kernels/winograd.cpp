@@ -325,7 +325,7 @@ bool convolve_by_winograd(const Convolution<T>& c) {
   constexpr Window::Pair kOnes{1, 1};
   const int64_t tiles = divide_up(c.height, 2) * divide_up(c.width, 2);
   if (c.window.size != Window::Pair{3, 3} || c.window.stride != kOnes || c.window.dilation != kOnes) return false;
-  if (std::min(c.channels, c.filters) < 32 || std::min(c.height, c.width) < 6 || tiles < 16) return false;
+  if (std::min(c.channels, c.filters) < 32 || 3 * c.height * c.width < 8 * tiles || tiles < 16) return false;
   // A mask usually covers every filter, and is then found before any work is wasted.
   if (has_uneven_taps(c.weights, std::min(c.channels, kSampledChannels))) return false;
 

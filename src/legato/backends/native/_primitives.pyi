@@ -4,8 +4,8 @@ A dtype is a name such as "float32". Strides and offsets count elements. No tens
 """
 
 import enum
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 Ties: TypeAlias = Literal["shared", "first", "last"]
 """Which candidates for a maximum, a minimum or a clamp get the gradient where they are equal. A bound comes last."""
@@ -33,11 +33,24 @@ def pooled_bytes() -> int:
 def limit_plans(bytes: int, /) -> int:
     """For tests: sets the limit on that, and gives the old one."""
 
+def draw_now(generator: tuple[Any, ...], count: int, limit: int, /) -> bytes:
+    """As `Builder.draw`, at once."""
+
+node_forward: Callable[..., Any]
+node_backward: Callable[..., Any]
+"""These are the methods of the class whose instances are the native nodes of autograd's graph."""
+
+def plain_backward(context: Any, /, *gradients: Any) -> tuple[Any, ...]:
+    """As `node_backward`, but it raises for a gradient that is no plain tensor."""
+
+def backward_runs() -> int:
+    """For tests: how many backward plans have run."""
+
 class Size(int):
     """A size that is a symbol, or an expression over symbols. It acts as an int, but is no instance of that class.
 
-    `+`, `-`, `*`, `//` and `%` keep it symbolic, and a comparison becomes a condition of the plan. Any other use pins it:
-    the plan then holds only for its present value. A constant size is always a plain int.
+    `+`, `-`, `*`, `//` and `%` keep it symbolic, and a comparison becomes a condition of the plan. Any other use pins
+    it: the plan then holds only for its present value. A constant size is always a plain int.
     """
 
 class Tensor:
@@ -91,7 +104,7 @@ class Builder:
     """It builds one region. Rules may keep notes in its `__dict__`."""
 
     def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float, ties: Ties = "shared") -> Tensor:
-        """An elementwise primitive of csrc/tensor/primitives.h. The operands are broadcast, and converted to `dtype`."""
+        """An elementwise primitive of csrc/tensor/primitives.h. Operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
     def constants(self, dtype: str, values: Sequence[float], /) -> Tensor:
         """Of int64, float32 or float64. It may only be read."""
@@ -101,6 +114,14 @@ class Builder:
         """Whether this region has written to any part of its memory so far."""
     def require_no_gradient(self, x: Tensor, /) -> None:
         """Leaves to replay each call on which the input that x views needs a gradient, even while none is tracked."""
+    def is_tracked(self, x: Tensor, /) -> bool:
+        """Whether it needs a gradient."""
+    def draw(self, generator: tuple[Any, ...], count: int, limit: int, /) -> Tensor:
+        """Bools that say whether each of the generator's next numbers is below the limit."""
+    def assign_unversioned(self, to: Tensor, value: Tensor, /) -> None:
+        """For an op whose write moves no version counter."""
+    def note_lists(self) -> None:
+        """For an op that writes to a list of tensors: the plan takes all such ops on one tensor, and then the next."""
     def iota(self, count: int, /) -> Tensor: ...
     def view(self, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Tensor: ...
     def copy(self, x: Tensor, dtype: str, row_major: bool, /) -> Tensor: ...
@@ -115,6 +136,8 @@ class Builder:
         """Along the middle one of three axes."""
     def gather(self, tables: Tensor, indices: Tensor, from_end: bool, frozen_row: int, /) -> Tensor:
         """From [batch, row, column] and [batch or 1, index] to [batch, index, column]. One row may get no gradient."""
+    def scatter(self, rows: Tensor, indices: Tensor, count: int, /) -> Tensor:
+        """The reverse: tables of `count` rows, each the sum of those that are sent to it. It checks no index."""
     def softmax(self, x: Tensor, logarithm: bool, least: float, /) -> Tensor: ...
     def normalize(self, x: Tensor, scale: Tensor | None, shift: Tensor | None, epsilon: float) -> Tensor: ...
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor: ...

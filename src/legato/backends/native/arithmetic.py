@@ -103,6 +103,19 @@ def give_up_on_overflow(b: Builder, op: str, dtype: str, x: Any, y: Any) -> None
     b.map("bounded", dtype, b.map(op, dtype, x, y))
 
 
+def give_up_unless(b: Builder, condition: Tensor) -> None:
+    """Leaves a call to the framework if any of these bools is false."""
+    b.map("bounded", "float32", b.map("where", "float32", condition, 0, math.inf))
+
+
+def root_of_sum(b: Builder, x: Tensor) -> Tensor:
+    """The square root that ends a norm or a deviation, whose slope at zero counts as zero."""
+    if not b.is_tracked(x):
+        return b.map("sqrt", x.dtype, x)
+    is_zero = b.map("eq", x.dtype, x, 0)
+    return b.map("where", x.dtype, is_zero, 0, b.map("sqrt", x.dtype, b.map("where", x.dtype, is_zero, 1, x)))
+
+
 def reduced_axes(x: Tensor, axes: Any) -> list[int]:
     return list(range(x.ndim)) if axes is None else shapes.axes_of(axes, x.ndim)
 
@@ -159,7 +172,17 @@ def norm(b: Builder, x: Tensor, order: Any, axes: Any, keep: Any, *, row_major: 
     require(order in (1, 2) and kind_of(x) == FLOAT, "only the 1-norm and the 2-norm of floats have kernels")
     terms = b.map("abs", x.dtype, x) if order == 1 else b.map("mul", x.dtype, x, x)
     total = reduce(b, "sum", terms, axes, keep, row_major=row_major)
-    return total if order == 1 else b.map("sqrt", x.dtype, total)
+    return total if order == 1 else root_of_sum(b, total)
+
+
+def log_sum_exp(b: Builder, x: Tensor, axes: Any, keep: Any) -> Tensor:
+    dtype = x.dtype
+    require(dtype in ("float32", "float64") and x.ndim > 0, "there is no kernel for this type")
+    largest = reduce(b, "max", x.detached(), axes, True)
+    give_up_unless(b, is_finite(b, largest))
+    total = reduce(b, "sum", b.map("exp", dtype, b.map("sub", dtype, x, largest)), axes, True)
+    result = b.map("add", dtype, b.map("log", dtype, total), largest)
+    return shapes.new_row_major(b, drop_axes(b, result, reduced_axes(x, axes), keep))
 
 
 def arg_reduce(b: Builder, op: str, x: Tensor, axis: Any, keep: Any) -> Tensor:

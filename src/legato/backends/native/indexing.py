@@ -44,6 +44,40 @@ def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int, *, from_end: b
     return shapes.new_row_major(b, shapes.move_axis(b, shapes.reshape(b, found, lists.shape), -1, axis))
 
 
+def checked(b: Builder, indices: Tensor, size: int) -> Tensor:
+    require(indices.dtype in ("int32", "int64"), "indices are not integers")
+    return b.map("index", "int64", indices, size)
+
+
+def one_hot(b: Builder, indices: Tensor, size: int, axis: int) -> Tensor:
+    """Bools. The indices have a size of one along the axis."""
+    later_axes = indices.ndim - 1 - shapes.axis_of(axis, indices.ndim)
+    return b.map("eq", "int64", checked(b, indices, size), shapes.reshape(b, b.iota(size), [-1] + [1] * later_axes))
+
+
+def add_at(b: Builder, x: Tensor, axis: int, indices: Tensor, terms: Tensor) -> Tensor:
+    """x, with each entry of `terms` along the axis added at its index. `indices` is a vector, or has their sizes."""
+    axis = shapes.axis_of(axis, x.ndim)
+    size = x.shape[axis]
+    require(x.dtype == terms.dtype and x.dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(
+        terms.ndim == x.ndim
+        and (*terms.shape[:axis], size, *terms.shape[axis + 1 :]) == x.shape
+        and indices.shape in (terms.shape, (terms.shape[axis],)),
+        "the terms or the indices do not fit",
+    )
+    if indices.ndim == 1:
+        sums = b.scatter(shapes.around(b, terms, axis), shapes.unsqueeze(b, checked(b, indices, size), 0), size)
+        sums = shapes.reshape(b, sums, x.shape)
+    else:
+        rows, lists = (shapes.move_axis(b, part, axis, -1) for part in (terms, checked(b, indices, size)))
+        count = terms.shape[axis]
+        sums = b.scatter(shapes.reshape(b, rows, (-1, count, 1)), shapes.reshape(b, lists, (-1, count)), size)
+        sums = shapes.move_axis(b, shapes.reshape(b, sums, (*rows.shape[:-1], size)), -1, axis)
+    # An element that no index names keeps the sign of its zero.
+    return shapes.new_row_major(b, b.map("sub", x.dtype, x, b.map("sub", x.dtype, 0, sums)))
+
+
 def has_tensors(key: Any) -> bool:
     return type(key) is Tensor or (type(key) is tuple and Tensor in map(type, key))
 

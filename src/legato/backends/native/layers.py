@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
@@ -17,8 +18,14 @@ def unless_positive(b: Builder, x: Tensor, other: Tensor) -> Tensor:
     return b.map("where", x.dtype, b.map("lt", x.dtype, 0, x), x, other)
 
 
+def up_to(b: Builder, x: Tensor, limit: float) -> Tensor:
+    """The operand of a branch that is only chosen up to the limit. An overflow there would make a gradient NaN."""
+    return b.map("where", x.dtype, b.map("lt", x.dtype, limit, x), 0, x) if b.is_tracked(x) else x
+
+
 def elu(b: Builder, x: Tensor, alpha: float) -> Tensor:
-    return unless_positive(b, x, b.map("mul", x.dtype, b.map("expm1", x.dtype, x), arithmetic.real(alpha)))
+    falling = b.map("expm1", x.dtype, up_to(b, x, 0))
+    return unless_positive(b, x, b.map("mul", x.dtype, falling, arithmetic.real(alpha)))
 
 
 def prelu(b: Builder, x: Tensor, slopes: Tensor) -> Tensor:
@@ -30,9 +37,16 @@ def prelu(b: Builder, x: Tensor, slopes: Tensor) -> Tensor:
 def softplus(b: Builder, x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     dtype, beta, threshold = x.dtype, arithmetic.real(beta), arithmetic.real(threshold)
     scaled = x if beta == 1 else b.map("mul", dtype, x, beta)
-    soft = b.map("log1p", dtype, b.map("exp", dtype, scaled))
+    soft = b.map("log1p", dtype, b.map("exp", dtype, up_to(b, scaled, threshold)))
     soft = soft if beta == 1 else b.map("div", dtype, soft, beta)
     return b.map("where", dtype, b.map("lt", dtype, threshold, scaled), x, soft)
+
+
+def log_sigmoid(b: Builder, x: Tensor) -> Tensor:
+    dtype = x.dtype
+    is_negative = b.map("lt", dtype, x, 0)
+    tail = b.map("log1p", dtype, b.map("exp", dtype, b.map("where", dtype, is_negative, x, b.map("neg", dtype, x))))
+    return b.map("sub", dtype, b.map("where", dtype, is_negative, x, 0), tail)
 
 
 def mish(b: Builder, x: Tensor, threshold: float = 20) -> Tensor:
@@ -88,6 +102,32 @@ def batch_norm(
     negated = b.map("neg", dtype, by_channel(b, x, mean))
     shift = b.map(multiply_add, dtype, negated, scale, by_channel(b, x, bias) if bias else 0)
     return b.map(multiply_add, dtype, x, scale, shift)
+
+
+def norm_of_batch(
+    b: Builder, x: Tensor, weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """With the batch's own statistics. It also gives each channel's mean and biased variance."""
+    dtype = x.dtype
+    require(dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(x.ndim > 1 and x.size > x.shape[1], "a channel has only one value")
+    axes = [0, *range(2, x.ndim)]
+    mean = arithmetic.reduce(b, "mean", x, axes, False)
+    arithmetic.give_up_on_overflow(b, "mul", dtype, mean, arithmetic.OVERFLOWS_WITHOUT_FRACTION[dtype])
+    centred = b.map("sub", dtype, x, by_channel(b, x, mean))
+    variance = b.map("bounded", dtype, arithmetic.reduce(b, "mean", b.map("mul", dtype, centred, centred), axes, False))
+    scale = inverse_deviation(b, x, variance, epsilon)
+    scale = b.map("bounded", dtype, b.map("mul", dtype, scale, by_channel(b, x, weight)) if weight else scale)
+    return b.map("affine", dtype, centred, scale, by_channel(b, x, bias) if bias else 0), mean, variance
+
+
+def update_average(b: Builder, average: Tensor, kept: float, value: Tensor, added: Any) -> None:
+    """A running statistic, which no framework counts as an in-place change."""
+    require(average.shape == value.shape and average.dtype == value.dtype, "a statistic does not fit its input")
+    require(not b.is_tracked(average), "a running statistic needs a gradient")
+    dtype = average.dtype
+    fresh = b.map("mul", dtype, value.detached(), added)
+    b.assign_unversioned(average, b.map("add", dtype, b.map("mul", dtype, average, kept), fresh))
 
 
 def inverse_deviation(b: Builder, x: Tensor, variance: Tensor, epsilon: float) -> Tensor:

@@ -9,6 +9,7 @@ from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import require
 
 MOST_STEPS = 1024  # of all layers and directions together
+ROWS_WORTH_A_TRANSPOSE = 256  # of the hidden weights, once for all steps
 
 Cell = Callable[[Builder, Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, ...]]
 """From the products of the input and of the hidden state with their weights, and the state, to the next state."""
@@ -37,6 +38,18 @@ def gru(b: Builder, given: Tensor, hidden: Tensor, state: Sequence[Tensor]) -> t
     return (b.map("add", dtype, b.map("mul", dtype, b.map("sub", dtype, old, new), update), new),)
 
 
+def simple(activate: Callable[[Builder, Tensor], Tensor]) -> Cell:
+    def cell(b: Builder, given: Tensor, hidden: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        (old,) = state
+        require(given.shape == hidden.shape == old.shape, "a state does not fit")
+        return (activate(b, b.map("add", given.dtype, hidden, given)),)
+
+    return cell
+
+
+with_tanh = simple(lambda b, x: b.map("tanh", x.dtype, x))
+
+
 def step(
     b: Builder,
     cell: Cell,
@@ -51,11 +64,17 @@ def step(
 
 
 def unroll(
-    b: Builder, cell: Cell, x: Tensor, states: Sequence[Tensor], parameters: Sequence[Sequence[Tensor]], directions: int
+    b: Builder,
+    cell: Cell,
+    x: Tensor,
+    states: Sequence[Tensor],
+    parameters: Sequence[Sequence[Tensor]],
+    directions: int,
+    between: Callable[[Tensor], Tensor] = lambda x: x,
 ) -> tuple[Tensor, ...]:
     """The outputs and the last states. x is [step, batch, feature]; the rest has an entry for each layer and direction.
 
-    An entry of `parameters` is what `step` takes last.
+    An entry of `parameters` is what `step` takes last. `between` is applied to the outputs of each layer but the last.
     """
     require(all(part.ndim == 3 for part in (x, *states)), "the input or a state has not three axes")
     steps, batch, _ = x.shape
@@ -65,12 +84,21 @@ def unroll(
     for run, (state, (weight, hidden_weight, *biases)) in enumerate(zip(starts, parameters, strict=True)):
         direction = run % directions
         if direction == 0:
-            x, outputs = outputs, b.empty(x.dtype, (steps, batch, directions * size))
+            x = between(outputs) if run > 0 else x
+            outputs = b.empty(x.dtype, (steps, batch, directions * size))
+        if cell is lstm and len(biases) == 2:
+            require(all((one.shape, one.dtype) == (weight.shape[:1], x.dtype) for one in biases), "a bias does not fit")
+            biases = [b.map("add", x.dtype, *biases)]
+        recurring = hidden_weight
+        if steps * batch >= ROWS_WORTH_A_TRANSPOSE and hidden_weight.ndim == 2:
+            recurring = shapes.permute(
+                b, b.copy(shapes.permute(b, hidden_weight, (1, 0)), hidden_weight.dtype, True), (1, 0)
+            )
         given = shapes.unbind(b, layers.linear(b, x, weight, *biases[:1]), 0)
         places = shapes.unbind(b, shapes.narrow(b, outputs, 2, direction * size, size), 0)
         now = state
         for time in range(steps)[:: -1 if direction else 1]:
-            now = cell(b, given[time], layers.linear(b, now[0], hidden_weight, *biases[1:]), now)
+            now = cell(b, given[time], layers.linear(b, now[0], recurring, *biases[1:]), now)
             b.assign(places[time], now[0])
         ends.append(now)
     return outputs, *(shapes.stack(b, parts, 0) for parts in zip(*ends, strict=True))

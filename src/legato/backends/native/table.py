@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import math
 import operator
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from legato.backends.native._primitives import Declined, Order, Size
@@ -22,29 +24,18 @@ INTEGERS = (int, Size)
 """The exact types of a size, a stride or a Python int among an op's arguments."""
 NUMBERS = (*INTEGERS, float)
 
+_SIZE_OPERATORS = (
+    "add sub mul floordiv mod iadd isub imul ifloordiv imod neg abs eq ne lt le gt ge not_ truth getitem contains"
+)
 SIZE_FUNCTIONS = (
-    *(
-        getattr(operator, name)
-        for name in [
-            "add",
-            "sub",
-            "mul",
-            "floordiv",
-            "mod",
-            "neg",
-            "abs",
-            "eq",
-            "ne",
-            "lt",
-            "le",
-            "gt",
-            "ge",
-            "not_",
-            "truth",
-        ]
-    ),
-    *(getattr(operator, name) for name in ["iadd", "isub", "imul", "ifloordiv", "imod", "getitem", "contains"]),
-    *(abs, bool, len, max, min, sum, math.prod),
+    *(getattr(operator, name) for name in _SIZE_OPERATORS.split()),
+    abs,
+    bool,
+    len,
+    max,
+    min,
+    sum,
+    math.prod,
 )
 """The pure functions that a region may apply to symbolic sizes without pinning them."""
 
@@ -95,10 +86,73 @@ class Allocator(NamedTuple):
     """The names of the last options."""
 
 
-def offset_of(word: int, start: int) -> int:
+class Gradient(enum.IntFlag):
+    """What eager's autograd makes of an op. An op without these flags is left to it wherever an operand is tracked."""
+
+    FLOWS = 1
+    """The derivative of its rule's primitives is eager's, at kinks and ties too."""
+    SAVES_OPERANDS = 3
+    """Besides, it is an error to overwrite an operand that a gradient depends on."""
+    SAVES_RESULT = 5
+    SAVES_BOTH = 7
+    CONSTANT = 8
+    """Its result never needs a gradient."""
+
+
+class OneShot(NamedTuple):
+    """For custom nodes that survive only one backward pass, and save nothing safely. `lower/one_shot.h` mends them."""
+
+    gate: Callable[[Any, Any], Any]
+    """From a tensor and its shape to a view of it, by an ordinary op."""
+    add_hook: Callable[[Any, Any], Any]
+    version: Callable[[Any], int]
+    zeros: Callable[[Any], Any]
+    """Like a tensor. It stands for a missing gradient, where the engine takes no None."""
+    node_offset: int
+    """Of the pointer to the node in its context, in bytes."""
+    context_offset: int
+    """The reverse."""
+    edges_offset: int
+    """Of the node's pointer to its lists of edges, one for each input."""
+    methods: int
+    """The address of the first entry of the node's virtual table."""
+    call_slot: int
+    copy_slot: int
+    clear_slot: int
+
+
+class Autograd(NamedTuple):
+    """How the core makes nodes of autograd's graph. But for `unusual`, these are C callables."""
+
+    apply: Callable[..., Any]
+    """That of a custom node class, with `node_forward` and `node_backward` as its methods."""
+    copy: Callable[..., Any]
+    """It is differentiable. Under `Order.ROW_MAJOR` it takes the source, and otherwise a new tensor and the source."""
+    unusual: Callable[..., Any]
+    """Does what `node_backward` would, by `plain_backward`, where a gradient is no plain dense tensor."""
+    will_need: Callable[[Any], bool] | None = None
+    """Whether the present backward pass goes on to this node."""
+    one_shot: OneShot | None = None
+
+
+class CopiedTwister(NamedTuple):
+    """A generator with a 32-bit Mersenne twister, whose state is a tensor of bytes that `lower/draws.cpp` knows."""
+
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], Any]
+
+
+class SharedTwister(NamedTuple):
+    """A generator with a `std::mt19937_64`, by the addresses of the C++ functions that give each one's `shared_ptr`."""
+
+    find_generator: int
+    find_twister: int
+
+
+def offset_of(word: int, start: int, words: int = 8) -> int:
     """Where the struct at `start` has that word among its first ones. Raises ValueError if it has not."""
     width = ctypes.sizeof(ctypes.c_size_t)
-    return list((ctypes.c_size_t * 8).from_address(start)).index(word) * width
+    return operator.indexOf((ctypes.c_size_t * words).from_address(start), word) * width
 
 
 class Table(NamedTuple):
@@ -114,9 +168,20 @@ class Table(NamedTuple):
     type_reads: tuple[Any, ...]
     """Reads whose result depends only on a tensor's dtype and number of axes."""
     size_reads: dict[Any, Callable[..., Any]]
-    """Reads that depend on its sizes too, or with `Order.FIRST_OPERAND` on its strides. Each has the same for symbols."""
+    """Reads that depend on its sizes too, or with `Order.FIRST_OPERAND` on its strides. Each with its rule."""
     new_tensor_reads: tuple[Any, ...] = ()
     """Reads that give the same for every tensor that an op makes while no gradient is tracked."""
+    stable_reads: tuple[Any, ...] = ()
+    """Reads that no rule's write changes."""
+    read_counter: Callable[[Any], float] | None = None
+    """A C callable that does what the adapter's `COUNTER` functions do."""
+    unread_operands: Mapping[Any, int] = types.MappingProxyType({})
+    """For an op, the place of an operand that may be any tensor. Its rule gets None."""
+    gradients: Mapping[Any, Gradient] = types.MappingProxyType({})
+    autograd: Callable[[], Autograd | None] | None = None
+    """It is called once, when an input first needs a gradient."""
+    tracking_context: tuple[Test, ...] = ()
+    """Tested on each call while gradients are tracked."""
     context: tuple[Test, ...] = ()
     """Tested on each call. With `...` expected, any singleton will do, and each gets its own plans."""
     settings: tuple[Setting, ...] = ()
@@ -128,6 +193,7 @@ class Table(NamedTuple):
     most_atomic_elements: int = 0
     """An op on up to this many elements keeps the GIL, so threads can update a small tensor without a lock."""
     grad_enabled: Callable[[], bool] | None = None
+    set_grad_enabled: Callable[[bool], None] | None = None
     needs_no_gradient: Test | None = None
     allocator: Allocator | None = None
     """None for arrays, which the core makes through their own interface."""
@@ -165,6 +231,10 @@ class Rules:
         self.rules.update(self.each(names, rule))
         if arithmetic:
             self.arithmetic.extend(self.named(names))
+
+    def flag(self, names: str, gradient: Gradient) -> dict[Any, Gradient]:
+        MISSING_NAMES.update(name for name in names.split() if not self.named(name))
+        return dict.fromkeys(self.named(names), gradient)
 
     def __call__(self, names: str) -> Callable[[AnyRule], AnyRule]:
         def register(rule: AnyRule) -> AnyRule:

@@ -13,8 +13,9 @@ import paddle
 from paddle.base import core
 
 from legato.backends.native._primitives import Order
-from legato.backends.native.paddle import copies, elementwise, networks, reductions  # noqa: F401
+from legato.backends.native.paddle import autograd, copies, elementwise, losses, networks, optimizers, reductions  # noqa: F401
 from legato.backends.native.paddle.common import CPU, DTYPE_NAMES, STORED, legacy, methods, operators, rule
+from legato.backends.native.paddle.symbols import address_of
 from legato.backends.native.table import Allocator, Setting, Table, Test
 
 
@@ -27,8 +28,8 @@ def threads() -> Callable[[], int]:
 def flag(name: str, expected: bool) -> Test:
     """Asking Paddle takes over a microsecond, so the variable is read where it lies if it can be found."""
     try:
-        library = ctypes.CDLL(core.libpaddle.__file__, os.RTLD_LAZY | os.RTLD_NOLOAD)
-        return Test(operator.truth, expected, (ctypes.c_bool.in_dll(library, f"_ZN12paddle_flags{len(name)}{name}E"),))
+        address = address_of(f"_ZN12paddle_flags{len(name)}{name}E")
+        return Test(operator.truth, expected, (ctypes.c_bool.from_address(address),))
     except (AttributeError, OSError, ValueError):
         return Test(core.globals().__getitem__, expected, (name,))
 
@@ -49,6 +50,10 @@ TABLE = Table(
     type_reads=methods.named("dtype place type is_dist is_dense is_sparse _is_initialized element_size"),
     size_reads=methods.each("shape", lambda x: x.shape) | methods.each("_numel", lambda x: x.size),
     new_tensor_reads=methods.named("stop_gradient"),
+    stable_reads=methods.named("name"),
+    unread_operands=dict.fromkeys(rule.named("rnn"), 4),
+    gradients=autograd.GRADIENTS,
+    autograd=autograd.describe,
     context=(
         flag("FLAGS_check_nan_inf", False),
         # Without strided kernels, what the rules take for views are copies.
@@ -63,6 +68,7 @@ TABLE = Table(
         Setting((*AMP_LISTS, core._get_amp_op_list)),
     ),
     grad_enabled=core._has_grad,
+    set_grad_enabled=core._set_has_grad,
     needs_no_gradient=Test(operator.attrgetter("stop_gradient"), True),
     allocator=Allocator(paddle._C_ops.empty, False, {name: (dtype, CPU) for dtype, name in DTYPE_NAMES.items()}),
     note_write=core.eager.Tensor._bump_inplace_version,

@@ -40,6 +40,7 @@ WITHOUT_BOOL = frozenset(
     ]
 )
 EXACT_IN_FLOAT64 = 2**53
+SOFTMAX_FLOOR = -64.0  # Paddle's softmax lets no input fall further below the largest
 
 rule, methods, operators = Rules(paddle._C_ops), Rules(core.eager.Tensor), Rules(operator)
 legacy = Rules(getattr(paddle, "_legacy_C_ops", None))

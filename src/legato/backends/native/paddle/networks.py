@@ -7,14 +7,15 @@ from typing import Any
 
 import paddle
 
-from legato.backends.native import images, indexing, layers, shapes
+from legato.backends.native import images, indexing, layers, recurrent, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
-from legato.backends.native.arithmetic import FLOAT, kind_of, single
-from legato.backends.native.paddle.common import on_floats, op, rule
+from legato.backends.native.arithmetic import FLOAT, give_up_unless, is_finite, kind_of, single
+from legato.backends.native.paddle import draws
+from legato.backends.native.paddle.common import SOFTMAX_FLOOR, on_floats, op, rule
 from legato.backends.native.paddle.provenance import note_convolved
 from legato.backends.native.table import Rule, require
 
-SOFTMAX_FLOOR = -64.0  # Paddle's softmax lets no input fall further below the largest
+CELLS = {"LSTM": recurrent.lstm, "GRU": recurrent.gru, "RNN_TANH": recurrent.with_tanh}
 # Older releases round the factors of a resizing to float32.
 HAS_WIDE_SCALES = (int(paddle.version.major), int(paddle.version.minor)) >= (3, 3)
 
@@ -30,21 +31,40 @@ def in_format(b: Builder, x: Tensor, data_format: str, compute: Callable[[Tensor
 @rule("layer_norm")
 def layer_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, axis: int) -> Tensor:
     require(all(part is None or part.ndim == 1 for part in (weight, bias)), "the weight or the bias is not a vector")
+    require(not (weight and b.is_tracked(x)) or b.is_tracked(weight), "Paddle's gradient passes over a frozen weight")
     return layers.layer_norm(b, x, axis, weight, bias, single(epsilon))
 
 
 @rule("batch_norm")
 def batch_norm(b: Builder, x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
-    is_test, _momentum, epsilon, data_format, _use_global_stats, trainable_statistics = settings
-    require(is_test and not trainable_statistics, "batch statistics have no kernel")
-    result = in_format(
-        b, x, data_format, lambda x: layers.batch_norm(b, x, mean, variance, weight, bias, single(epsilon))
+    is_test, momentum, epsilon, data_format, use_global_stats, trainable_statistics = settings
+    require(not (is_test and trainable_statistics), "its statistics are trainable")
+    require(not b.is_tracked(mean) and not b.is_tracked(variance), "a running statistic needs a gradient")
+    require(
+        len({b.is_tracked(part) for part in (weight, bias) if part}) < 2,
+        "Paddle gives the weight and the bias their gradients only together",
     )
-    return note_convolved(b, shapes.row_major(b, result), x), *[Absent(x.dtype)] * 5
+
+    def compute(x: Tensor) -> Tensor:
+        if is_test or use_global_stats:
+            return layers.batch_norm(b, x, mean, variance, weight, bias, single(epsilon))
+        others = [part for part in (x, weight, bias) if part]
+        require(x.ndim < 6 and mean.is_row_major and variance.is_row_major, "an operand does not fit the kernel")
+        require(not any(mean.shares_memory(one) or variance.shares_memory(one) for one in others), "operands overlap")
+        result, *statistics = layers.norm_of_batch(b, x, weight, bias, single(epsilon))
+        for average, own in zip((mean, variance), statistics, strict=True):
+            layers.update_average(b, average, single(momentum), own, 1 - single(momentum))
+        return result
+
+    return note_convolved(b, shapes.row_major(b, in_format(b, x, data_format, compute)), x), *[Absent(x.dtype)] * 5
 
 
 @rule("group_norm")
 def group_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, groups: int, data_format: str) -> Tensor:
+    require(
+        weight or not any(part and b.is_tracked(part) for part in (x, bias)),
+        "Paddle's gradient is another without a weight",
+    )
     return in_format(b, x, data_format, lambda x: layers.group_norm(b, x, groups, weight, bias, epsilon))
 
 
@@ -56,22 +76,55 @@ def instance_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float)
 
 @rule("dropout")
 def dropout(b: Builder, x: Tensor, seed: Any, p: float, is_test: bool, mode: str, *seeding: Any) -> Tensor:
-    require(is_test is True and x.dtype in ("float32", "float64"), "it draws random numbers")
+    require(x.dtype in ("float32", "float64") and type(is_test) is bool, "there is no kernel for this type")
+    if not is_test:
+        require(seed is None and seeding[1:] == (False,) and 0 < single(p) < 1, "it has a seed, or drops none or all")
+        dropped = shapes.reshape(b, draws.below(b, x.size, single(p)), x.shape)
+        kept = b.map("div", x.dtype, x, single(1 - single(p))) if mode == "upscale_in_train" else x
+        return b.map("where", x.dtype, dropped, 0, kept)
+    require(not b.is_tracked(x), "Paddle's gradient of an idle dropout goes by a mask that it has not made")
     if mode == "upscale_in_train":
         return b.copy(x, x.dtype, True)
     require(x.ndim > 1, "Paddle scales only what it can see as a matrix")
     return b.map("mul", x.dtype, x, single(1 - single(p)))
 
 
+@rule("logsigmoid")
+@on_floats
+def log_sigmoid(b: Builder, x: Tensor) -> Tensor:
+    give_up_unless(b, is_finite(b, x.detached()))
+    return layers.log_sigmoid(b, x)
+
+
 @rule("embedding")
 def embedding(b: Builder, indices: Tensor, weight: Tensor, padding_index: int, sparse: bool) -> Tensor:
     require(weight.ndim == 2, "the table is not a matrix")
     require(kind_of(weight) == FLOAT or weight.dtype == "int8", "there is no kernel for this type")
+    require(not (sparse and b.is_tracked(weight)), "its gradient is sparse")
     rows = indexing.take(b, weight, indices, 0)
     if padding_index == -1:
         return rows
     is_padding = b.map("eq", indices.dtype, shapes.unsqueeze(b, indices, -1), padding_index)
     return b.map("where", rows.dtype, is_padding, 0, rows)
+
+
+@rule("rnn")
+def rnn(b: Builder, x: Tensor, states: Any, weights: Any, lengths: None, _state: None, *settings: Any) -> Any:
+    p, is_bidirectional, input_size, hidden_size, depth, mode, _seed, is_test = settings
+    require(lengths is None and (p == 0 or is_test), "it has lengths, or draws random numbers")
+    require(mode in CELLS and len(states) == 1 + (mode == "LSTM"), "this kind of cell has no kernel")
+    require(not is_test or not any(map(b.is_tracked, (x, *states, *weights))), "Paddle keeps nothing for its gradient")
+    directions = 2 if is_bidirectional else 1
+    runs = depth * directions
+    require(
+        len(weights) == 4 * runs and x.shape[-1:] == (input_size,) and states[0].shape[-1:] == (hidden_size,),
+        "the parameters do not fit the layers",
+    )
+    groups = [
+        (*weights[2 * run : 2 * run + 2], *weights[2 * (runs + run) : 2 * (runs + run) + 2]) for run in range(runs)
+    ]
+    outputs, *ends = recurrent.unroll(b, CELLS[mode], x, states, groups, directions)
+    return outputs, Absent("uint8"), ends
 
 
 def sides(x: Tensor, padding: Any, algorithm: str, size: Any, stride: Any) -> tuple[Any, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from legato.backends.native import arithmetic, shapes
+from legato.backends.native import arithmetic, indexing, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, kind_of
 from legato.backends.native.paddle.common import methods, name_of, op, operators
@@ -28,8 +28,18 @@ def total(b: Builder, x: Tensor, axis: Any = None, dtype: Any = None, keepdim: b
 
 
 def p_norm(b: Builder, x: Tensor, order: float, axis: int, epsilon: float, keepdim: bool, as_vector: bool) -> Tensor:
-    require(as_vector is False, "it takes the tensor as one vector")
-    return arithmetic.norm(b, x, order, axis, keepdim)
+    require(as_vector is False or (as_vector is True and axis == -1 and not keepdim), "it keeps the axes of one vector")
+    return arithmetic.norm(b, x, order, None if as_vector else axis, keepdim)
+
+
+def logsumexp(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
+    require(x.ndim <= 4, "Paddle takes up to four axes")
+    return arithmetic.log_sum_exp(b, x, None if axis in ((), []) else axis, keepdim)
+
+
+def index_add(b: Builder, x: Tensor, index: Tensor, terms: Tensor, axis: int) -> Tensor:
+    require(index.ndim == 1, "the indices are not a vector")
+    return indexing.add_at(b, x, axis, index, terms)
 
 
 def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
@@ -69,8 +79,11 @@ for _name in ("mean", "any", "all"):
 for _name in ("max", "min"):
     op(f"{_name} a{_name}", reduction(_name))
     op(f"arg{_name}", arg_reduction(_name))
+op("mean_all", lambda b, x: arithmetic.reduce(b, "mean", x, None, False))
 op("sum", total)
 op("p_norm", p_norm)
+op("logsumexp", logsumexp)
+op("index_add", index_add)
 op("cumsum", cumsum)
 op("matmul", matmul)
 op("bmm", bmm)

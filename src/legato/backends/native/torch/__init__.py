@@ -10,7 +10,18 @@ from torch.autograd import forward_ad
 
 from legato.backends.native._primitives import Order
 from legato.backends.native.table import Allocator, Storage, Table, Test, offset_of
-from legato.backends.native.torch import copies, elementwise, networks, reductions, rounding, windows  # noqa: F401
+from legato.backends.native.torch import (  # noqa: F401
+    autograd,
+    copies,
+    elementwise,
+    foreach,
+    losses,
+    networks,
+    optimizers,
+    reductions,
+    rounding,
+    windows,
+)
 from legato.backends.native.torch.common import CPU, DTYPE_NAMES, methods, operators, rule
 
 
@@ -39,6 +50,10 @@ TABLE = Table(
     | rule.each("numel nelement", lambda input: input.size)
     | rule.each("is_contiguous", lambda x: x.is_row_major),
     new_tensor_reads=methods.named("requires_grad"),
+    read_counter=torch._C.TensorBase.item,
+    gradients=autograd.GRADIENTS,
+    autograd=autograd.describe,
+    tracking_context=(Test(torch.is_anomaly_enabled, False),),
     context=(
         Test(torch.get_default_dtype, ...),
         Test(torch._C._is_any_autocast_enabled, False),
@@ -54,6 +69,7 @@ TABLE = Table(
     writable=(Test(torch._C.TensorBase.is_inference, False),),
     storage=storage(),
     grad_enabled=torch.is_grad_enabled,
+    set_grad_enabled=torch._C._set_grad_enabled,
     needs_no_gradient=Test(operator.attrgetter("requires_grad"), False),
     allocator=Allocator(
         torch.empty_strided, True, {name: (dtype, CPU) for dtype, name in DTYPE_NAMES.items()}, ("dtype", "device")

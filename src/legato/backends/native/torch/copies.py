@@ -204,6 +204,12 @@ def view(b: Builder, x: Tensor, first: Any, *sizes: int) -> Tensor:
     return shapes.some(x.reshaped(shapes.with_inferred_size(shapes.spread((first, *sizes)), x.size)))
 
 
+@rule("broadcast_tensors")
+def broadcast_tensors(b: Builder, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    require(all(part.shape == tensors[0].shape for part in tensors), "the operands differ in sizes")
+    return tuple(tensors)
+
+
 def new_dtype(otherwise: str, dtype: Any = None, device: Any = None) -> str:
     require(device in (None, CPU, "cpu"), "it makes a tensor on another device")
     return otherwise if dtype is None else DTYPE_NAMES[dtype]

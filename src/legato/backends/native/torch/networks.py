@@ -11,6 +11,7 @@ from legato.backends.native import arithmetic, images, indexing, layers, recurre
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import HALVES
 from legato.backends.native.table import Rule, require
+from legato.backends.native.torch import draws
 from legato.backends.native.torch.common import (
     DTYPE_NAMES,
     as_if_empty_like,
@@ -81,11 +82,20 @@ def instance_norm(b: Builder, x: Tensor, weight: Any, bias: Any, mean: None, var
 def batch_norm(
     b: Builder, x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, training: bool, *rest: Any
 ) -> Tensor:
-    _momentum, epsilon, _cudnn = rest
-    require(training is False, "batch statistics have no kernel")
+    momentum, epsilon, _cudnn = rest
+    require(type(training) is bool, "`training` is not a bool")
+    require(not any(part and b.is_tracked(part) for part in (mean, var)), "a running statistic needs a gradient")
+    require(training or (mean and var), "it has no statistics")
     is_last = x.ndim == 4 and shapes.permute(b, x, (0, 2, 3, 1)).is_row_major
-    if (x.is_row_major or is_last) and all(part is None or part.is_row_major for part in (weight, bias, mean, var)):
-        result = folded_batch_norm(b, x, mean, var, weight, bias, epsilon)
+    is_plain = (x.is_row_major or is_last) and all(
+        part is None or part.is_row_major for part in (weight, bias, mean, var)
+    )
+    require(is_plain or not training, "only a dense batch has a kernel for its statistics")
+    if is_plain:
+        if training:
+            result = trained_batch_norm(b, x, mean, var, weight, bias, arithmetic.real(momentum), epsilon)
+        else:
+            result = folded_batch_norm(b, x, mean, var, weight, bias, epsilon)
         # The format goes by where the elements lie, whatever the strides of the unit axes.
         if x.is_row_major:
             return shapes.new_row_major(b, result)
@@ -99,15 +109,63 @@ def batch_norm(
     return in_format(b, b.map("affine", dtype, result, scale, shift), x)
 
 
+def trained_batch_norm(b: Builder, x: Tensor, mean: Any, var: Any, weight: Any, bias: Any, *settings: float) -> Tensor:
+    momentum, epsilon = settings
+    require((mean is None) == (var is None), "it has only one of the running statistics")
+    result, own_mean, own_variance = layers.norm_of_batch(b, x, weight, bias, epsilon)
+    if mean:
+        others = [part for part in (x, weight, bias) if part]
+        require(not any(mean.shares_memory(one) or var.shares_memory(one) for one in others), "operands overlap")
+        count = x.size // x.shape[1]
+        unbiased = b.map("mul", x.dtype, own_variance.detached(), b.map("div", "float64", count, count - 1))
+        layers.update_average(b, mean, 1 - momentum, own_mean, momentum)
+        layers.update_average(b, var, 1 - momentum, unbiased, momentum)
+    return result
+
+
 @in_single
 def folded_batch_norm(b: Builder, x: Tensor, *operands: Any) -> Tensor:
     return layers.batch_norm(b, x, *operands, multiply_add=compiled_multiply_add(x.dtype))
 
 
-@rule("dropout dropout_ feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
+@rule("dropout_ alpha_dropout feature_alpha_dropout")
+def idle_dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
     require(0 <= p <= 1 and (train is False or p == 0), "it draws random numbers")
     return input
+
+
+@rule("dropout")
+def dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
+    """PyTorch multiplies, so an infinity that is dropped turns into NaN."""
+    if train is not True or not 0 < arithmetic.real(p) < 1:
+        return idle_dropout(b, input, p, train)
+    require(input.is_dense, "only a dense tensor has a kernel")
+    return scaled_by_chance(b, input, p, input.shape, input.strides)
+
+
+@rule("feature_dropout")
+def feature_dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
+    if train is not True or not 0 < arithmetic.real(p) < 1:
+        return idle_dropout(b, input, p, train)
+    require(input.ndim > 1, "the input has no axis of channels")
+    shape = (*input.shape[:2], *[1] * (input.ndim - 2))
+    return scaled_by_chance(b, input, p, shape, shapes.row_major_strides(shape))
+
+
+def scaled_by_chance(b: Builder, x: Tensor, p: float, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    """The mask has this layout."""
+    dtype = x.dtype
+    require(dtype in ("float32", "float64"), "there is no kernel for this type")
+    kept = b.view(draws.bernoulli(b, math.prod(shape), 1 - p), shape, strides, 0)
+    factor = 1 / (arithmetic.single(1 - p) if dtype == "float32" else 1 - p)
+    return b.map("mul", dtype, x, b.view(b.map("mul", dtype, kept, factor), shape, strides, 0))
+
+
+@rule("log_sigmoid")
+@in_single
+def log_sigmoid(b: Builder, input: Tensor) -> Tensor:
+    require(arithmetic.kind_of(input) == arithmetic.FLOAT, "it is not of floats")
+    return shapes.new_row_major(b, layers.log_sigmoid(b, input))
 
 
 @rule("embedding")
@@ -120,7 +178,37 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     require(weight.ndim == 2, "the table is not a matrix")
+    require(not (b.is_tracked(weight) and (scale_grad_by_freq or sparse)), "its gradient is scaled or sparse")
+    require(not b.is_tracked(weight) or padding_idx >= -1, "its padding index counts from the end")
     return indexing.take(b, weight, indices, 0, frozen_row=padding_idx)
+
+
+def written_out_attention(
+    b: Builder, query: Tensor, key: Tensor, value: Tensor, mask: Any, p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    """As PyTorch's math kernel. A query whose keys are all masked is left to that."""
+    require(torch._C._get_math_sdp_enabled(), "PyTorch's math kernel is switched off")
+    dtype = query.dtype
+    require(dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(
+        query.ndim == key.ndim == value.ndim == 4
+        and query.shape[0] == key.shape[0]
+        and key.shape[:3] == value.shape[:3],
+        "queries, keys and values do not fit",
+    )
+    require(query.shape[1] % key.shape[1] == 0 and not (mask and is_causal), "the heads or the masks do not fit")
+    if query.shape[1] != key.shape[1]:
+        key, value = (shapes.repeat_entries(b, part, query.shape[1] // key.shape[1], 1) for part in (key, value))
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else arithmetic.real(scale)
+    scores = b.map("mul", dtype, b.matmul(query, shapes.swap_axes(b, key), None), scale)
+    if is_causal:
+        mask = b.map("le", "int64", b.iota(key.shape[2]), shapes.unsqueeze(b, b.iota(query.shape[2]), 1))
+    if mask:
+        require(mask.dtype in ("bool", dtype) and mask.broadcast(scores.shape), "the mask does not fit the scores")
+        added = b.map("where", dtype, mask, 0.0, -math.inf) if mask.dtype == "bool" else mask
+        scores = b.map("add", dtype, scores, added)
+    weights = b.softmax(scores, False, torch.finfo(getattr(torch, dtype)).min)
+    return b.matmul(dropout(b, weights, p, True), value, None)
 
 
 @rule("scaled_dot_product_attention")
@@ -137,10 +225,9 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     require(torch._C._get_flash_sdp_enabled(), "PyTorch's flash kernel is switched off")
-    require(
-        dropout_p == 0 and (enable_gqa or query.shape[1] == key.shape[1]),
-        "it has dropout, or the numbers of heads differ",
-    )
+    require(enable_gqa or query.shape[1] == key.shape[1], "the numbers of heads differ")
+    if dropout_p != 0 or (attn_mask is not None and b.is_tracked(attn_mask)):
+        return written_out_attention(b, query, key, value, attn_mask, dropout_p, is_causal, scale)
     require(all(part.strides[-1] == 1 for part in (query, key, value)), "an operand's last axis has gaps")
     if attn_mask is not None:
         require(attn_mask.ndim in (2, 4) and not is_causal, "the mask has three axes, or comes with `is_causal`")
@@ -195,24 +282,36 @@ def encoder_layer(b: Builder, x: Tensor, *settings: Any) -> Tensor:
     return x
 
 
+def trains_faster_in_onednn(b: Builder, x: Tensor, hidden_weight: Tensor) -> bool:
+    has_onednn = torch._C._has_mkldnn and torch._C._get_mkldnn_enabled() and x.dtype == "float32"
+    return has_onednn and b.is_tracked(hidden_weight) and torch.get_num_threads() > 1 and hidden_weight.shape[-1] > 48
+
+
 def recurrent_layers(cell: recurrent.Cell) -> Rule:
     def compute(b: Builder, x: Tensor, state: Any, parameters: Any, *settings: Any) -> tuple[Tensor, ...]:
-        has_biases, depth, dropout, train, bidirectional, batch_first = settings
-        require(dropout == 0 or train is False, "it draws random numbers")
+        has_biases, depth, p, train, bidirectional, batch_first = settings
         each, directions = 4 if has_biases is True else 2, 2 if bidirectional else 1
         require(
             len(parameters) == each * depth * directions and type(has_biases) is bool,
             "the parameters do not fit the layers",
         )
+        require(
+            cell is not recurrent.lstm or not trains_faster_in_onednn(b, x, parameters[1]),
+            "oneDNN shares an LSTM this wide out among threads better",
+        )
         groups = [parameters[start : start + each] for start in range(0, len(parameters), each)]
         steps = shapes.swap_axes(b, x, 0, 1) if batch_first else x
-        outputs, *ends = recurrent.unroll(b, cell, steps, shapes.spread((state,)), groups, directions)
+        outputs, *ends = recurrent.unroll(
+            b, cell, steps, shapes.spread((state,)), groups, directions, lambda x: dropout(b, x, p, train)
+        )
         return shapes.swap_axes(b, outputs, 0, 1) if batch_first else outputs, *ends
 
     return compute
 
 
 rule.add("lstm", recurrent_layers(recurrent.lstm))
+rule.add("rnn_tanh", recurrent_layers(recurrent.with_tanh))
+rule.add("rnn_relu", recurrent_layers(recurrent.simple(arithmetic.relu)))
 rule.add("gru", recurrent_layers(recurrent.gru))
 rule.add("lstm_cell", lambda b, x, state, *weights: recurrent.step(b, recurrent.lstm, x, state, *weights))
 rule.add("gru_cell", lambda b, x, state, *weights: recurrent.step(b, recurrent.gru, x, [state], *weights)[0])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from legato.backends.native import arithmetic, layers, shapes
+from legato.backends.native import arithmetic, indexing, layers, losses, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
@@ -47,8 +48,17 @@ def extreme(op: str) -> Rule:
         if type(dim) is Tensor:
             return elementwise.binary(op)(b, input, dim)
         require(input.dtype not in UNSIGNED[1:], "there is no kernel for this type")
-        values = arithmetic.reduce(b, op, input, dim, keepdim, ties="shared" if dim is None else "first")
-        return values if dim is None else (values, arithmetic.arg_reduce(b, op, input, dim, keepdim))
+        if dim is None:
+            return arithmetic.reduce(b, op, input, dim, keepdim)
+        candidates = input
+        if b.is_tracked(input):
+            # Only the first of equal elements gets the gradient.
+            is_first = indexing.one_hot(b, arithmetic.arg_reduce(b, op, input, dim, True), input.shape[dim], dim)
+            candidates = b.map("where", input.dtype, is_first, input, -math.inf if op == "max" else math.inf)
+        values = arithmetic.reduce(b, op, candidates, dim, keepdim)
+        if b.is_tracked(input):
+            b.map("bounded", values.dtype, values.detached())
+        return values, arithmetic.arg_reduce(b, op, input, dim, keepdim)
 
     return compute
 
@@ -74,7 +84,7 @@ def spread(*, is_root: bool) -> Rule:
     def compute(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
         require(kind_of(input) == FLOAT, "it is not of floats")
         result = variance(b, input, *arguments, **options)
-        return arithmetic.converted(b, b.map("sqrt", "float64", result) if is_root else result, input.dtype)
+        return arithmetic.converted(b, arithmetic.root_of_sum(b, result) if is_root else result, input.dtype)
 
     return compute
 
@@ -101,6 +111,53 @@ def scan(op: str) -> Rule:
 def diff(b: Builder, input: Tensor, *, dim: int = -1, prepend: Tensor | None = None) -> Tensor:
     require(prepend is None or input.ndim < 4, "it prepends to a tensor of four axes or more")
     return arithmetic.difference(b, shapes.concatenate(b, [prepend, input], dim) if prepend else input, dim)
+
+
+@rule("logsumexp")
+def logsumexp(b: Builder, input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+    require(dim not in ((), [], None), "the list of axes is empty")
+    return arithmetic.log_sum_exp(b, input, dim, keepdim)
+
+
+@rule("cosine_similarity")
+def cosine_similarity(b: Builder, x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """A vector that is shorter than `eps` is left to PyTorch, whose gradient then ignores the limit."""
+    dtype = losses.shared_type(x1, x2)
+    require(type(dim) is int and arithmetic.real(eps) >= 0, "the axis is no integer, or the limit is negative")
+    directions = []
+    for x in (x1, x2):
+        length = vector_norm(b, x, 2, dim, True)
+        arithmetic.give_up_unless(b, b.map("lt", dtype, eps, length))
+        directions.append(b.map("div", dtype, x, length))
+    return arithmetic.reduce(b, "sum", b.map("mul", dtype, *directions), dim, False)
+
+
+@rule("index_add")
+def index_add(b: Builder, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    require(index.ndim == 1, "the indices are not a vector")
+    return indexing.add_at(b, input, dim, index, source)
+
+
+@rule("scatter_add")
+def scatter_add(b: Builder, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    require(index.shape == src.shape, "the indices and the terms have different sizes")
+    axis = shapes.axis_of(dim, index.ndim)
+    if all(stride == 0 for other, stride in enumerate(index.strides) if other != axis):
+        index = b.view(index, (index.shape[axis],), (index.strides[axis],), 0)
+    return indexing.add_at(b, input, dim, index, src)
+
+
+def in_place(add: Rule) -> Rule:
+    def compute(b: Builder, input: Tensor, dim: int, index: Tensor, terms: Tensor) -> Tensor:
+        require(b.is_new(input), "it would write elements of an input that eager leaves alone")
+        require(not input.shares_memory(terms), "operands overlap")
+        return arithmetic.overwrite(b, input, add(b, input, dim, index, terms))
+
+    return compute
+
+
+rule.add("index_add_", in_place(index_add))
+rule.add("scatter_add_", in_place(scatter_add))
 
 
 @rule("_weight_norm")

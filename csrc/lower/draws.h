@@ -1,0 +1,61 @@
+// Random masks that are eager's own, drawn from the state of the framework's generator.
+#pragma once
+
+#include <variant>
+
+#include "base/object.h"
+#include "cpu/kernels.h"
+#include "cpu/memory_pool.h"
+
+namespace legato::lower {
+
+// `legato.backends.native.table` describes the two ways to reach a generator: `CopiedTwister` and `SharedTwister`.
+class Generator {
+ public:
+  using State = std::variant<cpu::NarrowTwister, cpu::WideTwister>;
+
+  explicit Generator(PyObject* description);
+
+  // These run no Python.
+  State read() const;
+  void write(const State& state) const;
+
+ private:
+  std::shared_ptr<cpu::WideTwister> shared_twister() const;
+
+  Ref get_state_;  // null for a shared twister
+  Ref set_state_;
+  void* find_generator_ = nullptr;
+  void* find_twister_ = nullptr;
+};
+
+// Fills `out` with bools that say whether each next number is below the limit.
+void draw(Generator::State& state, uint8_t* out, int64_t count, uint64_t limit);
+
+template <class Int>
+struct BasicDraw {
+  int32_t base;
+  Int count;
+  uint64_t limit;
+};
+
+// The masks of one run. They are drawn before its kernels start, and the generator is set back unless the run is kept.
+class Draws : NonCopyable {
+ public:
+  Draws(const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases);
+  ~Draws() { take_back(); }
+
+  void keep() { is_kept_ = true; }
+  bool is_generator_after_them() const { return generator_.read() == after_; }
+  // It does nothing if another thread has drawn since.
+  void take_back() noexcept;
+
+ private:
+  const Generator& generator_;
+  cpu::Arena masks_;
+  Generator::State before_;
+  Generator::State after_;
+  bool is_kept_ = false;
+};
+
+}  // namespace legato::lower
