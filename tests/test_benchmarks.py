@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 
-def benchmark(*arguments):
+def benchmark(*arguments, module="benchmarks"):
     root = str(Path(__file__).parents[1])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), root]))}
-    command = [sys.executable, "-m", "benchmarks", *arguments]
+    command = [sys.executable, "-m", module, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
 
 
@@ -33,3 +33,10 @@ def test_rejects_bad_arguments(arguments, message):
     run = benchmark(*arguments)
     assert run.returncode == 2
     assert message in run.stderr
+
+
+def test_reports_training_steps():
+    pytest.importorskip("torch")
+    run = benchmark("torch/penalty", "--with", "step", module="benchmarks.training")
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.splitlines()[-1].startswith("| torch/penalty | ") and "×, " in run.stdout

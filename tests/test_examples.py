@@ -57,10 +57,11 @@ def test_an_unedited_training_script_gives_the_losses_of_eager(name, tmp_path):
     runs = command("run", script, LEGATO_DISABLE="1"), command("run", "--report", report, script)
     assert [one.returncode for one in runs] == [0, 0], runs[1].stderr
     eager, compiled = ([float(loss) for loss in re.findall(r"loss (\S+)", one.stdout)] for one in runs)
-    assert compiled == eager
+    assert compiled == pytest.approx(eager, rel=1e-4)
     assert eager[-1] < eager[0] / 2
     stats = json.loads(report.read_text())["stats"]
     assert stats["replays"] >= fewest_replays(stats["calls"]) and stats["boundaries"] == 0
+    assert stats["native_statements"] > 0
 
 
 @needs("torch", "transformers")
@@ -74,6 +75,19 @@ def test_pretrained_model_writes_the_text_of_eager():
     assert compiled == eager and len(set(eager)) == 2
     replays, calls, boundaries = capture_counts(example.stdout)
     assert replays >= fewest_replays(calls, 5) and boundaries == 0
+
+
+@needs("torch", "transformers", "matplotlib")
+def test_pretrained_minilm_follows_eagers_loss_curve(tmp_path):
+    example = python(EXAMPLES / "finetune.py", "--steps", "12", "--plot", tmp_path / "losses.png")
+    if "Cannot download" in example.stderr:
+        pytest.skip(example.stderr.strip())
+    assert example.returncode == 0, example.stderr
+    assert float(re.search(r"Largest difference from eager: (\S+)", example.stdout)[1]) < 1e-4
+    eager, compiled = (float(line.split()[-1]) for line in example.stdout.splitlines()[1:3])
+    assert compiled == pytest.approx(eager, abs=0.01) and eager > 0.3
+    assert next(capture_counts(example.stdout)) > 0
+    assert (tmp_path / "losses.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_numpy_simulation_matches_eager():

@@ -31,6 +31,17 @@ def test_quick_models_equal_eager_with_no_boundary(family, tmp_path):
             assert trial["replays"] >= 7, name
 
 
+@pytest.mark.parametrize("family", ["transformers", "paddle.vision"])
+def test_quick_models_have_eagers_gradients(family, tmp_path):
+    pytest.importorskip(FAMILIES[family].library)
+    names = [f"{family}/{name}" for name in FAMILIES[family].quick[:2]]
+    run = zoo("zoo", *names, "--quick", "--train", "--with", "legato", "--json", tmp_path / "zoo.json")
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert all(
+        row["legato"]["replays"] >= 7 for row in json.loads((tmp_path / "zoo.json").read_text())[family].values()
+    )
+
+
 def test_every_model_of_paddle_vision_is_in_the_zoo():
     models = pytest.importorskip("paddle.vision.models")
     assert {name for name in models.__all__ if name.islower()} | {"LeNet"} == set(FAMILIES["paddle.vision"].specimens)

@@ -34,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help=f"any of {', '.join(CAPTURES)} (default: the first two; the peers take seconds to minutes a model)",
     )
+    parser.add_argument("--train", action="store_true", help="time both passes, and check the gradients")
     parser.add_argument("--quick", action="store_true", help="only the few models that the tests run")
     parser.add_argument("--markdown", action="store_true", help="print the tables of docs/models.md")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
@@ -57,11 +58,11 @@ def missing(family: str) -> str | None:
     return next((f"{package} is not installed" for package in packages if find_spec(package) is None), None)
 
 
-def run_family(family: str, names: list[str], label: str) -> Iterator[tuple[str, Trial]]:
+def run_family(family: str, names: list[str], label: str, trains: bool) -> Iterator[tuple[str, Trial]]:
     python = ECOSYSTEM_PYTHON if family in ecosystem.FAMILIES else sys.executable
     environment = os.environ | {f"{pool}_NUM_THREADS": "1" for pool in THREAD_POOLS}
     environment["SOT_COLLECT_INFO"] = "breakgraph_reason"
-    command = [python, "-m", "benchmarks.zoo.worker", family, label, *names]
+    command = [python, "-m", "benchmarks.zoo.worker", family, label, "train" if trains else "infer", *names]
     waiting = list(names)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log, text=True) as worker:
@@ -86,7 +87,7 @@ def main() -> int:
         for label in options.contenders:
             if not names or FAMILIES[family].framework not in CONTENDERS[label].frameworks:
                 continue
-            for name, trial in run_family(family, names, label):
+            for name, trial in run_family(family, names, label, options.train):
                 results.setdefault(family, {}).setdefault(name, {})[label] = trial
                 print(report.as_text(f"{family}/{name}", label, trial), file=progress, flush=True)
     print(report.as_markdown(results) if options.markdown else f"\n{report.summary(results)}")

@@ -1,4 +1,4 @@
-"""Measures generation, a training step, guards, changing lengths, long loops and peak memory, at one thread."""
+"""Measures generation, guards, changing lengths, long loops and peak memory, at one thread."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ import legato
 from benchmarks import report
 from benchmarks.measure import THREAD_POOLS, time_in_turns
 from benchmarks.report import duration
-from benchmarks.workloads import RNG, from_transformers, normal, tensor, tokens
+from benchmarks.workloads import RNG, from_transformers, tensor, tokens
 from benchmarks.zoo import networks
 
 BACKENDS = ("replay", "native")
@@ -58,14 +58,6 @@ def generation(lib: ModuleType) -> Lines:
     functions["replay, all of generate"] = legato.jit(copy.deepcopy(model).generate, backend="replay")
     functions = {label: partial(function, max_new_tokens=16) for label, function in functions.items()}
     return speed_ups(functions, lambda: (tokens(lib, 8),), warm_up=3)
-
-
-def training(lib: ModuleType) -> Lines:
-    """A whole step of a 32-64-64-10 MLP with Adam, on a batch of 16."""
-    functions = {"eager": networks.adam_step(lib, networks.mlp(lib))}
-    for backend in BACKENDS:
-        functions[backend] = legato.jit(networks.adam_step(lib, networks.mlp(lib)), backend=backend)
-    return speed_ups(functions, lambda: (normal(lib, 16, 32), tensor(lib, RNG.integers(0, 10, 16))), warm_up=20)
 
 
 def narrow_bert(layers: int) -> Any:
@@ -206,7 +198,6 @@ TARGETS = {
     f"{framework}/{measure.__name__}": measure
     for measure, frameworks in (
         (generation, BOTH),
-        (training, BOTH),
         (guards, ("torch",)),
         (lengths, BOTH),
         (loop, ("numpy",)),

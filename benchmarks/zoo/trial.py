@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import check
+from benchmarks.zoo import training
 from benchmarks.zoo.specimen import LENGTHS, Family
 
 SIZES = range(len(LENGTHS))
@@ -79,23 +80,29 @@ def _timed(function: Any, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> 
     return result, time.process_time() - start
 
 
-def run(family: Family, name: str, label: str) -> Trial:
+def run(family: Family, name: str, label: str, trains: bool) -> Trial:
     """Each size is called twice, and the last some more, with fresh inputs each time."""
     contender, lib = CONTENDERS[label], importlib.import_module(family.framework)
     (lib.seed if family.framework == "paddle" else lib.manual_seed)(0)
     model = family.specimens[name].build()
-    model.eval()
+    model.train() if trains else model.eval()
+    eager = training.Step(lib, model, model) if trains else model
     sizes = [size for size in SIZES for _ in range(2)] + [SIZES[-1]] * STEADY_CALLS
     calls = [family.arguments(name, size) for size in sizes]
-    with lib.no_grad():
-        _timed(model, calls[0])  # The framework's own lazy set-up belongs to no contender.
-        expected, eager_times = zip(*(_timed(model, call) for call in calls), strict=True)
+    with lib.set_grad_enabled(trains):
+        _timed(eager, calls[0])  # The framework's own lazy set-up belongs to no contender.
+        expected, eager_times = zip(*(_timed(eager, call) for call in calls), strict=True)
+        shaken = [eager.shaken(*call[0], **call[1]) for call in calls if trains]
         start = time.process_time()
         compiled = contender.prepare(model, (), 1)
         wrapping = time.process_time() - start
-        results, times = zip(*(_timed(compiled, call) for call in calls), strict=True)
+        own = training.Step(lib, model, compiled) if trains else compiled
+        results, times = zip(*(_timed(own, call) for call in calls), strict=True)
     for wanted, got in zip(expected, results, strict=True):
-        check(contender, wanted, got)
+        if trains:
+            training.check(wanted, got, shaken.pop(0))
+        else:
+            check(contender, wanted, got)
     times = (times[0] + wrapping, *times[1:])
     trial = Trial(
         eager=eager_times[0],

@@ -21,19 +21,19 @@ from benchmarks.zoo.specimen import Family
 MOST_SECONDS = 900
 
 
-def _try(family: Family, name: str, label: str, answer: Connection) -> None:
+def _try(family: Family, name: str, label: str, trains: bool, answer: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        answer.send(trial.run(family, name, label))
+        answer.send(trial.run(family, name, label, trains))
     except Exception as error:
         traceback.print_exc()
         answer.send(trial.Trial(error=f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:160]))
 
 
-def try_in_child(family: Family, name: str, label: str) -> trial.Trial:
+def try_in_child(family: Family, name: str, label: str, trains: bool) -> trial.Trial:
     context = multiprocessing.get_context("fork")
     question, answer = context.Pipe(duplex=False)
-    child = context.Process(target=_try, args=(family, name, label, answer))
+    child = context.Process(target=_try, args=(family, name, label, trains, answer))
     child.start()
     answer.close()
     try:
@@ -46,7 +46,7 @@ def try_in_child(family: Family, name: str, label: str) -> trial.Trial:
         child.join()
 
 
-def main(family_name: str, label: str, *names: str) -> None:
+def main(family_name: str, label: str, mode: str, *names: str) -> None:
     """Writes a line of JSON for each model. Whatever the libraries print goes to standard error."""
     output = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -57,7 +57,8 @@ def main(family_name: str, label: str, *names: str) -> None:
     importlib.import_module(CONTENDERS[label].module)
     gc.freeze()  # A child's collector would otherwise copy every page of this process.
     for name in names:
-        print(json.dumps(dataclasses.asdict(try_in_child(family, name, label))), file=output, flush=True)
+        result = try_in_child(family, name, label, mode == "train")
+        print(json.dumps(dataclasses.asdict(result)), file=output, flush=True)
 
 
 if __name__ == "__main__":
