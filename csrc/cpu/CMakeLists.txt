@@ -45,7 +45,7 @@ endfunction()
 legato_add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(legato_native PRIVATE LEGATO_X86_KERNELS)
-  legato_add_kernels(avx2 -mavx2 -mfma -mtune=skylake)
+  legato_add_kernels(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
   # GCC 12 warns about the undefined vectors in its own AVX-512 header.
   legato_add_kernels(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=skylake
                      -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

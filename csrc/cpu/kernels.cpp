@@ -31,7 +31,7 @@ bool KernelTarget::computes(Op op, DType dtype, Op combiner) const {
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> sets{&baseline::kKernels};
 #ifdef LEGATO_X86_KERNELS
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("f16c")) return sets;
   sets.push_back(&avx2::kKernels);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {

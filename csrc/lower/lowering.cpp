@@ -184,7 +184,7 @@ class Lowering {
     if (!lowered_.derivation) return;
     // The pages of the eager passes' activations would otherwise stay in the process, beside the plans' own.
     constexpr int64_t kLargeBytes = 128 << 10;
-    if (largest_result_.hint() >= kLargeBytes) cpu::return_freed_heap();
+    if (request_.earlier.empty() && largest_result_.hint() >= kLargeBytes) cpu::return_freed_heap();
     // The backward plans are yet to come, and take about twice what this one does.
     const tensor::Graph& kept = lowered_.derivation->function.graph;
     lowered_.bytes += 2 * plan.bytes() + 2 * cpu::bytes_of(kept.nodes) + cpu::bytes_of(kept.values);

@@ -242,10 +242,11 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
           nb::arg("x"), optional("scale"), optional("shift"), nb::arg("epsilon"))
       .def(
           "matmul",
-          [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol* bias) {
+          [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol* bias, bool takes_halves) {
+            require(takes_halves || !is_half(a.tensor.layout.dtype), "there is no kernel for this type");
             return Symbol{d.builder.matmul(a.tensor, b.tensor, tensor_of(bias))};
           },
-          nb::arg("a"), nb::arg("b"), optional("bias"))
+          nb::arg("a"), nb::arg("b"), optional("bias"), nb::arg("takes_halves") = false)
       .def(
           "attention",
           [](RuleBuilder& d, const Symbol& query, const Symbol& key, const Symbol& value, const Symbol* mask,

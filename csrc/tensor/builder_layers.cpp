@@ -17,6 +17,12 @@ Dims joined(Dims dims, std::span<const Size> more) {
 
 Dims joined(const Dims& dims, Size rows, Size columns) { return joined(dims, std::array{rows, columns}); }
 
+// Whether the entries along that axis, counted from the end, are adjacent elements.
+bool has_adjacent(const Layout& layout, int from_end) {
+  const int axis = layout.rank() - from_end;
+  return layout.sizes[axis] == 1 || layout.strides[axis] == 1;
+}
+
 Dims window_result(const Dims& input, Size channels, const Window& window) {
   constexpr int64_t kLimit = 1 << 20;
   Dims sizes{input[0], channels};
@@ -40,7 +46,7 @@ Tensor Builder::in_row_major(const Tensor& tensor) {
 
 Tensor Builder::with_adjacent_rows(const Tensor& tensor) {
   require(tensor.layout.rank() > 0, "a tensor has no axis");
-  return tensor.layout.sizes.back() == 1 || tensor.layout.strides.back() == 1 ? tensor : in_row_major(tensor);
+  return has_adjacent(tensor.layout, 1) ? tensor : in_row_major(tensor);
 }
 
 View Builder::row_vector(const OptionalTensor& tensor, DType dtype, Size count) {
@@ -103,6 +109,9 @@ Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& b
   const std::optional<Dims> batch = broadcast_sizes(without_last(left, 2), without_last(right, 2));
   require(batch.has_value(), "sizes do not broadcast");
   const DType dtype = a.layout.dtype;
+  if (is_half(dtype) && !has_adjacent(a.layout, 1)) return matmul(in_row_major(a), b, bias);
+  if (is_half(dtype) && !has_adjacent(b.layout, 1) && !has_adjacent(b.layout, 2))
+    return matmul(a, in_row_major(b), bias);
   const Size rows = left[left.rank() - 2];
   const Size depth = left.back();
   const Size columns = right.back();

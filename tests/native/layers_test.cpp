@@ -15,6 +15,19 @@ struct ProductCase {
 };
 
 template <class T>
+double entry_of(const ProductCase& c, const std::vector<T>& a, const std::vector<T>& b, const std::vector<T>& bias,
+                int64_t index) {
+  const int64_t row = index / c.columns;
+  const int64_t column = index % c.columns;
+  double sum = bias[column];
+  for (int64_t k = 0; k < c.depth; ++k) {
+    sum += double{a[c.a_transposed ? k * c.rows + row : row * c.depth + k]} *
+           b[c.b_transposed ? column * c.depth + k : k * c.columns + column];
+  }
+  return sum;
+}
+
+template <class T>
 std::vector<T> multiply(const Kernels& kernels, const ProductCase& c, int threads) {
   std::vector<T> a = random_values<T>(c.rows * c.depth, 1);
   std::vector<T> b = random_values<T>(c.depth * c.columns, 2);
@@ -26,15 +39,7 @@ std::vector<T> multiply(const Kernels& kernels, const ProductCase& c, int thread
   const std::vector<T> got = s.run<T>(s.builder.matmul(left, right, s.input(bias, {c.columns})), threads);
 
   std::vector<double> want(c.rows * c.columns);
-  for (int64_t i = 0; i < std::ssize(want); ++i) {
-    const int64_t row = i / c.columns;
-    const int64_t column = i % c.columns;
-    want[i] = bias[column];
-    for (int64_t k = 0; k < c.depth; ++k) {
-      want[i] += double{a[c.a_transposed ? k * c.rows + row : row * c.depth + k]} *
-                 b[c.b_transposed ? column * c.depth + k : k * c.columns + column];
-    }
-  }
+  for (int64_t i = 0; i < std::ssize(want); ++i) want[i] = entry_of(c, a, b, bias, i);
   EXPECT_TRUE(are_near(got, want, 1000 * std::numeric_limits<T>::epsilon()))
       << c.rows << " by " << c.columns << " by " << c.depth << ", transposed: " << c.a_transposed << c.b_transposed;
   return got;
@@ -49,6 +54,51 @@ TEST_P(Layers, SmallProductsInEveryLayout) {
           multiply<double>(kernels(), {rows, columns, depth, layout % 2 == 1, layout >= 2}, 1);
         }
       }
+    }
+  }
+}
+
+// Small whole numbers have exact products and sums, so the only error is the one rounding at the end.
+void multiply_halves(const Kernels& kernels, DType dtype, const ProductCase& c, int threads) {
+  const auto whole = [](int64_t count, unsigned seed) {
+    std::vector<float> values = random_values<float>(count, seed);
+    for (float& value : values) value = std::round(value * 5);
+    return values;
+  };
+  std::vector<float> a = whole(c.rows * c.depth, 1);
+  std::vector<float> b = whole(c.depth * c.columns, 2);
+  std::vector<float> bias = whole(c.columns, 3);
+  Session s(kernels);
+  const auto halves = [&](std::vector<float>& values, const FixedDims& sizes) {
+    return s.builder.convert(s.input(values, sizes), dtype, Order::kRowMajor);
+  };
+  const Tensor left = c.a_transposed ? s.transposed(halves(a, {c.depth, c.rows})) : halves(a, {c.rows, c.depth});
+  const Tensor right = c.b_transposed ? s.transposed(halves(b, {c.columns, c.depth})) : halves(b, {c.depth, c.columns});
+  const Tensor product = s.builder.matmul(left, right, halves(bias, {c.columns}));
+  const std::vector<float> got = s.run<float>(s.builder.convert(product, DType::kFloat32, Order::kRowMajor), threads);
+
+  std::vector<float> sums(c.rows * c.columns);
+  for (int64_t i = 0; i < std::ssize(sums); ++i) sums[i] = static_cast<float>(entry_of(c, a, b, bias, i));
+  std::vector<uint16_t> rounded(sums.size());
+  kernels.convert(DType::kFloat32, dtype)(rounded.data(), sums.data(), nullptr, nullptr, std::ssize(sums));
+  kernels.convert(dtype, DType::kFloat32)(sums.data(), rounded.data(), nullptr, nullptr, std::ssize(sums));
+  EXPECT_TRUE(got == sums) << dtype_name(dtype) << ": " << c.rows << " by " << c.columns << " by " << c.depth
+                           << ", transposed: " << c.a_transposed << c.b_transposed;
+}
+
+TEST_P(Layers, ProductsOfHalvesRoundOnce) {
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat16}) {
+    for (int layout = 0; layout < 4; ++layout) {
+      for (const int64_t rows : {1, 2, 3, 4, 5, 17, 70}) {
+        for (const int64_t columns : {1, 3, 17, 50, 101}) {
+          for (const int64_t depth : {1, 2, 33, 90})
+            multiply_halves(kernels(), dtype, {rows, columns, depth, layout % 2 == 1, layout >= 2}, 1);
+        }
+      }
+    }
+    for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{1, 4200, 300}, {130, 140, 2200}, {600, 70, 64}}) {
+      for (const bool transposed : {false, true})
+        multiply_halves(kernels(), dtype, {rows, columns, depth, false, transposed}, 3);
     }
   }
 }

@@ -124,6 +124,33 @@ def test_the_error_is_at_most_twice_eagers_and_always_the_same(name):
     assert (replays[0] - exact).norm() <= 2 * (eager - exact).norm()
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("rows", [1, 4, 70])
+def test_a_block_in_halves_is_as_close_to_float64_as_eagers(dtype, rows):
+    fw = Framework("torch")
+    from legato.backends.native.torch.rounding import HAS_MATRIX_UNIT
+
+    if HAS_MATRIX_UNIT and dtype == "bfloat16" and rows > 4:
+        pytest.skip("such products are left to the processor's matrix instructions")
+    function = fw.function(
+        "q, k, v = F.linear(x, into, bias).view(1, -1, 3, 4, 16).permute(2, 0, 3, 1, 4); "
+        "y = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).reshape(x.shape); "
+        "F.silu(y @ out) + x",
+        "x, into, bias, out",
+    )
+    compiled, errors = legato.jit(function), []
+    for seed in range(0, 80, 4):
+        sizes = (1, rows, 64), (192, 64), (192,), (64, 64)
+        halves = [
+            (fw.random(seed + i, *one) / (8 if i else 1)).to(getattr(fw.lib, dtype)) for i, one in enumerate(sizes)
+        ]
+        exact = function(*(one.double() for one in halves))
+        errors.append([float((one(*halves) - exact).norm()) for one in (compiled, function)])
+    assert_all_native(compiled)
+    ours, eagers = map(sum, zip(*errors[1:], strict=True))
+    assert ours <= 1.03 * eagers
+
+
 def test_the_usual_layers_run_natively(fw):
     """A layer may call its op in another way than the function of the same name does."""
     nn = fw.lib.nn

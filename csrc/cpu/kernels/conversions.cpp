@@ -1,6 +1,6 @@
 // From one type to another: plain loops, which the compiler vectorises.
 #include "cpu/float_flags.h"
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/halves.h"
 
 namespace legato::cpu::LEGATO_ISA {
 namespace {
@@ -20,42 +20,6 @@ To cast(From value) {
 template <class From, class To>
 To truth(From value) {
   return value != 0;
-}
-
-LEGATO_INLINE float as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
-LEGATO_INLINE uint32_t as_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
-LEGATO_INLINE uint32_t choose(bool condition, uint32_t chosen, uint32_t other) {
-  const uint32_t mask = -static_cast<uint32_t>(condition);
-  return (chosen & mask) | (other & ~mask);
-}
-
-constexpr uint32_t kMagnitude = 0x7fffffff;
-constexpr uint32_t kInfinite = 0x7f800000;
-constexpr uint32_t kRebias = (127 - 15) << 23;  // from float16's exponent to float32's
-constexpr uint32_t kLeastNormalHalf = 113 << 23;
-
-float from_bfloat16(uint16_t bits) { return as_float(uint32_t{bits} << 16U); }
-
-uint16_t to_bfloat16(float value) {
-  const uint32_t bits = as_bits(value);
-  return choose((bits & kMagnitude) > kInfinite, 0x7fc0, (bits + 0x7fff + (bits >> 16U & 1U)) >> 16U);
-}
-
-float from_float16(uint16_t half) {
-  const uint32_t magnitude = half & 0x7fffU;
-  const uint32_t normal = (magnitude << 13U) + choose(magnitude >= 0x7c00, 2 * kRebias, kRebias);
-  const uint32_t subnormal = as_bits(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
-  return as_float(choose(magnitude < 0x400, subnormal, normal) | (half & 0x8000U) << 16U);
-}
-
-// Adding a half leaves a small number's multiples of 2^-24, rounded, in the lowest bits.
-uint16_t to_float16(float value) {
-  const uint32_t magnitude = as_bits(value) & kMagnitude;
-  const bool is_small = magnitude < kLeastNormalHalf;
-  const uint32_t subnormal = as_bits(as_float(choose(is_small, magnitude, 0)) + 0.5F) - as_bits(0.5F);
-  const uint32_t normal = (magnitude - kRebias + 0xfff + (magnitude >> 13U & 1U)) >> 13U;
-  const uint32_t large = choose(magnitude > kInfinite, 0x7e00, choose(normal > 0x7c00, 0x7c00, normal));
-  return choose(is_small, subnormal, large) | (as_bits(value) >> 16U & 0x8000U);
 }
 
 bool narrow_to_float16(void* out, const void* a, const void* b, const void* c, int64_t count) {

@@ -94,8 +94,15 @@ struct Tile {
   Prefetch prefetch;
 };
 
+struct FusedMultiplyAdd {
+  template <class V>
+  LEGATO_INLINE static V multiply_add(V a, V b, V sum) {
+    return xsimd::fma(a, b, sum);
+  }
+};
+
 // Broadcasts elements of a over rows of b.
-template <class T, int kRows, int kVectors>
+template <class T, int kRows, int kVectors, class Arithmetic>
 void outer_tile(const Tile<T>& tile) {
   using V = Vector<T>;
   V sums[kRows][kVectors];
@@ -119,7 +126,7 @@ void outer_tile(const Tile<T>& tile) {
     for (int r = 0; r < kRows; ++r) {
       const V factor(a[r * row_stride]);
       LEGATO_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = xsimd::fma(factor, row[v], sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Arithmetic::multiply_add(factor, row[v], sums[r][v]);
     }
   }
 
@@ -144,17 +151,17 @@ void outer_tile(const Tile<T>& tile) {
 template <class T>
 using OuterTile = void (*)(const Tile<T>&);
 
-template <class T, int kRows, int kVectors>
+template <class T, int kRows, int kVectors, class Arithmetic>
 constexpr OuterTile<T> outer_tile_if_it_fits() {
-  if constexpr (kRows <= rows_for(kVectors)) return outer_tile<T, kRows, kVectors>;
+  if constexpr (kRows <= rows_for(kVectors)) return outer_tile<T, kRows, kVectors, Arithmetic>;
   return nullptr;
 }
 
-template <class T>
+template <class T, class Arithmetic = FusedMultiplyAdd>
 LEGATO_INLINE OuterTile<T> outer_tile_for(int64_t rows, int64_t vectors) {
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     static constexpr OuterTile<T> kTiles[] = {
-        outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
+        outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1, Arithmetic>()...};
     return kTiles[(vectors - 1) * kMaxRows + rows - 1];
   }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
 }

@@ -286,6 +286,7 @@ MaskedKernel masked_store_kernel(DType dtype);    // masked_store.cpp
 NodeKernel row_kernel(Op op, DType dtype);        // rows.cpp
 NodeKernel index_kernel(Op op, DType dtype);      // indices.cpp
 NodeKernel matmul_kernel(DType dtype);            // matmul.cpp
+NodeKernel half_matmul_kernel(DType dtype);       // half_matmul.cpp
 NodeKernel window_kernel(Op op, DType dtype);     // windows.cpp
 NodeKernel attention_kernel(Op op, DType dtype);  // attention.cpp
 NodeKernel filter_gradient_kernel(DType dtype);   // filter_gradient.cpp

@@ -14,7 +14,7 @@ MapKernel map_kernel(Op op, DType dtype, unsigned scalars) {
 NodeKernel node_kernel(Op op, DType dtype) {
   switch (op) {
     case Op::kMatmul:
-      return matmul_kernel(dtype);
+      return is_half(dtype) ? half_matmul_kernel(dtype) : matmul_kernel(dtype);
     case Op::kConvolution:
     case Op::kPool:
     case Op::kArgPool:

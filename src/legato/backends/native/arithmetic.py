@@ -204,11 +204,11 @@ def difference(b: Builder, x: Tensor, axis: Any) -> Tensor:
     return b.map("sub", x.dtype, later, earlier)
 
 
-def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None, takes_halves: bool = False) -> Tensor:
     """A vector is a row on the left and a column on the right, and that axis is dropped again."""
     left = shapes.unsqueeze(b, x, 0) if x.ndim == 1 else x
     right = shapes.unsqueeze(b, y, 1) if y.ndim == 1 else y
-    result = b.matmul(left, right, bias)
+    result = b.matmul(left, right, bias, takes_halves)
     if x.ndim > 1 and y.ndim > 1:
         return result
     return shapes.squeeze(b, result, [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))

@@ -18,6 +18,7 @@ from legato.backends.native.torch import (  # noqa: F401
     losses,
     networks,
     optimizers,
+    products,
     reductions,
     rounding,
     windows,

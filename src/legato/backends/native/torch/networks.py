@@ -19,7 +19,7 @@ from legato.backends.native.torch.common import (
     in_single,
     rule,
 )
-from legato.backends.native.torch.rounding import compiled_multiply_add
+from legato.backends.native.torch.rounding import compiled_multiply_add, require_no_faster_unit
 
 
 def softmax(logarithm: bool) -> Rule:
@@ -229,6 +229,7 @@ def attention(
     if dropout_p != 0 or (attn_mask is not None and b.is_tracked(attn_mask)):
         return written_out_attention(b, query, key, value, attn_mask, dropout_p, is_causal, scale)
     require(all(part.strides[-1] == 1 for part in (query, key, value)), "an operand's last axis has gaps")
+    require_no_faster_unit(query, query.size // (query.shape[0] * query.shape[1] * query.shape[-1]))
     if attn_mask is not None:
         require(attn_mask.ndim in (2, 4) and not is_causal, "the mask has three axes, or comes with `is_causal`")
         # PyTorch takes its math kernel, whose result is row-major, for a mask that requires a gradient.
@@ -238,7 +239,7 @@ def attention(
             attn_mask = b.map("where", query.dtype, attn_mask, 0.0, -math.inf)
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     require(not is_causal or arithmetic.single(scale) > 0, "PyTorch scales the infinities that hide later keys")
-    return as_if_empty_like(b, b.attention(query, key, value, attn_mask, scale, is_causal), query)
+    return as_if_empty_like(b, in_single(Builder.attention)(b, query, key, value, attn_mask, scale, is_causal), query)
 
 
 @rule("_native_multi_head_attention")

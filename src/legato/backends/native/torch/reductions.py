@@ -1,11 +1,11 @@
-"""PyTorch's reductions, scans and products."""
+"""PyTorch's reductions and scans."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from legato.backends.native import arithmetic, indexing, layers, losses, shapes
+from legato.backends.native import arithmetic, indexing, losses, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
@@ -13,7 +13,6 @@ from legato.backends.native.torch import elementwise
 from legato.backends.native.torch.common import (
     DTYPE_NAMES,
     in_single,
-    operators,
     rule,
 )
 
@@ -180,53 +179,3 @@ rule.add("std", in_single(spread(is_root=True)))
 rule.add("linalg_vector_norm", in_single(vector_norm))
 rule.add("cumsum", scan("add"))
 rule.add("cumprod", scan("mul"))
-
-
-@rule("matmul __matmul__")
-@operators("matmul")
-def matmul(b: Builder, input: Tensor, other: Tensor) -> Tensor:
-    return arithmetic.matmul(b, input, other)
-
-
-@rule("mm")
-def mm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
-    require(input.ndim == mat2.ndim == 2, "an operand is not a matrix")
-    return b.matmul(input, mat2, None)
-
-
-@rule("bmm")
-def bmm(b: Builder, input: Tensor, mat2: Tensor) -> Tensor:
-    require(
-        input.ndim == mat2.ndim == 3 and input.shape[0] == mat2.shape[0], "the operands are not batches of one size"
-    )
-    return b.matmul(input, mat2, None)
-
-
-@rule("addmm")
-def addmm(b: Builder, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
-    require(mat1.ndim == mat2.ndim == 2, "an operand is not a matrix")
-    return b.matmul(mat1, mat2, input)
-
-
-@rule("baddbmm")
-def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    product = bmm(b, batch1, batch2)
-    require(
-        input.dtype == product.dtype and input.broadcast(product.shape) and beta != 0 and alpha != 0,
-        "the addend does not fit the product, or a factor is zero",
-    )
-    terms = [
-        x if factor == 1 else b.map("mul", x.dtype, x, arithmetic.real(factor))
-        for x, factor in ((product, alpha), (input, beta))
-    ]
-    return shapes.new_row_major(b, b.map("add", input.dtype, *terms))
-
-
-@rule("outer")
-def outer(b: Builder, input: Tensor, vec2: Tensor) -> Tensor:
-    require(input.ndim == vec2.ndim == 1, "an operand is not a vector")
-    return elementwise.binary("mul")(b, shapes.unsqueeze(b, input, 1), vec2)  # type: ignore[no-any-return]
-
-
-rule.add("einsum", lambda b, equation, operands: arithmetic.contract(b, equation, *operands))
-rule.add("linear", lambda b, input, weight, bias=None: layers.linear(b, input, weight, bias))

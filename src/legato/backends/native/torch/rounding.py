@@ -9,15 +9,23 @@ from collections.abc import Iterator
 
 import torch
 
+from legato.backends.native._primitives import Tensor
 from legato.backends.native.table import Test, require
 from legato.backends.native.torch.common import CPU
 
 COUNT = 67  # enough for its vector loop, and for the scalar one that takes the rest
 
-# Only on these processors does oneDNN use a permission to multiply float32 as bfloat16.
-CAN_NARROW_PRODUCTS = hasattr(torch._C, "_get_fp32_precision_getter") and (
-    platform.machine() == "aarch64" or torch.cpu._is_amx_tile_supported()
-)
+HAS_MATRIX_UNIT = platform.machine() == "aarch64" or torch.cpu._is_amx_tile_supported()
+# Only on such a processor does oneDNN use a permission to multiply float32 as bfloat16.
+CAN_NARROW_PRODUCTS = hasattr(torch._C, "_get_fp32_precision_getter") and HAS_MATRIX_UNIT
+
+
+def require_no_faster_unit(x: Tensor, rows: int) -> None:
+    """For a product with so many rows of x. With a few, the time goes into reading the other operand."""
+    require(
+        not HAS_MATRIX_UNIT or x.dtype != "bfloat16" or rows <= 4,
+        "PyTorch multiplies this type with the processor's matrix instructions",
+    )
 
 
 def full_precision() -> Iterator[Test]:
