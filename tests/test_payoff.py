@@ -61,6 +61,30 @@ def test_a_decoder_runs_in_cpython_and_the_model_before_it_stays_compiled(lib):
     assert "runs in CPython" in str(legato.explain(compiled))
 
 
+def test_a_verdict_on_short_calls_does_not_hold_for_long_ones():
+    def chain(x):
+        for _ in range(800):
+            x = x * 0.5 + 1
+        return x
+
+    def settle(x, flags, turns):
+        x, total = chain(x), 0
+        for flag in flags.tolist():
+            total += 1 if flag > 0 else 2
+        for _ in range(turns):
+            total += chain(x).max().item()
+        return total
+
+    compiled = legato.jit(settle)
+    for _ in range(50):
+        compiled(np.random.rand(4), np.random.randn(100), 0)
+    assert "runs in CPython" in str(legato.explain(compiled))
+    arguments = np.random.rand(4), np.random.randn(100), 30
+    for _ in range(4):
+        assert compiled(*arguments) == settle(*arguments)
+    assert max(statements_of(compiled, *arguments) for _ in range(3)) > 40_000
+
+
 def test_a_function_that_pays_is_never_given_back():
     def chain(x):
         for _ in range(200):

@@ -104,6 +104,7 @@ class Driver : NonCopyable {
     Position* position = cache.limit ? cache.find_position(call_.machine) : &cache.position_of(call_.machine);
     if (const size_t depth = weigher_.arrive(position)) {
       hand_over(depth);
+      weigher_.after_hand_over();
       return true;
     }
     guard::Miss miss;

@@ -13,6 +13,9 @@ using runtime::Payoff;
 // A call that goes through this many segments keeps a ledger from there on, whether or not it is in a trial.
 constexpr uint64_t kSegmentsOfALongCall = 64;
 
+// A verdict on the rest of a frame says nothing about a much longer rest, such as a loop that had made no turn.
+bool is_much_longer(int64_t nanoseconds, int64_t other) { return nanoseconds > 8 * other + 2'000'000; }
+
 void note_loss(SegmentCache& cache, const std::string& why, runtime::Line place) {
   cache.note({"replay is faster than CPython", "so", "not so: " + why, std::move(place)});
 }
@@ -50,12 +53,24 @@ size_t Weigher::arrive(Position* position) {
         note_loss(cache, "the rest of this function has many short segments, and so runs in CPython",
                   runtime::locate(call_.machine));
       }
+      handed_over_at_ = profiler::now();
+      mark_ = &mark;
       return std::min(mark.depth, depth);
     }
     mark.until_call = 0;
     cache.payoff.call_trial();
   }
   return call_.ledger ? std::min(call_.ledger->runaway_depth(), depth) : 0;
+}
+
+void Weigher::after_hand_over() {
+  Position::HandOver* const mark = std::exchange(mark_, nullptr);
+  if (mark == nullptr) return;
+  const int64_t elapsed = profiler::now() - handed_over_at_;
+  if (!is_much_longer(elapsed, mark->longest)) return;
+  mark->longest = elapsed;
+  mark->until_call = 0;
+  call_.cache.payoff.call_trial();
 }
 
 void Weigher::finish(Args args, const bytecode::Code& code) {
@@ -75,6 +90,8 @@ void Weigher::close_ledger() {
   const int64_t excused = payoff.is_warming_up() ? totals.recording + Payoff::kHeavyLoss : 0;
   for (const Ledger::Loss& loss : call_.ledger->losses()) {
     Position::HandOver& mark = loss.position->hand_over;
+    if (is_much_longer(mark.longest, loss.elapsed)) continue;
+    mark.longest = std::max(mark.longest, loss.elapsed);
     if (loss.nanoseconds < excused || ++mark.losses < 2) continue;
     mark.depth = loss.depth;
     const uint64_t pause = std::exchange(mark.next_pause, 4 * mark.next_pause);

@@ -23,6 +23,8 @@ class Weigher {
   // Notes that the machine stands at a position, which is null if the cache does not have it. It gives the depth of
   // the frame that CPython should take over from here, counting from one, or zero to go on.
   size_t arrive(Position* position);
+  // CPython has finished that frame.
+  void after_hand_over();
   // The call has returned.
   void finish(Args args, const bytecode::Code& code);
 
@@ -32,7 +34,9 @@ class Weigher {
 
   CallState& call_;
   Way way_;
-  int64_t began_;  // zero unless the call is a lap of a race
+  int64_t began_;                       // zero unless the call is a lap of a race
+  Position::HandOver* mark_ = nullptr;  // the one that is being followed
+  int64_t handed_over_at_ = 0;
 };
 
 }  // namespace legato::driver

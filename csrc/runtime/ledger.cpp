@@ -64,7 +64,7 @@ void Ledger::end_frames(size_t kept, int64_t balance_without_ops) {
     const int64_t elapsed = (has_ops ? totals_.elapsed : elapsed_before_) - peak.elapsed;
     if (peak.position == nullptr || loss < kSmallestLoss || 4 * loss < elapsed) continue;
     std::erase_if(losses_, [&](const Loss& inner) { return inner.position == peak.position; });
-    losses_.push_back({peak.position, peaks_.size(), loss});
+    losses_.push_back({peak.position, peaks_.size(), loss, elapsed});
   }
   frames_before_op_ = SIZE_MAX;
 }

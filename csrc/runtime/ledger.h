@@ -33,6 +33,7 @@ class Ledger {
     Position* position;
     size_t depth;  // of the frame, counting from one
     int64_t nanoseconds;
+    int64_t elapsed;  // in that rest
   };
 
   explicit Ledger(uint64_t call);
