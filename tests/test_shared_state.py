@@ -105,6 +105,55 @@ def test_a_thread_that_runs_during_an_op_sees_and_is_seen_as_in_eager(step, thre
     assert legato.stats(compiled).replays >= 6
 
 
+def grow_caches(layers, x):
+    for layer in layers:
+        x = x.sin() * layer.gain
+        layer.length += 1
+        layer.keys = layer.keys * 0.5 + x
+        layer.history[0] = layer.history[0] + x
+        x = layer.keys.tanh()
+    return x
+
+
+def caches(lib):
+    return [types.SimpleNamespace(gain=2.0, length=0, keys=lib.ones([4]), history=[lib.ones([4])]) for _ in range(6)]
+
+
+@on(*AUTOGRAD)
+def test_caches_that_each_layer_brings_up_to_date_leave_one_segment_beside_threads(lib):
+    def run(function):
+        layers = caches(lib)
+        return [freeze((function(layers, lib.ones([4]) * call), layers), {}) for call in range(12)]
+
+    compiled = legato.jit(grow_caches, backend="replay")
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int).result()
+        assert run(compiled) == run(grow_caches)
+    assert max(segment.hits for segment in legato.explain(compiled).segments) >= 9
+    assert legato.stats(compiled).replays <= 12
+
+
+@on(*AUTOGRAD)
+def test_transactions_lose_no_update(lib):
+    def step(state, x):
+        y = (x @ x).sum()
+        state.count += 1
+        return (x @ x).sum() + y
+
+    def draw(state, x):
+        y = x @ x
+        state.count += 1
+        y = y @ x
+        state.count += 1
+        return lib.nn.functional.dropout(y, 0.5) @ x
+
+    state, x = types.SimpleNamespace(count=0, table=lib.ones([2])), lib.ones([96, 96])
+    compiled = legato.jit(step), legato.jit(draw, backend="replay")
+    in_threads(4, lambda _: [function(state, x) for _ in range(100) for function in compiled])
+    assert state.count == 1200
+    assert all(legato.stats(function).replays > 300 for function in compiled)
+
+
 def in_threads(count, function):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(function, range(count)))

@@ -22,6 +22,7 @@ struct Registry {
   AddressMap<TypeInfo> types;
   AddressMap<Verdict> verdicts;
   AddressMap<PyObject*> substitutes;
+  AddressMap<PyObject*> switches;
   AddressMap<bool> context_variables;
 };
 
@@ -80,9 +81,14 @@ Verdict verdict_on(PyObject* callable) {
 
 void add(PyObject* tables) {
   Registry& all = registry();
-  Adapter made{attribute(tables, "classify"), attribute(tables, "placeholder"), attribute(tables, "iterate"),
-               attribute(tables, "holds_objects"), attribute(tables, "dynamic_axes")};
-  for (Ref* optional : {&made.iterate, &made.holds_objects}) {
+  Adapter made{attribute(tables, "classify"),
+               attribute(tables, "placeholder"),
+               attribute(tables, "iterate"),
+               attribute(tables, "holds_objects"),
+               attribute(tables, "overrides"),
+               attribute(tables, "dynamic_axes"),
+               attribute(tables, "ops_warn").get() == Py_True};
+  for (Ref* optional : {&made.iterate, &made.holds_objects, &made.overrides}) {
     if (optional->get() == Py_None) *optional = {};
   }
   for_each_in(tables, "entry_guards", [&](PyObject* guard) { made.entry_guards.push_back(to_guard(guard)); });
@@ -99,6 +105,7 @@ void add(PyObject* tables) {
   for_each_pair(tables, "value_types", [](PyObject* type, PyObject* equal) { add_value_type(as_type(type), equal); });
   for_each_pair(tables, "substitutes",
                 [&](PyObject* callable, PyObject* other) { all.substitutes.set(callable, other); });
+  for_each_pair(tables, "switches", [&](PyObject* op, PyObject* which) { all.switches.set(op, which); });
   for_each_pair(tables, "functions",
                 [&](PyObject* callable, PyObject* role) { all.verdicts.set(callable, {adapter, to_role(role)}); });
 }
@@ -112,6 +119,20 @@ Role role_of(PyObject* callable) { return verdict_on(callable).role; }
 const Adapter* owner_of(PyObject* callable) { return registry().verdicts.get(callable).adapter; }
 
 PyObject* substitute_for(PyObject* callable) { return registry().substitutes.get(callable); }
+
+std::optional<bool> is_switched_on(PyObject* op, Args args, PyObject* keywords) {
+  PyObject* const which = registry().switches.get(op);
+  if (which == nullptr) return std::nullopt;
+  const Args fields = items_of(which);
+  const Args names = keywords != nullptr ? items_of(keywords) : Args();
+  const Py_ssize_t position = PyLong_AsSsize_t(fields[0]);
+  if (position < 0) return true;
+  const Py_ssize_t positional = std::ssize(args) - std::ssize(names);
+  const auto named = std::ranges::find_if(names, [&](PyObject* name) { return same_value(name, fields[1]); });
+  if (position >= positional && named == names.end()) return false;
+  PyObject* const given = args[position < positional ? position : positional + (named - names.begin())];
+  return !is_scalar(given) || (PyObject_IsTrue(given) == 1) != (fields[2] == Py_True);
+}
 
 bool is_read_by_ops(PyObject* context_variable) { return registry().context_variables.get(context_variable); }
 

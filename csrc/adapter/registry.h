@@ -1,6 +1,7 @@
 // What the loaded adapters say about objects. `legato.frameworks.adapter` describes each table.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ enum class Role : uint8_t {
   kSetUp,
   kCounter,
   kWhole,
+  kScope,
   kLeaf,  // not an adapter's: a write that may take any outside object, and return plain data
 };
 
@@ -43,7 +45,9 @@ struct Adapter {
   Ref placeholder;
   Ref iterate;        // or null
   Ref holds_objects;  // or null
+  Ref overrides;      // or null
   Ref dynamic_axes;
+  bool ops_warn;
   std::vector<EntryGuard> entry_guards;
 };
 
@@ -77,6 +81,9 @@ Role role_of(PyObject* callable);
 PyObject* substitute_for(PyObject* callable);
 // The adapter that gave it its role, or null.
 const Adapter* owner_of(PyObject* callable);
+
+// Whether this call of an op draws numbers or updates statistics. Empty if its role tells that.
+std::optional<bool> is_switched_on(PyObject* op, Args args, PyObject* keywords);
 
 bool is_read_by_ops(PyObject* context_variable);
 bool is_library_file(PyObject* filename);

@@ -1,6 +1,9 @@
 #include "cpu/aligned_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #if __has_include(<malloc.h>)
 #include <malloc.h>
 #endif
@@ -22,6 +25,15 @@ int64_t alignment_for(int64_t bytes) {
 }  // namespace
 
 int64_t AlignedMemory::rounded(int64_t bytes) { return round_up(bytes, alignment_for(bytes)); }
+
+int64_t packed_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  constexpr int64_t cache = 0;
+#endif
+  return std::clamp<int64_t>(cache / 8 * 3, 192 << 10, 768 << 10);
+}
 
 void prefer_huge_pages(char* data, int64_t bytes) {
   const int64_t skipped = -reinterpret_cast<intptr_t>(data) & (kHugePage - 1);

@@ -13,6 +13,9 @@ inline constexpr int64_t kCacheLine = 64;
 constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
+// How much a kernel packs at a time, so that it stays in a core's second-level cache beside what streams by.
+int64_t packed_bytes();
+
 // For a large block that is about to be written whole. Faulting it in by small pages can take longer than computing it.
 void prefer_huge_pages(char* data, int64_t bytes);
 

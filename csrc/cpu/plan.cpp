@@ -5,6 +5,7 @@
 
 #include "cpu/arena_planner.h"
 #include "cpu/columns.h"
+#include "cpu/threads.h"
 
 namespace legato::cpu {
 namespace {
@@ -18,6 +19,12 @@ Size work_of(const AnyNode& node) {
   switch (node.op) {
     case Op::kMatmul:
       return larger_now(count * node.inputs[0].sizes.back(), node.inputs[1].count() * 4);
+    case Op::kGroupedMatmul:
+    case Op::kQuantizedMatmul:
+    case Op::kNibbleMatmul:
+      return (count + 2 * node.output.sizes.back()) * node.inputs[0].sizes.back();
+    case Op::kArgSort:
+      return 100 * node.inputs[0].count();
     case Op::kConvolution:
       return count * (8 + node.inputs[1].count() / node.inputs[1].sizes[0]);
     case Op::kFilterGradient:
@@ -73,13 +80,6 @@ size_t find_first_update(const BufferGraph& graph, const std::vector<Group>& ste
   return first;
 }
 
-// Where errors count, as in NumPy, the library's own products are as good.
-bool is_large_product(const Node& node, const PlanOptions& options) {
-  constexpr int64_t kFewestElements = 4096;
-  return node.op == Op::kConvolution ||
-         (node.op == Op::kMatmul && !options.float_errors && node.output.count().hint() >= kFewestElements);
-}
-
 std::string list_steps(const Graph& graph, const Schedule& schedule) {
   std::string text;
   size_t count = 0;
@@ -99,6 +99,13 @@ bool has_constant_sizes(const Node& node) {
 }
 
 }  // namespace
+
+bool is_large_product(const Node& node, bool float_errors) {
+  constexpr int64_t kFewestElements = 4096;
+  if (node.op == Op::kMatmul) return !float_errors && node.output.count().hint() >= kFewestElements;
+  return node.op == Op::kConvolution || node.op == Op::kQuantizedMatmul || node.op == Op::kNibbleMatmul ||
+         node.op == Op::kGroupedMatmul;
+}
 
 int64_t Step::bytes() const {
   const Loop* loop = std::get_if<Loop>(&code);
@@ -122,12 +129,13 @@ Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const Pla
   steps_.reserve(schedule.steps.size());
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     Group nodes = std::move(schedule.steps[i]);
-    has_large_product_ |= is_large_product(nodes.front(), options);
+    has_large_product_ |= is_large_product(nodes.front(), options.float_errors);
     steps_.push_back(compile_step(i, nodes, schedule.is_dry_run[i], hints));
     if (!std::ranges::all_of(nodes, has_constant_sizes))
       varying_steps_.push_back({i, std::move(nodes), schedule.is_dry_run[i]});
   }
   options.poll();
+  find_stages(buffers);
   place_buffers(buffers);
   constants_ = std::move(buffers.constants);
   for (const Value& value : buffers.values) {
@@ -138,7 +146,7 @@ Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const Pla
 
 int64_t Plan::bytes() const {
   int64_t total = bytes_of(steps_) + bytes_of(places_) + bytes_of(undos_) + bytes_of(ends_of_use_) +
-                  bytes_of(constants_) + std::ssize(listing_);
+                  bytes_of(companions_) + bytes_of(constants_) + std::ssize(listing_);
   for (const Step& step : steps_) total += step.bytes();
   for (const VaryingStep& step : varying_steps_) {
     for (const Node& node : step.nodes) total += int64_t{sizeof node} + bytes_of(node.inputs);
@@ -187,7 +195,31 @@ void Plan::relocate(int32_t& buffer, int64_t& offset, int64_t unit) const {
   buffer = places_[buffer].base;
 }
 
-// Gives each temporary a range of the arena from its first step to its last, and makes all steps refer to bases.
+// The steps still name buffers. A kernel that writes to an input, or that excludes others, stays alone.
+void Plan::find_stages(const BufferGraph& graph) {
+  companions_.resize(steps_.size());
+  const auto kernel_at = [&](size_t index) -> const FixedNode* {
+    const auto* call = std::get_if<KernelCall>(&steps_[index].code);
+    const bool may_join =
+        call != nullptr && index < first_atomic_step_ && !graph.buffers[call->node.output.buffer].is_input;
+    return may_join ? &call->node : nullptr;
+  };
+  const auto touches = [](const FixedNode& node, const FixedView& written) {
+    return node.output.buffer == written.buffer ||
+           std::ranges::count(node.inputs, written.buffer, &FixedView::buffer) > 0;
+  };
+  for (size_t first = 0, next = 1; next < steps_.size(); ++next) {
+    const FixedNode* const node = kernel_at(next);
+    bool joins = node != nullptr && kernel_at(first) != nullptr && next - first < kMostInAStage;
+    for (size_t i = first; joins && i < next; ++i)
+      joins = !touches(*node, kernel_at(i)->output) && !touches(*kernel_at(i), node->output);
+    if (!joins) first = next;
+    for (size_t i = first; i < next; ++i) ++companions_[i];
+  }
+}
+
+// Gives each temporary a range of the arena from its first step to the end of its last one's stage, and makes all steps
+// refer to bases.
 void Plan::place_buffers(const BufferGraph& graph) {
   std::vector<size_t> last_step(graph.buffers.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
@@ -230,6 +262,7 @@ void Plan::place_buffers(const BufferGraph& graph) {
       relocate(buffer, offset, unit);
       ends_of_use_[buffer] = i + 1;
     });
+    if (companions_[i] > 0) continue;
     for (const int32_t buffer : ending) {
       const Place& place = places_[buffer];
       if (place.base == kArenaBase) arena.give_back(place.offset, graph.bytes_of(buffer).hint());

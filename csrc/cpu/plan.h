@@ -27,6 +27,9 @@ struct KernelCall {
   FixedNode node;
 };
 
+// Whether its kernel alone may be worth a region. Where errors count, as in NumPy, the library's products are as good.
+bool is_large_product(const Node& node, bool float_errors);
+
 // One loop or one call of a kernel, with fixed sizes.
 struct Step {
   // Calls `visit(buffer, offset, unit)` for each reference to a buffer. `offset` counts units of that many bytes.
@@ -103,11 +106,14 @@ class Plan {
   Step compile_step(size_t index, const Group& nodes, bool is_dry_run, const Bindings& bindings) const;
   void relocate(int32_t& buffer, int64_t& offset, int64_t unit) const;
   void find_last_readers(const BufferGraph& graph, const std::vector<Group>& groups);
+  void find_stages(const BufferGraph& graph);
   void place_buffers(const BufferGraph& graph);
 
   const Kernels& kernels_;
   std::vector<Step> steps_;  // a varying one has the sizes of the hints
   std::vector<VaryingStep> varying_steps_;
+  // For each step, how many of those after it are in its *stage*: kernels that need nothing from each other.
+  std::vector<uint8_t> companions_;
   std::vector<Place> places_;  // for each buffer
   std::vector<Size> varying_bytes_;
   std::vector<ArenaEvent> arena_events_;

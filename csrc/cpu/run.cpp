@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cpu/float_flags.h"
+#include "cpu/threads.h"
 
 namespace legato::cpu {
 
@@ -67,11 +68,24 @@ bool Run::run_next_step() {
     host_->exclude_others();
     set_float_errors(0);
   }
+  if (const int count = plan_.companions_[finished_] + 1; count > 1 && can_share_threads()) return run_stage(count);
   const auto& step = bound_.steps_[finished_]->code;
   const auto* call = std::get_if<KernelCall>(&step);
   const bool done = call != nullptr ? call->kernel(call->node, bases_)
                                     : std::get<Loop>(step).run(bases_, arena_.data() + bound_.temporary_bytes_);
   ++finished_;
+  return done;
+}
+
+bool Run::run_stage(int count) {
+  const std::span steps = std::span(bound_.steps_).subspan(finished_, count);
+  int64_t work = 0;
+  for (const Step* step : steps) work += step->work;
+  const bool done = run_side_by_side(count, work, [&](int64_t index) {
+    const auto& call = std::get<KernelCall>(steps[index]->code);
+    return call.kernel(call.node, bases_);
+  });
+  finished_ += count;
   return done;
 }
 
@@ -81,7 +95,8 @@ bool Run::has_moved(int32_t base) const {
 
 bool Run::has_next_steps_memory_moved() const {
   bool moved = false;
-  Step::for_buffers(plan_.steps_[finished_], [&](int32_t base, int64_t, int64_t) { moved |= has_moved(base); });
+  for (const Step& step : std::span(plan_.steps_).subspan(finished_, plan_.companions_[finished_] + 1))
+    Step::for_buffers(step, [&](int32_t base, int64_t, int64_t) { moved |= has_moved(base); });
   return moved;
 }
 

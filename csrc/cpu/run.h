@@ -59,6 +59,7 @@ class Run {
   void restore(const BoundPlan::FixedUndo& undo, int axis, std::array<int64_t, 3> offsets);
   bool reach_commit(unsigned watched);
   bool run_next_step();
+  bool run_stage(int count);
   bool has_moved(int32_t base) const;
   bool has_next_steps_memory_moved() const;
   bool has_needed_memory_moved() const;

@@ -15,6 +15,7 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "cpu/aligned_memory.h"
 #include "cpu/float_flags.h"
@@ -24,6 +25,7 @@ namespace {
 
 thread_local int thread_limit = 1;
 thread_local Team thread_team = nullptr;
+thread_local int64_t work_per_thread = kWorkPerThread;
 
 thread_local bool has_used_team = false;
 std::atomic<PauseTeam> pause_team = nullptr;
@@ -115,6 +117,81 @@ struct Job {
   }
 };
 
+// Where a job waits for helpers.
+struct alignas(kCacheLine) Post {
+  // Does the job, with whoever comes to help.
+  void host(Job& own) {
+    job = &own;
+    own.work(0);
+    job = nullptr;
+    while (!spin_until([&] { return visitors == 0; })) std::this_thread::yield();
+  }
+
+  // The visitor is counted before the job is read: the host withdraws it first, and then waits for all to leave.
+  template <class Help>
+  void visit(const Help& help) {
+    ++visitors;
+    if (Job* const posted = job) help(*posted);
+    --visitors;
+  }
+
+  std::atomic<Job*> job = nullptr;
+  std::atomic<int> visitors = 0;
+};
+
+thread_local Post* stage_post = nullptr;  // for the loops of the stage's member that this thread runs
+
+// Each thread takes members while there are any, and then helps with the loops of the others.
+struct Stage {
+  bool serve(int64_t seat) {
+    bool done = true;
+    for (int member = next++; member < count; member = next++) done &= run(member);
+    const auto help_or_end = [&] {
+      for (int member = 0; member < count; ++member) {
+        if (posts[member].job != nullptr) posts[member].visit([&](Job& job) { job.work(std::max<int64_t>(seat, 1)); });
+      }
+      return finished == count;
+    };
+    while (!spin_until(help_or_end)) std::this_thread::yield();
+    return done;
+  }
+
+  bool run(int member) {
+    struct End {
+      ~End() {
+        stage_post = nullptr;
+        ++finished;
+      }
+      std::atomic<int>& finished;
+    } const end{finished};
+    const ThreadLimit limit(threads, nullptr, kWorkPerBusyThread);
+    stage_post = &posts[member];
+    return function(context, member, member + 1);
+  }
+
+  RangeFunction function;
+  const void* context;
+  int count;
+  int threads;
+  std::atomic<int> next = 0;
+  std::atomic<int> finished = 0;
+  std::array<Post, kMostInAStage> posts{};
+};
+
+// Each range goes to the thread that has had the least to do so far.
+void simulate(Job& job, int threads) {
+  std::vector<double> busy(threads);
+  for (int64_t range = 0; range < job.shares * job.ranges; ++range) {
+    const auto began = std::chrono::steady_clock::now();
+    job.run(range);
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    *std::ranges::min_element(busy) += seconds;
+    forecast->seconds += seconds;
+  }
+  forecast->longest_seconds += std::ranges::max(busy);
+  ++forecast->loops;
+}
+
 // Workers are detached and a pool is never destroyed, so that nothing has to be joined at exit.
 class Pool {
  public:
@@ -123,15 +200,13 @@ class Pool {
     if (busy_.exchange(true)) return job.work(0);
     grow(helpers);
     helpers_ = helpers;
-    job_ = &job;
+    post_.job = &job;
     ++generation_;
     if (sleepers_ > 0) {
       const std::scoped_lock lock(mutex_);
       wake_.notify_all();
     }
-    job.work(0);
-    job_ = nullptr;
-    while (!spin_until([&] { return visitors_ == 0; })) std::this_thread::yield();
+    post_.host(job);
     busy_ = false;
   }
 
@@ -159,21 +234,18 @@ class Pool {
         --sleepers_;
       }
       seen = generation_;
-      ++visitors_;  // before the job is read: the caller withdraws it first, and then waits for the visitors to leave
-      if (Job* job = job_) {
-        set_float_mode(job->mode);
-        job->work(number + 1);
+      post_.visit([&](Job& job) {
+        set_float_mode(job.mode);
+        job.work(number + 1);
         release_scratch();
-      }
-      --visitors_;
+      });
     }
   }
 
+  Post post_;
   std::atomic<bool> busy_ = false;
-  std::atomic<Job*> job_ = nullptr;
   std::atomic<uint64_t> generation_ = 0;
   std::atomic<int> helpers_ = 0;
-  std::atomic<int> visitors_ = 0;
   std::atomic<int> sleepers_ = 0;
   int workers_ = 0;
   std::mutex mutex_;
@@ -213,7 +285,8 @@ int usable_cores() {
 
 void pause_before_forks(PauseTeam pause) { pause_team = pause; }
 
-ThreadLimit::ThreadLimit(int threads, Team team) : previous_(thread_limit), previous_team_(thread_team) {
+ThreadLimit::ThreadLimit(int threads, Team team, int64_t work)
+    : previous_(thread_limit), previous_team_(thread_team), previous_work_(std::exchange(work_per_thread, work)) {
   thread_limit = std::clamp(threads, 1, kMaxThreads);
   thread_team = is_forked ? nullptr : team;
 }
@@ -221,9 +294,10 @@ ThreadLimit::ThreadLimit(int threads, Team team) : previous_(thread_limit), prev
 ThreadLimit::~ThreadLimit() {
   thread_limit = previous_;
   thread_team = previous_team_;
+  work_per_thread = previous_work_;
 }
 
-int threads_for(int64_t work) { return static_cast<int>(std::clamp<int64_t>(work / kWorkPerThread, 1, thread_limit)); }
+int threads_for(int64_t work) { return static_cast<int>(std::clamp<int64_t>(work / work_per_thread, 1, thread_limit)); }
 
 bool run_in_parallel(int64_t count, int threads, RangeFunction function, const void* context) {
   const Team team = thread_team;
@@ -232,7 +306,11 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
   const ThreadLimit no_nesting(1);
   const auto shares = std::min<int64_t>({threads, count, Job::kMostShares});
   Job job{function, context, count, shares, divide_up(std::min(count, threads * kRangesPerThread), shares)};
-  if (team != nullptr) {
+  if (forecast != nullptr) {
+    simulate(job, threads);
+  } else if (stage_post != nullptr) {
+    stage_post->host(job);
+  } else if (team != nullptr) {
     has_used_team = true;
     team(work_in_team, &job, team_size, 0);
   } else if (pool != nullptr) {
@@ -243,6 +321,21 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
   set_float_errors(job.errors);
   if (job.thrown) std::rethrow_exception(job.thrown);
   return job.succeeded;
+}
+
+bool can_share_threads() { return thread_limit > 1 && forecast == nullptr; }
+
+bool run_stage(int count, int threads, RangeFunction function, const void* context) {
+  if (threads == 1) {
+    bool done = true;
+    for (int member = 0; member < count && done; ++member) done = function(context, member, member + 1);
+    return done;
+  }
+  Stage stage{function, context, count, thread_limit};
+  const auto serve = [](const void* own, int64_t seat, int64_t /*end*/) {
+    return static_cast<Stage*>(const_cast<void*>(own))->serve(seat);
+  };
+  return run_in_parallel(threads, threads, serve, &stage);
 }
 
 }  // namespace legato::cpu

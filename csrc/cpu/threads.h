@@ -10,7 +10,8 @@ namespace legato::cpu {
 inline constexpr int kMaxThreads = 1024;
 
 // Work is counted in units of about one simple vector operation on one element, a twentieth of a nanosecond.
-inline constexpr int64_t kWorkPerThread = 400'000;  // less than this does not pay for waking a thread
+inline constexpr int64_t kWorkPerThread = 400'000;     // less than this does not pay for waking a thread
+inline constexpr int64_t kWorkPerBusyThread = 80'000;  // likewise for one that is still spinning, within a long plan
 
 // The cores that this process may run on.
 int usable_cores();
@@ -27,7 +28,7 @@ void pause_before_forks(PauseTeam pause);
 // if there is one: a framework's idle workers spin, and would take the cores from any others.
 class ThreadLimit {
  public:
-  explicit ThreadLimit(int threads, Team team = nullptr);
+  explicit ThreadLimit(int threads, Team team = nullptr, int64_t work_per_thread = kWorkPerThread);
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;
   ~ThreadLimit();
@@ -35,6 +36,7 @@ class ThreadLimit {
  private:
   int previous_;
   Team previous_team_;
+  int64_t previous_work_;
 };
 
 // How many threads that much work is worth, within the limit. One inside a parallel loop.
@@ -47,12 +49,36 @@ bool run_in_parallel(int64_t count, int threads, RangeFunction function, const v
 // The workers' floating-point errors reach the caller's flags. Results must not depend on where the ranges are cut.
 template <class Body>
 bool parallel_for(int64_t count, int64_t work, const Body& body) {
-  const int threads = count > 1 && work >= 2 * kWorkPerThread ? threads_for(work) : 1;
+  const int threads = count > 1 && work >= 2 * kWorkPerBusyThread ? threads_for(work) : 1;
   if (threads == 1) return body(int64_t{0}, count);
   const auto call = [](const void* context, int64_t begin, int64_t end) -> bool {
     return (*static_cast<const Body*>(context))(begin, end);
   };
   return run_in_parallel(count, threads, call, &body);
 }
+
+inline constexpr int kMostInAStage = 8;
+
+bool can_share_threads();
+bool run_stage(int count, int threads, RangeFunction function, const void* context);
+
+// Calls `body(index)` for each index below `count`, which is at most kMostInAStage. Unlike in `parallel_for`, these may
+// have parallel loops of their own. Threads that are free help with any of those, and meet only at the end.
+template <class Body>
+bool run_side_by_side(int count, int64_t work, const Body& body) {
+  const auto call = [](const void* context, int64_t index, int64_t /*end*/) -> bool {
+    return (*static_cast<const Body*>(context))(index);
+  };
+  return run_stage(count, threads_for(work), call, &body);
+}
+
+// For benchmarks. While a thread has one, its loops are cut for that many threads, and it runs all the ranges itself.
+struct Forecast {
+  int threads = 1;
+  int64_t loops = 0;
+  double seconds = 0;          // in those loops
+  double longest_seconds = 0;  // of the busiest thread in each of them
+};
+inline thread_local Forecast* forecast = nullptr;
 
 }  // namespace legato::cpu

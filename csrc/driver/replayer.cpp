@@ -93,6 +93,10 @@ Replayer::Outcome Replayer::replay_variant(Position& position, guard::Miss& miss
   return Outcome::kMissed;
 }
 
+bool Replayer::breaks_order(const Segment& segment) const {
+  return segment.holds_writes_back() && (!segment.is_transaction() || call_.cache.marks.is_contended);
+}
+
 // The segment may have been recorded before there was a second thread, and so may mix ops with shared writes.
 bool Replayer::is_safe_beside_threads(Lookup& lookup, const Segment& segment, const runtime::Registers& registers) {
   if (!segment.lets_others_run) return true;
@@ -100,7 +104,7 @@ bool Replayer::is_safe_beside_threads(Lookup& lookup, const Segment& segment, co
   const auto is_private = [&](graph::ValueId id) {
     return std::ranges::binary_search(lookup.private_objects, registers[id]);
   };
-  if (std::ranges::all_of(segment.private_inputs, is_private)) return !segment.has_shared_writes;
+  if (std::ranges::all_of(segment.private_inputs, is_private)) return !breaks_order(segment);
   lookup.position.history.shares_all = true;
   return false;
 }
@@ -122,7 +126,7 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
     }
     const bool has_threads = has_other_threads();
     const bool is_outdated = has_threads ? !is_safe_beside_threads(lookup, segment, registers)
-                                         : marks.is_concurrent && segment.holds_writes_back();
+                                         : marks.is_concurrent && breaks_order(segment);
     if (is_outdated || !segment.drops.are_harmless(segment, call_.machine, lookup.loaded, registers)) {
       lookup.position.remove(&segment);
       return Outcome::kRepeat;
@@ -151,6 +155,11 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
   for (const uint64_t site : monitor.stale_sites) {
     if (marks.fresh_reads.insert(site).second) lookup.position.remove(&segment);
   }
+  if (failure && failure->is_dropped) {
+    marks.is_contended = true;
+    lookup.position.remove(&segment);
+    return Outcome::kRepeat;
+  }
   if (failure) {
     recover(lookup.position, segment, *failure);
     return Outcome::kReplayed;
@@ -167,7 +176,8 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
 void Replayer::recover(Position& position, Segment& segment, runtime::Failure& failure) {
   call_.arrival.allows_switch = true;
   // A signal came too early to wait for the segment's end. More may come, so from now on writes are not held back.
-  if (failure.was_left && segment.holds_writes_back()) call_.cache.marks.is_concurrent = true;
+  record::Marks& marks = call_.cache.marks;
+  if (failure.was_left && segment.holds_writes_back()) marks.is_concurrent = marks.is_contended = true;
   if (!failure.has_moved) return catch_up(call_, stitcher_, position, segment, failure);
   call_.arrival.at_joint = true;
   if (!failure.raised && !failure.was_left) stitcher_.note_side_exit(position, segment);

@@ -24,6 +24,8 @@ class Replayer {
   bool replay_stitched(Position& position);
   Outcome replay_variant(Position& position, guard::Miss& miss);
   Outcome run(Lookup& lookup, Segment& segment, std::span<const guard::Source> places);
+  // Whether others would see its writes too late, and could tell.
+  bool breaks_order(const Segment& segment) const;
   bool is_safe_beside_threads(Lookup& lookup, const Segment& segment, const runtime::Registers& registers);
   void recover(Position& position, Segment& segment, runtime::Failure& failure);
   void compile(Segment& segment);

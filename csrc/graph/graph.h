@@ -51,6 +51,7 @@ struct Block;
 struct Statement {
   Kind kind = Kind::kOp;
   bool writes = false;        // for kOp: it may change an operand, or the random state
+  bool is_final = false;      // this call leaves a trace beyond its result, and so must never run twice
   ValueId result = kNoValue;  // a call without one must return None
   ValueId callee = kNoValue;
   uint32_t index = 0;

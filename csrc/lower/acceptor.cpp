@@ -1,6 +1,7 @@
 #include "lower/acceptor.h"
 
 #include "adapter/memory.h"
+#include "cpu/plan.h"
 #include "lower/counters.h"
 #include "lower/evaluator.h"
 #include "lower/held_writes.h"
@@ -51,6 +52,14 @@ class NativeAcceptor final : public region::Acceptor {
     return &operand - statement.operands.data() == entry_of(statement).unread_operand;
   }
 
+  // Such an operand is no constant, and so its rule would not be asked.
+  static bool has_own_generator(const graph::Statement& statement) {
+    const Args names = statement.keywords ? items_of(statement.keywords.get()) : Args();
+    const auto named = std::ranges::find_if(
+        names, [](PyObject* name) { return PyUnicode_CompareWithASCIIString(name, "generator") == 0; });
+    return named != names.end() && !graph::is_constant(statement.operands.end()[named - names.end()]);
+  }
+
   // Refuses what can be told without an exception, which a graph full of unknown ops would pay for many times.
   Verdict screen(const graph::Statement& statement, const Extent& open) const {
     if (statement.kind == graph::Kind::kState) return {.refusal = kChangesState};
@@ -60,6 +69,8 @@ class NativeAcceptor final : public region::Acceptor {
       return {.refusal = "its callee is not a constant"};
     if (statement.kind == graph::Kind::kOp && entry_of(statement).rule == nullptr)
       return {.refusal = "the op has no native kernel", .is_foreign = true};
+    if (statement.kind == graph::Kind::kOp && has_own_generator(statement))
+      return {.refusal = "it has a generator of its own"};
     if (statement.result != graph::kNoValue) {
       const graph::Value& result = graph_.value(statement.result);
       if (result.is_tensor && result.type && !table_.owns(result.type.get()))
@@ -158,11 +169,12 @@ class NativeAcceptor final : public region::Acceptor {
     }
     const size_t nodes = evaluator_.builder().nodes().size();
     const int32_t first_storage = evaluator_.builder().storages();
+    evaluator_.context().recorded_dtype =
+        statement.result != graph::kNoValue ? graph_.value(statement.result).tensor.dtype : tensor::DType::kOther;
     Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
     for (const tensor::Node& node : evaluator_.builder().nodes().subspan(nodes)) {
       open.computes = true;
-      if (node.op == tensor::Op::kConvolution || (node.op == tensor::Op::kMatmul && !table_.has_float_errors()))
-        open.product_elements = std::max(open.product_elements, node.output.count().hint());
+      if (cpu::is_large_product(node, table_.has_float_errors())) open.products.push_back(open.last);
     }
     if (statement.result == graph::kNoValue) return;
     const graph::Value& recorded = graph_.value(statement.result);

@@ -41,6 +41,9 @@ class NativeBackend final : public region::Backend {
   const char* describe_state(Arguments& arguments) override {
     arguments.context.tracks_gradients = table_.is_tracking_gradients();
     if (!describe(table_.context, arguments.signature)) return region::kOtherMode;
+    arguments.context.autocasts = table_.is_autocasting();
+    if (arguments.context.autocasts && !describe(table_.autocast_context, arguments.signature))
+      return region::kOtherMode;
     if (arguments.context.tracks_gradients && !describe(table_.tracking_context, arguments.signature))
       return "autograd looks for anomalies";
     const std::optional<unsigned> watched = table_.watched_errors();
@@ -56,7 +59,7 @@ class NativeBackend final : public region::Backend {
     if (!adapter::view_memory(object, memory) || !table_.can_read(object))
       return "a tensor is not plain memory on the CPU";
     arguments.locations[index] = {memory.data, memory.writable};
-    add_tensor(signature, object, memory.layout, arguments.context.tracks_gradients && table_.needs_gradient(object));
+    add_tensor(signature, object, memory.layout, flags_of(table_, arguments.context, object));
     return nullptr;
   }
 

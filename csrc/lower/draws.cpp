@@ -1,6 +1,7 @@
 #include "lower/draws.h"
 
 #include "adapter/memory.h"
+#include "base/small_vector.h"
 #include "base/threads.h"
 #include "cpu/aligned_memory.h"
 #include "lower/settings.h"
@@ -26,7 +27,8 @@ Record& record_in(const Ref& state) {
 
 int64_t bytes_for(std::span<const BasicDraw<int64_t>> draws) {
   int64_t bytes = 0;
-  for (const BasicDraw<int64_t>& one : draws) bytes += cpu::round_up(one.count, cpu::kCacheLine);
+  for (const BasicDraw<int64_t>& one : draws)
+    bytes += one.call ? 0 : cpu::round_up(one.layout.count(), cpu::kCacheLine);
   return bytes;
 }
 
@@ -86,24 +88,56 @@ void draw(Generator::State& state, uint8_t* out, int64_t count, uint64_t limit) 
   }
 }
 
-// An op of another thread may draw without the GIL. Its numbers must not be drawn again here.
-Draws::Draws(const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases)
+Draws::Draws(const Table& table, const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases)
     : generator_(generator), masks_(bytes_for(draws)), before_(generator.read()), after_(before_) {
-  char* mask = masks_.data();
-  for (const auto& [base, count, limit] : draws) {
-    bases[base] = mask;
-    draw(after_, reinterpret_cast<uint8_t*>(mask), count, limit);
-    mask += cpu::round_up(count, cpu::kCacheLine);
+  if (std::ranges::any_of(draws, [](const BasicDraw<int64_t>& one) -> bool { return !!one.call; }))
+    whole_before_ = generator.read_whole();
+  try {
+    draw_all(table, draws, bases);
+  } catch (...) {
+    take_back();
+    throw;
   }
-  tensor::require(!has_other_threads() || generator.read() == before_, "another thread is drawing random numbers");
-  generator.write(after_);
+}
+
+void Draws::draw_all(const Table& table, std::span<const BasicDraw<int64_t>> draws, char** bases) {
+  Generator::State state = before_;
+  char* mask = masks_.data();
+  for (const auto& [base, layout, limit, method] : draws) {
+    if (!method) {
+      bases[base] = mask;
+      draw(state, reinterpret_cast<uint8_t*>(mask), layout.count(), limit);
+      mask += cpu::round_up(layout.count(), cpu::kCacheLine);
+      continue;
+    }
+    publish(state);
+    PyObject* const tensor =
+        filled_.emplace_back(table.allocate(table.allocator_arguments(layout).get(), layout)).get();
+    SmallVector<PyObject*, 4> arguments;
+    arguments.append(items_of(method.get()));
+    call(std::exchange(arguments[0], tensor), arguments);
+    state = after_ = generator_.read();
+    adapter::Memory memory;
+    tensor::require(adapter::view_memory(tensor, memory), "the framework has laid a result out in another way");
+    bases[base] = memory.data;
+  }
+  publish(state);
+}
+
+// An op of another thread may draw without the GIL. Its numbers must not be drawn again here.
+void Draws::publish(const Generator::State& state) {
+  if (state == after_) return;
+  tensor::require(!has_other_threads() || generator_.read() == after_, "another thread is drawing random numbers");
+  generator_.write(state);
+  after_ = state;
 }
 
 void Draws::take_back() noexcept {
   if (is_kept_) return;
   const ErrorSetAside pending;
   try {
-    if (is_generator_after_them()) generator_.write(before_);
+    if (!is_generator_after_them()) return;
+    whole_before_ ? generator_.write_whole(whole_before_.get()) : generator_.write(before_);
   } catch (...) {
     set_error_from_exception();
     PyErr_WriteUnraisable(nullptr);

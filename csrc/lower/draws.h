@@ -6,6 +6,7 @@
 #include "base/object.h"
 #include "cpu/kernels.h"
 #include "cpu/memory_pool.h"
+#include "lower/table.h"
 
 namespace legato::lower {
 
@@ -19,6 +20,9 @@ class Generator {
   // These run no Python.
   State read() const;
   void write(const State& state) const;
+  // For a copied twister: with all else that its generator keeps, such as the second of two normal numbers.
+  Ref read_whole() const { return call(get_state_.get(), {}); }
+  void write_whole(PyObject* state) const { call(set_state_.get(), {state}); }
 
  private:
   std::shared_ptr<cpu::WideTwister> shared_twister() const;
@@ -32,17 +36,20 @@ class Generator {
 // Fills `out` with bools that say whether each next number is below the limit.
 void draw(Generator::State& state, uint8_t* out, int64_t count, uint64_t limit);
 
+// A mask that is drawn here, or with a `call`, a tensor that the framework fills.
 template <class Int>
 struct BasicDraw {
   int32_t base;
-  Int count;
+  tensor::BasicLayout<Int> layout;
   uint64_t limit;
+  Ref call;  // a tuple of a method and its further arguments
 };
 
-// The masks of one run. They are drawn before its kernels start, and the generator is set back unless the run is kept.
+// The random inputs of one run. They are drawn before its kernels start, and the generator is set back unless the run
+// is kept.
 class Draws : NonCopyable {
  public:
-  Draws(const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases);
+  Draws(const Table& table, const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases);
   ~Draws() { take_back(); }
 
   void keep() { is_kept_ = true; }
@@ -51,8 +58,13 @@ class Draws : NonCopyable {
   void take_back() noexcept;
 
  private:
+  void draw_all(const Table& table, std::span<const BasicDraw<int64_t>> draws, char** bases);
+  void publish(const Generator::State& state);
+
   const Generator& generator_;
   cpu::Arena masks_;
+  std::vector<Ref> filled_;
+  Ref whole_before_;  // null unless the framework draws
   Generator::State before_;
   Generator::State after_;
   bool is_kept_ = false;

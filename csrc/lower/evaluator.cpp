@@ -39,6 +39,11 @@ bool is_float_number(PyObject* object) {
   return number_in(object) != nullptr && PyFloat_CheckExact(number_in(object)->value.get());
 }
 
+bool holds_complex(PyObject* object) {
+  if (const Symbol* symbol = symbol_in(object)) return is_complex(symbol->tensor.layout.dtype);
+  return (PyList_Check(object) || PyTuple_Check(object)) && std::ranges::any_of(items_of(object), holds_complex);
+}
+
 // Null if it holds no Number.
 Ref with_pinned_numbers(PyObject* object) {
   if (number_in(object) == nullptr && !has_parts(object)) return {};
@@ -71,7 +76,9 @@ bool compares_identity(PyObject* callee) {
 }
 
 Evaluator::Evaluator(const Table& table)
-    : table_(table), context_(wrap(RuleBuilder{tensor::Builder(*settings().target), table.order, table.stored_only})) {}
+    : table_(table),
+      context_(wrap(
+          RuleBuilder{tensor::Builder(*settings().target), table.order, table.stored_only, table.casts.has_value()})) {}
 
 Ref Evaluator::example(const Symbol& symbol) {
   constexpr size_t kMostKept = 16;
@@ -137,6 +144,7 @@ Ref Evaluator::evaluate(const Operation& operation, Args operands) {
   }
   if (is_op) {
     require(entry.rule != nullptr, "the op has no native kernel");
+    require(entry.takes_complex || std::ranges::none_of(operands, holds_complex), "there is no kernel for this type");
     return apply_rule(entry.rule, arguments, operation.keywords.get());
   }
   const bool reads_tensor = has_tensors && operation.kind != graph::Kind::kPack;

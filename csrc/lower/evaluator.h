@@ -17,7 +17,7 @@ class Evaluator {
   explicit Evaluator(const Table& table);
 
   tensor::Builder& builder() { return rule_builder_in(context_.get())->builder; }
-  const RuleBuilder& context() const { return *rule_builder_in(context_.get()); }
+  RuleBuilder& context() { return *rule_builder_in(context_.get()); }
 
   // Throws Unsupported if the rule declines or fails, and PythonError if a statement on plain data raises.
   Ref evaluate(const Operation& operation, Args operands);

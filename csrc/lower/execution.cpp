@@ -11,13 +11,18 @@ namespace {
 // A run that has written to an input lets signals wait for this many of its pauses, about a fifth of a second.
 constexpr int kPausesBeforeUndoing = 6;
 
+// In a plan with this much work, loops follow each other before the workers fall asleep.
+constexpr int64_t kLongPlan = 100 * cpu::kWorkPerThread;
+
 }  // namespace
 
 Threads::Threads(const Table& table, int64_t work) {
   if (work < 2 * cpu::kWorkPerThread) return;
   const int own = table.threads();
   const int threads = settings().threads > 0 ? settings().threads : own;
-  limit_.emplace(threads, threads == own ? table.team : nullptr);
+  const bool is_long = work >= kLongPlan;
+  limit_.emplace(cpu::forecast != nullptr ? cpu::forecast->threads : threads, threads == own ? table.team : nullptr,
+                 is_long ? cpu::kWorkPerBusyThread : cpu::kWorkPerThread);
 }
 
 Execution::Execution(const Specialization& specialization, const Values& values, char** bases)

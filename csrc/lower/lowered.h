@@ -66,21 +66,23 @@ struct Lowered final : region::Compilation {
   Pattern pattern;  // it owns the symbols of all sizes below
   std::optional<cpu::Plan> plan;
   std::vector<BasicInput<tensor::Size>> inputs;
-  std::vector<int32_t> without_gradient;          // the subgraph's arguments that must need none
-  std::vector<BasicAction<tensor::Size>> before;  // the kernels
+  std::vector<std::pair<int32_t, InputTest>> tests;  // each for an argument of the subgraph
+  std::vector<BasicInput<tensor::Size>> casts;       // each is the copy of its `argument`
+  std::vector<BasicAction<tensor::Size>> before;     // the kernels
   std::vector<BasicAction<tensor::Size>> after;
   std::vector<Allocation> allocations;
   std::optional<Generator> generator;
   std::vector<BasicDraw<tensor::Size>> draws;
   std::shared_ptr<Derivation> derivation;  // null unless a result needs a gradient
-  std::vector<int32_t> carried_slots;      // for its first carriers. The others are hidden
+  std::vector<int32_t> carried_slots;      // for its first carriers, with kNoSlot for each cast. The others are hidden
   int calls = 0;                           // of the framework, which a run still makes
   bool writes = false;
+  bool tracks = false;   // an input needs a gradient
   bool replays = false;  // an op, such as a view, which may run Python
 };
 
 // Throws as an Evaluator does. What a rule declines for symbols, it is asked again for with constants. It gives cuts
-// where some statements must be left to the framework for the sake of their gradients.
+// where some statements must be left to the framework: for the sake of their gradients, or of a large region.
 region::Compiled lower_region(const Table& table, region::Request& request);
 
 }  // namespace legato::lower

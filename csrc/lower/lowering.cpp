@@ -16,6 +16,9 @@ namespace {
 using tensor::require;
 using tensor::Size;
 
+// Where a rule declines the real inputs, a smaller region is replayed for them, and stays whole for all others.
+constexpr int kFewestOpsToCut = 32;
+
 class Lowering {
  public:
   Lowering(Lowered& lowered, region::Request& request)
@@ -33,9 +36,13 @@ class Lowering {
       evaluate_body();
     } catch (const tensor::Unsupported& refusal) {
       note_pins();  // a refusal holds only for these numbers, too
-      if (!tracking_ || !tracking_->is_tracked() || !is_final(refusal)) throw;
-      tracking_->refuse(refusal.what());
-      return tracking_->cuts();
+      if (!is_final(refusal)) throw;
+      if (tracking_ && tracking_->is_tracked()) {
+        tracking_->refuse(refusal.what());
+        return tracking_->cuts();
+      }
+      if (subgraph_.ops < kFewestOpsToCut || subgraph_.steps[step_].operation.kind != graph::Kind::kOp) throw;
+      return cuts_around(refusal.what());
     } catch (...) {
       note_pins();
       throw;
@@ -80,8 +87,28 @@ class Lowering {
     return lowered_.pattern.symbols().count() == 0 && refusal.what() != std::string_view(region::kInterrupted);
   }
 
+  // The op that has declined, and those like it, since a model's next layer would decline too.
+  region::Cuts cuts_around(const char* reason) const {
+    const region::Site& site = request_.site;
+    const auto result_of = [&](const graph::Statement& one) {
+      return one.result != graph::kNoValue ? site.graph.value(one.result).tensor.sizes : std::vector<int64_t>();
+    };
+    const std::vector<graph::Statement>& statements = site.graph.body.statements;
+    const graph::Statement& declined = statements[statements_of_steps(site.extent)[step_]];
+    region::Cuts cuts;
+    for (uint32_t i = site.extent.first; i < site.extent.last; ++i) {
+      if (site.graph.constant_callee(statements[i]) == site.graph.constant_callee(declined) &&
+          result_of(statements[i]) == result_of(declined))
+        cuts.left.emplace(i, reason);
+    }
+    return cuts;
+  }
+
   void start_tracking(const tensor::Layout& layout) {
-    require(is_float(layout.dtype), "gradients of this type have no kernel");
+    require(is_float(layout.dtype) ||
+                (is_half(layout.dtype) && (table_.stored_only >> static_cast<unsigned>(layout.dtype) & 1U) == 0),
+            "gradients of this type have no kernel");
+    lowered_.tracks = true;
     require(!may_overlap_itself(layout), "a tensor that needs a gradient overlaps itself");
     require(table_.engine() != nullptr, "this release's autograd takes no native nodes");
     if (!tracking_) tracking_.emplace(table_, evaluator_.context(), request_.site);
@@ -93,9 +120,10 @@ class Lowering {
     Held& held = slots_[slot];
     PyObject* type = as_object(Py_TYPE(object));
     if (table_.owns(type)) {
-      const tensor::Tensor input = builder().input(lowered_.pattern.next_tensor(), lowered_.pattern.is_tracked(index));
-      if (lowered_.pattern.is_tracked(index)) start_tracking(input.layout);
-      held.value = wrap(Symbol{input, adapter::arrays.is_scalar(object), Ref::borrow(type)});
+      const TensorFlags flags = lowered_.pattern.flags(index);
+      const tensor::Tensor input = builder().input(lowered_.pattern.next_tensor(), flags.is_tracked);
+      if (flags.is_tracked) start_tracking(input.layout);
+      held.value = wrap(Symbol{input, adapter::arrays.is_scalar(object), Ref::borrow(type), flags.is_cached});
       held.type = type;
       owners_[held.value.get()] = slot;
     } else {
@@ -107,6 +135,7 @@ class Lowering {
   void evaluate_body() {
     auto next_in_prologue = subgraph_.prologue.begin();
     for (int32_t i = 0; i < std::ssize(subgraph_.steps); ++i) {
+      step_ = i;
       if (next_in_prologue != subgraph_.prologue.end() && *next_in_prologue == i) {
         ++next_in_prologue;
         confirm_count(subgraph_.steps[i]);
@@ -137,13 +166,14 @@ class Lowering {
   // before any view is made of them.
   tensor::Graph differentiated() {
     tensor::Function function;
-    const auto carry = [&](int32_t slot) {
-      const tensor::Tensor& tensor = symbol_in(slots_[slot].value.get())->tensor;
+    const auto carry_tensor = [&](const tensor::Tensor& tensor, int32_t slot) {
       const tensor::ValueId value = builder().value_of(tensor.storage);
       function.carriers.push_back(
           {tensor.layout, {{value, builder().argument_of(tensor), 0, builder().graph().values[value].is_tracked}}});
       lowered_.carried_slots.push_back(slot);
     };
+    const auto carry = [&](int32_t slot) { carry_tensor(symbol_in(slots_[slot].value.get())->tensor, slot); };
+    for (const Cast& cast : evaluator_.context().casts) carry_tensor(cast.copy, kNoSlot);
     for (const BasicInput<Size>& input : lowered_.inputs) {
       if (!input.is_number && !input.written) carry(subgraph_.arguments[input.argument]);
     }
@@ -235,6 +265,7 @@ class Lowering {
   void list_inputs() {
     lowered_.generator = evaluator_.context().generator;
     lowered_.draws = evaluator_.context().draws;
+    std::unordered_map<int32_t, int32_t> arguments;  // by storage
     for (int32_t i = 0; i < std::ssize(subgraph_.arguments); ++i) {
       PyObject* value = slots_[subgraph_.arguments[i]].value.get();
       if (const Number* number = number_in(value); number != nullptr && number->parameter) {
@@ -244,9 +275,14 @@ class Lowering {
         lowered_.inputs.push_back({i, base_of(tensor), false, builder().is_written(tensor), tensor.layout,
                                    !evaluator_.context().unversioned.contains(tensor.storage)});
         lowered_.writes |= builder().is_written(tensor);
-        if (evaluator_.context().without_gradient.contains(tensor.storage)) lowered_.without_gradient.push_back(i);
+        for (const InputTest& test : evaluator_.context().tests) {
+          if (test.storage == tensor.storage) lowered_.tests.emplace_back(i, test);
+        }
+        arguments[tensor.storage] = i;
       }
     }
+    for (const auto& [source, copy] : evaluator_.context().casts)
+      lowered_.casts.push_back({arguments.at(source), base_of(copy), false, false, copy.layout});
   }
 
   void list_allocations() {
@@ -364,6 +400,7 @@ class Lowering {
   const Subgraph& subgraph_;
   Evaluator evaluator_;
   std::optional<Tracking> tracking_;  // only if an input needs a gradient
+  int32_t step_ = 0;                  // that is being evaluated
   std::vector<Held> slots_;
   std::unordered_map<PyObject*, int32_t> owners_;  // the first slot to hold each symbol
   Size largest_result_;                            // in bytes, among the new tensors that ops return

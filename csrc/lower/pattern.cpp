@@ -36,11 +36,11 @@ Pattern::Pattern(const Table& table, const region::Request& request, std::span<c
   for (size_t i = 0; i < arguments.size(); ++i) {
     const size_t start = starts_.emplace_back(words_.size());
     adapter::Memory memory;
-    is_tracked_.push_back(false);
+    flags_.emplace_back();
     if (!signature.add_data(arguments[i], true)) {
       tensor::require(adapter::view_memory(arguments[i], memory), region::kLostMemory);
-      is_tracked_[i] = arguments.context.tracks_gradients && table.needs_gradient(arguments[i]);
-      add_tensor(signature, arguments[i], memory.layout, is_tracked_[i]);
+      flags_[i] = flags_of(table, arguments.context, arguments[i]);
+      add_tensor(signature, arguments[i], memory.layout, flags_[i]);
     }
     dtypes_.push_back(memory.layout.dtype);
     for (size_t at = start; at < signature.sizes.size(); ++at) words_.push_back({signature.sizes[at]});

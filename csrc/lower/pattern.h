@@ -7,6 +7,11 @@
 
 namespace legato::lower {
 
+struct TensorFlags {
+  bool is_tracked = false;  // it needs a gradient
+  bool is_cached = false;   // by autocast
+};
+
 // A size or a stride is a symbol once it has differed from the recording's or from an earlier lowering's. So is each
 // int among the arguments, since the recorder has found that to change. The values -1, 0 and 1 are always constants,
 // and equal values share a symbol.
@@ -22,7 +27,7 @@ class Pattern {
   // The plan does not depend on the value of this argument, which is a number.
   void ignore(size_t argument) { words_[starts_[argument]].is_ignored = true; }
 
-  bool is_tracked(size_t argument) const { return is_tracked_[argument]; }
+  TensorFlags flags(size_t argument) const { return flags_[argument]; }
   tensor::Symbols& symbols() const { return *symbols_; }
   int64_t bytes() const { return std::ssize(words_) * int64_t{sizeof(Word)} + symbols_->bytes(); }
 
@@ -46,15 +51,20 @@ class Pattern {
   std::vector<Word> words_;
   std::vector<size_t> starts_;  // of each argument's words, and then the end
   std::vector<tensor::DType> dtypes_;
-  std::vector<bool> is_tracked_;  // for each argument: whether it needs a gradient
+  std::vector<TensorFlags> flags_;  // for each argument: whether it needs a gradient
   size_t next_argument_ = 0;
 };
 
+inline TensorFlags flags_of(const Table& table, const region::Context& context, PyObject* tensor) {
+  return {context.tracks_gradients && table.needs_gradient(tensor), context.autocasts && table.is_cached(tensor)};
+}
+
 // Adds a tensor as the native back end sees it.
 inline void add_tensor(region::Signature& signature, PyObject* object, const tensor::FixedLayout& layout,
-                       bool is_tracked) {
+                       TensorFlags flags) {
   signature.kinds.push_back(region::word_of(Py_TYPE(object)));
-  signature.kinds.push_back((is_tracked ? 65536 : 0) + layout.rank() * 256 + static_cast<int>(layout.dtype));
+  signature.kinds.push_back((flags.is_cached ? 1 << 17 : 0) + (flags.is_tracked ? 1 << 16 : 0) + layout.rank() * 256 +
+                            static_cast<int>(layout.dtype));
   signature.sizes.append({layout.sizes.begin(), layout.sizes.end()});
   signature.sizes.append({layout.strides.begin(), layout.strides.end()});
 }

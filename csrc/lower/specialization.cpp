@@ -4,6 +4,7 @@
 
 #include "adapter/arrays.h"
 #include "base/threads.h"
+#include "base/values.h"
 #include "lower/autograd.h"
 #include "lower/execution.h"
 #include "lower/python_size.h"
@@ -26,9 +27,13 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
     input.first_byte = span.low * tensor::size_of(layout.dtype);
     input.end_byte = (span.high + 1) * tensor::size_of(layout.dtype);
   }
-  for (const auto& [base, count, limit] : lowered.draws) draws_.push_back({base, bindings(count), limit});
+  for (const BasicInput<tensor::Size>& cast : lowered.casts)
+    casts_.push_back({cast.argument, cast.base, false, false, fix(cast.layout, bindings)});
+  for (const auto& [base, layout, limit, call] : lowered.draws)
+    draws_.push_back({base, fix(layout, bindings), limit, call});
   if (lowered.derivation) derivation_ = std::make_shared<BoundDerivation>(table_, lowered.derivation, bindings);
   footprint_.bytes = plan_.temporary_bytes();
+  for (const BasicDraw<int64_t>& one : draws_) footprint_.bytes += one.call ? one.layout.bytes() : 0;
   {
     const CollectorPause pause;
     before_ = bind_actions(lowered.before, bindings);
@@ -37,7 +42,8 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
   if (footprint_.bytes > cpu::kMostExtraBytes) {
     for (const auto& [size, slots] : lowered.allocations) footprint_.allocations.push_back({bindings(size), slots});
   }
-  estimate = {lowered.calls, plan_.work(), lowered.plan->has_large_product(), lowered.plan->overhead_dominates()};
+  estimate = {lowered.calls, plan_.work(), lowered.plan->has_large_product(), lowered.plan->overhead_dominates(),
+              !lowered.writes && !lowered.tracks && draws_.empty()};
   bytes = int64_t{sizeof *this} + plan_.bytes() + cpu::bytes_of(inputs_) + cpu::bytes_of(before_) +
           cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations) + (derivation_ ? 3 * plan_.bytes() : 0);
 }
@@ -68,8 +74,8 @@ bool Specialization::accept_inputs(const region::Arguments& arguments, char** ba
     cells[input.base] = std::bit_cast<uint64_t>(value);
     bases[input.base] = reinterpret_cast<char*>(cells + input.base);
   }
-  for (const int32_t argument : lowered_.without_gradient) {
-    if (table_.needs_gradient(arguments[argument])) return false;
+  for (const auto& [argument, test] : lowered_.tests) {
+    if (!same_value(test.expected.get(), call(test.read.get(), {arguments[argument]}).get())) return false;
   }
   if (!lowered_.writes) return true;
   const auto is_read_only = [&](const Input& input) {
@@ -114,13 +120,29 @@ void Specialization::note_writes(const Values& values) const noexcept {
   }
 }
 
+bool Specialization::fetch_casts(const region::Arguments& arguments, Values& values, char** bases,
+                                 std::vector<PyObject*>& copies) const {
+  for (const BasicInput<int64_t>& cast : casts_) {
+    Ref copy = table_.casts.value().convert(arguments[cast.argument], cast.layout.dtype);
+    adapter::Memory memory;
+    if (!adapter::view_memory(copy.get(), memory) || memory.layout.dtype != cast.layout.dtype ||
+        !same_strides(memory.layout, cast.layout) || (lowered_.tracks && !table_.needs_gradient(copy.get())))
+      return false;
+    bases[cast.base] = memory.data;
+    copies.push_back(copy.get());
+    values.hold(std::move(copy));
+  }
+  return true;
+}
+
 // The values keep the hidden tensors alive until the kernels have written to them.
-bool Specialization::attach_results(Values& values, char** bases) const {
+bool Specialization::attach_results(Values& values, char** bases, Args copies) const {
   const tensor::Function& function = lowered_.derivation->function;
   const std::vector<int32_t>& slots = lowered_.carried_slots;
   std::vector<Ref> tensors;
   tensors.reserve(function.carriers.size());
-  for (const int32_t slot : slots) tensors.push_back(Ref::borrow(values[slot]));
+  for (const int32_t slot : slots)
+    tensors.push_back(Ref::borrow(slot != kNoSlot ? values[slot] : copies[tensors.size()]));
   for (size_t i = slots.size(); i < function.carriers.size(); ++i) {
     values.hold(tensors.emplace_back(derivation_->allocate(i)));
     if (!derivation_->locate(i, tensors[i].get(), bases)) return false;
@@ -148,7 +170,7 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
       values.borrow(action.slot, values[action.base]);
       return true;
     case Kind::kAttach:
-      return attach_results(values, bases);
+      return true;
     case Kind::kKnown: {
       PyObject* known = action.object.get();
       values.set(action.slot, PyList_Check(known) ? make_sequence(Py_TYPE(known), items_of(known)) : action.object);
@@ -166,9 +188,11 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
          tensor::same_strides(memory.layout, action.layout);
 }
 
-bool Specialization::make_results(Values& values, char** bases, bool holds_off_collector) const {
+bool Specialization::make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const {
   const CollectorPause pause(holds_off_collector);
-  return std::ranges::all_of(before_, [&](const Action& action) { return apply(action, values, bases); });
+  return std::ranges::all_of(before_, [&](const Action& action) {
+    return action.kind == ActionKind::kAttach ? attach_results(values, bases, copies) : apply(action, values, bases);
+  });
 }
 
 Specialization::Outcome Specialization::run(region::Arguments& arguments, const region::Site& site) const {
@@ -181,19 +205,22 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   SmallVector<uint64_t, 32> cells;
   bases.resize(lowered_.plan->bases());
   cells.resize(lowered_.plan->bases());
-  const bool is_undisturbed = !lowered_.replays && draws_.empty() && !has_other_threads();
+  const bool is_undisturbed = !lowered_.replays && draws_.empty() && casts_.empty() && !has_other_threads();
   if (!accept_inputs(arguments, bases.data(), cells.data()))
-    return {Kind::kDeclined, "a written tensor is shared, read-only or made to need a gradient"};
+    return {Kind::kDeclined, "a written tensor is shared or read-only, or an input is not as its rule requires"};
+  std::vector<PyObject*> copies;
+  if (!fetch_casts(arguments, values, bases.data(), copies))
+    return {Kind::kDeclined, "autocast has kept an unusual copy of a weight"};
   // A saved tensor may share its version counter with a written one. If the run fails, replay makes the same writes.
   if (lowered_.writes && derivation_) note_writes(values);
-  if (!make_results(values, bases.data(), is_undisturbed && !before_.empty()))
+  if (!make_results(values, bases.data(), copies, is_undisturbed && !before_.empty()))
     return {Kind::kDeclined, "the framework has laid a result out in another way"};
   for (const Action& action : after_) {
     if (action.kind == ActionKind::kTruth) bases[action.base] = reinterpret_cast<char*>(&cells[action.base]);
   }
 
   std::optional<Draws> draws;
-  if (!draws_.empty()) draws.emplace(*lowered_.generator, draws_, bases.data());
+  if (!draws_.empty()) draws.emplace(table_, *lowered_.generator, draws_, bases.data());
   Execution execution(*this, values, bases.data());
   if (const Outcome outcome = execution.execute(arguments.context.watched_errors, is_undisturbed);
       outcome.kind != Kind::kDone)

@@ -28,9 +28,11 @@ class Specialization final : public region::Executable {
   bool accept_inputs(const region::Arguments& arguments, char** bases, uint64_t* cells) const;
   bool is_overlap_written(char* const* bases) const;
   void note_writes(const Values& values) const noexcept;
-  bool attach_results(Values& values, char** bases) const;
+  bool fetch_casts(const region::Arguments& arguments, Values& values, char** bases,
+                   std::vector<PyObject*>& copies) const;
+  bool attach_results(Values& values, char** bases, Args copies) const;
   bool apply(const Action& action, Values& values, char** bases) const;
-  bool make_results(Values& values, char** bases, bool holds_off_collector) const;
+  bool make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const;
   bool verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
 
   const Lowered& lowered_;
@@ -39,6 +41,7 @@ class Specialization final : public region::Executable {
   cpu::BoundPlan plan_;
   Footprint footprint_;
   std::vector<Input> inputs_;
+  std::vector<BasicInput<int64_t>> casts_;
   std::vector<Action> before_;
   std::vector<Action> after_;
   std::vector<BasicDraw<int64_t>> draws_;

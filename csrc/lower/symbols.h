@@ -21,6 +21,7 @@ struct Symbol {
   tensor::Tensor tensor;
   bool is_scalar = false;  // a scalar of its framework, not an array
   Ref input_type;          // of the input whose gradient flags it has, or null
+  bool is_cached = false;  // it is an input whose converted copy autocast would keep
   // A traceback can keep the object alive after its lowering.
   std::shared_ptr<tensor::Symbols> symbols = owner_of(tensor);
 };
@@ -37,13 +38,31 @@ struct Absent {
   tensor::DType dtype;
 };
 
+// `read(tensor)` must give `expected` on each run, for the input with this storage.
+struct InputTest {
+  int32_t storage;
+  Ref read;
+  Ref expected;
+};
+
+// An input of the plan that autocast's cache provides.
+struct Cast {
+  int32_t source;  // the storage of the weight
+  tensor::Tensor copy;
+};
+
 // A builder, and what is peculiar to its framework.
 struct RuleBuilder {
   tensor::Builder builder;
   tensor::Order order;
-  unsigned stored_only;                // a bit for each dtype that it does not compute in
-  std::set<int32_t> without_gradient;  // the storages of inputs that must need none, even while none is tracked
-  std::set<int32_t> unversioned;       // the storages of inputs whose writes move no version counter
+  unsigned stored_only;  // a bit for each dtype that it does not compute in
+  bool has_cached_casts;
+  // While statements are accepted, the type of the recorded result, if that is a tensor.
+  std::optional<tensor::DType> recorded_dtype;
+  std::vector<InputTest> tests;
+  std::vector<Cast> casts;
+  std::vector<int32_t> autocast;  // the storages of the operands that autocast has converted, in order
+  std::set<int32_t> unversioned;  // the storages of inputs whose writes move no version counter
   std::optional<Generator> generator;
   std::vector<BasicDraw<tensor::Size>> draws;
   bool has_lists = false;  // an op has written to a whole list of tensors

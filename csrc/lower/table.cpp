@@ -66,6 +66,12 @@ Table::Table(PyObject* table)
     allocator_keywords_ = field(allocator, "keywords");
     allocates_strides_ = field(allocator, "takes_strides") == Py_True;
   }
+  if (PyObject* autocast = field(table, "autocast")) {
+    autocast_is_on_ = field(autocast, "is_on");
+    autocast_context = tests_from(field(autocast, "context"));
+    cached_ = tests_from(field(autocast, "cached"));
+    if (PyObject* description = field(autocast, "casts")) casts.emplace(description);
+  }
   for (PyObject* name : items_of(field(table, "stored_only")))
     stored_only |= 1U << static_cast<unsigned>(dtype_named(text_of(name)));
   PyObject* callee = nullptr;
@@ -81,6 +87,7 @@ Table::Table(PyObject* table)
     }
   };
   mark("arithmetic", &Entry::takes_numbers);
+  mark("complex_ops", &Entry::takes_complex);
   mark("type_reads", &Entry::reads_layout);
   mark("new_tensor_reads", &Entry::reads_new_tensor);
   mark("stable_reads", &Entry::is_stable);

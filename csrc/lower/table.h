@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/object.h"
 #include "cpu/threads.h"
+#include "lower/casts.h"
 #include "lower/engine.h"
 #include "lower/storage.h"
 #include "tensor/layout.h"
@@ -32,6 +33,7 @@ class Table {
     PyObject* setting = nullptr;    // the piece of the framework's state that it reads or writes
     PyObject* harmless = nullptr;   // the value of that under which kernels can run, or an Ellipsis for any
     bool takes_numbers = false;
+    bool takes_complex = false;
     bool reads_layout = false;
     bool reads_new_tensor = false;
     bool is_stable = false;
@@ -63,6 +65,9 @@ class Table {
   PyObject* tracked_flag() const { return constant_.expected == Py_True ? Py_False : Py_True; }
   // The first call runs Python. Null if this release of the framework has no custom nodes that would do.
   const Engine* engine() const;
+  bool is_autocasting() const { return autocast_is_on_ != nullptr && call(autocast_is_on_, {}).get() == Py_True; }
+  // Whether autocast would keep its copy of this tensor.
+  bool is_cached(PyObject* tensor) const { return all_pass(cached_, tensor); }
   bool can_read(PyObject* tensor) const { return all_pass(readable_, tensor); }
   bool can_write(PyObject* tensor) const { return all_pass(writable_, tensor); }
   void note_write(PyObject* tensor) const;
@@ -71,6 +76,8 @@ class Table {
   tensor::Order order;
   std::vector<Test> context;
   std::vector<Test> tracking_context;
+  std::vector<Test> autocast_context;
+  std::optional<CachedCasts> casts;
   PyObject* read_counter;
   cpu::Team team;
   Storages storages;
@@ -90,6 +97,8 @@ class Table {
   AddressMap<Entry> entries_;
   std::vector<Test> readable_;
   std::vector<Test> writable_;
+  std::vector<Test> cached_;
+  PyObject* autocast_is_on_ = nullptr;
   Test constant_{};
   PyObject* grad_enabled_;
   PyObject* set_grad_enabled_;

@@ -18,12 +18,16 @@ void list_tensors(PyObject* object, std::vector<PyObject*>& found) {
 
 }  // namespace
 
-Tracking::Tracking(const Table& table, const RuleBuilder& context, const region::Site& site)
-    : table_(table), context_(context), builder_(context.builder) {
-  for (uint32_t i = site.extent.first; i < site.extent.last; ++i) {
-    if (site.extent.parts[i - site.extent.first] != region::Extent::Part::kSkipped) statements_.push_back(i);
+std::vector<uint32_t> statements_of_steps(const region::Extent& extent) {
+  std::vector<uint32_t> statements;
+  for (uint32_t i = extent.first; i < extent.last; ++i) {
+    if (extent.parts[i - extent.first] != region::Extent::Part::kSkipped) statements.push_back(i);
   }
+  return statements;
 }
+
+Tracking::Tracking(const Table& table, const RuleBuilder& context, const region::Site& site)
+    : table_(table), context_(context), builder_(context.builder), statements_(statements_of_steps(site.extent)) {}
 
 void Tracking::begin(size_t step, const region::Operation& operation, Args operands) {
   records_.push_back({statements_[step], builder_.nodes().size()});
@@ -31,6 +35,7 @@ void Tracking::begin(size_t step, const region::Operation& operation, Args opera
   gradient_ = table_.entry(operation.callee.get()).gradient;
   first_storage_ = builder_.storages();
   first_write_ = builder_.written().size();
+  first_autocast_ = context_.autocast.size();
   operands_.clear();
   if (!is_op_ && operation.kind != graph::Kind::kPack) return;
   std::vector<PyObject*> objects;
@@ -105,11 +110,15 @@ const char* Tracking::check_gradients(std::span<PyObject* const> results) const 
   std::unordered_set<tensor::ValueId> reached;
   for (const tensor::Node& node : nodes) {
     if (!builder_.graph().values[node.output.value].is_tracked) continue;
-    if (is_half(node.output.dtype)) return "gradients of this type have no kernel";
+    if (is_half(node.output.dtype) && (context_.stored_only >> static_cast<unsigned>(node.output.dtype) & 1U) != 0)
+      return "gradients of this type have no kernel";
     reached.insert(node.base);
     for (const tensor::View& input : node.inputs) {
       if (!input.is_detached) reached.insert(input.value);
     }
+  }
+  for (const auto& [source, copy] : context_.casts) {
+    if (reached.contains(builder_.value_of(copy.storage))) reached.insert(builder_.value_of(source));
   }
   // An operand that the nodes pass over would get no gradient, where eager gives it zeros.
   const auto is_reached = [&](const Operand& operand) {
@@ -126,13 +135,16 @@ void Tracking::note_saved(std::span<PyObject* const> results) {
     const tensor::ValueId value = builder_.value_of(tensor.storage);
     const bool is_kept_as_it_is =
         table_.order == tensor::Order::kRowMajor
-            ? is_row_major(tensor.layout) && is_row_major(builder_.graph().values[value].layout)
+            ? tensor.layout.strides == row_major(tensor.layout.dtype, tensor.layout.sizes).strides &&
+                  is_row_major(builder_.graph().values[value].layout)
             : tensor.layout.rank() <= 2 || is_row_major(tensor.layout) || !multiplies();
     if (is_kept_as_it_is) records_.back().saved.push_back(value);
   };
   for (const Operand& operand : operands_) {
     const bool is_overwritten = builder_.value_of(operand.tensor.storage) != operand.value;
-    if ((gradient_ & Table::kSavesOperands) != 0 && !is_overwritten) save(operand.tensor);
+    const bool is_converted =
+        std::ranges::count(std::span(context_.autocast).subspan(first_autocast_), operand.tensor.storage) > 0;
+    if ((gradient_ & Table::kSavesOperands) != 0 && !is_overwritten && !is_converted) save(operand.tensor);
   }
   for (PyObject* result : results) {
     if ((gradient_ & Table::kSavesResult) != 0) save(symbol_in(result)->tensor);
@@ -158,7 +170,8 @@ bool Tracking::multiplies() const {
 }
 
 bool Tracking::is_saved_by_eager(size_t node, tensor::ValueId value) const {
-  return std::ranges::count(record_of(node).saved, value) > 0;
+  const auto is_copy = [&](const Cast& cast) { return builder_.value_of(cast.copy.storage) == value; };
+  return std::ranges::count(record_of(node).saved, value) > 0 || std::ranges::any_of(context_.casts, is_copy);
 }
 
 }  // namespace legato::lower

@@ -12,6 +12,9 @@
 
 namespace legato::lower {
 
+// For each step of its subgraph.
+std::vector<uint32_t> statements_of_steps(const region::Extent& extent);
+
 class Tracking {
  public:
   Tracking(const Table& table, const RuleBuilder& context, const region::Site& site);
@@ -68,6 +71,7 @@ class Tracking {
   std::vector<Operand> operands_;
   int32_t first_storage_ = 0;
   size_t first_write_ = 0;
+  size_t first_autocast_ = 0;
 };
 
 }  // namespace legato::lower

@@ -49,6 +49,8 @@ bool are_close(const tensor::FixedLayout& layout, const char* want, const char* 
 }
 
 bool same_elements(const tensor::FixedLayout& layout, const char* want, const char* got) {
+  if (is_complex(layout.dtype))
+    return are_close(hints_of(tensor::as_real({constant_layout(layout)}).layout), want, got);
   if (tensor::is_float(layout.dtype) || tensor::is_half(layout.dtype)) return are_close(layout, want, got);
   const int64_t width = tensor::size_of(layout.dtype);
   bool same = true;

@@ -65,11 +65,14 @@ tensor::Op op_named(Name name) {
   return found->op;
 }
 
-tensor::Ties ties_named(Name name) {
-  const auto* found = std::ranges::find(tensor::kTiesNames, name);
-  if (found == std::end(tensor::kTiesNames)) throw std::invalid_argument("ties cannot be " + std::string(name));
-  return static_cast<tensor::Ties>(found - tensor::kTiesNames);
+template <class Choice>
+Choice choice_named(std::span<const char* const> names, Name name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) throw std::invalid_argument("there is no choice " + std::string(name));
+  return static_cast<Choice>(found - names.begin());
 }
+
+tensor::Ties ties_named(Name name) { return choice_named<tensor::Ties>(tensor::kTiesNames, name); }
 
 tensor::OptionalTensor tensor_of(const Symbol* symbol) {
   return symbol != nullptr ? std::optional(symbol->tensor) : std::nullopt;
@@ -132,11 +135,36 @@ Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& valu
 
 constexpr const char* kMixedWrites = "only some writes to one tensor move its version counter";
 
-Symbol draw(RuleBuilder& context, const nb::tuple& generator, nb::handle count, uint64_t limit) {
-  const Tensor mask = context.builder.input(tensor::row_major(tensor::DType::kBool, {size_from(count)}));
+Symbol add_draw(RuleBuilder& context, const nb::tuple& generator, const tensor::Layout& layout, uint64_t limit,
+                Ref call) {
+  const Tensor drawn = context.builder.input(layout);
   if (!context.generator) context.generator.emplace(generator.ptr());
-  context.draws.push_back({cpu::kOwnBases + context.builder.argument_of(mask), mask.layout.count(), limit});
-  return {mask};
+  context.draws.push_back({cpu::kOwnBases + context.builder.argument_of(drawn), layout, limit, std::move(call)});
+  return {drawn};
+}
+
+Symbol draw(RuleBuilder& context, const nb::tuple& generator, nb::handle count, uint64_t limit) {
+  return add_draw(context, generator, tensor::row_major(tensor::DType::kBool, {size_from(count)}), limit, {});
+}
+
+Symbol draw_by(RuleBuilder& context, const nb::tuple& generator, const nb::tuple& call, const Symbol& like) {
+  require(is_dense(like.tensor.layout), "only a dense tensor has a kernel");
+  return add_draw(context, generator, like.tensor.layout, 0, Ref::borrow(call.ptr()));
+}
+
+Symbol autocast(RuleBuilder& context, const Symbol& x, Name type_name, bool may_be_cached) {
+  tensor::Builder& builder = context.builder;
+  const tensor::DType dtype = lower::dtype_named(type_name);
+  context.autocast.push_back(x.tensor.storage);
+  if (!x.is_cached || !may_be_cached) return {builder.convert(x.tensor, dtype, context.order)};
+  require(context.has_cached_casts, "this release does not give autocast's copies of weights away");
+  require(is_dense(x.tensor.layout) && !builder.is_written(x.tensor), "a weight has gaps, or has just been written");
+  const auto known = std::ranges::find(context.casts, x.tensor.storage, &lower::Cast::source);
+  if (known != context.casts.end()) return {known->copy};
+  const Tensor copy =
+      builder.input({dtype, x.tensor.layout.sizes, x.tensor.layout.strides}, builder.is_tracked(x.tensor));
+  context.casts.push_back({x.tensor.storage, copy});
+  return {copy};
 }
 
 nb::bytes draw_now(const nb::tuple& description, uint16_t count, uint64_t limit) {
@@ -184,6 +212,8 @@ void bind_symbols(nb::module_& module) {
           .def_prop_ro("is_row_major", [](const Symbol& x) { return tensor::is_row_major(x.tensor.layout); })
           .def_prop_ro("is_dense", [](const Symbol& x) { return tensor::is_dense(x.tensor.layout); })
           .def("overlaps", overlap)
+          .def("as_real", [](const Symbol& x) { return Symbol{as_real(x.tensor)}; })
+          .def("as_complex", [](const Symbol& x) { return Symbol{as_complex(x.tensor)}; })
           .def("detached",
                [](const Symbol& x) {
                  Tensor detached = x.tensor;
@@ -224,6 +254,31 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
                             const Symbol& x) { return Symbol{d.builder.arg_reduce(op_named(op), x.tensor)}; })
       .def("scan",
            [](RuleBuilder& d, Name op, const Symbol& x) { return Symbol{d.builder.scan(op_named(op), x.tensor)}; })
+      .def("arg_sort",
+           [](RuleBuilder& d, Name op, const Symbol& rows, nb::handle count, Name selection) {
+             return Symbol{d.builder.arg_sort(op_named(op), rows.tensor, size_from(count),
+                                              choice_named<tensor::Selection>(tensor::kSelectionNames, selection))};
+           })
+      .def("last_index",
+           [](RuleBuilder& d, const Symbol& indices, nb::handle count) {
+             return Symbol{d.builder.last_index(indices.tensor, size_from(count))};
+           })
+      .def("grouped_matmul",
+           [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol& ends) {
+             return Symbol{d.builder.grouped_matmul(a.tensor, b.tensor, ends.tensor)};
+           })
+      .def(
+          "quantized_matmul",
+          [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol* bias, const Symbol& sums,
+             const Symbol& scales, double levels) {
+            return Symbol{
+                d.builder.quantized_matmul(a.tensor, b.tensor, tensor_of(bias), sums.tensor, scales.tensor, levels)};
+          },
+          nb::arg("a"), nb::arg("b"), optional("bias"), nb::arg("sums"), nb::arg("scales"), nb::arg("levels"))
+      .def("nibble_matmul",
+           [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol& scales) {
+             return Symbol{d.builder.nibble_matmul(a.tensor, b.tensor, scales.tensor)};
+           })
       .def("gather",
            [](RuleBuilder& d, const Symbol& table, const Symbol& indices, bool from_end, int64_t frozen_row) {
              return Symbol{d.builder.gather(table.tensor, indices.tensor, from_end, frozen_row)};
@@ -262,6 +317,7 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
           "convolution",
           [](RuleBuilder& d, const Symbol& x, const Symbol& weight, const Symbol* bias, Pair stride, Pair dilation,
              Pair before, Pair after) {
+            computable(d, x.tensor.layout.dtype);
             return Symbol{
                 d.builder.convolution(x.tensor, weight.tensor, tensor_of(bias), {{}, stride, dilation, before, after})};
           },
@@ -286,7 +342,16 @@ void bind_builder(nb::module_& module) {
            })
       .def("is_new", [](RuleBuilder& d, const Symbol& x) { return d.builder.argument_of(x.tensor) < 0; })
       .def("is_written", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_written(x.tensor); })
-      .def("require_no_gradient", [](RuleBuilder& d, const Symbol& x) { d.without_gradient.insert(x.tensor.storage); })
+      .def("require_of_input",
+           [](RuleBuilder& d, const Symbol& x, nb::handle read, nb::handle expected) {
+             d.tests.push_back({x.tensor.storage, Ref::borrow(read.ptr()), Ref::borrow(expected.ptr())});
+           })
+      .def_prop_ro("recorded_dtype",
+                   [](const RuleBuilder& d) {
+                     return nb::handle(d.recorded_dtype ? lower::dtype_object(*d.recorded_dtype) : Py_None);
+                   })
+      .def("autocast", autocast)
+      .def("draw_by", draw_by)
       .def("is_tracked", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_tracked(x.tensor); })
       .def("assign_unversioned",
            [](RuleBuilder& d, const Symbol& to, const Symbol& from) {

@@ -2,7 +2,9 @@
 #include <nanobind/nanobind.h>
 
 #include "base/limits.h"
+#include "base/scope.h"
 #include "base/threads.h"
+#include "cpu/threads.h"
 #include "lower/settings.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
@@ -29,6 +31,13 @@ void bind_testing(nb::module_& core) {
   module.def("hand_over_at", [](uint64_t position, size_t frames) {
     runtime::Payoff::frames_to_hand_over = std::max<size_t>(frames, 1);
     return std::exchange(runtime::Payoff::positions_before_hand_over, position);
+  });
+  module.def("forecast", [](int threads, const nb::callable& function) {
+    cpu::Forecast forecast{threads};
+    cpu::forecast = &forecast;
+    const AtExit end([] { cpu::forecast = nullptr; });
+    function();
+    return nb::make_tuple(forecast.loops, forecast.seconds, forecast.longest_seconds);
   });
   module.def("other_threads", &count_other_threads);
   module.def("ignore_threads", [](int count) { ignored_threads = count; });

@@ -79,6 +79,10 @@ Ref make_pure(Recorder& recorder, const Call& call);
 bool are_operands(Recorder& recorder, Args args);
 Ref follow_warning(Recorder& recorder, const Call& call);
 Ref follow_framework(Recorder& recorder, const Call& call, adapter::Role role);
+// For Role::kScope.
+Ref follow_scope(Recorder& recorder, const Call& call);
+// For a call whose operand is no plain tensor. Empty unless that is a subclass whose part in it can be followed.
+std::optional<Ref> follow_override(Recorder& recorder, const Call& call, adapter::Role role, PyObject* operand);
 
 // calls.cpp
 [[noreturn]] void stop_at_unknown(const Call& call);

@@ -297,12 +297,32 @@ bool Heap::is_needless_store(Args args) {
   return item(args[0], args[1]).get() == value;
 }
 
+bool Heap::renews_tensor(PyObject* old, PyObject* value) const {
+  const auto is_result = [&](PyObject* object) {
+    const Origin* origin = trace_.origins.find(object);
+    return origin != nullptr && !origin->place.at_entry();
+  };
+  return old != nullptr && adapter::is_tensor(old) && !is_result(old) && adapter::is_tensor(value) && is_result(value);
+}
+
+// A cache also keeps its length beside its tensors. A second store to one key would hide the first, which may be a
+// sign of progress.
+bool Heap::may_wait(PyObject* dict, PyObject* key, PyObject* value) {
+  constexpr Py_ssize_t kMostFields = 64;
+  const AccessLog* access_log = touch(dict);
+  if (access_log == nullptr || was_written(*access_log, key)) return false;
+  const Ref old = real_item(dict, key);
+  if (!old || !PyLong_CheckExact(old.get()) || !PyLong_CheckExact(value)) return renews_tensor(old.get(), value);
+  return PyDict_GET_SIZE(dict) <= kMostFields &&
+         std::ranges::any_of(items_of(checked(PyDict_Values(dict)).get()), adapter::is_tensor);
+}
+
 Ref Heap::change_item(PyObject* mutator, Args args, bool stores) {
   PyObject* dict = args[0];
   refuse_warnings_state(dict, args[1], true);
   if (stores && is_needless_store(args)) return none();
   let_go_of_item(dict, args[1]);
-  if (!prepare_write(dict)) return call(mutator, args);
+  if (!prepare_write(dict, stores && may_wait(dict, args[1], args[2]))) return call(mutator, args);
   AccessLog& access_log = *touch(dict);
   const Ref earlier = access_log.written_keys ? real_item(access_log.written_keys.get(), args[1]) : Ref();
   const bool is_same = stores && is_atom(args[2]) && same_value(args[2], real_item(dict, args[1]).get());
@@ -434,10 +454,10 @@ void Heap::expand_dict(PyObject* dict, Source source, AccessLog& access_log) {
   }
 }
 
-bool Heap::prepare_write(PyObject* container) {
+bool Heap::prepare_write(PyObject* container, bool may_wait) {
   AccessLog* access_log = touch(container);
   if (access_log == nullptr) return false;
-  ordering_.before_write(*trace_.origins.find(container));
+  ordering_.before_write(*trace_.origins.find(container), may_wait);
   if (container_type(container) != nullptr) {
     dying_.watch_items(container, *access_log);
     disturbances.will_change(container, *access_log);

@@ -42,7 +42,9 @@ class Heap {
   void expand(PyObject* container);
 
   // Before a mutator that does not look at the container, or that it has been expanded for. True if it is outside.
-  bool prepare_write(PyObject* container);
+  bool prepare_write(PyObject* container, bool may_wait = false);
+  // Whether a store only puts a new tensor in the place of one from before the segment.
+  bool renews_tensor(PyObject* old, PyObject* value) const;
   void add_call(PyObject* callee, Args args, PyObject* keywords = nullptr);
   // An outside object's access log, noting that it is in use. Null for one built here.
   AccessLog* touch(PyObject* object);
@@ -66,6 +68,7 @@ class Heap {
   bool was_written(const AccessLog& access_log, PyObject* key);
   Ref written_item(PyObject* dict, const AccessLog& access_log, PyObject* key);
   bool is_needless_store(Args args);
+  bool may_wait(PyObject* dict, PyObject* key, PyObject* value);
   void let_go_of_item(PyObject* dict, PyObject* key);
   void note_key(AccessLog& access_log, PyObject* key, PyObject* note);
   void expand_dict(PyObject* dict, Source source, AccessLog& access_log);

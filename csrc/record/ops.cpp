@@ -184,12 +184,13 @@ Query new_query(Recorder& recorder, const Call& call) {
 
 // Adds the call as a statement, and adopts its result.
 Ref add_statement(Recorder& recorder, const Call& call, graph::Kind kind, const Ref& result, Adopt how, bool known,
-                  bool writes) {
+                  bool writes, bool is_final = false) {
   std::vector<Query>& journal = recorder.recording.journal;
   recorder.statements.sweep(false);
   const bool has_result = result.get() != Py_None || kind == graph::Kind::kRead;
   const ValueId id = recorder.statements.emit_call(kind, call.callee, call.args, call.keywords, has_result);
   recorder.recording.graph.body.statements.back().writes = writes;
+  recorder.recording.graph.body.statements.back().is_final = is_final || kind == graph::Kind::kState;
   if (kind == graph::Kind::kOp && !writes)
     recorder.recording.locations.back().temporary = temporaries_of(recorder, call);
   Query query = new_query(recorder, call);
@@ -221,6 +222,14 @@ bool has_only_scalars(const Operands& operands) {
   return !operands.tensors.empty() && std::ranges::all_of(operands.tensors, is_scalar);
 }
 
+// Whether the call does more than give its result. A dynamic number may switch it on in a later call.
+bool leaves_a_trace(Recorder& recorder, const Call& call, Role role) {
+  const std::optional<bool> is_on = adapter::is_switched_on(call.callee, call.args, call.keywords);
+  if (!is_on) return (role != Role::kOp && role != Role::kMeasure) || has_out_argument(call);
+  return *is_on ||
+         std::ranges::any_of(call.args, [&](PyObject* arg) { return recorder.origins.token(arg) != nullptr; });
+}
+
 Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& operands) {
   if (role == Role::kLeaf) {
     const auto is_set = [](const auto& variable) { return !variable.second.empty(); };
@@ -228,7 +237,10 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   }
   // In eager, `total += loss` on NumPy's scalars is as atomic as on Python's numbers.
   const bool is_operator = recorder.machine().top().instruction().op != bytecode::Op::kCall;
-  recorder.before_op(role != Role::kOp || !is_operator || !has_only_scalars(operands));
+  const bool is_final = leaves_a_trace(recorder, call, role);
+  const adapter::Adapter* owner = operands.adapter != nullptr ? operands.adapter : adapter::owner_of(call.callee);
+  recorder.before_op(role != Role::kOp || !is_operator || !has_only_scalars(operands),
+                     !is_final && owner != nullptr && !owner->ops_warn);
   Ref result = answer(recorder, call, role == Role::kLeaf);
   recorder.dying.note_result(result.get());
   if (role == Role::kStateWrite || role == Role::kLeaf) recorder.guards.stop_verifying();
@@ -258,7 +270,8 @@ Ref follow_op(Recorder& recorder, const Call& call, Role role, const Operands& o
   }
   recorder.recording.has_tensor_work = true;
   ++recorder.framework.ops;
-  return add_statement(recorder, call, graph::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom);
+  return add_statement(recorder, call, graph::Kind::kOp, result, Adopt::kFresh, known, writes || role == Role::kRandom,
+                       is_final || writes);
 }
 
 // Nothing that it depends on has changed since the entry, so a guard can make the read.
@@ -280,7 +293,8 @@ Ref follow_read(Recorder& recorder, const Call& call, Role role, const Operands&
   const uint32_t writes = role == Role::kStateRead ? state.state_writes : state.tensor_writes;
   const Adopt how = role == Role::kSizes ? Adopt::kSizes : role == Role::kCounter ? Adopt::kDerived : Adopt::kFresh;
   const bool reads_data = (role == Role::kValueRead || role == Role::kCounter) && !has_only_scalars(operands);
-  if (reads_data || (PyFunction_Check(call.callee) && !(operands.at_entry && writes == 0))) recorder.before_op(true);
+  if (reads_data || (PyFunction_Check(call.callee) && !(operands.at_entry && writes == 0)))
+    recorder.before_op(true, true);
   const Ref result = answer(recorder, call);
   // A read of data may give a new array, which a guard must not share with a later read.
   const bool gives_tensor = role == Role::kValueRead && adapter::is_tensor(result.get());
@@ -378,6 +392,7 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   if (role == Role::kPure) return follow_pure(recorder, call);
   if (role == Role::kIdentity) return recorder.dispatch(LEGATO_HELPER("id"), call.args);
   if (role == Role::kSetUp) throw Stop{Stop::Kind::kSetUp, name_of(call.callee) + "() fills a cache"};
+  if (role == Role::kScope) return follow_scope(recorder, call);
   if (role == Role::kOpaque) stop_at_unknown(call);
   if (role == Role::kRunsPython) stop_at_opaque(call.callee);
   if (role == Role::kStateWrite && std::ranges::any_of(call.args, is_set_of_names)) return write_names(recorder, call);
@@ -388,6 +403,8 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
   }
   const Operands operands = survey(recorder, call.args, role == Role::kLeaf);
   if (operands.refused != nullptr) {
+    if (recorder.framework.open_scopes == 0) guard_entry(recorder, adapter::owner_of(call.callee));
+    if (std::optional<Ref> result = follow_override(recorder, call, role, operands.refused)) return std::move(*result);
     throw Stop{.reason = name_of(call.callee) + "() is given " + brief(operands.refused) +
                          ", which is neither a plain tensor nor plain data"};
   }

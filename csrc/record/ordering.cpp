@@ -10,6 +10,7 @@ namespace legato::record {
 Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history)
     : machine_(machine), trace_(trace), marks_(marks), history_(history) {
   marks.is_concurrent = marks.is_concurrent || has_other_threads();
+  trace.recording.can_be_dropped = !marks.is_contended && marks.forked_frames.empty();
   if (marks.is_concurrent && !history.shares_all) interp::list_private_objects(machine, private_);
 }
 
@@ -45,10 +46,12 @@ bool Ordering::is_private(const Origin& object) {
   return true;
 }
 
-void Ordering::before_write(const Origin& object) {
+void Ordering::before_write(const Origin& object, bool may_wait) {
   Recording& recording = trace_.recording;
   if (!private_.empty() && is_private(object)) return;
-  if (is_concurrent() && recording.lets_others_run && !recording.has_shared_writes) {
+  recording.can_be_dropped = recording.can_be_dropped && recording.lets_others_run;
+  has_urgent_write_ = has_urgent_write_ || !may_wait;
+  if (is_concurrent() && recording.lets_others_run && !recording.has_shared_writes && !recording.can_be_dropped) {
     if (is_first_after_op_) {
       cut();
     } else {
@@ -60,9 +63,12 @@ void Ordering::before_write(const Origin& object) {
   recording.has_shared_writes = true;
 }
 
-void Ordering::before_op() {
-  if (is_concurrent() && trace_.recording.has_shared_writes) cut();
-  trace_.recording.lets_others_run = follows_op_ = true;
+void Ordering::before_op(bool may_run_twice) {
+  Recording& recording = trace_.recording;
+  const bool can_be_dropped = recording.can_be_dropped && may_run_twice && !has_urgent_write_;
+  if (is_concurrent() && recording.has_shared_writes && !can_be_dropped) cut();
+  recording.can_be_dropped = can_be_dropped;
+  recording.lets_others_run = follows_op_ = true;
 }
 
 void Ordering::before_leaf(bool has_effects) {

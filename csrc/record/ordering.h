@@ -5,6 +5,10 @@
 // and never both. One with writes then holds the GIL from its guards to its exit. One with ops is watched instead
 // (`runtime/monitor.h`).
 //
+// The exception is a *transaction*, which keeps a model in one segment although each layer stores to its cache. It
+// starts with an op, all its ops can run twice unnoticed, and no op follows a write that threads might signal with. If
+// another thread has changed what it read, it is dropped before any write, and the program has no more transactions.
+//
 // Writes to *private* objects, which only the call's own frames can reach, go with either.
 #pragma once
 
@@ -19,9 +23,10 @@ class Ordering {
 
   // Each of these may throw Stop.
   void before_instruction();
-  void before_write(const Origin& object);
+  // A write `may_wait` if it is not of the kind that threads signal with.
+  void before_write(const Origin& object, bool may_wait = false);
   // Before a call into a framework that may release the GIL or run Python.
-  void before_op();
+  void before_op(bool may_run_twice);
   // A leaf is the user's own Python, which must see all effects in any program.
   void before_leaf(bool has_effects);
   void after_jump_back();
@@ -43,6 +48,7 @@ class Ordering {
   bool is_first_after_op_ = false;      // the current one is the first
   uint64_t first_after_op_ = 0;         // its site
   bool has_overrun_ = false;
+  bool has_urgent_write_ = false;  // one that may not wait for an op
 };
 
 }  // namespace legato::record

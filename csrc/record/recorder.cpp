@@ -100,9 +100,9 @@ Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   return result;
 }
 
-void Recorder::before_op(bool lets_others_run) {
+void Recorder::before_op(bool lets_others_run, bool may_run_twice) {
   if (dying.holds_too_much() && calls_ > 1) stop({Stop::Kind::kCut});
-  if (lets_others_run) ordering.before_op();
+  if (lets_others_run) ordering.before_op(may_run_twice);
   if (framework.ops == 0) recording.frames_before_op = frames.kept();
 }
 
@@ -137,7 +137,7 @@ void Recorder::attend_to_others() {
     mask.apply();
     // They may have changed what the segment has written or published, which would be taken for its own doing.
     if (!recording.has_shared_writes || (!has_signal && switches == compat::thread_switches())) return;
-    overran_ = marks_.is_concurrent = true;
+    overran_ = marks_.is_concurrent = marks_.is_contended = true;
   });
   try {
     untimed(poll);

@@ -34,7 +34,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
   Recording finish();
   bool is_spoiled() const {
     return spoiled_ || overran_ || has_more_to_run() || heap.disturbances.has_mattered() || reads.is_stale() ||
-           ordering.has_overrun();
+           ordering.has_overrun() || framework.open_scopes != 0;
   }
 
   // For the emulators. As `Observer::call`; or it throws Stop, having changed nothing.
@@ -74,7 +74,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
   }
 
   // Before a call into a framework that is no mere read of metadata or of a setting. It may throw Stop.
-  void before_op(bool lets_others_run);
+  void before_op(bool lets_others_run, bool may_run_twice = false);
   // Signals are masked except where eager would run their handlers. A handler that ran inside an op's own Python would
   // be mistaken for a part of the op.
   compat::SignalMask& mask;
@@ -92,6 +92,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
     uint32_t ops = 0;
     uint32_t tensor_writes = 0;
     uint32_t state_writes = 0;
+    int open_scopes = 0;  // see `record/overrides.cpp`
     std::vector<const void*> guarded_adapters;
     std::map<std::vector<uint64_t>, std::pair<Ref, Query>> reads;  // by callee, operands and the count of writes
   } framework;

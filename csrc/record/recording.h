@@ -61,6 +61,10 @@ struct WholeRead {
 };
 
 struct Recording {
+  // Others could run while it has writes that they should see.
+  bool holds_writes_back() const { return has_shared_writes && lets_others_run; }
+  bool is_transaction() const { return holds_writes_back() && can_be_dropped; }
+
   guard::Steps steps;
   std::vector<uint64_t> step_sites;    // the instruction that needed each step
   std::vector<guard::Source> sources;  // of the graph's inputs
@@ -84,6 +88,7 @@ struct Recording {
   std::vector<graph::ValueId> private_inputs;  // written, and taken to be out of any other thread's reach
   bool has_shared_writes = false;              // an effect changes some other outside object
   bool lets_others_run = false;                // a statement may release the GIL or run Python
+  bool can_be_dropped = true;                  // its ops may run twice, and its shared writes may wait for them
 
   // For telling whether objects would die in the middle; see `record/dying.h`.
   std::vector<graph::ValueId> removed;       // inputs that the effects take out of containers that were read whole
@@ -124,6 +129,7 @@ struct Marks {
   std::unordered_set<uint64_t> forked_frames;  // by callers and code
   std::unordered_set<uint64_t> fresh_reads;    // what these read must not be read ahead of an op
   bool is_concurrent = false;                  // other threads or signal handlers have run beside the program
+  bool is_contended = false;                   // they have got in a transaction's way, so there are to be no more
 };
 
 // What the recordings at one position have learnt.

@@ -158,6 +158,12 @@ class Survey {
     if (PySlice_Check(value)) return all_deep(parts_of(value), letter, depth);
     if (has_python_protocol(Py_TYPE(value), letter)) return false;
     if (is_collection(value)) return collection(value, letter, depth);
+    // A slot of a C object, bound here, hashes and compares by the addresses of the two.
+    if (letter == 'k' && Py_IS_TYPE(value, as_type(LEGATO_HELPER("method_wrapper"))) &&
+        recorder_.origins.find(value) == nullptr) {
+      derivable = false;
+      return recorder_.origins.is_fixed(attribute(value, "__self__").get());
+    }
     if (PyWeakref_CheckRefExact(value) && letter == 'k') {
       const Ref target = read_through(recorder_, LEGATO_HELPER("dereference"), value);
       return target.get() != Py_None && deep(target.get(), letter, depth + 1);
@@ -241,6 +247,14 @@ bool takes_back_address(Recorder& recorder, const Call& call) {
   return true;
 }
 
+bool renews_item(Recorder& recorder, const Call& call) {
+  if (call.callee != _PyType_Lookup(&PyList_Type, LEGATO_NAME("__setitem__")) || !PyLong_CheckExact(call[1]))
+    return false;
+  const Py_ssize_t index = PyNumber_AsSsize_t(call[1], nullptr);
+  return index >= 0 && index < Py_SIZE(call[0]) &&
+         recorder.heap.renews_tensor(PyList_GET_ITEM(call[0], index), call[2]);
+}
+
 Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
   if (recorder.sources.outside(call[0]) == nullptr) return call.make();
   std::vector<Ref> copies;
@@ -249,7 +263,7 @@ Ref mutate(Recorder& recorder, const Call& call, const Row& row) {
     const bool is_itself = call[i] == call[0] && PySet_Check(call[0]);
     args.push_back(is_itself ? call[0] : copies.emplace_back(snapshot(call[i], letter_at(call, row, i))).get());
   }
-  recorder.heap.prepare_write(call[0]);
+  recorder.heap.prepare_write(call[0], renews_item(recorder, call));
   const Ref size = legato::call(LEGATO_HELPER("size_of"), {call[0]});
   Ref result = Ref::steal(invoke(call.callee, call.args, call.keywords));
   if (!result) {

@@ -42,6 +42,7 @@ struct Estimate {
   int64_t work = 0;  // in arithmetic operations
   bool has_large_product = false;
   bool saves_too_much = false;  // saving the inputs that it overwrites costs more than its kernels gain
+  bool is_pure = false;         // its statements could run again, unnoticed
 };
 
 class Compilation;

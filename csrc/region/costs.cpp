@@ -55,7 +55,6 @@ bool Selection::excludes(uint32_t number) const {
 bool Selection::is_out_of_time() const { return seconds >= static_cast<double>(limits.compile_seconds); }
 
 const char* reason_to_replay(const graph::Graph& graph, const Extent& extent, const Selection& selection) {
-  constexpr int64_t kProductWorthARegion = 4096;
   const std::span statements = statements_of(graph, extent);
   if (std::ranges::none_of(statements, has_op)) return "";
   if (std::ranges::any_of(statements, [](const graph::Statement& one) { return !one.blocks.empty(); })) return nullptr;
@@ -63,7 +62,7 @@ const char* reason_to_replay(const graph::Graph& graph, const Extent& extent, co
   const auto ops = std::ranges::count(statements, graph::Kind::kOp, &graph::Statement::kind);
   if (selection.takes_all) return ops < selection.fewest_ops ? kTooSmall : nullptr;
   // The framework would have to allocate a lone op's result anyway.
-  if (ops == 1 && extent.product_elements < kProductWorthARegion) return "a lone op has nothing to fuse with";
+  if (ops == 1 && extent.products.empty()) return "a lone op has nothing to fuse with";
   if (ops < (selection.fewest_ops != 0 ? selection.fewest_ops : extent.backend->traits.fewest_ops)) return kTooSmall;
   // To enter a region costs about as much as one of NumPy's ops on an array, or six on scalars.
   return price_of(graph, extent, {1, 1, 6, 7}) > 6 ? nullptr : kTooSmall;

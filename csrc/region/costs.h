@@ -15,6 +15,7 @@ struct Selection {
   uint32_t fewest_ops = 0;  // zero leaves the choice to the back end
   Ref excluded;             // a container of regions' numbers
   bool takes_all = false;   // no region is too small, and no executable gains too little
+  bool races = false;       // large products are measured against the framework's
   uint32_t numbered = 0;    // the latest region's number
   double seconds = 0;       // of compiling
 };

@@ -51,7 +51,8 @@ Region::Outcome Region::try_to_run(Arguments& arguments, Mode mode) {
   if (traits().compiles_slowly && !adopt(executable->compilation, &CompileCounts::compile_hits))
     return Outcome::kDeclined;
 
-  const Executable::Outcome outcome = executable->run(arguments, site_);
+  const bool races = selection_.races && executable->estimate && Race::is_worth_running(*executable->estimate);
+  const Executable::Outcome outcome = races ? run_and_race(*executable, arguments) : executable->run(arguments, site_);
   if (outcome.kind == Executable::Outcome::Kind::kDone) {
     budget.note_success();
     return Outcome::kDone;
@@ -60,6 +61,24 @@ Region::Outcome Region::try_to_run(Arguments& arguments, Mode mode) {
   declines(outcome.reason);
   if (outcome.cut > first) split({.before = {{outcome.cut, "a longer region would hold more memory than eager does"}}});
   return Outcome::kDeclined;
+}
+
+// A region that has lost leaves its large products to the framework and keeps the rest, unless it wins at another size.
+Executable::Outcome Region::run_and_race(const Executable& executable, Arguments& arguments) {
+  constexpr const char* kSlower = "the framework's own products have been measured to be faster at this size";
+  const Estimate& estimate = *executable.estimate;
+  if (race_.has_lost(estimate)) {
+    Cuts cuts;
+    for (const uint32_t product : site_.extent.products) cuts.left.emplace(product, kSlower);
+    if (!race_.has_won_any() && !cuts.left.empty()) split(std::move(cuts));
+    return {Executable::Outcome::Kind::kDeclined, kSlower};
+  }
+  const auto began = std::chrono::steady_clock::now();
+  const Executable::Outcome outcome = executable.run(arguments, site_);
+  if (outcome.kind == Executable::Outcome::Kind::kDone)
+    race_.note_run(estimate, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(),
+                   arguments);
+  return outcome;
 }
 
 bool Region::may_compile(const Arguments& arguments) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "region/cache.h"
+#include "region/race.h"
 
 namespace legato::region {
 
@@ -60,6 +61,7 @@ class Region {
   bool declines(const char* reason);
 
   Outcome try_to_run(Arguments& arguments, Mode mode);
+  Executable::Outcome run_and_race(const Executable& executable, Arguments& arguments);
   bool may_compile(const Arguments& arguments);
   std::shared_ptr<Executable> compile(Arguments& arguments);
   std::shared_ptr<Executable> keep(const Signature& signature, CacheEntry::Answer answer);
@@ -70,6 +72,7 @@ class Region {
   Selection& selection_;
   std::shared_ptr<CacheEntry> entry_;
   Quota quota_;
+  Race race_;
   Ref notes_;  // the back end's own
   uint32_t splits_ = 0;
 };

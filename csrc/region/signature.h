@@ -37,6 +37,7 @@ struct Location {
 // What a back end has read of the framework's state for one run, and is no part of the signature.
 struct Context {
   bool tracks_gradients = false;
+  bool autocasts = false;
   unsigned watched_errors = 0;  // the floating-point errors that the framework would report
 };
 

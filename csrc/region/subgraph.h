@@ -41,7 +41,7 @@ struct Extent {
   std::vector<uint32_t> held_writes;  // the skipped writes to state that replay makes once the region has succeeded
   std::map<uint32_t, Operation> counter_reads;  // what the prologue does in place of these statements
   bool computes = false;                        // it may do more than make views
-  int64_t product_elements = 0;                 // in the largest result of a convolution
+  std::vector<uint32_t> products;               // the statements with a large product or convolution
   uint32_t ended_by = 0;                        // the statement that could not join it
   std::string ending;                           // why that is so; empty at the graph's end
 };

@@ -6,6 +6,7 @@
 #include "region/compiler.h"
 #include "region/partition.h"
 #include "runtime/monitor.h"
+#include "runtime/payoff.h"
 #include "runtime/settings.h"
 
 namespace legato::runtime {
@@ -55,6 +56,7 @@ void log_compile(const Region& region) noexcept {
 
 std::vector<std::unique_ptr<Region>> BackendChoice::regions_of(const graph::Graph& graph, CompileCounts& counts) {
   selection.takes_all = settings.record_all || selection.fewest_ops == 1;
+  selection.races = !selection.takes_all && Payoff::uses_clock;
   std::vector<std::unique_ptr<Region>> regions;
   for (region::Extent& extent : extents_of(graph, *this, nullptr))
     regions.push_back(std::make_unique<Region>(graph, std::move(extent), selection, counts));

@@ -40,8 +40,11 @@ std::vector<Source> Monitor::changed_steps() {
 
 bool Monitor::is_fresh() { return hold_readings() && changed_steps().empty(); }
 
+bool Monitor::may_commit() { return !(has_been_overtaken_ || has_switched()) || is_fresh(); }
+
 void Monitor::look_for_changes(uint32_t statements_done) {
-  if (is_blind_ || is_stale_ || !is_complete_ || !segment_->stitches.empty()) {
+  has_been_overtaken_ = true;
+  if (segment_->is_transaction() || is_blind_ || is_stale_ || !is_complete_ || !segment_->stitches.empty()) {
     switches_ = compat::thread_switches();
     return;
   }
@@ -131,9 +134,8 @@ bool Monitor::after_region(uint32_t first, uint32_t last, bool ran) {
   }
   if (has_switched()) look_for_changes(first + 1);
   if (!is_stale_ || !segment_->stitches.empty()) return true;
-  const auto is_final = [](const graph::Statement& one) { return one.writes || one.kind == graph::Kind::kState; };
   const std::span statements = std::span(segment_->graph.body.statements).subspan(first, last - first);
-  return (ran && std::ranges::any_of(statements, is_final)) || leave(Leaving::kBefore);
+  return (ran && std::ranges::any_of(statements, &graph::Statement::is_final)) || leave(Leaving::kBefore);
 }
 
 void Monitor::hand_over(record::Journal& journal) {

@@ -2,6 +2,7 @@
 //
 // The guards have read all that the segment needs, ahead of its ops. If another thread then changes something that
 // eager would have read later, the replay is left, and the interpreter catches up and reads it anew.
+// A transaction is not left halfway. All that it has read is checked at its end, in one step with its writes.
 // A signal's handler waits for the segment's end if that is near. If not, it runs between two ops, like a thread. But
 // if the segment holds writes back, which the handler must see, the replay is left first.
 #pragma once
@@ -38,6 +39,8 @@ class Monitor final : public Supervisor {
   bool hold_readings();
   // Before the first statement: whether nothing that the guards have read has changed since.
   bool is_fresh();
+  // After a transaction's last statement: the same, which it only checks if another thread has run.
+  bool may_commit();
 
   bool has_switched() const { return compat::thread_switches() != switches_; }
   bool has_news() const { return postponed_errors != 0 || is_stale_ || has_signal(); }
@@ -82,9 +85,10 @@ class Monitor final : public Supervisor {
   const Segment* segment_ = nullptr;
   const guard::Shortcut* shortcut_ = nullptr;
   unsigned long switches_ = compat::thread_switches();
-  bool is_complete_ = false;  // `loaded_` has every source
-  bool is_stale_ = false;     // a value that is still needed has changed, and a catch-up can make up for it
-  bool is_blind_ = false;     // nothing more can be done about changes
+  bool is_complete_ = false;         // `loaded_` has every source
+  bool is_stale_ = false;            // a value that is still needed has changed, and a catch-up can make up for it
+  bool is_blind_ = false;            // nothing more can be done about changes
+  bool has_been_overtaken_ = false;  // other Python has run since the first statement
   uint32_t region_ = 0;
   int64_t signal_seen_ = 0;  // when a signal was first deferred
   uint32_t done_at_signal_ = 0;

@@ -1,5 +1,6 @@
 #include "runtime/segment.h"
 
+#include "base/interruptions.h"
 #include "base/scope.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
@@ -180,6 +181,14 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
   const int64_t began = ledger != nullptr ? profiler::now() : 0;
   const uint32_t next = run(registers);
   if (ledger != nullptr) ledger->add_replay(*this, profiler::now() - began);
+  const auto may_commit = [&] {
+    const ErrorSetAside pending;
+    return monitor.may_commit();
+  };
+  if (is_transaction() && (PyErr_Occurred() == nullptr || !is_interrupted()) && !may_commit()) {
+    PyErr_Clear();
+    return std::make_unique<Failure>(Failure{.is_dropped = true});
+  }
   if (next == graph.body.statements.size()) {
     segment_path.replayed(number, hits, exit.returned != graph::kNoValue, graph, registers, notes);
     run_exit(exit, registers, machine);

@@ -22,6 +22,7 @@ struct Failure {
   bool raised;
   bool was_left;  // nothing has failed: the monitor has ended the replay
   record::Journal journal;
+  bool is_dropped = false;        // it is a transaction whose reads are out of date, and has had no effect
   bool has_moved = false;         // by a side exit, to the entry of a part
   std::shared_ptr<Segment> part;  // whose statement it then is, if any's
 };
@@ -34,8 +35,6 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   void compile(BackendChoice& backend, Tally& tally);
   bool is_compiled() const { return compiled_; }
   std::string name() const { return "segment " + std::to_string(number); }
-  // Others could run while it has writes that they should see.
-  bool holds_writes_back() const { return has_shared_writes && lets_others_run; }
   // An estimate of the memory that it holds, without its regions.
   size_t bytes() const;
   // The regions as their back end got them.

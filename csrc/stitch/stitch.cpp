@@ -261,6 +261,7 @@ Outcome attempt(runtime::SegmentCache& cache, interp::Machine& machine, bool tak
     segment->notes = {walker.parts.front()->notes.start, walker.parts.front()->notes.contexts};
     segment->parts.insert(walker.parts.begin(), walker.parts.end());
     segment->lets_others_run = true;
+    segment->can_be_dropped = false;
     segment->has_shared_writes = std::ranges::any_of(segment->exit.actions, &record::Action::is_effect);
     segment->frames_before_op = machine.depth();
     for (const auto& part : walker.parts) segment->operations += part->operations;

@@ -33,16 +33,45 @@ bool holds(DType dtype, Int value) {
 
 }  // namespace
 
+Tensor as_real(const Tensor& tensor) {
+  if (!is_complex(tensor.layout.dtype)) return tensor;
+  require(!tensor.layout.sizes.full(), "a tensor has too many axes");
+  Tensor parts = tensor;
+  parts.layout.dtype = DType::kFloat32;
+  for (int axis = 0; axis < parts.layout.rank(); ++axis) parts.layout.strides[axis] *= 2;
+  parts.layout.sizes.push_back(2);
+  parts.layout.strides.push_back(1);
+  parts.offset *= 2;
+  return parts;
+}
+
+Tensor as_complex(const Tensor& parts) {
+  const Layout& layout = parts.layout;
+  require(
+      layout.dtype == DType::kFloat32 && layout.rank() > 0 && layout.sizes.back() == 2 && layout.strides.back() == 1,
+      "the parts are not adjacent float32");
+  Tensor tensor =
+      parts.with_layout({DType::kComplex64, without_last(layout.sizes, 1), without_last(layout.strides, 1)});
+  const auto halve = [](Size& distance) {
+    require(distance % 2 == 0, "a stride or the offset is odd");
+    distance = distance / 2;
+  };
+  for (int axis = 0; axis < tensor.layout.rank(); ++axis) halve(tensor.layout.strides[axis]);
+  halve(tensor.offset);
+  return tensor;
+}
+
 Tensor Builder::add_storage(const Value& value) {
+  require(!is_complex(value.layout.dtype), "there is no kernel for this type");
   check_sizes(value.layout.sizes);
   storages_.push_back({graph_.add_value(value)});
   return {value.layout, static_cast<int32_t>(storages_.size() - 1)};
 }
 
 Tensor Builder::input(const Layout& layout, bool is_tracked) {
-  const Tensor tensor = add_storage({Value::Origin::kInput, graph_.arguments, layout, is_tracked});
+  const Tensor tensor = add_storage({Value::Origin::kInput, graph_.arguments, as_real({layout}).layout, is_tracked});
   storages_.back().argument = graph_.arguments++;
-  return tensor;
+  return tensor.with_layout(layout);
 }
 
 void Builder::output(const Tensor& tensor) {
@@ -62,6 +91,7 @@ Graph Builder::finish() && {
 }
 
 bool Builder::is_whole(const Tensor& tensor) const {
+  if (is_complex(tensor.layout.dtype)) return is_whole(as_real(tensor));
   return tensor.offset == 0 && tensor.layout.count() == layout_of(tensor.storage).count() && is_dense(tensor.layout);
 }
 
@@ -149,20 +179,22 @@ Tensor Builder::view(const Tensor& tensor, const Dims& sizes, const Dims& stride
   require(sizes.rank() == strides.rank(), "sizes and strides differ in length");
   const Tensor result{
       {tensor.layout.dtype, sizes, strides}, tensor.storage, tensor.offset + offset, tensor.is_detached};
-  const Span span = span_of(result.layout);
+  const Tensor real = as_real(result);
+  const Span span = span_of(real.layout);
   const Span whole = span_of(layout_of(tensor.storage));
-  require(result.offset + span.low >= whole.low && result.offset + span.high <= whole.high, "a view is out of range");
+  require(real.offset + span.low >= whole.low && real.offset + span.high <= whole.high, "a view is out of range");
   return result;
 }
 
 View Builder::view_of(const Tensor& tensor) const {
+  require(!is_complex(tensor.layout.dtype), "there is no kernel for this type");
   return {tensor.layout, storages_[tensor.storage].value, tensor.is_detached, tensor.offset};
 }
 
 View Builder::view_of(const Tensor& tensor, const Dims& sizes) const {
   const std::optional<Layout> layout = broadcast_to(tensor.layout, sizes);
   require(layout.has_value(), "sizes do not broadcast");
-  return {*layout, storages_[tensor.storage].value, tensor.is_detached, tensor.offset};
+  return view_of(tensor.with_layout(*layout));
 }
 
 Tensor Builder::add_node(Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes) {

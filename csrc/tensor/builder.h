@@ -31,6 +31,11 @@ struct Tensor {
 
 using OptionalTensor = std::optional<Tensor>;
 
+// A complex tensor as floats, with a last axis for the two parts. Any other stays as it is.
+Tensor as_real(const Tensor& tensor);
+// The reverse.
+Tensor as_complex(const Tensor& parts);
+
 class Builder {
  public:
   explicit Builder(const Target& target) : target_(target) {}
@@ -45,7 +50,7 @@ class Builder {
   int32_t argument_of(const Tensor& tensor) const { return storages_[tensor.storage].argument; }
   bool is_written(const Tensor& input) const { return storages_[input.storage].writes > 0; }
   // Whether it needs a gradient. So does each float that is computed from it.
-  bool is_tracked(const Tensor& tensor) const { return carries_gradient(graph_, view_of(tensor)); }
+  bool is_tracked(const Tensor& tensor) const { return carries_gradient(graph_, view_of(as_real(tensor))); }
   ValueId value_of(int32_t storage) const { return storages_[storage].value; }
   // The storage of each write so far, in order.
   std::span<const int32_t> written() const { return written_; }
@@ -88,12 +93,19 @@ class Builder {
   // The results below are row-major. See the table of primitives for what they are.
   Tensor arg_reduce(Op op, const Tensor& tensor);
   Tensor scan(Op op, const Tensor& tensor);
+  Tensor arg_sort(Op op, const Tensor& rows, Size count, Selection selection);
+  Tensor last_index(const Tensor& indices, Size count);
   Tensor gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row = -1);
   Tensor scatter(const Tensor& rows, const Tensor& indices, Size count);
   Tensor softmax(const Tensor& tensor, bool logarithm, double least);
   Tensor normalize(const Tensor& tensor, const OptionalTensor& scale, const OptionalTensor& shift, double epsilon);
   Tensor matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias);
+  Tensor grouped_matmul(const Tensor& a, const Tensor& b, const Tensor& ends);
+  Tensor quantized_matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias, const Tensor& sums,
+                          const Tensor& scales, double levels);
+  Tensor nibble_matmul(const Tensor& a, const Tensor& b, const Tensor& scales);
   Tensor pad(const Tensor& tensor, const Dims& before, const Dims& after, double value);
+  // Of halves it is computed in float32, with the bias, and rounded once.
   Tensor convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window);
   Tensor pool(Op op, const Tensor& x, const Window& window, double divisor);
   // The result's axes are ordered in memory like the query's.

@@ -70,6 +70,17 @@ Tensor Builder::scan(Op op, const Tensor& tensor) {
   return add_node(Op::kScan, row_major(x.dtype, x.sizes), {x}, {.combiner = op});
 }
 
+Tensor Builder::arg_sort(Op op, const Tensor& rows, Size count, Selection selection) {
+  require(rows.layout.rank() == 2 && count <= rows.layout.sizes[1], "a row has too few entries");
+  return add_node(Op::kArgSort, row_major(DType::kInt64, {rows.layout.sizes[0], count}), {view_of(rows)},
+                  {.combiner = op, .selection = selection});
+}
+
+Tensor Builder::last_index(const Tensor& indices, Size count) {
+  require(indices.layout.rank() == 2 && indices.layout.dtype == DType::kInt64, "indices are not lists of int64");
+  return add_node(Op::kLastIndex, row_major(DType::kInt64, {indices.layout.sizes[0], count}), {view_of(indices)});
+}
+
 Tensor Builder::gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row) {
   require(tables.layout.rank() == 3 && indices.layout.rank() == 2, "tables and indices do not fit");
   require(indices.layout.dtype == DType::kInt64 || indices.layout.dtype == DType::kInt32, "indices are not integers");
@@ -132,6 +143,49 @@ Tensor Builder::matmul(const Tensor& a, const Tensor& b, const OptionalTensor& b
   return {result, product.storage};
 }
 
+Tensor Builder::grouped_matmul(const Tensor& a, const Tensor& b, const Tensor& ends) {
+  const Dims& right = b.layout.sizes;
+  require(a.layout.rank() == 2 && right.rank() == 3 && a.layout.sizes[1] == right[1], "matrices do not fit");
+  require(a.layout.dtype == b.layout.dtype, "operands differ in type");
+  require(has_adjacent(b.layout, 1) || has_adjacent(b.layout, 2), "the matrices have gaps");
+  return add_node(Op::kGroupedMatmul, row_major(a.layout.dtype, {a.layout.sizes[0], right[2]}),
+                  {view_of(with_adjacent_rows(a)), view_of(b), row_vector(ends, DType::kInt64, right[0])});
+}
+
+Tensor Builder::quantized_matmul(const Tensor& a, const Tensor& b, const OptionalTensor& bias, const Tensor& sums,
+                                 const Tensor& scales, double levels) {
+  const Dims& blocks = b.layout.sizes;
+  const Size columns = sums.layout.count();
+  require(a.layout.rank() == 2 && blocks.rank() == 4 && b.layout.dtype == DType::kInt8 && is_row_major(b.layout) &&
+              blocks[3] == 4 * kQuadColumns && a.layout.sizes[1] <= 4 * blocks[0] * blocks[2] &&
+              columns <= blocks[1] * kQuadColumns,
+          "the packed weights do not fit");
+  return add_node(Op::kQuantizedMatmul, row_major(DType::kFloat32, {a.layout.sizes[0], columns}),
+                  {view_of(with_adjacent_rows(a)),
+                   view_of(b),
+                   row_vector(bias, DType::kFloat32, columns),
+                   row_vector(sums, DType::kInt32, columns),
+                   row_vector(scales, DType::kFloat32, columns),
+                   {}},
+                  {.scale = levels});
+}
+
+Tensor Builder::nibble_matmul(const Tensor& a, const Tensor& b, const Tensor& scales) {
+  constexpr int64_t kMostLanes = 16;
+  const Dims& blocks = b.layout.sizes;
+  const Dims& groups = scales.layout.sizes;
+  require(a.layout.rank() == 2 && blocks.rank() == 3 && b.layout.dtype == DType::kUInt8 && is_row_major(b.layout) &&
+              blocks[1] == a.layout.sizes[1] && blocks[2] % kMostLanes == 0,
+          "the packed weights do not fit");
+  const Size columns = 2 * blocks[0] * blocks[2];
+  require(groups.rank() == 3 && blocks[1] % groups[0] == 0 && groups[1] == columns && groups[2] == 2,
+          "the scales do not fit");
+  const DType kept = scales.layout.dtype == DType::kBFloat16 ? DType::kBFloat16 : DType::kFloat32;
+  return add_node(
+      Op::kNibbleMatmul, row_major(DType::kFloat32, {a.layout.sizes[0], columns}),
+      {view_of(with_adjacent_rows(a)), view_of(b), view_of(in_row_major(promote(scales, kept, Order::kRowMajor)))});
+}
+
 Tensor Builder::attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                           double scale, bool causal) {
   const Dims& q = query.layout.sizes;
@@ -139,15 +193,20 @@ Tensor Builder::attention(const Tensor& query, const Tensor& key, const Tensor& 
   const Dims& v = value.layout.sizes;
   const DType dtype = query.layout.dtype;
   require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4, "attention needs four axes");
-  require(q[0] == k[0] && q[1] % k[1] == 0 && q[3] == k[3] && k == v, "queries, keys and values do not fit");
-  require(key.layout.dtype == dtype && value.layout.dtype == dtype && (!mask || mask->layout.dtype == dtype),
+  require(q[0] == k[0] && q[1] % k[1] == 0 && q[3] == k[3] && without_last(k, 1) == without_last(v, 1),
+          "queries, keys and values do not fit");
+  const DType real = is_half(dtype) ? DType::kFloat32 : dtype;
+  require(key.layout.dtype == dtype && value.layout.dtype == dtype && (!mask || mask->layout.dtype == real),
           "operands differ in type");
+  require(has_adjacent(query.layout, 1) && has_adjacent(key.layout, 1) && has_adjacent(value.layout, 1),
+          "an operand's last axis has gaps");
   View added;
   if (mask) {
     require(mask->layout.rank() > 0 && mask->layout.sizes.back() == k[2], "a mask does not cover the keys");
     added = view_of(with_adjacent_rows(*mask), {q[0], q[1], q[2], k[2]});
   }
-  const Layout result{dtype, q, result_strides(Order::kFirstOperand, q, {&query.layout, 1})};
+  const Layout result = q[3] == v[3] ? Layout{dtype, q, result_strides(Order::kFirstOperand, q, {&query.layout, 1})}
+                                     : row_major(dtype, {q[0], q[1], q[2], v[3]});
   require(result.strides.back() == 1, "the queries' features are not contiguous");
   return add_node(
       Op::kAttention, result, {view_of(query), view_of(key), view_of(value), added, {}},
@@ -188,8 +247,11 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
   require(x.layout.dtype == weight.layout.dtype, "operands differ in type");
   require(x.layout.sizes[1] % filter[1] == 0 && filter[0] % (x.layout.sizes[1] / filter[1]) == 0,
           "channels do not fit");
+  require(!bias || bias->layout.dtype == x.layout.dtype, "operands differ in type");
   window.size = {filter[2].pin(), filter[3].pin()};
-  const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, filter[0], window));
+  const DType dtype = x.layout.dtype;
+  const DType real = is_half(dtype) ? DType::kFloat32 : dtype;
+  const Layout result = row_major(real, window_result(x.layout.sizes, filter[0], window));
 
   Tensor image = x;
   // A padded tensor that needs a gradient must get it, since the user may hold that tensor.
@@ -206,14 +268,19 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
       }
     }
   }
-  return add_node(Op::kConvolution, result,
-                  {view_of(in_row_major(image)),
-                   view_of(in_row_major(weight)),
-                   row_vector(bias, result.dtype, filter[0]),
-                   {},
-                   {},
-                   {}},
-                  {.window = window});
+  const auto widened = [&](const Tensor& tensor) { return in_row_major(promote(tensor, real, Order::kRowMajor)); };
+  // The kernel may multiply pairs of halves, but has no derivative then.
+  const bool keeps_halves = is_half(dtype) && target_.computes(Op::kConvolution, dtype, Op::kCopy) && filter[1] > 1 &&
+                            filter[1] * filter[2] * filter[3] % 2 == 0 && !is_tracked(x) && !is_tracked(weight);
+  const Tensor sums = add_node(Op::kConvolution, result,
+                               {view_of(widened(image)),
+                                view_of(keeps_halves ? in_row_major(weight) : widened(weight)),
+                                bias ? row_vector(widened(*bias), real, filter[0]) : View(),
+                                {},
+                                {},
+                                {}},
+                               {.window = window});
+  return promote(sums, dtype, Order::kRowMajor);
 }
 
 Tensor Builder::pool(Op op, const Tensor& x, const Window& window, double divisor) {

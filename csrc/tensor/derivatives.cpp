@@ -84,9 +84,10 @@ Term of_scan(const Site& site) {
 Term of_gather(const Site& site) {
   Builder& builder = site.forward.builder();
   const View& tables = site.node.inputs[0];
-  const Tensor rows = builder.with_adjacent_rows(site.gradient.tensor());
-  return site.gradient.with(builder.apply(Op::kScatter, row_major(tables.dtype, tables.sizes),
-                                          {rows, site.input(1).tensor(true)}, site.node.attributes));
+  const Tensor rows = builder.with_adjacent_rows(widened(site.gradient).tensor());
+  const Tensor sums = builder.apply(Op::kScatter, row_major(rows.layout.dtype, tables.sizes),
+                                    {rows, site.input(1).tensor(true)}, site.node.attributes);
+  return converted(site.gradient.with(sums), tables.dtype);
 }
 
 Term of_scatter(const Site& site) {
@@ -145,19 +146,20 @@ Term of_matmul(const Site& site) {
 Term of_attention(const Site& site) {
   const std::vector<View>& inputs = site.node.inputs;
   require(site.operand < 3 && !inputs[4], "a mask needs a gradient");
+  require(inputs[1].sizes[3] == inputs[2].sizes[3], "the op has no native derivative");
   std::vector<OptionalTensor> operands(5);
   for (size_t i = 0; i < 4; ++i) {
-    if (inputs[i]) operands[i] = site.input(i).tensor(true);
+    if (inputs[i]) operands[i] = widened(site.gradient.with(site.input(i).tensor(true))).tensor();
   }
-  operands[4] = site.forward.builder().with_adjacent_rows(site.gradient.tensor());
+  operands[4] = site.forward.builder().with_adjacent_rows(widened(site.gradient).tensor());
   const std::array<Size, 4> starts{0, inputs[0].count(), inputs[0].count() + inputs[1].count(),
                                    inputs[0].count() + inputs[1].count() + inputs[2].count()};
   Builder& builder = site.forward.builder();
-  const Tensor all =
-      builder.apply(Op::kAttentionGradient, row_major(inputs[0].dtype, {starts[3]}), operands, site.node.attributes);
+  const Tensor all = builder.apply(Op::kAttentionGradient, row_major(operands[0]->layout.dtype, {starts[3]}), operands,
+                                   site.node.attributes);
   const Dims& sizes = inputs[site.operand].sizes;
   const Dims strides{sizes[1] * sizes[2] * sizes[3], sizes[3], sizes[1] * sizes[3], 1};
-  return site.gradient.with(builder.view(all, sizes, strides, starts[site.operand]));
+  return converted(site.gradient.with(builder.view(all, sizes, strides, starts[site.operand])), inputs[0].dtype);
 }
 
 }  // namespace

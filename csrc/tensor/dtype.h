@@ -20,7 +20,8 @@
   DTYPE(Float16,  "float16",  "f16",  2, kHalf,     kDLFloat)        \
   DTYPE(BFloat16, "bfloat16", "bf16", 2, kHalf,     kDLBfloat)       \
   DTYPE(Float32,  "float32",  "f32",  4, kFloat,    kDLFloat)        \
-  DTYPE(Float64,  "float64",  "f64",  8, kFloat,    kDLFloat)
+  DTYPE(Float64,  "float64",  "f64",  8, kFloat,    kDLFloat)        \
+  DTYPE(Complex64, "complex64", "c64", 8, kComplex, kDLComplex)
 // clang-format on
 
 namespace legato::tensor {
@@ -32,10 +33,11 @@ enum class DType : uint8_t {
 };
 
 // A half is a floating-point type that is only stored. What is computed from it is computed in float32.
-enum class DTypeKind : uint8_t { kOther, kBool, kSigned, kUnsigned, kHalf, kFloat };
+// No value is complex: a complex tensor is a view of float32 pairs, which only the builder knows.
+enum class DTypeKind : uint8_t { kOther, kBool, kSigned, kUnsigned, kHalf, kFloat, kComplex };
 
 constexpr const char* kind_name(DTypeKind kind) {
-  constexpr const char* kNames[] = {"", "bool", "signed", "unsigned", "half", "float"};
+  constexpr const char* kNames[] = {"", "bool", "signed", "unsigned", "half", "float", "complex"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -58,6 +60,7 @@ constexpr const char* dtype_name(DType dtype) { return info(dtype).short_name; }
 constexpr int64_t size_of(DType dtype) { return info(dtype).bytes; }
 constexpr bool is_float(DType dtype) { return info(dtype).kind == DTypeKind::kFloat; }
 constexpr bool is_half(DType dtype) { return info(dtype).kind == DTypeKind::kHalf; }
+constexpr bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::kComplex; }
 constexpr bool is_unsigned(DType dtype) { return info(dtype).kind == DTypeKind::kUnsigned; }
 constexpr bool is_integer(DType dtype) { return is_unsigned(dtype) || info(dtype).kind == DTypeKind::kSigned; }
 

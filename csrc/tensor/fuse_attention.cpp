@@ -131,7 +131,7 @@ void fuse_attention(Graph& graph, const PassOptions& /*options*/) {
   std::vector<bool> erased(graph.nodes.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     Node& node = graph.nodes[i];
-    if (node.op == Op::kMatmul) {
+    if (node.op == Op::kMatmul && is_float(node.output.dtype)) {
       Matcher matcher(graph, uses, i);
       std::optional<Node> attention = matcher.match();
       if (!attention) continue;

@@ -24,7 +24,7 @@ class Absorber {
   }
 
  private:
-  bool is_product() const { return kernel_.op == Op::kMatmul; }
+  bool is_product() const { return kernel_.op != Op::kConvolution; }
   bool is_result(const View& view) const { return view.value == kernel_.output.value && is_row_major(view); }
   bool is_scaled() const { return !is_product() && kernel_.inputs[3]; }
 
@@ -40,7 +40,7 @@ class Absorber {
   bool take_term(const View& term) {
     View& bias = kernel_.inputs[2];
     if (residual_) return false;
-    if (is_bias(term) && !bias && !is_scaled()) {
+    if (is_bias(term) && !bias && !is_scaled() && kernel_.op != Op::kQuantizedMatmul) {
       bias = term;
       return true;
     }

@@ -59,6 +59,11 @@ struct Window {
 enum class Ties : uint8_t { kShared, kFirst, kLast };
 inline constexpr const char* kTiesNames[] = {"shared", "first", "last"};
 
+// How a sort finds its first entries, which decides the order of equal ones. All but the first are libstdc++'s
+// algorithms, as the frameworks use them: `sort`, `partial_sort`, and `nth_element` with or without a `sort` after it.
+enum class Selection : uint8_t { kStable, kUnstable, kByHeap, kByPartition, kUnsorted };
+inline constexpr const char* kSelectionNames[] = {"stable", "unstable", "heap", "partition", "unsorted"};
+
 // One row gives an attribute's type, its name and its default, which the printer leaves out.
 // clang-format off
 #define LEGATO_ATTRIBUTES(ROW)                                                                                         \
@@ -76,6 +81,7 @@ inline constexpr const char* kTiesNames[] = {"shared", "first", "last"};
   ROW(bool,    logarithm,    false)         /* of softmax */                                                           \
   ROW(bool,    from_end,     false)         /* gather: a negative index counts from the end */                         \
   ROW(Ties,    ties,         Ties::kShared)                                                                            \
+  ROW(Selection, selection,  Selection::kStable)                                                                       \
   ROW(int64_t, frozen_row,   -1)            /* gather: the row that gets no gradient; scatter: that stays 0 */
 // clang-format on
 

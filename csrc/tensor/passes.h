@@ -14,8 +14,9 @@ struct PassOptions {
 // Forgets what only a gradient needs, so that it keeps no two nodes apart.
 void drop_gradient_notes(Graph& graph, const PassOptions& options);
 
-// Gives the temporaries that are computed from a convolution's or a pool's result the layout of that result, where only
-// loops read them. A network whose channels come last then needs no copies between its layers.
+// In a graph with windows, gives the temporaries that are computed from a convolution's, a pool's or a product's result
+// the layout of that result, where only loops read them. A network then needs no copies between its layers, whether its
+// channels come last or a transformer follows its convolutions.
 void keep_channels_first(Graph& graph, const PassOptions& options);
 
 // Lets the readers of a plain copy read the original.
@@ -39,6 +40,9 @@ void fuse_attention(Graph& graph, const PassOptions& options);
 // takes a scale and a shift by channel.
 void fuse_epilogues(Graph& graph, const PassOptions& options);
 
+// Lets a product with few rows read narrow weights where they lie, in place of a converted copy of them.
+void fuse_conversions(Graph& graph, const PassOptions& options);
+
 // Whether a sum meets infinities of both signs before it meets NaN depends on the order of its terms. So where errors
 // count, this makes every sum or matrix product that is NaN raise the flag for an invalid operation. So does an
 // infinite product, since a BLAS may multiply an infinity by the zeros that fill its vectors up.
@@ -59,6 +63,7 @@ inline constexpr Pass kPasses[] = {
     {"hoist_scalars", hoist_scalars},
     {"fuse_attention", fuse_attention},
     {"fuse_epilogues", fuse_epilogues},
+    {"fuse_conversions", fuse_conversions},
     {"flag_nans_in_sums", flag_nans_in_sums, false},
 };
 

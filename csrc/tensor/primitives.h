@@ -89,6 +89,10 @@
   ROW(ArgReduce,  "arg_reduce", 1, kMiddleDropped, kMayGiveUp,            none()) \
   /* x, of three axes. Running totals along the middle one */ \
   ROW(Scan,       "scan",      1, kLikeFirst,   0,                     of_scan(site)) \
+  /* x, of two axes. For each row, the indices of its first entries in order, by the `combiner` and the `selection` */ \
+  ROW(ArgSort,    "arg_sort",  1, kRowByRow,    0,                     none()) \
+  /* indices [list, index]. For each list and each number, its last place there or -1; gives up on one out of range */ \
+  ROW(LastIndex,  "last_index", 1, kRowByRow,    kMayGiveUp,            none()) \
   /* 0, 1, 2... */ \
   ROW(Iota,       "iota",      0, kVector,      0,                     none()) \
   /* tables [batch, row, column], indices [batch, index]. Those rows; gives up on an index out of range */ \
@@ -101,6 +105,13 @@
   ROW(Normalize,  "normalize", 3, kLikeFirst,   0,                     of_normalize(site)) \
   /* a, b, [bias], [residual]. The leading axes are a batch, and agree */ \
   ROW(Matmul,     "matmul",    4, kProduct,     kTakesEpilogue,        of_matmul(site)) \
+  /* a, b [group, depth, column], the row of a at which each group ends. Gives up unless those cover a */ \
+  ROW(GroupedMatmul, "grouped_matmul", 3, kRowByRow,    kMayGiveUp,            none()) \
+  /* a, b as int8 in blocks of fours, [bias], b's sums and scales by column, [residual]. It quantizes a to `scale` */ \
+  /* levels, and gives up if a is not finite or all but zero */ \
+  ROW(QuantizedMatmul, "quantized_matmul", 6, kRowByRow,    kTakesEpilogue | kMayGiveUp, none()) \
+  /* a, b as four bits in blocks of columns, b's scales and middles [group of the depth, column, 2] */ \
+  ROW(NibbleMatmul, "nibble_matmul", 3, kRowByRow,    0,                     none()) \
   /* query, key, value, [mask to add], [condition for `fill`]. Gives up where a result is not finite */ \
   ROW(Attention,  "attention", 5, kAttended,    kMayGiveUp,            of_attention(site)) \
   /* query, key, value, [mask to add], the result's gradient. The gradients of the first three, one after another, */ \
@@ -118,12 +129,20 @@
 
 namespace legato::tensor {
 
+// Up to so many rows, a product's time goes into reading b. Its kernel then takes a b of any narrow type, and widens
+// it.
+inline constexpr int64_t kFewRows = 8;
+
+// The columns in one block of a `quantized_matmul`'s b.
+inline constexpr int64_t kQuadColumns = 48;
+
 // How the sizes of a node's output follow from its operands'. The verifier spells each out.
 enum class SizeRule : uint8_t {
   kElementwise,  // all operands have the output's sizes
   kReduced,      // the output has x's sizes, and a stride of zero along each reduced axis
   kLikeFirst,
   kMiddleDropped,
+  kRowByRow,  // it is a matrix with a row for each of its first operand's
   kVector,
   kGathered,   // [batch, index, column]
   kScattered,  // [batch, row, column]

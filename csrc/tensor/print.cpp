@@ -57,6 +57,7 @@ void print_operand(std::ostream& out, const Graph& graph, const View& view) {
 
 std::ostream& operator<<(std::ostream& out, Op op) { return out << info(op).name; }
 std::ostream& operator<<(std::ostream& out, Ties ties) { return out << kTiesNames[static_cast<int>(ties)]; }
+std::ostream& operator<<(std::ostream& out, Selection way) { return out << kSelectionNames[static_cast<int>(way)]; }
 std::ostream& operator<<(std::ostream& out, const Window& window) {
   const char* separator = "";
   for (const Window::Pair& pair : {window.size, window.stride, window.dilation, window.before, window.after})

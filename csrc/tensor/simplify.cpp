@@ -176,7 +176,7 @@ void keep_channels_first(Graph& graph, const PassOptions& /*options*/) {
       if (input && leader == nullptr && leads[input.value] && is_dense(input)) leader = &input;
     }
     View& output = node.output;
-    leads[output.value] = has_window(node);
+    leads[output.value] = has_window(node) || node.op == Op::kMatmul;
     if (leader == nullptr || movable[output.value] == nullptr) continue;
     leads[output.value] = true;
     if (same_strides(output, *leader)) continue;

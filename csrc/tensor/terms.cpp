@@ -61,9 +61,9 @@ Term Term::map(Op op, std::initializer_list<Term> operands) {
   unsigned shared = ~0U;
   for (const Term& operand : operands) {
     const double* number = std::get_if<double>(&operand.value_);
-    const Tensor own = number == nullptr ? operand.tensor()
-                       : is_float(dtype) ? builder.constant(dtype, *number)
-                                         : builder.constant(dtype, static_cast<int64_t>(*number));
+    const Tensor own = number == nullptr                   ? operand.tensor()
+                       : is_float(dtype) || is_half(dtype) ? builder.constant(dtype, *number)
+                                                           : builder.constant(dtype, static_cast<int64_t>(*number));
     shared &= broadcast_axes(tensors.emplace_back(broadcast(own, sizes)).layout);
   }
   for (Tensor& tensor : tensors) tensor = without_axes(tensor, shared);
@@ -74,9 +74,11 @@ Term converted(const Term& term, DType dtype) {
   return term.with(term.forward_->builder().promote(term.tensor(), dtype, Order::kUnanimous));
 }
 
+Term widened(const Term& term) { return is_half(term.layout().dtype) ? converted(term, DType::kFloat32) : term; }
+
 Term sum(const Term& term, unsigned axes) {
   if (axes == 0) return term;
-  const Tensor total = term.forward_->builder().reduce(Op::kAdd, term.tensor(), axes, Order::kUnanimous);
+  const Tensor total = term.forward_->builder().reduce(Op::kAdd, widened(term).tensor(), axes, Order::kUnanimous);
   return converted(term.with(total), term.layout().dtype);
 }
 

@@ -58,6 +58,9 @@ inline Term sqrt(const Term& a) { return Term::map(Op::kSqrt, {a}); }
 inline Term sin(const Term& a) { return Term::map(Op::kSin, {a}); }
 inline Term cos(const Term& a) { return Term::map(Op::kCos, {a}); }
 
+// A half as float32.
+Term widened(const Term& term);
+
 // A bit for each axis along which the layout repeats one element.
 unsigned broadcast_axes(const Layout& layout);
 

@@ -22,6 +22,8 @@ bool has_right_sizes(const Node& node) {
       return in(0) == out;
     case SizeRule::kMiddleDropped:
       return in(0).rank() == 3 && out == FixedDims{in(0)[0], in(0)[2]};
+    case SizeRule::kRowByRow:
+      return last == 1 && in(0).rank() == 2 && out[0] == in(0)[0];
     case SizeRule::kVector:
       return out.rank() == 1;
     case SizeRule::kGathered:

@@ -49,7 +49,7 @@ FAULTS = {
         "  Py_XDECREF(invoke(call.callee, call.args, call.keywords));\n  PyErr_Clear();\n  if (given.raised)\n",
     ),
     "writes that are held back over an op": Fault(
-        "csrc/driver/replayer.cpp", "return !segment.has_shared_writes;", "return true;", THREADS
+        "csrc/driver/replayer.cpp", "return !breaks_order(segment);", "return true;", THREADS
     ),
     "reads that are not made again after a switch": Fault(
         "csrc/runtime/monitor.cpp", "is_stale_ = !is_blind_ && !stale_sites.empty();", "stale_sites.clear();", THREADS

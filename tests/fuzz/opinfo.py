@@ -43,12 +43,14 @@ CRASHES_ON_ZERO = (torch._native_multi_head_attention, torch.lstm, torch.gru)
 
 # These reach a rule under another name.
 INDIRECT = (
-    "logsigmoid cross_entropy nll_loss dropout2d interpolate normalize softmin softsign tanhshrink __rsub__ __rdiv__"
+    "logsigmoid cross_entropy nll_loss dropout2d interpolate normalize softmin"
+    " grid_sample softsign tanhshrink __rsub__ __rdiv__"
 )
 # All others must give eager's very bits.
 ROUNDED = re.compile(
     r"sqrt|exp(m1)?$|log(\d|_|$)|erf|sigmoid|sin$|cos$|tan|pow|[gs][ei]lu|elu$(?<!relu)|glu|soft|mish|"
-    r"sum|mean|prod|var|std|norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample|loss|entropy|kl_div|cosine|_add$"
+    r"sum|mean|prod|var|std|norm|mm$|matmul|linear|conv|avg_pool|attention|interpolate|upsample|loss|entropy|kl_div|cosine|"
+    r"_add$|polar|grid_sample"
 )
 # Which of two zeros is the larger is left to the order of the comparisons.
 PICKS_A_ZERO = re.compile("max|min|clamp|hardtanh|relu6")
@@ -344,7 +346,8 @@ class Audit:
         native = after.native_statements - before.native_statements
         is_native = native > 1 and native == after.statements - before.statements
         # Some of PyTorch's ops read beyond operands that do not fit, so its own values need not repeat.
-        if problem := difference(self.op, got, want, has_values=is_native):
+        has_values = is_native and ("empty" not in name_of(self.op) or call.mode == "deterministic")
+        if problem := difference(self.op, got, want, has_values=has_values):
             self.failures.append(f"{call}: {problem}")
         self.failures += [f"{call}: {bug}" for bug in list(errors.BUGS)[-1:]]
         errors.BUGS.clear()

@@ -49,7 +49,12 @@ def with_noise(fw, case, seed):
                 length = max(max(array.shape, default=1) for array in arrays)
                 length = max(length, max(array.size for array in arrays) // max(values.size, 1))
                 growth = 2 * math.sqrt(length) + GROWTH[kind] * (math.sqrt(length) if is_flat(arrays[0]) else 1)
-                if terms * length > float(np.finfo("float64" if name == "float64" else "float32").max):
+                # The processor's products of bfloat16 take a subnormal factor of an infinity for zero.
+                may_flush = name == "bfloat16" and any(
+                    ((abs(array) < 2.0**-126) & (array != 0)).any() for array in arrays
+                )
+                may_flush = may_flush and not np.isfinite(values).all()
+                if may_flush or terms * length > float(np.finfo("float64" if name == "float64" else "float32").max):
                     values = np.full(values.shape, AFTER_OVERFLOW[seed % len(AFTER_OVERFLOW)])
                 spread += min(EPSILONS[name], EPSILONS["float32"]) * np.minimum(terms, 1e300) * growth
             noisy = values + spread * generator.uniform(-1, 1, values.shape)

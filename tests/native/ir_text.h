@@ -89,6 +89,9 @@ class IrReader {
   Op op() { return std::ranges::find(kPrimitives, word(), &Primitive::name)->op; }
   void read_into(Op& field) { field = op(); }
   void read_into(Ties& field) { field = static_cast<Ties>(std::ranges::find(kTiesNames, word()) - kTiesNames); }
+  void read_into(Selection& field) {
+    field = static_cast<Selection>(std::ranges::find(kSelectionNames, word()) - kSelectionNames);
+  }
   void read_into(double& field) { field = std::stod(next<std::string>()); }
   void read_into(Window& w) {
     for (Window::Pair* pair : {&w.size, &w.stride, &w.dilation, &w.before, &w.after}) {

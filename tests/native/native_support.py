@@ -11,7 +11,13 @@ from legato.backends.native import arithmetic
 
 FRAMEWORKS = ("numpy", "torch", "paddle")
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5)
-TOLERANCES = {"float64": 200 * 2.0**-52, "float32": 200 * 2.0**-23, "float16": 4 * 2.0**-10, "bfloat16": 4 * 2.0**-7}
+TOLERANCES = {
+    "complex64": 200 * 2.0**-23,
+    "float64": 200 * 2.0**-52,
+    "float32": 200 * 2.0**-23,
+    "float16": 4 * 2.0**-10,
+    "bfloat16": 4 * 2.0**-7,
+}
 
 
 class Framework:
@@ -61,6 +67,8 @@ class Framework:
         plain = x
         if x.dtype == self.lib.bfloat16:
             plain = x.float() if self.name == "torch" else x.astype("float32")
+        elif self.dtype_name(x.dtype) == "complex32":
+            plain = x.cfloat()
         return np.array(plain.detach().numpy()), x.data_ptr(), x.stride() if self.name == "torch" else x.strides
 
     def attempt(self, function, arguments):
@@ -108,7 +116,7 @@ class Framework:
 
 
 def assert_close(got, want, exact, tolerance):
-    if exact or want.dtype.kind != "f":
+    if exact or want.dtype.kind not in "fc":
         np.testing.assert_array_equal(got, want)
     else:
         scale = float(np.abs(want[np.isfinite(want)]).max(initial=0))

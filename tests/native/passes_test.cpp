@@ -172,6 +172,23 @@ v3: f32[4] = add(v102, v0)
 )");
 }
 
+TEST(Passes, OnlyAFewRowsReadNarrowWeightsInPlace) {
+  const std::string start = R"(
+v0: bf16[9, 4] = input
+v1: i8[6, 4] = input
+v2: f32[4, 6 by 1, 4] = copy(v1[4, 6 by 1, 4])
+v3: bf16[4, 6 by 1, 4] = copy(v2)
+)";
+  const std::string many = start + "v4: bf16[9, 6] = matmul(v0, v3, -, -)\nargument 2 = v4\n";
+  EXPECT_EQ(after({fuse_conversions}, many), many);
+  EXPECT_EQ(after({fuse_conversions}, start + "v4: bf16[2, 6] = matmul(v0[2, 4], v3, -, -)\nargument 2 = v4\n"), R"(
+v0: bf16[9, 4] = input
+v1: i8[6, 4] = input
+v4: bf16[2, 6] = matmul(v0[2, 4], v1[4, 6 by 1, 4], -, -)
+argument 2 = v4
+)");
+}
+
 TEST(Verifier, NamesEachKindOfDefect) {
   const std::pair<const char*, const char*> cases[] = {
       {"v2: f32[4] = add(v0)", "wrong number of operands"},

@@ -126,6 +126,17 @@ def test_an_overwritten_tensor_is_an_error_only_where_eager_has_saved_it(jit, li
         yield weight.grad
 
 
+@natively("paddle")
+def test_a_tensor_of_which_eager_saves_a_copy_can_be_overwritten(jit, lib):
+    f = jit(lambda x: (lib.nn.functional.layer_norm(x, [8, 1]) * 2 + 1).sum())
+    for _ in range(4):
+        x = (lib.new(8, 1, 1, grad=True) * 1).permute(1, 0, 2)
+        loss = f(x)
+        with lib.no_grad():
+            x.add_(lib.new(1, 8, 1))
+        yield raises(loss.backward)
+
+
 @natively()
 def test_a_frozen_weight_changes_the_plan(jit, lib):
     model = tower(lib)

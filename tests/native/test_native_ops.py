@@ -65,6 +65,16 @@ EXACT = {
         x.half() + y.half() | (x.half() * 3e4).float() | x.bfloat16() > 0.3 | i.to(lib.uint8) * 77
         F.max_pool2d(x[None], 2, ceil_mode=True) | F.max_pool1d(x, 2, 1, 1, 2) | (x * 2) is x
         lib.stack([x[None, ..., :4:2], x[None, ..., 1::2]], -1) | F.alpha_dropout(x) | F.feature_alpha_dropout(x)
+        a, b = x.sort(); (a, b) | a, b = lib.sort(i, 1, True); (a, b) | x.argsort(dim=0, stable=True)
+        a, b = x.topk(2); (a, b) | a, b = i.topk(3, 1, largest=False); (a, b) | a, b = i.topk(3, sorted=False); (a, b)
+        x.scatter(1, j % 4, y) | x.scatter(-1, j[..., :2] % 5, 2.5) | (x * 2).scatter_(0, j % 3, y)
+        m.scatter(2, j % 5, ~m) | x.index_copy(1, j[0, 0, :2] % 4, y[:, :2])
+        z = x * 2; z[j[0, 0, :2] % 3 - 3] = y[0]; z | z = i + 1; z[j[0] % 3] = 7; z
+        x.masked_scatter(m, y) | lib.isin(i, j[0, 0]) | lib.histc(i.float(), 7, -3, 3) | lib.histc(x, 5, -1, 2)
+        i.cumsum(1, dtype=lib.int32) | x.tensor_split(2, 2) | x.tensor_split([1, 3], 1) | lib.multiply(x, y)
+        lib.zeros(3, dtype=int) | lib.empty_like(x).copy_(y) | F.unfold(x[None], 2, 1, 1, 2) | x.bfloat16() ** 3
+        lib.cat([x, y.bfloat16()]) | a, b = x.half().max(1); (a, b)
+        lib.view_as_real(lib.view_as_complex(x[..., 1:].float().contiguous().view(3, 4, 2, 2))[:, None].transpose(0, 2))
     """,
     "paddle": """
         lib.gather(x, j[0, 0] % 4, 1) | lib.take_along_axis(x, j % 4, 1, False) | lib.tril(x) | lib.triu(x, 1)
@@ -82,6 +92,8 @@ EXACT = {
         i.max(axis=1) | lib.maximum(x, y) | (x * 2).view([-1, 5]) | x.detach() | (x * 2).detach() + 1
         F.channel_shuffle(x[..., None], 2) | F.pixel_unshuffle(x[None, ..., 1:], 2) | lib._legacy_C_ops.relu(x)
         lib._legacy_C_ops.relu6(x) | x == y | x.floor() != 0 | lib.equal(x.floor(), r.floor())
+        a, b = lib.topk(x, 2); (a, b) | a, b = lib.topk(i, 3, 1, False); (a, b) | lib.argsort(x) | lib.sort(x, 1, True)
+        lib.argsort(i, 0, stable=True) | lib.argsort(i, descending=True, stable=True)
         lib.add_n([x, x]) | lib.add_n([x, y, x * 3])
     """,
 }
@@ -122,7 +134,14 @@ ROUNDED = {
         F.avg_pool1d(x, 3, 1, 1) | F.adaptive_avg_pool2d(x[None], 3) | F.adaptive_avg_pool1d(x, 1)
         F.interpolate(x[None], (7, 3), mode="bilinear")
         F.interpolate(x[None], scale_factor=2.5, mode="bilinear", align_corners=True)
-        F.interpolate(x, 9, mode="linear")
+        F.interpolate(x, 9, mode="linear") | F.conv_transpose1d(x, y.view(4, 5, 3), r, 2, 1)
+        F.conv3d(x[None, None], y.view(5, 1, 2, 2, 3), r, (1, 2, 1), 1) | F.conv2d(x[:, None], y[:, None], r[:3])
+        F.grid_sample(x[None], y.view(1, 5, 6, 2), align_corners=False)
+        F.grid_sample(x[None], y.view(1, 5, 6, 2), "nearest", "border", True)
+        lib.view_as_complex(x[..., 1:3].float().contiguous()) * lib.polar(r[:4].float(), w[0, :4].float())
+        lib.polar(x.float(), y.float()) * 0.5
+        lib.polar(w.float(), w.float() * 2)[j[0] % 5]
+        F.scaled_dot_product_attention(x[None], y[None], x[None, ..., :3])
         lib.lstm_cell(w.T, (w.T[:, :3], w.T[:, 2:]), x.view(12, 5), y.view(12, 5)[:, :3])[1]
         lib.gru_cell(w.T, w.T[:, :4], x.view(12, 5), y.view(12, 5)[:, :4], x.view(-1)[:12], y.view(-1)[:12])
     """,

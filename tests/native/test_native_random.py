@@ -97,7 +97,7 @@ def test_numpy_hears_of_infinities_that_cancel_in_any_order(source):
 def test_the_strides_of_unit_axes_decide_torchs_layouts(source, x, y):
     fw = Framework("torch")
     makers = [lambda: (fw.random(1, 8).as_strided(*x), fw.random(2, 8).as_strided(*y))] * 3
-    compiled = compare(fw, fw.function(f"lib.sort(y * 2 + y - 1)[0], {source}", "x, y"), makers)
+    compiled = compare(fw, fw.function(f"lib.cummax(y * 2 + y - 1, 0)[0], {source}", "x, y"), makers)
     assert legato.stats(compiled).native_statements > 0
 
 

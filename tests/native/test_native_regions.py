@@ -26,10 +26,10 @@ def test_a_chain_is_one_loop(fw):
 
 
 def test_an_op_without_a_kernel_splits_the_region(fw):
-    function = fw.function("z = lib.argsort(x * 2 + 1, 0) % 3; (z * z - z, x)", "x")
+    function = fw.function("z = lib.kron(x * 2 + 1, x) * 3; (z * z - z, x)", "x")
     compiled = compare(fw, function, [lambda: (fw.random(1, 6, 5),)] * 3)
     first, _second = programs(compiled)
-    assert "argsort" in first and "no native kernel" in first
+    assert "kron" in first and "no native kernel" in first
     assert 0 < legato.stats(compiled).native_statements < legato.stats(compiled).statements
 
 
@@ -303,7 +303,7 @@ def amp_tracer():
 
 @pytest.mark.parametrize(
     ("step", "regions"),
-    [("x + len(tracer._get_amp_op_list()[0])", 1), ("lib.sort(x) + x", 4)],
+    [("x + len(tracer._get_amp_op_list()[0])", 1), ("lib.cummax(x, 0)[0] + x", 4)],
 )
 def test_leaving_autocast_does_not_end_a_region(amp_tracer, step, regions):
     fw = Framework("paddle")

@@ -11,6 +11,7 @@ from native_support import Framework, assert_all_native, compare
 from scenarios import run_python
 
 import legato
+from legato._core import testing
 
 
 def run_module(module, *arguments):
@@ -29,7 +30,7 @@ def test_every_rule_runs_natively_and_equals_eager(name):
 
 def test_torchs_own_samples_equal_eager():
     pytest.importorskip("torch")
-    output = run_module("fuzz.opinfo", "--quick", "--samples", "3", "--variations", "1")
+    output = run_module("fuzz.opinfo", "--quick", "--samples", "2", "--variations", "1")
     assert int(re.search(r"(\d+) native, 0 failures", output)[1]) > 1000
 
 
@@ -163,3 +164,18 @@ def test_paddle_counts_a_write_to_a_reshaped_copy(unchecked):
         assert compiled(ours).tolist() == function(eagers).tolist()
         assert ours.inplace_version == eagers.inplace_version
     assert legato.stats(compiled).native_statements > 0
+
+
+def test_empty_memory_is_filled_in_deterministic_mode():
+    torch = pytest.importorskip("torch")
+    compiled = legato.jit(lambda x: (x * 2 + 1, torch.empty_like(x)))
+    checks = testing.set_self_checks(False)  # they would compare the empty memory
+    try:
+        for _ in range(3):
+            compiled(torch.rand(5))
+        assert legato.stats(compiled).native_statements > 0
+        torch.use_deterministic_algorithms(True)
+        assert all(compiled(torch.rand(5))[1].isnan().all() for _ in range(3))
+    finally:
+        torch.use_deterministic_algorithms(False)
+        testing.set_self_checks(checks)

@@ -120,5 +120,30 @@ TEST(Threads, AChildThatIsForkedDuringALoopGetsItsOwnWorkers) {
   }
 }
 
+TEST(Threads, MembersOfAStageShareTheirLoopsAndAllEndDespiteAFailure) {
+  for (const Team team : {Team(), team_of_new_threads}) {
+    for (int turn = 0; turn < 40; ++turn) {
+      const ThreadLimit limit(2 + turn % 3, team);
+      std::vector<std::vector<int>> visits(5, std::vector<int>(300));
+      const auto run = [&] {
+        return run_side_by_side(5, kMuchWork, [&](int64_t member) {
+          const bool done = parallel_for(300, kMuchWork, [&](int64_t begin, int64_t end) {
+            for (int64_t i = begin; i < end; ++i) ++visits[member][i];
+            return member != turn;
+          });
+          if (turn == 9 && member == 4) throw std::bad_alloc();
+          return done;
+        });
+      };
+      if (turn == 9) {
+        EXPECT_THROW(run(), std::bad_alloc);
+      } else {
+        EXPECT_EQ(run(), turn >= 5);
+      }
+      for (const std::vector<int>& counts : visits) EXPECT_EQ(std::ranges::count(counts, 1), 300);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace legato::cpu

@@ -182,6 +182,8 @@ EXACT = f"""
     any all: C.@({{$m | $x}}, {{axes}}, {{flag}})
     any all: paddle.@($m{{ | , {{axis}} | , axis={{axes}}, keepdim={{flag}}}})
     argmax argmin: paddle.@($x{{, {{axis}} |  | , None, True | , axis={{axis}}, keepdim={{flag}} | , 0, dtype='int32'}})
+    paddle.topk($x, {{1 | 2 | 3 | 0}}{{ | , {{axis}} | , {{axis}}, {{flag}} | , largest={{flag}}, sorted={{flag}}}})
+    argsort sort: paddle.@($x{{ | , {{axis}} | , {{axis}}, {{flag}} | , descending={{flag}}, stable={{flag}}}})
 """
 CURVES = """
     exp expm1 sin cos atan tan asin acos tanh erf sigmoid silu hardswish swish reciprocal: C.@($x)

@@ -1,6 +1,6 @@
-// From one type to another: plain loops, which the compiler vectorises.
+// From one type to another. Most are plain loops, which the compiler vectorises.
 #include "cpu/float_flags.h"
-#include "cpu/kernels/halves.h"
+#include "cpu/kernels/formats.h"
 
 namespace legato::cpu::LEGATO_ISA {
 namespace {
@@ -22,13 +22,24 @@ To truth(From value) {
   return value != 0;
 }
 
-bool narrow_to_float16(void* out, const void* a, const void* b, const void* c, int64_t count) {
+template <class Format>
+bool widened(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  widen<Format>(static_cast<float*>(out), static_cast<const Format::Element*>(a), count);
+  return true;
+}
+
+template <class Format>
+bool narrowed(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+#if !defined(__AVX2__) && !defined(__aarch64__)
+  // Here no instruction raises the flag.
   constexpr uint32_t kOverflows = 0x477ff000;
   uint32_t overflows = 0;
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; std::is_same_v<Format, Float16> && i < count; ++i)
     overflows |= (static_cast<const uint32_t*>(a)[i] & kMagnitude) - kOverflows < kInfinite - kOverflows;
   if (overflows != 0) set_float_errors(float_errors() | kOverflow);
-  return convert<float, uint16_t, to_float16>(out, a, b, c, count);
+#endif
+  narrow<Format>(static_cast<uint16_t*>(out), static_cast<const float*>(a), count);
+  return true;
 }
 
 // Narrower integers are reached through int32. Frameworks differ on floats that are out of an unsigned type's range.
@@ -49,11 +60,11 @@ MapKernel convert_from(DType to) {
 
 MapKernel convert_kernel(DType from, DType to) {
   if (is_half(from) || is_half(to)) {
-    if (to == DType::kFloat32)
-      return from == DType::kFloat16 ? convert<uint16_t, float, from_float16> : convert<uint16_t, float, from_bfloat16>;
+    if (to == DType::kFloat32) return for_half(from, []<class Format>(Format) -> MapKernel { return widened<Format>; });
     if (from != DType::kFloat32) return nullptr;
-    return to == DType::kFloat16 ? narrow_to_float16 : convert<float, uint16_t, to_bfloat16>;
+    return for_half(to, []<class Format>(Format) -> MapKernel { return narrowed<Format>; });
   }
+  if (from == DType::kInt8 && to == DType::kFloat32) return widened<Int8>;
   if (from == DType::kBool) {
     if (is_float(to)) return for_float(to, []<class To>(To) -> MapKernel { return convert<uint8_t, To, truth>; });
     return for_integer(to, []<class To>(To) -> MapKernel { return convert<uint8_t, std::make_unsigned_t<To>, truth>; });

@@ -2,6 +2,8 @@
 // column for each pixel of the output.
 #include "cpu/kernels/convolution.h"
 
+#include "cpu/kernels/words.h"
+
 namespace legato::cpu::LEGATO_ISA {
 namespace {
 
@@ -13,18 +15,26 @@ class ImagePanels final : public Panels<T> {
       : c_(convolution), padded_(padded), pixels_(c_.height * c_.width) {}
 
   void pack(T* panel, int64_t width, Range rows, Range columns) const override {
-    if (padded_ == nullptr) {
-      const Matrix<const T> image{c_.image, pixels_, 1};
-      return pack_matrix(panel, width, image.from(rows.first, columns.first), rows.count, columns.count);
+    if constexpr (std::is_same_v<T, float>) {
+      if (c_.is_paired) return pack_pairs(panel, width, rows, columns);
     }
-    const Moves<T> moves(columns, c_.width, padded_->pitch);
-    const int64_t zeros = columns.count < width ? columns.count : 0;
-    if (moves.count <= kMaxVectors) return pack<kMaxVectors>(panel, width, rows, moves, zeros);
-    if (moves.count <= kMaxVectors + 1) return pack<kMaxVectors + 1>(panel, width, rows, moves, zeros);
-    pack<0>(panel, width, rows, moves, zeros);
+    pack_elements(panel, width, rows, columns);
   }
 
-  void finish(Range rows, Range columns) const override {
+  Area source(Range rows, Range columns) const override {
+    const int64_t each = c_.is_paired ? 2 : 1;
+    const Matrix<const T> image{c_.image, pixels_, 1};
+    return padded_ == nullptr ? image.from(each * rows.first, columns.first).area(each * rows.count, columns.count)
+                              : Area{};
+  }
+
+  std::array<Area, 2> targets(Range rows, Range columns) const override {
+    const Matrix<const T> residual{c_.epilogue.residual_at(c_.output + rows.first * pixels_ + columns.first), pixels_,
+                                   1};
+    return {residual.data != nullptr ? residual.area(rows.count, columns.count) : Area{}};
+  }
+
+  void finish(Matrix<T> /*sums*/, Range rows, Range columns) const override {
     for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
       T* const sums = c_.output + row * pixels_ + columns.first;
       if (columns.first == 0) corners_.note(!__builtin_isnan(sums[0]));
@@ -36,6 +46,31 @@ class ImagePanels final : public Panels<T> {
   bool has_nan_in_a_corner() const { return corners_.gave_up(); }
 
  private:
+  void pack_pairs(T* panel, int64_t width, Range words, Range columns) const {
+    constexpr int64_t kPiece = 32;
+    T rows[(2 * kPiece + 1) * kWidestPanel<T>];
+    for (int64_t done = 0; done < words.count; done += kPiece) {
+      const int64_t count = std::min(kPiece, words.count - done);
+      pack_elements(rows, width, {2 * (words.first + done), 2 * count}, columns);
+      for (const T* row = rows; row < rows + 2 * count * width; row += 2 * width, panel += width) {
+        for (int64_t at = 0; at < width; at += kLanes<T>)
+          store(panel + at, Paired::word_of(load(row + at), load(row + width + at)));
+      }
+    }
+  }
+
+  void pack_elements(T* panel, int64_t width, Range rows, Range columns) const {
+    if (padded_ == nullptr) {
+      const Matrix<const T> image{c_.image, pixels_, 1};
+      return pack_matrix(panel, width, image.from(rows.first, columns.first), rows.count, columns.count);
+    }
+    const Moves<T> moves(columns, c_.width, padded_->pitch);
+    const int64_t zeros = columns.count < width ? columns.count : 0;
+    if (moves.count <= kMaxVectors) return pack<kMaxVectors>(panel, width, rows, moves, zeros);
+    if (moves.count <= kMaxVectors + 1) return pack<kMaxVectors + 1>(panel, width, rows, moves, zeros);
+    pack<0>(panel, width, rows, moves, zeros);
+  }
+
   // The first `kHeld` moves stay in registers; if there are fewer, the last one is repeated.
   template <int kHeld>
   void pack(T* panel, int64_t width, Range rows, const Moves<T>& moves, int64_t zeros) const {
@@ -70,7 +105,7 @@ class ImagePanels final : public Panels<T> {
 template <class T>
 bool convolve(const Convolution<T>& c) {
   if constexpr (std::is_same_v<T, float>) {
-    if (convolve_by_winograd(c)) return true;
+    if (!c.is_paired && convolve_by_winograd(c)) return true;
   }
   return convolve_directly(c);
 }
@@ -79,16 +114,17 @@ template <class T>
 bool convolve_directly(const Convolution<T>& c) {
   const int64_t taps = c.window.size[0] * c.window.size[1];
   const int64_t pixels = c.height * c.width;
-  const Product<T> product{c.filters, pixels, c.channels * taps, {c.weights, c.channels * taps, 1}, c.output, pixels};
+  const int64_t depth = c.channels * taps / (c.is_paired ? 2 : 1);
+  const Product<T> product{c.filters, pixels, depth, {c.weights, depth, 1}, c.output, pixels, c.is_paired};
   if (taps > 1 || c.window.stride != Window::Pair{1, 1} || pixels != c.input.sizes[2] * c.input.sizes[3]) {
     const PaddedImage<T> padded(c, Planes<T>(c.window, c.input, c.height, c.width));
     const ImagePanels<T> panels(c, &padded);
     return multiply(product, panels) && !(is_padded(c.window) && panels.has_nan_in_a_corner());
   }
   const ImagePanels<T> panels(c, nullptr);
-  if (pixels > 1) return multiply(product, panels);
+  if (pixels > 1 || c.is_paired) return multiply(product, panels);
   if (!multiply<T>(product, {c.image, 1, 1})) return false;
-  panels.finish({0, c.filters}, {0, 1});
+  panels.finish({}, {0, c.filters}, {0, 1});
   return true;
 }
 
@@ -114,13 +150,15 @@ bool dense_convolution(const FixedNode& node, char* const* bases) {
                              epilogue,
                              x,
                              address<T>(x, bases) + part * channels * x.sizes[2] * x.sizes[3],
-                             address<T>(weight, bases) + first_filter * depth,
+                             reinterpret_cast<const T*>(bases[weight.buffer] +
+                                                        (weight.offset + first_filter * depth) * size_of(weight.dtype)),
                              address<T>(y, bases) + part * filters * y.sizes[2] * y.sizes[3],
                              channels,
                              filters,
                              first_filter,
                              y.sizes[2],
-                             y.sizes[3]};
+                             y.sizes[3],
+                             is_half(weight.dtype)};
       done &= images == 1 ? convolve(c) : convolve_as_mosaic(c, images, x.count() / x.sizes[0], y.count() / y.sizes[0]);
     }
     return done && !epilogue.gave_up();

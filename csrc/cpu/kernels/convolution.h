@@ -19,6 +19,7 @@ struct Convolution {
   int64_t first_filter;  // among all groups'
   int64_t height;        // of the output
   int64_t width;
+  bool is_paired = false;  // each of the weights is two bfloat16, and the image holds only numbers of that type
 };
 
 // All channels of an image as planes, in ScratchLevel::kKernel, followed by the taps' offsets.

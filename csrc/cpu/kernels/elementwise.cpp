@@ -160,20 +160,6 @@ MapKernel comparison(unsigned scalars, F /*function*/) {
                         : nullptr;
 }
 
-// In double precision, xsimd's is off by up to 68 ulp.
-bool double_erf(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) static_cast<double*>(out)[i] = ::erf(static_cast<const double*>(a)[i]);
-  return true;
-}
-
-bool double_gelu(void* out, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const double x = static_cast<const double*>(a)[i];
-    static_cast<double*>(out)[i] = x * 0.5 * (1 + ::erf(x * M_SQRT1_2));
-  }
-  return true;
-}
-
 // Gives up on a number whose double is infinite. A framework's GELU makes of it what its processor's kernel happens to.
 template <class T, MapKernel kKernel>
 bool unless_huge(void* out, const void* a, const void* b, const void* c, int64_t count) {
@@ -183,13 +169,11 @@ bool unless_huge(void* out, const void* a, const void* b, const void* c, int64_t
   return kKernel(out, a, b, c, count) && !xsimd::any(huge);
 }
 
-MapKernel erf_kernel(Op op, unsigned scalars, bool is_double) {
-  using V = Vector<float>;
-  if (scalars != 0) return nullptr;
-  if (is_double) return op == Op::kErf ? double_erf : unless_huge<double, double_gelu>;
-  if (op == Op::kErf) return unary<float>(scalars, [](V a) { return erf(a); });
-  const auto gelu = [](V a) { return a * xsimd::fma(erf(a * float{M_SQRT1_2}), V(0.5F), V(0.5F)); };
-  return unless_huge<float, map<float, decltype(gelu), 0>>;
+template <class T>
+MapKernel gelu_kernel(unsigned scalars) {
+  using V = Vector<T>;
+  const auto gelu = [](V a) { return a * xsimd::fma(erf(a * T{M_SQRT1_2}), V(T(0.5)), V(T(0.5))); };
+  return scalars == 0 ? unless_huge<T, map<T, decltype(gelu), 0>> : nullptr;
 }
 
 template <class T>
@@ -240,8 +224,8 @@ MapKernel float_kernel_for(Op op, unsigned scalars) {
     case Op::kTan:       return library<T>(scalars, [](V a) { return sine<0>(a) / sine<1>(a); }, LEGATO_EXACT(tan));
     case Op::kAsin:      return LEGATO_LIBRARY(asin);
     case Op::kAcos:      return LEGATO_LIBRARY(acos);
-    case Op::kErf:
-    case Op::kGelu:      return erf_kernel(op, scalars, sizeof(T) == 8);
+    case Op::kErf:       return unary<T>(scalars, [](V a) { return erf(a); });
+    case Op::kGelu:      return gelu_kernel<T>(scalars);
     case Op::kGeluTanh:  return unary<T>(scalars, [](V a) { return gelu_tanh(a); });
     case Op::kLess:      return comparison<T>(scalars, [](auto a, auto b) { return a < b; });
     case Op::kLessEqual: return comparison<T>(scalars, [](auto a, auto b) { return a <= b; });

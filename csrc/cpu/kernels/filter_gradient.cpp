@@ -79,7 +79,7 @@ class Share final : public Panels<T> {
       if (columns.count < width) store(panel + columns.count, Vector<T>(T(0)));
     }
   }
-  void finish(Range /*rows*/, Range /*columns*/) const override {}
+  void finish(Matrix<T> /*sums*/, Range /*rows*/, Range /*columns*/) const override {}
 
  private:
   static constexpr int64_t kPixelsTogether = 1024;

@@ -191,11 +191,31 @@ bool scatter(const FixedNode& node, char* const* bases) {
   });
 }
 
+bool last_index(const FixedNode& node, char* const* bases) {
+  const FixedView& indices = node.inputs[0];
+  const int64_t rows = node.output.sizes[1];
+  return parallel_for(indices.sizes[0], 4 * (node.output.count() + 4 * indices.count()),
+                      [&](int64_t begin, int64_t end) {
+                        for (int64_t list = begin; list < end; ++list) {
+                          int64_t* const out = address<int64_t>(node.output, bases) + list * rows;
+                          const int64_t* const from = address<int64_t>(indices, bases) + list * indices.strides[0];
+                          std::memset(out, -1, rows * sizeof(int64_t));
+                          for (int64_t i = 0; i < indices.sizes[1]; ++i) {
+                            const int64_t row = from[i * indices.strides[1]];
+                            if (row < 0 || row >= rows) return false;
+                            out[row] = i;
+                          }
+                        }
+                        return true;
+                      });
+}
+
 }  // namespace
 
 NodeKernel index_kernel(Op op, DType dtype) {
   if (op == Op::kIota) return iota;
   if (op == Op::kGather) return gather;
+  if (op == Op::kLastIndex) return last_index;
   if (op == Op::kScatter) return for_float(dtype, []<class T>(T) -> NodeKernel { return scatter<T>; });
   if (op == Op::kArgReduce) return for_number(dtype, []<class T>(T) -> NodeKernel { return arg_reduce<T>; });
   if (dtype == DType::kInt64 || dtype == DType::kUInt64) return scan<uint64_t>;

@@ -72,7 +72,8 @@ bool convolve_as_mosaic(const Convolution<T>& c, int64_t images, int64_t image_s
   layout.sizes[2] = rows;
   layout.sizes[3] = images * period;
   const Epilogue<T> nothing;
-  if (!convolve<T>({c.window, nothing, layout, mosaic, c.weights, sums, c.channels, c.filters, 0, height, out_length}))
+  if (!convolve<T>({c.window, nothing, layout, mosaic, c.weights, sums, c.channels, c.filters, 0, height, out_length,
+                    c.is_paired}))
     return false;
   for (int64_t filter = 0; filter < c.filters; ++filter) {
     for (int64_t image = 0; image < images; ++image) {

@@ -154,6 +154,9 @@ class Epilogue {
     }
   }
 
+  // Laid out as the output is, from that element of it on; or null.
+  const T* residual_at(const T* out) const { return residual_ != nullptr ? residual_ + (out - output_) : nullptr; }
+
   bool gave_up() const { return outcome_.gave_up(); }
 
  private:
@@ -163,7 +166,7 @@ class Epilogue {
     const V bias(bias_ != nullptr ? bias_[channel] : T(0));
     const V scale(scale_ != nullptr ? scale_[channel] : T(1));
     const V shift(shift_ != nullptr ? shift_[channel] : T(0));
-    const T* const residual = residual_ != nullptr ? residual_ + (out - output_) : nullptr;
+    const T* const residual = residual_at(out);
     const bool rounds_once = rounds_once_ || (kFusesProducts && scale_ == nullptr);
     const auto result = [&](auto step) {
       const V sum = step.get(sums) + bias;

@@ -7,13 +7,19 @@
 
 namespace legato::cpu::LEGATO_ISA {
 
-inline constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
-inline constexpr int kMaxRows = 8;
+// So many products are added up in a register before they join c, which bounds the error.
+inline constexpr int64_t kSumLength = 256;
+inline constexpr int64_t kMostColumns = 1024;  // of a block
 
 // The most rows that leave registers for one row of b and one element of a.
 constexpr int rows_for(int64_t vectors) {
   const auto fitting = static_cast<int>((kRegisters - 1 - vectors) / vectors);
   return fitting >= kMaxRows ? kMaxRows : fitting / 2 * 2;
+}
+
+// The rows of the next register tile. The last two tiles share what is left.
+LEGATO_INLINE int64_t next_rows(int64_t left, int64_t most) {
+  return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
 
 // Each step of a loop asks for a cache line, or two in a wide tile, so that memory works while the arithmetic does.
@@ -94,109 +100,11 @@ struct Tile {
   Prefetch prefetch;
 };
 
-struct FusedMultiplyAdd {
-  template <class V>
-  LEGATO_INLINE static V multiply_add(V a, V b, V sum) {
-    return xsimd::fma(a, b, sum);
-  }
-};
-
-// Broadcasts elements of a over rows of b.
-template <class T, int kRows, int kVectors, class Arithmetic>
-void outer_tile(const Tile<T>& tile) {
-  using V = Vector<T>;
-  V sums[kRows][kVectors];
-  LEGATO_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = V(T(0));
-
-  const T* a = tile.a.data;
-  const T* b = tile.b;
-  const char* ahead = tile.prefetch.next;
-  const int64_t row_stride = tile.a.row_stride;
-  const int64_t a_step = tile.a.column_stride;
-  const int64_t b_step = tile.b_stride;
-  const int64_t ahead_step = tile.prefetch.step;
-  for (int64_t left = tile.depth; left > 0; --left, a += a_step, b += b_step, ahead += ahead_step) {
-    __builtin_prefetch(ahead, 0, 2);
-    if constexpr (kVectors * sizeof(V) > 2 * kCacheLine) __builtin_prefetch(ahead + ahead_step / 2, 0, 2);
-    V row[kVectors];
-    LEGATO_UNROLL
-    for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes<T>);
-    LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const V factor(a[r * row_stride]);
-      LEGATO_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Arithmetic::multiply_add(factor, row[v], sums[r][v]);
-    }
-  }
-
-  T* c = tile.c;
-  const int64_t c_stride = tile.c_stride;
-  const int64_t lanes = tile.last_lanes;
-  const bool accumulate = tile.accumulate;
-  LEGATO_UNROLL
-  for (int r = 0; r < kRows; ++r, c += c_stride) {
-    LEGATO_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      T* to = c + v * kLanes<T>;
-      if (v < kVectors - 1 || lanes == kLanes<T>) {
-        store(to, accumulate ? sums[r][v] + load(to) : sums[r][v]);
-      } else {
-        store_first(to, lanes, accumulate ? sums[r][v] + load_first(to, lanes, V(T(0))) : sums[r][v]);
-      }
-    }
-  }
-}
-
 template <class T>
 using OuterTile = void (*)(const Tile<T>&);
 
-template <class T, int kRows, int kVectors, class Arithmetic>
-constexpr OuterTile<T> outer_tile_if_it_fits() {
-  if constexpr (kRows <= rows_for(kVectors)) return outer_tile<T, kRows, kVectors, Arithmetic>;
-  return nullptr;
-}
-
-template <class T, class Arithmetic = FusedMultiplyAdd>
-LEGATO_INLINE OuterTile<T> outer_tile_for(int64_t rows, int64_t vectors) {
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    static constexpr OuterTile<T> kTiles[] = {
-        outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1, Arithmetic>()...};
-    return kTiles[(vectors - 1) * kMaxRows + rows - 1];
-  }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
-}
-
-// Dot products of rows of a with columns of b, both of which are adjacent elements.
-template <class T, int kRows, int kColumns>
-[[gnu::flatten]] void inner_tile(const Product<T>& product, Matrix<const T> b, int64_t column) {
-  using V = Vector<T>;
-  V sums[kRows][kColumns];
-  LEGATO_UNROLL
-  for (int i = 0; i < kRows * kColumns; ++i) sums[i / kColumns][i % kColumns] = V(T(0));
-
-  const Matrix<const T> a = product.a;
-  const T* first = b.at(0, column);
-  const T* ahead = first + 4 * kColumns * b.column_stride;
-  for_vectors<T>(product.depth, [&](auto step) {
-    LEGATO_UNROLL
-    for (int64_t at = 0; at < kColumns * kLanes<T>; at += kCacheLine / sizeof(T))
-      __builtin_prefetch(ahead + step.at * kColumns + at, 0, 2);
-    V columns[kColumns];
-    LEGATO_UNROLL
-    for (int j = 0; j < kColumns; ++j) columns[j] = step.get(first + j * b.column_stride, 0);
-    LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const V row = step.get(a.data + r * a.row_stride, 0);
-      LEGATO_UNROLL
-      for (int j = 0; j < kColumns; ++j) sums[r][j] = xsimd::fma(row, columns[j], sums[r][j]);
-    }
-  });
-
-  LEGATO_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    LEGATO_UNROLL
-    for (int j = 0; j < kColumns; ++j) product.c[r * product.c_stride + column + j] = xsimd::reduce_add(sums[r][j]);
-  }
-}
+// The tile for that many rows, which must fit, and vectors. It broadcasts elements of a over rows of b.
+template <class T>
+OuterTile<T> outer_tile_for(int64_t rows, int64_t vectors, bool is_paired = false);
 
 }  // namespace legato::cpu::LEGATO_ISA

@@ -104,6 +104,8 @@ struct Whole {
   LEGATO_INLINE Vector<T> get(const T* from, T /*rest*/ = 1) const { return load(from + at); }
   LEGATO_INLINE void put(T* to, Vector<T> value) const { store(to + at, value); }
   LEGATO_INLINE uint64_t lanes() const { return ~uint64_t{0}; }  // a bit for each that counts
+  // With `rest` in the lanes that do not count.
+  LEGATO_INLINE Vector<T> only(Vector<T> value, T /*rest*/ = 0) const { return value; }
 };
 
 template <class T>
@@ -114,6 +116,10 @@ struct Remainder {
   LEGATO_INLINE Vector<T> get(const T* from, T rest = 1) const { return load_first(from + at, count, Vector<T>(rest)); }
   LEGATO_INLINE void put(T* to, Vector<T> value) const { store_first(to + at, count, value); }
   LEGATO_INLINE uint64_t lanes() const { return (uint64_t{1} << count) - 1; }
+  LEGATO_INLINE Vector<T> only(Vector<T> value, T rest = 0) const {
+    static constexpr T kPlaces[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return xsimd::select(load(kPlaces) < Vector<T>(static_cast<T>(count)), value, Vector<T>(rest));
+  }
 };
 
 // Covers [0, count) with calls of `body(step)`, `kUnroll` of them in a row.
@@ -282,14 +288,15 @@ MapKernel pair_kernel(Link first, Link second, DType dtype, unsigned scalars);  
 TileKernel load_kernel(DType dtype);                                            // tiles.cpp
 TileKernel store_kernel(DType dtype);
 TileKernel accumulate_kernel(Op op, DType dtype);
-MaskedKernel masked_store_kernel(DType dtype);    // masked_store.cpp
-NodeKernel row_kernel(Op op, DType dtype);        // rows.cpp
-NodeKernel index_kernel(Op op, DType dtype);      // indices.cpp
-NodeKernel matmul_kernel(DType dtype);            // matmul.cpp
-NodeKernel half_matmul_kernel(DType dtype);       // half_matmul.cpp
-NodeKernel window_kernel(Op op, DType dtype);     // windows.cpp
-NodeKernel attention_kernel(Op op, DType dtype);  // attention.cpp
-NodeKernel filter_gradient_kernel(DType dtype);   // filter_gradient.cpp
+MaskedKernel masked_store_kernel(DType dtype);      // masked_store.cpp
+NodeKernel row_kernel(Op op, DType dtype);          // rows.cpp
+NodeKernel index_kernel(Op op, DType dtype);        // indices.cpp
+NodeKernel matmul_kernel(Op op, DType dtype);       // matmul.cpp
+NodeKernel quantized_kernel(Op op, DType dtype);    // quantized.cpp
+NodeKernel window_kernel(Op op, DType dtype);       // windows.cpp
+NodeKernel attention_kernel(DType dtype);           // attention.cpp
+NodeKernel attention_gradient_kernel(DType dtype);  // attention_gradient.cpp
+NodeKernel filter_gradient_kernel(DType dtype);     // filter_gradient.cpp
 void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit);  // twisters.cpp
 void draw_from_wide_twister(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
 

@@ -1,4 +1,5 @@
 #include "cpu/kernels/simd.h"
+#include "cpu/sorting.h"
 
 #define LEGATO_QUOTE(word) #word
 #define LEGATO_NAME_OF(word) LEGATO_QUOTE(word)
@@ -14,7 +15,13 @@ MapKernel map_kernel(Op op, DType dtype, unsigned scalars) {
 NodeKernel node_kernel(Op op, DType dtype) {
   switch (op) {
     case Op::kMatmul:
-      return is_half(dtype) ? half_matmul_kernel(dtype) : matmul_kernel(dtype);
+    case Op::kGroupedMatmul:
+      return matmul_kernel(op, dtype);
+    case Op::kQuantizedMatmul:
+    case Op::kNibbleMatmul:
+      return quantized_kernel(op, dtype);
+    case Op::kArgSort:
+      return sort_kernel(dtype);
     case Op::kConvolution:
     case Op::kPool:
     case Op::kArgPool:
@@ -25,8 +32,9 @@ NodeKernel node_kernel(Op op, DType dtype) {
     case Op::kNormalize:
       return row_kernel(op, dtype);
     case Op::kAttention:
+      return attention_kernel(dtype);
     case Op::kAttentionGradient:
-      return attention_kernel(op, dtype);
+      return attention_gradient_kernel(dtype);
     default:
       return index_kernel(op, dtype);
   }

@@ -13,6 +13,10 @@ LEGATO_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t fro
       for (int64_t at = 0; at < count - kLanes<T>; at += kLanes<T>) store(to + at, load(from + at));
       return store(to + count - kLanes<T>, load(from + count - kLanes<T>));
     }
+    // Such are the parts of complex numbers.
+    for (; to_stride == 1 && from_stride == 2 && count > kLanes<T>;
+         count -= kLanes<T>, to += kLanes<T>, from += 2 * kLanes<T>)
+      store(to, alternate<0>(load(from), load(from + kLanes<T>)));
   } else if (to_stride == 1 && from_stride == 1) {
     std::memmove(to, from, count * sizeof(T));
     return;

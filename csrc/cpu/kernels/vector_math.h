@@ -131,6 +131,28 @@ LEGATO_INLINE Vector<float> erf(Vector<float> x) {
   return xsimd::select(magnitude > V(1.0F), far, near) | (x & V(-0.0F));
 }
 
+// `kNear` is as above. From 1 to 6, `kFar` approximates (1 - erf(x)) exp(x^2) in (x - 3) / (x + 3).
+LEGATO_INLINE Vector<double> erf(Vector<double> x) {
+  using V = Vector<double>;
+  static constexpr double kNear[] = {5.957176147748911e-11,   -1.1372848856791674e-09, 1.4659775274047436e-08,
+                                     -1.6350312701054695e-07, 1.6461000484121368e-06,  -1.4925595266831182e-05,
+                                     0.0001205533111164271,   -0.000854832698083379,   0.0052239776248180145,
+                                     -0.026866170645076792,   0.11283791670954879,     -0.3761263890318375,
+                                     0.1283791670955126};
+  static constexpr double kFar[] = {1.2801900862962662e-06, 2.023603179641757e-06, -8.008021319412685e-06,
+                                    -1.284889451252353e-05, 6.406182073530546e-05, 4.525472635483354e-05,
+                                    -0.0005970623517093284, 0.0007077464443901538, 0.004269136347508256,
+                                    -0.024392499318273194,  0.07166583719774874,   -0.15011593650078744,
+                                    0.24560380171233195,    -0.32623356004303716,  0.17900115118138996};
+  const V magnitude = smaller(V(6.0), xsimd::abs(x));
+  const V square = magnitude * magnitude;
+  const V near = xsimd::fma(polynomial(kNear, square), magnitude, magnitude);
+  const SplitExp<double> bell(-square);
+  const V tail = polynomial(kFar, (magnitude - 3.0) / (magnitude + 3.0)) * bell.power_of_two(bell.rounded);
+  const V far = 1.0 - xsimd::fma(tail, bell.fraction, tail);
+  return xsimd::select(magnitude > V(1.0), far, near) | (x & V(-0.0));
+}
+
 template <class T>
 struct SineConstants;
 
@@ -145,13 +167,16 @@ struct SineConstants<float> {
 
 template <>
 struct SineConstants<double> {
-  static constexpr double kLargest = 1e9;
+  static constexpr double kLargest = 1e13;
   static constexpr double kHalfPi[] = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
   static constexpr double kSine[] = {1.5917567478906799e-10,  -2.5051124031382081e-8, 2.7557316064986772e-6,
                                      -0.00019841269836686008, 0.0083333333333309004,  -0.16666666666666665};
   static constexpr double kCosine[] = {-1.1382280957702633e-11, 2.0876141380294957e-9,  -2.7557317248229366e-7,
                                        2.4801587298720292e-5,   -0.0013888888888887367, 0.041666666666666665};
 };
+
+template <int kQuarters>
+Vector<float> sine_in_double(Vector<float> x);
 
 // sin(x + kQuarters pi / 2). NaN where x is too large to reduce exactly, which without fused multiply-adds is
 // wherever it needs reducing at all.
@@ -172,7 +197,21 @@ LEGATO_INLINE Vector<T> sine(Vector<T> x) {
   const auto quarter = xsimd::bitwise_cast<Bits>(rounded) + Bits{kQuarters};
   const V y = xsimd::select(xsimd::batch_bool_cast<T>((quarter & Bits{1}) == Bits{0}), sin_r, cos_r);
   const V sign = xsimd::bitwise_cast<T>((quarter & Bits{2}) << (8 * sizeof(T) - 2));
-  return xsimd::select(xsimd::abs(x) < V(kLargest), y ^ sign, V(std::numeric_limits<T>::quiet_NaN()));
+  const auto is_reduced = xsimd::abs(x) < V(kLargest);
+  if constexpr (sizeof(T) == 4 && kFusesProducts) {
+    if (!xsimd::all(is_reduced)) [[unlikely]]
+      return xsimd::select(is_reduced, y ^ sign, sine_in_double<kQuarters>(x));
+  }
+  return xsimd::select(is_reduced, y ^ sign, V(std::numeric_limits<T>::quiet_NaN()));
+}
+
+template <int kQuarters>
+[[gnu::noinline]] Vector<float> sine_in_double(Vector<float> x) {
+  float lanes[kLanes<float>];
+  store(lanes, x);
+  for (const int64_t at : {int64_t{0}, kLanes<double>})
+    sine<kQuarters>(Vector<double>::load_unaligned(lanes + at)).store_unaligned(lanes + at);
+  return load(lanes);
 }
 
 // x (1 + tanh(u)) / 2 is x / (1 + exp(-2u)), which does not cancel.

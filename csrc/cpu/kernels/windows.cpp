@@ -135,7 +135,9 @@ bool arg_pool(const FixedNode& node, char* const* bases) {
 
 }  // namespace
 
+// A convolution "in bfloat16" has only its weights of that type.
 NodeKernel window_kernel(Op op, DType dtype) {
+  if (op == Op::kConvolution && dtype == DType::kBFloat16 && multiplies_pairs()) return convolution<float>;
   return for_float(dtype, [&]<class T>(T) -> NodeKernel {
     return op == Op::kPool ? pool<T> : op == Op::kArgPool ? arg_pool<T> : convolution<T>;
   });

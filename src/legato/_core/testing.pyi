@@ -1,5 +1,7 @@
 """What only tests use."""
 
+from collections.abc import Callable
+
 def limits() -> dict[str, int]:
     """As `csrc/base/limits.h` names them."""
 
@@ -17,6 +19,10 @@ def hand_over_at(position: int, frames: int, /) -> int:
 
     Zero calls that off. It gives how far the earlier hand-over was still away, which is zero once that has happened.
     """
+
+def forecast(threads: int, function: Callable[[], object], /) -> tuple[int, float, float]:
+    """Calls it with the kernels' loops cut for so many threads, and run by this one. It gives how many loops there
+    were, the seconds in them, and the seconds of the busiest thread in each."""
 
 def other_threads() -> int:
     """How many the interpreter has beside this one."""

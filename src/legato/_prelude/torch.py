@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.autograd.function import FunctionCtx
 from legato._core.intrinsics import call_opaque, call_unrecorded
 from legato._prelude import BUILTINS
 from legato._prelude.contexts import takes_plain_context
+from legato.frameworks.torch_packed import look_into, parts_of
 
 __builtins__ = BUILTINS
 _NO_SET_UP = Function.setup_context
@@ -72,6 +74,58 @@ def group_tensors(function: Any, lists: Any, with_indices: bool = False) -> Any:
         return call_unrecorded(function, lists, with_indices)
     indices = list(range(len(lists[0]))) if with_indices else []
     return {(first.device, first.dtype): ([list(tensors) for tensors in lists], indices)}
+
+
+def call_overridden(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """What PyTorch does with `linear`, or with a read of metadata, where one operand has a `__torch_function__`."""
+    others = [arg for arg in args if arg is not None and type(arg) not in (torch.Tensor, torch.nn.Parameter)]
+    is_linear = function is torch._C._nn.linear
+    if keywords or len(others) != 1 or (is_linear and (len(args) not in (2, 3) or args[0] is None or args[1] is None)):
+        return call_unrecorded(function, *args, **keywords)
+    result = others[0].__torch_function__(
+        function.__get__ if type(function) is types.GetSetDescriptorType else function, (type(others[0]),), args
+    )
+    if result is NotImplemented:
+        raise TypeError(
+            f"Multiple dispatch failed for '{function.__name__}'; "
+            "all __torch_function__ handlers returned NotImplemented"
+        )
+    return result
+
+
+def needs_python_dispatch(function: Any, args: Any, keywords: Any) -> Any:
+    """`_must_dispatch_in_python`, which goes through all containers in search of a tracer's stand-ins."""
+    for arg in (*args, *keywords.values()):
+        if type(arg) not in (torch.Tensor, torch.ScriptObject, bool):
+            return function(args, keywords)
+    return False
+
+
+def note_packed(packed: Any) -> None:
+    """It only runs while recording."""
+    look_into(packed)
+
+
+def linear_with_packed_parts(x: Any, packed: Any, reduce_range: Any, *parts: Any) -> Any:
+    """An op. The parts are for its rule."""
+    return torch.ops.quantized.linear_dynamic._op(x, packed, reduce_range)
+
+
+def linear_dynamic(*args: Any, **keywords: Any) -> Any:
+    """`quantized.linear_dynamic`, with the tensors inside its packed weights as operands."""
+    is_usual = len(args) == 2 and type(args[1]) is torch.ScriptObject and list(keywords) in ([], ["reduce_range"])
+    if is_usual:
+        note_packed(args[1])
+    parts = parts_of(args[1]) if is_usual else None
+    if parts is None:
+        return linear_as_it_is(*args, **keywords)
+    bias = parts[4] if parts[4] is None else parts[4].detach()
+    return linear_with_packed_parts(*args, keywords.get("reduce_range", False), *parts[:4], bias)
+
+
+def linear_as_it_is(*args: Any, **keywords: Any) -> Any:
+    """An op."""
+    return torch.ops.quantized.linear_dynamic._op(*args, **keywords)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Role(enum.IntEnum):
@@ -59,6 +59,8 @@ class Role(enum.IntEnum):
     """Reads a number that the framework keeps in a tensor, such as an optimizer's step. It is dynamic at once."""
     WHOLE = 17
     """A Python function that is inlined, until a boundary falls inside it. From then on that call is the boundary."""
+    SCOPE = 18
+    """Makes, enters or leaves the `scope` of `Overrides`. It runs while recording and never on replay."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,28 @@ class EntryGuard:
     """What is the matter otherwise, for reports: "a torch function mode is active"."""
     usual: EntryGuard | None = None
     """A cheaper and stricter guard, which takes this one's place where it holds, until a write to state."""
+
+
+class Switch(NamedTuple):
+    """The argument that decides whether an op draws numbers or updates statistics. By default it always may."""
+
+    position: int = -1
+    keyword: str = ""
+    idle: bool = False
+    """The argument's truth, and its default's, when the call does neither."""
+
+
+class Overrides(NamedTuple):
+    """How a subclass of a tensor takes a call over with Python of its own."""
+
+    follows: Callable[[Any, type, bool], bool]
+    """For a callee, the type of an operand, and whether it only reads metadata: whether to inline `dispatch`."""
+    dispatch: Callable[..., Any]
+    """It gets the callee, and then its arguments. Its role must be WHOLE."""
+    are_on: Callable[[], bool]
+    """A C callable."""
+    scope: type
+    """The C class of a context manager that switches them off."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +125,10 @@ class Adapter:
 
     One for the descriptor of a C class method gets that descriptor, the class, and then the arguments.
     """
+    switches: Mapping[Any, Switch] = field(default_factory=dict)
+    """For the ops whose role does not tell whether a call leaves a trace."""
+    ops_warn: bool = True
+    """Whether an op may warn on each call, because of its data. Then none can be run twice unnoticed."""
     iterate: Callable[[Any], Any] | None = None
     """Inlined in place of `iter(tensor)`, where the framework's own way cannot be recorded."""
     value_types: Mapping[type, Callable[[Any, Any], bool] | None] = field(default_factory=dict)
@@ -128,6 +156,7 @@ class Adapter:
     """
     is_captured: Callable[[types.FunctionType, type], bool] | None = None
     """For the same two: whether the framework's own `capture_control_flow` has marked the function or the class."""
+    overrides: Overrides | None = None
     dynamic_axes: str = ""
     """The attribute in which the framework's own marker lists a tensor's dynamic axes."""
 
@@ -155,6 +184,10 @@ def functions_of(owner: Any, by_name: Mapping[str, Role]) -> dict[Any, Role]:
     """Those of the names that are Python functions in a class or a module. A release may lack any of them."""
     found = ((inspect.getattr_static(owner, name, None), role) for name, role in by_name.items())
     return {function: role for function, role in found if isinstance(function, types.FunctionType)}
+
+
+def switches_of(homes: Sequence[Any], by_names: Mapping[str, Switch]) -> dict[Any, Switch]:
+    return {op: switch for names, switch in by_names.items() for home in homes for op in existing(home, names)}
 
 
 def home_of(module: Any) -> str:

@@ -15,7 +15,18 @@ import paddle
 from legato._prelude import markers
 from legato._prelude.paddle import apply_layer
 from legato._prelude.tensors import iterate_rows
-from legato.frameworks.adapter import Adapter, Role, existing, find, functions_of, home_of, role_of_op, roles
+from legato.frameworks.adapter import (
+    Adapter,
+    Role,
+    Switch,
+    existing,
+    find,
+    functions_of,
+    home_of,
+    role_of_op,
+    roles,
+    switches_of,
+)
 from legato.frameworks.paddle_hooks import watch_hooks
 
 _CORE = paddle.base.libpaddle
@@ -57,6 +68,7 @@ _OPS = roles(
     RUNS_PYTHON="py_func run_program _run_python_op",
     UNKNOWN="enable_check_model_nan_inf disable_check_model_nan_inf",
 )
+_SWITCHES = {"dropout": Switch(3, idle=True), "batch_norm": Switch(9, idle=True), "spectral_norm": Switch()}
 # `nn.BatchNorm(act=...)` calls these among the legacy ops.
 LEGACY_ACTIVATIONS = ("relu", "relu6", "swish", "silu", "hard_swish", "sigmoid", "tanh", "gelu")
 _STATE = roles(
@@ -175,6 +187,8 @@ def build() -> Adapter:
         placeholder=_placeholder,
         functions=functions_of(paddle.Tensor, _PYTHON_METHODS) | functions_of(paddle, roles(OPAQUE="set_printoptions")),
         substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
+        switches=switches_of(_OP_HOMES, _SWITCHES),
+        ops_warn=False,
         iterate=iterate_rows,
         value_types={kind: getattr(kind, "_equals", None) for kind in places} | dict.fromkeys(enums),
         sequence_types=_SHAPE_TYPES,

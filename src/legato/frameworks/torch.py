@@ -16,7 +16,9 @@ from legato._prelude import torch as substitutes
 from legato.frameworks.adapter import (
     Adapter,
     EntryGuard,
+    Overrides,
     Role,
+    Switch,
     existing,
     find,
     functions_of,
@@ -24,6 +26,7 @@ from legato.frameworks.adapter import (
     home_of,
     role_of_op,
     roles,
+    switches_of,
 )
 
 _C = torch._C
@@ -32,6 +35,7 @@ _OP_HOMES = [_C._VariableFunctions, *existing(_C, "_nn _linalg _fft _special")]
 _STATE_HOMES = [_C, *existing(_C, "_functorch _autograd")]
 _TENSOR_BASE = _C.TensorBase
 _INFERENCE_MODE = _C._InferenceMode
+_SUBCLASS_SCOPE = _C.DisableTorchFunctionSubclass
 _FUNCTION_CLASS = type(torch.autograd.Function)
 _LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
 
@@ -56,6 +60,13 @@ _OPS = roles(
     UNKNOWN="data_ptr const_data_ptr untyped_storage as_subclass _make_subclass _make_wrapper_subclass "
     "_parse_to __new__ _use_count _from_blob _cufft_clear_plan_cache _cufft_set_plan_cache_max_size",
 )
+_SWITCHES = {
+    "dropout feature_dropout alpha_dropout feature_alpha_dropout": Switch(2, "train"),
+    "scaled_dot_product_attention": Switch(4, "dropout_p"),
+    "batch_norm": Switch(5, "training"),
+    "instance_norm": Switch(5, "use_input_stats"),
+    "lstm gru rnn_tanh rnn_relu _scaled_dot_product_attention_math": Switch(),
+}
 _STATE = roles(
     TYPES="_has_torch_function _has_torch_function_unary _has_torch_function_variadic",
     STATE_WRITE="_set_grad_enabled _set_fwd_grad_enabled _set_multithreading_enabled clear_autocast_cache "
@@ -83,6 +94,8 @@ _PYTHON_METHODS = roles(
 def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
     if owner is torch.device and name in ("__enter__", "__exit__"):
         return Role.OPAQUE  # unlike a value's other methods, these change the stack of modes
+    if owner is _SUBCLASS_SCOPE and name in ("__enter__", "__exit__"):
+        return Role.SCOPE
     if owner is not _TENSOR_BASE:
         return Role.UNKNOWN
     if is_attribute:
@@ -99,15 +112,31 @@ def _classify_function(callee: Any, name: str) -> Role:
         return _STATE.get(name, Role.STATE_READ if _READS_STATE.match(name) else Role.UNKNOWN)
     if any(getattr(method, "__func__", None) is callee for method in vars(_INFERENCE_MODE).values()):
         return Role.STATE_WRITE
-    # What `torch.ops` holds. Its schema could say whether it writes, but nothing is lost by assuming so.
-    return Role.WRITE if str(getattr(callee, "__module__", "")).startswith("torch._ops") else Role.UNKNOWN
+    home, _, namespace = str(getattr(callee, "__module__", "")).rpartition(".")
+    return _role_of_registered(namespace, name) if home == "torch._ops" else Role.UNKNOWN
+
+
+def _role_of_registered(namespace: str, name: str) -> Role:
+    """For what `torch.ops` holds. Nothing is lost by taking all but the products of quantized layers for writes."""
+    is_product = name.startswith("_weight_int") if namespace == "aten" else name.startswith("linear_dynamic")
+    return Role.OP if is_product and namespace in ("aten", "quantized") else Role.WRITE
+
+
+def _follows_override(callee: Any, kind: type, reads: bool) -> bool:
+    """Weight-only quantization overrides `linear`. A subclass that inherits the default is left to PyTorch."""
+    if not issubclass(kind, torch.Tensor) or not (reads or callee is _C._nn.linear) or callee.__name__.startswith("__"):
+        return False
+    own = inspect.getattr_static(kind, "__torch_function__")
+    is_own = isinstance(own, classmethod) and own is not vars(torch.Tensor)["__torch_function__"]
+    return is_own and (not reads or getattr(torch.Tensor, callee.__name__, None) is callee)
 
 
 def _classify(callee: Any) -> Role:
     if isinstance(callee, type):
         if callee is torch.Tensor or callee in _LEGACY_TYPES:
             return Role.RANDOM
-        return {torch.Size: Role.PURE, _INFERENCE_MODE: Role.STATE_WRITE}.get(callee, Role.UNKNOWN)
+        known = {torch.Size: Role.PURE, _INFERENCE_MODE: Role.STATE_WRITE, _SUBCLASS_SCOPE: Role.SCOPE}
+        return known.get(callee, Role.UNKNOWN)
     name = getattr(callee, "__name__", "")
     if hasattr(callee, "__objclass__"):
         return _classify_method(callee.__objclass__, name, isinstance(callee, types.GetSetDescriptorType))
@@ -128,6 +157,8 @@ def _replaced() -> Iterator[tuple[Any, Any]]:
         yield disable(len), markers.run_wrapped
     for group in existing(torch, "utils._foreach_utils._group_tensors_by_device_and_dtype"):
         yield inspect.unwrap(group), substitutes.group_tensors
+    for search in existing(torch, "_ops._must_dispatch_in_python"):
+        yield search, substitutes.needs_python_dispatch
     if not has_all(torch, "autograd._profiler_enabled"):
         return
     yield torch.autograd.profiler.record_function.__enter__, substitutes.enter_profiled
@@ -148,6 +179,7 @@ def _substitutes() -> dict[Any, Any]:
     found = {callee: other for callee, other in _replaced() if isinstance(callee, types.ClassMethodDescriptorType)}
     if has_all(_C, "_cuda_getDeviceCount _cuda_isCurrentStreamCapturing"):
         found[torch.cuda.is_current_stream_capturing] = substitutes.is_stream_capturing
+    found |= dict.fromkeys(existing(torch, "ops.quantized.linear_dynamic._op"), substitutes.linear_dynamic)
     return found | {torch.finfo: substitutes.finfo}
 
 
@@ -189,7 +221,15 @@ def build() -> Adapter:
     functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
     functions |= functions_of(sys.modules.get("torch.optim.optimizer"), roles(COUNTER="_get_value"))
-    functions[substitutes.limits_of] = Role.PURE
+    functions |= functions_of(
+        substitutes,
+        roles(
+            PURE="limits_of",
+            OP="linear_with_packed_parts linear_as_it_is",
+            TYPES="note_packed",
+            WHOLE="call_overridden",
+        ),
+    )
     return Adapter(
         name="torch",
         home=_HOME,
@@ -198,13 +238,18 @@ def build() -> Adapter:
         placeholder=_placeholder,
         functions=functions,
         substitutes=_substitutes(),
+        switches=switches_of(_OP_HOMES, _SWITCHES),
+        ops_warn=False,
         iterate=substitutes.iterate_unbound,
         value_types=dict.fromkeys(
             (torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo)
         ),
         sequence_types=[torch.Size],
-        handle_types=[torch.Generator, _INFERENCE_MODE],
+        handle_types=[torch.Generator, torch.ScriptObject, _INFERENCE_MODE],
         entry_guards=_entry_guards(),
         marker=_marker,
+        overrides=Overrides(
+            _follows_override, substitutes.call_overridden, _C._is_torch_function_enabled, _SUBCLASS_SCOPE
+        ),
         dynamic_axes="_dynamo_dynamic_indices",
     )

@@ -10,9 +10,12 @@ from typing import Any, Literal, TypeAlias
 Ties: TypeAlias = Literal["shared", "first", "last"]
 """Which candidates for a maximum, a minimum or a clamp get the gradient where they are equal. A bound comes last."""
 
+Selection: TypeAlias = Literal["stable", "unstable", "heap", "partition", "unsorted"]
+"""How a sort finds its first entries, which decides the order of equal ones. See csrc/tensor/graph.h."""
+
 instruction_set: str
 DTYPES: dict[str, str]
-"""The kind of each: "bool", "signed", "unsigned", "half" or "float"."""
+"""The kind of each: "bool", "signed", "unsigned", "half", "float" or "complex"."""
 
 class Declined(Exception):
     """A rule leaves this call to the framework. The message is the reason, which `explain` shows."""
@@ -79,6 +82,10 @@ class Tensor:
         """Whether both are views of one input, or of one new tensor."""
     def overlaps(self, other: Tensor, /) -> bool:
         """Whether the two may share some elements without being the same view."""
+    def as_real(self) -> Tensor:
+        """A view of a complex tensor, with a last axis for the two parts. No primitive takes a complex one."""
+    def as_complex(self) -> Tensor:
+        """The reverse."""
     def detached(self) -> Tensor:
         """A view of all of it, through which no gradient flows."""
     def reshaped(self, shape: Sequence[int], /) -> Tensor | None:
@@ -103,6 +110,11 @@ class Number:
 class Builder:
     """It builds one region. Rules may keep notes in its `__dict__`."""
 
+    @property
+    def recorded_dtype(self) -> str | None:
+        """While statements are accepted: that of the recorded result, or "" for no tensor. None for real inputs."""
+    def autocast(self, x: Tensor, dtype: str, may_be_cached: bool, /) -> Tensor:
+        """An operand as autocast converts it. For a weight that may be the copy that the framework keeps."""
     def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float, ties: Ties = "shared") -> Tensor:
         """An elementwise primitive of csrc/tensor/primitives.h. Operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...
@@ -112,12 +124,14 @@ class Builder:
         """Whether its memory was made in this region."""
     def is_written(self, x: Tensor, /) -> bool:
         """Whether this region has written to any part of its memory so far."""
-    def require_no_gradient(self, x: Tensor, /) -> None:
-        """Leaves to replay each call on which the input that x views needs a gradient, even while none is tracked."""
+    def require_of_input(self, x: Tensor, read: Callable[[Any], Any], expected: Any, /) -> None:
+        """Leaves a call to replay if that C callable gives something else for the input that x views, if any."""
     def is_tracked(self, x: Tensor, /) -> bool:
         """Whether it needs a gradient."""
     def draw(self, generator: tuple[Any, ...], count: int, limit: int, /) -> Tensor:
         """Bools that say whether each of the generator's next numbers is below the limit."""
+    def draw_by(self, generator: tuple[Any, ...], call: tuple[Any, ...], like: Tensor, /) -> Tensor:
+        """What the framework draws into a new tensor with that layout, by this method and its arguments."""
     def assign_unversioned(self, to: Tensor, value: Tensor, /) -> None:
         """For an op whose write moves no version counter."""
     def note_lists(self) -> None:
@@ -134,6 +148,15 @@ class Builder:
         """Along the middle one of three axes."""
     def scan(self, op: str, x: Tensor, /) -> Tensor:
         """Along the middle one of three axes."""
+    def arg_sort(self, op: str, rows: Tensor, count: int, selection: Selection, /) -> Tensor:
+        """For each row of a matrix, the indices of so many entries in order, from its "max" or its "min"."""
+    def last_index(self, indices: Tensor, count: int, /) -> Tensor:
+        """For each row of a matrix of indices and each number below `count`: its last place in that row, or -1."""
+    def grouped_matmul(self, a: Tensor, b: Tensor, ends: Tensor, /) -> Tensor: ...
+    def quantized_matmul(
+        self, a: Tensor, b: Tensor, bias: Tensor | None, sums: Tensor, scales: Tensor, levels: float
+    ) -> Tensor: ...
+    def nibble_matmul(self, a: Tensor, b: Tensor, scales: Tensor, /) -> Tensor: ...
     def gather(self, tables: Tensor, indices: Tensor, from_end: bool, frozen_row: int, /) -> Tensor:
         """From [batch, row, column] and [batch or 1, index] to [batch, index, column]. One row may get no gradient."""
     def scatter(self, rows: Tensor, indices: Tensor, count: int, /) -> Tensor:

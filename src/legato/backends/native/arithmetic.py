@@ -19,7 +19,7 @@ BOOL, INTEGER, FLOAT = range(3)
 _KIND_NAMES = {"bool": BOOL, "signed": INTEGER, "unsigned": INTEGER, "half": FLOAT, "float": FLOAT}
 HALVES = tuple(name for name, kind in DTYPES.items() if kind == "half")
 KINDS: dict[Any, int] = {bool: BOOL, int: INTEGER, Size: INTEGER, float: FLOAT}
-KINDS |= {name: _KIND_NAMES[kind] for name, kind in DTYPES.items()}
+KINDS |= {name: _KIND_NAMES[kind] for name, kind in DTYPES.items() if kind != "complex"}
 
 MIRRORED = {"gt": "lt", "ge": "le"}
 OVERFLOWS_WITHOUT_FRACTION = {"float32": 2.0 ** (128 - 23), "float64": 2.0 ** (1024 - 52)}  # as a factor
@@ -214,7 +214,7 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None, takes_h
     return shapes.squeeze(b, result, [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))
 
 
-def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
+def contract(b: Builder, equation: str, x: Tensor, y: Tensor, takes_halves: bool = False) -> Tensor:
     """`einsum` as one product. In memory, the axes of both operands come first, and then each one's own."""
     require(equation.count(",") == equation.count("->") == 1, "the equation has not two operands and an output")
     first, second, output = equation.replace(" ", "").replace("->", ",").split(",")
@@ -248,7 +248,9 @@ def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
         )
         return shapes.reshape(b, ordered, [math.prod(sizes[label] for label in group) for group in groups])
 
-    product = b.matmul(matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None)
+    product = b.matmul(
+        matrices(x, first, batch, rows, summed), matrices(y, second, batch, summed, columns), None, takes_halves
+    )
     # The summed axes leave one of size one, which has a say in the strides of the other unit axes.
     stored = [*batch, *rows, "", *columns]
     result = shapes.reshape(b, product, [sizes.get(label, 1) for label in stored])

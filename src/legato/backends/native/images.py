@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -102,6 +103,76 @@ def adaptive_mean(b: Builder, x: Tensor, size: Sequence[int]) -> Tensor:
         parts = [shapes.narrow(b, x, axis, start, end - start) for start, end in bounds]
         x = shapes.concatenate(b, [arithmetic.reduce(b, "mean", part, axis, True) for part in parts], axis)
     return x
+
+
+def volume_convolution(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Sequence[int]) -> Tensor:
+    """The settings are the strides, the dilations and the paddings. The slices that meet become further channels."""
+    require(x.ndim == weight.ndim == 5, "it is not a batch of volumes")
+    stride, dilation, padding = settings
+    require(min(stride[0], dilation[0], padding[0] + 1) > 0, "a window is out of range")
+    if padding[0]:
+        x = b.pad(x, (0, 0, padding[0], 0, 0), (0, 0, padding[0], 0, 0), 0)
+    (batch, channels, depth, *plane), (filters, _, taps, *window) = x.shape, weight.shape
+    slices = (depth - (taps - 1) * dilation[0] - 1) // stride[0] + 1
+    steps = (x.strides[0], stride[0] * x.strides[2], x.strides[1], dilation[0] * x.strides[2], *x.strides[3:])
+    stacked = shapes.reshape(
+        b, b.view(x, (batch, slices, channels, taps, *plane), steps, 0), (-1, channels * taps, *plane)
+    )
+    flat = shapes.reshape(b, weight, (filters, -1, *window))
+    result = convolution(b, stacked, flat, bias, stride[1:], dilation[1:], padding[1:])
+    return shapes.new_row_major(b, shapes.swap_axes(b, shapes.reshape(b, result, (batch, -1, *result.shape[1:])), 1, 2))
+
+
+def convolution(b: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Sequence[int]) -> Tensor:
+    """With the same settings. A batch of images that each fill the window, as patches do, is one product."""
+    stride, dilation, padding = settings
+    if x.ndim == 4 and x.shape[1:] == weight.shape[1:] and x.shape[0] > 1 and (*dilation, *padding) == (1, 1, 0, 0):
+        require(min(stride) > 0, "a window is out of range")
+        rows, filters = (shapes.flatten(b, part, 1, 3) for part in (x, weight))
+        return shapes.reshape(b, b.matmul(rows, shapes.reverse_axes(b, filters), bias, True), (x.shape[0], -1, 1, 1))
+    return b.convolution(x, weight, bias, stride, dilation, padding, padding)
+
+
+def patches(b: Builder, x: Tensor, *settings: Any) -> Tensor:
+    """As [batch, channel and tap, window]. The settings are the window's size, dilation, padding and stride."""
+    require(x.ndim == 4, "it is not a batch of images")
+    size, dilation, padding, stride = map(pair, settings)
+    require(min(*size, *dilation, *stride) > 0, "a window is out of range")
+    x = b.pad(x, (0, 0, *padding), (0, 0, *padding), 0) if any(padding) else x
+    counts = [(x.shape[2 + i] - (size[i] - 1) * dilation[i] - 1) // stride[i] + 1 for i in range(2)]
+    steps = [factors[i] * x.strides[2 + i] for factors in (dilation, stride) for i in range(2)]
+    windows = b.view(x, (*x.shape[:2], *size, *counts), (*x.strides[:2], *steps), 0)
+    return shapes.reshape(b, b.copy(windows, x.dtype, True), (x.shape[0], -1, math.prod(counts)))
+
+
+def sample(b: Builder, x: Tensor, rows: Tensor, columns: Tensor, *, nearest: bool) -> Tensor:
+    """x at these places in pixels, which are [batch, height, width]. Outside the image it is zero."""
+    dtype, (batch, channels, height, width) = x.dtype, x.shape
+    pixels = shapes.reshape(b, channels_last(b, x), (batch, -1, channels))
+
+    def neighbours(places: Tensor, size: int) -> list[tuple[Tensor, Tensor, Any]]:
+        """For each: its index, whether that is inside the image, and its share."""
+        places = shapes.reshape(b, places, (batch, -1, 1))
+        arithmetic.give_up_unless(b, b.map("lt", dtype, b.map("abs", dtype, places), 2.0**30))
+        lower = b.map("rint" if nearest else "floor", dtype, places)
+        far = b.map("sub", dtype, places, lower)
+        found = []
+        for step, share in enumerate([1] if nearest else [b.map("sub", dtype, 1, far), far]):
+            index = b.map("add", "int64", lower, step)
+            inside = b.map("min", "int64", b.map("max", "int64", index, 0), size - 1)
+            found.append((inside, b.map("eq", "int64", inside, index), share))
+        return found
+
+    terms = []
+    for (row, has_row, down), (column, has_column, across) in itertools.product(
+        neighbours(rows, height), neighbours(columns, width)
+    ):
+        index = b.map("add", "int64", b.map("mul", "int64", row, width), column)
+        values = b.gather(pixels, shapes.squeeze(b, index, 2), False, -1)
+        values = b.map("where", dtype, b.map("bit_and", "bool", has_row, has_column), values, 0)
+        terms.append(values if nearest else b.map("mul", dtype, values, b.map("mul", dtype, down, across)))
+    total = functools.reduce(lambda so_far, term: b.map("add", dtype, so_far, term), terms)
+    return shapes.new_row_major(b, channels_first(b, shapes.reshape(b, total, (*rows.shape, channels))))
 
 
 def transposed_convolution(

@@ -78,6 +78,33 @@ def add_at(b: Builder, x: Tensor, axis: int, indices: Tensor, terms: Tensor) -> 
     return shapes.new_row_major(b, b.map("sub", x.dtype, x, b.map("sub", x.dtype, 0, sums)))
 
 
+def put(b: Builder, x: Tensor, axis: int, indices: Tensor, entries: Tensor) -> Tensor:
+    """x, with each of the entries along the axis at its index in a vector. Of those with one index, the last stays."""
+    axis = shapes.axis_of(axis, x.ndim)
+    require(
+        entries.dtype == x.dtype and entries.shape == (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]),
+        "the entries or the indices do not fit",
+    )
+    last = shapes.reshape(b, b.last_index(shapes.unsqueeze(b, indices, 0), x.shape[axis]), [-1])
+    is_kept = shapes.reshape(b, b.map("lt", "int64", last, 0), [-1] + [1] * (x.ndim - 1 - axis))
+    return shapes.new_row_major(
+        b, b.map("where", x.dtype, is_kept, x, take(b, entries, b.map("max", "int64", last, 0), axis))
+    )
+
+
+def put_along(b: Builder, x: Tensor, axis: int, indices: Tensor, values: Any) -> Tensor:
+    """Likewise with an index for each element. `values` is a number, or a tensor that is at least as large."""
+    axis = shapes.axis_of(axis, x.ndim)
+    lists, rows = (shapes.move_axis(b, part, axis, -1) for part in (indices, x))
+    require(lists.shape[:-1] == rows.shape[:-1], "the indices cover only a part of the other axes")
+    last = b.last_index(shapes.reshape(b, lists, (-1, lists.shape[-1])), x.shape[axis])
+    last = shapes.move_axis(b, shapes.reshape(b, last, rows.shape), -1, axis)
+    if type(values) is Tensor:
+        require(values.dtype == x.dtype and shapes.size_along(values, axis) >= lists.shape[-1], "the values do not fit")
+        values = take_along(b, values, b.map("max", "int64", last, 0), axis)
+    return shapes.new_row_major(b, b.map("where", x.dtype, b.map("lt", "int64", last, 0), x, values))
+
+
 def has_tensors(key: Any) -> bool:
     return type(key) is Tensor or (type(key) is tuple and Tensor in map(type, key))
 

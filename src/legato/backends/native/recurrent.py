@@ -16,6 +16,7 @@ Cell = Callable[[Builder, Tensor, Tensor, Sequence[Tensor]], tuple[Tensor, ...]]
 
 
 def gates(b: Builder, x: Tensor, count: int, state: Tensor) -> list[Tensor]:
+    require(state.ndim == 2, "a state is not a matrix")
     require(x.shape == (state.shape[0], count * state.shape[1]) and x.dtype == state.dtype, "a state does not fit")
     return shapes.split(b, x, 1, [state.shape[1]] * count)
 

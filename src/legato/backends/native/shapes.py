@@ -153,7 +153,7 @@ def narrow(b: Builder, x: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 
 def split(b: Builder, x: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
-    require(sum(lengths) == x.shape[axis], "the parts do not add up")
+    require(sum(lengths) == size_along(x, axis), "the parts do not add up")
     starts = itertools.accumulate(lengths, initial=0)
     return [narrow(b, x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 

@@ -135,6 +135,32 @@ class Autograd(NamedTuple):
     one_shot: OneShot | None = None
 
 
+class CachedCasts(NamedTuple):
+    """The addresses of the C++ functions with which `lower/casts.h` gets autocast's own copy of a weight."""
+
+    convert: int
+    """From a dtype's code, a tensor and a device's code to a tensor."""
+    wrap: int
+    """From a tensor to its Python object."""
+    destroy: int
+    """Deletes a tensor that `new` has made."""
+    offset: int
+    """Of the tensor in its Python object."""
+    float16: int
+    bfloat16: int
+
+
+class Autocast(NamedTuple):
+    """The rules convert the operands. This tells the core which calls they would do that differently for."""
+
+    is_on: Callable[[], bool]
+    context: tuple[Test, ...]
+    """Tested on each call while it is on."""
+    cached: tuple[Test, ...]
+    """What a tensor passes if autocast would keep a converted copy of it."""
+    casts: CachedCasts | None
+
+
 class CopiedTwister(NamedTuple):
     """A generator with a 32-bit Mersenne twister, whose state is a tensor of bytes that `lower/draws.cpp` knows."""
 
@@ -177,6 +203,9 @@ class Table(NamedTuple):
     """A C callable that does what the adapter's `COUNTER` functions do."""
     unread_operands: Mapping[Any, int] = types.MappingProxyType({})
     """For an op, the place of an operand that may be any tensor. Its rule gets None."""
+    complex_ops: tuple[Any, ...] = ()
+    """The ops whose rules take complex tensors."""
+    autocast: Autocast | None = None
     gradients: Mapping[Any, Gradient] = types.MappingProxyType({})
     autograd: Callable[[], Autograd | None] | None = None
     """It is called once, when an input first needs a gradient."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from typing import Any
 
@@ -135,7 +136,7 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
         )
         if value.input_type:  # even while no gradient is tracked, x takes over a `stop_gradient` of False
             require(value.input_type is core.eager.Tensor, "a parameter passes on its `stop_gradient`")
-            b.require_no_gradient(value)
+            b.require_of_input(value, operator.attrgetter("stop_gradient"), True)
         new_axes = sum(item is None for item in key) if type(key) is tuple else 0
         require(new_axes < 2 and value.ndim <= place.ndim, "Paddle raises for some sizes of such a write")
         if value.shares_memory(x) and not b.is_written(x):  # a part that is assigned to itself counts as written too

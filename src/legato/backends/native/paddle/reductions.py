@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from legato.backends.native import arithmetic, indexing, shapes
+from legato.backends.native import arithmetic, indexing, shapes, sorting
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, kind_of
 from legato.backends.native.paddle.common import methods, name_of, op, operators
-from legato.backends.native.table import Rule, require
+from legato.backends.native.table import INTEGERS, Rule, require
+
+SORTED = ("int32", "int64", "float32", "float64")
 
 
 def reduction(name: str) -> Rule:
@@ -50,6 +52,19 @@ def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, rev
     )
 
 
+def topk(b: Builder, x: Tensor, k: int, axis: int, largest: bool, in_order: bool) -> tuple[Tensor, Tensor]:
+    require(x.dtype in SORTED and type(k) in INTEGERS and type(in_order) is bool, "a type or a setting has no kernel")
+    is_few = k * 64 < shapes.size_along(x, axis)
+    return sorting.first_in_order(b, x, axis, k, largest, "heap" if is_few else "partition" if in_order else "unsorted")
+
+
+def argsort(b: Builder, x: Tensor, axis: int, descending: bool, stable: bool) -> tuple[Tensor, Tensor]:
+    require(x.dtype in SORTED and type(stable) is bool, "a type or a setting has no kernel")
+    return sorting.first_in_order(
+        b, x, axis, shapes.size_along(x, axis), descending, "stable" if stable else "unstable"
+    )
+
+
 def arg_reduction(name: str) -> Rule:
     def compute(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) -> Tensor:
         require(x.dtype != "bool", "there is no kernel for this type")
@@ -85,6 +100,8 @@ op("p_norm", p_norm)
 op("logsumexp", logsumexp)
 op("index_add", index_add)
 op("cumsum", cumsum)
+op("topk", topk)
+op("argsort", argsort)
 op("matmul", matmul)
 op("bmm", bmm)
 op("linear linear_v2", linear)

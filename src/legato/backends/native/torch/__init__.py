@@ -8,10 +8,13 @@ import os
 import torch
 from torch.autograd import forward_ad
 
-from legato.backends.native._primitives import Order
+from legato._prelude.torch import linear_with_packed_parts
+from legato.backends.native._primitives import DTYPES, Order
 from legato.backends.native.table import Allocator, Storage, Table, Test, offset_of
 from legato.backends.native.torch import (  # noqa: F401
+    autocast,
     autograd,
+    complex_numbers,
     copies,
     elementwise,
     foreach,
@@ -19,11 +22,13 @@ from legato.backends.native.torch import (  # noqa: F401
     networks,
     optimizers,
     products,
+    quantized,
     reductions,
     rounding,
+    selections,
     windows,
 )
-from legato.backends.native.torch.common import CPU, DTYPE_NAMES, methods, operators, rule
+from legato.backends.native.torch.common import CPU, methods, operators, rule
 
 
 def storage() -> Storage:
@@ -41,7 +46,7 @@ def storage() -> Storage:
 TABLE = Table(
     tensor_types=(torch.Tensor, torch.nn.Parameter),
     order=Order.FIRST_OPERAND,
-    rules=rule.rules | methods.rules | operators.rules,
+    rules=autocast.with_autocast(rule.rules | methods.rules | operators.rules) | quantized.RULES,
     arithmetic=(*rule.arithmetic, *methods.arithmetic, *operators.arithmetic),
     type_reads=rule.named(
         "dim ndim ndimension dtype device layout is_floating_point is_complex element_size is_cpu is_cuda is_meta "
@@ -52,28 +57,31 @@ TABLE = Table(
     | rule.each("is_contiguous", lambda x: x.is_row_major),
     new_tensor_reads=methods.named("requires_grad"),
     read_counter=torch._C.TensorBase.item,
+    unread_operands={linear_with_packed_parts: 1},
+    complex_ops=complex_numbers.OPS,
+    autocast=autocast.AUTOCAST,
     gradients=autograd.GRADIENTS,
     autograd=autograd.describe,
     tracking_context=(Test(torch.is_anomaly_enabled, False),),
     context=(
         Test(torch.get_default_dtype, ...),
-        Test(torch._C._is_any_autocast_enabled, False),
         Test(torch._C._is_tracing, False),
         Test(torch._C._are_functorch_transforms_active, False),
         Test(torch._C._get_flash_sdp_enabled, ...),
         Test(torch._C._get_math_sdp_enabled, ...),
         Test(torch._C._get_mkldnn_enabled, ...),
+        Test(torch._C._get_deterministic_algorithms, ...),
         Test(getattr, -1, (forward_ad, "_current_level")),
         *(rounding.full_precision() if rounding.CAN_NARROW_PRODUCTS else ()),
     ),
-    readable=(Test(torch._C.TensorBase.is_neg, False),),
+    readable=(Test(torch._C.TensorBase.is_neg, False), Test(torch._C.TensorBase.is_conj, False)),
     writable=(Test(torch._C.TensorBase.is_inference, False),),
     storage=storage(),
     grad_enabled=torch.is_grad_enabled,
     set_grad_enabled=torch._C._set_grad_enabled,
     needs_no_gradient=Test(operator.attrgetter("requires_grad"), False),
     allocator=Allocator(
-        torch.empty_strided, True, {name: (dtype, CPU) for dtype, name in DTYPE_NAMES.items()}, ("dtype", "device")
+        torch.empty_strided, True, {name: (getattr(torch, name), CPU) for name in DTYPES}, ("dtype", "device")
     ),
     note_write=torch._C._increment_version,
     threads=torch.get_num_threads,

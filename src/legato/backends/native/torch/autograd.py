@@ -13,8 +13,9 @@ from legato.backends.native.torch.common import operators, rule
 GRADIENTS = (
     rule.flag(
         "add sub rsub neg add_ sub_ __add__ __radd__ __sub__ __iadd__ __isub__ __neg__ __setitem__ copy_ "
-        "sum mean cumsum diff clone contiguous to float double type type_as cat concat concatenate stack roll flip "
-        "repeat tile view view_as reshape reshape_as flatten unflatten permute transpose swapaxes movedim moveaxis "
+        "sum mean cumsum diff clone contiguous to float double half bfloat16 type type_as "
+        "cat concat concatenate stack roll flip repeat tile view view_as reshape reshape_as flatten unflatten "
+        "permute transpose swapaxes movedim moveaxis "
         "t T mT unsqueeze squeeze expand expand_as broadcast_to broadcast_tensors narrow select split "
         "split_with_sizes chunk unbind pad pixel_shuffle repeat_interleave dropout dropout_ feature_dropout "
         "alpha_dropout feature_alpha_dropout einsum tril triu upsample_nearest1d "
@@ -23,11 +24,12 @@ GRADIENTS = (
     )
     | operators.flag("add sub iadd isub neg setitem", Gradient.FLOWS)
     | rule.flag(
-        "mul div divide true_divide mul_ div_ __mul__ __rmul__ __truediv__ __imul__ __itruediv__ square abs __abs__ "
+        "mul multiply div divide true_divide mul_ div_ __mul__ __rmul__ __truediv__ __imul__ __itruediv__ "
+        "square abs __abs__ "
         "log log2 log10 log1p erf sin cos asin acos atan silu hardswish hardsigmoid gelu leaky_relu elu softplus mish "
         "prelu glu clamp clip clamp_min clamp_max relu6 hardtanh maximum minimum where masked_fill masked_fill_ "
         "addcmul addcdiv lerp var __getitem__ index_select gather embedding "
-        "matmul __matmul__ mm bmm addmm baddbmm outer linear conv1d conv2d conv_transpose2d "
+        "matmul __matmul__ mm bmm addmm baddbmm outer linear conv1d conv2d conv_transpose1d conv_transpose2d "
         "max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d "
         "layer_norm rms_norm group_norm instance_norm batch_norm scaled_dot_product_attention "
         "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell log_sigmoid cosine_similarity binary_cross_entropy kl_div "
@@ -37,13 +39,14 @@ GRADIENTS = (
     )
     | operators.flag("mul truediv imul itruediv abs matmul getitem", Gradient.SAVES_OPERANDS)
     | rule.flag(
-        "sqrt rsqrt reciprocal exp expm1 tan tanh sigmoid relu relu_ softmax log_softmax", Gradient.SAVES_RESULT
+        "sqrt rsqrt reciprocal exp expm1 tan tanh sigmoid relu relu_ softmax log_softmax topk sort",
+        Gradient.SAVES_RESULT,
     )
     | rule.flag("pow __pow__ amax amin max min std linalg_vector_norm logsumexp", Gradient.SAVES_BOTH)
     | operators.flag("pow", Gradient.SAVES_BOTH)
     | rule.flag(
-        "detach lt le gt ge eq ne __lt__ __le__ __gt__ __ge__ __eq__ __ne__ isnan isinf isfinite any all argmax argmin "
-        "int long bool zeros_like ones_like full_like new_zeros new_ones new_full",
+        "detach lt le gt ge eq ne __lt__ __le__ __gt__ __ge__ __eq__ __ne__ isnan isinf isfinite any all "
+        "argmax argmin argsort int long bool zeros_like ones_like full_like new_zeros new_ones new_full",
         Gradient.CONSTANT,
     )
     | operators.flag("lt le gt ge eq ne", Gradient.CONSTANT)

@@ -87,19 +87,34 @@ def as_if_empty_like(b: Builder, result: Tensor, model: Tensor) -> Tensor:
     return b.view(result, model.shape, model.strides, 0)
 
 
-def in_single(compute: Rule) -> Rule:
-    """For an op that computes in float32 from halves, and rounds once."""
+def in_single(compute: Rule, *, mixed: bool = False) -> Rule:
+    """For an op that computes in float32 from halves, and rounds once. If `mixed`, all but the first may be float32."""
 
     def widening(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Any:
         dtype = input.dtype
         if dtype not in HALVES:
             return compute(b, input, *arguments, **options)
+        others = {value.dtype for value in (*arguments, *options.values()) if type(value) is Tensor}
+        require(others <= {dtype} or (mixed and others == {"float32"}), "operands differ in type")
 
         def wide(value: Any) -> Any:
-            require(type(value) is not Tensor or value.dtype == dtype, "operands differ in type")
-            return b.copy(value, "float32", False) if type(value) is Tensor else value
+            return b.copy(value, "float32", False) if type(value) is Tensor and value.dtype == dtype else value
+
+        def narrow(value: Tensor) -> Tensor:
+            return b.copy(value, dtype, False) if value.dtype == "float32" else value
 
         result = compute(b, *map(wide, (input, *arguments)), **{name: wide(value) for name, value in options.items()})
-        return b.copy(result, dtype, False) if result.dtype == "float32" else result
+        return tuple(map(narrow, result)) if type(result) is tuple else narrow(result)
 
     return widening
+
+
+def in_mixed_single(compute: Rule) -> Rule:
+    return in_single(compute, mixed=True)
+
+
+def name_of(dtype: Any) -> str:
+    """Python's own types are dtypes too."""
+    name = {int: "int64", float: "float64", bool: "bool"}.get(dtype) or DTYPE_NAMES.get(dtype)
+    require(name, "there is no kernel for this type")
+    return str(name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,15 +12,16 @@ from legato.backends.native import arithmetic, images, indexing, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, INTEGER, kind_of
 from legato.backends.native.table import INTEGERS, Rule, require
+from legato.backends.native.torch import selections
 from legato.backends.native.torch.common import (
     CPU,
-    DTYPE_NAMES,
     as_if_empty_like,
     default_float,
     fits,
     in_format,
     is_channels_last,
     methods,
+    name_of,
     operators,
     rule,
 )
@@ -85,7 +87,9 @@ def fill(b: Builder, x: Tensor, value: Any) -> Tensor:
 @methods("__setitem__")
 @operators("setitem")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
-    if type(key) is Tensor:
+    if type(key) is Tensor and key.dtype != "bool":
+        selections.in_place(selections.index_put)(b, x, key, value)
+    elif type(key) is Tensor:
         require(fits(value, x.dtype), "the value does not fit the type")
         indexing.fill_masked(b, x, key, value)
     else:
@@ -103,7 +107,7 @@ def to(
         return x
     require(len(given) == 1, "it names another device, or has further arguments")
     (target,) = given
-    return converted(b, x, target.dtype if type(target) is Tensor else DTYPE_NAMES[target])
+    return converted(b, x, target.dtype if type(target) is Tensor else name_of(target))
 
 
 @rule("flatten")
@@ -120,6 +124,16 @@ def split(b: Builder, input: Tensor, size: Any, dim: int = 0) -> tuple[Tensor, .
         require(size > 0, "the size is not positive")
         size = [min(size, total - part * size) for part in range(-(-total // size))]
     return tuple(shapes.split(b, input, axis, size))
+
+
+@rule("tensor_split")
+def tensor_split(b: Builder, input: Tensor, parts: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    total = shapes.size_along(input, dim)
+    if type(parts) is int:
+        require(parts > 0, "the number of parts is not positive")
+        return split(b, input, [total // parts + (part < total % parts) for part in range(parts)], dim)
+    require(type(parts) in (list, tuple) and all(type(bound) in INTEGERS for bound in parts), "a bound is not plain")
+    return split(b, input, [end - start for start, end in itertools.pairwise((0, *parts, total))], dim)
 
 
 @rule("chunk")
@@ -142,7 +156,13 @@ def transpose_matrix(b: Builder, input: Tensor) -> Tensor:
 @rule("cat concat concatenate")
 def cat(b: Builder, tensors: Any, dim: int = 0) -> Tensor:
     parts = [part for part in tensors if type(part) is not Absent]
-    require(all(part.dtype == parts[0].dtype for part in tensors), "the parts differ in their types")
+    if len(dtypes := {part.dtype for part in tensors}) > 1:
+        require(
+            dtypes <= {"float32", *HALVES}
+            and all(part.ndim not in (4, 5) or not is_channels_last(part) for part in parts),
+            "the parts differ in their types",
+        )
+        parts = [arithmetic.converted(b, part, "float32") for part in parts]
     result = shapes.concatenate(b, parts, dim)
     return (
         in_format(b, result, parts[0]) if len(parts) == len(tensors) and all(map(is_channels_last, parts)) else result
@@ -212,7 +232,7 @@ def broadcast_tensors(b: Builder, tensors: Sequence[Tensor]) -> tuple[Tensor, ..
 
 def new_dtype(otherwise: str, dtype: Any = None, device: Any = None) -> str:
     require(device in (None, CPU, "cpu"), "it makes a tensor on another device")
-    return otherwise if dtype is None else DTYPE_NAMES[dtype]
+    return otherwise if dtype is None else name_of(dtype)
 
 
 @rule("arange")
@@ -254,30 +274,36 @@ def full_like(b: Builder, input: Tensor, fill_value: float, **options: Any) -> T
     return as_if_empty_like(b, new_full(b, input, input.shape, fill_value, **options), input)
 
 
-def add_filling(name: str, value: int) -> None:
+def add_filling(name: str, value_of: Callable[[], int]) -> None:
     def new(b: Builder, first: Any, *sizes: int, **options: Any) -> Tensor:
-        return shapes.full(b, shapes.spread((first, *sizes)), value, new_dtype(default_float(), **options))
+        return shapes.full(b, shapes.spread((first, *sizes)), value_of(), new_dtype(default_float(), **options))
 
     rule.add(name, new)
     methods.add(
         f"new_{name}",
-        lambda b, x, first, *sizes, **options: new_full(b, x, shapes.spread((first, *sizes)), value, **options),
+        lambda b, x, first, *sizes, **options: new_full(b, x, shapes.spread((first, *sizes)), value_of(), **options),
     )
-    rule.add(f"{name}_like", lambda b, input, **options: full_like(b, input, value, **options))
+    rule.add(f"{name}_like", lambda b, input, **options: full_like(b, input, value_of(), **options))
+
+
+def any_value() -> int:
+    require(not torch.are_deterministic_algorithms_enabled(), "PyTorch may fill new memory with NaN")
+    return 0
 
 
 def conversion(dtype: str) -> Rule:
     return lambda b, x: converted(b, x, dtype)
 
 
-add_filling("zeros", 0)
-add_filling("ones", 1)
+add_filling("zeros", lambda: 0)
+add_filling("ones", lambda: 1)
+add_filling("empty", any_value)
 for _name, _dtype in {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}.items():
     methods.add(_name, conversion(_dtype))
 methods.add("type_as", lambda b, x, other: converted(b, x, other.dtype))
 methods.add("half", conversion("float16"))
 methods.add("bfloat16", conversion("bfloat16"))
-methods.add("type", lambda b, x, dtype: converted(b, x, DTYPE_NAMES[dtype]))
+methods.add("type", lambda b, x, dtype: converted(b, x, name_of(dtype)))
 methods.add("view_as", lambda b, x, other: view(b, x, other.shape))
 methods.add("reshape_as", lambda b, x, other: shapes.reshape(b, x, other.shape))
 rule.add("tile", lambda b, input, first, *counts: shapes.tile(b, input, shapes.spread((first, *counts))))

@@ -1,15 +1,18 @@
-"""PyTorch's random masks, drawn from its own generator."""
+"""PyTorch's random numbers, from its own generator. The kernels draw masks, and PyTorch all else."""
 
 from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import torch
 
+from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor, draw_now
-from legato.backends.native.table import CopiedTwister, require
-from legato.backends.native.torch.common import CPU
+from legato.backends.native.table import CopiedTwister, Rule, require
+from legato.backends.native.torch import copies
+from legato.backends.native.torch.common import CPU, as_if_empty_like, default_float, methods, rule
 
 
 def limit_for(chance: float) -> int:
@@ -27,7 +30,63 @@ def _draws_as_we_do() -> bool:
     return bool(list(got) == wanted.tolist() and torch.equal(theirs.get_state(), ours.get_state()))
 
 
-def bernoulli(b: Builder, count: int, chance: float) -> Tensor:
+def twister() -> CopiedTwister:
     require(_draws_as_we_do(), "this build of PyTorch draws in another way")
-    generator = torch.default_generator
-    return b.draw(CopiedTwister(generator.get_state, generator.set_state), count, limit_for(chance))
+    return CopiedTwister(torch.default_generator.get_state, torch.default_generator.set_state)
+
+
+def bernoulli(b: Builder, count: int, chance: float) -> Tensor:
+    return b.draw(twister(), count, limit_for(chance))
+
+
+def drawn_like(b: Builder, like: Tensor, method: str, *settings: float) -> Tensor:
+    require(arithmetic.kind_of(like) == arithmetic.FLOAT and like.is_row_major, "it is not of floats, or not row-major")
+    drawn = b.draw_by(twister(), (getattr(torch._C.TensorBase, method), *settings), like)
+    return as_if_empty_like(b, b.copy(drawn, like.dtype, True), like)
+
+
+def add_distribution(name: str, method: str) -> None:
+    def new(b: Builder, first: Any, *sizes: int, generator: None = None, **options: Any) -> Tensor:
+        like = b.empty(copies.new_dtype(default_float(), **options), shapes.spread((first, *sizes)))
+        return drawn_like(b, like, method)
+
+    rule.add(name, new)
+    rule.add(
+        f"{name}_like", lambda b, input, **options: drawn_like(b, copies.full_like(b, input, 0, **options), method)
+    )
+
+
+def filling(method: str) -> Rule:
+    def fill(b: Builder, x: Tensor, *settings: float, generator: None = None) -> Tensor:
+        require(b.is_new(x), "it draws into an input")
+        require(
+            tuple(map(arithmetic.real, settings)) in ((), (1,) if method == "exponential_" else (0, 1)),
+            "it is not standard",
+        )
+        return arithmetic.overwrite(b, x, drawn_like(b, x, method))
+
+    return fill
+
+
+@rule("multinomial")
+def multinomial(
+    b: Builder, input: Tensor, num_samples: int, replacement: bool = False, *, generator: None = None
+) -> Tensor:
+    """The entry whose exponential clock rings first."""
+    require(
+        num_samples == 1 and type(replacement) is bool and input.ndim in (1, 2),
+        "only one draw from each row has a kernel",
+    )
+    require(input.dtype in ("float32", "float64") and input.shape[-1] <= 2**24, "there is no kernel for this type")
+    dtype, chances = input.dtype, input.detached()
+    arithmetic.give_up_unless(b, b.map("le", dtype, 0, b.map("bounded", dtype, chances)))
+    arithmetic.give_up_unless(b, b.map("lt", dtype, 0, arithmetic.reduce(b, "max", chances, -1, True)))
+    return arithmetic.arg_reduce(
+        b, "max", b.map("div", dtype, chances, drawn_like(b, chances, "exponential_")), -1, True
+    )
+
+
+add_distribution("rand", "uniform_")
+add_distribution("randn", "normal_")
+for _method in ("uniform_", "normal_", "exponential_"):
+    methods.add(_method, filling(_method))

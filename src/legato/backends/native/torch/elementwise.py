@@ -77,7 +77,9 @@ def binary(op: str) -> Rule:
 def power(b: Builder, input: Any, exponent: Any) -> Tensor:
     exponent = arithmetic.known(exponent)
     dtype = result_type(input, exponent)
-    require(dtype not in HALVES or exponent == 2, "there is no kernel for this type")
+    require(
+        dtype not in HALVES or exponent == 2 or (dtype, exponent) == ("bfloat16", 3), "there is no kernel for this type"
+    )
     if type(exponent) in (int, float):
         if exponent == 2:
             return b.map("mul", dtype, input, input)
@@ -274,6 +276,7 @@ add_binary(binary("rshift"), "bitwise_right_shift", "rshift")
 add_binary(binary("div"), "div divide true_divide", "truediv")
 add_binary(binary("floor_div"), "floor_divide", "floordiv")
 add_binary(binary("mod"), "remainder", "mod")
+elementwise("multiply", binary("mul"), arithmetic=True)
 add_binary(binary("max"), "maximum")
 add_binary(binary("min"), "minimum")
 for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):

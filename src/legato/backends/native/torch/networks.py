@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import torch
@@ -13,10 +14,11 @@ from legato.backends.native.arithmetic import HALVES
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch import draws
 from legato.backends.native.torch.common import (
-    DTYPE_NAMES,
     as_if_empty_like,
     in_format,
+    in_mixed_single,
     in_single,
+    name_of,
     rule,
 )
 from legato.backends.native.torch.rounding import compiled_multiply_add, require_no_faster_unit
@@ -24,7 +26,7 @@ from legato.backends.native.torch.rounding import compiled_multiply_add, require
 
 def softmax(logarithm: bool) -> Rule:
     def compute(b: Builder, input: Tensor, dim: int, dtype: Any = None) -> Tensor:
-        x = arithmetic.converted(b, input, DTYPE_NAMES[dtype] if dtype else input.dtype)
+        x = arithmetic.converted(b, input, name_of(dtype) if dtype else input.dtype)
         return in_single(layers.softmax)(b, x, dim, logarithm)  # type: ignore[no-any-return]
 
     return compute
@@ -35,7 +37,7 @@ rule.add("log_softmax", softmax(True))
 
 
 @rule("layer_norm")
-@in_single
+@in_mixed_single
 def layer_norm(
     b: Builder, input: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
 ) -> Tensor:
@@ -64,7 +66,7 @@ def rms_norm(b: Builder, input: Tensor, shape: Any, weight: Tensor | None = None
 
 
 @rule("group_norm")
-@in_single
+@in_mixed_single
 def group_norm(
     b: Builder, input: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
 ) -> Tensor:
@@ -93,6 +95,7 @@ def batch_norm(
     require(is_plain or not training, "only a dense batch has a kernel for its statistics")
     if is_plain:
         if training:
+            require(not mean or mean.dtype not in HALVES, "there is no kernel for this type")
             result = trained_batch_norm(b, x, mean, var, weight, bias, arithmetic.real(momentum), epsilon)
         else:
             result = folded_batch_norm(b, x, mean, var, weight, bias, epsilon)
@@ -109,6 +112,7 @@ def batch_norm(
     return in_format(b, b.map("affine", dtype, result, scale, shift), x)
 
 
+@in_mixed_single
 def trained_batch_norm(b: Builder, x: Tensor, mean: Any, var: Any, weight: Any, bias: Any, *settings: float) -> Tensor:
     momentum, epsilon = settings
     require((mean is None) == (var is None), "it has only one of the running statistics")
@@ -123,7 +127,7 @@ def trained_batch_norm(b: Builder, x: Tensor, mean: Any, var: Any, weight: Any, 
     return result
 
 
-@in_single
+@in_mixed_single
 def folded_batch_norm(b: Builder, x: Tensor, *operands: Any) -> Tensor:
     return layers.batch_norm(b, x, *operands, multiply_add=compiled_multiply_add(x.dtype))
 
@@ -155,9 +159,9 @@ def feature_dropout(b: Builder, input: Tensor, p: float, train: bool) -> Tensor:
 def scaled_by_chance(b: Builder, x: Tensor, p: float, shape: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
     """The mask has this layout."""
     dtype = x.dtype
-    require(dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(arithmetic.kind_of(x) == arithmetic.FLOAT, "it is not of floats")
     kept = b.view(draws.bernoulli(b, math.prod(shape), 1 - p), shape, strides, 0)
-    factor = 1 / (arithmetic.single(1 - p) if dtype == "float32" else 1 - p)
+    factor = 1 / (1 - p if dtype == "float64" else arithmetic.single(1 - p))
     return b.map("mul", dtype, x, b.view(b.map("mul", dtype, kept, factor), shape, strides, 0))
 
 
@@ -183,6 +187,10 @@ def embedding(
     return indexing.take(b, weight, indices, 0, frozen_row=padding_idx)
 
 
+def additive(b: Builder, mask: Any, dtype: str) -> Tensor:
+    return b.map("where", dtype, mask, 0.0, -math.inf) if mask.dtype == "bool" else arithmetic.converted(b, mask, dtype)
+
+
 def written_out_attention(
     b: Builder, query: Tensor, key: Tensor, value: Tensor, mask: Any, p: float, is_causal: bool, scale: float | None
 ) -> Tensor:
@@ -205,8 +213,7 @@ def written_out_attention(
         mask = b.map("le", "int64", b.iota(key.shape[2]), shapes.unsqueeze(b, b.iota(query.shape[2]), 1))
     if mask:
         require(mask.dtype in ("bool", dtype) and mask.broadcast(scores.shape), "the mask does not fit the scores")
-        added = b.map("where", dtype, mask, 0.0, -math.inf) if mask.dtype == "bool" else mask
-        scores = b.map("add", dtype, scores, added)
+        scores = b.map("add", dtype, scores, additive(b, mask, dtype))
     weights = b.softmax(scores, False, torch.finfo(getattr(torch, dtype)).min)
     return b.matmul(dropout(b, weights, p, True), value, None)
 
@@ -225,21 +232,34 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     require(torch._C._get_flash_sdp_enabled(), "PyTorch's flash kernel is switched off")
+    require(query.ndim == key.ndim == value.ndim == 4, "attention needs four axes")
+    require(query.dtype == key.dtype == value.dtype, "operands differ in type")
     require(enable_gqa or query.shape[1] == key.shape[1], "the numbers of heads differ")
-    if dropout_p != 0 or (attn_mask is not None and b.is_tracked(attn_mask)):
-        return written_out_attention(b, query, key, value, attn_mask, dropout_p, is_causal, scale)
+    require(not attn_mask or attn_mask.dtype in ("bool", "float32", query.dtype), "the mask has another type")
+    # For wider or narrower values PyTorch takes its math kernel too, but ours can still pass over the scores.
+    is_uneven = value.shape[-1] != query.shape[-1]
+    if dropout_p != 0 or any(map(b.is_tracked, filter(None, (attn_mask, *[query, key, value] * is_uneven)))):
+        is_kept = not attn_mask or query.dtype not in HALVES
+        mask = attn_mask if is_kept else additive(b, attn_mask, "float32")
+        q, k, v = (b.copy(part, "float32", False) if part.dtype in HALVES else part for part in (query, key, value))
+        return arithmetic.converted(
+            b, written_out_attention(b, q, k, v, mask, dropout_p, is_causal, scale), query.dtype
+        )
     require(all(part.strides[-1] == 1 for part in (query, key, value)), "an operand's last axis has gaps")
     require_no_faster_unit(query, query.size // (query.shape[0] * query.shape[1] * query.shape[-1]))
     if attn_mask is not None:
         require(attn_mask.ndim in (2, 4) and not is_causal, "the mask has three axes, or comes with `is_causal`")
         # PyTorch takes its math kernel, whose result is row-major, for a mask that requires a gradient.
         if query.strides != shapes.row_major_strides(query.shape) or not torch._C._get_math_sdp_enabled():
-            b.require_no_gradient(attn_mask)
-        if attn_mask.dtype == "bool":
-            attn_mask = b.map("where", query.dtype, attn_mask, 0.0, -math.inf)
+            b.require_of_input(attn_mask, operator.attrgetter("requires_grad"), False)
+        if attn_mask.dtype == "bool" or query.dtype in HALVES:
+            attn_mask = additive(b, attn_mask, "float32" if query.dtype in HALVES else query.dtype)
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     require(not is_causal or arithmetic.single(scale) > 0, "PyTorch scales the infinities that hide later keys")
-    return as_if_empty_like(b, in_single(Builder.attention)(b, query, key, value, attn_mask, scale, is_causal), query)
+    if not is_uneven:
+        return as_if_empty_like(b, b.attention(query, key, value, attn_mask, scale, is_causal), query)
+    require(torch._C._get_math_sdp_enabled(), "PyTorch's math kernel is switched off")
+    return in_single(lambda b, *parts: b.attention(*parts, attn_mask, scale, is_causal))(b, query, key, value)  # type: ignore[no-any-return]
 
 
 @rule("_native_multi_head_attention")

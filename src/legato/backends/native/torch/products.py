@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import HALVES
 from legato.backends.native.table import require
 from legato.backends.native.torch import elementwise
-from legato.backends.native.torch.common import operators, rule
+from legato.backends.native.torch.common import in_single, operators, rule
 from legato.backends.native.torch.rounding import require_no_faster_unit
 
 
@@ -54,8 +56,8 @@ def addmm(b: Builder, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
 
 
 @rule("baddbmm")
+@in_single
 def baddbmm(b: Builder, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    require(input.dtype not in HALVES, "there is no kernel for this type")
     sums = bmm(b, batch1, batch2)
     require(
         input.dtype == sums.dtype and input.broadcast(sums.shape) and beta != 0 and alpha != 0,
@@ -74,4 +76,26 @@ def outer(b: Builder, input: Tensor, vec2: Tensor) -> Tensor:
     return elementwise.binary("mul")(b, shapes.unsqueeze(b, input, 1), vec2)  # type: ignore[no-any-return]
 
 
-rule.add("einsum", lambda b, equation, operands: arithmetic.contract(b, equation, *operands))
+@rule("_grouped_mm")
+def grouped_mm(
+    b: Builder, input: Tensor, mat2: Tensor, offs: Any = None, bias: None = None, out_dtype: None = None
+) -> Tensor:
+    require(offs and offs.dtype == "int32" and bias is None and out_dtype is None, "only rows in groups have a kernel")
+    require(
+        input.dtype in ("float32", *HALVES) and input.is_row_major, "the input has gaps, or a type without a kernel"
+    )
+    require_no_faster_unit(input, input.shape[0])
+    result = b.grouped_matmul(input, mat2, b.copy(offs, "int64", True))
+    # PyTorch wants rows to start at multiples of 16 bytes, and pads those of its result.
+    starts = (input.strides[0], result.strides[0], max(mat2.strides[1:]))
+    require(all(start % (4 if input.dtype == "float32" else 8) == 0 for start in starts), "a row is not aligned")
+    require(min(*input.shape[1:], *mat2.shape[1:]) > 1 and not shapes.is_broadcast(mat2), "a matrix is a vector")
+    return result
+
+
+def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
+    require_no_faster_unit(x, x.size)
+    return arithmetic.contract(b, equation, x, y, takes_halves=True)
+
+
+rule.add("einsum", lambda b, equation, operands: contract(b, equation, *operands))

@@ -9,10 +9,10 @@ from legato.backends.native import arithmetic, indexing, losses, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
-from legato.backends.native.torch import elementwise
+from legato.backends.native.torch import copies, elementwise, selections
 from legato.backends.native.torch.common import (
-    DTYPE_NAMES,
     in_single,
+    name_of,
     rule,
 )
 
@@ -31,8 +31,8 @@ def reduction(op: str) -> Rule:
             dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", False)
             return compute(b, input, dim, keepdim, **aliases)
         if op in ("sum", "mean") and (dtype := aliases.pop("dtype", None)):
-            require(DTYPE_NAMES[dtype] in ("int64", "float32", "float64"), "it sums in a type without a kernel")
-            input = arithmetic.converted(b, input, DTYPE_NAMES[dtype])
+            require(name_of(dtype) in ("int64", "float32", "float64"), "it sums in a type without a kernel")
+            input = arithmetic.converted(b, input, name_of(dtype))
         require(not aliases, "an argument is not known")
         if op.startswith("arg"):
             return arithmetic.arg_reduce(b, op[3:], input, dim, keepdim)
@@ -47,6 +47,8 @@ def extreme(op: str) -> Rule:
         if type(dim) is Tensor:
             return elementwise.binary(op)(b, input, dim)
         require(input.dtype not in UNSIGNED[1:], "there is no kernel for this type")
+        if input.dtype in HALVES:
+            return in_single(compute)(b, input, dim, keepdim)
         if dim is None:
             return arithmetic.reduce(b, op, input, dim, keepdim)
         candidates = input
@@ -97,9 +99,13 @@ def vector_norm(
 
 
 def scan(op: str) -> Rule:
-    def compute(b: Builder, input: Tensor, dim: int) -> Tensor:
+    def compute(b: Builder, input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+        input = copies.converted(b, input, name_of(dtype)) if dtype else input
+        require(not dtype or input.dtype not in ("bool", *UNSIGNED[1:]), "there is no kernel for this type")
         if kind_of(input) != FLOAT:
-            return arithmetic.scan(b, op, input, dim, "int64")
+            return arithmetic.converted(
+                b, arithmetic.scan(b, op, input, dim, "int64"), input.dtype if dtype else "int64"
+            )
         totals = arithmetic.scan(b, op, input, dim, "float32" if input.dtype in HALVES else "float64")
         return arithmetic.converted(b, totals, input.dtype)
 
@@ -146,17 +152,8 @@ def scatter_add(b: Builder, input: Tensor, dim: int, index: Tensor, src: Tensor)
     return indexing.add_at(b, input, dim, index, src)
 
 
-def in_place(add: Rule) -> Rule:
-    def compute(b: Builder, input: Tensor, dim: int, index: Tensor, terms: Tensor) -> Tensor:
-        require(b.is_new(input), "it would write elements of an input that eager leaves alone")
-        require(not input.shares_memory(terms), "operands overlap")
-        return arithmetic.overwrite(b, input, add(b, input, dim, index, terms))
-
-    return compute
-
-
-rule.add("index_add_", in_place(index_add))
-rule.add("scatter_add_", in_place(scatter_add))
+rule.add("index_add_", selections.in_place(index_add))
+rule.add("scatter_add_", selections.in_place(scatter_add))
 
 
 @rule("_weight_norm")

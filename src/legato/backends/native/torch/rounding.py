@@ -23,7 +23,7 @@ CAN_NARROW_PRODUCTS = hasattr(torch._C, "_get_fp32_precision_getter") and HAS_MA
 def require_no_faster_unit(x: Tensor, rows: int) -> None:
     """For a product with so many rows of x. With a few, the time goes into reading the other operand."""
     require(
-        not HAS_MATRIX_UNIT or x.dtype != "bfloat16" or rows <= 4,
+        not HAS_MATRIX_UNIT or x.dtype not in ("bfloat16", "int8") or rows <= 4,
         "PyTorch multiplies this type with the processor's matrix instructions",
     )
 

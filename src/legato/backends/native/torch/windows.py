@@ -8,7 +8,7 @@ import torch
 
 from legato.backends.native import arithmetic, images, shapes
 from legato.backends.native._primitives import Builder, Tensor
-from legato.backends.native.arithmetic import FLOAT, kind_of
+from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import (
     fits,
@@ -17,7 +17,7 @@ from legato.backends.native.torch.common import (
     is_channels_last,
     rule,
 )
-from legato.backends.native.torch.rounding import multiply_add
+from legato.backends.native.torch.rounding import multiply_add, require_no_faster_unit
 
 NNPACK_BATCH = 16
 
@@ -36,17 +36,26 @@ def across(setting: Any, down: int) -> Any:
     return down, value
 
 
+def finite_if_half(b: Builder, result: Tensor) -> Tensor:
+    """oneDNN's convolutions of halves spread an infinity or NaN to pixels that it has no part in."""
+    if result.dtype in HALVES:
+        total = arithmetic.reduce(b, "sum", b.copy(result.detached(), "float32", False), None, False)
+        arithmetic.give_up_unless(b, arithmetic.is_finite(b, total))
+    return result
+
+
 def convolve(
     b: Builder, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Tensor:
-    require(x.shape[1] == groups * weight.shape[1], "the groups do not fit the channels")
+    require(x.ndim == weight.ndim == 4 and x.shape[1] == groups * weight.shape[1], "the groups do not fit the channels")
     stride, dilation = images.pair(stride), images.pair(dilation)
     if padding == "same":
         reaches = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
         require(stride == (1, 1) and not any(reach % 2 for reach in reaches), "uneven padding may warn")
         padding = [reach // 2 for reach in reaches]
     padding = images.pair(0 if padding == "valid" else padding)
-    return b.convolution(x, weight, bias, stride, dilation, padding, padding)
+    require_no_faster_unit(x, x.size)
+    return finite_if_half(b, images.convolution(b, x, weight, bias, stride, dilation, padding))
 
 
 @rule("conv2d")
@@ -90,6 +99,74 @@ def conv1d(
     return shapes.squeeze(b, convolve(b, as_image(b, input), as_image(b, weight), bias, *settings, groups), 2)
 
 
+@rule("conv3d")
+def conv3d(
+    b: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    require(
+        input.ndim == weight.ndim == 5 and input.shape[1] == groups * weight.shape[1],
+        "the groups do not fit the channels",
+    )
+    require(not is_channels_last(input) and not is_channels_last(weight), "a tensor has its channels last")
+    require_no_faster_unit(input, input.size)
+    settings = [shapes.spread((setting,)) for setting in (stride, dilation, padding)]
+    require(
+        all(len(one) in (1, 3) and {*map(type, one)} == {int} for one in settings),
+        "a setting is not one integer or three",
+    )
+    return finite_if_half(
+        b, images.volume_convolution(b, input, weight, bias, *(one * (3 // len(one)) for one in settings))
+    )
+
+
+@rule("conv_transpose1d")
+def conv_transpose1d(
+    b: Builder,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    x, taps = as_image(b, input), as_image(b, weight)
+    require(not is_channels_last(x) and not is_channels_last(taps), "an operand's memory format is ambiguous")
+    settings = across(stride, 1), across(padding, 0), across(output_padding, 0), groups, across(dilation, 1)
+    return shapes.squeeze(b, conv_transpose2d(b, x, taps, bias, *settings), 2)
+
+
+@rule("grid_sampler")
+def grid_sampler(b: Builder, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    dtype = x.dtype
+    require(x.ndim == grid.ndim == 4 and (grid.shape[0], grid.shape[3]) == (x.shape[0], 2), "the grid does not fit")
+    require(dtype == grid.dtype and dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(mode in (0, 1) and padding in (0, 1) and type(corners) is bool, "it is bicubic, or reflects at the edges")
+    places = []
+    for along, size in zip(shapes.unbind(b, grid, 3)[::-1], x.shape[2:], strict=True):
+        shifted = b.map("add", dtype, along, 1)
+        if corners:
+            pixels = b.map("mul", dtype, shifted, (size - 1) / 2)
+        else:
+            pixels = b.map(multiply_add("addcmul", dtype), dtype, shifted, size / 2, -0.5)
+        places.append(arithmetic.clamp(b, pixels, 0, size - 1) if padding == 1 else pixels)
+    return images.sample(b, x, *places, nearest=mode == 1)
+
+
+@rule("im2col")
+def im2col(b: Builder, x: Tensor, *settings: Any) -> Tensor:
+    require(kind_of(x) == FLOAT and len(settings) == 4, "it is not of floats")
+    return shapes.new_row_major(b, images.patches(b, x, *settings))
+
+
 @rule("conv_transpose2d")
 def conv_transpose2d(
     b: Builder,
@@ -103,8 +180,9 @@ def conv_transpose2d(
     dilation: Any = 1,
 ) -> Tensor:
     require(groups == 1 and images.pair(dilation) == (1, 1), "it has groups or dilation")
-    result = images.transposed_convolution(b, input, weight, bias, stride, padding, output_padding)
-    return in_format(b, result, input, weight)
+    require_no_faster_unit(input, input.size)
+    result = in_single(images.transposed_convolution)(b, input, weight, bias, stride, padding, output_padding)
+    return in_format(b, finite_if_half(b, result), input, weight)
 
 
 def or_else(stride: Any, size: Any) -> Any:
@@ -189,7 +267,7 @@ def resized(x: Tensor, axes: int, sizes: Any, scales: Any) -> tuple[list[int], l
         "it needs either sizes or factors, one for each axis",
     )
     require(kind_of(x) == FLOAT, "it is not of floats")
-    require(min(sizes or scales) > 0, "a size or a factor is not positive")
+    require(all(0 < size < 2**62 for size in sizes or scales), "a size or a factor is out of range")
     old = x.shape[2:]
     if sizes is not None:
         return list(sizes), [before / after for before, after in zip(old, sizes, strict=True)]
