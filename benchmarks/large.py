@@ -1,14 +1,15 @@
-"""Larger work in PyTorch and Paddle beside eager: batches of 32, BERT-base, and text generation with distilgpt2.
+"""Larger work in PyTorch and Paddle beside eager: batches of 32, full-size models in several types, and generation.
 
     python -m benchmarks.large [PATTERN...] [--threads N]
 
 Each time is the least of a few calls, taken in turns. Generation downloads its model. Its limit is the rate at which
-the framework can read the weights that a token needs, by summing each.
+the framework can sum as many bytes as the weights have.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import copy
 import functools
 import importlib
@@ -20,7 +21,9 @@ from typing import Any
 ROUNDS = 3
 BATCH = 32
 BATCHED = ("minilm", "gpt2", "llama", "resnet", "mobilenet_v2"), ("encoder", "transformer", "resnet18", "mobilenet")
-PROMPT, NEW_TOKENS = 12, 32
+PROMPT, NEW_TOKENS = 12, 48
+LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 
 
 def least_seconds(*calls: Callable[[], Any], rounds: int = ROUNDS) -> list[float]:
@@ -28,12 +31,16 @@ def least_seconds(*calls: Callable[[], Any], rounds: int = ROUNDS) -> list[float
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def compare(lib: Any, model: Any, arguments: list[Any]) -> str:
+def compare(lib: Any, model: Any, arguments: list[Any], is_narrow: bool = False) -> str:
     legato, measure = map(importlib.import_module, ("legato", "benchmarks.measure"))
     compiled = legato.jit(copy.deepcopy(model))  # it changes a module in place
     with lib.no_grad():
-        measure.check(measure.CONTENDERS["legato"], compiled(*arguments), compiled(*arguments))  # the first is eager
-        eager, own = least_seconds(lambda: model(*arguments), lambda: compiled(*arguments), rounds=2)
+        expected, actual = compiled(*arguments), compiled(*arguments)  # the first is eager
+        if not is_narrow:
+            measure.check(measure.CONTENDERS["legato"], expected, actual)
+        elif (expected[0] - actual[0]).abs().mean() > 0.05 * expected[0].abs().mean():
+            raise ValueError("the result is not eager's")
+        eager, own = least_seconds(lambda: model(*arguments), lambda: compiled(*arguments))
     return f"eager {eager * 1e3:8.1f} ms   legato {own * 1e3:8.1f} ms   {eager / own:.2f}×"
 
 
@@ -44,14 +51,25 @@ def batched(name: str) -> str:
     return compare(lib, model, [lib.concat(parts) for parts in zip(*(fresh() for _ in range(BATCH)), strict=True)])
 
 
-def bert_base() -> str:
+def bert(precision: str, length: int, **sizes: int) -> str:
     torch, workloads = map(importlib.import_module, ("torch", "benchmarks.workloads"))
-    return compare(torch, workloads.from_transformers("BertModel", "BertConfig"), [workloads.tokens(torch, 128)])
+    model = workloads.from_transformers("BertModel", "BertConfig", **sizes)
+    if precision == "int8":
+        model = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
+    elif precision != "autocast":
+        model = model.to(getattr(torch, precision))
+    with torch.autocast("cpu") if precision == "autocast" else contextlib.nullcontext():
+        return compare(torch, model, [workloads.tokens(torch, length)], precision != "float32")
 
 
-def generation() -> str:
+def resnet50() -> str:
+    torch, workloads = map(importlib.import_module, ("torch", "benchmarks.workloads"))
+    return compare(torch, workloads.from_transformers("ResNetModel", "ResNetConfig"), [torch.randn(1, 3, 224, 224)])
+
+
+def generation(dtype: str) -> str:
     torch, transformers, legato = map(importlib.import_module, ("torch", "transformers", "legato"))
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=getattr(torch, dtype))
     prompt, eager_forward = torch.arange(500, 500 + PROMPT)[None], model.forward
     compiled_forward = legato.jit(eager_forward)
 
@@ -60,15 +78,15 @@ def generation() -> str:
         return model.generate(prompt, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, pad_token_id=0)
 
     for _ in range(2):
-        if not torch.equal(generate(compiled_forward), generate(eager_forward)):
+        if not torch.equal(generate(compiled_forward), generate(eager_forward)) and dtype == "float32":
             raise SystemExit("the tokens are not eager's")
-    weights = [weight.detach().clone() for name, weight in model.named_parameters() if "wpe" not in name]
+    weights = torch.ones(sum(weight.nbytes for weight in model.parameters()) // 4)
     eager, own, reading = least_seconds(
-        lambda: generate(eager_forward), lambda: generate(compiled_forward), lambda: [w.sum() for w in weights]
+        lambda: generate(eager_forward), lambda: generate(compiled_forward), weights.sum
     )
     return (
         f"eager {NEW_TOKENS / eager:.1f} tokens/s   legato {NEW_TOKENS / own:.1f} tokens/s   {eager / own:.2f}×   "
-        f"{reading * NEW_TOKENS / own:.0%} of the limit, {sum(w.nbytes for w in weights) / reading / 1e9:.1f} GB/s"
+        f"{reading * NEW_TOKENS / own:.0%} of the limit, {weights.nbytes / reading / 1e9:.1f} GB/s"
     )
 
 
@@ -80,7 +98,13 @@ def main() -> None:
     # These are read on import.
     os.environ |= {f"{pool}_NUM_THREADS": str(options.threads) for pool in ("OMP", "MKL", "OPENBLAS", "LEGATO")}
 
-    cases: dict[str, Callable[[], str]] = {"torch/generate": generation, "torch/bert_base": bert_base}
+    cases: dict[str, Callable[[], str]] = {"torch/resnet50": resnet50}
+    for dtype in ("float32", "bfloat16"):
+        cases[f"torch/generate, {dtype}"] = functools.partial(generation, dtype)
+    for precision in ("float32", "bfloat16", "float16", "autocast", "int8"):
+        cases[f"torch/bert_base, {precision}"] = functools.partial(bert, precision, 128)
+    for length in (16, 128):
+        cases[f"torch/minilm, int8, {length} tokens"] = functools.partial(bert, "int8", length, **MINILM)
     for framework, names in zip(("torch", "paddle"), BATCHED, strict=True):
         cases |= {
             f"{framework}/{name}, batch {BATCH}": functools.partial(batched, f"{framework}/{name}") for name in names
