@@ -90,7 +90,7 @@ struct Plain {
 
 // `Self` has `read` and perhaps `write`, for whole vectors.
 template <class Self, class Stored>
-struct Narrow {
+struct Narrow {  // NOLINT(bugprone-crtp-constructor-accessibility): a format must stay an aggregate
   using Element = Stored;
   using Real = float;
   using V = Vector<float>;
