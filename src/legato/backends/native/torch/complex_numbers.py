@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from legato.backends.native import indexing, shapes
+from legato.backends.native import arithmetic, indexing, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch import copies, elementwise
@@ -62,9 +62,7 @@ def multiplying(otherwise: Rule) -> Rule:
         real, imaginary = b.map("sub", "float32", ux, vy), b.map("add", "float32", uy, vx)
         # With an infinity or NaN, the result depends on which of its loops PyTorch takes.
         for part in (real, imaginary):
-            b.map(
-                "bounded", "float32", b.map("where", "float32", b.map("eq", "float32", part, part), part, float("inf"))
-            )
+            arithmetic.give_up_unless(b, arithmetic.is_finite(b, part))
         return from_parts(b, b.view(real, ux.shape, ux.strides, 0), imaginary)
 
     return compute

@@ -276,7 +276,7 @@ add_binary(binary("rshift"), "bitwise_right_shift", "rshift")
 add_binary(binary("div"), "div divide true_divide", "truediv")
 add_binary(binary("floor_div"), "floor_divide", "floordiv")
 add_binary(binary("mod"), "remainder", "mod")
-elementwise("multiply", binary("mul"), arithmetic=True)
+add_binary(binary("mul"), "multiply")
 add_binary(binary("max"), "maximum")
 add_binary(binary("min"), "minimum")
 for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"):

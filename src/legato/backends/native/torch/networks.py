@@ -238,9 +238,9 @@ def attention(
     require(not attn_mask or attn_mask.dtype in ("bool", "float32", query.dtype), "the mask has another type")
     # For wider or narrower values PyTorch takes its math kernel too, but ours can still pass over the scores.
     is_uneven = value.shape[-1] != query.shape[-1]
-    if dropout_p != 0 or any(map(b.is_tracked, filter(None, (attn_mask, *[query, key, value] * is_uneven)))):
-        is_kept = not attn_mask or query.dtype not in HALVES
-        mask = attn_mask if is_kept else additive(b, attn_mask, "float32")
+    has_tracked_mask = attn_mask is not None and b.is_tracked(attn_mask)
+    if dropout_p != 0 or has_tracked_mask or (is_uneven and any(map(b.is_tracked, (query, key, value)))):
+        mask = additive(b, attn_mask, "float32") if attn_mask and query.dtype in HALVES else attn_mask
         q, k, v = (b.copy(part, "float32", False) if part.dtype in HALVES else part for part in (query, key, value))
         return arithmetic.converted(
             b, written_out_attention(b, q, k, v, mask, dropout_p, is_causal, scale), query.dtype
