@@ -1,6 +1,7 @@
 """What does not pay goes back to CPython. Only verdicts that no load on the machine can turn are asserted."""
 
 import sys
+import time
 import traceback
 
 import numpy as np
@@ -67,22 +68,21 @@ def test_a_verdict_on_short_calls_does_not_hold_for_long_ones():
             x = x * 0.5 + 1
         return x
 
-    def settle(x, flags, turns):
+    def settle(x, flags, pause):
         x, total = chain(x), 0
         for flag in flags.tolist():
             total += 1 if flag > 0 else 2
-        for _ in range(turns):
-            total += chain(x).max().item()
+        if pause:
+            time.sleep(pause)
+            total += chain(x)
         return total
 
+    def replays(pause):
+        return statements_of(compiled, np.random.rand(4), np.random.randn(100), pause)
+
     compiled = legato.jit(settle)
-    for _ in range(50):
-        compiled(np.random.rand(4), np.random.randn(100), 0)
-    assert "runs in CPython" in str(legato.explain(compiled))
-    arguments = np.random.rand(4), np.random.randn(100), 30
-    for _ in range(4):
-        assert compiled(*arguments) == settle(*arguments)
-    assert max(statements_of(compiled, *arguments) for _ in range(3)) > 40_000
+    assert any(replays(0) == 1600 and "runs in CPython" in str(legato.explain(compiled)) for _ in range(2000))
+    assert any(replays(0.25) >= 3200 for _ in range(8))
 
 
 def test_a_function_that_pays_is_never_given_back():

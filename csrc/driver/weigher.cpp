@@ -67,8 +67,8 @@ void Weigher::after_hand_over() {
   Position::HandOver* const mark = std::exchange(mark_, nullptr);
   if (mark == nullptr) return;
   const int64_t elapsed = profiler::now() - handed_over_at_;
-  if (!is_much_longer(elapsed, mark->longest)) return;
-  mark->longest = elapsed;
+  if (!is_much_longer(elapsed, mark->judged)) return;
+  mark->outgrown = elapsed;
   mark->until_call = 0;
   call_.cache.payoff.call_trial();
 }
@@ -90,9 +90,13 @@ void Weigher::close_ledger() {
   const int64_t excused = payoff.is_warming_up() ? totals.recording + Payoff::kHeavyLoss : 0;
   for (const Ledger::Loss& loss : call_.ledger->losses()) {
     Position::HandOver& mark = loss.position->hand_over;
-    if (is_much_longer(mark.longest, loss.elapsed)) continue;
-    mark.longest = std::max(mark.longest, loss.elapsed);
-    if (loss.nanoseconds < excused || ++mark.losses < 2) continue;
+    if (is_much_longer(mark.outgrown, loss.elapsed)) {
+      mark.outgrown -= mark.outgrown / 4;  // so that one pause of the thread is not held against all later calls
+      continue;
+    }
+    if (loss.nanoseconds < excused) continue;
+    mark.judged = mark.losses == 0 ? loss.elapsed : std::min(mark.judged, loss.elapsed);
+    if (++mark.losses < 2) continue;
     mark.depth = loss.depth;
     const uint64_t pause = std::exchange(mark.next_pause, 4 * mark.next_pause);
     mark.until_call = payoff.calls() + std::max(pause, payoff.shortest_pause(totals));

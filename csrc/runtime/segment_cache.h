@@ -56,7 +56,9 @@ struct Position {
     uint32_t losses = 0;      // in the calls that kept a ledger
     uint64_t until_call = 0;  // of the program, after which it is tried again
     uint64_t next_pause = 256;
-    int64_t longest = 0;  // nanoseconds, of all that has been seen of that rest
+    // In nanoseconds. The verdict goes by the shortest rest, since a recording or the scheduler may lengthen any.
+    int64_t judged = 0;
+    int64_t outgrown = 0;  // a rest that took much longer than that
   } hand_over;
   uint64_t last_call = 0;  // that kept a ledger and came by
 
