@@ -24,8 +24,8 @@ add_subdirectory(csrc/cpu)
 
 file(GLOB core_sources CONFIGURE_DEPENDS
      csrc/adapter/*.cpp csrc/base/*.cpp csrc/bytecode/*.cpp csrc/compat/*.cpp csrc/driver/*.cpp csrc/graph/*.cpp
-     csrc/guard/*.cpp csrc/interp/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp csrc/region/*.cpp
-     csrc/runtime/*.cpp csrc/stitch/*.cpp)
+     csrc/guard/*.cpp csrc/interp/*.cpp csrc/loops/*.cpp csrc/lower/*.cpp csrc/numpy/*.cpp csrc/record/*.cpp
+     csrc/region/*.cpp csrc/runtime/*.cpp csrc/stitch/*.cpp)
 add_library(legato_core OBJECT ${core_sources})
 target_include_directories(legato_core PUBLIC csrc)
 set(LEGATO_BUILT_KERNELS "" CACHE FILEPATH "Another build's legato_native. The rest then compiles quickly, for tests")
@@ -50,6 +50,9 @@ if(LEGATO_BUILT_KERNELS OR LEGATO_SANITIZE)
                             <memory> <optional> <unordered_map> <unordered_set> <vector>)
   file(GLOB compat_sources csrc/compat/*.cpp)
   set_source_files_properties(${compat_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  file(GLOB loop_sources csrc/loops/*.cpp)
+  set_source_files_properties(${loop_sources} PROPERTIES UNITY_GROUP loops)
+  set_target_properties(legato_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(nanobind_library _core LINK_LIBRARIES)
   list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
   set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

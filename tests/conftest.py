@@ -19,6 +19,7 @@ def fresh_start():
     # The runner's own threads, and those that earlier tests have left, must not decide where segments end.
     testing.ignore_threads(-1 if os.environ.get("AS_IF_THREADED") else testing.other_threads())
     testing.weigh_by_clock(False)
+    testing.compile_loops(True, True)
     legato.reset()
     errors.BUGS.clear()
     yield
@@ -31,6 +32,12 @@ def lower():
     stated = testing.limits()
     yield lambda **values: testing.set_limits(stated | values)
     testing.set_limits(stated)
+
+
+@pytest.fixture
+def unrolled(fresh_start):
+    """Long loops over NumPy's arrays are recorded as segments, as those of the other frameworks are."""
+    testing.compile_loops(False, True)
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def soon(seconds=0.05):
 
 
 @pytest.mark.parametrize("backend", ["replay", "native"])
-def test_a_signal_stops_a_replay_between_two_ops(alarm, backend):
+def test_a_signal_stops_a_replay_between_two_ops(alarm, backend, unrolled):
     def long(x, log):
         try:
             for i in range(2000):

@@ -1,7 +1,9 @@
 """A seeded, quick run of the program fuzzers."""
 
+import collections
+
 import pytest
-from fuzz import differential, faults, interleavings
+from fuzz import differential, faults, interleavings, loops
 from scenarios import ALL, on
 
 import legato
@@ -18,6 +20,14 @@ def test_random_programs_in_threads_and_under_a_timer_end_as_eager_could():
     totals = interleavings.fuzz(300, seed=0)
     assert totals["replays"] > totals["calls"] / 5
     assert totals["interleaved"] > 0
+
+
+def test_random_loops_equal_eager():
+    totals = collections.Counter()
+    for seed in range(150):
+        loops.check(seed, totals)
+    assert totals["compiled"] > totals["programs"] * 0.7
+    assert totals["turns"] > 10 * totals["side_exits"] > 0
 
 
 def test_a_failure_is_shrunk(monkeypatch):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    "base compat tensor cpu graph bytecode adapter interp guard record region lower runtime stitch driver numpy python"
+    "base compat tensor cpu codegen graph bytecode adapter interp guard record loops region lower runtime stitch "
+    "driver numpy python"
 ).split()
 
 
@@ -45,9 +46,9 @@ def test_only_the_edge_of_the_core_names_a_framework():
 def test_the_kernels_need_no_python():
     outside = {
         header
-        for path in sources("tensor") + sources("cpu")
+        for path in sources("tensor") + sources("cpu") + sources("codegen")
         for header in includes(path)
-        if not header.startswith(("tensor/", "cpu/"))
+        if not header.startswith(("tensor/", "cpu/", "codegen/"))
     }
     assert outside and [header for header in outside if includes(ROOT / "csrc" / header)] == []
     assert [header for header in outside if "Python.h" in (ROOT / "csrc" / header).read_text()] == []

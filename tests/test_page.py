@@ -100,7 +100,7 @@ def test_markup_in_names_strings_and_source_stays_text(tmp_path):
     assert not {"img", "script"} & set(page["tags"])
 
 
-def test_two_thousand_statements_fold_into_a_few_screens(tmp_path):
+def test_two_thousand_statements_fold_into_a_few_screens(tmp_path, unrolled):
     @legato.jit
     def deep(x, weights):
         for w in weights:

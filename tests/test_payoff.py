@@ -13,7 +13,7 @@ from legato._core import testing
 
 
 @pytest.fixture(autouse=True)
-def with_clock(fresh_start, unchecked):
+def with_clock(fresh_start, unchecked, unrolled):
     testing.weigh_by_clock(True)
 
 

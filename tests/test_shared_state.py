@@ -216,7 +216,7 @@ def test_a_watcher_sees_a_loops_progress_and_stops_it(kind):
     assert legato.stats(train).statements > 50
 
 
-def test_writes_to_a_calls_own_objects_do_not_end_a_segment_beside_threads():
+def test_writes_to_a_calls_own_objects_do_not_end_a_segment_beside_threads(unrolled):
     @legato.jit
     def collect(x):
         parts = []

@@ -81,14 +81,11 @@ Verdict verdict_on(PyObject* callable) {
 
 void add(PyObject* tables) {
   Registry& all = registry();
-  Adapter made{attribute(tables, "classify"),
-               attribute(tables, "placeholder"),
-               attribute(tables, "iterate"),
-               attribute(tables, "holds_objects"),
-               attribute(tables, "overrides"),
-               attribute(tables, "dynamic_axes"),
-               attribute(tables, "ops_warn").get() == Py_True};
-  for (Ref* optional : {&made.iterate, &made.holds_objects, &made.overrides}) {
+  Adapter made{attribute(tables, "classify"),     attribute(tables, "placeholder"),
+               attribute(tables, "iterate"),      attribute(tables, "holds_objects"),
+               attribute(tables, "overrides"),    attribute(tables, "loop_functions"),
+               attribute(tables, "dynamic_axes"), attribute(tables, "ops_warn").get() == Py_True};
+  for (Ref* optional : {&made.iterate, &made.holds_objects, &made.overrides, &made.loop_functions}) {
     if (optional->get() == Py_None) *optional = {};
   }
   for_each_in(tables, "entry_guards", [&](PyObject* guard) { made.entry_guards.push_back(to_guard(guard)); });
@@ -132,6 +129,15 @@ std::optional<bool> is_switched_on(PyObject* op, Args args, PyObject* keywords) 
   if (position >= positional && named == names.end()) return false;
   PyObject* const given = args[position < positional ? position : positional + (named - names.begin())];
   return !is_scalar(given) || (PyObject_IsTrue(given) == 1) != (fields[2] == Py_True);
+}
+
+Ref loop_functions() {
+  Ref all = checked(PyDict_New());
+  for (size_t i = 0; i < registry().adapters.size(); ++i) {  // another thread may add one meanwhile
+    if (PyObject* list = registry().adapters[i].loop_functions.get())
+      checked_status(PyDict_Update(all.get(), call(list, {}).get()));
+  }
+  return all;
 }
 
 bool is_read_by_ops(PyObject* context_variable) { return registry().context_variables.get(context_variable); }

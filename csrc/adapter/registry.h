@@ -43,9 +43,10 @@ struct EntryGuard {
 struct Adapter {
   Ref classify;
   Ref placeholder;
-  Ref iterate;        // or null
-  Ref holds_objects;  // or null
-  Ref overrides;      // or null
+  Ref iterate;         // or null
+  Ref holds_objects;   // or null
+  Ref overrides;       // or null
+  Ref loop_functions;  // or null
   Ref dynamic_axes;
   bool ops_warn;
   std::vector<EntryGuard> entry_guards;
@@ -84,6 +85,9 @@ const Adapter* owner_of(PyObject* callable);
 
 // Whether this call of an op draws numbers or updates statistics. Empty if its role tells that.
 std::optional<bool> is_switched_on(PyObject* op, Args args, PyObject* keywords);
+
+// Those of all adapters so far, as a dict.
+Ref loop_functions();
 
 bool is_read_by_ops(PyObject* context_variable);
 bool is_library_file(PyObject* filename);

@@ -6,7 +6,8 @@
 namespace legato {
 
 struct Limits {
-  // Of one recording. Past the first two a loop rolls.
+  // Of one recording. Past the first three a loop rolls.
+  uint64_t unrolled_turns = 256;  // of a loop over a range or over rows
   uint64_t unrolled_statements = 20'000;
   uint64_t unrolled_operations = 5'000'000;  // of Python, such as a look-up or a call
   uint64_t statements = 250'000;
@@ -19,6 +20,10 @@ struct Limits {
   uint64_t recording_seconds = 60;
   uint64_t compile_seconds = 1'800;
   uint64_t cache_megabytes = 512;
+  // Of one compiled loop.
+  uint64_t loop_compilations = 24;
+  uint64_t loop_registers = 100'000;
+  uint64_t loop_elements = 131'072;  // of one op
   // Of one region, for a back end that compiles slowly.
   uint64_t region_compilations = 16;
   // Of the compile cache.
@@ -30,6 +35,7 @@ inline Limits limits;
 
 template <class Visit>
 void for_each_limit(Visit visit) {
+  visit("unrolled_turns", limits.unrolled_turns);
   visit("unrolled_statements", limits.unrolled_statements);
   visit("unrolled_operations", limits.unrolled_operations);
   visit("statements", limits.statements);
@@ -40,6 +46,9 @@ void for_each_limit(Visit visit) {
   visit("recording_seconds", limits.recording_seconds);
   visit("compile_seconds", limits.compile_seconds);
   visit("cache_megabytes", limits.cache_megabytes);
+  visit("loop_compilations", limits.loop_compilations);
+  visit("loop_registers", limits.loop_registers);
+  visit("loop_elements", limits.loop_elements);
   visit("region_compilations", limits.region_compilations);
   visit("cached_regions", limits.cached_regions);
 }

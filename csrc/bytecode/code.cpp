@@ -71,6 +71,7 @@ void decode_into(Code& code) {
     code.rejection = "there is no decoder for this Python";
 #endif
   }
+  mark_loops(code);
   code.slot_count = code.stack_start + deepest_stack(code, kMostSlots);
   if (code.slot_count > kMostSlots) code.rejection = "it has too many variables";
 }

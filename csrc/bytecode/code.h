@@ -53,6 +53,7 @@ struct Instruction {
   PyObject* object = nullptr;  // owned by the code object, the helpers or `Code::owned`
   int32_t offset = 0;          // of the bytecode that this came from, in bytes
   int32_t handler = kNoHandler;
+  int32_t loop_end = 0;  // if the turns of a loop start here, the last instruction of that loop; else zero
 };
 
 struct Handler {

@@ -1,6 +1,8 @@
 #include "bytecode/flow.h"
 
 #include <algorithm>
+#include <functional>
+
 #include "base/helpers.h"
 
 namespace legato::bytecode {
@@ -80,6 +82,32 @@ int32_t deepest_stack(const Code& code, int32_t limit) {
           handler.depth == Handler::kKeepStack ? after : handler.depth + (handler.pushes_offset ? 2 : 1));
   }
   return deepest;
+}
+
+// A handler may lie behind the rest of the code and jump back into it. That is no loop, so handlers are not visited.
+void mark_loops(Code& code) {
+  std::vector<Instruction>& all = code.instructions;
+  std::vector<bool> is_reached(all.size() + 1);
+  std::vector<int32_t> heads;
+  is_reached[0] = true;
+  for (int32_t from = 0; from < std::ssize(all); ++from) {
+    if (!is_reached[from]) continue;
+    for (const int32_t to : Successors(code, from)) {
+      is_reached[to] = true;
+      if (to <= from && std::exchange(all[to].loop_end, from) == 0) heads.push_back(to);
+    }
+  }
+  std::ranges::sort(heads, std::greater());
+  for (const int32_t head : heads) {
+    int32_t& end = all[head].loop_end;
+    for (int32_t inner = head; inner <= end; ++inner) end = std::max(end, all[inner].loop_end);
+  }
+}
+
+int32_t iterator_slot(const Code& code, int32_t head, size_t top) {
+  const Instruction* const at = &code.instructions[head];
+  const bool advances = at[0].op == Op::kCopy && at[1].object == LEGATO_HELPER("advance");
+  return advances ? static_cast<int32_t>(top) - at[0].number : 0;
 }
 
 Flow::Flow(const Code& code) : code_(code), joints_(code.instructions.size() + 1), loops_(joints_.size()) {

@@ -40,6 +40,12 @@ class Flow {
 // The count stops once it is past `limit`.
 int32_t deepest_stack(const Code& code, int32_t limit);
 
+// Sets `Instruction::loop_end`. A loop includes each one that starts inside it.
+void mark_loops(Code& code);
+
+// The slot of the iterator that the loop at this head advances, for a frame with this many slots in use. Or zero.
+int32_t iterator_slot(const Code& code, int32_t head, size_t top);
+
 // Worked out once for each code.
 const Flow& flow_of(const Code& code);
 

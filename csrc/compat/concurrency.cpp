@@ -82,6 +82,14 @@ TimeSlice::~TimeSlice() {
   if (--slices == 0 && gil().interval == kSliceMicroseconds) gil().interval = programs_interval;
 }
 
+const volatile void* gil_request() {
+#if PY_MINOR_VERSION <= 12
+  return &PyInterpreterState_Get()->ceval.gil_drop_request;
+#else
+  return &PyThreadState_Get()->eval_breaker;
+#endif
+}
+
 // A thread asks for the GIL once it has waited a whole interval with no switch.
 void TimeSlice::renew() {
   pthread_mutex_lock(&gil().mutex);
@@ -98,6 +106,7 @@ void TimeSlice::renew() {
 TimeSlice::TimeSlice() = default;
 TimeSlice::~TimeSlice() = default;
 void TimeSlice::renew() {}
+const volatile void* gil_request() { return words::pending_signal; }
 #endif
 
 }  // namespace legato::compat

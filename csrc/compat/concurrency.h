@@ -19,6 +19,9 @@ inline unsigned long thread_switches() { return *words::switches; }
 // A signal has come whose handler may not have run yet.
 inline bool has_pending_signal() { return *words::pending_signal != 0; }
 
+// The lowest bit of this byte is set while another thread is asking this one for the GIL.
+const volatile void* gil_request();
+
 // Whether this is the main thread, with or without a mask.
 bool runs_signal_handlers();
 

@@ -36,6 +36,9 @@ Ref load_lazy_global(const PyFunctionObject& function, PyObject* name);
 // A `frozendict` (since 3.15), or a subclass.
 bool is_frozen_dict(PyTypeObject* type);
 
+// Since 3.14 a real operand is no longer made complex first, which shows in the signs of zeros.
+inline constexpr bool kMixesRealWithComplex = PY_MINOR_VERSION >= 14;
+
 // The next number that an `enumerate` gives.
 Py_ssize_t& enumerate_count(PyObject* enumerate);
 

@@ -23,7 +23,7 @@ legato_find_header(LEGATO_XSIMD xsimd/xsimd.hpp xsimd/config/xsimd_config.hpp "V
 legato_find_header(LEGATO_DLPACK dlpack/dlpack.h dlpack/dlpack.h "DLPackExchangeAPI" tvm_ffi include)
 
 find_package(Threads REQUIRED)
-file(GLOB planner_sources CONFIGURE_DEPENDS *.cpp ../tensor/*.cpp)
+file(GLOB planner_sources CONFIGURE_DEPENDS *.cpp ../codegen/*.cpp ../tensor/*.cpp)
 add_library(legato_native STATIC ${planner_sources})
 target_include_directories(legato_native PUBLIC "${PROJECT_SOURCE_DIR}/csrc")
 target_include_directories(legato_native SYSTEM INTERFACE "${LEGATO_DLPACK}")

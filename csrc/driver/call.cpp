@@ -107,8 +107,29 @@ class Driver : NonCopyable {
       weigher_.after_hand_over();
       return true;
     }
+    if (!std::exchange(call_.arrival.needs_segment, false) && run_loop()) return true;
     guard::Miss miss;
     return (position != nullptr && replayer_.replay(*position, miss)) || record_miss(call_, stitcher_, position, miss);
+  }
+
+  // False if no compiled loop starts here.
+  bool run_loop() {
+    if (call_.machine.top().instruction().loop_end == 0) return false;
+    loops::Cache::Progress progress;
+    const AtExit count([&] {
+      if (!progress.has_run) return;
+      call_.cache.has_tensor_work = true;
+      ++call_.replayed;
+      call_.target.tally.add(&Counts::statements, progress.turns);
+      call_.target.tally.add(&Counts::native_statements, progress.turns);
+      if (call_.ledger) call_.ledger->add_turns(progress.turns);
+    });
+    const profiler::Span span(profiler::Activity::kKernel, &call_.target.tally,
+                              [&] { return "the loop at " + runtime::locate(call_.machine).text(); });
+    call_.as_work([&] { call_.cache.loops.run(call_.machine, call_.mask, progress); });
+    if (!progress.has_run) return false;
+    call_.arrival = {.needs_segment = progress.is_stuck};
+    return true;
   }
 
   // CPython runs the rest of the frame at this depth, counting from one, and of the frames above it.

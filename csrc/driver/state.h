@@ -1,11 +1,12 @@
 // The state of one call of a compiled function, on its way from segment to segment.
 //
-// Between two segments the machine stands at a position. The driver (`call.cpp`) takes one of four steps from there:
+// Between two segments the machine stands at a position. The driver (`call.cpp`) takes one of five steps from there:
 //
 //   replay     A cached segment's guards pass. Its graph and its exit run, and then its boundary's instruction.
 //   catch up   That replay has failed halfway. The recorder starts again at the position, and takes the results that
 //              the replay has already computed from a journal.
 //   record     No segment's guards pass. The machine runs under the recorder up to the next boundary.
+//   run a loop The position is the head of a loop that has been compiled. Its code runs up to a side exit.
 //   hand over  A limit forbids recording, or replay does not pay here. CPython runs the rest of the frame.
 //
 // The call ends when the machine has no frame left. Each of these files uses only those that come after it: `call`,
@@ -32,6 +33,8 @@ struct Arrival {
   bool at_joint = false;
   // An accident, such as an import or a signal, has led here. Later calls will not come by, so no recording is kept.
   bool is_accidental = false;
+  // A compiled loop has stopped here because it cannot go on.
+  bool needs_segment = false;
 };
 
 struct CallState {

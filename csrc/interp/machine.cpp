@@ -238,6 +238,7 @@ void Machine::interrupt() { unwind(take_error(), true); }
 
 [[gnu::always_inline]] inline void Machine::execute(Observer& observer) {
   if (observer.attentive) observer.attend();
+  if (top().instruction().loop_end != 0) observer.starts_turn();
   Activation& activation = stack_.back();
   if (!activation.entered) observer.enter(activation);
   Frame& frame = *activation.frame;

@@ -30,6 +30,8 @@ class Observer : NonCopyable {
   virtual Ref call(PyObject* callable, Args args, PyObject* keywords);
   virtual void read(Activation&, int /*slot*/) {}
   virtual void enter(Activation&) {}
+  // Before the first instruction of each turn of a loop.
+  virtual void starts_turn() {}
   // After a jump back.
   virtual void looped();
   // A call has raised this exception, which is new to the machine.

@@ -1,8 +1,8 @@
 #include "numpy/arrays.h"
 
 #include <array>
-#include <bit>
 
+#include "numpy/abi.h"
 #include "numpy/temporaries.h"
 
 namespace legato::numpy {
@@ -10,47 +10,6 @@ namespace {
 
 using adapter::Memory;
 using tensor::DType;
-
-struct Descriptor {
-  PyObject base;
-  PyTypeObject* scalar_type;
-  char kind;
-  char type;
-  char byte_order;
-  char unused;
-  int number;
-  uint64_t flags;
-  Py_ssize_t item_size;
-  Py_ssize_t alignment;
-  PyObject* metadata;
-  Py_hash_t hash;
-  void* reserved[2];
-  // Only the descriptors of the types that NumPy 1 had go on from here.
-  void* subarray;
-  PyObject* fields;
-  PyObject* names;
-};
-
-struct Array {
-  PyObject base;
-  char* data;
-  int rank;
-  Py_ssize_t* sizes;
-  Py_ssize_t* strides;
-  PyObject* owner;
-  Descriptor* descriptor;
-  int flags;
-};
-
-struct Scalar {
-  PyObject base;
-  char value[8];
-};
-
-constexpr int kOwnsData = 0x4;
-constexpr int kAligned = 0x100;
-constexpr int kWritable = 0x400;
-constexpr int kWarnsOnWrite = static_cast<int>(1U << 31U);
 
 // By NumPy's type number. `long long` (9, 10) is left out: it is a type of its own, which results would have to keep.
 constexpr auto kDTypes = [] {
@@ -63,43 +22,6 @@ constexpr auto kDTypes = [] {
 }();
 static_assert(sizeof(long) == sizeof(int64_t));
 
-struct Api {
-  PyTypeObject* array_type = nullptr;
-  PyTypeObject* any_scalar_type = nullptr;
-  PyObject* (*new_scalar)(const void*, Descriptor*, PyObject*) = nullptr;
-  PyObject* (*new_array)(PyTypeObject*, Descriptor*, int, const Py_ssize_t*, const Py_ssize_t*, void*, int,
-                         PyObject*) = nullptr;
-  std::array<Descriptor*, kDTypes.size()> descriptors{};
-};
-
-Api api;  // guarded by the GIL
-
-// NumPy's table of functions, if it has been imported and has the interface that the structs above are from.
-void** find_table() noexcept {
-  constexpr unsigned kAbiVersion = 0x02000000;
-  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy._core._multiarray_umath");
-  if (module == nullptr || !PyModule_Check(module)) return nullptr;
-  PyObject* capsule = PyDict_GetItemString(PyModule_GetDict(module), "_ARRAY_API");
-  if (PyCapsule_IsValid(capsule, nullptr) == 0) return nullptr;
-  void** table = static_cast<void**>(PyCapsule_GetPointer(capsule, nullptr));
-  return reinterpret_cast<unsigned (*)()>(table[0])() == kAbiVersion ? table : nullptr;
-}
-
-bool load_api() noexcept {
-  if (api.array_type != nullptr) return true;
-  void** table = find_table();
-  if (table == nullptr) return false;
-  const auto descriptor_of = reinterpret_cast<Descriptor* (*)(int)>(table[45]);
-  for (size_t number = 0; number < kDTypes.size(); ++number) {
-    api.descriptors[number] = descriptor_of(static_cast<int>(number));
-  }
-  api.new_scalar = reinterpret_cast<decltype(api.new_scalar)>(table[60]);
-  api.new_array = reinterpret_cast<decltype(api.new_array)>(table[94]);
-  api.any_scalar_type = static_cast<PyTypeObject*>(table[10]);
-  api.array_type = static_cast<PyTypeObject*>(table[2]);
-  return true;
-}
-
 Descriptor* descriptor_of(DType dtype) { return api.descriptors[std::ranges::find(kDTypes, dtype) - kDTypes.begin()]; }
 
 DType scalar_dtype(PyObject* object) {
@@ -111,20 +33,10 @@ DType scalar_dtype(PyObject* object) {
   return DType::kOther;
 }
 
-// Of a type that NumPy 1 had.
-bool is_bare(const Descriptor& descriptor) { return descriptor.metadata == nullptr && descriptor.names == nullptr; }
-
-// Unpickling makes a copy of NumPy's own descriptor. Other copies are byte-swapped, or have metadata or fields, which
-// results inherit.
 DType array_dtype(const Array& array) {
-  constexpr char kSwapped = std::endian::native == std::endian::little ? '>' : '<';
-  const Descriptor& descriptor = *array.descriptor;
-  const auto number = static_cast<size_t>(descriptor.number);
-  if (number >= kDTypes.size()) return DType::kOther;
-  const Descriptor& own = *api.descriptors[number];
-  const bool is_plain = &descriptor == &own || (descriptor.scalar_type == own.scalar_type &&
-                                                descriptor.byte_order != kSwapped && is_bare(descriptor));
-  return is_plain ? kDTypes[number] : DType::kOther;
+  const auto number = static_cast<size_t>(array.descriptor->number);
+  return number < kDTypes.size() && is_like(*array.descriptor, *api.descriptors[number]) ? kDTypes[number]
+                                                                                         : DType::kOther;
 }
 
 bool view_array(const Array& array, Memory& memory) {

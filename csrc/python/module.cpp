@@ -9,6 +9,7 @@
 #include "compat/concurrency.h"
 #include "interp/intrinsics.h"
 #include "numpy/arrays.h"
+#include "numpy/elements.h"
 #include "python/compiled.h"
 #include "python/tracers.h"
 #include "record/emulators.h"
@@ -72,6 +73,7 @@ NB_MODULE(_core, module) {
     }
   });
   adapter::arrays = numpy::array_interface();
+  adapter::elements = numpy::element_interface();
   compat::find_runtime_words();
   interp::prepare_frame_types();
   interp::add_intrinsics(module.def_submodule("intrinsics").ptr());

@@ -157,18 +157,29 @@ nb::object fields_of(const runtime::Miss& miss) {
                    "place"_a = fields_of(miss.place), "segment"_a = miss.segment);
 }
 
+nb::object fields_of(const loops::Loop& loop) {
+  const bytecode::Code& code = bytecode::code_of(loop.code.get());
+  const runtime::Line place{text_of(code.object->co_filename), code.line_at(loop.head),
+                            text_of(code.object->co_qualname)};
+  const auto print = [](const auto& variant) { return codegen::print(variant->executable->program()); };
+  return record_of("place"_a = fields_of(place), "turns"_a = loop.turns, "side_exits"_a = loop.side_exits,
+                   "compilations"_a = loop.compilations, "reason"_a = loop.reason,
+                   "programs"_a = list_of(loop.variants, print));
+}
+
 // All is copied before any Python runs, which may let another thread record.
 nb::object details_of(Compiled::State& history) {
   const std::shared_ptr<runtime::SegmentCache> program = history.cache ? history.cache->segments : nullptr;
   const auto positions = program ? program->positions() : std::vector<runtime::SegmentCache::Recorded>();
   const std::deque<runtime::Miss> misses = program ? program->misses : std::deque<runtime::Miss>();
+  const auto loops = program ? program->loops.reported() : std::vector<loops::Loop>();
   const auto convert = [](const auto& item) { return fields_of(item); };
   const auto position = [&](const runtime::SegmentCache::Recorded& one) {
     const auto segment = [&](const auto& variant) { return fields_of(*variant, program->options); };
     return nb::make_tuple(one.recordings, list_of(one.variants, segment));
   };
   return record_of("boundaries"_a = list_of(history.target.boundaries, convert), "misses"_a = list_of(misses, convert),
-                   "positions"_a = list_of(positions, position));
+                   "positions"_a = list_of(positions, position), "loops"_a = list_of(loops, convert));
 }
 
 nb::tuple events_from(size_t first) {

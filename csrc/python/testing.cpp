@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "base/threads.h"
 #include "cpu/threads.h"
+#include "loops/cache.h"
 #include "lower/settings.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
@@ -24,6 +25,10 @@ void bind_testing(nb::module_& core) {
     for_each_limit([&](const char* name, uint64_t& value) { value = nb::cast<uint64_t>(values[name]); });
   });
   module.def("weigh_by_clock", [](bool on) { runtime::Payoff::uses_clock = on; });
+  module.def("compile_loops", [](bool on, bool to_machine_code) {
+    loops::is_enabled = on;
+    loops::may_use_machine_code = to_machine_code;
+  });
   module.def("set_self_checks", [](bool on) {
     lower::settings().verify = on;
     return std::exchange(runtime::settings.verify, on);

@@ -1,12 +1,14 @@
 #include "record/loops.h"
 
 #include "base/limits.h"
+#include "interp/iterator_state.h"
 
 namespace legato::record {
 
 bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
   const std::pair head(machine.depth(), machine.top().state.next);
   const uint64_t site = machine.site();
+  has_jumped_back_ = !machine.top().code->hidden;
   if (!machine.top().code->hidden) outermost_ = std::min(outermost_, head);
   while (!running_.empty() && running_.back().head >= head && running_.back().site != site) end_innermost();
   if (running_.empty() || running_.back().site != site) running_.push_back({head, site, ops, ops, 0});
@@ -19,7 +21,41 @@ bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
       growth.operations > patience * limits.unrolled_operations) {
     marks_.rolled_loops.insert(site);
   }
-  return !marks_.rolled_loops.empty() && marks_.rolled_loops.contains(site);
+  const Running& loop = running_.back();
+  const bool may_roll_early = loop.last_ops > loop.first_ops && dynamic_ != Dynamic::kNever;
+  if (loop.turns == 2 && may_roll_early && regular_turns_left(machine) >= limits.unrolled_turns)
+    marks_.rolled_loops.insert(site);
+  return !marks_.rolled_loops.empty() && marks_.rolled_loops.contains(site) && !takes_another_turn(machine, growth);
+}
+
+uint64_t Loops::regular_turns_left(const interp::Machine& machine) const {
+  const interp::TurnsLeft left = interp::turns_left(machine.top());
+  return left.are_alike && marks_.forked_frames.empty() ? std::max<Py_ssize_t>(left.count, 0) : 0;
+}
+
+// A few short turns share a segment, and so the cost of entering it. The last such segment ends with its loop, so that
+// what follows is not recorded again for each number of turns that may be left.
+bool Loops::takes_another_turn(interp::Machine& machine, Growth growth) {
+  constexpr uint64_t kMostTurns = 8;
+  constexpr size_t kMostStatements = 512;
+  const Running& loop = running_.back();
+  if (loop.site != first_site_ || loop.turns >= kMostTurns || growth.statements >= kMostStatements ||
+      !interp::turns_left(machine.top()).are_alike || !marks_.forked_frames.empty())
+    return false;
+  shared_ = Shared{machine.depth(), machine.top().instruction().loop_end};
+  return true;
+}
+
+bool Loops::has_left_shared_turns(const interp::Machine& machine) const {
+  return shared_ && (machine.depth() < shared_->depth ||
+                     (machine.depth() == shared_->depth && machine.top().state.next > shared_->last));
+}
+
+std::optional<Turn> Loops::start_turn(interp::Machine& machine, bool has_called) {
+  const bool has_jumped_back = std::exchange(has_jumped_back_, false);
+  if (!has_called && machine.site() == first_site_) return std::nullopt;
+  const uint64_t count = ++visits_[machine.site()];
+  return Turn{count, count == 1 && has_jumped_back};
 }
 
 // Only a loop's first run in a recording counts: an inner loop's later runs may well be longer or shorter.

@@ -52,7 +52,7 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       journal(journal),
       marks_(marks),
       history_(history),
-      loops_(marks, history, dynamic),
+      loops_(machine, marks, history, dynamic),
       spent_(spent) {
   dying.watch_variables();
   attentive = !origins.finalizables().empty() || !marks.forked_frames.empty();
@@ -67,6 +67,7 @@ Recorder::~Recorder() {
 
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
+  if (loops_.has_left_shared_turns(machine_)) stop({.kind = Stop::Kind::kCut, .allows_switch = false});
   ordering.before_instruction();
   reads.has_moved = calls_++ > 0;
   if (std::exchange(may_switch_, false)) attend_to_others();
@@ -156,6 +157,14 @@ void Recorder::stop(const Stop& reason) {
 void Recorder::enter(interp::Activation& activation) {
   frames.read_stack(*activation.frame);
   activation.entered = true;
+}
+
+void Recorder::starts_turn() {
+  if (!marks_.takes_loop || !marks_.forked_frames.empty() || machine_.top().code->hidden || reads.is_catching_up())
+    return;
+  const std::optional<Turn> turn = loops_.start_turn(machine_, calls_ > 0);
+  if (turn && unwatched([&] { return marks_.takes_loop(machine_, *turn); }))
+    throw Stop{.kind = Stop::Kind::kCut, .allows_switch = turn->count > 1 || turn->is_split};
 }
 
 void Recorder::looped() {

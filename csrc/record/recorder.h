@@ -109,6 +109,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
   Ref call(PyObject* callable, Args args, PyObject* keywords) override;
   void read(interp::Activation& activation, int slot) override { frames.slot(*activation.frame, slot); }
   void enter(interp::Activation& activation) override;
+  void starts_turn() override;
   void looped() override;
   void raised(PyObject* exception) override;
   void attend() override;

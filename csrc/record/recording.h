@@ -1,6 +1,7 @@
 // What a recording leaves behind, and what it is told of earlier ones.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -8,6 +9,7 @@
 
 #include "graph/graph.h"
 #include "guard/step.h"
+#include "interp/machine.h"
 
 namespace legato::record {
 
@@ -122,14 +124,21 @@ struct Stop {
   uint64_t fork = 0;          // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
+// A recording has come to the head of a loop.
+struct Turn {
+  uint64_t count;  // how often it has
+  bool is_split;   // this is the first time by a jump back, and the recording began inside the loop
+};
+
 // What all the recordings of one program have learnt, by the site of an instruction.
 struct Marks {
   std::unordered_map<uint64_t, Stop> stops;
   std::unordered_set<uint64_t> rolled_loops;
-  std::unordered_set<uint64_t> forked_frames;  // by callers and code
-  std::unordered_set<uint64_t> fresh_reads;    // what these read must not be read ahead of an op
-  bool is_concurrent = false;                  // other threads or signal handlers have run beside the program
-  bool is_contended = false;                   // they have got in a transaction's way, so there are to be no more
+  std::function<bool(interp::Machine&, Turn)> takes_loop;  // whether compiled code goes on from here; or empty
+  std::unordered_set<uint64_t> forked_frames;              // by callers and code
+  std::unordered_set<uint64_t> fresh_reads;                // what these read must not be read ahead of an op
+  bool is_concurrent = false;  // other threads or signal handlers have run beside the program
+  bool is_contended = false;   // they have got in a transaction's way, so there are to be no more
 };
 
 // What the recordings at one position have learnt.

@@ -28,6 +28,11 @@ void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
   totals_.may_hide_loss = totals_.may_hide_loss || is_slow;
 }
 
+void Ledger::add_turns(uint64_t turns) {
+  constexpr int64_t kOperationsOfATurn = 20;
+  saved_ += static_cast<int64_t>(turns) * kOperationsOfATurn * kOperationInCPython;
+}
+
 void Ledger::add_recording(const record::Recording& recording) {
   constexpr size_t kFewestStatements = 16;
   work_ += recording.op_nanoseconds;

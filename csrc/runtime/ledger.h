@@ -44,6 +44,8 @@ class Ledger {
   void add_work(int64_t nanoseconds) { work_ += nanoseconds; }
   void doubt_work() { totals_.may_hide_loss = true; }
   void add_replay(const Segment& segment, int64_t nanoseconds);
+  // Of a compiled loop.
+  void add_turns(uint64_t turns);
   void add_recording(const record::Recording& recording);
   void close();
 

@@ -45,6 +45,11 @@ void Position::clear() {
   remove(nullptr);
 }
 
+SegmentCache::SegmentCache(const Options& options) : options(options), backend(options.backend) {
+  if (backend.native)
+    marks.takes_loop = [this](interp::Machine& machine, record::Turn turn) { return loops.takes(machine, turn); };
+}
+
 Position* SegmentCache::find_position(interp::Machine& machine) {
   if (recent_ != nullptr && stands_at(machine, *recent_)) return recent_;
   for (auto [at, end] = positions_.equal_range(machine.site()); at != end; ++at) {

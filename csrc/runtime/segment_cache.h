@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "guard/tree.h"
+#include "loops/cache.h"
 #include "record/recorder.h"
 #include "runtime/payoff.h"
 #include "runtime/segment.h"
@@ -66,9 +67,9 @@ struct Position {
   uint64_t stitched_in_vain = 0;       // stitching last failed when the cache had kept this many recordings
 };
 
-class SegmentCache {
+class SegmentCache : NonCopyable {
  public:
-  explicit SegmentCache(const Options& options) : options(options), backend(options.backend) {}
+  explicit SegmentCache(const Options& options);
 
   // Null if it is new.
   Position* find_position(interp::Machine& machine);
@@ -93,6 +94,7 @@ class SegmentCache {
   const Options options;
   BackendChoice backend;
   record::Marks marks;
+  loops::Cache loops;
   std::deque<Miss> misses;
   uint64_t recorded = 0;  // the number of the latest segment
   uint64_t kept = 0;      // recordings, as against stitched segments

@@ -7,7 +7,7 @@ from legato._errors import CaptureError
 from legato._jit import jit, reset, unjit
 from legato._markers import capture_control_flow, disable, graph_break, leaf, mark_dynamic
 from legato._profile import Profile, profile
-from legato._records import Boundary, Miss, Segment, Stats
+from legato._records import Boundary, Loop, Miss, Segment, Stats
 from legato._reports import Report, explain, stats
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Boundary",
     "CaptureError",
+    "Loop",
     "Miss",
     "Profile",
     "Report",

@@ -92,6 +92,34 @@ class Miss:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """A long loop that has been compiled, or for which that was tried."""
+
+    file: str
+    line: int
+    source: str
+    turns: int
+    """Those that ran as compiled code, with the turns of the loops inside it."""
+    side_exits: int
+    """How often that code was left before the loop's end."""
+    compilations: int
+    reason: str
+    """Why it was last refused or left to segments. Empty if it never was."""
+    programs: Lines
+    target: str = ""
+
+    @property
+    def summary(self) -> str:
+        if not self.turns and self.reason:
+            return f"not compiled: {self.reason}"
+        counts = f"{counted(self.turns, 'compiled turn')}, {counted(self.side_exits, 'side exit')}"
+        return f"{counts}; left to segments where {self.reason}" if self.reason else counts
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.summary}"
+
+
+@dataclass(frozen=True)
 class Segment:
     start: str
     """The file and the line where it begins."""
@@ -146,3 +174,4 @@ class Findings:
     misses: tuple[Miss, ...]
     functions: tuple[Function, ...] = ()
     """The same by compiled target."""
+    loops: tuple[Loop, ...] = ()

@@ -36,6 +36,7 @@ import functools
 import math
 import operator
 import os
+import random
 import re
 import sys
 import threading
@@ -48,7 +49,7 @@ from typing import Any
 
 from legato import _core, _marks, frameworks
 from legato._core import intrinsics
-from legato._prelude import iterators, itertools, library, newer_syntax, protocols, statements
+from legato._prelude import iterators, itertools, library, newer_syntax, protocols, statements, tensors
 
 Row = str | tuple[str, Any]
 
@@ -352,6 +353,12 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         | dict.fromkeys((int, float, str, bytes), "pv")
         | {tuple: "ps", frozenset: "pK", types.GenericAlias: "p"},
         "REBUILT_BY_PARTS": frozenset(mutable),
+        # Compiled loops may call these on numbers and arrays.
+        "PURE_ON_NUMBERS": frozenset(
+            {abs, all, any, bool, complex, divmod, float, getattr, int, len, max, min, pow, round, sum}
+            | {operator.getitem, operator.truth, operator.not_, operator.contains}
+        ),
+        "Random": random.Random,
         "Compiled": _core.Compiled,
         "TRANSPARENT": frozenset(
             {type, deque, property, staticmethod, classmethod, contextvars.ContextVar, re.Match, types.UnionType}
@@ -361,7 +368,9 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "abc_instancecheck": _abc._abc_instancecheck,
         "abc_module_instancecheck": vars(abc.ABCMeta)["__instancecheck__"],
         "abc_subclasscheck": _abc._abc_subclasscheck,
+        "builtin_abs": abs,
         "cell": types.CellType,
+        "count_code": iterators.count_on.__code__,
         "copy_globals": vars(copy),
         "defaultdict": defaultdict,
         "deque": deque,
@@ -384,6 +393,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "method_wrapper": types.MethodWrapperType,
         "pattern_type": re.Pattern,
         "reads_locale": _reads_locale,
+        "rows_code": tensors.rows.__code__,
         "set_add": set.add,
         "set_contains": set.__contains__,
         "set_discard": set.discard,

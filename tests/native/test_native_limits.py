@@ -57,6 +57,7 @@ def test_plans_keep_within_their_memory(limit_plans):
 def test_a_long_chain_of_views_needs_no_stack():
     code = """
 import threading, numpy as np, legato
+legato._core.testing.compile_loops(False, True)
 def chain(x):
     x = x * 2 + 1
     for _ in range(4000):

@@ -16,7 +16,7 @@ class History:
 
     def counts(self) -> dict[str, Any]: ...
     def details(self) -> dict[str, Any]:
-        """Its boundaries, its misses and its positions with their segments, as plain data."""
+        """Its boundaries, its misses, its loops and its positions with their segments, as plain data."""
 
 def history_of(compiled: Compiled) -> History: ...
 def histories() -> list[History]:

@@ -11,6 +11,9 @@ def set_limits(values: dict[str, int]) -> None:
 def weigh_by_clock(on: bool) -> None:
     """Whether what is timed as slower than CPython is given back to it. It is on at first, but for self-checks."""
 
+def compile_loops(on: bool, to_machine_code: bool, /) -> None:
+    """Whether loops are compiled from now on, and if so whether for the processor or for the register machine."""
+
 def set_self_checks(on: bool, /) -> bool:
     """Switches what `LEGATO_VERIFY` does, and says whether it was on."""
 

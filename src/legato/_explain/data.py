@@ -19,7 +19,8 @@ def _fields(record: Any) -> dict[str, Any]:
         fields["input_share"] = record.input_share
     if isinstance(record, Function):
         # The report lists these itself, each with the name of its target.
-        fields = {name: value for name, value in fields.items() if name not in ("segments", "boundaries", "misses")}
+        listed = ("segments", "boundaries", "misses", "loops")
+        fields = {name: value for name, value in fields.items() if name not in listed}
         fields["recordings"] = digest.recordings_by_function(record)
     return fields
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from legato._explain.records import Function, Place, Statement
-from legato._records import Boundary, Miss, Segment, Stats
+from legato._records import Boundary, Loop, Miss, Segment, Stats
 from legato._text import counted, share, short_path
 
 Item = TypeVar("Item")
@@ -24,7 +24,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def where(place: Place | Boundary | Miss) -> str:
+def where(place: Place | Boundary | Miss | Loop) -> str:
     return f"{short_path(place.file)}:{place.line}"
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from legato._core.reports import History
 from legato._explain.records import Function, GuardTree, Place, Position, Statement, Tensor
 from legato._explain.shapes import symbolic_shapes
-from legato._records import Boundary, Findings, Lines, Miss, Segment, Stats
+from legato._records import Boundary, Findings, Lines, Loop, Miss, Segment, Stats
 
 # For the boundaries to which the core gives no hint of its own. The first that matches the reason is taken.
 _HINTS = (
@@ -49,6 +49,12 @@ def _miss(target: str, raw: dict[str, Any]) -> Miss:
     return Miss(
         _plain(raw["guard"]), raw["old"], raw["new"], at.file, at.line, at.source, raw["segment"] or None, target
     )
+
+
+def _loop(target: str, raw: dict[str, Any]) -> Loop:
+    at = _place(*raw["place"])
+    counts = raw["turns"], raw["side_exits"], raw["compilations"]
+    return Loop(at.file, at.line, at.source, *counts, raw["reason"], Lines(raw["programs"]), target)
 
 
 def _tensors(raw: dict[str, Any], kept: Collection[int]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
@@ -147,6 +153,7 @@ def _function(name: str, history: History) -> Function:
         tuple(sorted(segments, key=lambda segment: segment.number)),
         boundaries,
         tuple(_miss(name, raw) for raw in details["misses"]),
+        tuple(sorted((_loop(name, raw) for raw in details["loops"]), key=lambda loop: (loop.file, loop.line))),
     )
 
 
@@ -164,4 +171,5 @@ def findings(name: str, stats: Stats, histories: Sequence[History]) -> Findings:
         tuple(boundary for function in functions for boundary in function.boundaries),
         tuple(miss for function in functions for miss in function.misses),
         tuple(functions),
+        tuple(loop for function in functions for loop in function.loops),
     )

@@ -155,6 +155,13 @@ def _misses(report: Findings) -> Iterator[Content]:
         )
 
 
+def _loops(report: Findings) -> Iterator[Content]:
+    if report.loops:
+        yield tag("h2", "Loops", id="loops")
+        rows = ([_code(where(loop)), _code(shortened(loop.source, 110)), loop.summary] for loop in report.loops)
+        yield tag("section.card", _table(["Place", "Line", "Compiled code"], rows))
+
+
 def _by_line(segment: Segment) -> Content:
     lines = digest.grouped((op for op in segment.ops if op.place), lambda op: op.place)
     rows = (
@@ -293,7 +300,7 @@ def render(report: Findings, base: str | None = None) -> str:
     )
     parts: list[Content] = [tag("p.brand", "Legato report"), tag("h1", report.name)]
     if report.functions:
-        parts += [_tiles(report), _overview(report), _boundaries(report), _misses(report)]
+        parts += [_tiles(report), _overview(report), _boundaries(report), _misses(report), _loops(report)]
         parts += itertools.starmap(_function, enumerate(report.functions, 1))
     else:
         parts.append(tag("p.note", "No compiled function was called."))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from legato._records import Boundary, Lines, Miss, Segment, Stats
+from legato._records import Boundary, Lines, Loop, Miss, Segment, Stats
 
 
 @dataclass(frozen=True)
@@ -84,3 +84,4 @@ class Function:
     segments: tuple[Segment, ...]
     boundaries: tuple[Boundary, ...]
     misses: tuple[Miss, ...]
+    loops: tuple[Loop, ...]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from legato._explain import digest
 from legato._explain.digest import where
 from legato._explain.records import Function, GuardTree, Tensor
-from legato._records import PROCESS, Findings, Segment, Stats
+from legato._records import PROCESS, Findings, Loop, Segment, Stats
 from legato._text import counted, duration, for_terminal, table
 
 # Of any one list, unless the details are wanted.
@@ -81,6 +81,10 @@ class _Text:
             yield from _indented([group[0].source])
             yield from _indented(self.some([f"{one.guard} failed: was {one.old}, is {one.new}"] for one in group))
 
+    def loop(self, loop: Loop) -> Iterator[str]:
+        yield f"{where(loop)}: {loop.summary}"
+        yield from _indented([loop.source, *(str(loop.programs).splitlines() if self.details else ())])
+
     def segment(self, segment: Segment) -> Iterator[str]:
         size = f"{counted(segment.statements, 'statement')} ({digest.op_count(segment)})"
         start = where(segment.place) if segment.place else segment.start
@@ -109,6 +113,9 @@ class _Text:
         ):
             yield f"\n{title}: {len(items) or 'none'}"
             yield from _indented(lines)
+        if function.loops:
+            yield f"\nLoops: {len(function.loops)}"
+            yield from _indented(self.some(map(self.loop, function.loops)))
         for position in function.positions if self.details else ():
             yield f"\nGuard tree at {where(position.place)}, in {position.place.function}"
             yield from _indented(_tree(position.guard_tree))

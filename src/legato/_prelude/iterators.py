@@ -182,7 +182,8 @@ def advance_reversed(iterator: Any, pull: Any = advance) -> Any:
     return item
 
 
-def _count(at: int, stop: int, step: int) -> Iterator[int]:
+def count_on(at: int, stop: int, step: int) -> Iterator[int]:
+    """`csrc/interp/iterator_state.cpp` reads its variables."""
     while True:
         yield at
         at += step
@@ -199,7 +200,7 @@ def count_range(*bounds: Any) -> Any:
     step = index(bounds[2]) if len(bounds) > 2 else 1
     if step == 0:
         return range(0, 0, 0)
-    counter = _count(start - step, stop, step)
+    counter = count_on(start - step, stop, step)
     advance(counter)  # so that it stands at the same place before its first turn as before any other
     return counter
 

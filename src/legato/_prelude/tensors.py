@@ -11,7 +11,8 @@ from legato._prelude import BUILTINS
 __builtins__ = BUILTINS
 
 
-def _rows(tensor: Any, count: int) -> Iterator[Any]:
+def rows(tensor: Any, count: int) -> Iterator[Any]:
+    """`csrc/interp/iterator_state.cpp` reads its variables."""
     for row in range(count):
         yield tensor[row]
 
@@ -21,4 +22,4 @@ def iterate_rows(tensor: Any) -> Iterator[Any]:
     shape = tensor.shape
     if len(shape) == 0:
         return call_unrecorded(iter, tensor)  # type: ignore[no-any-return]
-    return _rows(tensor, shape[0])
+    return rows(tensor, shape[0])

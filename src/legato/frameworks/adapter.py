@@ -157,6 +157,9 @@ class Adapter:
     is_captured: Callable[[types.FunctionType, type], bool] | None = None
     """For the same two: whether the framework's own `capture_control_flow` has marked the function or the class."""
     overrides: Overrides | None = None
+    loop_functions: Callable[[], Mapping[str, Sequence[Any]]] | None = None
+    """If it is given, compiled loops may call the adapter's ops. It lists those that they compute themselves, by the
+    names that `csrc/loops` has for them."""
     dynamic_axes: str = ""
     """The attribute in which the framework's own marker lists a tensor's dynamic axes."""
 

@@ -96,6 +96,27 @@ def _error_state_guard() -> EntryGuard:
     return EntryGuard(np.geterrcall, (), None, what, usual)
 
 
+def _loop_functions() -> dict[str, list[Any]]:
+    """A function comes before the method that takes the same arguments."""
+    functions = """add subtract multiply divide floor_divide remainder power matmul left_shift right_shift bitwise_and
+        bitwise_or bitwise_xor invert negative positive absolute fabs square sqrt reciprocal maximum minimum floor ceil
+        trunc rint isnan logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
+        where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity concatenate hstack"""
+    methods = "sum mean max min argmax argmin any all dot clip copy"
+    solvers = np.linalg._umath_linalg
+    others = {
+        "astype": np.ndarray.astype, "item": np.generic.item, "outer_of": np.ufunc.outer, "norm": np.linalg.norm,
+        "inv": np.linalg.inv, "solve": np.linalg.solve, "invert_loop": solvers.inv, "solve_loop": solvers.solve,
+        "solve_one_loop": solvers.solve1, "clip_loop": np._core.umath.clip,
+        "array_type": np.ndarray, "error_state": _ERROR_STATE, "geterr": np.geterr,
+    }  # fmt: skip
+    return (
+        {name: [getattr(np, name)] for name in functions.split()}
+        | {name: [getattr(np, name), getattr(np.ndarray, name)] for name in methods.split()}
+        | {name: [one] for name, one in others.items()}
+    )
+
+
 def build() -> Adapter:
     return Adapter(
         name="numpy",
@@ -113,5 +134,6 @@ def build() -> Adapter:
         shared_scalars=[np.bool],
         context_variables=[_ERROR_STATE, *existing(np, "_core.arrayprint.format_options")],
         entry_guards=[_error_state_guard()],
+        loop_functions=_loop_functions,
         holds_objects=operator.attrgetter("dtype.hasobject"),
     )

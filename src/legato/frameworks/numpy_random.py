@@ -28,5 +28,6 @@ def build() -> Adapter:
         classify=_classify,
         placeholder=lambda kind: kind(np.random.PCG64(0)),
         handle_types=_GENERATORS,
+        loop_functions=dict,
         fixed_types=[*{type(vars(generator)["random"]) for generator in _GENERATORS}],
     )

@@ -1,0 +1,461 @@
+#include "loops/translator.h"
+
+#include <algorithm>
+#include <map>
+
+#include "adapter/arrays.h"
+#include "base/helpers.h"
+#include "base/limits.h"
+#include "bytecode/flow.h"
+#include "loops/dispatch.h"
+#include "loops/indexing.h"
+#include "loops/iterators.h"
+#include "loops/merging.h"
+#include "loops/sweeps.h"
+
+namespace legato::loops {
+namespace {
+
+using bytecode::Instruction;
+using Step = bytecode::Op;
+
+constexpr int32_t kReturned = std::numeric_limits<int32_t>::max();  // in place of an inlined frame's next instruction
+constexpr size_t kMostFrames = 8;
+constexpr size_t kMostVersions = 6;
+
+struct TooLong {};
+
+// The instructions of a loop or of an inlined function. Paths are followed in their order, so all that can meet at one
+// have arrived before any goes on.
+struct Stretch {
+  void send(Path path) {
+    const int32_t next = path.top().next;
+    if (next > first && next <= last) {
+      waiting[next].push_back(std::move(path));
+    } else {
+      left.push_back(std::move(path));
+    }
+  }
+
+  int32_t first;
+  int32_t last;
+  std::map<int32_t, std::vector<Path>> waiting;
+  std::vector<Path> left;  // for its first instruction, or for one outside
+};
+
+// The variables that a loop stores to, and its iterator.
+std::vector<int32_t> varying_slots(const Frame& frame) {
+  std::vector<int32_t> slots;
+  for (int32_t i = frame.next; i <= frame.instruction().loop_end; ++i) {
+    const Instruction& at = frame.code->instructions[i];
+    if (at.op == Step::kStore && at.number >= bytecode::kFirstLocal && std::ranges::count(slots, at.number) == 0)
+      slots.push_back(at.number);
+  }
+  if (const int32_t slot = iterator_slot(*frame.code, frame.next, frame.slots.size())) slots.push_back(slot);
+  return slots;
+}
+
+class Translator {
+ public:
+  Translator(Compiled& made, interp::Machine& machine, const Profile& profile, Options options)
+      : emitter_(made, profile, options), outside_(emitter_, machine.top()) {
+    const interp::Frame& own = machine.top();
+    Frame frame{own.code, own.state.next, machine.depth() > 1 ? machine.site(machine.depth() - 2) : 0};
+    for (int32_t slot = 0; slot < own.state.top; ++slot) {
+      Value unread{{Kind::kUnread}};
+      unread.slot = slot;
+      holds_arrays_ = holds_arrays_ || (own.slots[slot] != nullptr && adapter::arrays.is_array(own.slots[slot]));
+      frame.slots.push_back(emitter_.add(std::move(unread)));
+    }
+    emitter_.path.frames.push_back(std::move(frame));
+  }
+
+  void run() {
+    Entry& entry = emitter_.made.entry;
+    entry.flags = emitter_.options.flags;
+    entry.may_raise_slot = code_.new_slots(1);
+    emitter_.may_raise = code_.input(entry.may_raise_slot, Lane::kI64, {0, 1});
+    code_.join({{0}});
+    emitter_.take_snapshot();
+    entry.stored = varying_slots(top());
+    drop_dead(emitter_, top(), entry.stored);
+    for (const int32_t slot : entry.stored) {
+      const Value*& value = top().slots[slot];
+      value = slot >= top().code->stack_start ? outside_.iterator_in(slot) : outside_.resolve(value);
+      if (value->is_iterator()) check_iterator(emitter_, *value);
+    }
+    Stretch after{kReturned, 0};
+    translate_loop(after, suspend(emitter_), true);
+    for (Path& path : after.left) {
+      resume(emitter_, std::move(path));
+      leave_here(Why::kEnds);
+    }
+    if (!may_come_round_) throw Unsupported(first_reason_.empty() ? "no turn comes round" : first_reason_);
+    emitter_.made.executable.emplace(code_.finish(), emitter_.options.has_vectors);
+  }
+
+ private:
+  Frame& top() { return emitter_.path.top(); }
+  std::vector<const Value*>& slots() { return top().slots; }
+  const Value* pop() {
+    const Value* const value = slots().back();
+    slots().pop_back();
+    return value;
+  }
+  const Value*& at_depth(int depth) { return slots()[slots().size() - depth]; }
+
+  void commit() {
+    materialize_stack(emitter_);
+    emitter_.take_snapshot();
+  }
+
+  void leave_here(Why why, std::string reason = {}) {
+    commit();
+    emitter_.leave(why, std::move(reason));
+  }
+
+  // The version for the forms at the entry comes first. A turn that ends with other forms goes on in another.
+  void translate_loop(Stretch& outer, Path entering, bool is_own = false) {
+    const Frame start = entering.top();
+    const std::vector<int32_t> varying = varying_slots(start);
+    const bool was_slow = std::exchange(emitter_.is_slow_turn, false);
+    std::vector<LoopHead> heads;
+    std::vector<Path> entries{std::move(entering)};
+    for (size_t i = 0; i < entries.size(); ++i) {
+      resume(emitter_, std::move(entries[i]));
+      drop_dead(emitter_, top(), varying);
+      if (heads.size() == kMostVersions) {
+        leave_here(Why::kUnsupported, "the types of its variables keep changing");
+        continue;
+      }
+      LoopHead head(emitter_, varying, heads);
+      heads.push_back(std::move(head));
+      Stretch body{start.next, start.instruction().loop_end};
+      follow(body, suspend(emitter_));
+      finish(body);
+      std::vector<Path> unfit;
+      for (Path& path : body.left) {
+        if (path.top().next != start.next) {
+          outer.send(std::move(path));
+          continue;
+        }
+        may_come_round_ = may_come_round_ || is_own;
+        resume(emitter_, std::move(path));
+        end_turn(varying);
+        const auto takes_it = [&](const LoopHead& one) { return one.take_back(emitter_); };
+        if (std::ranges::none_of(heads, takes_it)) unfit.push_back(suspend(emitter_));
+      }
+      code_.close_loop();
+      for (Path& path : merge(emitter_, std::move(unfit))) entries.push_back(std::move(path));
+    }
+    emitter_.is_slow_turn = emitter_.is_slow_turn || was_slow;
+  }
+
+  // Where a turn takes only nanoseconds, one in a thousand looks at signals and other threads.
+  void end_turn(const std::vector<int32_t>& varying) {
+    constexpr Word kQuickTurns = 1024;
+    drop_dead(emitter_, top(), varying);
+    commit();
+    code_.poll(emitter_.is_slow_turn ? 0 : kQuickTurns - 1, emitter_.exit(Why::kPoll));
+  }
+
+  void finish(Stretch& stretch) {
+    while (!stretch.waiting.empty()) {
+      std::vector<Path> arrived = std::move(stretch.waiting.extract(stretch.waiting.begin()).mapped());
+      for (Path& path : merge(emitter_, std::move(arrived))) {
+        if (path.top().instruction().loop_end != 0) {
+          translate_loop(stretch, std::move(path));
+        } else {
+          follow(stretch, std::move(path));
+        }
+      }
+    }
+  }
+
+  // Until the path ends, or comes to where others may meet it.
+  void follow(Stretch& stretch, Path path) {
+    resume(emitter_, std::move(path));
+    try {
+      while (step(stretch)) {
+        const bool is_joint = bytecode::flow_of(*top().code).is_joint(top().next) || top().instruction().loop_end != 0;
+        if (is_joint) return stretch.send(suspend(emitter_));
+      }
+    } catch (const Unsupported& error) {
+      if (first_reason_.empty()) first_reason_ = error.what();
+      emitter_.leave(Why::kUnsupported, error.what());
+    } catch (const Emitter::Unprofiled&) {
+      may_come_round_ = true;
+      emitter_.made.uses_arrays = emitter_.made.uses_arrays || holds_arrays_;
+      emitter_.leave(Why::kUnprofiled);
+    }
+  }
+
+  // False if the path has ended, or has been sent on.
+  bool step(Stretch& stretch) {
+    if (code_.size() > limits.loop_registers) throw TooLong{};
+    emitter_.computed.clear();
+    emitter_.allocated.clear();
+    emitter_.has_effect = false;
+    emitter_.items_taken = 0;
+    const Instruction& at = top().instruction();
+    switch (at.op) {
+      case Step::kConstant:
+        slots().push_back(emitter_.constant(at.object));
+        break;
+      case Step::kLoad:
+      case Step::kLoadRaw:
+        slots().push_back(outside_.resolve(slots()[at.number]));
+        require(at.op == Step::kLoadRaw || slots().back()->kind != Kind::kNull, "a variable is not bound");
+        break;
+      case Step::kStore:
+        return store(at.number);
+      case Step::kPop:
+        materialize(emitter_, slots().back());
+        pop();
+        break;
+      case Step::kCopy:
+        if ((&at)[1].object == LEGATO_HELPER("advance")) return advance(stretch, at.number);
+        if (is_constant_display(at)) return make_constant_display();
+        at_depth(at.number) = kept(at_depth(at.number));
+        slots().push_back(outside_.resolve(at_depth(at.number)));
+        break;
+      case Step::kSwap:
+        std::swap(at_depth(1), at_depth(at.number));
+        break;
+      case Step::kSpread: {
+        require(slots().back()->kind == Kind::kTuple, "a tuple is too long");
+        const Value* const tuple = pop();
+        slots().insert(slots().end(), tuple->parts.rbegin(), tuple->parts.rend());
+        break;
+      }
+      case Step::kUnpack:
+        if (slots().back()->kind == Kind::kTuple && std::ssize(slots().back()->parts) == at.number) break;
+        return call(stretch,
+                    {emitter_.constant(at.object), {slots().back(), emitter_.python_int(code_.integer(at.number))}}, 1);
+      case Step::kTruth:
+        if (slots().back()->is_python && slots().back()->element == kBool) break;
+        [[fallthrough]];
+      case Step::kInvoke:
+        return call(stretch, {emitter_.constant(at.object), operands(at.number)}, at.number);
+      case Step::kCall: {
+        std::vector<const Value*> args = operands(at.number);
+        std::erase_if(args, [](const Value* value) { return value->kind == Kind::kNull; });
+        return call(stretch, {args.front(), {args.begin() + 1, args.end()}, at.object}, at.number);
+      }
+      case Step::kJump:
+        return go_to(stretch, at.number);
+      case Step::kJumpIf:
+      case Step::kJumpUnless:
+        return branch(stretch, at);
+      case Step::kReturn:
+        if (emitter_.path.frames.size() > 1) return go_to(stretch, kReturned);
+        leave_here(Why::kEnds);
+        return false;
+      default:
+        throw Unsupported("it yields or raises");
+    }
+    ++top().next;
+    return true;
+  }
+
+  std::vector<const Value*> operands(int count) {
+    std::vector<const Value*> values;
+    for (int depth = count; depth > 0; --depth) values.push_back(outside_.resolve(at_depth(depth)));
+    return values;
+  }
+
+  // CPython makes a list of constants by extending an empty one with a tuple. The stack is [list, tuple] at the copy.
+  bool is_constant_display(const Instruction& copy) {
+    return copy.number == 2 && at_depth(2)->kind == Kind::kDisplay && at_depth(2)->parts.empty() &&
+           at_depth(1)->kind == Kind::kTuple && (&copy)[2].object == LEGATO_HELPER("extend_starred");
+  }
+
+  bool make_constant_display() {
+    top().next += 3;
+    return give(emitter_.pack(Kind::kDisplay, slots().back()->parts), 2);
+  }
+
+  // For a value that gets a second reference. Nothing would keep two of a list or an iterator alike.
+  const Value* kept(const Value* value) {
+    require(value->kind != Kind::kDisplay && !value->is_iterator(), "a new list or iterator is kept");
+    return materialize(emitter_, value);
+  }
+
+  // A new snapshot lets go of the array that the variable held.
+  bool store(int32_t slot) {
+    require(slot >= bytecode::kFirstLocal, "it handles an exception");
+    const Value* const value = kept(outside_.resolve(slots().back()));
+    const bool frees_array = slots()[slot]->kind == Kind::kArray && slots()[slot]->is_whole;
+    pop();
+    slots()[slot] = value;
+    ++top().next;
+    if (frees_array) commit();
+    return true;
+  }
+
+  bool go_to(Stretch& stretch, int32_t instruction) {
+    top().next = instruction;
+    stretch.send(suspend(emitter_));
+    return false;
+  }
+
+  // The emitter's path goes on where the condition is false. Gives the other one.
+  Path fork(const Condition& condition) {
+    Path other = emitter_.path;
+    other.block = code_.branch(condition);
+    return other;
+  }
+
+  bool branch(Stretch& stretch, const Instruction& at) {
+    materialize_stack(emitter_);
+    const Value& value = *outside_.resolve(pop());
+    const bool is_boolean =
+        value.is_python && value.element == kBool && at.object != nullptr && PyBool_Check(at.object);
+    const bool is_same = value.is(at.object) || (value.kind == Kind::kNull && at.object == nullptr);
+    Condition jumps = code_.is_nonzero(is_boolean ? value.leaves[0] : code_.integer(is_same ? 1 : 0));
+    if ((is_boolean && at.object == Py_False) != (at.op == Step::kJumpUnless)) jumps = !jumps;
+    const std::optional<bool> decided = code_.decide(jumps);
+    if (decided == true) return go_to(stretch, at.number);
+    if (!decided) {
+      Path other = fork(jumps);
+      other.top().next = at.number;
+      stretch.send(std::move(other));
+    }
+    ++top().next;
+    return true;
+  }
+
+  // The copy of the iterator and the call that advances it are translated together, since values do not change.
+  bool advance(Stretch& stretch, int depth) {
+    require(at_depth(depth)->is_iterator(), "it iterates over an object of another type");
+    const Condition is_done = is_exhausted(emitter_, *at_depth(depth));
+    ++top().next;
+    Path going_on = fork(!is_done);
+    slots().push_back(emitter_.constant(done()));
+    ++top().next;
+    follow(stretch, suspend(emitter_));
+    resume(emitter_, std::move(going_on));
+    code_.join({{code_.block()}});
+    emitter_.items_taken = 0;
+    const Value* iterator = at_depth(depth);
+    const Value* const item = take_next(emitter_, iterator);
+    at_depth(depth) = iterator;
+    return give(item, 0);
+  }
+
+  bool give(const Value* result, int operands) {
+    slots().resize(slots().size() - operands);
+    slots().push_back(result);
+    ++top().next;
+    if (emitter_.has_effect) commit();
+    return true;
+  }
+
+  bool call(Stretch& stretch, Call call, int operands) {
+    while (call.callee->kind == Kind::kMethod) {
+      call.args.insert(call.args.begin(), call.callee->parts.begin() + 1, call.callee->parts.end());
+      call.callee = call.callee->parts.front();
+    }
+    if (call.callee->kind == Kind::kOutside && is_inlined(call.callee->object))
+      return inline_call(stretch, call, operands);
+    const bool is_maximum = call.callee->is(LEGATO_HELPER("max"));
+    const auto is_real = [](const Value* value) { return value->kind == Kind::kNumber && value->element != kComplex; };
+    if ((is_maximum || call.callee->is(LEGATO_HELPER("min"))) && call.keywords == nullptr && call.args.size() >= 2 &&
+        std::ranges::all_of(call.args, is_real)) {
+      return choose(stretch, is_maximum ? LEGATO_HELPER("gt") : LEGATO_HELPER("lt"), call.args, operands);
+    }
+    return give(dispatch(emitter_, outside_, call), operands);
+  }
+
+  // `min` and `max` give one of their arguments, as it is. Where those differ in type, so do the paths from here.
+  bool choose(Stretch& stretch, PyObject* beats, std::vector<const Value*> candidates, int operands) {
+    for (; candidates.size() > 1; candidates.erase(candidates.begin() + 1)) {
+      const Value* const test =
+          dispatch(emitter_, outside_, {emitter_.constant(beats), {candidates[1], candidates[0]}});
+      require(!emitter_.has_effect, "two numbers cannot be compared");
+      const Condition is_beaten = code_.is_nonzero(test->leaves[0]);
+      if (const Value* best = select(emitter_, is_beaten, *candidates[1], *candidates[0])) {
+        candidates[0] = best;
+        continue;
+      }
+      materialize_stack(emitter_);
+      Path unbeaten = fork(!is_beaten);
+      if (choose(stretch, beats, {candidates.begin() + 1, candidates.end()}, operands)) stretch.send(suspend(emitter_));
+      resume(emitter_, std::move(unbeaten));
+      candidates.erase(candidates.begin() + 1);
+      if (choose(stretch, beats, std::move(candidates), operands)) stretch.send(suspend(emitter_));
+      return false;
+    }
+    return give(candidates[0], operands);
+  }
+
+  Frame bind(const Call& call) {
+    const bytecode::Code& code = bytecode::code_of(PyFunction_GET_CODE(call.callee->object));
+    const auto count = static_cast<size_t>(code.object->co_argcount);
+    const size_t given = call.positional().size();
+    require((code.object->co_flags & (CO_VARARGS | CO_VARKEYWORDS)) == 0 && code.object->co_kwonlyargcount == 0 &&
+                given <= count,
+            "a function has other than plain parameters");
+    const Value* const null = emitter_.constant(nullptr);
+    Frame frame{&code, 0, emitter_.site(), std::vector(code.stack_start, null)};
+    frame.slots[bytecode::kCodeSlot] = emitter_.constant(as_object(code.object));
+    frame.slots[bytecode::kFunctionSlot] = call.callee;
+    const std::span parameters = std::span(frame.slots).subspan(bytecode::kFirstLocal, count);
+    const Args names = items_of(code.names.get()).first(count);
+    for (size_t i = 0; i < call.args.size(); ++i) {
+      const size_t place = i < given ? i : std::ranges::find(names, items_of(call.keywords)[i - given]) - names.begin();
+      const bool is_named_well = i < given || std::cmp_greater_equal(place, code.object->co_posonlyargcount);
+      require(place < count && parameters[place] == null && is_named_well, "the arguments do not fit a function");
+      parameters[place] = kept(call.args[i]);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      if (parameters[i] != null) continue;
+      const Value& defaults = *outside_.field(*call.callee, offsetof(PyFunctionObject, func_defaults));
+      require(count - i <= defaults.parts.size(), "the arguments do not fit a function");
+      parameters[i] = defaults.parts[defaults.parts.size() - (count - i)];
+    }
+    return frame;
+  }
+
+  bool inline_call(Stretch& stretch, const Call& call, int operands) {
+    std::vector<Frame>& frames = emitter_.path.frames;
+    Frame frame = bind(call);
+    require(frames.size() < kMostFrames && std::ranges::count(frames, frame.code, &Frame::code) == 0,
+            "calls nest too deeply");
+    Stretch body{-1, static_cast<int32_t>(frame.code->instructions.size())};
+    materialize_stack(emitter_);
+    slots().resize(slots().size() - operands);
+    frames.push_back(std::move(frame));
+    body.send(suspend(emitter_));
+    finish(body);
+    for (Path& path : body.left) {
+      const Value* const result = path.top().slots.back();
+      path.frames.pop_back();
+      path.top().slots.push_back(result);
+      ++path.top().next;
+      stretch.send(std::move(path));
+    }
+    return false;
+  }
+
+  Emitter emitter_;
+  codegen::Builder& code_ = emitter_.code;
+  Outside outside_;
+  bool holds_arrays_ = false;  // the loop's own frame does
+  bool may_come_round_ = false;
+  std::string first_reason_;
+};
+
+}  // namespace
+
+std::shared_ptr<Compiled> translate(interp::Machine& machine, const Profile& profile, Options options) {
+  auto made = std::make_shared<Compiled>();
+  try {
+    Translator(*made, machine, profile, options).run();
+  } catch (const TooLong&) {
+    throw Unsupported("its code would be too long");
+  }
+  return made;
+}
+
+}  // namespace legato::loops
