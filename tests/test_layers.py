@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    "base compat tensor cpu codegen graph bytecode adapter interp guard record loops region lower runtime stitch "
+    "base compat tensor cpu codegen graph bytecode adapter interp guard record region lower loops runtime stitch "
     "driver numpy python"
 ).split()
 

@@ -281,15 +281,15 @@ def test_small_matrices():
 
     compiled = legato.jit(track)
     for _ in range(2):
-        args = NUMBERS.normal(size=(20, 3)), NUMBERS.normal(size=(3, 3)) / 3, np.ones(3)
+        args = NUMBERS.normal(size=(300, 3)), NUMBERS.normal(size=(3, 3)) / 9, np.ones(3)
         for got, wanted in zip(compiled(*args), track(*args), strict=True):
             np.testing.assert_allclose(got, wanted, rtol=1e-9)
-    assert [(loop.turns, loop.side_exits) for loop in legato.explain(compiled).loops] == [(40, 0)]
+    assert [(loop.turns, loop.side_exits) for loop in legato.explain(compiled).loops] == [(600, 0)]
 
 
 def test_a_singular_matrix_raises_even_where_errors_are_ignored():
     def invert(m):
-        for i in range(20):
+        for i in range(300):
             m[1, 1] = 19 - i
             inverse = np.linalg.inv(m)
         return inverse
@@ -392,6 +392,21 @@ def test_large_arrays_go_to_regions():
     compiled = compare(halve, *[[NUMBERS.normal(size=200_000)]] * 3, turns=0, side_exits=12)
     assert legato.stats(compiled).native_statements >= 120
     assert "large enough for regions" in str(legato.explain(compiled))
+
+
+@pytest.mark.parametrize(("count", "turns"), [(100, 0), (300, 600)])
+def test_only_a_long_loop_of_costly_functions_is_not_unrolled(count, turns):
+    def swing(angles):
+        for _ in range(count):
+            angles = angles - 0.01 * np.sin(angles[::-1]) * np.cos(angles)
+        return angles
+
+    compiled = legato.jit(swing)
+    for _ in range(2):
+        angles = NUMBERS.normal(size=21)
+        np.testing.assert_allclose(compiled(angles), swing(angles), rtol=1e-11)
+    assert sum(loop.turns for loop in legato.explain(compiled).loops) == turns
+    assert legato.stats(compiled).native_statements >= 600
 
 
 def test_the_replay_back_end_compiles_no_loop():

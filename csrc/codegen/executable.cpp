@@ -6,7 +6,8 @@
 #include <span>
 
 #include "codegen/register_machine.h"
-#include "codegen/x86.h"
+#include "codegen/translation.h"
+#include "tensor/unsupported.h"
 
 namespace legato::codegen {
 namespace {
@@ -18,26 +19,33 @@ std::shared_ptr<void> install(std::span<const uint8_t> bytes) {
   if (memory == MAP_FAILED) return nullptr;
   const std::shared_ptr<void> code(memory, [size](void* address) { munmap(address, size); });
   std::memcpy(memory, bytes.data(), size);
+  __builtin___clear_cache(static_cast<char*>(memory), static_cast<char*>(memory) + size);
   return mprotect(memory, size, PROT_READ | PROT_EXEC) == 0 ? code : nullptr;
 }
 
 }  // namespace
 
 bool can_run_machine_code() {
-#ifdef __x86_64__
-  constexpr uint8_t kReturn[] = {0xC3};
-  static const bool can = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && install(kReturn);
-  return can;
+#if defined(__x86_64__)
+  const bool is_known = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+#elif defined(__aarch64__)
+  const bool is_known = true;
 #else
-  return false;
+  const bool is_known = false;
 #endif
+  static const bool can = is_known && install({{0}});
+  return can;
 }
 
 Executable::Executable(Program program, bool as_machine_code) : program_(std::move(program)) {
   if (as_machine_code) {
+#ifdef __aarch64__
+    MachineCode made = translate_to_arm(program_);
+#else
     MachineCode made = translate_to_x86(program_);
+#endif
     code_ = install(made.bytes);
-    if (!code_) throw std::bad_alloc();
+    tensor::require(code_ != nullptr, "the system gives no more memory for code");
     slots_ = std::move(made.slots);
     homes_ = std::move(made.homes);
     return;

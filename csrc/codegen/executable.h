@@ -13,6 +13,7 @@ bool can_run_machine_code();
 
 class Executable {
  public:
+  // It throws `Unsupported` if the machine code cannot be had after all.
   Executable(Program program, bool as_machine_code);
 
   const Program& program() const { return program_; }

@@ -20,7 +20,6 @@
   OP(Subtract, "subtract")                                                                                         \
   OP(Multiply, "multiply")                                                                                         \
   OP(Divide, "divide")             /* integers toward zero; their divisor must be neither 0 nor overflow */        \
-  OP(Remainder, "remainder")       /* of that division */                                                          \
   OP(And, "and")                   /* these three also take the bits of floats */                                  \
   OP(Or, "or")                                                                                                     \
   OP(Xor, "xor")                                                                                                   \
@@ -73,7 +72,11 @@ constexpr int bytes_of(Lane lane) {
 }
 constexpr bool is_float(Lane lane) { return lane == Lane::kF32 || lane == Lane::kF64; }
 
+#ifdef __aarch64__
+inline constexpr int kVectorBytes = 16;
+#else
 inline constexpr int kVectorBytes = 32;
+#endif
 
 struct Type {
   bool operator==(const Type&) const = default;

@@ -119,8 +119,8 @@ Word convert(Word word, Lane from, Lane to) {
   if (at.op == Op::kSubtract) return word_of(x - y);
   if (at.op == Op::kMultiply) return word_of(x * y);
   // Constants are folded even behind an exit that is always taken.
-  if (b == 0 || b == -1) return at.op == Op::kDivide ? word_of(x * y) : 0;
-  return at.op == Op::kDivide ? a / b : a % b;
+  if (b == 0 || b == -1) return word_of(x * y);
+  return a / b;
 }
 
 template <class Real>

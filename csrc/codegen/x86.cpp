@@ -1,17 +1,13 @@
-#include "codegen/x86.h"
+// The translation to x86-64.
+#include <cstring>
 
-#include <functional>
-#include <optional>
-#include <utility>
-
-#include "codegen/allocation.h"
+#include "codegen/translation.h"
 #include "codegen/x86_encoder.h"
 
 namespace legato::codegen {
 namespace {
 
 using namespace x86;
-using Label = Encoder::Label;
 
 // rax, rdx and the last two vector registers are scratch.
 constexpr int kSlots = kRbx;
@@ -61,69 +57,35 @@ Vex binary_form(Op op, Type type) {
   }
 }
 
-class Translator {
+class Translator final : public Translation {
  public:
-  explicit Translator(const Program& program)
-      : program_(program),
-        allocation_(allocate(program, {kIntegers, 4, kFloats})),
-        made_{{}, program.slots, std::vector<int32_t>(program.registers.size(), kNone)},
-        exits_(program.exits.size()) {}
-
-  MachineCode run() {
-    for (size_t i = 0; i < program_.blocks.size(); ++i) out_.new_label();
-    const Label end = out_.new_label();
-    for (const int reg : kPreserved) out_.bytes({0x40 | reg >> 3, 0x50 | (reg & 7)});  // push
-    out_.bytes({0x50});                                                                // and align the stack
-    move(kSlots, {kRdi});
-    move(kTurns, slot(kTurnsSlot));
-    for (int32_t i = 0; i < std::ssize(program_.blocks); ++i) emit_block(i);
-    for (const std::function<void()>& emit : cold_) emit();
-    for (int32_t exit = 0; exit < std::ssize(exits_); ++exit) {
-      const std::optional<Label> label = exits_[exit];
-      if (!label) continue;
-      out_.place(*label);
-      out_.bytes({0xB8});  // mov eax
-      out_.immediate(exit, 4);
-      out_.jump(kAlways, end);
-    }
-    out_.place(end);
-    emit_end();
-    new_slots(2);  // an instruction on the bits of one float reads two words
-    made_.bytes = out_.finish();
-    return std::move(made_);
-  }
+  explicit Translator(const Program& program) : Translation(program, {kIntegers, 4, kFloats}) {}
 
  private:
   static Operand slot(int64_t index) { return {kSlots, true, static_cast<int32_t>(8 * index)}; }
 
-  int32_t new_slots(size_t count, Word value = 0) {
-    made_.slots.insert(made_.slots.end(), count, value);
-    return static_cast<int32_t>(made_.slots.size() - count);
-  }
-
-  Operand home(Reg reg) {
-    const Register& known = program_.registers[reg];
-    if (made_.homes[reg] == kNone) made_.homes[reg] = new_slots(known.type.is_wide ? kVectorBytes / 8 : 1, known.bits);
-    return slot(made_.homes[reg]);
-  }
-
   Operand place(Reg reg) {
-    const int number = allocation_.places[reg];
-    return number != Allocation::kInMemory ? Operand{number} : home(reg);
+    return number_of(reg) != Allocation::kInMemory ? Operand{number_of(reg)} : slot(home_of(reg));
   }
-
-  Type type_of(Reg reg) const { return program_.registers[reg].type; }
 
   std::optional<int32_t> small_constant(Reg reg) const {
-    const Register& known = program_.registers[reg];
-    const auto value = static_cast<int32_t>(known.bits);
-    return known.is_constant && known.bits == value ? std::optional(value) : std::nullopt;
+    const std::optional<Word> value = constant_in(reg);
+    return value && *value == static_cast<int32_t>(*value) ? std::optional(static_cast<int32_t>(*value)) : std::nullopt;
   }
 
-  Label exit_label(int32_t exit) {
-    std::optional<Label>& label = exits_[exit];
-    if (!label) label = out_.new_label();
-    return *label;
+  void jump(Flag flag, Label label) {
+    flag == kAlways ? out_.bytes({0xE9}) : out_.bytes({0x0F, 0x80 | flag});
+    note_jump(label);
+    out_.immediate(0, 4);
+  }
+
+  void patch(uint8_t* jump, ptrdiff_t distance) override {
+    const auto from_its_end = static_cast<int32_t>(distance - 4);
+    std::memcpy(jump, &from_its_end, 4);
+  }
+
+  void emit_transfer(Type type, int number, int32_t index, bool is_store) override {
+    is_store ? copy(type, slot(index), {number}) : copy(type, {number}, slot(index));
   }
 
   // None of the moves changes the flags.
@@ -220,7 +182,7 @@ class Translator {
       move(to, place(at.a));
       digit ? classic(*digit, to, at.b) : out_.plain({0x0F, 0xAF}, to, place(at.b));
     }
-    if (at.has_exit()) out_.jump(kOverflow, exit_label(at.target));
+    if (at.has_exit()) jump(kOverflow, exit_label(at.target));
     keep(at, to);
   }
 
@@ -251,11 +213,10 @@ class Translator {
       case Op::kShiftBitsRight:
         return emit_shift(at, Vex::kF2);
       case Op::kDivide:
-      case Op::kRemainder:
         move(kRax, place(at.a));
         out_.bytes({0x48, 0x99});            // cqo
         out_.plain({0xF7}, 7, place(at.b));  // idiv
-        return keep(at, at.op == Op::kDivide ? kRax : kRdx);
+        return keep(at, kRax);
       default:
         return emit_arithmetic(at, std::nullopt);
     }
@@ -382,31 +343,18 @@ class Translator {
     keep(at, to);
   }
 
-  // Where the flag is set, `emit` runs, out of the way of the usual path.
-  void seldom(Flag flag, std::function<void()> emit) {
-    const Label away = out_.new_label();
-    const Label back = out_.new_label();
-    out_.jump(flag, away);
-    out_.place(back);
-    cold_.emplace_back([this, away, back, emit = std::move(emit)] {
-      out_.place(away);
-      emit();
-      out_.jump(kAlways, back);
-    });
-  }
-
   void emit_flag_check(const Instruction& at) {
     const auto check = [this, &at] {
       out_.vex({Vex::kNoPrefix, Vex::k0F, 0xAE}, false, 3, 0, slot(status_));  // stmxcsr
       test_bits(slot(status_), at.number);
-      out_.jump(kNotEqual, exit_label(at.target));
+      jump(kNotEqual, exit_label(at.target));
     };
     if (at.a == kNoReg) return check();
     // Its exponent alone is infinity's. Arithmetic on it would raise a flag of its own.
     const Operand infinity = slot(at.type.lane == Lane::kF64 ? double_infinity_ : float_infinity_);
     out_.vex(binary_form(Op::kAnd, at.type), false, kScratch, in_register(at.a, kScratch), infinity);
     compare_floats(at.type.lane, kScratch, infinity);
-    seldom(kEqual, check);
+    seldom([&](Label away) { jump(kEqual, away); }, check);
   }
 
   void emit_poll(const Instruction& at) {
@@ -415,20 +363,18 @@ class Translator {
         move(kRax, slot(request));
         out_.plain({0xF6}, 0, {kRax, true}, false);  // test a byte
         out_.immediate(1, 1);
-        out_.jump(kNotEqual, exit_label(at.target));
+        jump(kNotEqual, exit_label(at.target));
       }
     };
     out_.plain({0xFF}, 0, {kTurns});  // inc
     if (at.number == 0) return check();
     test_bits({kTurns}, at.number);
-    seldom(kEqual, check);
+    seldom([&](Label away) { jump(kEqual, away); }, check);
   }
 
   void clear_upper_halves() { out_.bytes({0xC5, 0xF8, 0x77}); }
 
   void emit_call(const Instruction& at) {
-    const std::vector<Reg>& saved = allocation_.clobbered[calls_++];
-    for (const Reg reg : saved) copy(type_of(reg), home(reg), place(reg));
     if (at.op == Op::kCall) {
       move(kRdi, slot(kContextSlot));
       out_.plain({0x8D}, kRsi, slot(at.target));  // lea
@@ -440,10 +386,9 @@ class Translator {
     clear_upper_halves();
     out_.plain({0xFF}, 2, slot(new_slots(1, at.number)), false);  // call
     keep(at, at.op == Op::kCall ? kRax : 0);
-    for (const Reg reg : saved) copy(type_of(reg), place(reg), home(reg));
   }
 
-  void emit(const Instruction& at) {
+  void emit(const Instruction& at) override {
     switch (at.op) {
       case Op::kMove:
         return copy(at.type, place(at.result), place(at.a));
@@ -467,44 +412,36 @@ class Translator {
       case Op::kFirstLane:
         return emit_first_lane(at);
       case Op::kExitIf:
-        return out_.jump(compare(at), exit_label(at.target));
+        return jump(compare(at), exit_label(at.target));
       case Op::kExitIfFlagged:
         return emit_flag_check(at);
       case Op::kPoll:
         return emit_poll(at);
       case Op::kCall:
       case Op::kCallPure:
-        return emit_call(at);
+        return around_call([&] { emit_call(at); });
       default:
         return at.type.is_integer() ? emit_on_integers(at) : emit_on_floats(at);
     }
   }
 
-  void emit_block(int32_t number) {
-    const Block& block = program_.blocks[number];
-    out_.place(number);
-    for (const Instruction& at : block.instructions) emit(at);
-    int32_t next = block.next;
-    if (block.taken == number + 1) {
-      out_.jump(negated(compare(block.condition)), std::exchange(next, block.taken));
-    } else if (block.taken != kNone) {
-      out_.jump(compare(block.condition), block.taken);
-    }
-    if (next != number + 1) out_.jump(kAlways, next != kNone ? static_cast<Label>(next) : exit_label(block.exit));
+  void emit_branch(const std::optional<Condition>& condition, Label label) override {
+    jump(condition ? compare(*condition) : kAlways, label);
   }
 
-  // Every exit stores all the processor's registers, so that no exit needs code of its own.
-  void emit_end() {
-    const int32_t integers = new_slots(16);
-    const int32_t floats = new_slots(16);
-    for (const int reg : kIntegers) copy({}, slot(integers + reg), {reg});
-    for (const int reg : kFloats) copy({Lane::kF64}, slot(floats + reg), {reg});
-    for (const std::vector<Reg>& kept : program_.kept) {
-      for (const Reg reg : kept) {
-        const Operand at = place(reg);
-        if (!at.is_memory) made_.homes[reg] = (type_of(reg).is_integer() ? integers : floats) + at.base;
-      }
-    }
+  void emit_start() override {
+    for (const int reg : kPreserved) out_.bytes({0x40 | reg >> 3, 0x50 | (reg & 7)});  // push
+    out_.bytes({0x50});                                                                // and align the stack
+    move(kSlots, {kRdi});
+    move(kTurns, slot(kTurnsSlot));
+  }
+
+  void emit_exit_number(int32_t exit) override {
+    out_.bytes({0xB8});  // mov eax
+    out_.immediate(exit, 4);
+  }
+
+  void emit_end() override {
     copy({}, slot(kTurnsSlot), {kTurns});
     clear_upper_halves();
     out_.bytes({0x5A});  // pop rdx
@@ -513,13 +450,7 @@ class Translator {
     out_.bytes({0xC3});  // ret
   }
 
-  const Program& program_;
-  const Allocation allocation_;
-  MachineCode made_;
-  Encoder out_;
-  std::vector<std::optional<Label>> exits_;
-  std::vector<std::function<void()>> cold_;
-  size_t calls_ = 0;
+  Encoder out_{bytes()};
   const int32_t status_ = new_slots(1);
   const int32_t double_infinity_ = new_slots(1, 0x7FF0'0000'0000'0000);
   const int32_t float_infinity_ = new_slots(1, 0x7F80'0000);

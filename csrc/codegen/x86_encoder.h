@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <initializer_list>
 #include <vector>
 
@@ -49,15 +48,7 @@ struct Vex {
 
 class Encoder {
  public:
-  using Label = size_t;
-
-  std::vector<uint8_t> finish() {
-    for (const auto& [place, label] : jumps_) {
-      const auto distance = static_cast<int32_t>(labels_[label] - static_cast<ptrdiff_t>(place + 4));
-      std::memcpy(&bytes_[place], &distance, 4);
-    }
-    return std::move(bytes_);
-  }
+  explicit Encoder(std::vector<uint8_t>& bytes) : bytes_(bytes) {}
 
   void bytes(std::initializer_list<int> values) {
     for (const int value : values) bytes_.push_back(static_cast<uint8_t>(value));
@@ -86,17 +77,6 @@ class Encoder {
     operands(reg, operand);
   }
 
-  Label new_label() {
-    labels_.push_back(0);
-    return labels_.size() - 1;
-  }
-  void place(Label label) { labels_[label] = std::ssize(bytes_); }
-  void jump(Flag flag, Label label) {
-    flag == kAlways ? bytes({0xE9}) : bytes({0x0F, 0x80 | flag});
-    jumps_.emplace_back(bytes_.size(), label);
-    immediate(0, 4);
-  }
-
  private:
   static int high_bits(int reg, const Operand& operand) {
     return (reg >> 3) << 2 | (operand.index >= 8 ? 2 : 0) | operand.base >> 3;
@@ -113,9 +93,7 @@ class Encoder {
     immediate(operand.offset, is_near ? 1 : 4);
   }
 
-  std::vector<uint8_t> bytes_;
-  std::vector<ptrdiff_t> labels_;
-  std::vector<std::pair<size_t, Label>> jumps_;
+  std::vector<uint8_t>& bytes_;
 };
 
 }  // namespace legato::codegen::x86

@@ -8,14 +8,15 @@
 #include "interp/iterator_state.h"
 #include "loops/outside.h"
 #include "loops/translator.h"
+#include "lower/settings.h"
 #include "record/users_code.h"
 
 namespace legato::loops {
 namespace {
 
-// Shorter loops are unrolled. That costs a loop over nothing but numbers no time at all on a replay.
+// Shorter loops are unrolled. So are, up to `limits.unrolled_turns`, those that do better in a recording: one over
+// nothing but numbers leaves no statement, and a region has the faster kernels for products and costly functions.
 constexpr Py_ssize_t kFewestTurns = 16;
-constexpr Py_ssize_t kFewestTurnsWithoutArrays = 256;
 constexpr uint32_t kCompilationsWithSmallSizes = 6;
 constexpr uint32_t kMostRefusals = 3;
 constexpr int kFramesOfRoom = 32;
@@ -50,6 +51,13 @@ class Stepper final : public interp::Observer {
  private:
   Run::Outcome outcome_;
 };
+
+// On x86-64 it needs more than the baseline, to which `LEGATO_ISA` may hold the process.
+bool uses_machine_code() {
+  const std::vector<const cpu::Kernels*> sets = cpu::runnable_kernels();
+  return may_use_machine_code && (sets.size() == 1 || lower::settings().kernels != sets[0]) &&
+         codegen::can_run_machine_code();
+}
 
 bool is_at_users_loop(const interp::Machine& machine) {
   const interp::Frame& frame = machine.top();
@@ -114,8 +122,7 @@ bool Cache::enter(Loop& loop, interp::Machine& machine, bool is_recording, Enter
   }
   entered.run.reset();
   if (loop.compilations >= limits.loop_compilations || loop.refusals >= kMostRefusals) return false;
-  const Options options{may_use_machine_code && codegen::can_run_machine_code(),
-                        loop.compilations++ < kCompilationsWithSmallSizes, errors.flags};
+  const Options options{uses_machine_code(), loop.compilations++ < kCompilationsWithSmallSizes, errors.flags};
   try {
     return passes(loop.variants.emplace_back(translate(machine, profile_, options)));
   } catch (const Unsupported& error) {
@@ -130,16 +137,18 @@ bool Cache::takes(interp::Machine& machine, record::Turn turn) {
   if (!is_enabled || !is_at_users_loop(machine)) return false;
   const auto known = loops_.find(machine.site());
   const bool is_taken = known != loops_.end() && known->second.is_taken;
+  const auto many = static_cast<Py_ssize_t>(limits.unrolled_turns);
   const bool looks_ahead = turn.count == 1 || turn.is_split;
   const Py_ssize_t turns =
       looks_ahead && !is_taken ? interp::turns_left(machine.top()).count : static_cast<Py_ssize_t>(turn.count);
-  const bool is_long =
-      looks_ahead ? turns >= kFewestTurns : turns == kFewestTurns || turns == kFewestTurnsWithoutArrays;
+  const bool is_long = looks_ahead ? turns >= kFewestTurns : turns == kFewestTurns || turns == many;
   if (!is_taken && !turn.is_split && !is_long) return false;
   Loop& loop = loop_at(machine);
   Entered entered;
   if (!enter(loop, machine, true, entered)) return false;
-  loop.is_taken = is_taken || turn.is_split || entered.variant->uses_arrays || turns >= kFewestTurnsWithoutArrays;
+  const Compiled& variant = *entered.variant;
+  const bool unrolls_well = !variant.uses_arrays || (variant.is_straight && variant.calls_kernels);
+  loop.is_taken = is_taken || turn.is_split || !unrolls_well || turns >= many;
   return loop.is_taken;
 }
 

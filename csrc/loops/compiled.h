@@ -95,6 +95,8 @@ struct Compiled : NonCopyable {
   std::vector<SideExit> exits;
   std::optional<codegen::Executable> executable;
   bool uses_arrays = false;
+  bool calls_kernels = false;  // for products or for costly functions of arrays
+  bool is_straight = true;     // it has no branch on data, no loop inside it, and no call through the API
 
   // What the exits and the code point to.
   std::deque<Value> values;

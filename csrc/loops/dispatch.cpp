@@ -265,6 +265,7 @@ const Value* call_through_api(Emitter& emitter, const Call& call) {
   int32_t slot = 0;
   emitter.exit_if(equal(code.call(Run::call, arguments, pattern.word_count(), slot), code.integer(0)), Why::kAfterCall);
   emitter.has_effect = emitter.is_slow_turn = true;
+  emitter.made.is_straight = false;
   return emitter.from_slots(pattern, slot, false);
 }
 

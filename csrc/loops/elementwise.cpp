@@ -7,6 +7,7 @@
 #include "loops/numbers.h"
 #include "loops/run.h"
 #include "loops/sweeps.h"
+#include "lower/settings.h"
 
 namespace legato::loops {
 namespace {
@@ -62,13 +63,14 @@ bool is_taken_for_dense(Emitter& emitter, const Value& operand, const Regs& size
 }
 
 // The loop goes along one axis, so an operand that has more is laid out in a row first.
-const Value* inner_loop_on_arrays(Emitter& emitter, adapter::InnerLoop loop, std::vector<const Value*> operands,
-                                  Element element) {
+const Value* inner_loop_on_arrays(Emitter& emitter, adapter::InnerLoop loop, bool needs_dense,
+                                  std::vector<const Value*> operands, Element element) {
   codegen::Builder& code = emitter.code;
   const Regs sizes = broadcast(emitter, operands);
   Regs strides;
   for (const Value*& operand : operands) {
-    const bool is_row = operand->kind == Kind::kArray && sizes.size() == 1 && !is_unit(emitter, operand->sizes()[0]);
+    const bool is_row =
+        !needs_dense && operand->kind == Kind::kArray && sizes.size() == 1 && !is_unit(emitter, operand->sizes()[0]);
     if (!is_row && !is_number(operand) && !is_taken_for_dense(emitter, *operand, sizes))
       operand = fill_new(emitter, *operand, sizes);
     strides.push_back(is_row ? operand->strides()[0] : code.integer(is_number(operand) ? 0 : operand->element.bytes));
@@ -77,6 +79,17 @@ const Value* inner_loop_on_arrays(Emitter& emitter, adapter::InnerLoop loop, std
   strides.push_back(code.integer(element.bytes));
   call_inner_loop(emitter, loop, {count_elements(emitter, sizes)}, strides, 0, operands);
   return result;
+}
+
+// The library computes these one by one, and a region's kernels by vectors. Their operand must have no gaps.
+std::optional<adapter::InnerLoop> faster_loop(std::string_view name, Element element) {
+  if (element != kFloat64 || (name != "sin" && name != "cos")) return std::nullopt;
+  const cpu::MapKernel kernel =
+      lower::settings().kernels->map(name == "sin" ? tensor::Op::kSin : tensor::Op::kCos, tensor::DType::kFloat64, 0);
+  const auto run = [](char** operands, const Py_ssize_t* sizes, const Py_ssize_t* /*strides*/, void* data) {
+    reinterpret_cast<cpu::MapKernel>(data)(operands[1], operands[0], nullptr, nullptr, sizes[0]);
+  };
+  return adapter::InnerLoop{run, reinterpret_cast<void*>(kernel)};
 }
 
 const Value* apply(Emitter& emitter, PyObject* function, Values operands, Rules rules) {
@@ -97,8 +110,9 @@ const Value* apply(Emitter& emitter, PyObject* function, Values operands, Rules 
     parts.push_back(cast(emitter, operands[i], (*elements)[i]));
   }
   if (!std::ranges::all_of(parts, is_number)) {
-    return has_formula ? expression(emitter, formula, elements->back(), parts)
-                       : inner_loop_on_arrays(emitter, *loop, parts, elements->back());
+    if (has_formula) return expression(emitter, formula, elements->back(), parts);
+    const std::optional<adapter::InnerLoop> faster = faster_loop(library::name_of(function), element);
+    return inner_loop_on_arrays(emitter, faster ? *faster : *loop, faster.has_value(), parts, elements->back());
   }
   if (!has_formula) return inner_loop_on_numbers(emitter, *loop, parts, elements->back());
   const Item items[] = {item_of(*parts.front()), item_of(*parts.back())};
@@ -244,8 +258,8 @@ int32_t call_inner_loop(Emitter& emitter, adapter::InnerLoop loop, const Regs& s
     arguments.push_back(is_number(&operand) ? operand.leaves[0] : operand.address());
     arguments.push_back(is_number(&operand) && operand.element == kComplex ? operand.leaves[1] : code.integer(0));
     if (!is_number(&operand)) emitter.path.read.push_back(operand.owner());
-    emitter.is_slow_turn = emitter.is_slow_turn || !is_number(&operand);
   }
+  if (!is_number(operands.back())) emitter.is_slow_turn = emitter.made.calls_kernels = true;
   emitter.check_flags();
   int32_t end = 0;
   emitter.exit_if(equal(code.call(Run::call_inner_loop, arguments, 0, end), code.integer(0)));

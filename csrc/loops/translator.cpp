@@ -118,6 +118,7 @@ class Translator {
   void translate_loop(Stretch& outer, Path entering, bool is_own = false) {
     const Frame start = entering.top();
     const std::vector<int32_t> varying = varying_slots(start);
+    emitter_.made.is_straight = emitter_.made.is_straight && is_own;
     const bool was_slow = std::exchange(emitter_.is_slow_turn, false);
     std::vector<LoopHead> heads;
     std::vector<Path> entries{std::move(entering)};
@@ -185,6 +186,7 @@ class Translator {
       emitter_.leave(Why::kUnsupported, error.what());
     } catch (const Emitter::Unprofiled&) {
       may_come_round_ = true;
+      emitter_.made.is_straight = false;
       emitter_.made.uses_arrays = emitter_.made.uses_arrays || holds_arrays_;
       emitter_.leave(Why::kUnprofiled);
     }
@@ -317,6 +319,7 @@ class Translator {
     const std::optional<bool> decided = code_.decide(jumps);
     if (decided == true) return go_to(stretch, at.number);
     if (!decided) {
+      emitter_.made.is_straight = false;
       Path other = fork(jumps);
       other.top().next = at.number;
       stretch.send(std::move(other));

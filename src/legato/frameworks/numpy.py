@@ -100,7 +100,7 @@ def _loop_functions() -> dict[str, list[Any]]:
     """A function comes before the method that takes the same arguments."""
     functions = """add subtract multiply divide floor_divide remainder power matmul left_shift right_shift bitwise_and
         bitwise_or bitwise_xor invert negative positive absolute fabs square sqrt reciprocal maximum minimum floor ceil
-        trunc rint isnan logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
+        trunc rint sin cos isnan logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
         where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity concatenate hstack"""
     methods = "sum mean max min argmax argmin any all dot clip copy"
     solvers = np.linalg._umath_linalg
