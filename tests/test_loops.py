@@ -119,6 +119,14 @@ def test_numbers_keep_their_types():
     compare(mix, [NUMBERS.integers(0, 256, 99, np.uint8), 0x8408], [np.zeros(20, np.uint8), 3], turns=900)
 
 
+def test_extremes_of_signed_and_unsigned_numbers():
+    def largest(a, b):
+        for i in range(len(a)):
+            b[i] = max(a[i], b[i], 0.5)
+
+    compare(largest, [np.arange(20, dtype=np.uint64), np.arange(10, -10, -1)], turns=0)
+
+
 def test_an_int_that_outgrows_the_machine_goes_on_in_python():
     def grow(values):
         product = 1
@@ -475,6 +483,18 @@ def test_a_loop_lets_another_thread_in_and_sees_its_flag():
     stopper.join()
     assert counts.min() == counts.max() >= 100
     assert sum(loop.turns for loop in legato.explain(compiled).loops) >= counts.sum() - 20
+
+
+@on(*AUTOGRAD)
+def test_a_table_of_constants_does_not_split_a_model(lib):
+    def encode(x):
+        return x * 2 + sum([1 / (1 + i) for i in range(512)])
+
+    compiled = legato.jit(encode)
+    for _ in range(2):
+        x = lib.new(4)
+        assert np.array_equal(compiled(x).numpy(), encode(x).numpy())
+    assert len(legato.explain(compiled).segments) == legato.stats(compiled).replays == 1
 
 
 @on(*AUTOGRAD)

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "codegen/register_machine.h"
+#include "tensor/unsupported.h"
 
 namespace legato::codegen {
 namespace {
@@ -435,6 +436,8 @@ void Builder::close_count(const Count& count, Word step, Reg carried) {
 }
 
 Program Builder::finish() {
+  const auto ends = [](const Block& block) { return block.next != kNone || block.exit != kNone; };
+  tensor::require(std::ranges::all_of(program_.blocks, ends), "a path has no end");
   prune(program_);
   return std::move(program_);
 }

@@ -128,7 +128,7 @@ class Driver : NonCopyable {
                               [&] { return "the loop at " + runtime::locate(call_.machine).text(); });
     call_.as_work([&] { call_.cache.loops.run(call_.machine, call_.mask, progress); });
     if (!progress.has_run) return false;
-    call_.arrival = {.needs_segment = progress.is_stuck};
+    call_.arrival = {.allows_switch = false, .needs_segment = progress.is_stuck};
     return true;
   }
 

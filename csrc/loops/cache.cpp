@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "adapter/arrays.h"
+#include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "base/threads.h"
@@ -57,6 +59,17 @@ bool uses_machine_code() {
   const std::vector<const cpu::Kernels*> sets = cpu::runnable_kernels();
   return may_use_machine_code && (sets.size() == 1 || lower::settings().kernels != sets[0]) &&
          codegen::can_run_machine_code();
+}
+
+// A cut would split a model's plan, for a loop whose result is mostly the same on each call.
+bool is_inside_model(const interp::Machine& machine) {
+  const auto is_other_tensor = [](PyObject* value) {
+    return value != nullptr && adapter::is_tensor(value) && !adapter::elements.element_of(as_object(Py_TYPE(value))) &&
+           !adapter::arrays.is_array(value);
+  };
+  return std::ranges::any_of(machine.stack(), [&](const interp::Activation& at) {
+    return std::any_of(at.frame->slots, at.frame->end(), is_other_tensor);
+  });
 }
 
 bool is_at_users_loop(const interp::Machine& machine) {
@@ -138,11 +151,14 @@ bool Cache::takes(interp::Machine& machine, record::Turn turn) {
   const auto known = loops_.find(machine.site());
   const bool is_taken = known != loops_.end() && known->second.is_taken;
   const auto many = static_cast<Py_ssize_t>(limits.unrolled_turns);
+  const Py_ssize_t very_many = many * many / 16;
   const bool looks_ahead = turn.count == 1 || turn.is_split;
   const Py_ssize_t turns =
       looks_ahead && !is_taken ? interp::turns_left(machine.top()).count : static_cast<Py_ssize_t>(turn.count);
-  const bool is_long = looks_ahead ? turns >= kFewestTurns : turns == kFewestTurns || turns == many;
+  const bool is_long =
+      looks_ahead ? turns >= kFewestTurns : turns == kFewestTurns || turns == many || turns == very_many;
   if (!is_taken && !turn.is_split && !is_long) return false;
+  if (!is_taken && !turn.is_split && turns < very_many && is_inside_model(machine)) return false;
   Loop& loop = loop_at(machine);
   Entered entered;
   if (!enter(loop, machine, true, entered)) return false;

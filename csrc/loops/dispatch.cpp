@@ -271,6 +271,12 @@ const Value* call_through_api(Emitter& emitter, const Call& call) {
 
 }  // namespace
 
+Condition compare_numbers(Emitter& emitter, PyObject* comparison, Values operands) {
+  const Value* const result = apply(emitter, *operator_for(comparison), operands);
+  if (result == nullptr) throw Unsupported("two numbers cannot be compared");
+  return emitter.code.is_nonzero(result->leaves[0]);
+}
+
 const Value* dispatch(Emitter& emitter, Outside& outside, const Call& call) {
   const Value* const result = call.callee->kind == Kind::kConstant ? call_known(emitter, outside, call) : nullptr;
   return result != nullptr ? result : call_through_api(emitter, call);

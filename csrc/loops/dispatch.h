@@ -10,4 +10,7 @@ namespace legato::loops {
 // nothing but the elements of arrays. Anything else throws `Unsupported`.
 const Value* dispatch(Emitter& emitter, Outside& outside, const Call& call);
 
+// Of two real numbers, by one of the comparing operators. It throws where that has no code.
+Condition compare_numbers(Emitter& emitter, PyObject* comparison, Values operands);
+
 }  // namespace legato::loops

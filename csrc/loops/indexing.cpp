@@ -21,7 +21,7 @@ Reg checked_index(Emitter& emitter, Reg index, Reg size) {
   return index;
 }
 
-struct Stretch {
+struct Selection {
   Reg first;
   Reg count;
 };
@@ -29,7 +29,7 @@ struct Stretch {
 Reg bound_of(const Value& part) { return part.kind == Kind::kNumber ? part.leaves[0] : kNoReg; }
 
 // Likewise a slice is taken to lie inside its axis, so that nothing needs clipping.
-Stretch plain_stretch(Emitter& emitter, const Value& slice, Reg size) {
+Selection select_inside(Emitter& emitter, const Value& slice, Reg size) {
   codegen::Builder& code = emitter.code;
   const auto place = [&](Reg bound, Reg otherwise) {
     return bound == kNoReg ? otherwise : code.bounds_of(bound).high < 0 ? code.add(size, bound) : bound;
@@ -41,7 +41,7 @@ Stretch plain_stretch(Emitter& emitter, const Value& slice, Reg size) {
   return {first, code.subtract(end, first)};
 }
 
-Stretch general_stretch(Emitter& emitter, const Value& slice, Reg size, Word step) {
+Selection select_clipped(Emitter& emitter, const Value& slice, Reg size, Word step) {
   codegen::Builder& code = emitter.code;
   const Reg zero = code.integer(0);
   const Reg lowest = code.integer(step > 0 ? 0 : -1);
@@ -109,10 +109,10 @@ const Value* locate(Emitter& emitter, const Value& array, const Value* key) {
     } else {
       const Word step = step_of(emitter, *one);
       const Reg size = array.sizes()[axis];
-      const Stretch stretch = step == 1 && !emitter.is_general() ? plain_stretch(emitter, *one, size)
-                                                                 : general_stretch(emitter, *one, size, step);
-      address = code.add(address, code.multiply(stretch.first, array.strides()[axis]));
-      sizes.push_back(stretch.count);
+      const Selection selection = step == 1 && !emitter.is_general() ? select_inside(emitter, *one, size)
+                                                                     : select_clipped(emitter, *one, size, step);
+      address = code.add(address, code.multiply(selection.first, array.strides()[axis]));
+      sizes.push_back(selection.count);
       strides.push_back(code.multiply(array.strides()[axis++], code.integer(step)));
     }
   }

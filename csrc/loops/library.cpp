@@ -6,6 +6,7 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "cpu/float_flags.h"
+#include "tensor/unsupported.h"
 
 namespace legato::loops::library {
 namespace {
@@ -90,7 +91,7 @@ bool warning_may_raise() {
 PyObject* function(const char* name) {
   const Table& all = table();
   const auto found = all.functions.find(name);
-  LEGATO_ASSERT(found != all.functions.end());
+  tensor::require(found != all.functions.end(), "the array library's adapter is not loaded");
   return found->second;
 }
 

@@ -373,10 +373,7 @@ class Translator {
   // `min` and `max` give one of their arguments, as it is. Where those differ in type, so do the paths from here.
   bool choose(Stretch& stretch, PyObject* beats, std::vector<const Value*> candidates, int operands) {
     for (; candidates.size() > 1; candidates.erase(candidates.begin() + 1)) {
-      const Value* const test =
-          dispatch(emitter_, outside_, {emitter_.constant(beats), {candidates[1], candidates[0]}});
-      require(!emitter_.has_effect, "two numbers cannot be compared");
-      const Condition is_beaten = code_.is_nonzero(test->leaves[0]);
+      const Condition is_beaten = compare_numbers(emitter_, beats, {{candidates[1], candidates[0]}});
       if (const Value* best = select(emitter_, is_beaten, *candidates[1], *candidates[0])) {
         candidates[0] = best;
         continue;

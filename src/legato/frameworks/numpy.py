@@ -100,9 +100,11 @@ def _loop_functions() -> dict[str, list[Any]]:
     """A function comes before the method that takes the same arguments."""
     functions = """add subtract multiply divide floor_divide remainder power matmul left_shift right_shift bitwise_and
         bitwise_or bitwise_xor invert negative positive absolute fabs square sqrt reciprocal maximum minimum floor ceil
-        trunc rint sin cos isnan logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
+        trunc rint sin cos isnan
+        logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
         where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity concatenate hstack"""
     methods = "sum mean max min argmax argmin any all dot clip copy"
+    writers = {"fill": [np.ndarray.fill], "sort": [np.ndarray.sort], "copyto": [np.copyto]}  # of nothing but elements
     solvers = np.linalg._umath_linalg
     others = {
         "astype": np.ndarray.astype, "item": np.generic.item, "outer_of": np.ufunc.outer, "norm": np.linalg.norm,
@@ -114,6 +116,7 @@ def _loop_functions() -> dict[str, list[Any]]:
         {name: [getattr(np, name)] for name in functions.split()}
         | {name: [getattr(np, name), getattr(np.ndarray, name)] for name in methods.split()}
         | {name: [one] for name, one in others.items()}
+        | writers
     )
 
 
