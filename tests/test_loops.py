@@ -343,6 +343,45 @@ def test_lists_of_lists():
     compare(distance, [whole_numbers(30), whole_numbers(25)], turns=700, side_exits=8)
 
 
+def test_a_list_of_mixed_numbers_and_lists_that_the_loop_makes():
+    def pack(weights, values):
+        best, stack = [0] * 40, []
+        for i in range(len(weights)):
+            taken = alias = [i, 0.5]
+            for j in range(39, weights[i] - 1, -1):
+                best[j] = max(best[j], best[j - weights[i]] + values[i], 0.25)
+                taken.append(j)
+            stack.append((len(alias), taken))
+            if i % 3 == 0:
+                count, last = stack.pop()
+                best[0] = last[count - 1] - last[-1]
+        return best, stack, taken, alias
+
+    compare(pack, *[[NUMBERS.integers(1, 9, 30), NUMBERS.random(30)]] * 2, turns=1500, side_exits=20)
+
+
+def test_a_hash_needs_no_long_ints():
+    def digest(words):
+        first = second = 1
+        for word in words:
+            first = (first ^ int(word)) * 2654435761 % 2**32
+            second = (second * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)
+        return first, second
+
+    compare(digest, [NUMBERS.integers(0, 2**32, 100)], turns=100)
+
+
+def test_moments_and_searches():
+    def scores(values, edges):
+        out = np.zeros(len(values) - 8)
+        for i in range(len(out)):
+            window = values[i : i + 8]
+            out[i] = window.var() + np.std(window) + sum(window) + np.searchsorted(edges, edges[i % 5] + i % 2)
+        return out
+
+    compare(scores, [whole_numbers(40), np.array([-3, 0, 0, 2, np.nan])], turns=32)
+
+
 def test_what_the_loop_reads_from_outside_is_read_again_on_each_call():
     settings = types.SimpleNamespace(rate=0.5, bounds=(-1, 1), table={"shift": 1})
     scale = legato.jit(lambda value: value * settings.rate)

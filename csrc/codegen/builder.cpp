@@ -135,7 +135,7 @@ Reg Builder::simplify(Op op, Reg a, Reg b, Word number, bool stays) {
   const std::optional<Word> x = known(a);
   const std::optional<Word> y = known(b);
   if (x && y) return integer(evaluate(at, *x, *y));
-  if (y == 0 && op != Op::kAnd && op != Op::kMultiply) return a;
+  if (op == Op::kDivide ? y == 1 : y == 0 && op != Op::kAnd && op != Op::kMultiply) return a;
   return find_or_append(at, stays, bounds_after(op, bounds_of(a), bounds_of(b)).value_or(Bounds{}));
 }
 

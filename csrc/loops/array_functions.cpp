@@ -76,9 +76,7 @@ const Value* numeric_attribute(Emitter& emitter, const Value* value, PyObject* n
     return emitter.number(kFloat64, value->is_python, value->leaves[name == LEGATO_NAME("real") ? 0 : 1]);
   if (value->element != kComplex && value->element != kBool && name == LEGATO_NAME("real")) return value;
   if (value->is_python) return nullptr;
-  const Word zeros[2] = {};
-  PyTypeObject* const type =
-      is_number ? Py_TYPE(box_number(*value, zeros).get()) : as_type(library::function("array_type"));
+  PyTypeObject* const type = is_number ? type_of_number(*value) : as_type(library::function("array_type"));
   PyObject* const found = _PyType_Lookup(type, name);
   if (found != nullptr && Py_IS_TYPE(found, &PyMethodDescr_Type))
     return emitter.pack(Kind::kMethod, {{emitter.constant(found), value}});

@@ -85,9 +85,10 @@ void attend_to_others() {
 }
 
 void settle_debt(Loop& loop, Why why, uint64_t turns) {
-  constexpr int64_t kMostDebt = 48;  // in turns
+  constexpr int64_t kMostDebt = 64;               // in turns
+  constexpr int64_t kInstructionsOfAnExit = 200;  // that CPython runs in the same time
   const bool is_free = why == Why::kEnds || why == Why::kPoll;
-  const int64_t cost = is_free ? 0 : why == Why::kTooLarge ? 16 : why == Why::kUnsupported ? 4 : 2;
+  const int64_t cost = is_free ? 0 : why == Why::kTooLarge ? 16 : 2 + kInstructionsOfAnExit / loop.length;
   loop.turns += turns;
   loop.side_exits += is_free ? 0 : 1;
   loop.debt = std::max<int64_t>(loop.debt + cost - static_cast<int64_t>(turns), 0);
@@ -101,11 +102,15 @@ void settle_debt(Loop& loop, Why why, uint64_t turns) {
 void Profile::note(uint64_t site, PyObject* result) {
   std::optional<Pattern> pattern = pattern_of(result, true);
   std::optional<Pattern>& known = results[site];
-  if (known && pattern) {
-    known->loosen_for(*pattern);
-  } else {
-    known = std::move(pattern);
-  }
+  if (!known || !pattern || !known->loosen_for(*pattern)) known = std::move(pattern);
+}
+
+void Profile::note_item(uint64_t site, PyObject* item) {
+  constexpr size_t kMostForms = 3;
+  const std::optional<Pattern> pattern = pattern_of(item, true);
+  std::vector<Pattern>& known = items[site];
+  if (pattern && std::ranges::any_of(known, [&](Pattern& one) { return one.loosen_for(*pattern); })) return;
+  pattern&& known.size() < kMostForms ? known.push_back(*pattern) : known.clear();
 }
 
 Loop& Cache::loop_at(interp::Machine& machine) {
@@ -113,6 +118,7 @@ Loop& Cache::loop_at(interp::Machine& machine) {
   if (!loop.code) {
     loop.code = Ref::borrow(machine.top().code->object);
     loop.head = machine.top().state.next;
+    loop.length = 1 + machine.top().instruction().loop_end - loop.head;
   }
   return loop;
 }
@@ -209,8 +215,10 @@ bool Cache::run_once(interp::Machine& machine, compat::SignalMask& mask, Progres
     if (why == Why::kUnsupported) loop.reason = exit.reason;
     if (why == Why::kTooLarge) loop.reason = "its arrays are large enough for regions";
     if (why == Why::kTooSpecial) profile_.general.insert(exit.site);
-    if (why == Why::kOtherItem && outcome.value) profile_.note(exit.site, std::exchange(outcome.value, {}).get());
-    if (why == Why::kTooSpecial || why == Why::kUnprofiled || why == Why::kOtherItem || outcome.is_unexpected)
+    PyObject* const unexpected =
+        why == Why::kOtherItem || why == Why::kOtherResult ? entered.run->unexpected.get() : nullptr;
+    if (why == Why::kOtherItem && unexpected != nullptr) profile_.note_item(exit.site, unexpected);
+    if (why == Why::kTooSpecial || why == Why::kUnprofiled || unexpected != nullptr || outcome.is_unexpected)
       std::erase(loop.variants, entered.variant);
   }
   progress.is_stuck = why == Why::kUnsupported || why == Why::kTooLarge;

@@ -16,6 +16,7 @@ inline bool may_use_machine_code = true;
 struct Loop {
   Ref code;
   int32_t head = 0;
+  int32_t length = 1;  // in instructions
   std::vector<std::shared_ptr<const Compiled>> variants;
   std::string reason;     // why it was last refused or left, for reports
   bool is_taken = false;  // recordings end at its head

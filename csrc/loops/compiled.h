@@ -34,7 +34,8 @@ enum class Why : uint8_t {
   kRedo,         // a check has failed, as it does before an error or a warning
   kTooSpecial,   // likewise, but the code for the site can be made more general
   kUnprofiled,   // the result of a call has not been seen yet
-  kOtherItem,    // an item of a sequence is not of the expected form; the run holds it
+  kOtherItem,    // an item of a sequence is not of an expected form; the run holds it
+  kOtherResult,  // likewise for a call that leaves no trace, unless that has raised
   kAfterCall,    // a call has been made, and the run holds its outcome
   kTooLarge,     // an array is large enough for a region
   kUnsupported,  //
@@ -51,8 +52,10 @@ struct SideExit {
 // What the runs of a function's loops have shown, by site.
 struct Profile {
   void note(uint64_t site, PyObject* result);
+  void note_item(uint64_t site, PyObject* item);
 
   std::unordered_map<uint64_t, std::optional<Pattern>> results;  // empty where there is no pattern for one
+  std::unordered_map<uint64_t, std::vector<Pattern>> items;      // none if they have too many forms
   std::unordered_set<uint64_t> general;                          // where `kTooSpecial` was taken
 };
 
@@ -75,10 +78,10 @@ struct Entry {
 // A call that the loop leaves to Python's C API.
 struct CallSite {
   std::vector<const Value*> operands;  // the callable comes first
-  PyObject* keywords;
-  const Snapshot* snapshot;
+  PyObject* keywords = nullptr;
+  const Snapshot* snapshot = nullptr;
   Pattern result;
-  size_t owners;  // how many buffers are in use there
+  size_t owners = 0;  // how many buffers are in use there
 };
 
 struct InnerLoopSite {
@@ -86,8 +89,9 @@ struct InnerLoopSite {
   int sizes;
   int strides;
   int operands;
-  int errors;        // of <cfenv>: the flags that make it fail
-  unsigned numbers;  // a bit for each operand that lies among the arguments themselves
+  int errors;         // of <cfenv>: the flags that make it fail
+  bool shows_errors;  // its result is one float of 8 bytes, which any error leaves not finite
+  unsigned numbers;   // a bit for each operand that lies among the arguments themselves
 };
 
 struct Compiled : NonCopyable {

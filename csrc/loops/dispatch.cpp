@@ -1,13 +1,12 @@
 #include "loops/dispatch.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 
-#include "adapter/registry.h"
 #include "base/helpers.h"
 #include "base/values.h"
+#include "loops/api_calls.h"
 #include "loops/array_functions.h"
 #include "loops/elementwise.h"
 #include "loops/indexing.h"
@@ -15,7 +14,6 @@
 #include "loops/library.h"
 #include "loops/numbers.h"
 #include "loops/products.h"
-#include "loops/run.h"
 #include "loops/sweeps.h"
 
 namespace legato::loops {
@@ -67,14 +65,6 @@ const Operator* operator_for(PyObject* callee) {
   return found != operators.end() ? &found->second : nullptr;
 }
 
-// The name of a C function of that module. Otherwise nothing.
-std::string_view name_in(const char* module, PyObject* callee) {
-  PyObject* const owner = PyCFunction_Check(callee) ? PyCFunction_GET_SELF(callee) : nullptr;
-  const PyModuleDef* const home = owner != nullptr && PyModule_Check(owner) ? PyModule_GetDef(owner) : nullptr;
-  if (home == nullptr || std::string_view(home->m_name) != module) return {};
-  return reinterpret_cast<PyCFunctionObject*>(callee)->m_ml->ml_name;
-}
-
 const Value* apply(Emitter& emitter, const Operator& op, Values args) {
   if (args.size() != op.operands || !std::ranges::all_of(args, &Value::is_numeric)) return nullptr;
   if (op.formula == kMatmul) return op.is_in_place ? nullptr : multiply_matrices(emitter, args);
@@ -88,10 +78,9 @@ const Value* attribute_of(Emitter& emitter, Outside& outside, const Value* objec
   require(name.kind == Kind::kConstant && PyUnicode_CheckExact(name.object), "an attribute's name varies");
   if (object->is_numeric()) return numeric_attribute(emitter, object, name.object);
   if (object->kind == Kind::kOutside) return outside.attribute(*object, name.object);
-  if (object->is_list() && name.object == LEGATO_NAME("append"))
-    return emitter.pack(Kind::kMethod, {{emitter.constant(LEGATO_HELPER("list_append")), object}});
   const bool is_function = object->kind == Kind::kConstant && adapter::elements.arity_of(object->object) != 0;
-  PyObject* const found = is_function ? _PyType_Lookup(Py_TYPE(object->object), name.object) : nullptr;
+  if (!is_function && !object->is_list()) return nullptr;
+  PyObject* const found = _PyType_Lookup(is_function ? Py_TYPE(object->object) : &PyList_Type, name.object);
   if (found == nullptr || !Py_IS_TYPE(found, &PyMethodDescr_Type)) return nullptr;
   return emitter.pack(Kind::kMethod, {{emitter.constant(found), object}});
 }
@@ -99,9 +88,7 @@ const Value* attribute_of(Emitter& emitter, Outside& outside, const Value* objec
 const Value* pack(Emitter& emitter, Kind kind, Values items) {
   std::vector<const Value*> parts;
   for (const Value* item : items) {
-    require(!item->is_iterator() && (item->kind != Kind::kDisplay || kind == Kind::kDisplay),
-            "a list or an iterator is kept");
-    parts.push_back(materialize(emitter, item));
+    parts.push_back(item->kind == Kind::kDisplay && kind == Kind::kDisplay ? item : kept(emitter, item));
   }
   if (kind == Kind::kSlice && parts.size() == 1) parts.insert(parts.begin(), emitter.none());
   if (kind == Kind::kSlice) parts.resize(3, emitter.none());
@@ -110,8 +97,8 @@ const Value* pack(Emitter& emitter, Kind kind, Values items) {
 
 const Value* unpack(Emitter& emitter, const Value* sequence, Word count) {
   sequence = materialize(emitter, sequence);
-  if (sequence->kind != Kind::kArray) return nullptr;
-  emitter.exit_if(!equal(sequence->sizes()[0], emitter.code.integer(count)));
+  if (!sequence->has_owner()) return nullptr;
+  emitter.exit_if(!equal(length_of(emitter, *sequence), emitter.code.integer(count)));
   std::vector<const Value*> items;
   for (Word i = 0; i < count; ++i) items.push_back(item_at(emitter, *sequence, emitter.code.integer(i)));
   return emitter.pack(Kind::kTuple, items);
@@ -140,6 +127,10 @@ const Value* call_intrinsic(Emitter& emitter, Outside& outside, PyObject* callee
 
 const Value* call_on_one(Emitter& emitter, PyObject* callee, const Value* operand) {
   if (callee == LEGATO_HELPER("truth") || callee == as_object(&PyBool_Type)) return truth(emitter, operand);
+  if (callee == LEGATO_HELPER("sum") && operand->rank() == 1 && operand->element == kFloat64) {
+    emitter.exit_if(equal(operand->sizes()[0], emitter.code.integer(0)));  // that sum is Python's zero
+    return reduce(emitter, kAdd, *operand, 1, false);
+  }
   if (callee == LEGATO_HELPER("round")) return round_to_int(emitter, kRound, *operand);
   if (callee == LEGATO_HELPER("not_") && operand->kind == Kind::kNumber)
     return emitter.python_bool(!truth_of(emitter, item_of(*operand)));
@@ -154,16 +145,17 @@ const Value* call_on_one(Emitter& emitter, PyObject* callee, const Value* operan
 
 const Value* call_on_two(Emitter& emitter, Outside& outside, PyObject* callee, const Value* first,
                          const Value* second) {
+  if (callee == LEGATO_HELPER("divmod") && first->is_index() && second->is_index()) {
+    const auto part = [&](Formula formula) { return apply(emitter, {formula, 2, false}, {{first, second}}); };
+    const Value* const parts[] = {part(kFloorDivide), part(kRemainder)};
+    return parts[0] != nullptr ? emitter.pack(Kind::kTuple, parts) : nullptr;
+  }
   if (callee == LEGATO_HELPER("getattr")) return attribute_of(emitter, outside, first, *second);
   if (callee == LEGATO_HELPER("getitem")) {
     const bool is_dict = first->kind == Kind::kOutside && PyDict_CheckExact(first->object);
     if (is_dict && second->kind == Kind::kConstant && PyUnicode_CheckExact(second->object))
       return outside.dict_item(*first, second->object);
     return get_item(emitter, first, second);
-  }
-  if (callee == LEGATO_HELPER("list_append") && first->is_list()) {
-    append(emitter, *first, second);
-    return emitter.none();
   }
   if ((callee == LEGATO_HELPER("is_") || callee == LEGATO_HELPER("is_not")) && second->is(Py_None)) {
     materialize(emitter, first);
@@ -185,6 +177,7 @@ const Value* call_known(Emitter& emitter, Outside& outside, const Call& call) {
     const Value* result = call_intrinsic(emitter, outside, callee, args);
     if (result == nullptr && args.size() == 1) result = call_on_one(emitter, callee, args[0]);
     if (result == nullptr && args.size() == 2) result = call_on_two(emitter, outside, callee, args[0], args[1]);
+    if (result == nullptr) result = call_list_method(emitter, callee, args);
     if (result != nullptr) return result;
     if (const Operator* op = operator_for(callee)) return apply(emitter, *op, args);
     if (callee == LEGATO_HELPER("setitem") && args.size() == 3)
@@ -203,72 +196,6 @@ const Value* call_known(Emitter& emitter, Outside& outside, const Call& call) {
   return name.empty() ? call_iterator_function(emitter, call) : call_array_function(emitter, name, call);
 }
 
-// A method of the array library's generators, or of the standard library's.
-bool draws_numbers(const Call& call) {
-  PyObject* const callee = call.callee->object;
-  if (call.args.empty() || call.args[0]->kind != Kind::kOutside || callee == nullptr) return false;
-  PyTypeObject* const type = Py_TYPE(call.args[0]->object);
-  if (as_object(type) == LEGATO_HELPER("Random"))
-    return Py_IS_TYPE(callee, &PyMethodDescr_Type) ||
-           (PyFunction_Check(callee) && !is_inlined(callee) && name_of(callee).starts_with("Random."));
-  const adapter::TypeInfo info = adapter::type_info(type);
-  return info.sort == adapter::Sort::kHandle && info.adapter->loop_functions &&
-         adapter::role_of(callee) == adapter::Role::kRandom;
-}
-
-// None of the user's code can run because of it.
-bool is_plain(const Value* value) {
-  if (value->kind == Kind::kConstant) {
-    return is_atom(value->object) || value->object == Py_Ellipsis || PyType_Check(value->object) ||
-           adapter::elements.arity_of(value->object) != 0;
-  }
-  if (value->kind == Kind::kTuple || value->kind == Kind::kDisplay || value->kind == Kind::kSlice)
-    return std::ranges::all_of(value->parts, is_plain);
-  return value->is_numeric() || value->kind == Kind::kRange;
-}
-
-bool is_harmless(const Call& call) {
-  if (call.callee->kind != Kind::kConstant) return false;
-  PyObject* const callee = call.callee->object;
-  if (operator_for(callee) != nullptr || !name_in("math", callee).empty() || !name_in("cmath", callee).empty() ||
-      checked_status(PySet_Contains(LEGATO_HELPER("PURE_ON_NUMBERS"), callee)) == 1 ||
-      !library::name_of(callee).empty())
-    return true;
-  if (callee == LEGATO_HELPER("setitem")) return !call.args.empty() && call.args[0]->has_axes();
-  const adapter::Role role = adapter::role_of(callee);
-  return (role == adapter::Role::kOp || role == adapter::Role::kRandom) && adapter::owner_of(callee)->loop_functions;
-}
-
-// The snapshot is taken just before the call, so that the machine can finish the instruction with its outcome.
-const Value* call_through_api(Emitter& emitter, const Call& call) {
-  codegen::Builder& code = emitter.code;
-  const bool draws = draws_numbers(call);
-  if (!(draws || is_harmless(call)) || !std::ranges::all_of(Values(call.args).subspan(draws ? 1 : 0), is_plain)) {
-    const bool has_name = call.callee->kind == Kind::kConstant || call.callee->kind == Kind::kOutside;
-    throw Unsupported((has_name ? name_of(call.callee->object) + "()" : "a call") + " has no code for these operands");
-  }
-  const Pattern pattern =
-      call.callee->is(LEGATO_HELPER("setitem")) ? Pattern{{Kind::kConstant}} : emitter.result_pattern();
-  materialize_stack(emitter);
-  std::vector<const Value*> operands{call.callee};
-  for (const Value* argument : call.args) operands.push_back(materialize(emitter, argument));
-  emitter.take_snapshot();
-  Regs arguments = emitter.live_owners();
-  const CallSite& site = emitter.made.calls.emplace_back(
-      CallSite{operands, call.keywords, emitter.path.snapshot, pattern, arguments.size()});
-  arguments.insert(arguments.begin(), code.integer(std::bit_cast<Word>(&site)));
-  for (const Value* operand : operands) {
-    for_each_built(*operand, [&](const Value& part) {
-      arguments.insert(arguments.end(), part.leaves.begin(), part.leaves.end());
-    });
-  }
-  int32_t slot = 0;
-  emitter.exit_if(equal(code.call(Run::call, arguments, pattern.word_count(), slot), code.integer(0)), Why::kAfterCall);
-  emitter.has_effect = emitter.is_slow_turn = true;
-  emitter.made.is_straight = false;
-  return emitter.from_slots(pattern, slot, false);
-}
-
 }  // namespace
 
 Condition compare_numbers(Emitter& emitter, PyObject* comparison, Values operands) {
@@ -279,7 +206,7 @@ Condition compare_numbers(Emitter& emitter, PyObject* comparison, Values operand
 
 const Value* dispatch(Emitter& emitter, Outside& outside, const Call& call) {
   const Value* const result = call.callee->kind == Kind::kConstant ? call_known(emitter, outside, call) : nullptr;
-  return result != nullptr ? result : call_through_api(emitter, call);
+  return result != nullptr ? result : call_through_api(emitter, call, operator_for(call.callee->object) != nullptr);
 }
 
 }  // namespace legato::loops

@@ -248,7 +248,8 @@ int32_t call_inner_loop(Emitter& emitter, adapter::InnerLoop loop, const Regs& s
   codegen::Builder& code = emitter.code;
   InnerLoopSite& site = emitter.made.inner_loops.emplace_back(
       InnerLoopSite{loop, static_cast<int>(sizes.size()), static_cast<int>(strides.size()),
-                    static_cast<int>(operands.size()), static_cast<int>(errors | emitter.options.flags), 0});
+                    static_cast<int>(operands.size()), static_cast<int>(errors | emitter.options.flags),
+                    operands.size() == 2 && is_number(operands[1]) && operands[1]->element == kFloat64, 0});
   Regs arguments{code.integer(std::bit_cast<Word>(&site))};
   arguments.insert(arguments.end(), sizes.begin(), sizes.end());
   arguments.insert(arguments.end(), strides.begin(), strides.end());

@@ -94,7 +94,7 @@ int32_t Emitter::exit(Why why, std::string reason) {
                    [&](const Value& value) { regs.insert(regs.end(), value.leaves.begin(), value.leaves.end()); });
     snapshot.kept = code.new_kept_list(std::move(regs));
   }
-  made.exits.push_back({&snapshot, why, site(), std::move(reason)});
+  made.exits.push_back({&snapshot, why, why == Why::kOtherItem ? mix(site(), items_taken) : site(), std::move(reason)});
   const int32_t exit = code.new_exit(snapshot.kept);
   if (why == Why::kRedo) snapshot.redo = exit;
   return exit;
@@ -117,13 +117,14 @@ Pattern Emitter::result_pattern() const {
   return required(found->second);
 }
 
-std::pair<Pattern, int32_t> Emitter::item_pattern(const Value& sequence) {
-  const int32_t other = exit(Why::kOtherItem);
-  const uint64_t key = made.exits.back().site = mix(site(), ++items_taken);
-  if (const auto found = profile_.results.find(key); found != profile_.results.end())
-    return {required(found->second), other};
+std::vector<Pattern> Emitter::item_patterns(const Value& sequence) {
+  const auto found = profile_.items.find(mix(site(), ++items_taken));
+  if (found != profile_.items.end()) {
+    require(!found->second.empty(), "the items of a list are of too many kinds, or not numbers and arrays");
+    return found->second;
+  }
   const auto first = first_items.find(sequence.address());
-  return {first != first_items.end() ? required(first->second) : Pattern{}, other};
+  return first != first_items.end() ? std::vector{required(first->second)} : std::vector<Pattern>();
 }
 
 Reg Emitter::watch(Reg result, std::initializer_list<Reg> replaced) {

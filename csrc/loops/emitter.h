@@ -25,6 +25,7 @@ struct Path {
   std::vector<Frame> frames;
   int32_t block = 0;
   Snapshot* snapshot = nullptr;
+  size_t alternative = 0;  // which form of an item the present instruction expects
   // Since the snapshot.
   Regs unchecked;  // floats that may have raised a flag if they are not finite; `kNoReg` if anything may have
   Regs read;       // the buffers that have been read
@@ -65,9 +66,11 @@ class Emitter : NonCopyable {
   bool is_general() const { return profile_.general.contains(site()); }
   // Throws `Unprofiled` if its result has not been seen.
   Pattern result_pattern() const;
-  // For the next item that it takes from a sequence, with the exit for any other. It is `kNull` if none has been seen.
-  std::pair<Pattern, int32_t> item_pattern(const Value& sequence);
-  struct Unprofiled {};
+  // Those that have been seen of the next item that it takes from a sequence.
+  std::vector<Pattern> item_patterns(const Value& sequence);
+  struct Unprofiled {
+    bool is_awaited = true;  // otherwise the path is only there in case another form turns up
+  };
 
   // Floating-point errors. A result that is not finite stands for the operands that would make it so.
   Reg watch(Reg result, std::initializer_list<Reg> replaced = {});
@@ -90,6 +93,7 @@ class Emitter : NonCopyable {
   std::vector<std::pair<const Value*, const Value*>> computed;  // expressions, and their arrays
   Regs allocated;
   int items_taken = 0;
+  std::vector<Path> retries;  // on which it is to be translated again
 
   bool is_slow_turn = false;  // since the head of the innermost loop, something may have taken more than nanoseconds
 

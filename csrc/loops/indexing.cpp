@@ -1,11 +1,11 @@
 #include "loops/indexing.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "base/helpers.h"
+#include "loops/api_calls.h"
 #include "loops/elementwise.h"
 #include "loops/merging.h"
-#include "loops/run.h"
 #include "loops/sweeps.h"
 
 namespace legato::loops {
@@ -41,37 +41,34 @@ Selection select_inside(Emitter& emitter, const Value& slice, Reg size) {
   return {first, code.subtract(end, first)};
 }
 
-Selection select_clipped(Emitter& emitter, const Value& slice, Reg size, Word step) {
+Selection select_clipped(Emitter& emitter, const Value& slice, Reg size, Reg step) {
   codegen::Builder& code = emitter.code;
+  const bool goes_up = code.known(step).value_or(1) > 0;
+  const Reg stride = goes_up ? step : code.subtract(code.integer(0), step);
+  emitter.exit_if(!below(code.add(stride, code.integer(-1)), code.integer(kLargestSize)), Why::kTooSpecial);
   const Reg zero = code.integer(0);
-  const Reg lowest = code.integer(step > 0 ? 0 : -1);
+  const Reg lowest = code.integer(goes_up ? 0 : -1);
   const Reg highest = code.add(size, lowest);
   const auto clip = [&](Reg bound, Reg otherwise) {
     if (bound == kNoReg) return otherwise;
     const Reg place = code.select(less(bound, zero), code.add(bound, size), bound);
     return code.select(less(place, lowest), lowest, code.select(less(highest, place), highest, place));
   };
-  const Reg first = clip(bound_of(*slice.parts[0]), step > 0 ? lowest : highest);
-  const Reg end = clip(bound_of(*slice.parts[1]), step > 0 ? highest : lowest);
-  const Reg distance = step > 0 ? code.subtract(end, first) : code.subtract(first, end);
+  const Reg first = clip(bound_of(*slice.parts[0]), goes_up ? lowest : highest);
+  const Reg end = clip(bound_of(*slice.parts[1]), goes_up ? highest : lowest);
+  const Reg distance = goes_up ? code.subtract(end, first) : code.subtract(first, end);
   const Condition is_empty = !less(zero, distance);
-  Reg count = distance;
-  if (std::abs(step) > 1)
-    count =
-        code.compute(Op::kDivide, code.add(distance, code.integer(std::abs(step) - 1)), code.integer(std::abs(step)));
+  const Reg count = code.compute_here(Op::kDivide, code.add(code.add(distance, stride), code.integer(-1)), stride);
   return {code.select(is_empty, zero, first), code.select(is_empty, zero, count)};
 }
 
-// Zero if it is no constant.
-Word step_of(const Emitter& emitter, const Value& slice) {
-  const Word step = slice.parts[2]->is(Py_None) ? 1 : emitter.known_int(*slice.parts[2]).value_or(0);
-  return step > -kLargestSize && step < kLargestSize ? step : 0;
-}
-
+// A step that varies is taken to be positive.
 bool is_basic(const Emitter& emitter, const Value& key) {
   if (key.kind != Kind::kSlice) return key.is_index() || key.is(Py_None) || key.is(Py_Ellipsis);
   const auto is_bound = [](const Value* part) { return part->is_index() || part->is(Py_None); };
-  return std::ranges::all_of(key.parts, is_bound) && step_of(emitter, key) != 0;
+  const Value& step = *key.parts[2];
+  return std::ranges::all_of(key.parts, is_bound) &&
+         (step.is(Py_None) || emitter.known_int(step).value_or(emitter.is_general() ? 0 : 1) != 0);
 }
 
 // A view, which has no axes where the key names one element. Null unless the key is a basic one.
@@ -107,13 +104,14 @@ const Value* locate(Emitter& emitter, const Value& array, const Value* key) {
       const Reg index = checked_index(emitter, one->leaves[0], array.sizes()[axis]);
       address = code.add(address, code.multiply(index, array.strides()[axis++]));
     } else {
-      const Word step = step_of(emitter, *one);
+      const Reg step = one->parts[2]->is_index() ? one->parts[2]->leaves[0] : code.integer(1);
       const Reg size = array.sizes()[axis];
-      const Selection selection = step == 1 && !emitter.is_general() ? select_inside(emitter, *one, size)
-                                                                     : select_clipped(emitter, *one, size, step);
+      const Selection selection = is_unit(emitter, step) && !emitter.is_general()
+                                      ? select_inside(emitter, *one, size)
+                                      : select_clipped(emitter, *one, size, step);
       address = code.add(address, code.multiply(selection.first, array.strides()[axis]));
       sizes.push_back(selection.count);
-      strides.push_back(code.multiply(array.strides()[axis++], code.integer(step)));
+      strides.push_back(code.multiply(array.strides()[axis++], step));
     }
   }
   keep_axes(array.rank());
@@ -143,38 +141,6 @@ const Value* item_of_tuple(Emitter& emitter, const Value& tuple, Reg index) {
     item = select(emitter, equal(index, emitter.code.integer(static_cast<Word>(i))), *tuple.parts[i], *item);
   require(item != nullptr, "the items of a tuple differ in type");
   return item;
-}
-
-const Value* item_of_sequence(Emitter& emitter, const Value& sequence, Reg index) {
-  codegen::Builder& code = emitter.code;
-  const auto [pattern, other_item] = emitter.item_pattern(sequence);
-  Regs arguments = pattern.kind != Kind::kNumber ? emitter.live_owners() : Regs();
-  const CallSite& site = emitter.made.calls.emplace_back(CallSite{.result = pattern, .owners = arguments.size()});
-  arguments.insert(arguments.begin(), code.integer(std::bit_cast<Word>(&site)));
-  arguments.insert(arguments.end(), {sequence.address(), index});
-  int32_t slot = 0;
-  code.exit_if(equal(code.call(Run::get_item, arguments, pattern.word_count(), slot), code.integer(0)), other_item);
-  if (pattern.kind == Kind::kNull) throw Emitter::Unprofiled{};
-  const Value* const item = emitter.from_slots(pattern, slot, false);
-  for_each_built(*item, [&](const Value& part) {
-    if (part.has_owner()) emitter.allocated.push_back(part.owner());
-  });
-  return item;
-}
-
-void store_in_list(Emitter& emitter, const Value& list, Reg index, const Value* item) {
-  codegen::Builder& code = emitter.code;
-  item = materialize(emitter, item);
-  require(!item->is_iterator(), "an iterator is stored");
-  materialize_stack(emitter);
-  emitter.check_flags();
-  const CallSite& site = emitter.made.calls.emplace_back(CallSite{{item}});
-  Regs arguments{code.integer(std::bit_cast<Word>(&site)), list.address(), index};
-  for_each_built(*item,
-                 [&](const Value& part) { arguments.insert(arguments.end(), part.leaves.begin(), part.leaves.end()); });
-  int32_t unused = 0;
-  emitter.exit_if(equal(code.call(Run::set_item, arguments, 0, unused), code.integer(0)));
-  emitter.has_effect = true;
 }
 
 }  // namespace
@@ -220,8 +186,18 @@ bool set_item(Emitter& emitter, const Value& container, const Value* key, const 
   return true;
 }
 
-void append(Emitter& emitter, const Value& list, const Value* item) {
-  store_in_list(emitter, list, emitter.code.integer(-1), item);
+const Value* call_list_method(Emitter& emitter, PyObject* method, Values args) {
+  codegen::Builder& code = emitter.code;
+  if (args.empty() || !args[0]->is_list()) return nullptr;
+  if (method == LEGATO_HELPER("list_append") && args.size() == 2) {
+    store_in_list(emitter, *args[0], code.integer(-1), args[1]);
+    return emitter.none();
+  }
+  if (method != LEGATO_HELPER("list_pop") || args.size() != 1) return nullptr;
+  const Reg last = checked_index(emitter, code.integer(-1), length_of(emitter, *args[0]));
+  const Value* const item = item_of_sequence(emitter, *args[0], last);
+  store_in_list(emitter, *args[0], last, nullptr);
+  return item;
 }
 
 const Value* select(Emitter& emitter, const Condition& condition, const Value& then, const Value& otherwise) {

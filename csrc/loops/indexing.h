@@ -7,7 +7,8 @@ namespace legato::loops {
 
 const Value* get_item(Emitter& emitter, const Value* container, const Value* key);
 bool set_item(Emitter& emitter, const Value& container, const Value* key, const Value* item);
-void append(Emitter& emitter, const Value& list, const Value* item);
+// `append`, and `pop` of the last item.
+const Value* call_list_method(Emitter& emitter, PyObject* method, Values args);
 
 // None for what has no length.
 Reg length_of(Emitter& emitter, const Value& container);

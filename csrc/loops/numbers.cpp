@@ -46,6 +46,7 @@ constexpr std::pair<std::string_view, PureFunction> kUnaryMath[] = {
     {"sinh", [](double x, double) { return std::sinh(x); }},
     {"cosh", [](double x, double) { return std::cosh(x); }},
     {"tanh", [](double x, double) { return std::tanh(x); }},
+    {"erfc", [](double x, double) { return std::erfc(x); }},
     {"erf", [](double x, double) { return std::erf(x); }},
 };
 
@@ -178,6 +179,12 @@ const Value* apply_math(Emitter& emitter, std::string_view name, Values operands
   if (operands.size() == 2 && name == "atan2") {
     const PureFunction angle = [](double y, double x) { return std::atan2(y, x); };
     return finite_float(emitter, call_pure(emitter, angle, real(0), real(1), Rules::kPython));
+  }
+  if (operands.size() == 2 && name == "copysign") {
+    codegen::Builder& code = emitter.code;
+    const Reg magnitude = compute(emitter, kAbsolute, kFloat64, {{{real(0)}}}, Rules::kPython).real;
+    return emitter.number(
+        kFloat64, true, code.compute(Op::kOr, magnitude, code.compute(Op::kAnd, real(1), code.real(Lane::kF64, -0.0))));
   }
   if (operands.size() != 1) return nullptr;
   const Formula formula = formula_named(name);

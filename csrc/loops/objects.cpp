@@ -92,15 +92,17 @@ Ref box_iterator(const Value& value, const Word* words, std::vector<PyObject*>& 
 
 }  // namespace
 
-void Pattern::loosen_for(const Pattern& other) {
+bool Pattern::loosen_for(const Pattern& other) {
+  Pattern looser = *this;
   Form form = other;
-  form.is_ordered = is_ordered = is_ordered && other.is_ordered;
-  if (form != *this || words.size() != other.words.size() || parts.size() != other.parts.size()) {
-    *this = other;
-    return;
+  form.is_ordered = looser.is_ordered = is_ordered && other.is_ordered;
+  if (form != looser || words.size() != other.words.size() || parts.size() != other.parts.size()) return false;
+  for (size_t i = 0; i < words.size(); ++i) looser.words[i] = words[i] == other.words[i] ? words[i] : kAny;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!looser.parts[i].loosen_for(other.parts[i])) return false;
   }
-  for (size_t i = 0; i < words.size(); ++i) words[i] = words[i] == other.words[i] ? words[i] : kAny;
-  for (size_t i = 0; i < parts.size(); ++i) parts[i].loosen_for(other.parts[i]);
+  *this = std::move(looser);
+  return true;
 }
 
 size_t Pattern::word_count() const {
@@ -136,8 +138,12 @@ std::optional<Pattern> pattern_of(PyObject* object, bool fixes_small_sizes) {
 bool unbox(PyObject* object, const Pattern& pattern, Word*& words, Buffers& buffers, bool lasts) {
   if (pattern.kind == Kind::kNull) return false;
   if (pattern.kind == Kind::kConstant) return object == Py_None;
-  if (pattern.is_python && pattern.element == kFloat64 && PyFloat_CheckExact(object)) {
-    *words++ = std::bit_cast<Word>(PyFloat_AS_DOUBLE(object));
+  if (pattern.kind == Kind::kNumber && pattern.is_python) {
+    Word found[2] = {};
+    if (unbox_python_number(object, found) != pattern.element ||
+        (pattern.words[0] != Pattern::kAny && pattern.words[0] != found[0]))
+      return false;
+    words = std::copy_n(found, pattern.words.size(), words);
     return true;
   }
   if (pattern.kind == Kind::kTuple) {
@@ -166,11 +172,16 @@ Ref box_number(const Form& form, const Word* words) {
                                           : PyComplex_FromDoubles(real, std::bit_cast<double>(words[1])));
 }
 
+PyTypeObject* type_of_number(const Form& form) {
+  const Word zeros[2] = {};
+  return Py_TYPE(box_number(form, zeros).get());
+}
+
 Ref Boxer::box(const Value& value) {
   if (value.source != guard::kNoSource) return Ref::borrow(loaded[value.source]);
   if (value.kind == Kind::kNull || value.kind == Kind::kConstant) return Ref::borrow(value.object);
   if (value.kind == Kind::kUnread) return Ref::borrow(unread[value.slot]);
-  Word words[2 + 2 * kMostAxes] = {};
+  Word words[2 + 2 * kMostAxes];
   for (size_t i = 0; i < value.leaves.size(); ++i) words[i] = read(value.leaves[i]);
   if (value.kind == Kind::kNumber) return box_number(value, words);
   if (value.kind == Kind::kSequence) return Ref::borrow(std::bit_cast<PyObject*>(words[1]));
@@ -180,12 +191,16 @@ Ref Boxer::box(const Value& value) {
     const auto made = std::ranges::find(views, &value, &std::pair<const Value*, Ref>::first);
     return made != views.end() ? made->second : views.emplace_back(&value, box_array(value, words)).second;
   }
+  if (value.kind == Kind::kTuple) {
+    Ref tuple = checked(PyTuple_New(std::ssize(value.parts)));
+    for (Py_ssize_t i = 0; i < std::ssize(value.parts); ++i)
+      PyTuple_SET_ITEM(tuple.get(), i, box(*value.parts[i]).release());
+    return tuple;
+  }
   std::vector<Ref> held;
   std::vector<PyObject*> parts;
   for (const Value* part : value.parts) parts.push_back(held.emplace_back(box(*part)).get());
   switch (value.kind) {
-    case Kind::kTuple:
-      return make_tuple(Args(parts));
     case Kind::kDisplay:
       return call(LEGATO_HELPER("list_of"), parts);
     case Kind::kSlice:

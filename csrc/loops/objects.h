@@ -13,8 +13,8 @@ namespace legato::loops {
 struct Pattern : Form {
   static constexpr Word kAny = std::numeric_limits<Word>::min();
 
-  // From now on it also accepts what the other does, if they differ in nothing but words.
-  void loosen_for(const Pattern& other);
+  // If they differ in nothing but words, it also accepts what the other does from now on. Otherwise this gives false.
+  bool loosen_for(const Pattern& other);
   size_t word_count() const;
 
   std::vector<Word> words;  // what each leaf must be
@@ -40,5 +40,6 @@ struct Boxer {
 };
 
 Ref box_number(const Form& form, const Word* words);
+PyTypeObject* type_of_number(const Form& form);
 
 }  // namespace legato::loops

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cfenv>
+#include <cmath>
 
 #include "adapter/arrays.h"
+#include "base/scope.h"
 #include "compat/concurrency.h"
 #include "cpu/float_flags.h"
 #include "interp/finalizers.h"
@@ -109,8 +111,9 @@ Word Run::call_inner_loop(void* /*run*/, Word* words) noexcept {
   for (int i = 0; i < site.operands; ++i, operand += 2)
     addresses[i] = (site.numbers >> i & 1U) != 0 ? reinterpret_cast<char*>(operand) : std::bit_cast<char*>(*operand);
   site.loop.run(addresses, words + 1, words + 1 + site.sizes, site.loop.data);
+  const bool is_fine = site.shows_errors && std::isfinite(std::bit_cast<double>(operand[-2]));
   // The C library raises some flags in the x87 unit, where the code's own checks do not look.
-  if (std::fetestexcept(site.errors) == 0 && PyErr_Occurred() == nullptr) return 1;
+  if ((is_fine || std::fetestexcept(site.errors) == 0) && PyErr_Occurred() == nullptr) return 1;
   std::feclearexcept(FE_ALL_EXCEPT);
   PyErr_Clear();
   return 0;
@@ -120,13 +123,15 @@ Boxer Run::boxer_at(const Word*& words) const {
   return {[&words](Reg) { return *words++; }, loaded_.values(), interp::as_frame(frame_).slots};
 }
 
-// Under proxy frames, so that a warning names the user's line.
+// Under proxy frames, so that a warning names the user's line; unless the site needs no snapshot.
 Ref Run::make_call(const CallSite& site, const Word*& words) {
   Boxer boxer = boxer_at(words);
-  std::vector<Ref> held;
-  held.reserve(site.operands.size());
   SmallVector<PyObject*, 8> operands;
-  for (const Value* operand : site.operands) operands.push_back(held.emplace_back(boxer.box(*operand)).get());
+  const AtExit release([&] {
+    for (PyObject* operand : operands) Py_DECREF(operand);
+  });
+  for (const Value* operand : site.operands) operands.push_back(boxer.box(*operand).release());
+  if (site.snapshot == nullptr) return legato::call(operands[0], Args(operands).subspan(1));
   SmallVector<compat::FrameView, 16> views;
   for (const interp::Activation& caller : machine_.stack().first(machine_.depth() - 1)) {
     const interp::Frame& frame = *caller.frame;
@@ -140,6 +145,12 @@ Ref Run::make_call(const CallSite& site, const Word*& words) {
   return legato::call(operands[0], Args(operands).subspan(1), site.keywords);
 }
 
+bool Run::take_result(const CallSite& site, PyObject* result, Word* words, const Word* results) {
+  if (site.result.kind > Kind::kNumber) buffers_.keep_only({words + 1, site.owners});
+  Word* place = words + (results - words);
+  return unbox(result, site.result, place, buffers_, false);
+}
+
 Word Run::call(void* run, Word* words) noexcept {
   Run& self = *static_cast<Run*>(run);
   const CallSite& site = *std::bit_cast<const CallSite*>(words[0]);
@@ -148,9 +159,7 @@ Word Run::call(void* run, Word* words) noexcept {
     const Word* leaves = words + 1 + site.owners;
     self.outcome.value = self.make_call(site, leaves);
     cpu::set_float_errors(0);
-    Word* results = words + (leaves - words);
-    self.buffers_.keep_only({words + 1, site.owners});
-    self.outcome.is_unexpected = !unbox(self.outcome.value.get(), site.result, results, self.buffers_, false);
+    self.outcome.is_unexpected = !self.take_result(site, self.outcome.value.get(), words, leaves);
   } catch (...) {
     set_error_from_exception();
     self.outcome = {take_error(), true};
@@ -162,25 +171,39 @@ Word Run::call(void* run, Word* words) noexcept {
   return 1;
 }
 
+Word Run::call_quietly(void* run, Word* words) noexcept {
+  return or_zero([&] {
+    Run& self = *static_cast<Run*>(run);
+    const CallSite& site = *std::bit_cast<const CallSite*>(words[0]);
+    const Word* leaves = words + 1 + site.owners;
+    self.unexpected = {};
+    Ref result = self.make_call(site, leaves);
+    const bool fits = self.take_result(site, result.get(), words, leaves);
+    self.unexpected = fits ? Ref() : std::move(result);
+    return fits;
+  });
+}
+
 Word Run::get_item(void* run, Word* words) noexcept {
   return or_zero([&] {
-    Buffers& buffers = static_cast<Run*>(run)->buffers_;
+    Run& self = *static_cast<Run*>(run);
     const CallSite& site = *std::bit_cast<const CallSite*>(words[0]);
-    Word* results = words + 3 + site.owners;
-    if (site.result.kind != Kind::kNumber) buffers.keep_only({words + 1, site.owners});
-    PyObject* const item = items_of(std::bit_cast<PyObject*>(results[-2]))[results[-1]];
-    if (unbox(item, site.result, results, buffers, false)) return true;
-    static_cast<Run*>(run)->outcome.value = Ref::borrow(item);
-    return false;
+    const Word* const results = words + 3 + site.owners;
+    Ref item = Ref::borrow(items_of(std::bit_cast<PyObject*>(results[-2]))[results[-1]]);
+    const bool fits = self.take_result(site, item.get(), words, results);
+    self.unexpected = fits ? Ref() : std::move(item);
+    return fits;
   });
 }
 
 Word Run::set_item(void* run, Word* words) noexcept {
   return or_zero([&] {
-    const Value& value = *std::bit_cast<const CallSite*>(words[0])->operands[0];
+    const std::vector<const Value*>& operands = std::bit_cast<const CallSite*>(words[0])->operands;
     auto* const list = std::bit_cast<PyObject*>(words[1]);
     const Word index = words[2];
+    if (operands.empty()) return checked_status(PyList_SetSlice(list, index, index + 1, nullptr)) == 0;
     const Word* leaves = words + 3;
+    const Value& value = *operands[0];
     Ref item =
         value.kind == Kind::kNumber ? box_number(value, leaves) : static_cast<Run*>(run)->boxer_at(leaves).box(value);
     if (index < 0) return checked_status(PyList_Append(list, item.get())) == 0;

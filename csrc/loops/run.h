@@ -19,7 +19,9 @@ class Run : NonCopyable {
 
   uint64_t turns() const { return slots_[codegen::kTurnsSlot]; }
 
-  // After `Why::kAfterCall` and `Why::kOtherItem`.
+  Ref unexpected;  // after `Why::kOtherItem` and `Why::kOtherResult`
+
+  // After `Why::kAfterCall`.
   struct Outcome {
     Ref value;
     bool is_raised = false;
@@ -34,14 +36,17 @@ class Run : NonCopyable {
   static Word call_inner_loop(void* run, Word* words) noexcept;
   // A `CallSite`, the buffers in use, the operands' leaves; the result's leaves.
   static Word call(void* run, Word* words) noexcept;
-  // The rest are the same, with a list or a tuple, and then an index, before the leaves. They run no Python.
+  static Word call_quietly(void* run, Word* words) noexcept;
+  // The rest are the same, with a list or a tuple, and then an index, before the leaves.
   static Word get_item(void* run, Word* words) noexcept;
-  // An index of -1 appends.
+  // An index of -1 appends, and with no operand the item is removed.
   static Word set_item(void* run, Word* words) noexcept;
 
  private:
   Boxer boxer_at(const Word*& words) const;
   Ref make_call(const CallSite& site, const Word*& words);
+  // Writes the result's leaves at `results`. False if it does not fit the site's pattern.
+  bool take_result(const CallSite& site, PyObject* result, Word* words, const Word* results);
   void restore(const Snapshot& snapshot);
 
   const Compiled& loop_;

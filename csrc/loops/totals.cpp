@@ -1,6 +1,9 @@
 #include "loops/totals.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <ranges>
 
 #include "loops/elementwise.h"
 #include "loops/sweeps.h"
@@ -53,6 +56,41 @@ const Value* total(Emitter& emitter, std::string_view name, const Call& call) {
   return name == "mean" ? mean_of(emitter, result, source, axes) : result;
 }
 
+// `var` or `std`, of all elements.
+const Value* spread(Emitter& emitter, bool takes_root, const Value* source) {
+  if (!source->has_axes() || !source->is_ordered || source->element != kFloat64) return nullptr;
+  source = materialize(emitter, source);
+  const unsigned axes = axes_in(emitter, nullptr, source->rank());
+  const auto mean = [&](const Value* one) {
+    return mean_of(emitter, reduce(emitter, kAdd, *one, axes, false), *one, axes);
+  };
+  const Value* const offsets = expression(emitter, kSubtract, kFloat64, {{source, mean(source)}});
+  const Value* const variance = mean(expression(emitter, kSquare, kFloat64, {&offsets, 1}));
+  return takes_root ? apply_function(emitter, function_for(kRoot), {&variance, 1}) : variance;
+}
+
+// The arguments are a vector's address, size and stride, and a number. A NaN comes after every other float.
+Word count_before(void* /*run*/, Word* words) noexcept {
+  const auto wanted = std::bit_cast<double>(words[3]);
+  const auto places = std::views::iota(Word{0}, words[1]);
+  const auto is_before = [&](Word place) {
+    const double item = *std::bit_cast<const double*>(words[0] + place * words[2]);
+    return std::isless(item, wanted) || (std::isnan(wanted) && !std::isnan(item));
+  };
+  return std::ranges::partition_point(places, is_before) - places.begin();
+}
+
+const Value* search(Emitter& emitter, const Value& vector, const Value& number) {
+  if (vector.kind != Kind::kArray || vector.rank() != 1 || vector.element != kFloat64 || number.kind != Kind::kNumber ||
+      (number.element != kFloat64 && number.element != kInt64))
+    return nullptr;
+  emitter.path.read.push_back(vector.owner());
+  const Reg arguments[] = {vector.address(), vector.sizes()[0], vector.strides()[0],
+                           convert(emitter, number, kFloat64).real};
+  int32_t unused = 0;
+  return emitter.number(kInt64, false, emitter.code.call(count_before, arguments, 0, unused));
+}
+
 const Value* norm(Emitter& emitter, const Value* vector) {
   if (vector->rank() != 1 || vector->element.kind != Element::kFloat ||
       !can_sum(emitter, vector->element, vector->sizes(), 1))
@@ -81,8 +119,11 @@ const Value* call_total(Emitter& emitter, std::string_view name, const Call& cal
   for (const char* reducer : {"sum", "mean", "max", "min", "any", "all"}) {
     if (name == reducer) return total(emitter, name, call);
   }
-  if (call.keywords != nullptr || call.args.size() != 1) return nullptr;
+  if (call.keywords != nullptr || call.args.empty()) return nullptr;
+  if (name == "searchsorted" && call.args.size() == 2) return search(emitter, *call.args[0], *call.args[1]);
+  if (call.args.size() != 1) return nullptr;
   const Value* const vector = call.args[0];
+  if (name == "var" || name == "std") return spread(emitter, name == "std", vector);
   if (name == "norm") return norm(emitter, vector);
   if (!name.starts_with("arg") || vector->rank() != 1 || vector->element == kComplex) return nullptr;
   return emitter.number(kInt64, false, find_extreme(emitter, name == "argmax" ? kMaximum : kMinimum, *vector));

@@ -1,4 +1,4 @@
-// Sums, means and extremes of arrays. Each gives null for what it leaves to the C API.
+// Sums, means, extremes and searches of arrays. Each gives null for what it leaves to the C API.
 #pragma once
 
 #include <string_view>
@@ -7,7 +7,8 @@
 
 namespace legato::loops {
 
-// `sum`, `mean`, `max`, `min`, `any`, `all`, `argmax`, `argmin` and `norm`, by those names.
+// `sum`, `mean`, `max`, `min`, `any`, `all`, `argmax`, `argmin`, `var`, `std`, `norm` and `searchsorted`, by those
+// names.
 const Value* call_total(Emitter& emitter, std::string_view name, const Call& call);
 
 // Whether the code should add up so many elements itself, along the axes that have a bit in `axes`.

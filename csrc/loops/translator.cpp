@@ -7,6 +7,7 @@
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "bytecode/flow.h"
+#include "loops/api_calls.h"
 #include "loops/dispatch.h"
 #include "loops/indexing.h"
 #include "loops/iterators.h"
@@ -173,22 +174,34 @@ class Translator {
     }
   }
 
-  // Until the path ends, or comes to where others may meet it.
+  // Until the path ends, or comes to where others may meet it: a joint, or the end of a statement.
   void follow(Stretch& stretch, Path path) {
     resume(emitter_, std::move(path));
+    int32_t present = 0;
     try {
-      while (step(stretch)) {
-        const bool is_joint = bytecode::flow_of(*top().code).is_joint(top().next) || top().instruction().loop_end != 0;
-        if (is_joint) return stretch.send(suspend(emitter_));
+      for (bool goes_on = true; goes_on;) {
+        present = top().next;
+        if (!step(stretch)) break;
+        emitter_.path.alternative = 0;
+        goes_on = emitter_.retries.empty() && !emitter_.has_effect &&
+                  top().code->instructions[present].op != Step::kStore &&
+                  !bytecode::flow_of(*top().code).is_joint(top().next) && top().instruction().loop_end == 0;
+        if (!goes_on) stretch.send(suspend(emitter_));
       }
     } catch (const Unsupported& error) {
       if (first_reason_.empty()) first_reason_ = error.what();
       emitter_.leave(Why::kUnsupported, error.what());
-    } catch (const Emitter::Unprofiled&) {
-      may_come_round_ = true;
-      emitter_.made.is_straight = false;
-      emitter_.made.uses_arrays = emitter_.made.uses_arrays || holds_arrays_;
+    } catch (const Emitter::Unprofiled& unprofiled) {
+      if (unprofiled.is_awaited) {
+        may_come_round_ = true;
+        emitter_.made.is_straight = false;
+        emitter_.made.uses_arrays = emitter_.made.uses_arrays || holds_arrays_;
+      }
       emitter_.leave(Why::kUnprofiled);
+    }
+    for (Path& retry : std::exchange(emitter_.retries, {})) {
+      retry.top().next = present;
+      follow(stretch, std::move(retry));
     }
   }
 
@@ -218,7 +231,7 @@ class Translator {
       case Step::kCopy:
         if ((&at)[1].object == LEGATO_HELPER("advance")) return advance(stretch, at.number);
         if (is_constant_display(at)) return make_constant_display();
-        at_depth(at.number) = kept(at_depth(at.number));
+        at_depth(at.number) = kept(emitter_, at_depth(at.number));
         slots().push_back(outside_.resolve(at_depth(at.number)));
         break;
       case Step::kSwap:
@@ -277,16 +290,10 @@ class Translator {
     return give(emitter_.pack(Kind::kDisplay, slots().back()->parts), 2);
   }
 
-  // For a value that gets a second reference. Nothing would keep two of a list or an iterator alike.
-  const Value* kept(const Value* value) {
-    require(value->kind != Kind::kDisplay && !value->is_iterator(), "a new list or iterator is kept");
-    return materialize(emitter_, value);
-  }
-
   // A new snapshot lets go of the array that the variable held.
   bool store(int32_t slot) {
     require(slot >= bytecode::kFirstLocal, "it handles an exception");
-    const Value* const value = kept(outside_.resolve(slots().back()));
+    const Value* const value = kept(emitter_, outside_.resolve(slots().back()));
     const bool frees_array = slots()[slot]->kind == Kind::kArray && slots()[slot]->is_whole;
     pop();
     slots()[slot] = value;
@@ -334,12 +341,14 @@ class Translator {
     const Condition is_done = is_exhausted(emitter_, *at_depth(depth));
     ++top().next;
     Path going_on = fork(!is_done);
+    emitter_.path.alternative = 0;
     slots().push_back(emitter_.constant(done()));
     ++top().next;
     follow(stretch, suspend(emitter_));
     resume(emitter_, std::move(going_on));
     code_.join({{code_.block()}});
     emitter_.items_taken = 0;
+    emitter_.has_effect = false;
     const Value* iterator = at_depth(depth);
     const Value* const item = take_next(emitter_, iterator);
     at_depth(depth) = iterator;
@@ -367,7 +376,34 @@ class Translator {
         std::ranges::all_of(call.args, is_real)) {
       return choose(stretch, is_maximum ? LEGATO_HELPER("gt") : LEGATO_HELPER("lt"), call.args, operands);
     }
+    if (keeps_only_low_bits(call)) {
+      const Op op = call.callee->is(LEGATO_HELPER("mul")) ? Op::kMultiply : Op::kAdd;
+      return give(emitter_.python_int(code_.compute(op, call.args[0]->leaves[0], call.args[1]->leaves[0])), operands);
+    }
     return give(dispatch(emitter_, outside_, call), operands);
+  }
+
+  // In `(a * b + c) & mask` and `a * b % 2**n`, as hashes and generators have them, Python's ints may wrap.
+  bool keeps_only_low_bits(const Call& call) {
+    const auto is_int = [](const Value* value) { return value->is_python && value->element == kInt64; };
+    const auto constant = [](const Instruction& at) -> Word {
+      int overflows = 0;
+      return at.op == Step::kConstant && at.object != nullptr && PyLong_CheckExact(at.object)
+                 ? PyLong_AsLongLongAndOverflow(at.object, &overflows)
+                 : -1;
+    };
+    const Instruction* next = &top().instruction() + 1;
+    if ((!call.callee->is(LEGATO_HELPER("mul")) && !call.callee->is(LEGATO_HELPER("add"))) || call.args.size() != 2 ||
+        !std::ranges::all_of(call.args, is_int))
+      return false;
+    if (constant(next[0]) >= 0 && next[1].object == LEGATO_HELPER("add")) next += 2;
+    const Word operand = constant(next[0]);
+    const auto is_joint = [&](const Instruction& at) {
+      return bytecode::flow_of(*top().code).is_joint(static_cast<int32_t>(&at - top().code->instructions.data()));
+    };
+    return operand > 0 && std::none_of(&top().instruction() + 1, next + 2, is_joint) && next[1].op == Step::kInvoke &&
+           (next[1].object == LEGATO_HELPER("and_") ||
+            (next[1].object == LEGATO_HELPER("mod") && (operand & (operand - 1)) == 0));
   }
 
   // `min` and `max` give one of their arguments, as it is. Where those differ in type, so do the paths from here.
@@ -406,7 +442,7 @@ class Translator {
       const size_t place = i < given ? i : std::ranges::find(names, items_of(call.keywords)[i - given]) - names.begin();
       const bool is_named_well = i < given || std::cmp_greater_equal(place, code.object->co_posonlyargcount);
       require(place < count && parameters[place] == null && is_named_well, "the arguments do not fit a function");
-      parameters[place] = kept(call.args[i]);
+      parameters[place] = kept(emitter_, call.args[i]);
     }
     for (size_t i = 0; i < count; ++i) {
       if (parameters[i] != null) continue;

@@ -385,6 +385,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "frozenset_contains": frozenset.__contains__,
         "is_captured": frameworks.is_captured,
         "list_append": list.append,
+        "list_pop": list.pop,
         "list_sort": list.sort,
         "lru_cache_wrapper": _LRU_CACHE,
         "marked_sizes": frameworks.marked_sizes,

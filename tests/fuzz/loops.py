@@ -79,6 +79,7 @@ class Writer:
             lambda: f"{self.pick(['min', 'max', f'np.{self.pick(PAIRS)}'])}({left}, {right})",
             lambda: f"({left} if {self.scalar(depth - 1)} else {right})",
             lambda: f"({left} {self.pick(['and', 'or'])} {right})",
+            lambda: f"{self.pick(['math.hypot', 'math.copysign', 'math.fmod'])}({left}, {right})",
             self.total,
         )
 
@@ -95,7 +96,9 @@ class Writer:
         )
 
     def cut(self):
-        cuts = "[:] [:] [:] [1:] [:-1] [:j] [j:] [::2] [::-1] [j:j+2] [1:3] [j-2:] [:i] [-j:] [j::-2] [:1]"
+        cuts = (
+            "[:] [:] [:] [1:] [:-1] [:j] [j:] [::2] [::-1] [j:j+2] [1:3] [j-2:] [:i] [-j:] [j::-2] [:1] [::j+1] [::j-2]"
+        )
         return self.pick(cuts.split())
 
     def vector(self, cut, depth=2):
@@ -148,6 +151,11 @@ class Writer:
             lambda: f"y[:2] = np.array([{self.scalar(1)}, {self.scalar(1)}])",
             lambda: self.pick(["y[:3] += np.cross(a[:3], b[-3:])", "y[:3] -= np.array([1, 2, 3])"]),
             lambda: f"p[:2, :2] = np.array([[s, 1], [{self.scalar(1)}, 0.5]])",
+            lambda: self.pick(
+                ["items.append([s, i])", "u = items.pop(); items.append(t)", "s, t, u = box.rows[j % 2]"]
+            ),
+            lambda: f"row = [s, {self.scalar(1)}]; row.append(j); t = row[i % 3]",
+            lambda: "u = (i * 2**61 + 12345) % 2**31 + (j * 2**62 & 255) + np.searchsorted(np.sort(w * 1.0), j - 3)",
             lambda: f"y[:2], u = bump({self.pick('abx')}, {self.index()}, amount={self.scalar(1)})",
             lambda: f"{self.pick(['items[j]', 'box.rows[j % 2][i % 3]'])} = {self.scalar()}",
             lambda: f"items.append({self.one_of(self.scalar, lambda: self.vector(cut), lambda: '(i, s)')})",

@@ -103,8 +103,8 @@ def _loop_functions() -> dict[str, list[Any]]:
         trunc rint sin cos isnan
         logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
         where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity concatenate hstack"""
-    methods = "sum mean max min argmax argmin any all dot clip copy"
-    writers = {"fill": [np.ndarray.fill], "sort": [np.ndarray.sort], "copyto": [np.copyto]}  # of nothing but elements
+    methods = "sum mean var std searchsorted max min argmax argmin any all dot clip copy"
+    writers = {"fill": [np.ndarray.fill], "sort": [np.ndarray.sort]}  # of nothing but elements
     solvers = np.linalg._umath_linalg
     others = {
         "astype": np.ndarray.astype, "item": np.generic.item, "outer_of": np.ufunc.outer, "norm": np.linalg.norm,
