@@ -35,6 +35,12 @@ def test_rejects_bad_arguments(arguments, message):
     assert message in run.stderr
 
 
+def test_reports_everyday_loops():
+    run = benchmark("moving_average", module="benchmarks.loops")
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.startswith("moving_average") and "| legato" in run.stdout
+
+
 def test_reports_training_steps():
     pytest.importorskip("torch")
     run = benchmark("torch/penalty", "--with", "step", module="benchmarks.training")

@@ -2,6 +2,7 @@
 
 import contextlib
 import locale
+import math
 import sys
 import warnings
 
@@ -19,6 +20,15 @@ def test_a_pure_call_warns_each_time(jit, lib):
         with warnings.catch_warnings(record=True, action=action) as caught:
             result = outcome(f, lib.new(), b"\\d")
         yield type(result), [(one.category, one.filename, one.lineno) for one in caught]
+
+
+@like_eager(whole=False)
+def test_a_complex_scalar_warns_at_its_line_when_it_is_made_a_float(jit, lib):
+    f = jit(lambda x, z: x * math.hypot(z, 1))
+    for call in range(4):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = f(lib.new(), np.complex128(call))
+        yield result, [(one.category, one.filename, one.lineno) for one in caught]
 
 
 @like_eager(whole=False)

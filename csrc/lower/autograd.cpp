@@ -11,7 +11,8 @@ using tensor::Question;
 // A tensor with the elements of the given one and the carrier's layout, which is located in `bases`.
 Ref conformed(const BoundDerivation& bound, size_t carrier, Ref tensor, char** bases) {
   const Table& table = bound.table();
-  if (bound.locate(carrier, tensor.get(), bases) && table.can_read(tensor.get())) return tensor;
+  if (bound.locate(carrier, tensor.get(), bases) && table.can_read(tensor.get(), bound.layout_of(carrier).dtype))
+    return tensor;
   tensor = table.engine()->copy(tensor.get(), bound.layout_of(carrier), [&] { return bound.allocate(carrier); });
   tensor::require(tensor && bound.locate(carrier, tensor.get(), bases),
                   "a tensor that it needs has changed its sizes or its type, or has lost its memory");

@@ -56,7 +56,7 @@ class NativeBackend final : public region::Backend {
     region::Signature& signature = arguments.signature;
     if (!is_tensor(object)) return signature.add_data(object, is_pinned) ? nullptr : region::kNotPlain;
     adapter::Memory memory;
-    if (!adapter::view_memory(object, memory) || !table_.can_read(object))
+    if (!adapter::view_memory(object, memory) || !table_.can_read(object, memory.layout.dtype))
       return "a tensor is not plain memory on the CPU";
     arguments.locations[index] = {memory.data, memory.writable};
     add_tensor(signature, object, memory.layout, flags_of(table_, arguments.context, object));

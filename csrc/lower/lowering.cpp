@@ -105,8 +105,7 @@ class Lowering {
   }
 
   void start_tracking(const tensor::Layout& layout) {
-    require(is_float(layout.dtype) ||
-                (is_half(layout.dtype) && (table_.stored_only >> static_cast<unsigned>(layout.dtype) & 1U) == 0),
+    require(is_float(layout.dtype) || (is_half(layout.dtype) && !table_.stored_only.has(layout.dtype)),
             "gradients of this type have no kernel");
     lowered_.tracks = true;
     require(!may_overlap_itself(layout), "a tensor that needs a gradient overlaps itself");

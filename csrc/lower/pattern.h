@@ -51,7 +51,7 @@ class Pattern {
   std::vector<Word> words_;
   std::vector<size_t> starts_;  // of each argument's words, and then the end
   std::vector<tensor::DType> dtypes_;
-  std::vector<TensorFlags> flags_;  // for each argument: whether it needs a gradient
+  std::vector<TensorFlags> flags_;  // for each argument
   size_t next_argument_ = 0;
 };
 

@@ -169,7 +169,7 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);
       return true;
-    case Kind::kAttach:
+    case Kind::kAttach:  // `make_results` does that
       return true;
     case Kind::kKnown: {
       PyObject* known = action.object.get();

@@ -55,7 +55,7 @@ struct Cast {
 struct RuleBuilder {
   tensor::Builder builder;
   tensor::Order order;
-  unsigned stored_only;  // a bit for each dtype that it does not compute in
+  tensor::DTypeSet stored_only;  // those that it does not compute in
   bool has_cached_casts;
   // While statements are accepted, the type of the recorded result, if that is a tensor.
   std::optional<tensor::DType> recorded_dtype;

@@ -52,6 +52,7 @@ Table::Table(PyObject* table)
       table_(Ref::borrow(table)),
       tensor_types_(items_of(field(table, "tensor_types"))),
       readable_(tests_from(field(table, "readable"))),
+      readable_complex_(tests_from(field(table, "readable_complex"))),
       writable_(tests_from(field(table, "writable"))),
       grad_enabled_(field(table, "grad_enabled")),
       set_grad_enabled_(field(table, "set_grad_enabled")),
@@ -72,8 +73,7 @@ Table::Table(PyObject* table)
     cached_ = tests_from(field(autocast, "cached"));
     if (PyObject* description = field(autocast, "casts")) casts.emplace(description);
   }
-  for (PyObject* name : items_of(field(table, "stored_only")))
-    stored_only |= 1U << static_cast<unsigned>(dtype_named(text_of(name)));
+  for (PyObject* name : items_of(field(table, "stored_only"))) stored_only.add(dtype_named(text_of(name)));
   PyObject* callee = nullptr;
   PyObject* rule = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(field(table, "rules"), &at, &callee, &rule) != 0;) entries_.set(callee, {rule});

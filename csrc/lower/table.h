@@ -68,7 +68,9 @@ class Table {
   bool is_autocasting() const { return autocast_is_on_ != nullptr && call(autocast_is_on_, {}).get() == Py_True; }
   // Whether autocast would keep its copy of this tensor.
   bool is_cached(PyObject* tensor) const { return all_pass(cached_, tensor); }
-  bool can_read(PyObject* tensor) const { return all_pass(readable_, tensor); }
+  bool can_read(PyObject* tensor, tensor::DType dtype) const {
+    return all_pass(readable_, tensor) && (!is_complex(dtype) || all_pass(readable_complex_, tensor));
+  }
   bool can_write(PyObject* tensor) const { return all_pass(writable_, tensor); }
   void note_write(PyObject* tensor) const;
   int threads() const;
@@ -82,7 +84,7 @@ class Table {
   cpu::Team team;
   Storages storages;
   int64_t most_atomic_elements;
-  unsigned stored_only = 0;
+  tensor::DTypeSet stored_only;
 
  private:
   explicit Table(PyObject* table);
@@ -96,6 +98,7 @@ class Table {
   Args tensor_types_;
   AddressMap<Entry> entries_;
   std::vector<Test> readable_;
+  std::vector<Test> readable_complex_;
   std::vector<Test> writable_;
   std::vector<Test> cached_;
   PyObject* autocast_is_on_ = nullptr;

@@ -110,7 +110,7 @@ const char* Tracking::check_gradients(std::span<PyObject* const> results) const 
   std::unordered_set<tensor::ValueId> reached;
   for (const tensor::Node& node : nodes) {
     if (!builder_.graph().values[node.output.value].is_tracked) continue;
-    if (is_half(node.output.dtype) && (context_.stored_only >> static_cast<unsigned>(node.output.dtype) & 1U) != 0)
+    if (is_half(node.output.dtype) && context_.stored_only.has(node.output.dtype))
       return "gradients of this type have no kernel";
     reached.insert(node.base);
     for (const tensor::View& input : node.inputs) {

@@ -117,7 +117,7 @@ Tensor operand(RuleBuilder& context, nb::handle value, tensor::DType dtype) {
 }
 
 tensor::DType computable(const RuleBuilder& context, tensor::DType dtype) {
-  require((context.stored_only >> static_cast<unsigned>(dtype) & 1U) == 0, "there is no kernel for this type");
+  require(!context.stored_only.has(dtype), "there is no kernel for this type");
   return dtype;
 }
 

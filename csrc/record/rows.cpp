@@ -200,7 +200,9 @@ bool is_data(PyObject* value, int depth = 0) {
 Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
   if (!survey.derivable) survey.pin();
   try {
-    Ref result = survey.computes ? make_pure(recorder, call) : call.make();
+    // A framework's scalar may warn when it is made a float, as a complex one does.
+    const bool may_warn = survey.computes || std::ranges::any_of(call.args, adapter::is_tensor);
+    Ref result = may_warn ? make_pure(recorder, call) : call.make();
     if (survey.tokens.empty() || !survey.derivable) return result;
     if (is_data(result.get())) return recorder.adopter.derive(call.callee, call.args, call.keywords, result.get());
     survey.pin();

@@ -64,4 +64,13 @@ constexpr bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::k
 constexpr bool is_unsigned(DType dtype) { return info(dtype).kind == DTypeKind::kUnsigned; }
 constexpr bool is_integer(DType dtype) { return is_unsigned(dtype) || info(dtype).kind == DTypeKind::kSigned; }
 
+class DTypeSet {
+ public:
+  void add(DType dtype) { bits_ |= 1U << static_cast<unsigned>(dtype); }
+  bool has(DType dtype) const { return (bits_ >> static_cast<unsigned>(dtype) & 1U) != 0; }
+
+ private:
+  unsigned bits_ = 0;
+};
+
 }  // namespace legato::tensor

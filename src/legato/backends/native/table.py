@@ -216,6 +216,8 @@ class Table(NamedTuple):
     settings: tuple[Setting, ...] = ()
     readable: tuple[Test, ...] = ()
     """What every input must pass, if its memory is to hold its values."""
+    readable_complex: tuple[Test, ...] = ()
+    """What a complex one must pass besides."""
     writable: tuple[Test, ...] = ()
     storage: Storage | None = None
     """None where a DLPack export checks the allocation's size and holds the allocation itself, and for NumPy."""

@@ -46,7 +46,8 @@ def storage() -> Storage:
 TABLE = Table(
     tensor_types=(torch.Tensor, torch.nn.Parameter),
     order=Order.FIRST_OPERAND,
-    rules=autocast.with_autocast(rule.rules | methods.rules | operators.rules) | quantized.RULES,
+    rules=autocast.with_autocast(complex_numbers.with_complex(rule.rules | methods.rules | operators.rules))
+    | quantized.RULES,
     arithmetic=(*rule.arithmetic, *methods.arithmetic, *operators.arithmetic),
     type_reads=rule.named(
         "dim ndim ndimension dtype device layout is_floating_point is_complex element_size is_cpu is_cuda is_meta "
@@ -74,7 +75,8 @@ TABLE = Table(
         Test(getattr, -1, (forward_ad, "_current_level")),
         *(rounding.full_precision() if rounding.CAN_NARROW_PRODUCTS else ()),
     ),
-    readable=(Test(torch._C.TensorBase.is_neg, False), Test(torch._C.TensorBase.is_conj, False)),
+    readable=(Test(torch._C.TensorBase.is_neg, False),),
+    readable_complex=(Test(torch._C.TensorBase.is_conj, False),),
     writable=(Test(torch._C.TensorBase.is_inference, False),),
     storage=storage(),
     grad_enabled=torch.is_grad_enabled,

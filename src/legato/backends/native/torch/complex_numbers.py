@@ -9,7 +9,6 @@ import torch
 from legato.backends.native import arithmetic, indexing, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import Rule, require
-from legato.backends.native.torch import copies, elementwise
 from legato.backends.native.torch.common import methods, operators, rule
 
 COMPLEX = "complex64"
@@ -68,20 +67,20 @@ def multiplying(otherwise: Rule) -> Rule:
     return compute
 
 
-def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
-    if not is_complex(x) or not indexing.has_tensors(key):
-        return copies.getitem(b, x, key)
-    require(type(key) is Tensor and x.is_row_major, "only rows of complex numbers can be picked")
-    return copies.getitem(b, x.as_real(), key).as_complex()
+def picking(otherwise: Rule) -> Rule:
+    def compute(b: Builder, x: Tensor, key: Any) -> Any:
+        if not is_complex(x) or not indexing.has_tensors(key):
+            return otherwise(b, x, key)
+        require(type(key) is Tensor and x.is_row_major, "only rows of complex numbers can be picked")
+        return otherwise(b, x.as_real(), key).as_complex()
+
+    return compute
 
 
-for _rules, _names, _plain in (
-    (rule, "mul", elementwise.binary("mul")),
-    (methods, "__mul__ __rmul__", elementwise.binary("mul")),
-    (operators, "mul", elementwise.times),
-):
-    _rules.add(_names, multiplying(_plain))
-methods.add("__getitem__", getitem)
-operators.add("getitem", getitem)
+PRODUCTS = (*rule.named("mul __mul__ __rmul__"), *operators.named("mul"))
+SUBSCRIPTS = (*methods.named("__getitem__"), *operators.named("getitem"))
+OPS = (*rule.named(f"{VIEWS} view_as_real"), *PRODUCTS, *SUBSCRIPTS)
 
-OPS = (*rule.named(f"{VIEWS} view_as_real mul __mul__ __rmul__ __getitem__"), *operators.named("mul getitem"))
+
+def with_complex(rules: dict[Any, Rule]) -> dict[Any, Rule]:
+    return rules | {op: multiplying(rules[op]) for op in PRODUCTS} | {op: picking(rules[op]) for op in SUBSCRIPTS}
