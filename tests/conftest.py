@@ -35,8 +35,9 @@ def lower():
 
 
 @pytest.fixture
-def unrolled(fresh_start):
-    """Long loops over NumPy's arrays are recorded as segments, as those of the other frameworks are."""
+def unrolled(fresh_start, lower):
+    """Long loops are neither compiled nor rolled, until they outgrow a segment."""
+    lower(unrolled_turns=10**9)
     testing.compile_loops(False, True)
 
 

@@ -58,8 +58,8 @@ Lives find_lives(const Program& program) {
     for (const Reg reg : program.kept[list]) ranges[reg].touch(last_exits[list], 0);
   }
   // What is alive when a loop starts is needed again by its next turn.
-  std::vector<int32_t> loop_starts;
-  for (const auto& [start, end] : loops) loop_starts.push_back(start);
+  std::vector<int32_t> loop_starts(loops.size());
+  std::ranges::transform(loops, loop_starts.begin(), &std::pair<int32_t, int32_t>::first);
   std::ranges::sort(loop_starts);
   for (LiveRange& range : ranges) {
     const auto next_start = std::ranges::upper_bound(loop_starts, range.first);

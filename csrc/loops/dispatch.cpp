@@ -99,8 +99,8 @@ const Value* unpack(Emitter& emitter, const Value* sequence, Word count) {
   sequence = materialize(emitter, sequence);
   if (!sequence->has_owner()) return nullptr;
   emitter.exit_if(!equal(length_of(emitter, *sequence), emitter.code.integer(count)));
-  std::vector<const Value*> items;
-  for (Word i = 0; i < count; ++i) items.push_back(item_at(emitter, *sequence, emitter.code.integer(i)));
+  std::vector<const Value*> items(count);
+  for (Word i = 0; i < count; ++i) items[i] = item_at(emitter, *sequence, emitter.code.integer(i));
   return emitter.pack(Kind::kTuple, items);
 }
 

@@ -30,8 +30,8 @@ void drop_dead_differences(Emitter& emitter, std::vector<Path>& paths) {
 
 Path join(Emitter& emitter, std::vector<Path> paths) {
   codegen::Builder& code = emitter.code;
-  std::vector<int32_t> blocks;
-  for (const Path& path : paths) blocks.push_back(path.block);
+  std::vector<int32_t> blocks(paths.size());
+  std::ranges::transform(paths, blocks.begin(), &Path::block);
   code.join(blocks);
   emitter.path = paths[0];
   if (paths.size() == 1) return suspend(emitter);
@@ -50,8 +50,8 @@ Path join(Emitter& emitter, std::vector<Path> paths) {
   };
   std::vector<const Value*>& slots = emitter.path.top().slots;
   for (size_t slot = 0; slot < slots.size(); ++slot) {
-    std::vector<const Value*> all;
-    for (Path& path : paths) all.push_back(path.top().slots[slot]);
+    std::vector<const Value*> all(paths.size());
+    for (size_t i = 0; i < paths.size(); ++i) all[i] = paths[i].top().slots[slot];
     slots[slot] = combine(emitter, all, leaf);
   }
   for (size_t i = 0; i < paths.size(); ++i) {
@@ -158,6 +158,7 @@ std::vector<Path> merge(Emitter& emitter, std::vector<Path> paths) {
     (group != groups.end() ? *group : groups.emplace_back()).push_back(std::move(path));
   }
   std::vector<Path> merged;
+  merged.reserve(groups.size());
   for (std::vector<Path>& group : groups) merged.push_back(join(emitter, std::move(group)));
   return merged;
 }

@@ -40,7 +40,7 @@ bool is_ordered(const adapter::Strided& view) {
 struct Unboxed {
   explicit Unboxed(PyObject* object) {
     if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
-      form = {.kind = Kind::kSequence, .is_writable = PyList_CheckExact(object)};
+      form = {.kind = Kind::kSequence, .is_writable = PyList_CheckExact(object) != 0};
       words[1] = std::bit_cast<Word>(object);
     } else if (const std::optional<Element> element = unbox_python_number(object, words)) {
       form = {.kind = Kind::kNumber, .element = *element, .is_python = true};

@@ -100,7 +100,7 @@ const Value* Outside::adopt(Source source) {
   return known != adopted_.end() ? known->second : adopted_[source] = take_apart(source);
 }
 
-const Value* Outside::input(Source source, Pattern pattern) {
+const Value* Outside::input(Source source, const Pattern& pattern) {
   int32_t slot = emitter_.code.new_slots(pattern.word_count());
   emitter_.made.entry.inputs.push_back({source, pattern, slot});
   return emitter_.from_slots(pattern, slot, true);
@@ -111,7 +111,7 @@ Reg Outside::adopt_int(Source source, bool fixes_unit) {
   if (!pattern || !pattern->is_index()) throw Unsupported("a count is too large");
   const Py_ssize_t value = PyLong_AsSsize_t(example(source));
   if (fixes_unit && (value == 1 || value == -1)) pattern->words[0] = value;
-  return input(source, std::move(*pattern))->leaves[0];
+  return input(source, *pattern)->leaves[0];
 }
 
 const Value* Outside::take_apart(Source source) {
@@ -120,9 +120,9 @@ const Value* Outside::take_apart(Source source) {
     test(source, object != nullptr ? guard::Test::kIs : guard::Test::kAbsent, object);
     return emitter_.constant(object);
   }
-  if (std::optional<Pattern> pattern = pattern_of(object, emitter_.options.fixes_small_sizes);
+  if (const std::optional<Pattern> pattern = pattern_of(object, emitter_.options.fixes_small_sizes);
       pattern && pattern->is_numeric())
-    return input(source, std::move(*pattern));
+    return input(source, *pattern);
   if (PyUnicode_CheckExact(object) || adapter::elements.element_of(object)) {
     test(source, guard::Test::kEqual, object);
     return emitter_.constant(object);
@@ -149,7 +149,7 @@ const Value* Outside::take_apart(Source source) {
 
 const Value* Outside::adopt_sequence(Source source) {
   PyObject* const object = example(source);
-  const Form form{.kind = Kind::kSequence, .is_writable = PyList_CheckExact(object)};
+  const Form form{.kind = Kind::kSequence, .is_writable = PyList_CheckExact(object) != 0};
   const Value* const sequence = input(source, {form, {Pattern::kAny, Pattern::kAny}});
   if (Py_SIZE(object) > 0) emitter_.first_items[sequence->address()] = pattern_of(items_of(object)[0], false);
   return sequence;

@@ -38,7 +38,7 @@ class Outside {
 
   const Value* adopt(Source source);
   const Value* take_apart(Source source);
-  const Value* input(Source source, Pattern pattern);
+  const Value* input(Source source, const Pattern& pattern);
   const Value* adopt_sequence(Source source);
   const Value* adopt_tuple(Source source);
   const Value* adopt_method(Source source);

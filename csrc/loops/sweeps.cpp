@@ -102,8 +102,8 @@ Item evaluate(Emitter& emitter, const Value& value, const Place& place) {
   if (value.formula == Formula::kWhere) return choose(emitter, value, place);
   if (value.formula == Formula::kTake)
     return take(emitter, *value.parts[0], evaluate(emitter, *value.parts[1], place).real);
-  std::vector<Item> items;
-  for (const Value* part : value.parts) items.push_back(evaluate(emitter, *part, place));
+  std::vector<Item> items(value.parts.size());
+  for (size_t i = 0; i < items.size(); ++i) items[i] = evaluate(emitter, *value.parts[i], place);
   const Element element = value.parts[0]->element;
   return value.formula == Formula::kCast ? convert(emitter, items[0], element, value.element, Rules::kArrays)
                                          : compute(emitter, value.formula, element, items, Rules::kArrays);

@@ -22,25 +22,29 @@ bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
     marks_.rolled_loops.insert(site);
   }
   const Running& loop = running_.back();
-  const bool may_roll_early = loop.last_ops > loop.first_ops && dynamic_ != Dynamic::kNever;
-  if (loop.turns == 2 && may_roll_early && regular_turns_left(machine) >= limits.unrolled_turns)
+  const bool may_roll_early = loop.turns == 2 && loop.last_ops > loop.first_ops && dynamic_ != Dynamic::kNever;
+  const bool is_rolled = loop.turns == 1 && marks_.rolled_loops.contains(site);
+  if ((may_roll_early || is_rolled) && is_long(machine)) {
     marks_.rolled_loops.insert(site);
+    marks_.long_loops.insert(site);
+  }
   return !marks_.rolled_loops.empty() && marks_.rolled_loops.contains(site) && !takes_another_turn(machine, growth);
 }
 
-uint64_t Loops::regular_turns_left(const interp::Machine& machine) const {
+bool Loops::is_long(const interp::Machine& machine) const {
   const interp::TurnsLeft left = interp::turns_left(machine.top());
-  return left.are_alike && marks_.forked_frames.empty() ? std::max<Py_ssize_t>(left.count, 0) : 0;
+  return left.are_alike && marks_.forked_frames.empty() &&
+         std::cmp_greater_equal(left.count, limits.unrolled_turns - 2);
 }
 
-// A few short turns share a segment, and so the cost of entering it. The last such segment ends with its loop, so that
-// what follows is not recorded again for each number of turns that may be left.
+// A few short turns of a long loop share a segment, and so the cost of entering it. The last such segment ends with its
+// loop, so that what follows is not recorded again for each number of turns that may be left.
 bool Loops::takes_another_turn(interp::Machine& machine, Growth growth) {
   constexpr uint64_t kMostTurns = 8;
   constexpr size_t kMostStatements = 512;
   const Running& loop = running_.back();
   if (loop.site != first_site_ || loop.turns >= kMostTurns || growth.statements >= kMostStatements ||
-      !interp::turns_left(machine.top()).are_alike || !marks_.forked_frames.empty())
+      !marks_.long_loops.contains(loop.site) || !marks_.forked_frames.empty())
     return false;
   shared_ = Shared{machine.depth(), machine.top().instruction().loop_end};
   return true;

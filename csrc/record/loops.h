@@ -44,7 +44,7 @@ class Loops {
     int32_t last;
   };
 
-  uint64_t regular_turns_left(const interp::Machine& machine) const;
+  bool is_long(const interp::Machine& machine) const;
   bool takes_another_turn(interp::Machine& machine, Growth growth);
   void end_innermost();
 

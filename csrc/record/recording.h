@@ -134,6 +134,7 @@ struct Turn {
 struct Marks {
   std::unordered_map<uint64_t, Stop> stops;
   std::unordered_set<uint64_t> rolled_loops;
+  std::unordered_set<uint64_t> long_loops;                 // those of them whose turns may share a segment
   std::function<bool(interp::Machine&, Turn)> takes_loop;  // whether compiled code goes on from here; or empty
   std::unordered_set<uint64_t> forked_frames;              // by callers and code
   std::unordered_set<uint64_t> fresh_reads;                // what these read must not be read ahead of an op

@@ -1,6 +1,7 @@
 // Pure functions and mutators: each argument is guarded as deep as the function reads it, and then the call is made.
 #include <algorithm>
 
+#include "adapter/arrays.h"
 #include "compat/sets.h"
 #include "record/emulators.h"
 
@@ -200,9 +201,7 @@ bool is_data(PyObject* value, int depth = 0) {
 Ref make_surveyed(Recorder& recorder, const Call& call, Survey& survey) {
   if (!survey.derivable) survey.pin();
   try {
-    // A framework's scalar may warn when it is made a float, as a complex one does.
-    const bool may_warn = survey.computes || std::ranges::any_of(call.args, adapter::is_tensor);
-    Ref result = may_warn ? make_pure(recorder, call) : call.make();
+    Ref result = survey.computes ? make_pure(recorder, call) : call.make();
     if (survey.tokens.empty() || !survey.derivable) return result;
     if (is_data(result.get())) return recorder.adopter.derive(call.callee, call.args, call.keywords, result.get());
     survey.pin();
@@ -373,7 +372,12 @@ Ref follow_row(Recorder& recorder, const Call& call, const Row& row) {
   for (size_t i = 0; i < call.size(); ++i) {
     if (!survey.admit(call[i], letter_at(call, row, i))) return refuse(recorder, call, row, i);
   }
-  if (survey.has_known_tensor) return follow_framework(recorder, call, adapter::Role::kValueRead);
+  if (survey.has_known_tensor) {
+    // A scalar may warn when it is made a number, as a complex one does. No guard may make that call.
+    const auto is_scalar = [](PyObject* arg) { return adapter::arrays.is_scalar_type(Py_TYPE(arg)); };
+    if (std::ranges::any_of(call.args, is_scalar) && !recorder.reads.is_catching_up()) make_pure(recorder, call);
+    return follow_framework(recorder, call, adapter::Role::kValueRead);
+  }
   for (size_t i = 0; i < call.size(); ++i) {
     if (walks_set(call, row, i) && !is_set_algebra(call.callee)) recorder.sets.observe(call[i]);
   }

@@ -57,7 +57,9 @@ def test_plans_keep_within_their_memory(limit_plans):
 def test_a_long_chain_of_views_needs_no_stack():
     code = """
 import threading, numpy as np, legato
-legato._core.testing.compile_loops(False, True)
+from legato._core import testing
+testing.compile_loops(False, True)
+testing.set_limits(testing.limits() | {'unrolled_turns': 10**9})
 def chain(x):
     x = x * 2 + 1
     for _ in range(4000):
