@@ -537,6 +537,22 @@ def test_a_table_of_constants_does_not_split_a_model(lib):
 
 
 @on(*AUTOGRAD)
+def test_a_long_loop_over_different_weights_stays_one_plan(lib):
+    weights = [lib.new(4) for _ in range(300)]
+
+    def deep(x):
+        for i in range(len(weights)):
+            x = x * 0.5 + weights[i]
+        return x
+
+    compiled = legato.jit(deep)
+    for _ in range(2):
+        x = lib.new(4)
+        assert np.array_equal(compiled(x).numpy(), deep(x).numpy())
+    assert (legato.stats(compiled).recordings, legato.stats(compiled).native_statements) == (1, 600)
+
+
+@on(*AUTOGRAD)
 def test_a_long_loop_over_tensors_records_a_few_turns(lib):
     weight = lib.new(4, 4)
 

@@ -11,7 +11,7 @@ bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
   has_jumped_back_ = !machine.top().code->hidden;
   if (!machine.top().code->hidden) outermost_ = std::min(outermost_, head);
   while (!running_.empty() && running_.back().head >= head && running_.back().site != site) end_innermost();
-  if (running_.empty() || running_.back().site != site) running_.push_back({head, site, ops, ops, 0});
+  if (running_.empty() || running_.back().site != site) running_.push_back({head, site, ops, ops, 0, growth.guards});
   ++running_.back().turns;
   running_.back().last_ops = ops;
   // The outermost loop makes the longest segments, so it is worth waiting a while for its back edge.
@@ -22,7 +22,9 @@ bool Loops::turn(interp::Machine& machine, Growth growth, size_t ops) {
     marks_.rolled_loops.insert(site);
   }
   const Running& loop = running_.back();
-  const bool may_roll_early = loop.turns == 2 && loop.last_ops > loop.first_ops && dynamic_ != Dynamic::kNever;
+  // A turn that needs guards of its own reads other objects than the one before, as over a list of layers.
+  const bool may_roll_early = loop.turns == 2 && growth.guards == loop.first_guards && loop.last_ops > loop.first_ops &&
+                              dynamic_ != Dynamic::kNever;
   const bool is_rolled = loop.turns == 1 && marks_.rolled_loops.contains(site);
   if ((may_roll_early || is_rolled) && is_long(machine)) {
     marks_.rolled_loops.insert(site);

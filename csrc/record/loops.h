@@ -36,6 +36,7 @@ class Loops {
     size_t first_ops;  // at its first turn
     size_t last_ops;
     uint64_t turns;
+    size_t first_guards;
   };
 
   // A rolled loop of which this recording has more than one turn.
