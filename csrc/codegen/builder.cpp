@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "codegen/cleanup.h"
 #include "codegen/register_machine.h"
 #include "tensor/unsupported.h"
 
@@ -438,7 +439,7 @@ void Builder::close_count(const Count& count, Word step, Reg carried) {
 Program Builder::finish() {
   const auto ends = [](const Block& block) { return block.next != kNone || block.exit != kNone; };
   tensor::require(std::ranges::all_of(program_.blocks, ends), "a path has no end");
-  prune(program_);
+  clean_up(program_);
   return std::move(program_);
 }
 

@@ -151,9 +151,6 @@ struct Program {
   std::vector<Word> slots{0, 0, 0, 0};  // what they hold at first
 };
 
-// Removes the instructions whose results nobody reads, and the blocks that only jump.
-void prune(Program& program);
-
 std::string print(const Program& program);
 
 }  // namespace legato::codegen

@@ -14,6 +14,18 @@ namespace {
 
 using enum Formula;
 
+// The library's BLAS is the faster for long vectors that have no gaps.
+bool is_short_enough(Emitter& emitter, const Value& a, const Value& b) {
+  constexpr Word kLongest = 512;
+  const auto is_dense = [&](const Value& one) {
+    return one.kind == Kind::kArray && emitter.code.known(one.strides()[0]) == one.element.bytes;
+  };
+  if (a.element != kFloat64 || !is_dense(a) || !is_dense(b)) return true;
+  if (emitter.is_general()) return false;
+  emitter.exit_if(less(emitter.code.integer(kLongest), a.sizes()[0]), Why::kTooSpecial);
+  return true;
+}
+
 // Whatever raises a flag in a sum of products leaves it not finite, and that is cheaper to see.
 const Value* inner_product(Emitter& emitter, const Value* a, const Value* b) {
   const Regs unchecked = emitter.path.unchecked;
@@ -124,7 +136,8 @@ const Value* multiply_matrices(Emitter& emitter, Values operands) {
   const Value* a = cast(emitter, operands[0], element);
   const Value* b = cast(emitter, operands[1], element);
   emitter.exit_if(!equal(a->sizes().back(), b->sizes().front()));
-  if (a->rank() + b->rank() == 2 && can_sum(emitter, element, a->sizes(), 1)) return inner_product(emitter, a, b);
+  if (a->rank() + b->rank() == 2 && is_short_enough(emitter, *a, *b) && can_sum(emitter, element, a->sizes(), 1))
+    return inner_product(emitter, a, b);
   a = materialize(emitter, a);
   b = materialize(emitter, b);
   const auto is_small = [&](Reg size) { return emitter.code.known(size).value_or(kLargestSize) <= 4; };

@@ -341,6 +341,9 @@ const Value* allocate(Emitter& emitter, Element element, std::span<const Reg> si
 }
 
 const Value* fill_new(Emitter& emitter, const Value& source, std::span<const Reg> sizes) {
+  constexpr Word kMostOneByOne = 4096;  // the library has vectors for these two types, and loops have none
+  if (source.kind == Kind::kExpression && (source.element == kBool || source.element == kComplex))
+    emitter.exit_if(less(emitter.code.integer(kMostOneByOne), count_elements(emitter, sizes)), Why::kTooLarge);
   const Value* const array = allocate(emitter, source.element, sizes);
   copy(emitter, *array, source);
   return array;

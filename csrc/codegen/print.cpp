@@ -1,66 +1,10 @@
 #include "codegen/program.h"
 
-#include <algorithm>
 #include <bit>
-#include <functional>
 #include <sstream>
 
 namespace legato::codegen {
 namespace {
-
-void remove_dead_instructions(Program& program) {
-  std::vector<bool> is_read(program.registers.size());
-  std::vector<bool> is_kept(program.kept.size());
-  bool has_grown = true;
-  const auto read = [&](std::initializer_list<Reg> regs) {
-    for (const Reg reg : regs) is_read[reg] = true;
-  };
-  const auto keep = [&](int32_t exit) {
-    const int32_t list = program.exits[exit];
-    if (is_kept[list]) return;
-    is_kept[list] = true;
-    for (const Reg reg : program.kept[list]) is_read[reg] = true;
-  };
-  const auto is_live = [&](const Instruction& at) { return at.has_effect() || is_read[at.result]; };
-  // A loop's edge assigns variables that earlier blocks read, so one pass backward may not find all.
-  for (ptrdiff_t count = 0; has_grown;) {
-    for (auto block = program.blocks.rbegin(); block != program.blocks.rend(); ++block) {
-      if (block->taken != kNone) read({block->condition.a, block->condition.b});
-      if (block->exit != kNone) keep(block->exit);
-      for (auto at = block->instructions.rbegin(); at != block->instructions.rend(); ++at) {
-        if (!is_live(*at)) continue;
-        read({at->a, at->b, at->c, at->d});
-        if (at->has_exit()) keep(at->target);
-      }
-    }
-    const ptrdiff_t before = count;
-    count = std::count(is_read.begin(), is_read.end(), true);
-    has_grown = count != before;
-  }
-  for (Block& block : program.blocks) std::erase_if(block.instructions, std::not_fn(is_live));
-}
-
-void remove_empty_blocks(Program& program) {
-  std::vector<Block>& blocks = program.blocks;
-  std::vector<int32_t> successors(blocks.size());  // the block that takes each one's place
-  for (int32_t i = static_cast<int32_t>(blocks.size()); i-- > 0;) {
-    const Block& block = blocks[i];
-    const bool only_jumps = i > 0 && block.instructions.empty() && block.taken == kNone && block.next > i;
-    successors[i] = only_jumps ? successors[block.next] : i;
-  }
-  std::vector<int32_t> numbers(blocks.size());
-  std::vector<Block> kept;
-  for (int32_t i = 0; i < std::ssize(blocks); ++i) {
-    numbers[i] = static_cast<int32_t>(kept.size());
-    if (successors[i] == i) kept.push_back(std::move(blocks[i]));
-  }
-  for (Block& block : kept) {
-    for (int32_t* edge : {&block.taken, &block.next}) {
-      if (*edge != kNone) *edge = numbers[successors[*edge]];
-    }
-  }
-  blocks = std::move(kept);
-}
 
 class Printer {
  public:
@@ -134,11 +78,6 @@ class Printer {
 };
 
 }  // namespace
-
-void prune(Program& program) {
-  remove_dead_instructions(program);
-  remove_empty_blocks(program);
-}
 
 std::string print(const Program& program) { return Printer(program).print(); }
 
