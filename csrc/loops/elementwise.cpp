@@ -67,6 +67,7 @@ const Value* inner_loop_on_arrays(Emitter& emitter, adapter::InnerLoop loop, boo
                                   std::vector<const Value*> operands, Element element) {
   codegen::Builder& code = emitter.code;
   const Regs sizes = broadcast(emitter, operands);
+  limit_without_vectors(emitter, operands[0]->element, sizes);
   Regs strides;
   for (const Value*& operand : operands) {
     const bool is_row =

@@ -319,6 +319,12 @@ Reg count_elements(Emitter& emitter, std::span<const Reg> sizes) {
   return count;
 }
 
+void limit_without_vectors(Emitter& emitter, Element element, std::span<const Reg> sizes) {
+  constexpr Word kMostOneByOne = 4096;
+  if (element == kBool || element == kComplex)
+    emitter.exit_if(less(emitter.code.integer(kMostOneByOne), count_elements(emitter, sizes)), Why::kTooLarge);
+}
+
 const Value* allocate(Emitter& emitter, Element element, std::span<const Reg> sizes) {
   codegen::Builder& code = emitter.code;
   require(sizes.size() <= kMostAxes, "an array has too many axes");
@@ -341,9 +347,7 @@ const Value* allocate(Emitter& emitter, Element element, std::span<const Reg> si
 }
 
 const Value* fill_new(Emitter& emitter, const Value& source, std::span<const Reg> sizes) {
-  constexpr Word kMostOneByOne = 4096;  // the library has vectors for these two types, and loops have none
-  if (source.kind == Kind::kExpression && (source.element == kBool || source.element == kComplex))
-    emitter.exit_if(less(emitter.code.integer(kMostOneByOne), count_elements(emitter, sizes)), Why::kTooLarge);
+  if (source.kind == Kind::kExpression) limit_without_vectors(emitter, source.element, sizes);
   const Value* const array = allocate(emitter, source.element, sizes);
   copy(emitter, *array, source);
   return array;

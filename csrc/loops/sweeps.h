@@ -18,6 +18,8 @@ void store_item(Emitter& emitter, const Value& array, Reg address, Item item);
 
 // Takes an exit if the array would be too large for a loop.
 Reg count_elements(Emitter& emitter, std::span<const Reg> sizes);
+// The same, sooner, for booleans and complex numbers: the library has vectors for those, and loops have none.
+void limit_without_vectors(Emitter& emitter, Element element, std::span<const Reg> sizes);
 Regs row_strides(Emitter& emitter, Element element, std::span<const Reg> sizes);
 // An uninitialised array in row order.
 const Value* allocate(Emitter& emitter, Element element, std::span<const Reg> sizes);
