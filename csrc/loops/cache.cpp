@@ -110,7 +110,11 @@ void Profile::note_item(uint64_t site, PyObject* item) {
   const std::optional<Pattern> pattern = pattern_of(item, true);
   std::vector<Pattern>& known = items[site];
   if (pattern && std::ranges::any_of(known, [&](Pattern& one) { return one.loosen_for(*pattern); })) return;
-  pattern&& known.size() < kMostForms ? known.push_back(*pattern) : known.clear();
+  if (pattern && known.size() < kMostForms) {
+    known.push_back(*pattern);
+  } else {
+    known.clear();
+  }
 }
 
 Loop& Cache::loop_at(interp::Machine& machine) {

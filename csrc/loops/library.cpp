@@ -91,7 +91,7 @@ bool warning_may_raise() {
 PyObject* function(const char* name) {
   const Table& all = table();
   const auto found = all.functions.find(name);
-  tensor::require(found != all.functions.end(), "the array library's adapter is not loaded");
+  tensor::require(found != all.functions.end(), "the array library lacks a function");
   return found->second;
 }
 

@@ -198,8 +198,8 @@ Ref Boxer::box(const Value& value) {
     return tuple;
   }
   std::vector<Ref> held;
-  std::vector<PyObject*> parts;
-  for (const Value* part : value.parts) parts.push_back(held.emplace_back(box(*part)).get());
+  std::vector<PyObject*> parts(value.parts.size());
+  for (size_t i = 0; i < parts.size(); ++i) parts[i] = held.emplace_back(box(*value.parts[i])).get();
   switch (value.kind) {
     case Kind::kDisplay:
       return call(LEGATO_HELPER("list_of"), parts);

@@ -97,27 +97,28 @@ def _error_state_guard() -> EntryGuard:
 
 
 def _loop_functions() -> dict[str, list[Any]]:
-    """A function comes before the method that takes the same arguments."""
+    """A function comes before the method that takes the same arguments. What a release lacks is left out."""
     functions = """add subtract multiply divide floor_divide remainder power matmul left_shift right_shift bitwise_and
         bitwise_or bitwise_xor invert negative positive absolute fabs square sqrt reciprocal maximum minimum floor ceil
-        trunc rint sin cos isnan
-        logical_and logical_or logical_not less less_equal equal not_equal greater greater_equal
-        where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity concatenate hstack"""
+        trunc rint sin cos isnan logical_and logical_or logical_not less less_equal equal not_equal greater
+        greater_equal where outer cross flip array zeros ones empty zeros_like ones_like empty_like eye identity
+        concatenate hstack geterr"""
     methods = "sum mean var std searchsorted max min argmax argmin any all dot clip copy"
-    writers = {"fill": [np.ndarray.fill], "sort": [np.ndarray.sort]}  # of nothing but elements
-    solvers = np.linalg._umath_linalg
-    others = {
-        "astype": np.ndarray.astype, "item": np.generic.item, "outer_of": np.ufunc.outer, "norm": np.linalg.norm,
-        "inv": np.linalg.inv, "solve": np.linalg.solve, "invert_loop": solvers.inv, "solve_loop": solvers.solve,
-        "solve_one_loop": solvers.solve1, "clip_loop": np._core.umath.clip,
-        "array_type": np.ndarray, "error_state": _ERROR_STATE, "geterr": np.geterr,
-    }  # fmt: skip
-    return (
-        {name: [getattr(np, name)] for name in functions.split()}
-        | {name: [getattr(np, name), getattr(np.ndarray, name)] for name in methods.split()}
-        | {name: [one] for name, one in others.items()}
-        | writers
-    )
+    paths = {name: name for name in functions.split()} | {name: f"{name} ndarray.{name}" for name in methods.split()}
+    paths |= {name: f"ndarray.{name}" for name in ("astype", "fill", "sort")}
+    paths |= {name: f"linalg.{name}" for name in ("norm", "inv", "solve")}
+    paths |= {
+        "item": "generic.item",
+        "outer_of": "ufunc.outer",
+        "invert_loop": "linalg._umath_linalg.inv",
+        "solve_loop": "linalg._umath_linalg.solve",
+        "solve_one_loop": "linalg._umath_linalg.solve1",
+        "clip_loop": "_core.umath.clip",
+        "array_type": "ndarray",
+    }
+    return {name: found for name, path in paths.items() if (found := existing(np, path))} | {
+        "error_state": [_ERROR_STATE]
+    }
 
 
 def build() -> Adapter:
