@@ -25,7 +25,7 @@ BoundPlan::BoundPlan(const Plan& plan, const Bindings& bindings) : plan_(plan) {
     return fixed;
   };
   for (const Undo& undo : plan.undos_)
-    undos_.push_back({undo.step, relocated(undo.written), relocated(undo.saved), relocated(undo.mask)});
+    undos_.push_back({undo.step, relocated(undo.written), relocated(undo.saved), relocated(undo.chosen)});
 
   steps_.reserve(plan.steps_.size());
   for (const Step& step : plan.steps_) steps_.push_back(&step);

@@ -27,7 +27,7 @@ class BoundPlan {
     size_t step;
     FixedView written;
     FixedView saved;
-    FixedView mask;
+    FixedView chosen;
   };
 
   void place_temporaries(const Bindings& bindings);

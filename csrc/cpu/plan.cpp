@@ -23,6 +23,10 @@ Size work_of(const AnyNode& node) {
     case Op::kQuantizedMatmul:
     case Op::kNibbleMatmul:
       return (count + 2 * node.output.sizes.back()) * node.inputs[0].sizes.back();
+    case Op::kPut:
+      return 20 * node.inputs[0].count();
+    case Op::kPositions:
+      return 4 * node.inputs[0].count();
     case Op::kArgSort:
       return 100 * node.inputs[0].count();
     case Op::kConvolution:
@@ -64,16 +68,18 @@ size_t find_first_update(const BufferGraph& graph, const std::vector<Group>& ste
   for (size_t i = steps.size(); i-- > 0;) {
     for (const Node& node : steps[i] | std::views::reverse) {
       const View& output = node.output;
-      if (graph.buffers[output.value].is_input && output.count() <= most_elements) {
+      const Size stored = node.op == Op::kPut ? node.inputs[0].count() : output.count();
+      if (graph.buffers[output.value].is_input && stored <= most_elements) {
         written.emplace(output.value, output.offset.identity());
         is_written[output.value] = true;
         if (!output.offset.is_constant()) is_written_anywhere[output.value] = true;
       }
+      if (node.op == Op::kPut && node.attributes.combiner == Op::kAdd && is_written[output.value]) first = i;
       for (const View& input : node.inputs) {
         if (!input || !is_written[input.value]) continue;
         const bool may_meet = is_written_anywhere[input.value] || !input.offset.is_constant() ||
                               written.contains({input.value, input.offset.identity()});
-        if (may_meet && input.count() <= most_elements) first = i;
+        if (may_meet && (node.op == Op::kGather ? output : input).count() <= most_elements) first = i;
       }
     }
   }
@@ -168,7 +174,7 @@ void Plan::find_last_readers(const BufferGraph& graph, const std::vector<Group>&
   }
   for (const Undo& undo : undos_) {
     places_[undo.saved.value].kept_until = groups.size();
-    if (undo.mask) places_[undo.mask.value].kept_until = groups.size();
+    if (undo.chosen) places_[undo.chosen.value].kept_until = groups.size();
   }
 }
 
@@ -227,7 +233,7 @@ void Plan::place_buffers(const BufferGraph& graph) {
   }
   for (const Undo& undo : undos_) {
     last_step[undo.saved.value] = steps_.size();
-    if (undo.mask) last_step[undo.mask.value] = steps_.size();
+    if (undo.chosen) last_step[undo.chosen.value] = steps_.size();
   }
 
   const int32_t first_varying = kOwnBases + graph.arguments;

@@ -107,13 +107,13 @@ bool Run::has_needed_memory_moved() const {
   return false;
 }
 
-// The offsets count elements, and belong to `written`, `saved` and `mask`. This is the rare path, so it is plain.
+// The offsets count elements, and belong to `written`, `saved` and `chosen`. This is the rare path, so it is plain.
 void Run::restore(const BoundPlan::FixedUndo& undo, int axis, std::array<int64_t, 3> offsets) {
   const FixedView& written = undo.written;
   const bool is_one_run =
-      axis == written.rank() - 1 && !undo.mask && written.strides[axis] == 1 && undo.saved.strides[axis] == 1;
+      axis == written.rank() - 1 && !undo.chosen && written.strides[axis] == 1 && undo.saved.strides[axis] == 1;
   if (axis == written.rank() || is_one_run) {
-    if (undo.mask && bases_[undo.mask.buffer][offsets[2]] == 0) return;
+    if (undo.chosen && bases_[undo.chosen.buffer][offsets[2]] == 0) return;
     const int64_t width = size_of(written.dtype);
     std::memcpy(bases_[written.buffer] + offsets[0] * width, bases_[undo.saved.buffer] + offsets[1] * width,
                 is_one_run ? written.sizes[axis] * width : width);
@@ -123,15 +123,19 @@ void Run::restore(const BoundPlan::FixedUndo& undo, int axis, std::array<int64_t
     restore(undo, axis + 1, offsets);
     offsets[0] += written.strides[axis];
     offsets[1] += undo.saved.strides[axis];
-    if (undo.mask) offsets[2] += undo.mask.strides[axis];
+    if (undo.chosen) offsets[2] += undo.chosen.strides[axis];
   }
 }
 
 void Run::undo() noexcept {
   for (size_t i = bound_.undos_.size(); i-- > 0;) {
     const BoundPlan::FixedUndo& undo = bound_.undos_[i];
-    if (undo.step < finished_ && !has_moved(undo.written.buffer))
-      restore(undo, 0, {undo.written.offset, undo.saved.offset, undo.mask.offset});
+    if (undo.step >= finished_ || has_moved(undo.written.buffer)) continue;
+    if (undo.chosen && undo.chosen.dtype == DType::kInt64) {
+      plan_.kernels_.node(Op::kPut, undo.written.dtype)({Op::kPut, undo.written, {undo.saved, undo.chosen}}, bases_);
+    } else {
+      restore(undo, 0, {undo.written.offset, undo.saved.offset, undo.chosen.offset});
+    }
   }
 }
 

@@ -19,8 +19,9 @@ constexpr int64_t kCostOfAPart = 256;
 
 bool is_floating(const View& view) { return is_float(view.dtype) || is_half(view.dtype); }
 
-// Any kernel but a loop's can run out of scratch memory.
+// Any kernel but a loop's and a put's can run out of scratch memory.
 bool may_fail(const Node& node, bool float_errors) {
+  if (node.op == Op::kPut) return float_errors && node.attributes.combiner != Op::kCopy;
   if (!is_loop(node) || may_give_up(node)) return true;
   if (!float_errors || is_plain_copy(node) || node.op == Op::kWhere) return false;
   return is_floating(node.output) || is_floating(node.inputs[0]);
@@ -59,6 +60,12 @@ class InputWrites {
   // A write to elements that an earlier one has saved needs nothing more.
   void add(const Node& node, Write write) {
     const View& view = node.output;
+    dtype_ = view.dtype;
+    if (node.op == Op::kPut) {
+      put_elements_ += node.inputs[0].count();
+      mask_bytes_ += node.inputs[1].count() * size_of(DType::kInt64);
+      return puts_.push_back(write);
+    }
     const Span own = span_of(view);
     const Span span{view.offset + own.low, view.offset + own.high};
     if (covered_ && covered_->low <= span.low && span.high <= covered_->high) return;
@@ -72,16 +79,17 @@ class InputWrites {
       seen_.insert(view);
     }
     hull_ = writes_.empty() ? span : Span{std::min(hull_.low, span.low), std::max(hull_.high, span.high)};
-    dtype_ = view.dtype;
     parts_ += view.count();
     writes_.push_back(write);
   }
 
   const std::vector<Write>& writes() const { return writes_; }
+  // Those by index, each of which saves its own rows.
+  const std::vector<Write>& puts() const { return puts_; }
   // Whether it is cheaper to save all that lies between the first written element and the last, in one go.
   bool saves_hull() const { return parts_ + (std::ssize(writes_) - 1) * kCostOfAPart > hull_.count(); }
   View hull(int32_t buffer) const { return {row_major(dtype_, {hull_.count()}), buffer, false, hull_.low}; }
-  Size saved_elements() const { return saves_hull() ? hull_.count() : parts_; }
+  Size saved_elements() const { return put_elements_ + (!writes_.empty() && saves_hull() ? hull_.count() : parts_); }
   Size saved_bytes() const { return saved_elements() * size_of(dtype_) + mask_bytes_; }
 
  private:
@@ -90,12 +98,14 @@ class InputWrites {
   };
 
   std::vector<Write> writes_;
+  std::vector<Write> puts_;
   std::unordered_set<View, Hash> seen_;
   std::optional<Span> covered_;  // the longest run of adjacent elements that is saved
   Span hull_;
   DType dtype_ = DType::kOther;
   Size parts_;
-  Size mask_bytes_;
+  Size put_elements_;
+  Size mask_bytes_;  // of masks and indices
 };
 
 class Scheduler {
@@ -224,9 +234,14 @@ class Scheduler {
         ++write;
         const View& written = group[i].output;
         Undo undo{.written = written};
-        undo.saved = inputs_.at(written.value).saves_hull() ? place_in_hull(written)
-                                                            : result.emplace_back(copy_of(written, written)).output;
-        if (is_masked_write(group[i])) undo.mask = result.emplace_back(copy_of(group[i].inputs[0], written)).output;
+        if (group[i].op == Op::kPut) {
+          save_rows(group[i], undo);
+        } else if (inputs_.at(written.value).saves_hull()) {
+          undo.saved = place_in_hull(written);
+        } else {
+          undo.saved = result.emplace_back(copy_of(written, written)).output;
+        }
+        if (is_masked_write(group[i])) undo.chosen = result.emplace_back(copy_of(group[i].inputs[0], written)).output;
         schedule_.undos.push_back(undo);
       }
       if (!is_loop(group[i]) && !result.empty()) add_step(std::exchange(result, {}), false);
@@ -234,6 +249,16 @@ class Scheduler {
     }
     for (size_t i = first_undo; i < schedule_.undos.size(); ++i) schedule_.undos[i].step = schedule_.steps.size();
     return result;
+  }
+
+  void save_rows(const Node& put, Undo& undo) {
+    const View& indices = put.inputs[1];
+    const Node copy = copy_of(indices, row_major(indices.dtype, indices.sizes));
+    const Layout rows = row_major(put.output.dtype, put.inputs[0].sizes);
+    undo.chosen = copy.output;
+    undo.saved = {rows, graph_.add_temporary(rows)};
+    add_step({copy}, false);
+    add_step({Node{Op::kGather, undo.saved, {put.output, undo.chosen}}}, false);
   }
 
   View place_in_hull(const View& written) {
@@ -256,6 +281,7 @@ class Scheduler {
     for (const auto& [buffer, input] : inputs_) {
       schedule_.overhead += input.saved_elements();
       for (const auto& [item, node] : input.writes()) writes[item].push_back(node);
+      for (const auto& [item, node] : input.puts()) writes[item].push_back(node);
     }
     for (size_t i = 0; i < sequence_.items.size(); ++i) {
       Group& group = groups_[sequence_.items[i].group];

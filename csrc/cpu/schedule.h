@@ -13,7 +13,7 @@ struct Undo {
   size_t step;  // that writes
   View written;
   View saved;
-  View mask;  // which of the elements were written; absent if all were
+  View chosen;  // what was written: a mask of the elements, or the indices of the rows. Absent if it was all
 };
 
 struct Schedule {

@@ -20,7 +20,12 @@ constexpr const char* kChangesState = "it changes the framework's state";
 class NativeAcceptor final : public region::Acceptor {
  public:
   NativeAcceptor(const graph::Graph& graph, const Table& table)
-      : graph_(graph), table_(table), evaluator_(table), held_writes_(graph, table), values_(graph.values.size()) {}
+      : graph_(graph), table_(table), evaluator_(table), held_writes_(graph, table), values_(graph.values.size()) {
+    evaluator_.context().count_truths = [this](const tensor::Tensor& mask, tensor::Size likely) {
+      mask_ = mask.storage;
+      return likely;
+    };
+  }
 
   Verdict accept(Extent& open) override {
     const graph::Statement& statement = graph_.body.statements[open.last];
@@ -38,6 +43,9 @@ class NativeAcceptor final : public region::Acceptor {
     for (const auto& [op, value] : std::exchange(unmakeable_, {})) {
       if (graph_.value(value).released_by >= extent.last) cuts.left[op] = "a result that no kernel makes is kept";
     }
+    for (const uint32_t start : std::exchange(starts_, {}))
+      cuts.before.try_emplace(start, "it selects by a mask, whose count must be known when a region begins");
+    first_write_ = evaluator_.builder().written().size();
     extent.held_writes = held_writes_.take();
     has_write_ = false;
     first_node_ = evaluator_.builder().nodes().size();
@@ -157,6 +165,32 @@ class NativeAcceptor final : public region::Acceptor {
     return known;
   }
 
+  // The statement selects by `mask_`. If its region would make or change that, another must begin, before the key's
+  // tuple is packed.
+  void start_after_mask(const graph::Statement& statement, const Extent& open) {
+    const uint32_t first = starts_.empty() ? open.first : starts_.back();
+    const auto is_of_region = [&](graph::ValueId id) {
+      return open.defines_in_body(graph_, id) && graph_.value(id).defined_by >= first;
+    };
+    const auto is_new_mask = [&](graph::ValueId id) {
+      const Ref& value = is_of_region(id) ? values_[graph::index_of(id)] : Ref();
+      return value && symbol_in(value.get()) != nullptr && symbol_in(value.get())->tensor.storage == *mask_;
+    };
+    uint32_t start = open.last;
+    bool is_due = std::ranges::count(evaluator_.builder().written().subspan(first_write_), *mask_) > 0;
+    for (const graph::ValueId id : statement.operands) {
+      is_due |= is_new_mask(id);
+      if (!is_of_region(id)) continue;
+      const graph::Statement& maker = graph_.body.statements[graph_.value(id).defined_by];
+      if (maker.kind != graph::Kind::kPack) continue;
+      start = std::min(start, graph_.value(id).defined_by);
+      is_due |= std::ranges::any_of(maker.operands, is_new_mask);
+    }
+    if (!is_due || start == first) return;
+    starts_.push_back(start);
+    first_write_ = evaluator_.builder().written().size();
+  }
+
   void evaluate(const graph::Statement& statement, Extent& open, bool is_inside) {
     std::vector<Ref> held;
     std::vector<PyObject*> operands;
@@ -171,12 +205,15 @@ class NativeAcceptor final : public region::Acceptor {
     const int32_t first_storage = evaluator_.builder().storages();
     evaluator_.context().recorded_dtype =
         statement.result != graph::kNoValue ? graph_.value(statement.result).tensor.dtype : tensor::DType::kOther;
+    mask_.reset();
     Ref result = evaluator_.evaluate(Operation(graph_, statement), operands);
+    if (mask_) start_after_mask(statement, open);
     for (const tensor::Node& node : evaluator_.builder().nodes().subspan(nodes)) {
       open.computes = true;
       if (cpu::is_large_product(node, table_.has_float_errors())) open.products.push_back(open.last);
     }
-    if (statement.result == graph::kNoValue) return;
+    // The count of a mask was made up, so later ops go by the recorded sizes.
+    if (statement.result == graph::kNoValue || mask_) return;
     const graph::Value& recorded = graph_.value(statement.result);
     if (const Symbol* symbol = symbol_in(result.get())) {
       const tensor::FixedLayout layout = hints_of(symbol->tensor.layout);
@@ -208,7 +245,10 @@ class NativeAcceptor final : public region::Acceptor {
   // Values that cannot outlive the open extent, each with its op: lists of new tensors, and results without a kernel.
   std::vector<std::pair<uint32_t, graph::ValueId>> unmakeable_;
   bool has_write_ = false;
-  size_t first_node_ = 0;  // of the open extent
+  size_t first_node_ = 0;         // of the open extent
+  size_t first_write_ = 0;        // since that began, or since the last of `starts_`
+  std::vector<uint32_t> starts_;  // where the open extent must be cut
+  std::optional<int32_t> mask_;   // the storage whose truths the latest rule has asked for
 };
 
 }  // namespace

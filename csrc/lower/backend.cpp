@@ -59,7 +59,7 @@ class NativeBackend final : public region::Backend {
     if (!adapter::view_memory(object, memory) || !table_.can_read(object, memory.layout.dtype))
       return "a tensor is not plain memory on the CPU";
     arguments.locations[index] = {memory.data, memory.writable};
-    add_tensor(signature, object, memory.layout, flags_of(table_, arguments.context, object));
+    add_tensor(signature, object, memory, flags_of(table_, arguments.context, object), is_pinned);
     return nullptr;
   }
 

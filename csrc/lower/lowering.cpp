@@ -27,7 +27,9 @@ class Lowering {
         table_(lowered.table),
         subgraph_(lowered.subgraph),
         evaluator_(table_),
-        slots_(subgraph_.slots.size()) {}
+        slots_(subgraph_.slots.size()) {
+    evaluator_.context().count_truths = [this](const tensor::Tensor& mask, Size) { return count_truths(mask); };
+  }
 
   // With cuts, it has made no plan.
   std::optional<region::Cuts> lower() {
@@ -129,6 +131,19 @@ class Lowering {
       held.value = lowered_.pattern.next_data(object);
       if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) held.value = wrap(Number{held.value});
     }
+  }
+
+  // The count is a part of the signature, so the mask must be an argument, as the region found it.
+  Size count_truths(const tensor::Tensor& mask) {
+    for (size_t i = 0; i < subgraph_.arguments.size() && !builder().is_written(mask); ++i) {
+      const Symbol* argument = symbol_in(slots_[subgraph_.arguments[i]].value.get());
+      if (argument == nullptr || argument->tensor.storage != mask.storage) continue;
+      if (mask.layout.dtype != tensor::DType::kBool || mask.offset != 0 || argument->tensor.layout != mask.layout)
+        break;
+      request_.pinned[i] = true;
+      return lowered_.pattern.truths(i);
+    }
+    throw tensor::Unsupported("it selects by a mask that its region has computed");
   }
 
   void evaluate_body() {

@@ -25,7 +25,34 @@ tensor::FixedDims axes_in_memory(const tensor::FixedLayout& layout) {
   return axes;
 }
 
+// The inner sum is of bytes, which compilers turn into vectors.
+int64_t count_adjacent(const char* data, int64_t length) {
+  constexpr int64_t kBlock = 240;
+  int64_t total = 0;
+  for (; length >= kBlock; length -= kBlock, data += kBlock) {
+    uint8_t part = 0;
+    for (int64_t i = 0; i < kBlock; ++i) part += data[i] != 0 ? 1 : 0;
+    total += part;
+  }
+  return total + length - std::count(data, data + length, 0);
+}
+
+int64_t count_from(const char* data, const tensor::FixedLayout& layout, int axis) {
+  if (axis == layout.rank()) return *data != 0 ? 1 : 0;
+  if (axis == layout.rank() - 1 && layout.strides[axis] == 1) return count_adjacent(data, layout.sizes[axis]);
+  int64_t total = 0;
+  for (int64_t i = 0; i < layout.sizes[axis]; ++i)
+    total += count_from(data + i * layout.strides[axis], layout, axis + 1);
+  return total;
+}
+
 }  // namespace
+
+int64_t count_truths(const adapter::Memory& mask) {
+  const tensor::FixedLayout& layout = mask.layout;
+  return layout == row_major(layout.dtype, layout.sizes) ? count_adjacent(mask.data, layout.count())
+                                                         : count_from(mask.data, layout, 0);
+}
 
 Pattern::Pattern(const Table& table, const region::Request& request, std::span<const Pattern* const> earlier,
                  bool has_symbols)
@@ -40,10 +67,11 @@ Pattern::Pattern(const Table& table, const region::Request& request, std::span<c
     if (!signature.add_data(arguments[i], true)) {
       tensor::require(adapter::view_memory(arguments[i], memory), region::kLostMemory);
       flags_[i] = flags_of(table, arguments.context, arguments[i]);
-      add_tensor(signature, arguments[i], memory.layout, flags_[i]);
+      add_tensor(signature, arguments[i], memory, flags_[i], true);
     }
     dtypes_.push_back(memory.layout.dtype);
     for (size_t at = start; at < signature.sizes.size(); ++at) words_.push_back({signature.sizes[at]});
+    if (memory.layout.dtype == tensor::DType::kBool) words_.back().has_varied = words_.back().is_ignored = true;
     if (PyLong_CheckExact(arguments[i])) {
       words_[start].has_varied = true;
       if (numbers.size() < kMostSymbols) numbers.push_back(words_[start].value);
@@ -100,6 +128,12 @@ tensor::Layout Pattern::next_tensor() {
     continued = layout.strides[axis] * layout.sizes[axis];
   }
   return layout;
+}
+
+Size Pattern::truths(size_t argument) {
+  Word& word = words_[starts_[argument + 1] - 1];
+  word.is_ignored = false;
+  return take(word);
 }
 
 Ref Pattern::next_data(PyObject* object) {

@@ -14,7 +14,7 @@ struct TensorFlags {
 
 // A size or a stride is a symbol once it has differed from the recording's or from an earlier lowering's. So is each
 // int among the arguments, since the recorder has found that to change. The values -1, 0 and 1 are always constants,
-// and equal values share a symbol.
+// and equal values share a symbol. A tensor of bools has one more word, which says how often it is true.
 class Pattern {
  public:
   // Without `has_symbols` every word is a constant. Throws Unsupported if the arguments have changed their kinds.
@@ -26,6 +26,8 @@ class Pattern {
   Ref next_data(PyObject* object);
   // The plan does not depend on the value of this argument, which is a number.
   void ignore(size_t argument) { words_[starts_[argument]].is_ignored = true; }
+  // Of an argument that is a tensor of bools. The plan depends on it only once this has been asked.
+  tensor::Size truths(size_t argument);
 
   TensorFlags flags(size_t argument) const { return flags_[argument]; }
   tensor::Symbols& symbols() const { return *symbols_; }
@@ -59,14 +61,18 @@ inline TensorFlags flags_of(const Table& table, const region::Context& context, 
   return {context.tracks_gradients && table.needs_gradient(tensor), context.autocasts && table.is_cached(tensor)};
 }
 
-// Adds a tensor as the native back end sees it.
-inline void add_tensor(region::Signature& signature, PyObject* object, const tensor::FixedLayout& layout,
-                       TensorFlags flags) {
+int64_t count_truths(const adapter::Memory& mask);
+
+// Adds a tensor as the native back end sees it. A mask's truths are only counted `by_value`.
+inline void add_tensor(region::Signature& signature, PyObject* object, const adapter::Memory& memory, TensorFlags flags,
+                       bool by_value) {
+  const tensor::FixedLayout& layout = memory.layout;
   signature.kinds.push_back(region::word_of(Py_TYPE(object)));
   signature.kinds.push_back((flags.is_cached ? 1 << 17 : 0) + (flags.is_tracked ? 1 << 16 : 0) + layout.rank() * 256 +
                             static_cast<int>(layout.dtype));
   signature.sizes.append({layout.sizes.begin(), layout.sizes.end()});
   signature.sizes.append({layout.strides.begin(), layout.strides.end()});
+  if (layout.dtype == tensor::DType::kBool) signature.sizes.push_back(by_value ? count_truths(memory) : 0);
 }
 
 }  // namespace legato::lower

@@ -1,6 +1,7 @@
 // What rules see in place of tensors and dynamic numbers, and the state that they build on.
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "base/object.h"
@@ -59,6 +60,8 @@ struct RuleBuilder {
   bool has_cached_casts;
   // While statements are accepted, the type of the recorded result, if that is a tensor.
   std::optional<tensor::DType> recorded_dtype;
+  // How often a mask is true. `likely` is the answer while statements are accepted, since there is no data then.
+  std::function<tensor::Size(const tensor::Tensor& mask, tensor::Size likely)> count_truths;
   std::vector<InputTest> tests;
   std::vector<Cast> casts;
   std::vector<int32_t> autocast;  // the storages of the operands that autocast has converted, in order

@@ -259,9 +259,12 @@ void bind_layers(nb::class_<RuleBuilder>& builder) {
              return Symbol{d.builder.arg_sort(op_named(op), rows.tensor, size_from(count),
                                               choice_named<tensor::Selection>(tensor::kSelectionNames, selection))};
            })
-      .def("last_index",
-           [](RuleBuilder& d, const Symbol& indices, nb::handle count) {
-             return Symbol{d.builder.last_index(indices.tensor, size_from(count))};
+      .def("positions",
+           [](RuleBuilder& d, const Symbol& mask, nb::handle likely) {
+             const Size count = d.count_truths(mask.tensor, size_from(likely));
+             const Tensor dense = d.builder.in_row_major(mask.tensor);
+             const tensor::Layout flat = tensor::row_major(dense.layout.dtype, {dense.layout.count()});
+             return Symbol{d.builder.positions(dense.with_layout(flat), count)};
            })
       .def("grouped_matmul",
            [](RuleBuilder& d, const Symbol& a, const Symbol& b, const Symbol& ends) {
@@ -381,6 +384,11 @@ void bind_builder(nb::module_& module) {
            [](RuleBuilder& d, const Symbol& to, const Symbol& mask, nb::handle value) {
              require(!d.unversioned.contains(to.tensor.storage), kMixedWrites);
              d.builder.fill_where(to.tensor, mask.tensor, operand(d, value, computable(d, to.tensor.layout.dtype)));
+           })
+      .def("put",
+           [](RuleBuilder& d, const Symbol& tables, const Symbol& indices, const Symbol& rows, Name combiner) {
+             require(!d.unversioned.contains(tables.tensor.storage), kMixedWrites);
+             d.builder.put(tables.tensor, indices.tensor, rows.tensor, op_named(combiner));
            })
       .def("reduce", [](RuleBuilder& d, Name op, const Symbol& x, unsigned axes, bool row_major, Name ties) {
         computable(d, x.tensor.layout.dtype);

@@ -32,7 +32,7 @@ class Acceptor {
 
   // Judges the statement `open.last`, which would join `open`. An empty extent only takes a statement of the body.
   virtual Verdict accept(Extent& open) = 0;
-  // No more statements join the extent. If this adds to `cuts.left`, the search starts again with a new acceptor.
+  // No more statements join the extent. If this adds to `cuts`, the search starts again with a new acceptor.
   virtual void close(Extent& extent, Cuts& cuts) = 0;
 };
 
@@ -92,8 +92,8 @@ struct Request {
   const Arguments& arguments;
   // The compilations for the same kinds. None of them could be bound.
   std::vector<std::shared_ptr<Compilation>> earlier;
-  // The back end sets the flag of each number among the arguments whose value it depends on, even if it then refuses.
-  // From then on that value is a part of the subgraph's signatures.
+  // The back end sets the flag of each argument whose value it depends on, even if it then refuses. From then on that
+  // value is a part of the subgraph's signatures. It is a number, or the count of a mask's truths.
   std::vector<bool> pinned;
   // If this is not empty, the back end may cut or give an earlier compilation, and must otherwise refuse with it.
   std::string prohibition;

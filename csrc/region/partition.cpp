@@ -16,11 +16,11 @@ class Partitioner {
 
   std::vector<Extent> find() && {
     for (int pass = 0; pass < kMostPasses; ++pass) {
-      const size_t known_cuts = cuts_.left.size();
+      const size_t known_cuts = cuts_.left.size() + cuts_.before.size();
       acceptor_ = range_.backend->acceptor(graph_);
       for (uint32_t i = range_.first; i < range_.last && postponed_errors == 0; ++i) visit(i);
       close(range_.ended_by, range_.ending);
-      if (cuts_.left.size() == known_cuts) break;
+      if (cuts_.left.size() + cuts_.before.size() == known_cuts) break;
       extents_.clear();
     }
     return std::move(extents_);

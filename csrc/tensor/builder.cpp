@@ -224,21 +224,22 @@ View Builder::convertible(const View& from, const Layout& to) {
 }
 
 // Where nothing of a new tensor's old contents is left, its next value has no base, and the old one can fuse away.
-void Builder::write(Op op, const Tensor& to, std::vector<View> inputs) {
+void Builder::write(Op op, const Tensor& to, std::vector<View> inputs, const Attributes& attributes) {
   Storage& storage = storages_[to.storage];
   const Value::Origin origin = graph_.values[storage.value].origin;
   require(origin != Value::Origin::kConstant && origin != Value::Origin::kSize, "a constant is written");
   const bool is_input = storage.argument >= 0;
   require(!may_overlap_itself(to.layout) && !(is_input && may_overlap_itself(layout_of(to.storage))),
           "a tensor that overlaps itself is written");
-  const bool is_partial = to.offset.hint() != 0 || !are_equal_now(to.layout.count(), layout_of(to.storage).count());
+  const bool is_partial =
+      op == Op::kPut || to.offset.hint() != 0 || !are_equal_now(to.layout.count(), layout_of(to.storage).count());
   const ValueId base = is_input || is_partial || !is_whole(to) ? storage.value : kNoValue;
   const bool is_tracked =
       yields_tracked(to.layout.dtype, inputs) || (base != kNoValue && graph_.values[base].is_tracked);
   storage.value = graph_.add_value({.layout = layout_of(to.storage), .is_tracked = is_tracked});
   written_.push_back(to.storage);
   ++storage.writes;
-  graph_.nodes.push_back({op, view_of(to), std::move(inputs), {}, base});
+  graph_.nodes.push_back({op, view_of(to), std::move(inputs), attributes, base});
 }
 
 void Builder::assign(const Tensor& to, const Tensor& from) {
@@ -257,6 +258,21 @@ void Builder::fill_where(const Tensor& to, const Tensor& mask, const Tensor& val
   require(mask.layout.dtype == DType::kBool && value.layout.dtype == to.layout.dtype, "operands differ in type");
   require(mask.storage != to.storage && value.storage != to.storage, "operands overlap");
   write(Op::kWhere, to, {view_of(mask, sizes), view_of(value, sizes), view_of(to)});
+}
+
+void Builder::put(const Tensor& tables, const Tensor& indices, const Tensor& rows, Op combiner) {
+  const Layout& whole = tables.layout;
+  require(whole.rank() == 3 && indices.layout.rank() == 2 && indices.layout.dtype == DType::kInt64,
+          "tables and indices do not fit");
+  require(whole.sizes[2] == 1 || whole.strides[2] == 1, "the rows that it writes to have gaps");
+  require(rows.layout.dtype == whole.dtype && rows.layout.rank() == 3, "the rows do not fit");
+  require(combiner == Op::kCopy || is_float(whole.dtype) || whole.dtype == DType::kInt64,
+          "there is no kernel for this type");
+  require(rows.storage != tables.storage && indices.storage != tables.storage, "operands overlap");
+  const Size count = indices.layout.sizes[1];
+  require(rows.layout.sizes[2] == whole.sizes[2], "the rows do not fit");
+  const View given = view_of(with_adjacent_rows(rows), {whole.sizes[0], count, whole.sizes[2]});
+  write(Op::kPut, tables, {given, view_of(indices, {whole.sizes[0], count})}, {.combiner = combiner});
 }
 
 Tensor Builder::map(Op op, std::span<const Tensor> operands, Order order, Ties ties) {

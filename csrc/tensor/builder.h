@@ -81,6 +81,8 @@ class Builder {
   void assign(const Tensor& to, const Tensor& from);
   // Writes one element to where the broadcast mask is true. The other elements of an input are not touched.
   void fill_where(const Tensor& to, const Tensor& mask, const Tensor& value);
+  // Writes rows to tables, as the primitive does. The indices must be in range.
+  void put(const Tensor& tables, const Tensor& indices, const Tensor& rows, Op combiner);
 
   // The operands are broadcast, and have one type but for kWhere's condition. Halves are rounded from float32.
   Tensor map(Op op, std::span<const Tensor> operands, Order order, Ties ties = Ties::kShared);
@@ -94,7 +96,7 @@ class Builder {
   Tensor arg_reduce(Op op, const Tensor& tensor);
   Tensor scan(Op op, const Tensor& tensor);
   Tensor arg_sort(Op op, const Tensor& rows, Size count, Selection selection);
-  Tensor last_index(const Tensor& indices, Size count);
+  Tensor positions(const Tensor& mask, Size count);
   Tensor gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row = -1);
   Tensor scatter(const Tensor& rows, const Tensor& indices, Size count);
   Tensor softmax(const Tensor& tensor, bool logarithm, double least);
@@ -143,7 +145,7 @@ class Builder {
   const Layout& layout_of(int32_t storage) const { return graph_.values[storages_[storage].value].layout; }
   void require_kernel(Op op, DType dtype, Op combiner = Op::kCopy) const;
   View convertible(const View& from, const Layout& to);
-  void write(Op op, const Tensor& to, std::vector<View> inputs);
+  void write(Op op, const Tensor& to, std::vector<View> inputs, const Attributes& attributes = {});
   Tensor add_node(Op op, const Layout& result, std::vector<View> inputs, const Attributes& attributes = {});
 
   const Target& target_;

@@ -76,9 +76,9 @@ Tensor Builder::arg_sort(Op op, const Tensor& rows, Size count, Selection select
                   {.combiner = op, .selection = selection});
 }
 
-Tensor Builder::last_index(const Tensor& indices, Size count) {
-  require(indices.layout.rank() == 2 && indices.layout.dtype == DType::kInt64, "indices are not lists of int64");
-  return add_node(Op::kLastIndex, row_major(DType::kInt64, {indices.layout.sizes[0], count}), {view_of(indices)});
+Tensor Builder::positions(const Tensor& mask, Size count) {
+  require(mask.layout.rank() == 1 && mask.layout.dtype == DType::kBool, "the mask is not a vector of bools");
+  return add_node(Op::kPositions, row_major(DType::kInt64, {count}), {view_of(in_row_major(mask))});
 }
 
 Tensor Builder::gather(const Tensor& tables, const Tensor& indices, bool from_end, int64_t frozen_row) {
@@ -157,8 +157,8 @@ Tensor Builder::quantized_matmul(const Tensor& a, const Tensor& b, const Optiona
   const Dims& blocks = b.layout.sizes;
   const Size columns = sums.layout.count();
   require(a.layout.rank() == 2 && blocks.rank() == 4 && b.layout.dtype == DType::kInt8 && is_row_major(b.layout) &&
-              blocks[3] == 4 * kQuadColumns && a.layout.sizes[1] <= 4 * blocks[0] * blocks[2] &&
-              columns <= blocks[1] * kQuadColumns,
+              blocks[3] % (4 * kFewestQuads) == 0 && a.layout.sizes[1] <= 4 * blocks[0] * blocks[2] &&
+              4 * columns <= blocks[1] * blocks[3],
           "the packed weights do not fit");
   return add_node(Op::kQuantizedMatmul, row_major(DType::kFloat32, {a.layout.sizes[0], columns}),
                   {view_of(with_adjacent_rows(a)),

@@ -91,14 +91,16 @@
   ROW(Scan,       "scan",      1, kLikeFirst,   0,                     of_scan(site)) \
   /* x, of two axes. For each row, the indices of its first entries in order, by the `combiner` and the `selection` */ \
   ROW(ArgSort,    "arg_sort",  1, kRowByRow,    0,                     none()) \
-  /* indices [list, index]. For each list and each number, its last place there or -1; gives up on one out of range */ \
-  ROW(LastIndex,  "last_index", 1, kRowByRow,    kMayGiveUp,            none()) \
+  /* a vector of bools. Where it is true; gives up unless that is as often as the result has elements */ \
+  ROW(Positions,  "positions", 1, kVector,      kMayGiveUp,            none()) \
   /* 0, 1, 2... */ \
   ROW(Iota,       "iota",      0, kVector,      0,                     none()) \
   /* tables [batch, row, column], indices [batch, index]. Those rows; gives up on an index out of range */ \
   ROW(Gather,     "gather",    2, kGathered,    kMayGiveUp,            of_gather(site)) \
   /* rows [batch, index, column], indices [batch, index]. Tables in which each row is the sum of those sent to it */ \
   ROW(Scatter,    "scatter",   2, kScattered,   0,                     of_scatter(site)) \
+  /* the same, as a write: each row in turn replaces the base's, or is added to it by the `combiner`. Others stay */ \
+  ROW(Put,        "put",       2, kScattered,   0,                     g) \
   /* x. Along the last axis */ \
   ROW(Softmax,    "softmax",   1, kLikeFirst,   0,                     of_softmax(site)) \
   /* x, [scale], [shift]. To mean 0 and variance 1 along the last axis */ \
@@ -133,8 +135,8 @@ namespace legato::tensor {
 // it.
 inline constexpr int64_t kFewRows = 8;
 
-// The columns in one block of a `quantized_matmul`'s b.
-inline constexpr int64_t kQuadColumns = 48;
+// The columns in one block of a `quantized_matmul`'s b are a multiple of this.
+inline constexpr int64_t kFewestQuads = 8;
 
 // How the sizes of a node's output follow from its operands'. The verifier spells each out.
 enum class SizeRule : uint8_t {

@@ -159,17 +159,32 @@ class Reverser final : private Forward {
   // Hands the gradient of a write's value on to its base, and gives the part that belongs to what was written.
   Tensor split_at_write(const Node& node, Total& total) {
     const View& written = node.output;
-    const bool appends = only_appends(node);
+    const bool appends = node.op != Op::kPut && only_appends(node);
     const Tensor all = appends ? total.laid_out() : total.own_copy();
     const Tensor part = builder_.view(all, written.sizes, written.strides, written.offset);
     if (appends) {
       if (useful_.contains(node.base)) total_of(node.base).add_whole(all);
       return part;
     }
-    const Tensor copy = builder_.convert(part, written.dtype, Order::kUnanimous);
-    builder_.assign(part, builder_.constant(written.dtype, 0.0));
+    const Tensor own = node.op == Op::kPut ? take_rows(node, part) : take_all(part);
     total_of(node.base).take_over(all);
+    return own;
+  }
+
+  Tensor take_all(const Tensor& part) {
+    const Tensor copy = builder_.convert(part, part.layout.dtype, Order::kUnanimous);
+    builder_.assign(part, builder_.constant(part.layout.dtype, 0.0));
     return copy;
+  }
+
+  // As in the frameworks, a row gets its place's gradient even if a later one has replaced it.
+  Tensor take_rows(const Node& put, const Tensor& tables) {
+    const Tensor indices = fetch(put.inputs[1], true);
+    const Tensor rows = builder_.gather(tables, indices, false);
+    if (put.attributes.combiner == Op::kAdd) return rows;
+    const Tensor zero = builder_.constant(tables.layout.dtype, 0.0);
+    builder_.put(tables, indices, builder_.view(zero, {1, 1, tables.layout.sizes[2]}, {0, 0, 0}, 0), Op::kCopy);
+    return rows;
   }
 
   void pass_through(const Node& node) {

@@ -18,13 +18,17 @@ EXACT = {
         lib.floor({f}) | lib.ceil({f}) | lib.logical_or({a} > 0, {b} < 1) | lib.amax(abs({a}), {axes})
         lib.amin({a} * {a}, {axis}) | lib.maximum(abs({a}), abs({b})) | lib.minimum({a} * {a}, abs({b}))
         {a}[{indices(a.shape[0], few)}] | lib.zeros_like({a}) | {a}.reshape({list(a.shape[::-1])})
+        {a}[{a} > {n}] | {a}[{new(a.shape[0])} > 0]
     """,
     "numpy torch": """
         {a} == {b} | {a}[{a} > {n}] = {k} | {i} << {k} | {i} >> {j} | {i} // {j} | {i} % {j} | {a} ** 2 | {a} -= {b}
         {a}[..., {indices(a.shape[-1], few, 2, negative=True)}] | lib.sign({a}) | lib.trunc({f}) | {a}[{key}] *= {n}
         {m}[{indices(m.shape[0], few)}, {indices(m.shape[1], few, negative=True)}] | lib.where({a} > 0, {n}, {b})
         lib.moveaxis({a}, {axis}, 0) | lib.arange({a.shape[-1]}) * {a} | {f} /= {b} | {a}.swapaxes(0, {axis})
-        {a} / {b} | {n} / {a}
+        {a} / {b} | {n} / {a} | {a}[..., {new(a.shape[-1])} > 0] | {a}[..., {new(a.shape[-1])} < 0] = {n}
+        {a}[..., {indices(a.shape[-1], few, negative=True)}] += {n} | {m}[0, {indices(m.shape[1], few)}] *= 2
+        {m}[{indices(m.shape[0], few)}, {indices(m.shape[1], few)}] = {k} | {m}[:, {indices(m.shape[1], few, 2)}] *= 3
+        {a}[{like(a)} > 0] *= 2 | {a}[{indices(a.shape[0], few)}] = {n}
     """,
     "numpy": """
         {a}.astype(lib.{dtype}) | {a}.astype(lib.{dtype}) | {a}.copy() | lib.add({a}, {b}, out={c}) | {a}[::-1] | {a}.T
@@ -52,9 +56,12 @@ EXACT = {
         {image}.contiguous(memory_format=lib.channels_last) | {a}.masked_fill_({b} > 0, {n}) | {a}.diff(dim={axis})
         abs({a}).max({axis})[{one(0, 1)}] | {a}.reciprocal() | F.max_pool1d(abs({rows}), 2, {k}, 1, {one(1, 2)})
         lib.cat([{image}, {image}], {one(0, 1, 3)}) | {a}.detach() | {a}.view(-1) | F.relu({a}, inplace=True)
-        {a}.add_({b}) | {a}.masked_fill({b} > 0, {n})
+        {a}.add_({b}) | {a}.masked_fill({b} > 0, {n}) | {a}.masked_select({new(a.shape[-1])} > 0)
+        {a}.scatter_({axis}, {indices(a.shape[axis], *a.shape)}, {n}) | {a}.masked_scatter_({b} > 0, {like(a)})
+        {a}.index_copy_({axis}, {indices(a.shape[axis], a.shape[axis])}, {like(a)})
     """,
     # Paddle writes rubbish where it adds another type into a strided tensor, and where a mask outgrows its tensor.
+    # It corrupts the heap where it writes to a strided one by a mask or by indices.
     "paddle": """
         {a}.astype(lib.{dtype}) | lib.split({a}, 2, {axis})[1] | {a}.transpose({list(range(len(a.shape)))[::-1]})
         lib.gather({a}, {indices(a.shape[axis], few)}, {axis}) | lib.scale({f}, 0.5, 2.0) | {f}.scale_(2.0, 1.0)
@@ -62,6 +69,9 @@ EXACT = {
         {a}.add_({b}.astype({a}.dtype)) | {a}.contiguous().add_({b}) | {a}.detach() | {a}.view([{k}, -1])
         F.channel_shuffle({image}, {k}) | F.pixel_unshuffle({image}, 2) | {a} == {b} | {a} * 1e-15 == {n}
         lib.add_n([{f}, {like(f)}]) | lib.add_n([{f}, {like(f)}, {f}]) | ({a} + {b}).masked_fill({b} > 0, {n})
+        ((z := {a} + {a}).__setitem__({like(a)} > 0, {n}), z)[1]
+        ((z := {a} + {a}).__setitem__(z > 0, -z[z > 0]), z)[1]
+        ((z := {a} + {a}).__setitem__({indices(a.shape[0], few)}, {a}[0]), z)[1]
     """,
 }
 
@@ -121,6 +131,8 @@ SUMS = {
         lib.einsum("abc,adc->{one("abd", "dab", "bda")}", {rows}, {new(rows.shape[0], few, rows.shape[2])})
         {f}.var({axis}) | {f}.std({axes}, keepdim=True) | lib.linalg.vector_norm({f}, {one(1, 2)}, {axes})
         {f}.add({like(f)}, alpha=0.3) | {f}.lerp({like(f)}, {one(0.1, 0.8)}) | {f}.addcmul({like(f)}, {f}, value=2)
+        {f}.index_add_(0, {indices(f.shape[0], f.shape[0])}, {like(f)})
+        {f}.scatter_add_(-1, {indices(f.shape[-1], *f.shape)}, {like(f)})
     """,
     "paddle": """
         F.linear({f}, {new(f.shape[-1], width)}, {bias(width)}) | lib.matmul({m}, {like(m)}, transpose_y=True)

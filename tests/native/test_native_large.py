@@ -105,6 +105,23 @@ def test_equal_entries_come_in_the_frameworks_order(name, count, k):
     assert_all_native(compiled)
 
 
+def test_a_normal_draw_around_a_tensor_is_eagers():
+    def sample(mean, spread):
+        drawn = torch.normal(mean * 2, spread)
+        return drawn, torch._is_all_true(drawn > -9) & torch._is_any_true(drawn > 9)
+
+    def run(function):
+        torch.manual_seed(0)
+        found = [[part.tolist() for part in function(torch.randn(5, 7), torch.rand(5, 7))] for _ in range(4)]
+        with pytest.raises(RuntimeError, match="std >= 0"):
+            function(torch.ones(5, 7), -torch.ones(5, 7))
+        return found, torch.randn(1).item()
+
+    compiled = legato.jit(sample)
+    assert run(compiled) == run(sample)
+    assert legato.stats(compiled).native_statements >= 3 * 7
+
+
 def test_sampling_draws_eagers_tokens_and_leaves_its_random_state():
     def sample(logits, seen):
         picked = logits.gather(1, seen)

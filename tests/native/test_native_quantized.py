@@ -1,10 +1,12 @@
 """Models that were quantized by PyTorch or by torchao."""
 
 import gc
+import textwrap
 import weakref
 
 import pytest
 from native_support import assert_all_native, programs
+from scenarios import run_python
 
 import legato
 
@@ -26,9 +28,7 @@ def dynamic(depth, columns, bias=True, **options):
 
 
 def has_kernel():
-    return (
-        torch.cpu._is_vnni_supported() and not torch.cpu._is_amx_tile_supported() and torch.cpu._is_avx512_supported()
-    )
+    return torch.cpu._is_avx2_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 @pytest.mark.parametrize("by_column", [False, True])
@@ -43,6 +43,23 @@ def test_a_dynamic_layer_gives_eagers_bits(rows, depth, columns, by_column):
     assert not legato.explain(compiled).boundaries
     if has_kernel():
         assert_all_native(compiled)
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_supported() or not has_kernel(), reason="it tries the narrower sets")
+@pytest.mark.parametrize("packing", ["AVX2", "AVX512"])
+def test_weights_that_were_packed_for_other_instructions(packing):
+    program = """
+        import torch, legato
+        layer = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(530, 75)))
+        compiled = legato.jit(lambda x: layer(x * 2))
+        for rows in (1, 1, 1, 6, 29, 3):
+            x, before = torch.randn(rows, 530), legato.stats(compiled).native_statements
+            assert torch.equal(compiled(x), layer(x * 2))
+        assert legato.stats(compiled).native_statements > before
+        assert "left to replay" not in str(legato.explain(compiled).segments[-1].programs)
+    """
+    done = run_python(textwrap.dedent(program), FBGEMM_ENABLE_INSTRUCTIONS=packing, LEGATO_RECORD_ALL="1")
+    assert done.returncode == 0, done.stderr
 
 
 def test_unusual_inputs_and_layers_are_left_to_pytorch():

@@ -1,5 +1,5 @@
-// Kernels that give or take positions along an axis: ranges, look-ups and their gradients, the places of extremes, and
-// scans.
+// Kernels that give or take positions along an axis: ranges, look-ups and their gradients, writes by index, the places
+// of extremes and of a mask's truths, and scans.
 #include "cpu/kernels/vector_math.h"
 
 namespace legato::cpu::LEGATO_ISA {
@@ -191,23 +191,91 @@ bool scatter(const FixedNode& node, char* const* bases) {
   });
 }
 
-bool last_index(const FixedNode& node, char* const* bases) {
-  const FixedView& indices = node.inputs[0];
-  const int64_t rows = node.output.sizes[1];
-  return parallel_for(indices.sizes[0], 4 * (node.output.count() + 4 * indices.count()),
-                      [&](int64_t begin, int64_t end) {
-                        for (int64_t list = begin; list < end; ++list) {
-                          int64_t* const out = address<int64_t>(node.output, bases) + list * rows;
-                          const int64_t* const from = address<int64_t>(indices, bases) + list * indices.strides[0];
-                          std::memset(out, -1, rows * sizeof(int64_t));
-                          for (int64_t i = 0; i < indices.sizes[1]; ++i) {
-                            const int64_t row = from[i * indices.strides[1]];
-                            if (row < 0 || row >= rows) return false;
-                            out[row] = i;
-                          }
-                        }
-                        return true;
-                      });
+// It needs no memory of its own and checks nothing, so it may run past a plan's commit point. One thread takes a whole
+// table, whose rows must be written in order.
+template <class Move>
+bool put_rows(const FixedNode& node, char* const* bases, const Move& move) {
+  const FixedView& tables = node.output;
+  const FixedView& given = node.inputs[0];
+  const FixedView& indices = node.inputs[1];
+  const int64_t width = size_of(tables.dtype);
+  const int64_t row_stride = tables.strides[1] * width;
+  const int64_t given_stride = given.strides[1] * width;
+  const int64_t index_step = indices.strides[1];
+  return parallel_for(tables.sizes[0], given.count() * width + 12 * indices.count(), [&](int64_t begin, int64_t end) {
+    for (int64_t table = begin; table < end; ++table) {
+      char* const to = bases[tables.buffer] + (tables.offset + table * tables.strides[0]) * width;
+      const char* from = bases[given.buffer] + (given.offset + table * given.strides[0]) * width;
+      const int64_t* index = address<int64_t>(indices, bases) + table * indices.strides[0];
+      for (int64_t left = indices.sizes[1]; left > 0; --left, from += given_stride, index += index_step)
+        move(to + *index * row_stride, from);
+    }
+    return true;
+  });
+}
+
+template <int kLength>
+bool replace_rows(const FixedNode& node, char* const* bases) {
+  const int64_t length = node.output.sizes[2] * size_of(node.output.dtype);
+  return put_rows(node, bases,
+                  [=](char* to, const char* from) { std::memcpy(to, from, kLength != 0 ? kLength : length); });
+}
+
+template <class T>
+bool add_to_rows(const FixedNode& node, char* const* bases) {
+  const int64_t columns = node.output.sizes[2];
+  return put_rows(node, bases, [=](char* to, const char* from) {
+    LEGATO_INDEPENDENT
+    for (int64_t i = 0; i < columns; ++i) reinterpret_cast<T*>(to)[i] += reinterpret_cast<const T*>(from)[i];
+  });
+}
+
+bool put(const FixedNode& node, char* const* bases) {
+  const DType dtype = node.output.dtype;
+  const int64_t length = node.output.sizes[2] * size_of(dtype);
+  if (node.attributes.combiner == Op::kCopy)
+    return (length == 8 ? replace_rows<8> : length == 4 ? replace_rows<4> : replace_rows<0>)(node, bases);
+  if (dtype == DType::kInt64) return add_to_rows<uint64_t>(node, bases);
+  return (dtype == DType::kFloat32 ? add_to_rows<float> : add_to_rows<double>)(node, bases);
+}
+
+// Another thread may have changed the mask since its truths were counted, so it never writes past that count.
+bool positions(const FixedNode& node, char* const* bases) {
+  constexpr int64_t kTogether = sizeof(uint64_t);
+  const auto* const mask = address<uint8_t>(node.inputs[0], bases);
+  const int64_t length = node.inputs[0].sizes[0];
+  auto* out = address<int64_t>(node.output, bases);
+  const int64_t* const end = out + node.output.sizes[0];
+  int64_t at = 0;
+  for (; at + kTogether <= length && end - out >= kTogether; at += kTogether) {
+    uint64_t word = 0;
+    std::memcpy(&word, mask + at, sizeof word);
+    if (word == 0) continue;
+#ifdef __AVX512F__
+    const __m128i bytes = _mm_cvtsi64_si128(static_cast<int64_t>(word));
+    const auto chosen = static_cast<__mmask8>(_mm_test_epi8_mask(bytes, bytes));
+    const __m512i all = _mm512_add_epi64(_mm512_set1_epi64(at), _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7));
+    _mm512_storeu_si512(out, _mm512_maskz_compress_epi64(chosen, all));
+    out += __builtin_popcount(chosen);
+#else
+    LEGATO_UNROLL
+    for (int64_t i = 0; i < kTogether; ++i, word >>= 8) {
+      *out = at + i;
+      out += (word & 0xff) != 0 ? 1 : 0;
+    }
+#endif
+  }
+  for (; at < length; ++at) {
+    uint64_t word = 1;
+    if (at % kTogether == 0 && at + kTogether <= length) std::memcpy(&word, mask + at, sizeof word);
+    if (word == 0) {
+      at += kTogether - 1;
+    } else if (mask[at] != 0) {
+      if (out == end) return false;
+      *out++ = at;
+    }
+  }
+  return out == end;
 }
 
 }  // namespace
@@ -215,7 +283,8 @@ bool last_index(const FixedNode& node, char* const* bases) {
 NodeKernel index_kernel(Op op, DType dtype) {
   if (op == Op::kIota) return iota;
   if (op == Op::kGather) return gather;
-  if (op == Op::kLastIndex) return last_index;
+  if (op == Op::kPut) return put;
+  if (op == Op::kPositions) return positions;
   if (op == Op::kScatter) return for_float(dtype, []<class T>(T) -> NodeKernel { return scatter<T>; });
   if (op == Op::kArgReduce) return for_number(dtype, []<class T>(T) -> NodeKernel { return arg_reduce<T>; });
   if (dtype == DType::kInt64 || dtype == DType::kUInt64) return scan<uint64_t>;

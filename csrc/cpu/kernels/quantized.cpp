@@ -4,6 +4,10 @@
 #include "cpu/kernels/formats.h"
 #include "cpu/kernels/register_tile.h"
 
+namespace legato::cpu::avx2 {
+NodeKernel quantized_kernel(Op op, DType dtype);
+}
+
 namespace legato::cpu::LEGATO_ISA {
 namespace {
 
@@ -130,16 +134,40 @@ class Nibbles final : public Panels<float> {
 
 bool nibble_matmul(const FixedNode& node, char* const* bases) { return Nibbles(node, bases).run(); }
 
-#ifdef __AVX512F__
-// The instruction is spelt out, since the rest of this set must run on processors without it. The sum goes by value:
+#ifdef __AVX2__
+using Words = Vector<int32_t>;
+
+// Adds four products of an unsigned byte and a signed one to each word. Without VNNI, two of them must fit 16 bits.
+// That instruction is spelt out, since the rest of this set must run on processors without it. The sum goes by value:
 // an array whose element is such an operand would be kept in memory.
-LEGATO_INLINE __m512i add_quads(__m512i sum, __m512i unsigned_bytes, __m512i signed_bytes) {
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
-  return sum;
+template <bool kHasVnni>
+LEGATO_INLINE Words add_quads(Words sum, Words unsigned_bytes, Words signed_bytes) {
+#ifdef __AVX512F__
+  if constexpr (kHasVnni) {
+    __m512i total = sum;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(unsigned_bytes.data), "v"(signed_bytes.data));
+    return total;
+  }
+  return sum + Words(_mm512_madd_epi16(_mm512_maddubs_epi16(unsigned_bytes, signed_bytes), _mm512_set1_epi16(1)));
+#else
+  return sum + Words(_mm256_madd_epi16(_mm256_maddubs_epi16(unsigned_bytes, signed_bytes), _mm256_set1_epi16(1)));
+#endif
+}
+
+// The levels are from 0 to 255, and are rounded to even.
+LEGATO_INLINE void store_bytes(uint8_t* to, V levels) {
+#ifdef __AVX512F__
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(levels)));
+#else
+  const __m256i words = _mm256_cvtps_epi32(levels);
+  const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
+#endif
 }
 
 // x is quantized to bytes on each call, in FBGEMM's steps, so that the result has the bits of PyTorch's.
 // The weights are [block of the depth, block of columns, four of the depth, column and the four].
+template <bool kHasVnni>
 class DynamicProduct {
  public:
   DynamicProduct(const FixedNode& node, char* const* bases)
@@ -164,12 +192,12 @@ class DynamicProduct {
       return true;
     });
     const int64_t work = std::max(product_.work() / 3, product_.columns * product_.depth / 2);
-    const int64_t panels = divide_up(product_.columns, kQuadColumns);
-    const int64_t fitting = std::max<int64_t>(1, packed_bytes() / (product_.depth * kQuadColumns));
+    const int64_t panels = divide_up(product_.columns, kTileColumns);
+    const int64_t fitting = std::max<int64_t>(1, packed_bytes() / (product_.depth * kTileColumns));
     const int64_t width =
-        product_.rows <= kMaxRows ? kQuadColumns : divide_up(panels, divide_up(panels, fitting)) * kQuadColumns;
+        product_.rows <= kTileRows ? kTileColumns : divide_up(panels, divide_up(panels, fitting)) * kTileColumns;
     const int64_t blocks = divide_up(product_.columns, width);
-    const int64_t height = round_up(rows_per_task(product_.rows, blocks, work), kMaxRows);
+    const int64_t height = round_up(rows_per_task(product_.rows, blocks, work), kTileRows);
     const int64_t bands = divide_up(product_.rows, height);
     parallel_for(blocks * bands, work, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
@@ -183,7 +211,9 @@ class DynamicProduct {
   }
 
  private:
-  static constexpr int kVectors = kQuadColumns / kLanes<float>;
+  static constexpr int kVectors = kRegisters == 32 ? 3 : 2;
+  static constexpr int kTileRows = kRegisters == 32 ? 8 : 5;
+  static constexpr int64_t kTileColumns = kVectors * kLanes<float>;
 
   // False if x is not finite, or all but zero.
   bool choose_scale() {
@@ -228,69 +258,81 @@ class DynamicProduct {
     uint8_t* const to = bytes_ + row * stride_;
     for_vectors<float>(product_.depth, [&](auto step) {
       const V level = smaller(larger(xsimd::fma(step.get(x_.at(row, 0)), inverse, zero), V(0.0F)), V(255.0F));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + step.at),
-                       _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(step.only(level))));
+      store_bytes(to + step.at, step.only(level));
     });
   }
 
   void multiply(Range rows, Range columns) const {
-    constexpr decltype(&DynamicProduct::tile<1>) kTiles[] = {
-        &DynamicProduct::tile<1>, &DynamicProduct::tile<2>, &DynamicProduct::tile<3>, &DynamicProduct::tile<4>,
-        &DynamicProduct::tile<5>, &DynamicProduct::tile<6>, &DynamicProduct::tile<7>, &DynamicProduct::tile<8>};
     for (int64_t done = 0, height = 0; done < rows.count; done += height) {
-      height = next_rows(rows.count - done, kMaxRows);
-      for (int64_t at = 0; at < columns.count; at += kQuadColumns)
-        (this->*kTiles[height - 1])(rows.first + done, columns.first + at);
+      height = next_rows(rows.count - done, kTileRows);
+      for (int64_t at = 0; at < columns.count; at += kTileColumns)
+        tile_of<kTileRows>(height, rows.first + done, columns.first + at);
       finish_.apply(product_, {rows.first + done, height}, columns);
     }
   }
 
   template <int kRows>
-  void tile(int64_t row, int64_t column) const {
+  void tile_of(int64_t height, int64_t row, int64_t column) const {
+    if constexpr (kRows > 1) {
+      if (height < kRows) return tile_of<kRows - 1>(height, row, column);
+    }
+    tile<kRows>(row, column);
+  }
+
+  // Where the weights of a vector of columns begin. One past the last column repeats the last vector.
+  int64_t start_of(int64_t column) const {
+    const int64_t width = layout_.sizes[3] / 4;
+    column = std::min(column, (product_.columns - 1) / kLanes<float> * kLanes<float>);
+    return column / width * layout_.strides[1] + column % width * 4;
+  }
+
+  template <int kRows>
+  [[gnu::noinline]] void tile(int64_t row, int64_t column) const {
     constexpr int64_t kAhead = 4096;
-    __m512i sums[kRows][kVectors];
+    Words sums[kRows][kVectors];
+    int64_t starts[kVectors];
     LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r) {
+    for (int v = 0; v < kVectors; ++v) {
+      starts[v] = start_of(column + v * kLanes<float>);
       LEGATO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = _mm512_setzero_si512();
+      for (int r = 0; r < kRows; ++r) {
+        sums[r][v] = Words(0);
         __builtin_prefetch(product_.c + (row + r) * product_.c_stride + column + v * kLanes<float>);
       }
     }
     const int64_t stride = stride_;
+    const int64_t step = layout_.sizes[3];
     const uint8_t* a = bytes_ + row * stride;
-    const int8_t* block = weights_ + column / kQuadColumns * layout_.strides[1];
+    const int8_t* block = weights_;
     for (int64_t left = divide_up(product_.depth, 4); left > 0; left -= layout_.sizes[2], block += layout_.strides[0]) {
       const int8_t* b = block;
-      for (int64_t count = std::min(left, layout_.sizes[2]); count > 0; --count, a += 4, b += 4 * kQuadColumns) {
-        __m512i quads[kVectors];
+      for (int64_t count = std::min(left, layout_.sizes[2]); count > 0; --count, a += 4, b += step) {
+        Words quads[kVectors];
         LEGATO_UNROLL
-        for (int64_t v = 0; v < kVectors; ++v) {
-          __builtin_prefetch(b + kAhead + v * kCacheLine, 0, kRows < kMaxRows ? 3 : 2);
-          quads[v] = _mm512_loadu_si512(b + v * kCacheLine);
+        for (int v = 0; v < kVectors; ++v) {
+          __builtin_prefetch(b + starts[v] + kAhead, 0, kRows < kTileRows ? 3 : 2);
+          quads[v] = load(reinterpret_cast<const int32_t*>(b + starts[v]));
         }
         LEGATO_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          const __m512i own = _mm512_set1_epi32(*reinterpret_cast<const int32_t*>(a + r * stride));
+          const Words own(*reinterpret_cast<const int32_t*>(a + r * stride));
           LEGATO_UNROLL
-          for (int v = 0; v < kVectors; ++v) sums[r][v] = add_quads(sums[r][v], own, quads[v]);
+          for (int v = 0; v < kVectors; ++v) sums[r][v] = add_quads<kHasVnni>(sums[r][v], own, quads[v]);
         }
       }
     }
     LEGATO_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const int64_t first = column + v * kLanes<float>;
-      const auto lanes =
-          static_cast<__mmask16>((1U << std::clamp<int64_t>(product_.columns - first, 0, kLanes<float>)) - 1);
-      const __m512i offsets =
-          _mm512_mullo_epi32(_mm512_maskz_loadu_epi32(lanes, column_sums_ + first), _mm512_set1_epi32(zero_));
-      const V factors = V(_mm512_maskz_loadu_ps(lanes, scales_ + first)) * scale_;
-      const V added = bias_ != nullptr ? V(_mm512_maskz_loadu_ps(lanes, bias_ + first)) : V(-0.0F);
+      const int64_t lanes = std::clamp<int64_t>(product_.columns - first, 0, kLanes<float>);
+      const auto get = [&](const float* from) { return load_first(from + first, lanes, V(0.0F)); };
+      const Words offsets = xsimd::bitwise_cast<int32_t>(get(reinterpret_cast<const float*>(column_sums_))) * zero_;
+      const V factors = get(scales_) * scale_;
+      const V added = bias_ != nullptr ? get(bias_) : V(-0.0F);
       LEGATO_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const V exact = _mm512_cvtepi32_ps(_mm512_sub_epi32(sums[r][v], offsets));
-        _mm512_mask_storeu_ps(product_.c + (row + r) * product_.c_stride + first, lanes,
-                              xsimd::fma(exact, factors, added));
+        store_first(product_.c + (row + r) * product_.c_stride + first, lanes,
+                    xsimd::fma(xsimd::to_float(sums[r][v] - offsets), factors, added));
       }
     }
   }
@@ -310,15 +352,24 @@ class DynamicProduct {
   int32_t zero_ = 0;
 };
 
-bool quantized_matmul(const FixedNode& node, char* const* bases) { return DynamicProduct(node, bases).run(); }
+// The width of the blocks tells which instructions FBGEMM uses. Without VNNI its sums saturate above 127 levels.
+bool quantized_matmul(const FixedNode& node, char* const* bases) {
+#ifdef __AVX512F__
+  constexpr int64_t kWidthForVnni = 48;
+  const int64_t width = node.inputs[1].sizes[3] / 4;
+  if (width == kWidthForVnni && __builtin_cpu_supports("avx512vnni")) return DynamicProduct<true>(node, bases).run();
+  if (width % kLanes<float> != 0) return avx2::quantized_kernel(node.op, DType::kFloat32)(node, bases);
+#endif
+  return node.attributes.scale < 128 && DynamicProduct<false>(node, bases).run();
+}
 #endif
 
 }  // namespace
 
 NodeKernel quantized_kernel(Op op, DType dtype) {
   if (dtype != DType::kFloat32) return nullptr;
-#ifdef __AVX512F__
-  if (op == Op::kQuantizedMatmul && __builtin_cpu_supports("avx512vnni")) return quantized_matmul;
+#ifdef __AVX2__
+  if (op == Op::kQuantizedMatmul) return quantized_matmul;
 #endif
   return op == Op::kNibbleMatmul ? nibble_matmul : nullptr;
 }

@@ -140,8 +140,10 @@ class Builder:
     def view(self, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Tensor: ...
     def copy(self, x: Tensor, dtype: str, row_major: bool, /) -> Tensor: ...
     def assign(self, to: Tensor, value: Tensor | Number | float, /) -> None: ...
-    def fill_where(self, to: Tensor, mask: Tensor, value: Number | float, /) -> None:
+    def fill_where(self, to: Tensor, mask: Tensor, value: Tensor | Number | float, /) -> None:
         """It writes only the elements that the broadcast mask chooses, since other threads may own the rest."""
+    def put(self, tables: Tensor, indices: Tensor, rows: Tensor, combiner: str, /) -> None:
+        """The reverse of `gather`, in place and in order, by "copy" or "add". It checks no index."""
     def reduce(self, op: str, x: Tensor, axes: int, row_major: bool, ties: Ties, /) -> Tensor:
         """Over the axes whose bits are set, which stay with a size of one. A sum of floats is float64."""
     def arg_reduce(self, op: str, x: Tensor, /) -> Tensor:
@@ -150,8 +152,8 @@ class Builder:
         """Along the middle one of three axes."""
     def arg_sort(self, op: str, rows: Tensor, count: int, selection: Selection, /) -> Tensor:
         """For each row of a matrix, the indices of so many entries in order, from its "max" or its "min"."""
-    def last_index(self, indices: Tensor, count: int, /) -> Tensor:
-        """For each row of a matrix of indices and each number below `count`: its last place in that row, or -1."""
+    def positions(self, mask: Tensor, likely_count: int, /) -> Tensor:
+        """Where the flattened mask is true. The count is only a stand-in for while statements are accepted."""
     def grouped_matmul(self, a: Tensor, b: Tensor, ends: Tensor, /) -> Tensor: ...
     def quantized_matmul(
         self, a: Tensor, b: Tensor, bias: Tensor | None, sums: Tensor, scales: Tensor, levels: float

@@ -203,7 +203,7 @@ def transposed_convolution(
             place = shapes.index(
                 b, planes, (..., y_phase, x_phase, slice(top, top + height), slice(left, left + width))
             )
-            share = shapes.index(b, shares, (..., row, column, indexing.ALL, indexing.ALL))
+            share = shapes.index(b, shares, (..., row, column, slice(None), slice(None)))
             b.assign(place, b.map("add", x.dtype, place, share))
     whole = interleave_planes(b, planes)
     require(all(end > start for start, end in zip(padding, ends, strict=True)), "the padding leaves nothing")

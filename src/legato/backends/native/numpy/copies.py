@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from legato.backends.native import arithmetic, indexing, shapes
+from legato.backends.native import arithmetic, indexing, keys, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, kind_of
 from legato.backends.native.numpy.common import (
@@ -31,8 +31,8 @@ def in_order(value: Tensor) -> Tensor:
 @operators("getitem")
 @methods("__getitem__")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
-    if indexing.has_tensors(key):
-        return indexing.by_tensors(b, array(x), key, indices_lead=True)
+    if keys.has_tensors(key):
+        return keys.read(b, array(x), key, is_numpy=True)
     view = shapes.index(b, array(x), key)
     if view.ndim > 0 or key is ... or (type(key) is tuple and ... in key):
         return view
@@ -59,8 +59,8 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
         kind_of(x) == FLOAT or ((type(value) is not Tensor or value.dtype == x.dtype) and kind_of(value) <= kind_of(x)),
         "the value would need an unsafe conversion",
     )
-    if type(key) is Tensor:
-        indexing.fill_masked(b, array(x), key, stored_as(value, x.dtype))
+    if keys.has_tensors(key):
+        keys.write(b, array(x), key, stored_as(value, x.dtype), is_numpy=True)
     else:
         assign(b, shapes.index(b, array(x), key), stored_as(value, x.dtype))
 

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from legato.backends.native import indexing, shapes
+from legato.backends.native import indexing, keys, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, KINDS, kind_of
 from legato.backends.native.paddle.common import COMPUTED, methods, name_of, op, require_exact, rule
@@ -59,7 +59,7 @@ def unsqueeze(b: Builder, x: Tensor, axes: Any) -> Tensor:
 def slice_axes(b: Builder, x: Tensor, axes: Any, starts: Any, ends: Any, inferred: Any, dropped: Any) -> Tensor:
     require(not dropped, "the slice drops an axis")
     key = dict(zip(shapes.axes_of(axes, x.ndim), map(slice, starts, ends), strict=True))
-    return shapes.index(b, x, tuple(key.get(axis, indexing.ALL) for axis in range(x.ndim)))
+    return shapes.index(b, x, tuple(key.get(axis, slice(None)) for axis in range(x.ndim)))
 
 
 def select(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -72,7 +72,7 @@ def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
     return indexing.take_along(b, x, index, axis)
 
 
-def repeat_interleave(b: Builder, x: Tensor, count: int, axis: int, output_size: int) -> Tensor:
+def repeat_interleave(b: Builder, x: Tensor, count: int, axis: int, output_size: int = -1) -> Tensor:
     require(output_size in (-1, count * shapes.size_along(x, axis)), "`output_size` is not the result's")
     return shapes.repeat_entries(b, x, count, axis)
 
@@ -106,12 +106,12 @@ def full(b: Builder, shape: Any, value: float, dtype: Any, place: Any, out: None
 
 @methods("_getitem_dygraph")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
-    if indexing.has_tensors(key):
+    if keys.has_tensors(key):
         require(
             type(key) is tuple and len(key) == 1 and x.dtype in COMPUTED,
             "only one tensor of indices, along the first axis, has a kernel",
         )
-        return indexing.by_tensors(b, x, key, indices_lead=False)
+        return keys.read(b, x, key)
     view = shapes.index(b, x, key, backwards=False)
     return alias(b, x) if view.shape == x.shape and view.strides == x.strides else view
 
@@ -125,7 +125,8 @@ def alias(b: Builder, x: Tensor) -> Tensor:
 
 @methods("_setitem_dygraph")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
-    place = shapes.index(b, x, key, backwards=False)
+    has_tensors = keys.has_tensors(key)
+    place = x if has_tensors else shapes.index(b, x, key, backwards=False)
     require(
         x.dtype in COMPUTED and 0 < x.ndim <= MOST_WRITTEN_AXES, "Paddle cannot write to this type or number of axes"
     )
@@ -144,7 +145,14 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
     else:
         require_exact(value)
         require(kind_of(x) == FLOAT, "a number is written to integers")
-    b.assign(place, value)
+    if not has_tensors:
+        return b.assign(place, value)
+    require(
+        type(key) is tuple and len(key) == 1 and x.is_row_major,
+        "only one tensor of indices, along the first axis, has a kernel",
+    )
+    require(not any(type(part) is Tensor and b.is_tracked(part) for part in (x, value)), "it has no native derivative")
+    return keys.write(b, x, key, value)
 
 
 def set_attribute(b: Builder, descriptor: Any, x: Tensor, value: Any) -> None:

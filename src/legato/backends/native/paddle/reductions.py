@@ -40,8 +40,9 @@ def logsumexp(b: Builder, x: Tensor, axis: Any = None, keepdim: bool = False) ->
 
 
 def index_add(b: Builder, x: Tensor, index: Tensor, terms: Tensor, axis: int) -> Tensor:
-    require(index.ndim == 1, "the indices are not a vector")
-    return indexing.add_at(b, x, axis, index, terms)
+    result = b.copy(x, x.dtype, True)
+    indexing.put_at(b, result, axis, index, terms, "add")
+    return result
 
 
 def cumsum(b: Builder, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:

@@ -28,7 +28,7 @@ GRADIENTS = (
         "square abs __abs__ "
         "log log2 log10 log1p erf sin cos asin acos atan silu hardswish hardsigmoid gelu leaky_relu elu softplus mish "
         "prelu glu clamp clip clamp_min clamp_max relu6 hardtanh maximum minimum where masked_fill masked_fill_ "
-        "addcmul addcdiv lerp var __getitem__ index_select gather embedding "
+        "addcmul addcdiv lerp var __getitem__ masked_select index_select gather embedding "
         "matmul __matmul__ mm bmm addmm baddbmm outer linear conv1d conv2d conv_transpose1d conv_transpose2d "
         "max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d "
         "layer_norm rms_norm group_norm instance_norm batch_norm scaled_dot_product_attention "

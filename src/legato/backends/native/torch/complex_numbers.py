@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from legato.backends.native import arithmetic, indexing, shapes
+from legato.backends.native import arithmetic, keys, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.table import Rule, require
 from legato.backends.native.torch.common import methods, operators, rule
@@ -69,9 +69,11 @@ def multiplying(otherwise: Rule) -> Rule:
 
 def picking(otherwise: Rule) -> Rule:
     def compute(b: Builder, x: Tensor, key: Any) -> Any:
-        if not is_complex(x) or not indexing.has_tensors(key):
+        if not is_complex(x) or not keys.has_tensors(key):
             return otherwise(b, x, key)
-        require(type(key) is Tensor and x.is_row_major, "only rows of complex numbers can be picked")
+        require(
+            type(key) is Tensor and key.dtype != "bool" and x.is_row_major, "only rows of complex numbers can be picked"
+        )
         return otherwise(b, x.as_real(), key).as_complex()
 
     return compute

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from legato.backends.native import arithmetic, images, indexing, shapes
+from legato.backends.native import arithmetic, images, indexing, keys, shapes
 from legato.backends.native._primitives import Absent, Builder, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, INTEGER, kind_of
 from legato.backends.native.table import INTEGERS, Rule, require
-from legato.backends.native.torch import selections
 from legato.backends.native.torch.common import (
     CPU,
     as_if_empty_like,
@@ -36,10 +35,10 @@ def has_ordered_unit_axes(x: Tensor) -> bool:
 @methods("__getitem__")
 @operators("getitem")
 def getitem(b: Builder, x: Tensor, key: Any) -> Tensor:
-    if indexing.has_tensors(key):
-        tensors = [part for part in (x, *(key if type(key) is tuple else (key,))) if type(part) is Tensor]
+    if keys.has_tensors(key):
+        tensors = [part for part in (x, *keys.items_of(key)) if type(part) is Tensor]
         require(all(map(has_ordered_unit_axes, tensors)), "an axis of size one is out of order")
-        return indexing.by_tensors(b, x, key, indices_lead=False)
+        return keys.read(b, x, key)
     return shapes.index(b, x, key, backwards=False)
 
 
@@ -87,11 +86,9 @@ def fill(b: Builder, x: Tensor, value: Any) -> Tensor:
 @methods("__setitem__")
 @operators("setitem")
 def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
-    if type(key) is Tensor and key.dtype != "bool":
-        selections.in_place(selections.index_put)(b, x, key, value)
-    elif type(key) is Tensor:
+    if keys.has_tensors(key):
         require(fits(value, x.dtype), "the value does not fit the type")
-        indexing.fill_masked(b, x, key, value)
+        keys.write(b, x, key, value)
     else:
         copy_into(b, shapes.index(b, x, key, backwards=False), value)
 

@@ -86,6 +86,16 @@ def multinomial(
     )
 
 
+@rule("normal")
+def normal(b: Builder, mean: Tensor, std: Tensor, *, generator: None = None) -> Tensor:
+    dtype = shapes.tensor(mean).dtype
+    require(dtype == shapes.tensor(std).dtype in ("float32", "float64"), "there is no kernel for this type")
+    require(mean.shape == std.shape, "the operands differ in size")
+    arithmetic.give_up_unless(b, b.map("le", dtype, 0, std))
+    drawn = drawn_like(b, b.empty(dtype, mean.shape), "normal_")
+    return shapes.new_row_major(b, b.map("add", dtype, b.map("mul", dtype, drawn, std), mean))
+
+
 add_distribution("rand", "uniform_")
 add_distribution("randn", "normal_")
 for _method in ("uniform_", "normal_", "exponential_"):

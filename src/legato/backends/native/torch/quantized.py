@@ -16,10 +16,13 @@ from legato.backends.native.torch.common import CPU
 from legato.backends.native.torch.rounding import require_no_faster_unit
 from legato.frameworks.adapter import existing
 
+COLUMNS_FOR_VNNI = 48  # in a block of FBGEMM's
+
 
 def dynamic_linear(b: Builder, x: Tensor, packed: None, reduce_range: Any, depth: int, *parts: Any) -> Tensor:
     weights, sums, scales, bias = parts
     require(x.ndim >= 2 and x.shape[-1] == depth and type(reduce_range) is bool, "the input does not fit the weights")
+    require(reduce_range or weights.shape[3] == 4 * COLUMNS_FOR_VNNI, "without VNNI, PyTorch's sums may saturate")
     require_no_faster_unit(weights, x.size // depth)
     rows = b.quantized_matmul(
         shapes.reshape(b, x, (-1, depth)), weights, bias, sums, scales, 127 if reduce_range else 255

@@ -9,7 +9,7 @@ from legato.backends.native import arithmetic, indexing, losses, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import FLOAT, HALVES, kind_of
 from legato.backends.native.table import Rule, require
-from legato.backends.native.torch import copies, elementwise, selections
+from legato.backends.native.torch import copies, elementwise
 from legato.backends.native.torch.common import (
     in_single,
     name_of,
@@ -137,25 +137,6 @@ def cosine_similarity(b: Builder, x1: Tensor, x2: Tensor, dim: int = 1, eps: flo
     return arithmetic.reduce(b, "sum", b.map("mul", dtype, *directions), dim, False)
 
 
-@rule("index_add")
-def index_add(b: Builder, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    require(index.ndim == 1, "the indices are not a vector")
-    return indexing.add_at(b, input, dim, index, source)
-
-
-@rule("scatter_add")
-def scatter_add(b: Builder, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    require(index.shape == src.shape, "the indices and the terms have different sizes")
-    axis = shapes.axis_of(dim, index.ndim)
-    if all(stride == 0 for other, stride in enumerate(index.strides) if other != axis):
-        index = b.view(index, (index.shape[axis],), (index.strides[axis],), 0)
-    return indexing.add_at(b, input, dim, index, src)
-
-
-rule.add("index_add_", selections.in_place(index_add))
-rule.add("scatter_add_", selections.in_place(scatter_add))
-
-
 @rule("_weight_norm")
 def weight_norm(b: Builder, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     norms = arithmetic.norm(b, v, 2, [axis for axis in range(v.ndim) if axis != dim], True)
@@ -166,8 +147,18 @@ def weight_norm(b: Builder, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     return b.map("mul", v.dtype, v, b.map("div", v.dtype, g, norms))
 
 
+def whole_mask(reduce: Rule) -> Rule:
+    def compute(b: Builder, input: Tensor) -> Any:
+        require(input.dtype == "bool", "it is not a mask")
+        return reduce(b, input)
+
+    return compute
+
+
 for _name in ("sum", "mean", "any", "all", "argmax", "argmin"):
     rule.add(_name, reduction(_name))
+for _name in ("any", "all"):
+    rule.add(f"_is_{_name}_true", whole_mask(reduction(_name)))
 for _name in ("max", "min"):
     rule.add(f"a{_name}", reduction(_name))
     rule.add(_name, extreme(_name))

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from legato.backends.native import arithmetic, indexing, shapes, sorting
+from legato.backends.native import arithmetic, indexing, keys, shapes, sorting
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import kind_of
-from legato.backends.native.table import INTEGERS, NUMBERS, Rule, require
+from legato.backends.native.table import INTEGERS, Rule, require
 from legato.backends.native.torch.common import CPU, as_if_empty_like, fits, result_type, rule
 
 MOST_CANDIDATES = 64
@@ -74,56 +74,69 @@ def isin(b: Builder, elements: Any, test_elements: Any, *, invert: bool = False)
     return shapes.new_row_major(b, shapes.reshape(b, arithmetic.reduce(b, "any", found, 0, False), x.shape))
 
 
-def scatter(b: Builder, input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None) -> Tensor:
+@rule("masked_select")
+def masked_select(b: Builder, input: Tensor, mask: Tensor) -> Tensor:
+    require(mask.dtype == "bool" and mask.ndim > 0, "the mask is not of bools, or has no axes")
+    chosen = keys.read(b, input, (..., mask))
+    return shapes.new_row_major(b, shapes.reshape(b, chosen, [-1]))
+
+
+def scatter(b: Builder, input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None) -> None:
     require((src is None) != (value is None) and type(value) is not Tensor, "it needs either a source or a value")
-    require(index.dtype == "int64" and fits(value if src is None else src, input.dtype), "an operand has another type")
-    return indexing.put_along(b, input, dim, index, value if src is None else src)
+    given = value if src is None else src
+    require(index.dtype == "int64" and fits(given, input.dtype), "an operand has another type")
+    if type(given) is not Tensor:
+        given = shapes.some(shapes.full(b, (), given, input.dtype).broadcast(index.shape))
+    indexing.put_along(b, input, dim, index, given)
 
 
-def index_copy(b: Builder, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    require(index.dtype == "int64" and index.ndim == 1, "the index is not a vector of int64")
-    return indexing.put(b, input, dim, index, source)
+def scatter_add(b: Builder, input: Tensor, dim: int, index: Tensor, src: Tensor) -> None:
+    require(index.dtype == "int64" and index.shape == src.shape, "the indices do not fit the terms")
+    axis = shapes.axis_of(dim, index.ndim)
+    is_vector = all(stride == 0 for other, stride in enumerate(index.strides) if other != axis)
+    if is_vector and index.shape == (*input.shape[:axis], index.shape[axis], *input.shape[axis + 1 :]):
+        indexing.put_at(b, input, axis, b.view(index, (index.shape[axis],), (index.strides[axis],), 0), src, "add")
+    else:
+        indexing.put_along(b, input, axis, index, src, "add")
 
 
-def masked_scatter(b: Builder, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def index_copy(b: Builder, input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+    require(index.dtype == "int64", "the index is not of int64")
+    indexing.put_at(b, input, dim, index, source)
+
+
+def index_add(b: Builder, input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+    indexing.put_at(b, input, dim, index, source, "add")
+
+
+def masked_scatter(b: Builder, input: Tensor, mask: Tensor, source: Tensor) -> None:
     require(mask.dtype == "bool" and source.dtype == input.dtype, "an operand has another type")
     chosen = shapes.reshape(b, shapes.some(mask.broadcast(input.shape)), [-1])
     places = b.map("max", "int64", b.map("sub", "int64", arithmetic.scan(b, "add", chosen, 0, "int64"), 1), 0)
     values = indexing.take(b, shapes.reshape(b, source, [-1]), places, 0)
-    return shapes.new_row_major(b, b.map("where", input.dtype, mask, shapes.reshape(b, values, input.shape), input))
+    b.fill_where(input, mask, shapes.reshape(b, values, input.shape))
 
 
-def index_put(b: Builder, x: Tensor, indices: Tensor, value: Any) -> Tensor:
-    """`x[indices] = value`, as a new tensor."""
-    require(
-        type(value) is Tensor or (type(value) in (bool, *NUMBERS) and fits(value, x.dtype)), "the value does not fit"
-    )
-    require(x.ndim > 0 and indices.ndim > 0, "an operand has no axis")
-    rows = value if type(value) is Tensor else shapes.full(b, (), value, x.dtype)
-    rows = shapes.reshape(b, shapes.some(rows.broadcast((*indices.shape, *x.shape[1:]))), (-1, *x.shape[1:]))
-    return indexing.put(b, x, 0, indexing.position(b, shapes.reshape(b, indices, [-1]), x.shape[0]), rows)
-
-
-def in_place(compute: Rule) -> Rule:
-    def overwrite(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        require(b.is_new(input), "it would write elements of an input that eager leaves alone")
+def in_place(write: Rule) -> Rule:
+    def writing(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
         others = [one for one in (*arguments, *options.values()) if type(one) is Tensor]
         require(not any(map(input.shares_memory, others)), "operands overlap")
-        return arithmetic.overwrite(b, input, compute(b, input, *arguments, **options))
+        write(b, input, *arguments, **options)
+        return input
 
-    return overwrite
+    return writing
 
 
-def like_input(compute: Rule) -> Rule:
-    """For an op that writes to a clone."""
-
+def on_clone(write: Rule) -> Rule:
     def copying(b: Builder, input: Tensor, *arguments: Any, **options: Any) -> Tensor:
         require(input.strides == shapes.row_major_strides(input.shape), "it is not row-major")
-        return compute(b, input, *arguments, **options)  # type: ignore[no-any-return]
+        clone = b.copy(input, input.dtype, True)
+        write(b, clone, *arguments, **options)
+        return clone
 
     return copying
 
 
-for _compute in (scatter, index_copy, masked_scatter):
-    rule.add(_compute.__name__, like_input(_compute))
-    rule.add(f"{_compute.__name__}_", in_place(_compute))
+for _write in (scatter, scatter_add, index_copy, index_add, masked_scatter):
+    rule.add(_write.__name__, on_clone(_write))
+    rule.add(f"{_write.__name__}_", in_place(_write))
