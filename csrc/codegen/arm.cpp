@@ -101,8 +101,7 @@ class Translator final : public Translation {
   // The bits that say what is loaded or stored.
   static uint32_t access_form(Type type, bool is_store) {
     if (type.is_wide) return 1U << 26U | (is_store ? 2U : 3U) << 22U;
-    const bool is_signed = type.lane == Lane::kI32 || type.lane == Lane::kI16 || type.lane == Lane::kI8;
-    const uint32_t kind = is_store ? 0 : is_signed ? 2 : 1;
+    const uint32_t kind = is_store ? 0 : extends_sign(type.lane) ? 2 : 1;
     return std::countr_zero(static_cast<uint32_t>(bytes_of(type.lane))) << 30U | (is_float(type.lane) ? 1U << 26U : 0) |
            kind << 22U;
   }
@@ -356,9 +355,8 @@ class Translator final : public Translation {
       case Op::kStore:
         return emit_access(at);
       case Op::kNarrow: {
-        const bool is_signed =
-            at.tested.lane == Lane::kI32 || at.tested.lane == Lane::kI16 || at.tested.lane == Lane::kI8;
-        return compute(at, (is_signed ? kSignedBits : kUnsignedBits) | (8 * bytes_of(at.tested.lane) - 1) << 10U);
+        const uint32_t form = extends_sign(at.tested.lane) ? kSignedBits : kUnsignedBits;
+        return compute(at, form | (8 * bytes_of(at.tested.lane) - 1) << 10U);
       }
       case Op::kConvert:
         return emit_conversion(at);

@@ -31,9 +31,8 @@ Instruction make(Op op, Type type, const Condition& condition) {
 Bounds bounds_for(Lane lane) {
   const int bits = 8 * bytes_of(lane);
   if (bits == 64 || is_float(lane)) return {};
-  const bool is_signed = lane == Lane::kI32 || lane == Lane::kI16 || lane == Lane::kI8;
   const Word count = Word{1} << bits;
-  return is_signed ? Bounds{-count / 2, count / 2 - 1} : Bounds{0, count - 1};
+  return extends_sign(lane) ? Bounds{-count / 2, count / 2 - 1} : Bounds{0, count - 1};
 }
 
 Type held_as(Type type) { return type.is_integer() ? Type{} : type; }

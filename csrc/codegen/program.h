@@ -70,6 +70,7 @@ constexpr int bytes_of(Lane lane) {
   constexpr int kBytes[] = {8, 4, 4, 2, 2, 1, 1, 4, 8};
   return kBytes[static_cast<int>(lane)];
 }
+constexpr bool extends_sign(Lane lane) { return lane == Lane::kI32 || lane == Lane::kI16 || lane == Lane::kI8; }
 constexpr bool is_float(Lane lane) { return lane == Lane::kF32 || lane == Lane::kF64; }
 
 #ifdef __aarch64__

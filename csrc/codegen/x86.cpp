@@ -133,8 +133,7 @@ class Translator final : public Translation {
   void extend(Lane lane, int to, const Operand& from) {
     if (lane == Lane::kI64 || lane == Lane::kU32) return out_.plain({0x8B}, to, from, lane == Lane::kI64);
     if (lane == Lane::kI32) return out_.plain({0x63}, to, from);
-    const bool is_signed = lane == Lane::kI16 || lane == Lane::kI8;
-    out_.plain({0x0F, (is_signed ? 0xBE : 0xB6) + bytes_of(lane) - 1}, to, from);
+    out_.plain({0x0F, (extends_sign(lane) ? 0xBE : 0xB6) + bytes_of(lane) - 1}, to, from);
   }
 
   void emit_load(const Instruction& at) {

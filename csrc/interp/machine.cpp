@@ -1,10 +1,10 @@
 #include "interp/machine.h"
 
 #include "adapter/arrays.h"
-#include "base/hash.h"
 #include "base/helpers.h"
 #include "base/limits.h"
 #include "base/threads.h"
+#include "bytecode/site.h"
 
 namespace legato::interp {
 
@@ -157,7 +157,7 @@ void Machine::pop_to(size_t depth) {
 
 uint64_t Machine::site(size_t last) {
   const auto site_of = [](const Activation& at) {
-    return mix(mix(at.path, at.frame->code), at.frame->state.next) | 1U;
+    return bytecode::site_of(at.path, *at.frame->code, at.frame->state.next);
   };
   size_t known = last;
   while (known > 0 && stack_[known].path == 0) --known;

@@ -7,6 +7,7 @@
 #include <array>
 #include <memory>
 
+#include "base/limits.h"
 #include "loops/value.h"
 
 namespace legato::loops {
@@ -49,7 +50,7 @@ class Buffers {
 
 // For the values of one assignment, on their way to an array that they may overlap. It is in use only while the GIL is
 // held and no Python runs, so one serves the process.
-inline constexpr Word kScratchElements = Word{1} << 17U;
+inline constexpr auto kScratchElements = static_cast<Word>(Limits{}.loop_elements);
 char* scratch();
 
 }  // namespace legato::loops

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loops/elementwise.h"
+#include "loops/numbers.h"
 #include "loops/sweeps.h"
 
 namespace legato::loops {
@@ -13,12 +14,7 @@ using enum Formula;
 std::optional<Element> element_named(const Value* dtype, Element otherwise) {
   if (dtype == nullptr) return otherwise;
   if (dtype->kind != Kind::kConstant) return std::nullopt;
-  for (const auto& [type, element] : {std::pair(&PyFloat_Type, kFloat64),
-                                      {&PyLong_Type, kInt64},
-                                      {&PyBool_Type, kBool},
-                                      {&PyComplex_Type, kComplex}}) {
-    if (dtype->object == as_object(type)) return element;
-  }
+  if (const std::optional<Element> element = element_of_python_type(dtype->object)) return element;
   return adapter::elements.element_of(dtype->object);
 }
 

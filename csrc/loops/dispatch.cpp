@@ -184,10 +184,8 @@ const Value* call_known(Emitter& emitter, Outside& outside, const Call& call) {
       return set_item(emitter, *materialize(emitter, args[0]), args[1], args[2]) ? emitter.none() : nullptr;
     if (callee == as_object(&PySlice_Type) && !args.empty() && args.size() <= 3)
       return pack(emitter, Kind::kSlice, args);
-    for (const auto& [type, element] :
-         {std::pair(&PyLong_Type, kInt64), {&PyFloat_Type, kFloat64}, {&PyComplex_Type, kComplex}}) {
-      if (callee == as_object(type)) return make_python_number(emitter, element, args);
-    }
+    if (const std::optional<Element> element = element_of_python_type(callee); element && *element != kBool)
+      return make_python_number(emitter, *element, args);
     if (const std::string_view name = name_in("math", callee); !name.empty()) return apply_math(emitter, name, args);
     if (!args.empty() && std::ssize(args) == adapter::elements.arity_of(callee))
       return apply_function(emitter, callee, args);

@@ -4,12 +4,13 @@
 
 #include "base/hash.h"
 #include "base/values.h"
+#include "bytecode/site.h"
 
 namespace legato::loops {
 namespace {
 
 uint64_t site_at(const Frame& frame, int32_t instruction) {
-  return mix(mix(frame.callers, frame.code), instruction) | 1U;
+  return bytecode::site_of(frame.callers, *frame.code, instruction);
 }
 
 template <class Visit>

@@ -154,6 +154,16 @@ const Value* apply_python_operator(Emitter& emitter, Formula formula, Values ope
   return formula == kDivide ? on_floats(emitter, formula, operands, true) : on_integers(emitter, formula, operands);
 }
 
+std::optional<Element> element_of_python_type(PyObject* type) {
+  for (const auto& [own, element] : {std::pair(&PyFloat_Type, kFloat64),
+                                     {&PyLong_Type, kInt64},
+                                     {&PyBool_Type, kBool},
+                                     {&PyComplex_Type, kComplex}}) {
+    if (type == as_object(own)) return element;
+  }
+  return std::nullopt;
+}
+
 const Value* make_python_number(Emitter& emitter, Element element, Values operands) {
   if (element == kBool && operands.size() == 1 && operands[0]->kind == Kind::kNumber)
     return emitter.python_bool(truth_of(emitter, item_of(*operands[0])));

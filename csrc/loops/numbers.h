@@ -9,7 +9,9 @@ namespace legato::loops {
 bool are_pythons(Values operands);
 const Value* apply_python_operator(Emitter& emitter, Formula formula, Values operands);
 
-// `int`, `float`, `bool` and `complex`, of any numbers.
+// For `int`, `float`, `bool` and `complex`.
+std::optional<Element> element_of_python_type(PyObject* type);
+// A call of one of those, on any numbers.
 const Value* make_python_number(Emitter& emitter, Element element, Values operands);
 const Value* round_to_int(Emitter& emitter, Formula rounding, const Value& number);
 const Value* apply_math(Emitter& emitter, std::string_view name, Values operands);

@@ -26,11 +26,16 @@ unsigned axes_in(const Emitter& emitter, const Value* argument, int rank) {
   return axes;
 }
 
-const Value* mean_of(Emitter& emitter, const Value* sum, const Value& source, unsigned axes) {
+Reg count_along(Emitter& emitter, std::span<const Reg> sizes, unsigned axes) {
   Reg count = emitter.code.integer(1);
-  for (int axis = 0; axis < source.rank(); ++axis) {
-    if ((axes >> axis & 1U) != 0) count = emitter.code.multiply(count, source.sizes()[axis]);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if ((axes >> axis & 1U) != 0) count = emitter.code.multiply(count, sizes[axis]);
   }
+  return count;
+}
+
+const Value* mean_of(Emitter& emitter, const Value* sum, const Value& source, unsigned axes) {
+  const Reg count = count_along(emitter, source.sizes(), axes);
   emitter.exit_if(equal(count, emitter.code.integer(0)));
   return apply_function(emitter, function_for(kDivide), {{sum, emitter.python_int(count)}});
 }
@@ -107,11 +112,7 @@ bool can_sum(Emitter& emitter, Element element, std::span<const Reg> sizes, unsi
   constexpr Word kLongestSum = 1024;
   if (element != kFloat32) return element != kComplex;
   if (emitter.is_general()) return false;
-  Reg count = emitter.code.integer(1);
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    if ((axes >> axis & 1U) != 0) count = emitter.code.multiply(count, sizes[axis]);
-  }
-  emitter.exit_if(less(emitter.code.integer(kLongestSum), count), Why::kTooSpecial);
+  emitter.exit_if(less(emitter.code.integer(kLongestSum), count_along(emitter, sizes, axes)), Why::kTooSpecial);
   return true;
 }
 

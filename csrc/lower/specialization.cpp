@@ -152,7 +152,7 @@ bool Specialization::attach_results(Values& values, char** bases, Args copies) c
   return true;
 }
 
-bool Specialization::apply(const Action& action, Values& values, char** bases) const {
+bool Specialization::apply(const Action& action, Values& values, char** bases, Args copies) const {
   using Kind = ActionKind;
   switch (action.kind) {
     case Kind::kAllocate:
@@ -169,8 +169,8 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
     case Kind::kAlias:
       values.borrow(action.slot, values[action.base]);
       return true;
-    case Kind::kAttach:  // `make_results` does that
-      return true;
+    case Kind::kAttach:
+      return attach_results(values, bases, copies);
     case Kind::kKnown: {
       PyObject* known = action.object.get();
       values.set(action.slot, PyList_Check(known) ? make_sequence(Py_TYPE(known), items_of(known)) : action.object);
@@ -190,9 +190,7 @@ bool Specialization::apply(const Action& action, Values& values, char** bases) c
 
 bool Specialization::make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const {
   const CollectorPause pause(holds_off_collector);
-  return std::ranges::all_of(before_, [&](const Action& action) {
-    return action.kind == ActionKind::kAttach ? attach_results(values, bases, copies) : apply(action, values, bases);
-  });
+  return std::ranges::all_of(before_, [&](const Action& action) { return apply(action, values, bases, copies); });
 }
 
 Specialization::Outcome Specialization::run(region::Arguments& arguments, const region::Site& site) const {
@@ -228,7 +226,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   cpu::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
   try {
     const bool done =
-        std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data()); });
+        std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data(), copies); });
     // The check reads the inputs again and repeats the writes. Another thread could change the former and see the
     // latter.
     const bool verifies = settings().verify && !has_other_threads();

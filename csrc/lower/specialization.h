@@ -31,7 +31,7 @@ class Specialization final : public region::Executable {
   bool fetch_casts(const region::Arguments& arguments, Values& values, char** bases,
                    std::vector<PyObject*>& copies) const;
   bool attach_results(Values& values, char** bases, Args copies) const;
-  bool apply(const Action& action, Values& values, char** bases) const;
+  bool apply(const Action& action, Values& values, char** bases, Args copies) const;
   bool make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const;
   bool verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
 
