@@ -52,6 +52,8 @@ bool Run::reach_commit(unsigned watched) {
   const bool asks = bound_.work_ > kLongWork && host_ != nullptr;
   Clock::time_point asked = asks ? Clock::now() : Clock::time_point();
   while (finished_ < plan_.commit_) {
+    if (request_ != nullptr && !yield_if((*request_ & 1U) != 0 || bound_.steps_[finished_]->work > kLongWork))
+      return false;
     if (!tripwires_.empty() && has_next_steps_memory_moved()) return false;
     if (!run_next_step() || (watched != 0 && (float_errors() & watched) != 0)) return false;
     if (asks && finished_ < bound_.steps_.size() && Clock::now() - asked > kInterval) {
@@ -60,7 +62,16 @@ bool Run::reach_commit(unsigned watched) {
       asked = Clock::now();
     }
   }
+  if (request_ != nullptr && !yield_if(finished_ < bound_.steps_.size())) return false;
   return tripwires_.empty() || !has_needed_memory_moved();
+}
+
+bool Run::yield_if(bool is_due) {
+  if (!is_due || finished_ >= plan_.first_atomic_step_) return true;
+  request_ = nullptr;
+  const bool goes_on = host_->let_others_in();
+  set_float_errors(0);
+  return goes_on;
 }
 
 bool Run::run_next_step() {

@@ -22,6 +22,8 @@ class Host {
  public:
   // Up to its commit point, a long plan asks this every few milliseconds, and gives up if the answer is no.
   virtual bool may_go_on() noexcept = 0;
+  // Called once, if the run was told to wait for a request. It gives up if the answer is no.
+  virtual bool let_others_in() noexcept = 0;
   // Called before the plan's first atomic step. It keeps other runs out until this one has ended.
   virtual void exclude_others() noexcept = 0;
 
@@ -48,6 +50,10 @@ class Run {
   // With an entry for each base, a run also gives up before a step whose memory another thread has taken away.
   void set_tripwires(std::span<const Tripwires> tripwires) { tripwires_ = tripwires; }
 
+  // The host keeps others out at first. It is told to let them in before a long step, before the commit point unless
+  // that is the end, and once the lowest bit of this byte is set.
+  void wait_for_request(const volatile void* byte) { request_ = static_cast<const volatile uint8_t*>(byte); }
+
   // Whether it has written to an input so far.
   bool has_written() const { return !bound_.undos_.empty() && bound_.undos_.front().step < finished_; }
   // Whether a step that is yet to run reads or writes this base.
@@ -58,6 +64,7 @@ class Run {
  private:
   void restore(const BoundPlan::FixedUndo& undo, int axis, std::array<int64_t, 3> offsets);
   bool reach_commit(unsigned watched);
+  bool yield_if(bool is_due);
   bool run_next_step();
   bool run_stage(int count);
   bool has_moved(int32_t base) const;
@@ -70,6 +77,7 @@ class Run {
   Arena arena_;
   Host* host_ = nullptr;
   std::span<const Tripwires> tripwires_;
+  const volatile uint8_t* request_ = nullptr;
   size_t finished_ = 0;
   bool lacked_memory_ = false;
 };

@@ -95,12 +95,38 @@ bool Execution::may_go_on() noexcept {
   return goes_on;
 }
 
+bool Execution::let_others_in() noexcept try {
+  if (!prepare_to_release_gil(Doubt::kMoved)) return false;
+  released_ = PyEval_SaveThread();
+  return true;
+} catch (...) {
+  region::reason_for_failure();
+  return false;
+}
+
+// Many programs have a thread that sleeps nearly always, such as a progress bar's. To hold a large model's allocations
+// against it costs a twentieth of a token, so a long plan keeps the GIL until it is asked for. Now and then one
+// lets go of it anyway, since under a long switch interval nobody asks.
+bool Execution::are_others_idle() const {
+  constexpr size_t kFewInputs = 32;
+  constexpr unsigned kRunsInARow = 16;
+  thread_local unsigned long switches_at_last_run = 0;
+  thread_local unsigned runs = 0;
+  const unsigned long switches = compat::thread_switches();
+  return std::exchange(switches_at_last_run, switches) == switches && specialization_.inputs_.size() > kFewInputs &&
+         ++runs % kRunsInARow != 0 && has_other_threads();
+}
+
 void Execution::exclude_others() noexcept {
   if (released_ != nullptr) PyEval_RestoreThread(std::exchange(released_, nullptr));
 }
 
-bool Execution::execute_without_gil(unsigned watched) {
-  if (specialization_.plan_.plan().first_atomic_step() > 0) released_ = PyEval_SaveThread();
+bool Execution::execute_without_gil(unsigned watched, bool waits_for_request) {
+  if (waits_for_request) {
+    run_.wait_for_request(compat::gil_request());
+  } else if (specialization_.plan_.plan().first_atomic_step() > 0) {
+    released_ = PyEval_SaveThread();
+  }
   const bool done = run_.execute(watched, this);
   exclude_others();
   return done;
@@ -112,9 +138,10 @@ Specialization::Outcome Execution::execute(unsigned watched, bool is_undisturbed
   const int64_t work = specialization_.plan_.work();
   const Threads threads(table_, work);
   const bool releases_gil = work >= kWorkWithoutGil;
-  if (!(releases_gil ? prepare_to_release_gil(doubt) : confirm_inputs(doubt)))
+  const bool waits = releases_gil && are_others_idle();
+  if (!(releases_gil && !waits ? prepare_to_release_gil(doubt) : confirm_inputs(doubt)))
     return {Kind::kDeclined, region::kLostMemory};
-  if (releases_gil ? execute_without_gil(watched) : run_.execute(watched)) return {};
+  if (releases_gil ? execute_without_gil(watched, waits) : run_.execute(watched)) return {};
   return {Kind::kGaveUp, run_.lacked_memory() ? "a kernel found no memory within the limit on scratch" : kGaveUp};
 }
 

@@ -56,9 +56,11 @@ class Execution final : private cpu::Host {
   bool is_in_place(const Specialization::Input& input, Doubt doubt) const;
   bool confirm_inputs(Doubt doubt) const;
   bool prepare_to_release_gil(Doubt doubt);
-  bool execute_without_gil(unsigned watched);
+  bool are_others_idle() const;
+  bool execute_without_gil(unsigned watched, bool waits_for_request);
   bool attend_to_signals() noexcept;
   bool may_go_on() noexcept override;
+  bool let_others_in() noexcept override;
   void exclude_others() noexcept override;
 
   PyObject* tensor_of(const Specialization::Input& input) const {

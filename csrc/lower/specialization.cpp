@@ -9,8 +9,20 @@
 #include "lower/execution.h"
 #include "lower/python_size.h"
 #include "lower/settings.h"
+#include "lower/turns.h"
 
 namespace legato::lower {
+
+namespace {
+
+// Whether more than its kernels get to see its inputs or its results.
+bool shows_tensors(const Lowered& lowered) {
+  const auto is_replayed = [](const auto& action) { return action.kind == ActionKind::kReplay; };
+  return lowered.replays || lowered.writes || lowered.tracks || std::ranges::any_of(lowered.before, is_replayed) ||
+         std::ranges::any_of(lowered.after, is_replayed);
+}
+
+}  // namespace
 
 std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& arguments) {
   const std::optional<tensor::Bindings> bindings = pattern.match(arguments.signature.sizes);
@@ -154,8 +166,15 @@ bool Specialization::attach_results(Values& values, char** bases, Args copies) c
 
 bool Specialization::apply(const Action& action, Values& values, char** bases, Args copies) const {
   using Kind = ActionKind;
+  Turns* turns = nullptr;
   switch (action.kind) {
     case Kind::kAllocate:
+      turns = Turns::serving(&values);
+      if (const auto* spare = turns != nullptr ? turns->spare(table_.result_type(), action.layout) : nullptr) {
+        bases[action.base] = spare->memory.data;
+        values.set(action.slot, spare->tensor);
+        return true;
+      }
       values.set(action.slot, table_.allocate(action.object.get(), action.layout));
       break;
     case Kind::kScalar: {
@@ -184,6 +203,7 @@ bool Specialization::apply(const Action& action, Values& values, char** bases, A
   adapter::Memory memory;
   if (!adapter::view_memory(values[action.slot], memory)) return false;
   if (action.kind != Kind::kView) bases[action.base] = memory.data;
+  if (turns != nullptr) turns->keep(values[action.slot], memory);
   return memory.data == bases[action.base] + action.offset && memory.layout.dtype == action.layout.dtype &&
          tensor::same_strides(memory.layout, action.layout);
 }
@@ -199,6 +219,10 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   if (lifetimes.is_excessive(footprint_))
     return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
   Values& values = arguments.values;
+  if (Turns* turns = Turns::serving(&values); turns != nullptr && shows_tensors(lowered_)) {
+    for (size_t i = 0; i < arguments.size(); ++i) turns->withdraw(arguments[i]);
+    turns->serve(nullptr);
+  }
   SmallVector<char*, 32> bases;
   SmallVector<uint64_t, 32> cells;
   bases.resize(lowered_.plan->bases());
@@ -240,6 +264,10 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   }
   if (draws) draws->keep();
   if (lowered_.writes && !derivation_) note_writes(values);
+  // A run that repeats another has no signature.
+  if (Turns* turns = Turns::serving(&values); turns != nullptr && !arguments.signature.kinds.empty() &&
+                                              site.extent.held_writes.empty() && plan_.work() < kWorkWithoutGil)
+    turns->remember(shared_from_this(), site, arguments, [&](size_t i) { return lowered_.pattern.is_ignored(i); });
   return {};
 }
 

@@ -7,7 +7,7 @@
 
 namespace legato::lower {
 
-class Specialization final : public region::Executable {
+class Specialization final : public region::Executable, public std::enable_shared_from_this<Specialization> {
  public:
   // Throws Unsupported past a limit on memory.
   Specialization(const Lowered& lowered, const tensor::Bindings& bindings);

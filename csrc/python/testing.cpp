@@ -7,6 +7,7 @@
 #include "cpu/threads.h"
 #include "loops/cache.h"
 #include "lower/settings.h"
+#include "lower/turns.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
 
@@ -44,6 +45,7 @@ void bind_testing(nb::module_& core) {
     function();
     return nb::make_tuple(forecast.loops, forecast.seconds, forecast.longest_seconds);
   });
+  module.def("repeats", [] { return lower::Turns::repeats; });
   module.def("other_threads", &count_other_threads);
   module.def("ignore_threads", [](int count) { ignored_threads = count; });
   module.def(

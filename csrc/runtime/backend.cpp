@@ -1,8 +1,10 @@
 #include "runtime/backend.h"
 
 #include "adapter/registry.h"
+#include "base/scope.h"
 #include "cpu/memory_pool.h"
 #include "lower/backend.h"
+#include "lower/turns.h"
 #include "region/compiler.h"
 #include "region/partition.h"
 #include "runtime/monitor.h"
@@ -102,7 +104,14 @@ bool run_on_registers(Region& region, Registers& registers) noexcept try {
   region::Arguments arguments(region.subgraph());
   for (const auto& [slot, id] : site.inputs) arguments.values.borrow(slot, registers[id]);
   const Region::Mode mode = registers.monitor->deferred != nullptr ? Region::Mode::kAtomic : Region::Mode::kPlain;
-  const Region::Outcome outcome = region.run(arguments, mode);
+  lower::Turns* const turns = lower::Turns::of(&registers);
+  if (turns != nullptr) turns->serve(&arguments.values);
+  const AtExit end([&] {
+    if (turns != nullptr) turns->serve(nullptr);
+  });
+  const bool has_repeated = turns != nullptr && turns->repeat(site, arguments);
+  const Region::Outcome outcome = has_repeated ? Region::Outcome::kDone : region.run(arguments, mode);
+  if (turns != nullptr && !site.extent.held_writes.empty()) turns->forget();
   if (region.news && region.news->counts.compiles > 0 && !region.news->is_split) log_compile(region);
   if (outcome == Region::Outcome::kPutOff) compile_later(region, registers);
   if (outcome != Region::Outcome::kDone) return false;

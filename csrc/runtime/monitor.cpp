@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lower/turns.h"
 #include "runtime/profiler.h"
 #include "runtime/segment.h"
 
@@ -89,6 +90,7 @@ bool Monitor::run_handlers(uint32_t statements_done) {
   const bool has_raised = Py_MakePendingCalls() < 0 || PyErr_CheckSignals() < 0;
   mask.apply();
   const ErrorSetAside aside;
+  lower::Turns::forget_on_this_thread();
   look_for_changes(statements_done);
   return !has_raised;
 }

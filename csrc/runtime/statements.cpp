@@ -3,6 +3,7 @@
 #include "adapter/arrays.h"
 #include "base/values.h"
 #include "compat/frames.h"
+#include "lower/turns.h"
 #include "runtime/segment.h"
 #include "runtime/settings.h"
 
@@ -74,11 +75,27 @@ bool run_leaf(const Segment& segment, const Statement& statement, Registers& reg
   return run(segment, statement, -1, registers);
 }
 
+// The truth of a kernel's result needs no call of the framework. Any other statement takes its operands for good.
+bool answer_from_memory(const Statement& statement, lower::Turns& turns, Registers& registers) {
+  if (!statement.blocks.empty()) return false;
+  if (statement.kind == Kind::kRead && registers[statement.callee] == as_object(&PyBool_Type)) {
+    if (const std::optional<bool> truth = turns.truth_of(registers[statement.operands[0]])) {
+      registers.set(statement.result, boolean(*truth));
+      return true;
+    }
+  }
+  if (statement.kind == Kind::kState || (statement.kind == Kind::kOp && !graph::is_constant(statement.callee)))
+    turns.forget();
+  for (const graph::ValueId id : statement.operands) turns.withdraw(registers[id]);
+  return false;
+}
+
 }  // namespace
 
 uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
   Locator locator;
   Monitor& monitor = *registers.monitor;
+  lower::Turns* const turns = lower::Turns::of(&registers);
   for (uint32_t i = first; i < last; ++i) {
     const Statement& statement = segment.graph.body.statements[i];
     const bool is_op = statement.kind == Kind::kOp;
@@ -92,8 +109,9 @@ uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, R
       return i;
     }
     const bool is_leaf = is_op && !graph::is_constant(statement.callee);
-    const bool has_run = is_leaf ? run_leaf(segment, statement, registers)
-                                 : run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers);
+    const bool has_run = (turns != nullptr && answer_from_memory(statement, *turns, registers)) ||
+                         (is_leaf ? run_leaf(segment, statement, registers)
+                                  : run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers));
     if (!has_run || is_faulty) return i;
     // Before the releases, which hold only on the recorded path.
     if (is_op && monitor.has_switched() && !monitor.after_op(i)) return i;

@@ -3,6 +3,7 @@
 
 #include "base/interruptions.h"
 #include "base/threads.h"
+#include "lower/turns.h"
 #include "runtime/segment.h"
 
 namespace legato::runtime {
@@ -22,6 +23,8 @@ bool run_block(Segment& block, std::span<const graph::ValueId> targets, Register
 }
 
 bool run_loop(const graph::Statement& statement, Segment& body, Registers& registers) {
+  std::optional<lower::Turns> turns;
+  if (lower::Turns::of(&registers) == nullptr) turns.emplace(&registers);
   for (size_t i = 0; i < statement.outputs.size(); ++i)
     registers.set(statement.outputs[i], Ref::borrow(registers[statement.operands[i]]));
   while (registers[statement.blocks[0].results[0]] == Py_True) {

@@ -6,6 +6,7 @@ from native_support import FRAMEWORKS, Framework, assert_all_native, compare, pr
 from scenarios import run_python
 
 import legato
+from legato._core import testing
 
 
 @pytest.fixture(params=FRAMEWORKS)
@@ -23,6 +24,42 @@ def test_a_chain_is_one_loop(fw):
     compiled = compare(fw, function, [lambda: (fw.random(1, 300, 70), fw.random(2, 70))] * 3)
     assert_all_native(compiled)
     assert programs(compiled)[0].count("loop |") == 1
+
+
+@pytest.mark.parametrize("keeps_a_view", [False, True])
+def test_a_captured_loop_reuses_only_tensors_that_nothing_else_has_met(fw, keeps_a_view):
+    @legato.capture_control_flow
+    def settle(x):
+        older = old = x
+        while (x * x).sum() > 0.01:
+            new = x * 0.5 + old * 0.25
+            if new.max() > 1:
+                new = new * 0.5 - 0.125
+            older, old, x = old, x[::1] if keeps_a_view else x, new
+        return older, old, x
+
+    makers = [lambda seed=seed: (fw.random(seed, 6) * 9,) for seed in range(8)]
+    before = testing.repeats()
+    compiled = compare(fw, settle, makers, exact=True)
+    assert legato.stats(compiled).native_statements > 100
+    assert keeps_a_view or testing.repeats() > before + 20
+    assert "while" in str(legato.explain(compiled).segments[-1].graph)
+
+
+def test_a_captured_loop_sees_what_its_turns_change(fw):
+    @legato.capture_control_flow
+    def settle(x, weights):
+        rate, turn = 0.5, 0
+        while (x * x).sum() > 0.01:
+            x = x * rate + (weights * 0.001).sum()
+            rate, turn = rate * 1.01, turn + 1
+            if x.max() < 0.5:
+                weights[:2] = weights[2:4] * 0.5
+        return x, rate, turn
+
+    before = testing.repeats()
+    compare(fw, settle, [lambda seed=seed: (fw.random(seed, 6) * 999, fw.random(9, 6)) for seed in range(8)])
+    assert testing.repeats() > before
 
 
 def test_an_op_without_a_kernel_splits_the_region(fw):

@@ -53,6 +53,31 @@ print(len(ticks) > before, legato.stats(f).native_statements - native)
     assert run_python(code, LEGATO_NUM_THREADS="1").stdout == "True 80\n"
 
 
+@pytest.mark.parametrize("interval", [0.0005, 1000])
+def test_a_plan_that_has_kept_the_gil_from_a_sleeping_thread_lets_it_in(interval):
+    code = f"""
+import sys, threading, numpy as np, legato
+def chain(x, weights):
+    for weight in weights:
+        x = np.tanh(x * weight)
+    return x
+f, x, weights = legato.jit(chain), np.ones(20_000), list(np.random.rand(40, 20_000) + 1)
+woken, seen = threading.Event(), []
+threading.Thread(target=lambda: seen.append(woken.wait()), daemon=True).start()
+sys.setswitchinterval({interval})
+want = chain(x, weights)
+for turn in range(2000):
+    native = legato.stats(f).native_statements
+    if turn == 8:
+        woken.set()
+    assert abs(f(x, weights)[7] - want[7]) < 1e-9
+    if seen:
+        break
+print(seen, legato.stats(f).native_statements - native)
+"""
+    assert run_python(code, LEGATO_NUM_THREADS="1").stdout == "[True] 80\n"
+
+
 def test_results_do_not_depend_on_the_threads_and_self_checks_pass():
     code = """
 import hashlib, numpy as np, legato
