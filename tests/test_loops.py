@@ -84,6 +84,55 @@ def test_triangular_loops_over_slices(dtype):
     compare(update, *calls, turns=250)
 
 
+def test_statements_that_feed_each_other_are_one_sweep():
+    def diffuse(u, rate):
+        for _ in range(40):
+            left = u[:-2] - u[1:-1]
+            right = u[2:] - u[1:-1]
+            change = (left + right) * rate
+            u[1:-1] += change
+        return u
+
+    def as_one_statement(u, rate):
+        for _ in range(40):
+            u[1:-1] += ((u[:-2] - u[1:-1]) + (u[2:] - u[1:-1])) * rate
+        return u
+
+    def with_a_write_between(u, rate):
+        for _ in range(40):
+            change = (u[:-2] - u[2:]) * rate
+            u[5] = 1.0
+            u[1:-1] += change
+        return u
+
+    calls = [(NUMBERS.normal(size=50), rate) for rate in (0.25, 0.125)]
+    several, one = (compare(function, *calls, turns=80) for function in (diffuse, as_one_statement))
+    stores = [legato.explain(compiled).loops[0].programs[0].count("store") for compiled in (several, one)]
+    assert stores[0] == stores[1]
+    compare(with_a_write_between, *calls, turns=80)
+    compare(diffuse, (NUMBERS.normal(size=50), 1e30), turns=5, side_exits=200)
+
+
+@pytest.mark.parametrize("shift", [None, -1, 0, 1])
+def test_a_recurrence_sees_other_writes_to_what_it_has_just_stored(shift):
+    def filter_both_ways(y, other, x):
+        for i in range(1, len(x)):
+            y[i] = 0.5 * y[i - 1] + x[i]
+            if x[i] > 1:
+                other[i] = 7.0
+        for i in range(len(x) - 2, -1, -1):
+            y[i] = 0.25 * y[i + 1] - y[i]
+
+    def call(function):
+        whole = np.linspace(0, 1, 402)
+        function(whole[1:-1], np.zeros(400) if shift is None else whole[1 + shift :][:400], np.sin(np.arange(400)) * 2)
+        return whole.tolist()
+
+    compiled = legato.jit(filter_both_ways)
+    assert call(compiled) == call(filter_both_ways)
+    assert sum(loop.turns for loop in legato.explain(compiled).loops) >= 790
+
+
 def test_a_stencil_reads_before_it_writes_wherever_its_arrays_overlap():
     def relax(pair, steps):
         a, b = pair(np.arange(40.0) ** 2)

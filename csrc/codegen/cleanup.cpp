@@ -5,6 +5,8 @@
 #include <functional>
 #include <utility>
 
+#include "codegen/forwarding.h"
+
 namespace legato::codegen {
 namespace {
 
@@ -124,6 +126,7 @@ void clean_up(Program& program) {
   remove_dead_instructions(program);
   replace_small_branches(program);
   remove_empty_blocks(program);
+  forward_stores(program);
 }
 
 }  // namespace legato::codegen

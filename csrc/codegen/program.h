@@ -14,7 +14,7 @@
   OP(Move, "move")                                                                                                 \
   OP(Get, "get")                   /* slot `number` */                                                             \
   OP(Put, "put")                   /* a into slot `number` */                                                      \
-  OP(Load, "load")                 /* from a + b * `target` + `number` */                                          \
+  OP(Load, "load")                 /* from a + b * `target` + `number`. A hint: c lies there if b is d */         \
   OP(Store, "store")               /* c, likewise */                                                               \
   OP(Add, "add")                   /* integers wrap */                                                             \
   OP(Subtract, "subtract")                                                                                         \

@@ -1,6 +1,33 @@
 #include "codegen/translation.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace legato::codegen {
+namespace {
+
+// The blocks in the order of their code. One that only leaves its loop goes to the end, so that a turn jumps less.
+// Calls keep their order.
+std::vector<int32_t> lay_out(const Program& program) {
+  std::vector<int32_t> order(program.blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<int32_t> loop_ends(order.size(), INT32_MAX);  // of the innermost loop around each block
+  for (const int32_t last : order) {
+    for (const int32_t edge : {program.blocks[last].taken, program.blocks[last].next}) {
+      for (int32_t inside = edge; edge != kNone && inside <= last; ++inside)
+        loop_ends[inside] = std::min(loop_ends[inside], last);
+    }
+  }
+  const auto calls = [](const Instruction& at) { return at.op == Op::kCall || at.op == Op::kCallPure; };
+  std::ranges::stable_partition(order, [&](int32_t number) {
+    const Block& block = program.blocks[number];
+    const bool leaves = block.taken == kNone && (block.exit != kNone || block.next > loop_ends[number]);
+    return number == 0 || !leaves || std::ranges::any_of(block.instructions, calls);
+  });
+  return order;
+}
+
+}  // namespace
 
 Translation::Translation(const Program& program, const RegisterFile& file)
     : program_(program),
@@ -13,7 +40,9 @@ Translation::Translation(const Program& program, const RegisterFile& file)
 MachineCode Translation::run() {
   const Label end = new_label();
   emit_start();
-  for (int32_t i = 0; i < std::ssize(program_.blocks); ++i) emit_block(i);
+  const std::vector<int32_t> order = lay_out(program_);
+  for (size_t i = 0; i < order.size(); ++i)
+    emit_block(order[i], i + 1 < order.size() ? order[i + 1] : static_cast<int32_t>(order.size()));
   for (const std::function<void()>& emit : cold_) emit();
   for (int32_t exit = 0; exit < std::ssize(exits_); ++exit) {
     const std::optional<Label> label = exits_[exit];
@@ -30,13 +59,13 @@ MachineCode Translation::run() {
   return std::move(made_);
 }
 
-void Translation::emit_block(int32_t number) {
+void Translation::emit_block(int32_t number, int32_t following) {
   const Block& block = program_.blocks[number];
   place(number);
   for (const Instruction& at : block.instructions) emit(at);
-  if (block.taken == number + 1) return emit_branch(!block.condition, block.next);
+  if (block.taken == following) return emit_branch(!block.condition, block.next);
   if (block.taken != kNone) emit_branch(block.condition, block.taken);
-  if (block.next != number + 1)
+  if (block.next != following)
     emit_branch(std::nullopt, block.next != kNone ? static_cast<Label>(block.next) : exit_label(block.exit));
 }
 

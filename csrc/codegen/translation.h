@@ -65,7 +65,7 @@ class Translation {
 
  private:
   void place(Label label) { labels_[label] = std::ssize(made_.bytes); }
-  void emit_block(int32_t number);
+  void emit_block(int32_t number, int32_t following);
   void store_all_registers();
 
   const Program& program_;

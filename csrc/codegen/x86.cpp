@@ -146,6 +146,14 @@ class Translator final : public Translation {
     keep(at, to);
   }
 
+  void emit_hinted_load(const Instruction& at) {
+    const auto take_hint = [&](Label away) {
+      jump(compare(!Condition{Test::kEqual, at.b, at.d}), away);
+      copy(at.type, place(at.result), place(at.c));
+    };
+    seldom(take_hint, [this, &at] { emit_load(at); });
+  }
+
   void emit_store(const Instruction& at) {
     Operand to = address(at);
     if (!at.type.is_integer())
@@ -396,7 +404,7 @@ class Translator final : public Translation {
       case Op::kPut:
         return copy(at.type, slot(at.number), place(at.a));
       case Op::kLoad:
-        return emit_load(at);
+        return at.d != kNoReg ? emit_hinted_load(at) : emit_load(at);
       case Op::kStore:
         return emit_store(at);
       case Op::kNarrow:

@@ -220,6 +220,7 @@ class Translator {
       case Step::kLoad:
       case Step::kLoadRaw:
         slots().push_back(outside_.resolve(slots()[at.number]));
+        if (slots().back()->kind == Kind::kExpression) slots()[at.number] = emitter_.constant(nullptr);
         require(at.op == Step::kLoadRaw || slots().back()->kind != Kind::kNull, "a variable is not bound");
         break;
       case Step::kStore:
@@ -290,11 +291,29 @@ class Translator {
     return give(emitter_.pack(Kind::kDisplay, slots().back()->parts), 2);
   }
 
-  // A new snapshot lets go of the array that the variable held.
+  // Whether the straight code after a store reads the variable, and nothing does after that.
+  bool is_read_once(int32_t slot) {
+    const bytecode::Flow& flow = bytecode::flow_of(*top().code);
+    for (int32_t i = top().next + 1; i < std::ssize(top().code->instructions); ++i) {
+      const Instruction& at = top().code->instructions[i];
+      if (flow.is_joint(i) || at.loop_end != 0) return false;
+      if (at.op == Step::kLoad && at.number == slot) return !flow.is_live(i + 1, slot);
+      const bool touches = (at.op == Step::kStore || at.op == Step::kLoadRaw) && at.number == slot;
+      const bool goes_on = at.op == Step::kConstant || at.op == Step::kLoad || at.op == Step::kStore ||
+                           at.op == Step::kInvoke || at.op == Step::kCall || at.op == Step::kCopy ||
+                           at.op == Step::kSwap;
+      if (touches || !goes_on) return false;
+    }
+    return false;
+  }
+
+  // An expression that only the next statements read waits in its variable, and so joins their sweep. Any snapshot
+  // computes it first. Otherwise a new snapshot lets go of the array that the variable held.
   bool store(int32_t slot) {
     require(slot >= bytecode::kFirstLocal, "it handles an exception");
-    const Value* const value = kept(emitter_, outside_.resolve(slots().back()));
-    const bool frees_array = slots()[slot]->kind == Kind::kArray && slots()[slot]->is_whole;
+    const bool waits = slots().back()->kind == Kind::kExpression && is_read_once(slot);
+    const Value* const value = waits ? slots().back() : kept(emitter_, outside_.resolve(slots().back()));
+    const bool frees_array = !waits && slots()[slot]->kind == Kind::kArray && slots()[slot]->is_whole;
     pop();
     slots()[slot] = value;
     ++top().next;

@@ -141,6 +141,7 @@ class Lowering {
       if (mask.layout.dtype != tensor::DType::kBool || mask.offset != 0 || argument->tensor.layout != mask.layout)
         break;
       request_.pinned[i] = true;
+      --lowered_.calls;  // the framework would count for each selection anew
       return lowered_.pattern.truths(i);
     }
     throw tensor::Unsupported("it selects by a mask that its region has computed");

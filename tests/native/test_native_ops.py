@@ -50,6 +50,7 @@ EXACT = {
         x.transpose(0, 2).contiguous() | (x * 2).contiguous().view(-1, 5) | r.expand(2, -1) | r.expand_as(x) * y
         x.unsqueeze(-1) | x.narrow(1, 1, 2) | x.split(3, dim=2) | (x + 1).chunk(2, 1) | x.unbind(1)
         lib.arange(2, 12, 2) * r | lib.full((2,), 3) | lib.ones_like(w) | F.pad(x, (1, 2, 0, 1), value=3.0)
+        lib.arange(start=0, end=5) * r | lib.arange(2, end=12, step=2) * r
         F.embedding(j.abs() % 5, w) | w[j[0, 0] % 5] | F.dropout(x, training=False) | y.copy_(r)
         a, b = i.max(1); (a, b) | i.amin(dim=(0, 1), keepdim=True) | F.hardswish(x) | F.hardsigmoid(x)
         x[:, j[0] % 4] | x[i[0] % 3, :, j[0, 0] % 5] | x[..., j[0] % 3 - 3, i[0] % 5] | x.index_select(2, j[0, 0] % 5)

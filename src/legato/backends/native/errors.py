@@ -16,7 +16,7 @@ _MISMATCH = re.compile(r"\(\) (got|takes|missing) ")
 def reason_for(error: Exception) -> str:
     """Why a rule that has raised this takes no part. The core calls it for anything but `Declined`."""
     if type(error) is TypeError and (found := _MISMATCH.search(str(error))):
-        return f"its rule does not know these arguments: it {str(error)[found.start(1) :]}"
+        return f"its rule does not know these arguments ({str(error)[found.start(1) :]})"
     places = traceback.extract_tb(error.__traceback__)[-1:]
     where = "".join(f" at {place.filename.rpartition('legato/')[2]}:{place.lineno}" for place in places)
     first_line = str(error).partition("\n")[0]

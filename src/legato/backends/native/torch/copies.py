@@ -233,8 +233,12 @@ def new_dtype(otherwise: str, dtype: Any = None, device: Any = None) -> str:
 
 
 @rule("arange")
-def arange(b: Builder, first: int, stop: int | None = None, step: int = 1, /, **options: Any) -> Tensor:
-    start, stop = (0, first) if stop is None else (first, stop)
+def arange(b: Builder, *bounds: int, **options: Any) -> Tensor:
+    names = ("end",) if len(bounds) == 1 and "end" not in options else ("start", "end", "step")
+    given = dict(zip(names, bounds, strict=False))
+    given |= {name: options.pop(name) for name in ("start", "end", "step") if name in options and name not in given}
+    require(len(bounds) <= 3 and "end" in given and ("start" in given or "step" not in given), "a bound is missing")
+    start, stop, step = given.get("start", 0), given["end"], given.get("step", 1)
     dtype = new_dtype("int64", **options)
     # PyTorch rounds the first entry of each vector before it adds the steps.
     require(
