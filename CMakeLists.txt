@@ -41,7 +41,7 @@ endif()
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 # A free-threaded Python runs everything eagerly, so the extension need not switch the GIL back on.
 nanobind_add_module(_core FREE_THREADED NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE legato_core)
+target_link_libraries(_core PRIVATE legato_core ${CMAKE_DL_LIBS})
 # csrc/base/threads.cpp says why.
 target_link_options(_core PRIVATE "LINKER:--wrap=__gxx_personality_v0")
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from commands import needs, python
 from scenarios import AUTOGRAD, Library, like_eager, on
+from signatures.accept import unknown
 
 import legato
+from legato.backends.native.table import is_later
 from legato.frameworks.adapter import Role, role_of_op
 
 # One that the adapter needs, and one that only a compiler does. `scripts/test-releases` hides every name.
@@ -122,11 +124,28 @@ def trained(lib, wrap):
 
 @pytest.mark.parametrize("backend", ["native", "compiler"])
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in AUTOGRAD])
-def test_model_trains_and_infers_as_far_as_this_release_allows(name, backend):
+def test_model_trains_and_infers(name, backend):
     chosen = {"paddle": "paddle", "torch": "eager"}[name] if backend == "compiler" else backend
     wanted = list(trained(lib := Library(name), lambda model: model))
     got = list(trained(Library(name), lambda model: legato.jit(model, backend=chosen, fullgraph=True)))
     assert got == pytest.approx(wanted, abs=1e-4)
     stats = legato.stats()
     assert stats.replays >= 4
-    assert (stats.compiles > 0) == hasattr(lib.Tensor, "__dlpack_c_exchange_api__")
+    assert stats.compiles > 0
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in AUTOGRAD])
+def test_rules_know_the_signatures_of_this_release(name):
+    assert not list(unknown(name)), f"hold the rules against these, and run: python -m signatures.accept {name}"
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in AUTOGRAD])
+def test_release_that_is_unlike_the_installed_one(name):
+    ran = python(Path(__file__).with_name("other_release.py"), name)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "Exception" not in ran.stderr
+
+
+def test_which_releases_are_later():
+    later = [is_later(version, 2, 14) for version in ("2.8.0", "2.14.1+cpu", "2.15.0a0+git1", "3.0", "0.0.0", "dev")]
+    assert later == [False, False, True, True, True, True]

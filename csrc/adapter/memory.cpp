@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "adapter/arrays.h"
+#include "adapter/readers.h"
 #include "adapter/registry.h"
 
 namespace legato::adapter {
@@ -35,8 +36,22 @@ const DLPackExchangeAPI* api_in(PyObject* capsule) {
   return api != nullptr && api->dltensor_from_py_object_no_sync != nullptr ? api : nullptr;  // which is optional
 }
 
+// Never freed: Python is gone by the time that statics are.
+auto& readers = *new std::vector<std::pair<Ref, std::unique_ptr<Reader>>>;
+
+const Reader* reader_of(PyTypeObject* type) {
+  for (const auto& [base, reader] : readers) {
+    if (PyType_IsSubtype(type, as_type(base.get())) != 0) return reader.get();
+  }
+  return nullptr;
+}
+
+const DLPackExchangeAPI* api_of(PyObject* type) {
+  return api_in(optional_attribute(type, "__dlpack_c_exchange_api__").get());
+}
+
 Exporter make_exporter(PyObject* type) {
-  Exporter exporter{Ref::borrow(type), api_in(optional_attribute(type, "__dlpack_c_exchange_api__").get())};
+  Exporter exporter{Ref::borrow(type), api_of(type)};
   for (const char* name : {"is_dense", "_is_initialized"}) {
     if (Ref method = optional_attribute(type, name)) exporter.conditions.push_back(std::move(method));
   }
@@ -81,7 +96,8 @@ bool view_exported(const DLTensor& exported, Memory& memory) {
 
 bool can_export(const Exporter& exporter, PyObject* tensor) {
   const auto holds = [&](const Ref& condition) { return call(condition.get(), {tensor}).get() == Py_True; };
-  return exporter.api != nullptr && std::ranges::all_of(exporter.conditions, holds);
+  return (exporter.api != nullptr || reader_of(Py_TYPE(tensor)) != nullptr) &&
+         std::ranges::all_of(exporter.conditions, holds);
 }
 
 void release_shared(PyObject* capsule) {
@@ -93,10 +109,17 @@ bool is_array_or_scalar(PyObject* object) { return arrays.is_array(object) || ar
 
 }  // namespace
 
+void add_reader(PyTypeObject* type, std::unique_ptr<Reader> reader) {
+  readers.emplace_back(Ref::borrow(as_object(type)), std::move(reader));
+}
+
+bool is_readable(PyTypeObject* type) { return api_of(as_object(type)) != nullptr || reader_of(type) != nullptr; }
+
 bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
   try {
     const Exporter& exporter = exporter_of(tensor);
     if (!can_export(exporter, tensor)) return false;
+    if (exporter.api == nullptr) return reader_of(Py_TYPE(tensor))->view(tensor, exported) && exported.ndim >= 0;
     checked_status(exporter.api->dltensor_from_py_object_no_sync(tensor, &exported));
     return exported.ndim >= 0;
   } catch (...) {
@@ -108,6 +131,7 @@ bool export_tensor(PyObject* tensor, DLTensor& exported) noexcept {
 Ref share_memory(PyObject* tensor) {
   const Exporter& exporter = exporter_of(tensor);
   if (!can_export(exporter, tensor)) return {};
+  if (exporter.api == nullptr) return reader_of(Py_TYPE(tensor))->share(tensor);
   DLManagedTensorVersioned* shared = nullptr;
   checked_status(exporter.api->managed_tensor_from_py_object_no_sync(tensor, &shared));
   PyObject* capsule = PyCapsule_New(shared, nullptr, release_shared);

@@ -79,6 +79,8 @@ struct Lowered final : region::Compilation {
   bool writes = false;
   bool tracks = false;   // an input needs a gradient
   bool replays = false;  // an op, such as a view, which may run Python
+  // What a comparison with the framework's own ops has shown, where its release is untested.
+  mutable std::optional<bool> agrees;
 };
 
 // Throws as an Evaluator does. What a rule declines for symbols, it is asked again for with constants. It gives cuts

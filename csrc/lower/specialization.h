@@ -33,6 +33,10 @@ class Specialization final : public region::Executable {
   bool attach_results(Values& values, char** bases, Args copies) const;
   bool apply(const Action& action, Values& values, char** bases) const;
   bool make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const;
+  // Why a run on an untested release must be left to the framework, or null.
+  const char* reason_to_distrust() const;
+  // False if the run, which has ended, is due to be verified and fails that.
+  bool passes_checks(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
   bool verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
 
   const Lowered& lowered_;

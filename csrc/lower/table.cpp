@@ -49,6 +49,7 @@ Table::Table(PyObject* table)
       team(team_of(field(table, "openmp_library"))),
       storages(field(table, "storage")),
       most_atomic_elements(checked_status(PyLong_AsLong(field(table, "most_atomic_elements")))),
+      is_untested(field(table, "is_untested") == Py_True),
       table_(Ref::borrow(table)),
       tensor_types_(items_of(field(table, "tensor_types"))),
       readable_(tests_from(field(table, "readable"))),

@@ -84,6 +84,7 @@ class Table {
   cpu::Team team;
   Storages storages;
   int64_t most_atomic_elements;
+  bool is_untested;  // a later release than its rules know, so that each plan's first run is verified
   tensor::DTypeSet stored_only;
 
  private:

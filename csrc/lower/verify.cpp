@@ -1,8 +1,10 @@
-// LEGATO_VERIFY: runs a region's statements through the framework too, and compares.
+// Runs a region's statements through the framework too, and compares: always under LEGATO_VERIFY, and once for each
+// plan on an untested release.
 #include <cmath>
 #include <cstring>
 
 #include "base/interruptions.h"
+#include "base/threads.h"
 #include "lower/settings.h"
 #include "lower/specialization.h"
 
@@ -70,6 +72,7 @@ const char* difference(PyObject* want, PyObject* got) {
 }
 
 bool complain(const char* what, const Step& step) {
+  if (!settings().verify) return false;
   PyErr_Format(PyExc_AssertionError, "LEGATO_VERIFY: a native region and the framework disagree on the %s, at %s", what,
                step.operation.callee ? name_of(step.operation.callee.get()).c_str() : "an item");
   PyErr_WriteUnraisable(nullptr);
@@ -77,6 +80,22 @@ bool complain(const char* what, const Step& step) {
 }
 
 }  // namespace
+
+const char* Specialization::reason_to_distrust() const {
+  if (!table_.is_untested || lowered_.agrees == true) return nullptr;
+  if (lowered_.agrees == false)
+    return "this release is newer than Legato, and its ops gave another result than the kernels";
+  if ((lowered_.writes || !draws_.empty()) && has_other_threads())
+    return "this release is newer than Legato, and a region that writes or draws cannot be compared with its ops while "
+           "other threads run";
+  return nullptr;
+}
+
+// The check reads the inputs again and repeats the writes. Another thread could change the former and see the latter.
+bool Specialization::passes_checks(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const {
+  if (table_.is_untested && !lowered_.agrees) return lowered_.agrees.emplace(verify(run, values, bases, draws));
+  return !settings().verify || has_other_threads() || verify(run, values, bases, draws);
+}
 
 // The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.
 bool Specialization::verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const {

@@ -8,7 +8,10 @@ namespace nb = nanobind;
 
 namespace legato::python {
 
+void bind_memory(nb::module_& core);
+
 void bind_backends(nb::module_& module) {
+  bind_memory(module);
   module.def(
       "same_value", [](nb::handle expected, nb::handle actual) { return same_value(expected.ptr(), actual.ptr()); },
       nb::arg("expected").none(), nb::arg("actual").none());

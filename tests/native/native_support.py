@@ -33,7 +33,9 @@ class Framework:
 
     def tensor(self, array):
         array = np.array(array)
-        return array if self.name == "numpy" else self.lib.as_tensor(array)
+        if self.name == "numpy":
+            return array
+        return self.lib.as_tensor(array) if self.name == "torch" else self.lib.to_tensor(array)
 
     def random(self, seed, *shape, dtype="float32", special=False):
         generator = np.random.default_rng(seed)

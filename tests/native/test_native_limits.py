@@ -141,7 +141,7 @@ print(compiled(x, y), legato.stats(compiled).native_statements > before)
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("torch", "lib.Tensor.__dlpack_c_exchange_api__ = None"),
+        ("torch", "lib.Tensor.__dlpack_c_exchange_api__ = lib._C._dispatch_keys = None"),
         ("numpy", "lib._core._multiarray_umath._ARRAY_API = None"),
         ("numpy", "sys.modules['legato.backends.native.numpy'] = None"),
     ],

@@ -47,12 +47,6 @@ def unavailable(framework: str, error: Exception) -> Any:
     return lambda *_: warn_of_release(framework, "replay takes the place of its compiler", error)
 
 
-def require_exchange_api(tensor_type: type) -> None:
-    """The core reads a signature through it."""
-    if not hasattr(tensor_type, "__dlpack_c_exchange_api__"):
-        raise AttributeError("its tensors lack DLPack's C exchange API")
-
-
 class StateRead(NamedTuple):
     """A part of the framework's state that decides what a region computes. The core reads it on each run."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from legato import _core, _marks
 from legato._errors import warn_of_release
 from legato.frameworks.adapter import Adapter
+from legato.frameworks.memory import try_to_read
 
 _waiting = ["numpy", "numpy.random", "torch", "paddle"]
 _loaded: list[Adapter] = []
@@ -38,6 +39,7 @@ def load_adapters() -> None:
                 warn_of_release(name, "its ops run eagerly", error)
             else:
                 _waiting.remove(name)
+                try_to_read(name)
 
 
 def has_adapter(name: str) -> bool:

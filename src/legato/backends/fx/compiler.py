@@ -10,15 +10,16 @@ import torch
 from torch import _TorchCompileInductorWrapper, _TorchCompileWrapper
 from torch.autograd import forward_ad
 
-from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
+from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion
 from legato.backends.fx import ops
 from legato.backends.fx.compilation import FxCompilation, autocast_devices
 from legato.backends.fx.tracer import FxTracer
 from legato.backends.graph import Statement
 from legato.backends.tracing import Cuts
+from legato.frameworks.memory import require_readable
 
 _TENSOR = torch._C.TensorBase
-require_exchange_api(torch.Tensor)
+require_readable("torch")
 
 
 def _back_end(backend: str | Callable[..., Any], mode: str | None, options: Any, dynamic: bool | None) -> Any:

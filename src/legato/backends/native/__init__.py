@@ -19,7 +19,7 @@ FRAMEWORKS = ("numpy", "paddle", "torch")
 def _load(framework: str) -> Table | None:
     try:
         table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
-    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ImportError, AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         warn_of_release(framework, "its ops get no native kernels", error)
         return None
     return table

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
 import math
 import operator
+import re
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -175,12 +175,6 @@ class SharedTwister(NamedTuple):
     find_twister: int
 
 
-def offset_of(word: int, start: int, words: int = 8) -> int:
-    """Where the struct at `start` has that word among its first ones. Raises ValueError if it has not."""
-    width = ctypes.sizeof(ctypes.c_size_t)
-    return operator.indexOf((ctypes.c_size_t * words).from_address(start), word) * width
-
-
 class Table(NamedTuple):
     """Callables are looked up by identity. Only rules are Python, and they run only while a region is lowered."""
 
@@ -234,6 +228,8 @@ class Table(NamedTuple):
     """None for all usable cores."""
     openmp_library: bytes | None = None
     """The path of a loaded library that holds or links the framework's OpenMP runtime, whose threads kernels share."""
+    is_untested: bool = False
+    """Whether the release is later than any that the rules were tested on. Each plan's first run is then verified."""
     stored_only: tuple[str, ...] = ()
     """The dtypes that the framework can copy and convert on the CPU, but has few or no other kernels for."""
     error_state: Any = None
@@ -273,6 +269,12 @@ class Rules:
             return rule
 
         return register
+
+
+def is_later(version: str, major: int, minor: int) -> bool:
+    """A build from a branch, which calls itself 0.0.0, is taken for later too."""
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return not (1,) <= release <= (major, minor)
 
 
 def require(condition: object, otherwise: str) -> None:

@@ -8,15 +8,16 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion, require_exchange_api
+from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion
 from legato.backends.graph import Statement
 from legato.backends.pir import ops, programs
 from legato.backends.pir.compilation import PirCompilation
 from legato.backends.pir.tracer import PirTracer
 from legato.backends.pir.verify import verify
 from legato.backends.tracing import Cuts, Declined, Postponed
+from legato.frameworks.memory import require_readable
 
-require_exchange_api(paddle.Tensor)
+require_readable("paddle")
 
 
 class PirCompiler(Compiler):

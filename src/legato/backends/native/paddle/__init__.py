@@ -15,8 +15,9 @@ from paddle.base import core
 from legato.backends.native._primitives import Order
 from legato.backends.native.paddle import autograd, copies, elementwise, losses, networks, optimizers, reductions  # noqa: F401
 from legato.backends.native.paddle.common import CPU, DTYPE_NAMES, STORED, legacy, methods, operators, rule
+from legato.backends.native.paddle.signatures import SIGNATURES, with_narrow_floats
 from legato.backends.native.paddle.symbols import address_of
-from legato.backends.native.table import Allocator, Setting, Table, Test
+from legato.backends.native.table import Allocator, Setting, Table, Test, is_later
 
 
 def threads() -> Callable[[], int]:
@@ -45,7 +46,7 @@ AMP_LISTS = [vars(core.Tracer)[name].__func__ for name in ("_get_amp_op_list", "
 TABLE = Table(
     tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
     order=Order.ROW_MAJOR,
-    rules=rule.rules | legacy.rules | methods.rules | operators.rules,
+    rules=SIGNATURES.guard(with_narrow_floats(rule.rules) | legacy.rules | methods.rules | operators.rules),
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
     type_reads=methods.named("dtype place type is_dist is_dense is_sparse _is_initialized element_size"),
     size_reads=methods.each("shape", lambda x: x.shape) | methods.each("_numel", lambda x: x.size),
@@ -74,5 +75,6 @@ TABLE = Table(
     note_write=core.eager.Tensor._bump_inplace_version,
     threads=threads(),
     openmp_library=os.fsencode(os.path.join(os.path.dirname(paddle.__file__), "libs", "libiomp5.so")),
+    is_untested=is_later(paddle.__version__, 3, 3),
     stored_only=STORED,
 )

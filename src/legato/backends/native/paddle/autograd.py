@@ -11,7 +11,8 @@ from paddle.base import core
 from legato.backends.native._primitives import node_backward, node_forward, plain_backward
 from legato.backends.native.paddle.common import CPU, methods, operators, rule
 from legato.backends.native.paddle.symbols import address_of
-from legato.backends.native.table import Autograd, Gradient, OneShot, offset_of
+from legato.backends.native.table import Autograd, Gradient, OneShot
+from legato.frameworks.memory import offset_of
 
 GRADIENTS = (
     rule.flag(

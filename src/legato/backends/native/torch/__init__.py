@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from legato._prelude.torch import linear_with_packed_parts
 from legato.backends.native._primitives import DTYPES, Order
-from legato.backends.native.table import Allocator, Storage, Table, Test, offset_of
+from legato.backends.native.table import Allocator, Storage, Table, Test, is_later
 from legato.backends.native.torch import (  # noqa: F401
     autocast,
     autograd,
@@ -29,6 +29,8 @@ from legato.backends.native.torch import (  # noqa: F401
     windows,
 )
 from legato.backends.native.torch.common import CPU, methods, operators, rule
+from legato.backends.native.torch.signatures import SIGNATURES
+from legato.frameworks.memory import offset_of
 
 
 def storage() -> Storage:
@@ -46,8 +48,10 @@ def storage() -> Storage:
 TABLE = Table(
     tensor_types=(torch.Tensor, torch.nn.Parameter),
     order=Order.FIRST_OPERAND,
-    rules=autocast.with_autocast(complex_numbers.with_complex(rule.rules | methods.rules | operators.rules))
-    | quantized.RULES,
+    rules=SIGNATURES.guard(
+        autocast.with_autocast(complex_numbers.with_complex(rule.rules | methods.rules | operators.rules))
+        | quantized.RULES
+    ),
     arithmetic=(*rule.arithmetic, *methods.arithmetic, *operators.arithmetic),
     type_reads=rule.named(
         "dim ndim ndimension dtype device layout is_floating_point is_complex element_size is_cpu is_cuda is_meta "
@@ -88,5 +92,6 @@ TABLE = Table(
     note_write=torch._C._increment_version,
     threads=torch.get_num_threads,
     openmp_library=os.fsencode(torch._C.__file__) if torch.backends.openmp.is_available() else None,
+    is_untested=is_later(torch.__version__, 2, 14),
     stored_only=("uint16", "uint32", "uint64"),
 )

@@ -12,8 +12,9 @@ import torch
 
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import HALVES
-from legato.backends.native.table import Autocast, CachedCasts, Rule, Test, offset_of, require
+from legato.backends.native.table import Autocast, CachedCasts, Rule, Test, require
 from legato.backends.native.torch.common import CPU, DTYPE_NAMES, operators, rule
+from legato.frameworks.memory import offset_of
 
 NARROWED = (
     *rule.named(
