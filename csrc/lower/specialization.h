@@ -31,7 +31,7 @@ class Specialization final : public region::Executable {
   bool fetch_casts(const region::Arguments& arguments, Values& values, char** bases,
                    std::vector<PyObject*>& copies) const;
   bool attach_results(Values& values, char** bases, Args copies) const;
-  bool apply(const Action& action, Values& values, char** bases) const;
+  bool apply(const Action& action, Values& values, char** bases, Args copies) const;
   bool make_results(Values& values, char** bases, Args copies, bool holds_off_collector) const;
   // Why a run on an untested release must be left to the framework, or null.
   const char* reason_to_distrust() const;
