@@ -1,4 +1,4 @@
-"""Makes the installed framework look like another release, and checks Legato on it: python other_release.py torch|paddle
+"""Makes the installed framework look like another release, and checks Legato on it. Its argument is torch or paddle.
 
 It has no exchange API, as the old releases have not. It is also later than any that is known, with one op that has
 another signature and one that computes something else.

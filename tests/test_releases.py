@@ -126,7 +126,7 @@ def trained(lib, wrap):
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in AUTOGRAD])
 def test_model_trains_and_infers(name, backend):
     chosen = {"paddle": "paddle", "torch": "eager"}[name] if backend == "compiler" else backend
-    wanted = list(trained(lib := Library(name), lambda model: model))
+    wanted = list(trained(Library(name), lambda model: model))
     got = list(trained(Library(name), lambda model: legato.jit(model, backend=chosen, fullgraph=True)))
     assert got == pytest.approx(wanted, abs=1e-4)
     stats = legato.stats()
