@@ -60,7 +60,9 @@ void cross(CallState& call, const Boundary* boundary, interp::Observer& observer
                                : "an instruction between segments";
   });
   call.mask.lift();
+  const int64_t began = boundary != nullptr && runtime::is_sampled(++boundary->crossings) ? profiler::now() : 0;
   call.as_work([&] { call.machine.step(observer); });
+  if (began != 0) boundary->timing.add(profiler::seconds_since(began));
   call.segment_path.crossed(call.machine);
 }
 

@@ -18,6 +18,7 @@ struct Target {
 
   runtime::Tally tally;
   std::vector<Crossing> boundaries;
+  runtime::Line caller;  // of its first call, in the user's own code
 };
 
 // Calls the Python function `function`. Null with no error set means that CPython should make the call.

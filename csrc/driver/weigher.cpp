@@ -29,6 +29,7 @@ void end_lap(SegmentCache& cache, Way way, int64_t began, const PyCodeObject& co
 }  // namespace
 
 Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* keywords) {
+  if (cache.payoff.is_compared()) return cache.payoff.gain.compare(cache.payoff.calls(), function, args, keywords);
   require_stack();
   const int64_t began = profiler::now();
   Ref result = call(function, args, keywords);
@@ -39,12 +40,21 @@ Ref time_cpython(SegmentCache& cache, PyObject* function, Args args, PyObject* k
 void Weigher::open_ledger() { call_.ledger = std::make_unique<Ledger>(call_.cache.payoff.calls()); }
 
 size_t Weigher::arrive(Position* position) {
+  const size_t depth = depth_to_hand_over(position);
+  if (depth != 0) handed_over_at_ = profiler::now();
+  return depth;
+}
+
+size_t Weigher::depth_to_hand_over(Position* position) {
   SegmentCache& cache = call_.cache;
   const size_t depth = call_.machine.depth();
   if (uint64_t& left = Payoff::positions_before_hand_over; left != 0 && (call_.replayed > 0 || call_.has_recorded)) {
     if (--left == 0) return depth + 1 - std::min(Payoff::frames_to_hand_over, depth);
   }
-  if (call_.replayed == kSegmentsOfALongCall && !call_.ledger && is_weighed(cache) && Payoff::uses_clock) open_ledger();
+  if (call_.replayed == kSegmentsOfALongCall && is_weighed(cache) && Payoff::uses_clock) {
+    watches_guards_ = true;
+    if (!call_.ledger) open_ledger();
+  }
   if (call_.ledger) call_.ledger->arrive(position, call_.machine);
   if (position != nullptr && position->hand_over.until_call != 0) {
     Position::HandOver& mark = position->hand_over;
@@ -53,21 +63,20 @@ size_t Weigher::arrive(Position* position) {
         note_loss(cache, "the rest of this function has many short segments, and so runs in CPython",
                   runtime::locate(call_.machine));
       }
-      handed_over_at_ = profiler::now();
       mark_ = &mark;
       return std::min(mark.depth, depth);
     }
     mark.until_call = 0;
     cache.payoff.call_trial();
   }
-  return call_.ledger ? std::min(call_.ledger->runaway_depth(), depth) : 0;
+  return watches_guards_ ? std::min(call_.ledger->runaway_depth(), depth) : 0;
 }
 
 void Weigher::after_hand_over() {
   Position::HandOver* const mark = std::exchange(mark_, nullptr);
-  if (mark == nullptr) return;
   const int64_t elapsed = profiler::now() - handed_over_at_;
-  if (!is_much_longer(elapsed, mark->judged)) return;
+  call_.cache.payoff.gain.add_hand_over(static_cast<double>(elapsed) * 1e-9);
+  if (mark == nullptr || !is_much_longer(elapsed, mark->judged)) return;
   mark->outgrown = elapsed;
   mark->until_call = 0;
   call_.cache.payoff.call_trial();
@@ -75,16 +84,18 @@ void Weigher::after_hand_over() {
 
 void Weigher::finish(Args args, const bytecode::Code& code) {
   SegmentCache& cache = call_.cache;
+  if (call_.ledger) call_.ledger->close();
+  // A ledger that was opened on the way has missed the call's start.
+  timed_.finish(has_whole_ledger_ ? call_.ledger.get() : nullptr, call_.has_recorded);
   if (!is_weighed(cache)) return;
   if (!cache.has_tensor_work) return cache.payoff.give_back_idle(std::ranges::any_of(args, adapter::is_tensor));
   if (call_.has_missed) cache.payoff.note_trouble();
   if (began_ != 0) end_lap(cache, way_, began_, *code.object);
-  if (way_ == Way::kWithLedger) close_ledger();
+  if (way_ == Way::kWithLedger) judge_by_ledger();
 }
 
-void Weigher::close_ledger() {
+void Weigher::judge_by_ledger() {
   Payoff& payoff = call_.cache.payoff;
-  call_.ledger->close();
   const Ledger::Totals& totals = call_.ledger->totals();
   // The recordings of the first calls may pay later, so their cost is not held against a position.
   const int64_t excused = payoff.is_warming_up() ? totals.recording + Payoff::kHeavyLoss : 0;

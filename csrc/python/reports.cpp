@@ -5,6 +5,7 @@
 
 #include "adapter/registry.h"
 #include "python/compiled.h"
+#include "runtime/foreign_profilers.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 
@@ -66,15 +67,31 @@ std::vector<std::string> reasons_of(const Segment& segment, const runtime::Backe
   return reasons;
 }
 
+// From a part of one run to all the segment's runs.
+double over_all_runs(const runtime::Timing& timing, const runtime::Notes& notes) {
+  const uint64_t timed_runs = std::max<uint64_t>(notes.regions.samples(), 1);
+  return timing.usual() * static_cast<double>(timing.samples() * notes.runs) / static_cast<double>(timed_runs);
+}
+
+double seconds_in_regions(const Segment& segment) {
+  double seconds = over_all_runs(segment.notes.regions, segment.notes);
+  for (const runtime::Stitch& stitch : segment.stitches) {
+    for (const auto& block : stitch.blocks) seconds += seconds_in_regions(*block);
+  }
+  return seconds;
+}
+
 // In the order of the graph's text, those of nested blocks included. `runner` is the segment that runs `block`.
 void add_statements(const graph::Graph& graph, const graph::Block& block, const Segment& runner,
                     const runtime::BackendChoice& backend, nb::list& list) {
   const std::vector<std::string> reasons = reasons_of(runner, backend);
   for (size_t i = 0; i < block.statements.size(); ++i) {
     const graph::Statement& statement = block.statements[i];
+    const runtime::Notes& notes = runner.notes;
     list.append(record_of("text"_a = graph::print(graph, statement), "kind"_a = kind_of(statement),
                           "name"_a = runtime::callee_name(graph, statement), "reason"_a = reasons.at(i),
-                          "place"_a = line_of(runner.locations.at(i))));
+                          "place"_a = line_of(runner.locations.at(i)),
+                          "seconds"_a = i < notes.left_ops.size() ? over_all_runs(notes.left_ops[i], notes) : 0));
     for (size_t j = 0; j < statement.blocks.size(); ++j) {
       add_statements(graph, statement.blocks[j], *runner.stitches.at(i).blocks.at(j), backend, list);
     }
@@ -140,6 +157,7 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
       "dynamic_reads"_a = dynamic_reads(segment.steps),
       "contexts"_a = nb::handle(notes.contexts ? notes.contexts.get() : Py_None), "ways"_a = list_of(notes.ways, way),
       "flows"_a = list_of(notes.flows, flow), "timed_replays"_a = notes.timed_replays, "seconds"_a = notes.seconds,
+      "region_seconds"_a = seconds_in_regions(segment), "is_native"_a = options.backend.native,
       "returns"_a = segment.exit.returned != graph::kNoValue,
       "boundary"_a = boundary != nullptr ? nb::object(nb::make_tuple(boundary->reason, boundary->file, boundary->line))
                                          : nb::none());
@@ -148,7 +166,7 @@ nb::object fields_of(const Segment& segment, const runtime::Options& options) {
 nb::object fields_of(const driver::Target::Crossing& crossing) {
   const runtime::Boundary& boundary = *crossing.boundary;
   return record_of("reason"_a = boundary.reason, "hint"_a = boundary.hint, "file"_a = boundary.file,
-                   "line"_a = boundary.line, "count"_a = crossing.count,
+                   "line"_a = boundary.line, "count"_a = crossing.count, "seconds_each"_a = boundary.timing.usual(),
                    "stack"_a = list_of(boundary.stack, [](const auto& line) { return fields_of(line); }));
 }
 
@@ -167,19 +185,29 @@ nb::object fields_of(const loops::Loop& loop) {
                    "programs"_a = list_of(loop.variants, print));
 }
 
+nb::object fields_of(const runtime::Gain::Estimate& gain) {
+  return record_of("compiled"_a = gain.compiled, "saved"_a = gain.saved, "recording"_a = gain.recording,
+                   "usual_call"_a = gain.usual_call, "handed_over"_a = gain.handed_over, "split"_a = gain.split,
+                   "loop_turn"_a = gain.loop_turn, "is_measured"_a = gain.is_measured,
+                   "has_met_backward"_a = gain.has_met_backward);
+}
+
 // All is copied before any Python runs, which may let another thread record.
 nb::object details_of(Compiled::State& history) {
   const std::shared_ptr<runtime::SegmentCache> program = history.cache ? history.cache->segments : nullptr;
   const auto positions = program ? program->positions() : std::vector<runtime::SegmentCache::Recorded>();
   const std::deque<runtime::Miss> misses = program ? program->misses : std::deque<runtime::Miss>();
   const auto loops = program ? program->loops.reported() : std::vector<loops::Loop>();
+  const auto gain = program ? program->payoff.gain.estimate() : runtime::Gain::Estimate();
   const auto convert = [](const auto& item) { return fields_of(item); };
   const auto position = [&](const runtime::SegmentCache::Recorded& one) {
     const auto segment = [&](const auto& variant) { return fields_of(*variant, program->options); };
     return nb::make_tuple(one.recordings, list_of(one.variants, segment));
   };
   return record_of("boundaries"_a = list_of(history.target.boundaries, convert), "misses"_a = list_of(misses, convert),
-                   "positions"_a = list_of(positions, position), "loops"_a = list_of(loops, convert));
+                   "positions"_a = list_of(positions, position), "loops"_a = list_of(loops, convert),
+                   "gain"_a = fields_of(gain), "program"_a = reinterpret_cast<uintptr_t>(program.get()),
+                   "caller"_a = fields_of(history.target.caller));
 }
 
 nb::tuple events_from(size_t first) {
@@ -199,6 +227,10 @@ void bind_profiler(nb::module_& module) {
   module.def("stop_timing", &profiler::stop, nb::arg("events"));
   module.def("event_count", [] { return profiler::log().events.size(); });
   module.def("events_from", &events_from);
+  module.def("compare_with_eager", [](bool compares) { runtime::Gain::compares = compares; });
+  module.def("add_profiler", [](const nb::dict& variables, const nb::str& flag, const nb::callable& range) {
+    runtime::foreign_profilers::add(variables.ptr(), flag.ptr(), range.ptr());
+  });
 }
 
 }  // namespace

@@ -110,7 +110,7 @@ std::shared_ptr<Executable> Region::compile(Arguments& arguments) {
   } catch (...) {
     failure = reason_for_failure();
   }
-  if (is_slow) own_news().seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  own_news().seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   // The compilation is published before any Python can run, or another thread would compile the same.
   const bool is_new = compiled.compilation && entry_->add(arguments.signature, compiled.compilation);
   if (is_new && is_slow) adopt(compiled.compilation, &CompileCounts::compiles);

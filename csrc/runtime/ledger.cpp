@@ -13,15 +13,29 @@ constexpr int64_t kOperationInCPython = 10;
 constexpr int64_t kClockReadings = 100;  // of one interval
 constexpr int64_t kSmallestLoss = 10'000;
 
+// What the regions have saved in a replay of this length. The recording's ops ran cold, and perhaps on larger tensors.
+int64_t spared_by_regions(const Segment& segment, int64_t nanoseconds) {
+  constexpr int64_t kFirstUseOfAnOp = 1'000'000;
+  constexpr int64_t kMostKindsOfOps = 30;
+  const int64_t cold = kFirstUseOfAnOp * std::min<int64_t>(std::ssize(segment.graph.body.statements), kMostKindsOfOps);
+  const int64_t warm = std::min(segment.op_nanoseconds * 4 / 5 - cold, 4 * nanoseconds);
+  return std::max(segment.fused_nanoseconds, warm - nanoseconds);
+}
+
 }  // namespace
+
+int64_t Ledger::python_of(const record::Recording& recording) { return kOperationInCPython * recording.operations; }
 
 Ledger::Ledger(uint64_t call) : call_(call), last_(profiler::now()) {}
 
 void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
   work_ += nanoseconds;
-  saved_ += kOperationInCPython * segment.operations + segment.fused_nanoseconds;
+  saved_ += python_of(segment) + segment.fused_nanoseconds;
   frames_before_op_ = segment.frames_before_op;
+  totals_.spared += python_of(segment);
+  ++totals_.replays;
   if (segment.regions.empty()) return;
+  totals_.spared += spared_by_regions(segment, nanoseconds);
   // Fused kernels also save passes over memory. The recording has timed the framework's own, on cold caches.
   saved_ += nanoseconds / 4;
   const bool is_slow = segment.op_nanoseconds > 0 && nanoseconds > segment.op_nanoseconds + kSmallestLoss;
@@ -30,13 +44,18 @@ void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
 
 void Ledger::add_turns(uint64_t turns) {
   constexpr int64_t kOperationsOfATurn = 20;
-  saved_ += static_cast<int64_t>(turns) * kOperationsOfATurn * kOperationInCPython;
+  const int64_t saved = static_cast<int64_t>(turns) * kOperationsOfATurn * kOperationInCPython;
+  saved_ += saved;
+  totals_.spared += saved;
+  totals_.turns += static_cast<int64_t>(turns);
+  totals_.in_loops += work_;
 }
 
 void Ledger::add_recording(const record::Recording& recording) {
   constexpr size_t kFewestStatements = 16;
   work_ += recording.op_nanoseconds;
-  saved_ += kOperationInCPython * recording.operations;
+  saved_ += python_of(recording);
+  totals_.spared += python_of(recording);
   is_recording_ = true;
   is_investment_ = recording.has_tensor_work && recording.graph.body.statements.size() >= kFewestStatements;
 }

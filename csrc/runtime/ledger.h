@@ -26,6 +26,12 @@ class Ledger {
     int64_t overhead = 0;        // of replay
     int64_t recording = 0;       // the overhead of that, and of running unrecorded
     bool may_hide_loss = false;  // some of what counts as work may be slower than it is in eager
+
+    // For reports.
+    int64_t spared = 0;  // as `saved`, but kernels count by the time that the recording saw their ops take
+    int64_t replays = 0;
+    int64_t turns = 0;
+    int64_t in_loops = 0;
   };
 
   // The rest of a frame, from a position on, that has cost much more than it saved.
@@ -37,6 +43,9 @@ class Ledger {
   };
 
   explicit Ledger(uint64_t call);
+
+  // An estimate of what CPython spends between the recording's ops.
+  static int64_t python_of(const record::Recording& recording);
 
   // The machine stands at a position, which is null if it has none.
   void arrive(Position* position, const interp::Machine& machine);

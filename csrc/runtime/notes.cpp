@@ -48,6 +48,20 @@ std::vector<Line> stack_of(const interp::Machine& machine) {
   return stack;
 }
 
+Line calling_line() {
+  for (Ref frame = Ref::borrow(as_object(PyEval_GetFrame())); frame;) {
+    auto* const own = reinterpret_cast<PyFrameObject*>(frame.get());
+    const Ref held = Ref::steal(as_object(PyFrame_GetCode(own)));
+    const auto& code = *reinterpret_cast<PyCodeObject*>(held.get());
+    std::string file = text_of(code.co_filename);
+    if (file.find("-packages/") == std::string::npos &&
+        !adapter::is_library_file(code.co_filename))
+      return {std::move(file), PyFrame_GetLineNumber(own), text_of(code.co_qualname)};
+    frame = Ref::steal(as_object(PyFrame_GetBack(own)));
+  }
+  return {};
+}
+
 std::string callee_name(const graph::Graph& graph, const graph::Statement& statement) {
   if (!statement.blocks.empty()) return statement.kind == graph::Kind::kIf ? "if" : "while";
   if (statement.callee == graph::kNoValue) return "";

@@ -1,4 +1,4 @@
-// What is kept only so that `explain` can tell it: lines, shapes, and the tensors that pass between segments.
+// What is kept only so that `explain` can tell it: lines, times, shapes, and the tensors that pass between segments.
 #pragma once
 
 #include <bit>
@@ -9,6 +9,7 @@
 #include "record/origins.h"
 #include "record/recording.h"
 #include "runtime/registers.h"
+#include "runtime/timing.h"
 
 namespace legato::runtime {
 
@@ -27,12 +28,16 @@ struct Boundary {
   std::string file;
   int line = 0;
   std::vector<Line> stack;  // when it was first met, the outermost call first
+  mutable uint64_t crossings = 0;
+  mutable Timing timing;  // of its instruction
 };
 
 // The line that a report should name: the innermost that is not a framework's or the standard library's.
 Line locate(const interp::Machine& machine);
 // The calls that lead to that line, and the line itself.
 std::vector<Line> stack_of(const interp::Machine& machine);
+// The innermost line on CPython's own stack that is neither a library's nor an installed package's; or an empty one.
+Line calling_line();
 
 inline bool is_tensor(const graph::Graph& graph, graph::ValueId id) {
   return !graph::is_constant(id) && graph.value(id).is_tensor;
@@ -76,6 +81,10 @@ struct Notes {
   std::vector<Sizes> samples;  // distinct ones, the recorded first
   uint64_t timed_replays = 0;
   double seconds = 0;
+
+  uint64_t runs = 0;             // of its body
+  Timing regions;                // all of them together; it has a sample from each run that was timed
+  std::vector<Timing> left_ops;  // by statement, when replay has run it
 };
 
 // The segments of one call so far, and the tensors that they have handed on.

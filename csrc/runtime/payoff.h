@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "base/object.h"
+#include "runtime/gain.h"
 #include "runtime/ledger.h"
 
 namespace legato::runtime {
@@ -24,11 +25,15 @@ class Payoff {
 
   // How the call that begins now is to run.
   Way next(Args args) {
+    if (Gain::compares && Gain::is_inside_comparison()) return Way::kCPython;
     ++calls_;
+    if (is_compared()) return Way::kTimedCPython;
     if (calls_left_ <= 1 || waits_for_tensor_) return choose(args);
     --calls_left_;
     return way_;
   }
+  // Whether the call that has just begun is left to CPython for the sake of `gain`, rather than as a lap of a race.
+  bool is_compared() const { return Gain::compares && way_ != Way::kCPython && gain.is_compared(calls_); }
   uint64_t calls() const { return calls_; }
   // A verdict on a part has lapsed.
   void call_trial() { calls_left_ = 0; }
@@ -46,6 +51,8 @@ class Payoff {
   // The first calls are still recording their variants, and so are judged only if they lose much.
   bool is_warming_up() const { return calls_ + kCallsOfATrial <= kCallsOfFirstTrial; }
   static constexpr int64_t kHeavyLoss = 200'000;  // nanoseconds
+
+  Gain gain;
 
  private:
   static constexpr uint32_t kCallsOfFirstTrial = 24;

@@ -2,14 +2,15 @@
 
 #include "base/interruptions.h"
 #include "base/scope.h"
+#include "runtime/foreign_profilers.h"
+#include "runtime/gain.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 
 namespace legato::runtime {
 namespace {
 
-void add(const CompileCounts& counts, double seconds, BackendChoice& backend, Tally& tally) {
-  backend.selection.seconds += seconds;
+void add(const CompileCounts& counts, double seconds, Tally& tally) {
   tally.add(&Counts::compiles, counts.compiles);
   tally.add(&Counts::compile_hits, counts.compile_hits);
   tally.add(&Counts::compile_seconds, seconds);
@@ -40,27 +41,11 @@ std::string title_of(const graph::Graph& graph, const Region& region) {
   return ops > kMostOpsNamed ? title + " and " + std::to_string(ops - kMostOpsNamed) + " more" : title;
 }
 
-// These two are `run_statements` and `Region::run`, with an event for the profiler for each op and each region.
-uint32_t trace_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
-  for (uint32_t i = first; i < last; ++i) {
-    const graph::Statement& statement = segment.graph.body.statements[i];
-    profiler::Span span(Activity::kOp, nullptr, [&] { return callee_name(segment.graph, statement); });
-    if (statement.kind != graph::Kind::kOp && statement.blocks.empty()) span.cancel();
-    if (run_statements(segment, i, i + 1, registers) == i) return i;
-  }
-  return last;
-}
-
-bool trace_region(const graph::Graph& graph, Region& region, Registers& registers) {
-  profiler::Span span(Activity::kKernel, nullptr, [&] { return title_of(graph, region); });
-  const bool ran = run_on_registers(region, registers);
-  if (!ran) span.cancel();
-  return ran;
-}
-
 }  // namespace
 
-Segment::Segment(record::Recording recording) : Recording(std::move(recording)), drops(*this) {}
+Segment::Segment(record::Recording recording) : Recording(std::move(recording)), drops(*this) {
+  Gain::recorded_work += static_cast<double>(op_nanoseconds + Ledger::python_of(*this)) * 1e-9;
+}
 
 // Each step and each statement has entries in a few parallel tables, and in the shortcut.
 size_t Segment::bytes() const {
@@ -95,7 +80,9 @@ void Segment::compile(BackendChoice& backend, Tally& tally) {
   std::vector<std::unique_ptr<Region>> found = backend.regions_of(graph, counts);
   compiled_ = postponed_errors == 0;  // a signal has cut the search short
   if (compiled_) regions = std::move(found);
-  add(counts, profiler::seconds_since(began), backend, tally);
+  const double seconds = profiler::seconds_since(began);
+  backend.selection.seconds += seconds;
+  add(counts, seconds, tally);
   for (const auto& region : regions) fused_nanoseconds += nanoseconds_to_call(graph, region->site().extent);
   if (!backend.native) return;
   for (const auto& region : regions) log("kernels", [&] { return region->listing(); });
@@ -125,7 +112,8 @@ std::vector<std::string> Segment::replay_reasons(const BackendChoice& backend) c
 
 void Segment::take_news(Region& region, Tally& tally) {
   const std::unique_ptr<Region::News> news = std::move(region.news);
-  add(news->counts, news->seconds, *backend_, tally);
+  if (!backend_->native) backend_->selection.seconds += news->seconds;  // plans are rationed by their own budget
+  add(news->counts, news->seconds, tally);
   const auto place = std::ranges::find(regions, &region, &std::unique_ptr<Region>::get);
   if (news->is_split && place != regions.end()) {
     split_regions_.push_back(std::move(*place));
@@ -134,29 +122,70 @@ void Segment::take_news(Region& region, Tally& tally) {
   }
 }
 
-bool Segment::run_region(Region& region, Registers& registers, bool is_traced) {
+uint32_t Segment::observe_statements(uint32_t first, uint32_t last, Registers& registers, const Onlookers& onlookers) {
+  for (uint32_t i = first; i < last; ++i) {
+    const graph::Statement& statement = graph.body.statements[i];
+    const bool is_op = statement.kind == graph::Kind::kOp;
+    profiler::Span span(Activity::kOp, nullptr, [&] { return callee_name(graph, statement); });
+    if (!is_op && statement.blocks.empty()) span.cancel();
+    const int64_t began = is_op && onlookers.is_sampled ? profiler::now() : 0;
+    if (run_statements(*this, i, i + 1, registers) == i) return i;
+    if (began == 0) continue;
+    const double seconds = profiler::seconds_since(began);
+    notes.left_ops.resize(graph.body.statements.size());
+    notes.left_ops[i].add(seconds);
+  }
+  return last;
+}
+
+bool Segment::observe_region(Region& region, Registers& registers, Onlookers& onlookers) {
+  std::optional<foreign_profilers::Event> event;
+  if (onlookers.has_foreign_profiler) event.emplace("legato::" + title_of(graph, region));
+  profiler::Span span(Activity::kKernel, nullptr, [&] { return title_of(graph, region); });
+  const int64_t began = profiler::now();
+  const bool ran = run_on_registers(region, registers);
+  if (ran) {
+    onlookers.region_seconds +=
+        std::max(profiler::seconds_since(began) - (region.news ? region.news->seconds : 0), 0.0);
+  } else {
+    span.cancel();
+  }
+  return ran;
+}
+
+bool Segment::run_region(Region& region, Registers& registers, Onlookers* onlookers) {
   registers.monitor->before_region(region.first);
   Supervisor* const outer = std::exchange(Supervisor::current, registers.monitor);
   const AtExit restore([&] { Supervisor::current = outer; });
-  return is_traced ? trace_region(graph, region, registers) : run_on_registers(region, registers);
+  return onlookers != nullptr ? observe_region(region, registers, *onlookers) : run_on_registers(region, registers);
 }
 
 uint32_t Segment::run(Registers& registers) {
+  if (is_pending_) compile(*backend_, *registers.tally);
+  Onlookers onlookers{is_sampled(++notes.runs), !regions.empty() && foreign_profilers::any_listens()};
+  const bool is_observed = onlookers.is_sampled || onlookers.has_foreign_profiler || profiler::tracers > 0;
+  const uint32_t next = run_body(registers, is_observed ? &onlookers : nullptr);
+  if (onlookers.is_sampled) notes.regions.add(onlookers.region_seconds);
+  return next;
+}
+
+uint32_t Segment::run_body(Registers& registers, Onlookers* onlookers) {
   Tally& tally = *registers.tally;
-  if (is_pending_) compile(*backend_, tally);
   const auto size = static_cast<uint32_t>(graph.body.statements.size());
-  const bool is_traced = profiler::tracers > 0;
-  const auto run = is_traced ? trace_statements : run_statements;
+  const auto run = [&](uint32_t first, uint32_t last) {
+    return onlookers != nullptr ? observe_statements(first, last, registers, *onlookers)
+                                : run_statements(*this, first, last, registers);
+  };
   uint32_t next = 0;
   bool failed = false;
   // By index, since a region may give way to its parts meanwhile.
   for (size_t i = 0; i < regions.size(); ++i) {
     Region* const region = regions[i].get();
     if (region->is_excluded || region->first < next || postponed_errors > 0) continue;
-    next = run(*this, next, region->first, registers);
+    next = run(next, region->first);
     failed = next < region->first;
     if (failed) break;
-    const bool ran = run_region(*region, registers, is_traced);
+    const bool ran = run_region(*region, registers, onlookers);
     if (region->news) {
       if (region->news->is_split) --i;
       take_news(*region, tally);
@@ -169,7 +198,7 @@ uint32_t Segment::run(Registers& registers) {
       for (const graph::ValueId id : graph.body.statements[next].releases) registers.take(id);
     }
   }
-  if (!failed) next = run(*this, next, size, registers);
+  if (!failed) next = run(next, size);
   tally.add(&Counts::statements, next);
   if (next < stitches.size() && registers.failed == nullptr) registers.failed = &stitches[next];
   return next;

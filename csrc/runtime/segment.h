@@ -70,7 +70,17 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   std::unordered_set<std::shared_ptr<Segment>> parts;
 
  private:
-  bool run_region(Region& region, Registers& registers, bool is_traced);
+  // Who looks on at one run.
+  struct Onlookers {
+    bool is_sampled;
+    bool has_foreign_profiler;
+    double region_seconds = 0;
+  };
+
+  uint32_t run_body(Registers& registers, Onlookers* onlookers);
+  uint32_t observe_statements(uint32_t first, uint32_t last, Registers& registers, const Onlookers& onlookers);
+  bool observe_region(Region& region, Registers& registers, Onlookers& onlookers);
+  bool run_region(Region& region, Registers& registers, Onlookers* onlookers);
   void take_news(Region& region, Tally& tally);
 
   bool compiled_ = false;

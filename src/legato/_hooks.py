@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
@@ -12,6 +13,11 @@ from legato import _core
 from legato._prelude import markers
 
 _listeners: list[Callable[..., None]] = []
+# For each framework's profiler: a module, its flag that says whether one listens, and the maker of an event.
+_unwatched_profilers = {
+    "torch.autograd.profiler": ("_is_profiler_enabled", "torch._C._profiler._RecordFunctionFast"),
+    "paddle.profiler.utils": ("_is_profiler_used", "RecordEvent"),
+}
 
 
 def _torch_contexts(torch: Any) -> Iterator[str]:
@@ -28,7 +34,20 @@ def _paddle_contexts(paddle: Any) -> Iterator[str]:
         yield f"auto_cast {tracer._amp_level.name} to {tracer._amp_dtype}"
 
 
-def _contexts() -> dict[str, tuple[str, ...]]:
+def _watch_profilers() -> None:
+    for name, (flag, path) in list(_unwatched_profilers.items()):
+        try:
+            module = sys.modules[name]
+            event = operator.attrgetter(path)(module)
+        except (AttributeError, KeyError):  # The framework is not in use, or is halfway through its import.
+            continue
+        if _unwatched_profilers.pop(name, None):
+            _core.reports.add_profiler(vars(module), flag, event)
+
+
+def _before_recording() -> dict[str, tuple[str, ...]]:
+    """Gives each framework's grad mode and autocast state."""
+    _watch_profilers()
     found = {}
     for name, read in (("torch", _torch_contexts), ("paddle", _paddle_contexts)):
         # The framework may be halfway through its import, or in static mode.
@@ -57,4 +76,4 @@ def before_first_calls(listener: Callable[[_core.Compiled, tuple[Any, ...], dict
 
 
 def install() -> None:
-    _core.reports.set_hooks(_contexts, _forbids_boundary)
+    _core.reports.set_hooks(_before_recording, _forbids_boundary)

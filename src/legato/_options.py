@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from legato.backends.compiler import Compiler
 
 OWN_BACKENDS = ("native", "replay")
-_CHOICES = "the back ends are native, replay, paddle"
+_CHOICES = "the back ends are native, replay, cuda-graphs, paddle"
 
 
 class Keywords(TypedDict, total=False):
@@ -101,7 +101,7 @@ class Options:
     def _check_owners(self, strategy: Any) -> None:
         if (self.cinn or strategy is not None) and self.backend != "paddle":
             raise ValueError(f'cinn and build_strategy are options of backend="paddle", not of {self.backend!r}')
-        if (self.mode is not None or self.options) and self.backend in (*OWN_BACKENDS, "paddle"):
+        if (self.mode is not None or self.options) and self.backend in (*OWN_BACKENDS, "cuda-graphs", "paddle"):
             raise ValueError(f"mode and options are for the back ends of torch.compile, not for {self.backend!r}")
         if self.mode is not None and self.options:
             raise ValueError("give either mode or options, as for torch.compile")
@@ -122,6 +122,12 @@ class Options:
             from legato.backends.pir import PirCompiler
 
             return PirCompiler(self.cinn, self.dynamic)
+        if self.backend == "cuda-graphs":
+            if importlib.util.find_spec("torch") is None:
+                raise ValueError('the back end "cuda-graphs" needs PyTorch: pip install torch, or choose "replay"')
+            from legato.backends.cuda_graphs import GraphCompiler
+
+            return GraphCompiler()
         if importlib.util.find_spec("torch") is None:
             raise ValueError(
                 f"there is no back end {self.backend!r} here; {_CHOICES}. "

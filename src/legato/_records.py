@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from legato._text import counted
 
 if TYPE_CHECKING:
-    from legato._explain.records import Function, Place, Statement, Tensor
+    from legato._explain.records import Function, Gain, Obstacle, Place, Statement, Tensor
 
 PROCESS = "All compiled functions"
 
@@ -67,6 +67,10 @@ class Boundary:
     """The user's calls that first led to it, the outermost first. The last is its own line."""
     target: str = ""
     """The name of the compiled function."""
+    seconds: float = 0.0
+    """What all its crossings have cost: the instruction itself, and going from one segment to the next."""
+    inside: Place | None = None
+    """Where it really lies, if that is in an installed package. Its own line is then the user's that leads there."""
 
     def __str__(self) -> str:
         details = [self.source, self.hint and f"Hint: {self.hint}."]
@@ -147,6 +151,13 @@ class Segment:
     timed_replays: int = 0
     seconds: float = 0.0
     """Of those replays."""
+    region_seconds: float = 0.0
+    """In its regions, over all replays. It is worked out from a sample of them."""
+    native_seconds: float = 0.0
+    """The same if the back end is `native`."""
+    framework: str = ""
+    tracks_gradients: bool = False
+    """Whether its native kernels keep tensors for a backward pass."""
 
     @property
     def ops(self) -> tuple[Statement, ...]:
@@ -171,7 +182,11 @@ class Findings:
     stats: Stats
     segments: tuple[Segment, ...]
     boundaries: tuple[Boundary, ...]
+    """The dearest first."""
     misses: tuple[Miss, ...]
-    functions: tuple[Function, ...] = ()
+    functions: tuple[Function, ...]
     """The same by compiled target."""
-    loops: tuple[Loop, ...] = ()
+    loops: tuple[Loop, ...]
+    gain: Gain
+    obstacles: tuple[Obstacle, ...]
+    """The dearest first."""

@@ -46,6 +46,12 @@ def for_terminal(text: str) -> str:
     return text
 
 
+def installed_package(file: str) -> str:
+    """The name of the one that the file belongs to, or nothing."""
+    _, found, inside = file.rpartition("-packages" + os.sep)
+    return inside.partition(os.sep)[0].removesuffix(".py") if found else ""
+
+
 def short_path(file: str) -> str:
     """From the current folder, or for an installed package from that package."""
     _, found, inside = file.rpartition("-packages" + os.sep)

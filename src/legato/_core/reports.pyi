@@ -16,7 +16,7 @@ class History:
 
     def counts(self) -> dict[str, Any]: ...
     def details(self) -> dict[str, Any]:
-        """Its boundaries, its misses, its loops and its positions with their segments, as plain data."""
+        """Its boundaries, its misses, its loops, its gain and its positions with their segments, as plain data."""
 
 def history_of(compiled: Compiled) -> History: ...
 def histories() -> list[History]:
@@ -39,6 +39,12 @@ def start_timing(events: bool) -> None:
     """Until as many calls of `stop_timing`, the counts get times, and perhaps the log gets events."""
 
 def stop_timing(events: bool) -> None: ...
+def compare_with_eager(compares: bool) -> None:
+    """Whether a few calls of each target run in CPython, so that the time saved is measured rather than estimated."""
+
+def add_profiler(variables: dict[str, Any], flag: str, range: Callable[[str], Any]) -> None:
+    """While `variables[flag]` is True, each region runs inside the context manager `range(name)`."""
+
 def event_count() -> int: ...
 def events_from(first: int) -> tuple[list[tuple[int, str, int, int, int]], int]:
     """Each event's activity, name, start and end in nanoseconds, and thread; and how many found no room."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from legato._explain.records import Function, Place, Statement
+from legato._explain.records import Function, Gain, Place, Statement
 from legato._records import Boundary, Loop, Miss, Segment, Stats
-from legato._text import counted, share, short_path
+from legato._text import counted, duration, share, short_path
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-UNTIMED = "Guards and kernels are timed only under `legato.profile()` and `legato run --report`."
+UNTIMED = "Times come from samples. Every call is timed only under `legato.profile()` and `legato run --report`."
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -33,13 +34,14 @@ def crossings(boundaries: Iterable[Boundary]) -> int:
 
 
 def boundary_groups(boundaries: Iterable[Boundary]) -> list[list[Boundary]]:
-    """By reason. What is crossed most comes first."""
-    groups = grouped(sorted(boundaries, key=lambda one: -one.count), lambda one: one.reason)
-    return sorted(groups.values(), key=lambda group: -crossings(group))
+    """By reason. The dearest comes first."""
+    groups = grouped(sorted(boundaries, key=lambda one: -one.seconds), lambda one: one.reason)
+    return sorted(groups.values(), key=lambda group: -sum(one.seconds for one in group))
 
 
 def group_size(group: Sequence[Boundary]) -> str:
-    return f"{counted(len(group), 'place')}, crossed {counted(crossings(group), 'time')}"
+    places = {(one.file, one.line) for one in group}
+    return f"{counted(len(places), 'place')}, crossed {counted(crossings(group), 'time')}"
 
 
 def miss_groups(misses: Iterable[Miss]) -> list[list[Miss]]:
@@ -67,14 +69,45 @@ def op_names(ops: Iterable[Statement], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def dearest_names(ops: Iterable[Statement], most: int = 3) -> str:
+    by_name = grouped(ops, lambda op: f"{op.name}()")
+    names = sorted(by_name, key=lambda name: -sum(op.seconds for op in by_name[name]))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def native_count(ops: Iterable[Statement]) -> int:
     return sum(op.native for op in ops)
 
 
+def op_seconds(segment: Segment) -> float:
+    return segment.region_seconds + sum(op.seconds for op in segment.ops)
+
+
 def op_count(segment: Segment) -> str:
-    ops = segment.ops
-    native = f", {share(native_count(ops), len(ops))} native" if ops and segment.hits else ""
-    return counted(len(ops), "op") + native
+    seconds = op_seconds(segment)
+    native = f", {duration(seconds)}, {share(segment.native_seconds, seconds)} native" if seconds else ""
+    return counted(len(segment.ops), "op") + native
+
+
+def gain_text(gain: Gain) -> str:
+    """The time saved or lost, to follow a colon."""
+    amount = f"{'about' if gain.is_measured else 'an estimated'} {rounded(abs(gain.saved))}"
+    paid = f"{rounded(gain.investment)} of recording and compiling"
+    if gain.saved < 0:
+        return f"lost {amount} against eager, " + (
+            f"since its {paid} was not earned back" if gain.investment >= -gain.saved / 2 else f"with {paid}"
+        )
+    return f"saved {amount} against eager, after {paid}"
+
+
+def rounded(seconds: float) -> str:
+    """An estimate has two digits."""
+    return re.sub(r"(\.\d*?)0+ ", r"\1 ", duration(float(f"{seconds:.2g}"))).replace(". ", " ")
+
+
+def native_text(gain: Gain) -> str:
+    part = share(gain.native_seconds, gain.op_seconds)
+    return f"Native kernels had {part} of the {rounded(gain.op_seconds)} in replayed ops." if gain.op_seconds else ""
 
 
 def replay_count(segment: Segment) -> str:
@@ -90,7 +123,7 @@ def inherited(segment: Segment) -> str:
 
 def ending(segment: Segment) -> str:
     if segment.boundary is not None:
-        return f"ends at {where(segment.boundary)}: {segment.boundary.reason}"
+        return f"ends at a boundary, {where(segment.boundary.inside or segment.boundary)}"
     return "returns" if segment.returns else "goes on in another segment"
 
 

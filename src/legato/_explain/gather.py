@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import itertools
 import linecache
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from legato._core.reports import History
-from legato._explain.records import Function, GuardTree, Place, Position, Statement, Tensor
+from legato._explain import hints, obstacles
+from legato._explain.records import Function, Gain, GuardTree, Place, Position, Statement, Tensor
 from legato._explain.shapes import symbolic_shapes
 from legato._records import Boundary, Findings, Lines, Loop, Miss, Segment, Stats
+from legato._text import installed_package
 
-# For the boundaries to which the core gives no hint of its own. The first that matches the reason is taken.
-_HINTS = (
-    ("debugger", "remove the call of breakpoint() or set_trace(), or set PYTHONBREAKPOINT=0"),
-    ("raised an exception", "test for the case before the op, rather than catching its exception"),
-    ("is active", "leave that context before the compiled call"),
-    ("neither a plain tensor|not plain data", "convert the argument to a tensor, a number or a list of those first"),
-    ("cannot be rebuilt|__del__", "make the object outside the compiled function, and pass it in"),
-    ("C code (calls|resumes)", "write that call as a Python loop, or move it out of the compiled function"),
-    ("nested", "turn the recursion into a loop"),
-    ("", "move this line out of the compiled function, or accept the boundary"),
-)
+# In seconds: the least that it costs to go from one segment to the next.
+_SHORTEST_SPLIT = 3e-7
 
 
 def _place(file: str, line: int, function: str = "") -> Place:
@@ -37,11 +31,19 @@ def _plain(guard: str) -> str:
     return re.sub(r"<frame \d+>\.", "", guard)
 
 
-def _boundary(target: str, raw: dict[str, Any]) -> Boundary:
-    hint = raw["hint"] or next(hint for pattern, hint in _HINTS if re.search(pattern, raw["reason"]))
+def _boundary(target: str, raw: dict[str, Any], caller: Place | None, split: float) -> Boundary:
+    """One inside an installed package moves to the user's line that leads there."""
     place = _place(raw["file"], raw["line"])
     stack = tuple(_place(*line) for line in raw["stack"])
-    return Boundary(raw["reason"], place.file, place.line, hint, place.source, raw["count"], stack, target)
+    own = tuple(line for line in stack if not installed_package(line.file)) or ((caller,) if caller else ())
+    inside = None
+    if own and installed_package(place.file):
+        inside, place, stack = stack[-1] if stack else place, own[-1], own
+    hint = hints.for_boundary(raw["reason"], raw["hint"], installed_package(inside.file) if inside else "")
+    seconds = raw["count"] * (split + (0 if hints.is_backward(raw["reason"]) else raw["seconds_each"]))
+    return Boundary(
+        raw["reason"], place.file, place.line, hint, place.source, raw["count"], stack, target, seconds, inside
+    )
 
 
 def _miss(target: str, raw: dict[str, Any]) -> Miss:
@@ -91,16 +93,16 @@ def _body(raw: dict[str, Any]) -> Iterator[Statement]:
         if one is not None:
             done = found + len(one["text"]) + 2
             at = one["place"] and place(*one["place"])
-            yield Statement(text[start + 4 : done - 1], one["kind"], one["name"], not one["reason"], one["reason"], at)
+            line, reason = text[start + 4 : done - 1], one["reason"]
+            yield Statement(line, one["kind"], one["name"], not reason, reason, at, one["seconds"])
 
 
-def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary], kept: Collection[int]) -> Segment:
+def _segment(target: str, raw: dict[str, Any], boundary: Boundary | None, kept: Collection[int]) -> Segment:
     body = tuple(_body(raw))
     changes = dict.fromkeys(f"calls {one.text.rpartition(' = ')[2].strip()}" for one in body if one.kind == "state")
     inputs, outputs = _tensors(raw, kept)
     used = {one["type"].__module__.partition(".")[0] for one in raw["inputs"] + raw["outputs"] if one["type"]}
     start = _place(*raw["start"])
-    boundary = next((one for one in boundaries if (one.reason, one.file, one.line) == raw["boundary"]), None)
     return Segment(
         start=str(start),
         graph=raw["graph"],
@@ -120,6 +122,10 @@ def _segment(target: str, raw: dict[str, Any], boundaries: Sequence[Boundary], k
         returns=raw["returns"],
         timed_replays=raw["timed_replays"],
         seconds=raw["seconds"],
+        region_seconds=raw["region_seconds"],
+        native_seconds=raw["region_seconds"] if raw["is_native"] else 0.0,
+        framework=next((name for name in ("torch", "paddle", "numpy") if name in used), ""),
+        tracks_gradients=any("\nautograd nodes: " in program for program in raw["programs"]),
     )
 
 
@@ -136,40 +142,88 @@ def _guard_tree(variants: Sequence[Segment], start: int = 0) -> GuardTree:
     return GuardTree(shared, complete, tuple(_guard_tree(branch, end) for branch in branches.values()))
 
 
-def _function(name: str, history: History) -> Function:
-    details = history.details()
-    boundaries = tuple(_boundary(name, raw) for raw in details["boundaries"])
+def _gain(details: dict[str, Any], stats: Stats, segments: Sequence[Segment]) -> Gain:
+    raw = details["gain"]
+    in_loops = raw["loop_turn"] * sum(loop["turns"] for loop in details["loops"])
+    return Gain(
+        saved=raw["saved"] - stats.compile_seconds,
+        seconds=raw["compiled"],
+        investment=raw["recording"] + stats.compile_seconds,
+        is_measured=raw["is_measured"],
+        op_seconds=in_loops + sum(one.region_seconds + sum(op.seconds for op in one.ops) for one in segments),
+        native_seconds=in_loops + sum(one.native_seconds for one in segments),
+        in_cpython=raw["handed_over"] + stats.fallbacks * raw["usual_call"],
+        has_met_backward=raw["has_met_backward"],
+    )
+
+
+def _function(name: str, history: History, details: dict[str, Any]) -> Function:
+    stats = Stats(**history.counts())
+    caller = _place(*details["caller"]) if details["caller"][0] else None
+    split = max(details["gain"]["split"], _SHORTEST_SPLIT)
+    boundaries = {
+        (raw["reason"], raw["file"], raw["line"]): _boundary(name, raw, caller, split) for raw in details["boundaries"]
+    }
     kept = {raw["number"] for _, raws in details["positions"] for raw in raws}
     positions, segments = [], []
     for recordings, raws in details["positions"]:
-        variants = [_segment(name, raw, boundaries, kept) for raw in raws]
+        variants = [_segment(name, raw, boundaries.get(raw["boundary"]), kept) for raw in raws]
         positions.append(Position(_place(*raws[0]["start"]), recordings, _guard_tree(variants)))
         segments += variants
     return Function(
         name,
         _place(*history.place) if history.place[0] else None,
-        Stats(**history.counts()),
+        stats,
         tuple(positions),
         tuple(sorted(segments, key=lambda segment: segment.number)),
-        boundaries,
+        _dearest_first(boundaries.values()),
         tuple(_miss(name, raw) for raw in details["misses"]),
         tuple(sorted((_loop(name, raw) for raw in details["loops"]), key=lambda loop: (loop.file, loop.line))),
+        _gain(details, stats, segments),
+        caller,
     )
+
+
+def _dearest_first(boundaries: Iterable[Boundary]) -> tuple[Boundary, ...]:
+    return tuple(sorted(boundaries, key=lambda boundary: -boundary.seconds))
+
+
+def _counted_once(function: Function) -> Function:
+    """For a target that shares its recordings, and with them their times, with an earlier one."""
+    compiling = function.stats.compile_seconds
+    return dataclasses.replace(function, segments=(), misses=(), loops=(), gain=Gain().less(compiling))
+
+
+def _total(gains: Sequence[Gain]) -> Gain:
+    sums = {
+        field.name: sum(getattr(gain, field.name) for gain in gains)
+        for field in dataclasses.fields(Gain)
+        if field.type == "float"
+    }
+    measured = sum(gain.seconds for gain in gains if gain.is_measured)
+    has_met_backward = any(gain.has_met_backward for gain in gains)
+    return Gain(**sums, is_measured=2 * measured > sums["seconds"], has_met_backward=has_met_backward)
 
 
 def findings(name: str, stats: Stats, histories: Sequence[History]) -> Findings:
     seen: collections.Counter[str] = collections.Counter()
-    functions = []
+    programs = set()
+    functions, distinct = [], []
     for history in histories:
         seen[history.name] += 1
         number = f" ({seen[history.name]})" if seen[history.name] > 1 else ""
-        functions.append(_function(history.name + number, history))
+        details = history.details()
+        functions.append(_function(history.name + number, history, details))
+        distinct.append(_counted_once(functions[-1]) if details["program"] in programs else functions[-1])
+        programs.add(details["program"])
     return Findings(
         name,
         stats,
         tuple(segment for function in functions for segment in function.segments),
-        tuple(boundary for function in functions for boundary in function.boundaries),
+        _dearest_first(boundary for function in functions for boundary in function.boundaries),
         tuple(miss for function in functions for miss in function.misses),
         tuple(functions),
         tuple(loop for function in functions for loop in function.loops),
+        _total([function.gain for function in distinct]),
+        obstacles.ranked(distinct),
     )

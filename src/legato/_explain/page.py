@@ -13,16 +13,22 @@ from typing import Any
 from legato._explain import digest, picture
 from legato._explain.digest import where
 from legato._explain.markup import Content, Markup, tag
-from legato._explain.records import Function, GuardTree, Place, Statement, Tensor
-from legato._records import Boundary, Findings, Miss, Segment
+from legato._explain.records import Function, GuardTree, Place, Site, Statement, Tensor
+from legato._records import Findings, Miss, Segment
 from legato._text import counted, duration, share, shortened
 
 # Further rows of a list are folded away.
 _MOST_ROWS = 10
+_MOST_CARDS = 6
 
 
 def _code(text: str) -> Markup:
     return tag("code", text)
+
+
+def _with_code(text: str) -> Content:
+    """What stands between backticks is code."""
+    return [_code(part) if at % 2 else part for at, part in enumerate(text.split("`"))]
 
 
 def _faint(place: Place | None) -> Content:
@@ -60,14 +66,15 @@ def _native_bar(ops: Sequence[Statement]) -> Markup:
 
 
 def _tiles(report: Findings) -> Markup:
-    stats = report.stats
-    ops = [op for segment in report.segments if segment.hits for op in segment.ops]
+    stats, gain = report.stats, report.gain
+    outcome = f"{'lost' if gain.saved < 0 else 'saved'}, {'as measured' if gain.is_measured else 'by estimate'}"
     tiles: list[tuple[Any, ...]] = [
+        (digest.rounded(abs(gain.saved)), outcome, gain.saved < 0),
+        (share(gain.native_seconds, gain.op_seconds), "of the ops' time native", False),
         (f"{stats.replays:,} of {stats.calls:,}", "calls replayed", False),
         (*counted(len(report.segments), "segment").split(" ", 1), False),
         (*counted(len(report.boundaries), "boundary", "boundaries").split(" ", 1), bool(report.boundaries)),
         (*counted(len(report.misses), "repeated recording").split(" ", 1), bool(report.misses)),
-        (share(digest.native_count(ops), len(ops)), f"of {counted(len(ops), 'op')} native", False),
     ]
     return tag(
         "div.tiles", (tag("div.warn" if warns else "div", tag("b", value), name) for value, name, warns in tiles)
@@ -93,11 +100,10 @@ def _overview(report: Findings) -> Iterator[Content]:
     yield _table(headings, itertools.starmap(row, enumerate(report.functions, 1)))
     if report.stats.timed_calls < report.stats.calls:
         timed = f" That was so for {counted(report.stats.timed_calls, 'call')}." if report.stats.timed_calls else ""
-        parts = (digest.UNTIMED + timed).split("`")
-        yield tag("p.note", (_code(part) if at % 2 else part for at, part in enumerate(parts)))
+        yield tag("p.note", _with_code(digest.UNTIMED + timed))
 
 
-def _excerpt(at: Boundary | Miss) -> Content:
+def _excerpt(at: Place | Miss) -> Content:
     """The line among its neighbours, unless the file has changed since the report was made."""
     if not at.source:
         return None
@@ -109,28 +115,35 @@ def _excerpt(at: Boundary | Miss) -> Content:
     return tag("pre.source", (tag("mark" if n == at.line else "div", tag("i", str(n)), text) for n, text in rows))
 
 
-def _boundary(boundary: Boundary) -> Markup:
-    function = [" in ", _code(boundary.stack[-1].function)] if boundary.stack else None
-    callers = (
-        tag("li", "called from ", _code(where(at)), ": ", tag("code.faint", at.source)) for at in boundary.stack[-2::-1]
-    )
-    heading = tag("p", _code(where(boundary)), function, tag("span.aside", counted(boundary.count, "time")))
-    return tag("div.site", heading, _excerpt(boundary), tag("ul.callers", callers))
+def _site(site: Site) -> Markup:
+    function = [" in ", _code(site.place.function)] if site.place.function else None
+    lines = [("inside ", site.inside)] if site.inside else []
+    lines += (("called from ", at) for at in site.callers)
+    items = [tag("li", words, _code(where(at)), ": ", tag("code.faint", at.source)) for words, at in lines]
+    items += (tag("li", _code(note)) for note in site.notes[:3])
+    heading = tag("p", _code(where(site.place)), function, tag("span.aside", duration(site.seconds)))
+    return tag("div.site", heading, _excerpt(site.place), tag("ul.callers", items))
 
 
-def _boundaries(report: Findings) -> Iterator[Content]:
-    yield tag("h2", "Boundaries", id="boundaries")
-    about = "These lines cannot be recorded. They run in Python on every call, and capture goes on after them."
-    yield tag("p.note", about if report.boundaries else "None: nothing stopped the capture.")
-    for group in digest.boundary_groups(report.boundaries):
-        sites = list(map(_boundary, group))
-        yield tag(
-            "section.card.boundary",
-            tag("h3", group[0].reason, tag("span.aside", digest.group_size(group))),
-            tag("p.hint", tag("b", "Hint: "), f"{group[0].hint}."),
-            sites[:3],
-            _fold(counted(len(sites) - 3, "more place"), sites[3:]) if sites[3:] else None,
+def _obstacles(report: Findings) -> Iterator[Content]:
+    yield tag("h2", "In the way of more", id="obstacles")
+    about = "Each cause stands once, with the time that goes into it. Removing it saves at most about that much."
+    yield tag("p.note", about if report.obstacles else "Nothing that Legato knows of.")
+    cards = []
+    for obstacle in report.obstacles:
+        sites = list(map(_site, obstacle.sites))
+        card = tag(
+            "section.card.obstacle",
+            tag(
+                "h3", obstacle.reason, tag("span.aside", tag("b", duration(obstacle.seconds)), f" · {obstacle.extent}")
+            ),
+            tag("p.hint", tag("b", "Hint: "), _with_code(f"{obstacle.hint}.")),
+            sites[:2],
+            _fold(counted(len(sites) - 2, "more place"), sites[2:]) if sites[2:] else None,
         )
+        cards.append(card)
+    yield cards[:_MOST_CARDS]
+    yield _fold(f"{len(cards) - _MOST_CARDS:,} more", cards[_MOST_CARDS:]) if cards[_MOST_CARDS:] else None
 
 
 def _misses(report: Findings) -> Iterator[Content]:
@@ -173,15 +186,21 @@ def _by_line(segment: Segment) -> Content:
         for place, ops in lines.items()
         if place
     )
-    return _table(["Line", "#Ops", "Native"], rows)
+    return _table(["Line", "#Ops", "Native ops"], rows)
 
 
 def _not_native(segment: Segment) -> Content:
     rows = (
-        [reason, f"{len(ops):,}", _code(digest.op_names(ops)), _faint(ops[0].place)]
+        [
+            reason,
+            duration(sum(op.seconds for op in ops)),
+            f"{len(ops):,}",
+            _code(digest.op_names(ops)),
+            _faint(ops[0].place),
+        ]
         for reason, ops in digest.replayed_ops(segment).items()
     )
-    return _table(["Not native, since", "#Ops", "Which", "First at"], rows)
+    return _table(["Not native, since", "#Time", "#Ops", "Which", "First at"], rows)
 
 
 def _tensors(segment: Segment) -> Content:
@@ -219,10 +238,9 @@ def _listing(segment: Segment) -> Iterator[Content]:
 
 
 def _segment(segment: Segment, link: str, is_open: bool) -> Markup:
-    runs = [(native, len(list(ops))) for native, ops in itertools.groupby(segment.ops, lambda op: op.native)]
-    strip = _bar(
-        ("native" if native else "replay", count, counted(count, "op")) for native, count in runs if segment.hits
-    )
+    whole = digest.op_seconds(segment)
+    times = {"native": segment.native_seconds, "replay": whole - segment.native_seconds}
+    strip = _bar((kind, 1000 * time / whole, f"{kind}: {duration(time)}") for kind, time in times.items() if time > 0)
     facts = [counted(segment.statements, "statement"), counted(len(segment.guards), "guard"), *segment.contexts]
     if segment.timed_replays:
         facts.append(f"{duration(segment.seconds / segment.timed_replays)} a replay")
@@ -272,7 +290,7 @@ def _function(number: int, function: Function) -> Iterator[Content]:
     if len(function.segments) > picture.MOST_SEGMENTS:
         legend.append(tag("span", f"the {picture.MOST_SEGMENTS} segments that were replayed most"))
     yield tag("figure", tag("div.scroll", picture.draw(function, link)), tag("figcaption", legend))
-    busiest = max(function.segments, key=lambda segment: (segment.hits * len(segment.ops), len(segment.ops)))
+    busiest = max(function.segments, key=lambda segment: (digest.op_seconds(segment), len(segment.ops)))
     yield (_segment(segment, link, segment is busiest) for segment in picture.in_order_of_running(function))
     yield tag("h3.part", "Guard trees")
     recordings = ", ".join(f"{count} in {name}" for name, count in digest.recordings_by_function(function).items())
@@ -300,7 +318,7 @@ def render(report: Findings, base: str | None = None) -> str:
     )
     parts: list[Content] = [tag("p.brand", "Legato report"), tag("h1", report.name)]
     if report.functions:
-        parts += [_tiles(report), _overview(report), _boundaries(report), _misses(report), _loops(report)]
+        parts += [_tiles(report), _obstacles(report), _overview(report), _misses(report), _loops(report)]
         parts += itertools.starmap(_function, enumerate(report.functions, 1))
     else:
         parts.append(tag("p.note", "No compiled function was called."))

@@ -57,7 +57,7 @@ def _box(segment: Segment, row: int, link: str) -> Markup:
     top, ops = _top(row), segment.ops
     start = f"from {digest.where(segment.place)} in {segment.place.function}" if segment.place else ""
     bar = {"x": 12, "y": top + _HEIGHT - 15, "height": 5}
-    native = (_WIDTH - 24) * digest.native_count(ops) / max(len(ops), 1)
+    native = (_WIDTH - 24) * segment.native_seconds / (digest.op_seconds(segment) or 1)
     return tag(
         "a",
         tag("title", start),

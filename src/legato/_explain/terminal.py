@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from legato._explain import digest
 from legato._explain.digest import where
-from legato._explain.records import Function, GuardTree, Tensor
+from legato._explain.records import Function, GuardTree, Obstacle, Site, Tensor
 from legato._records import PROCESS, Findings, Loop, Segment, Stats
 from legato._text import counted, duration, for_terminal, table
 
 # Of any one list, unless the details are wanted.
 _MOST = 8
+_MOST_OF_A_CAUSE = 4
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -53,33 +55,31 @@ class _Text:
     def __init__(self, details: bool) -> None:
         self.details = details
 
-    def some(self, blocks: Iterable[Iterable[str]]) -> Iterator[str]:
+    def some(self, blocks: Iterable[Iterable[str]], most: int = _MOST) -> Iterator[str]:
         every = list(blocks)
-        shown = every if self.details else every[:_MOST]
+        shown = every if self.details else every[:most]
         yield from (line for block in shown for line in block)
         if len(shown) < len(every):
             yield f"... and {len(every) - len(shown)} more; `report.text(details=True)` has all"
 
-    def boundaries(self, function: Function) -> Iterator[str]:
-        for group in digest.boundary_groups(function.boundaries):
-            yield f"{group[0].reason} ({digest.group_size(group)})"
-            yield from _indented(
-                self.some(
-                    [
-                        f"{where(one)}, {counted(one.count, 'time')}",
-                        *_indented([one.source]),
-                        *_indented(f"called from {where(at)}: {at.source}" for at in one.stack[-2:-5:-1]),
-                    ]
-                    for one in group
-                )
-            )
-            yield f"  Hint: {group[0].hint}."
+    def site(self, site: Site, has_time: bool) -> Iterator[str]:
+        yield f"{where(site.place)}{f' ({duration(site.seconds)})' if has_time else ''}: {site.place.source}"
+        inside = [f"inside {where(site.inside)}: {site.inside.source}"] if site.inside else []
+        callers = (f"called from {where(at)}: {at.source}" for at in site.callers[:3])
+        yield from _indented([*inside, *callers, *self.some(([note] for note in site.notes), _MOST_OF_A_CAUSE)])
 
-    def misses(self, function: Function) -> Iterator[str]:
-        for group in digest.miss_groups(function.misses):
-            yield f"{where(group[0])} ({counted(len(group), 'recording')})"
-            yield from _indented([group[0].source])
-            yield from _indented(self.some([f"{one.guard} failed: was {one.old}, is {one.new}"] for one in group))
+    def obstacle(self, rank: int, obstacle: Obstacle) -> Iterator[str]:
+        yield f"{rank}. {duration(obstacle.seconds)}: {obstacle.reason} ({obstacle.extent})"
+        sites = self.some((self.site(site, len(obstacle.sites) > 1) for site in obstacle.sites), _MOST_OF_A_CAUSE)
+        yield from (f" {line}" for line in _indented([*sites, f"Hint: {obstacle.hint}."]))
+
+    def outcome(self, report: Findings) -> Iterator[str]:
+        if report.gain.seconds:
+            yield f"Legato has {digest.gain_text(report.gain)}."
+        yield from filter(None, [digest.native_text(report.gain)])
+        if report.obstacles:
+            yield "\nIn the way of more, by the time that each takes:"
+            yield from _indented(self.some(itertools.starmap(self.obstacle, enumerate(report.obstacles, 1))))
 
     def loop(self, loop: Loop) -> Iterator[str]:
         yield f"{where(loop)}: {loop.summary}"
@@ -94,10 +94,13 @@ class _Text:
         if segment.after:
             before = ", ".join(f"{number} ({counted(count, 'time')})" for number, count in segment.after)
             lines.append(f"follows {before}; {digest.inherited(segment)}")
-        lines += self.some(
-            [f"{counted(len(ops), 'op')} not native ({digest.op_names(ops)}): {reason}"]
-            for reason, ops in digest.replayed_ops(segment).items()
-        )
+        left = digest.replayed_ops(segment)
+        if self.details:
+            lines += (
+                f"{counted(len(ops), 'op')} not native ({digest.op_names(ops)}): {why}" for why, ops in left.items()
+            )
+        elif ops := [op for some in left.values() for op in some]:
+            lines.append(f"{counted(len(ops), 'op')} not native ({digest.op_names(ops)})")
         yield from _indented([*lines, digest.ending(segment), *(_graph(segment) if self.details else ())])
 
     def function(self, function: Function) -> Iterator[str]:
@@ -106,15 +109,12 @@ class _Text:
         yield "Time: " + ", ".join(f"{name} {duration(time)}" for name, time in times.items() if time is not None)
         if len(recordings := digest.recordings_by_function(function)) > 1 or function.misses:
             yield "Recordings: " + ", ".join(f"{count} in {name}" for name, count in recordings.items())
-        for title, items, lines in (
-            ("Boundaries", function.boundaries, self.boundaries(function)),
-            ("Misses", function.misses, self.misses(function)),
-            ("Segments", function.segments, self.some(map(self.segment, function.segments))),
-        ):
-            yield f"\n{title}: {len(items) or 'none'}"
-            yield from _indented(lines)
+        yield f"Segments: {len(function.segments) or 'none'}"
+        dearest = sorted(function.segments, key=lambda segment: -digest.op_seconds(segment))
+        is_cut = not self.details and len(dearest) > _MOST
+        yield from _indented(self.some(map(self.segment, dearest if is_cut else function.segments)))
         if function.loops:
-            yield f"\nLoops: {len(function.loops)}"
+            yield f"Loops: {len(function.loops)}"
             yield from _indented(self.some(map(self.loop, function.loops)))
         for position in function.positions if self.details else ():
             yield f"\nGuard tree at {where(position.place)}, in {position.place.function}"
@@ -122,11 +122,13 @@ class _Text:
 
 
 def render(report: Findings, details: bool) -> str:
-    lines = [_headline(report.name, report.stats)]
+    text = _Text(details)
+    lines = [_headline(report.name, report.stats), *text.outcome(report)]
     for function in report.functions:
-        if report.name == PROCESS:
-            lines.append(f"\n=== {_headline(function.name, function.stats)}")
-        lines += _Text(details).function(function)
+        lines.append(f"\n=== {_headline(function.name, function.stats)}" if report.name == PROCESS else "")
+        if report.name == PROCESS and function.gain.seconds:
+            lines.append(f"It has {digest.gain_text(function.gain)}.")
+        lines += text.function(function)
     if report.stats.replays and not report.stats.timed_calls:
         lines.append(f"\n{digest.UNTIMED}")
     return for_terminal("\n".join(lines))

@@ -58,16 +58,20 @@ class Run(abc.ABC):
         """Whether the compiled backward might miss something, such as a write to what it has saved."""
         return False
 
-    def forward(self) -> list[Any]:
+    def compiled_forward(self) -> Sequence[Any]:
+        """A result that nothing reads may be None."""
         arguments = list(self.arguments)
         for i in self.outline.differentiable:
             arguments[i] = self.leaf(arguments[i])
             self._leaves.append(arguments[i])
-        results = self.compilation.run(*arguments)
+        return self.compilation.run(*arguments)
+
+    def forward(self) -> list[Any]:
+        results = self.compiled_forward()
         self._results = {i: results[i] for i in self.outline.primary}
         self._versions = list(map(self.version_of, self.arguments))
         self._result_versions = {i: self.version_of(result) for i, result in self._results.items()}
-        return [result.detach() for result in results]
+        return [None if result is None else result.detach() for result in results]
 
     def backward(self, given: dict[int, Any], keeps: bool, builds: bool) -> list[Any]:
         """From the gradients of some results, one or None for each of `inputs`.

@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from legato import _core
+from legato.backends import torch_ops
 from legato.backends.compiler import Request
 from legato.backends.fx import ops
 from legato.backends.graph import Constant, Kind, Operand, Statement, Value, perform
@@ -78,9 +79,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if op.namespace == "aten":
-            named = {one.name: one.default_value for one in op._schema.arguments if one.has_default_value()}
-            named |= dict(zip((one.name for one in op._schema.arguments), arguments, strict=False)) | (keywords or {})
-            self._tracer.note(op, named)
+            self._tracer.note(op, torch_ops.named_arguments(op, arguments, keywords))
         return op(*arguments, **keywords or {})
 
 
@@ -170,9 +169,11 @@ class FxTracer(Tracer):
 
     def note(self, op: Any, arguments: dict[str, Any]) -> None:
         """The current statement runs this ATen op."""
-        if reason := ops.hazard(op, arguments):
+        if torch_ops.draws(op, arguments):
+            self.leave("it draws random numbers")
+        if reason := torch_ops.hazard(op, arguments):
             self.leave(reason)
-        for target in ops.written_by(op, arguments):
+        for target in torch_ops.written_by(op, arguments):
             root = self._owners.get(self.memory_of(target))
             if root is not None and torch.Tag.inplace_view in op.tags:
                 self.leave("it changes a tensor's layout")
