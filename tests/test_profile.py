@@ -94,3 +94,27 @@ def test_an_unwritable_path_is_refused_before_the_work(tmp_path):
         pytest.fail("the block ran")
     legato.jit(step)(ONES)
     assert legato.stats().timed_calls == 0
+
+
+def test_pytorchs_profiler_shows_the_kernels():
+    torch = pytest.importorskip("torch")
+    f, x = legato.jit(lambda x: torch.tanh(x * 2) + 1), torch.ones(8, requires_grad=True)
+    f(x), f(x)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        for _ in range(3):
+            f(x).sum().backward()
+    counts = {event.key: event.count for event in profile.key_averages()}
+    assert (counts["legato::mul, tanh, add"], counts["LegatoRegionBackward"]) == (3, 3)
+    assert legato.stats(f).recordings == 1
+
+
+def test_paddles_profiler_shows_the_kernels(tmp_path):
+    paddle = pytest.importorskip("paddle")
+    f, x = legato.jit(lambda x: paddle.tanh(x * 2) + 1), paddle.ones([8])
+    f(x), f(x)
+    path = str(tmp_path / "trace.json")
+    with paddle.profiler.Profiler(on_trace_ready=lambda profile: profile.export(path)):
+        for _ in range(3):
+            f(x)
+    names = [event.get("name", "") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
+    assert sum(name.startswith("legato::mul, tanh, add") for name in names) == 3

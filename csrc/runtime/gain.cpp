@@ -25,8 +25,8 @@ struct Burst {
 };
 
 Burst burst_up_to(uint64_t number) {
-  if (number < 257) return {33, 2};
-  if (number < 2049) return {257, 6};
+  if (number < 257) return {33, 3};
+  if (number < 2049) return {257, 8};
   uint64_t start = 2048;
   while (start * 8 < number) start *= 8;
   return {start + 1, 16};
@@ -81,7 +81,7 @@ void Gain::Call::account(const Ledger* ledger, bool has_recorded) {
   } else if (!is_steady) {
     gain_.first_seconds_ += recording + compiling;
     if (has_recorded) gain_.recording_ += std::max(recording - (recorded_work - work_before_), 0.0);
-    gain_.steady_seconds_ += std::max(elapsed - recording - compiling, 0.0);
+    gain_.mixed_seconds_ += std::max(elapsed - recording - compiling, 0.0);
   } else if (began_ != 0) {
     // An outer call's comparison covers the calls inside it.
     if (outer_ == nullptr || !outer_->is_measured_) gain_.add_steady(elapsed);
@@ -94,6 +94,7 @@ void Gain::Call::account(const Ledger* ledger, bool has_recorded) {
 void Gain::add_steady(double seconds) {
   const uint64_t untimed = calls_ > last_timed_ ? std::min(calls_ - last_timed_, kStride) - 1 : 0;
   steady_seconds_ += seconds + static_cast<double>(untimed) * std::min(seconds, 2 * last_seconds_);
+  steady_calls_ += untimed + 1;
   last_seconds_ = seconds;
   next_timed_ = seconds < kLongCall && calls_ >= 32 ? calls_ + kStride : 0;
 }
@@ -137,28 +138,40 @@ Ref Gain::compare(uint64_t number, PyObject* function, Args args, PyObject* keyw
   return result;
 }
 
-// Two calls say little about calls that differ much among themselves.
+// A few calls say little about calls that differ much among themselves. Where they are alike, the shortest eager call
+// is the one that the compiled calls before it have slowed least.
 void Gain::conclude() {
-  constexpr size_t kEnoughAlways = 6;
+  constexpr size_t kEnoughAlways = 8;
   const size_t count = eager_.calls.size();
   const bool are_alike = compiled_.calls.quantile(0.75) <= 1.3 * compiled_.calls.quantile(0.25);
-  if (count < (are_alike ? 2 : kEnoughAlways)) return;
+  if (count < (are_alike ? 3 : kEnoughAlways)) return;
   const double ours = compiled_.calls.quantile(0.5);
-  const double theirs = eager_.calls.quantile(0.5);
+  const double share = are_alike ? 0 : 0.5;
+  const double theirs = eager_.calls.quantile(share);
   // A backward pass after the call gains too. The bounds keep out what else the program does between calls.
   const bool has_backward = gaps_with_backward_ >= 4 && eager_.gaps.size() > 0;
-  const double later = has_backward ? eager_.gaps.quantile(0.5) - compiled_.gaps.quantile(0.5) : 0;
-  measured_rate_ = (theirs - ours + std::clamp(later, -2 * ours, 3 * theirs)) / std::max(ours, 1e-9);
+  const double later = has_backward ? eager_.gaps.quantile(share) - compiled_.gaps.quantile(0.5) : 0;
+  compared_compiled_ = std::max(ours, 1e-9);
+  compared_eager_ = theirs + std::clamp(later, -2 * ours, 3 * theirs);
   is_measured_ = true;
+}
+
+// If the compared calls were like the rest, each call counts as one of them, and a slow one is a loss. Otherwise the
+// calls differ in size, and each counts by its length.
+double Gain::measured_saving(double seconds, uint64_t calls) const {
+  const double expected = static_cast<double>(calls) * compared_compiled_;
+  const bool were_usual = seconds < 2 * expected && expected < 2 * seconds;
+  return (were_usual ? expected : seconds) * compared_eager_ / compared_compiled_ - seconds;
 }
 
 Gain::Estimate Gain::estimate() const {
   const Ledger::Totals& books = steady_books_.elapsed > 0 ? steady_books_ : books_;
-  const double rate = is_measured_ ? measured_rate_ : quotient(books.spared - books.overhead, books.elapsed);
+  const double rate = quotient(books.spared - books.overhead, books.elapsed);
   const uint64_t untimed = next_timed_ != 0 ? std::min(calls_ - last_timed_, kStride) : 0;
   const double steady = steady_seconds_ + static_cast<double>(untimed) * last_seconds_;
-  return {.compiled = first_seconds_ + steady,
-          .saved = rate * steady + first_saved_ - recording_,
+  const double steady_saved = is_measured_ ? measured_saving(steady, steady_calls_ + untimed) : rate * steady;
+  return {.compiled = first_seconds_ + mixed_seconds_ + steady,
+          .saved = steady_saved + rate * mixed_seconds_ + first_saved_ - recording_,
           .recording = recording_,
           .usual_call = compiled_.calls.quantile(0.5),
           .handed_over = handed_over_,

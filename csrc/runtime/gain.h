@@ -99,6 +99,7 @@ class Gain {
   void note_end(Side& side, int64_t began, int64_t ended, bool is_outermost);
   void add_steady(double seconds);
   void conclude();
+  double measured_saving(double seconds, uint64_t calls) const;
 
   uint64_t calls_ = 0;
   uint64_t next_timed_ = 0;
@@ -108,7 +109,9 @@ class Gain {
   double first_seconds_ = 0;  // in the calls that recorded or compiled
   double first_saved_ = 0;
   double recording_ = 0;
+  double mixed_seconds_ = 0;  // in the replays of such calls, if they kept no ledger
   double steady_seconds_ = 0;
+  uint64_t steady_calls_ = 0;
   double handed_over_ = 0;
 
   // Sums over ledgers: all of them, and those of steady calls.
@@ -123,7 +126,9 @@ class Gain {
   uint64_t backwards_at_end_ = 0;
   uint64_t backwards_at_first_ = 0;
   uint64_t gaps_with_backward_ = 0;
-  double measured_rate_ = 0;  // the seconds saved by each second of steady calls
+  // Of one call in the latest comparison. The eager one includes what its backward pass has taken longer.
+  double compared_compiled_ = 0;
+  double compared_eager_ = 0;
   bool is_measured_ = false;
 };
 

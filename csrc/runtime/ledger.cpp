@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kOperationInCPython = 10;
 constexpr int64_t kClockReadings = 100;  // of one interval
 constexpr int64_t kSmallestLoss = 10'000;
+// Verdicts go by the least that Python and the call of an op can cost. Reports go by this many times as much.
+constexpr int64_t kUsualFactor = 3;
 
 // What the regions have saved in a replay of this length. The recording's ops ran cold, and perhaps on larger tensors.
 int64_t spared_by_regions(const Segment& segment, int64_t nanoseconds) {
@@ -19,7 +21,7 @@ int64_t spared_by_regions(const Segment& segment, int64_t nanoseconds) {
   constexpr int64_t kMostKindsOfOps = 30;
   const int64_t cold = kFirstUseOfAnOp * std::min<int64_t>(std::ssize(segment.graph.body.statements), kMostKindsOfOps);
   const int64_t warm = std::min(segment.op_nanoseconds * 4 / 5 - cold, 4 * nanoseconds);
-  return std::max(segment.fused_nanoseconds, warm - nanoseconds);
+  return std::max(kUsualFactor * segment.fused_nanoseconds, warm - nanoseconds);
 }
 
 }  // namespace
@@ -32,7 +34,7 @@ void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
   work_ += nanoseconds;
   saved_ += python_of(segment) + segment.fused_nanoseconds;
   frames_before_op_ = segment.frames_before_op;
-  totals_.spared += python_of(segment);
+  totals_.spared += kUsualFactor * python_of(segment);
   ++totals_.replays;
   if (segment.regions.empty()) return;
   totals_.spared += spared_by_regions(segment, nanoseconds);
@@ -55,7 +57,7 @@ void Ledger::add_recording(const record::Recording& recording) {
   constexpr size_t kFewestStatements = 16;
   work_ += recording.op_nanoseconds;
   saved_ += python_of(recording);
-  totals_.spared += python_of(recording);
+  totals_.spared += kUsualFactor * python_of(recording);
   is_recording_ = true;
   is_investment_ = recording.has_tensor_work && recording.graph.body.statements.size() >= kFewestStatements;
 }

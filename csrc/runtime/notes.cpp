@@ -54,8 +54,7 @@ Line calling_line() {
     const Ref held = Ref::steal(as_object(PyFrame_GetCode(own)));
     const auto& code = *reinterpret_cast<PyCodeObject*>(held.get());
     std::string file = text_of(code.co_filename);
-    if (file.find("-packages/") == std::string::npos &&
-        !adapter::is_library_file(code.co_filename))
+    if (file.find("-packages/") == std::string::npos && !adapter::is_library_file(code.co_filename))
       return {std::move(file), PyFrame_GetLineNumber(own), text_of(code.co_qualname)};
     frame = Ref::steal(as_object(PyFrame_GetBack(own)));
   }

@@ -65,12 +65,17 @@ def replayed_ops(segment: Segment) -> dict[str, list[Statement]]:
 
 
 def op_names(ops: Iterable[Statement], most: int = 4) -> str:
-    names = list(grouped(ops, lambda op: op.name))
+    names = list(grouped(ops, lambda op: op.name.rpartition(".")[2]))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def call_of(op: Statement) -> str:
+    """Without the class that the framework has defined it in."""
+    return f"{op.name.rpartition('.')[2]}()"
+
+
 def dearest_names(ops: Iterable[Statement], most: int = 3) -> str:
-    by_name = grouped(ops, lambda op: f"{op.name}()")
+    by_name = grouped(ops, call_of)
     names = sorted(by_name, key=lambda name: -sum(op.seconds for op in by_name[name]))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 

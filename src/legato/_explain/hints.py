@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from legato._explain.records import Statement
 from legato._records import Miss
 
 
@@ -29,6 +30,8 @@ _BOUNDARIES = (
 )
 
 _GRADIENTS = "derivative|gradient|autograd"
+# Ops that compute nothing.
+_BOOKKEEPING = r"(^|\.)(_?grad|_grad_ivar|data|__set__|clear_gradients?|requires_grad_|warn)$"
 _OTHER_OPS = "if it can be written with other ops, those may fuse with their neighbours"
 # For the ops that are left to replay. None stands where native kernels would gain nothing, or were not asked for.
 _OPS = (
@@ -38,6 +41,7 @@ _OPS = (
         None,
     ),
     ("has no native kernel", Advice("there is no native kernel for {ops}", _OTHER_OPS)),
+    ("its rule ", Advice("there is no native kernel for {ops} with these arguments", _OTHER_OPS)),
     (
         "anomalies",
         Advice("anomaly detection leaves {ops} to the framework", "switch it off once the anomaly is found"),
@@ -51,7 +55,7 @@ _OPS = (
     ),
     (
         "kernel for this type",
-        Advice("there is no native kernel for {ops} on this dtype", "convert the tensors to float32"),
+        Advice("there is no native kernel for {ops} on this dtype", "use float32 where that will do"),
     ),
     (
         "plain memory on the CPU",
@@ -77,7 +81,7 @@ _SIZES = Advice(
 )
 _VALUES = Advice(
     "it is recorded again when a Python value changes",
-    "keep that value the same from call to call, or pass it as a tensor",
+    "a few times is usual, as after an optimizer's first step; if it goes on, pass what changes as a tensor",
 )
 
 
@@ -95,13 +99,22 @@ def for_boundary(reason: str, cores_hint: str, package: str) -> str:
     return cores_hint or next(hint for pattern, hint in _BOUNDARIES if re.search(pattern, reason))
 
 
+def inside(package: str, hint: str) -> str:
+    """In place of a hint that asks for an edit of the line, where that is an installed package's."""
+    needs_edit = hint in (_OTHER_OPS, _VALUES.hint) or "float32" in hint
+    return f"it lies inside {package}, so your own code cannot change it" if package and needs_edit else hint
+
+
 def is_about_gradients(reason: str) -> bool:
     return re.search(_GRADIENTS, reason) is not None
 
 
-def for_op(reason: str) -> Advice | None:
-    known = (advice for pattern, advice in _OPS if re.search(pattern, reason))
-    return next(known, Advice(f"the framework runs {{ops}}, since {reason}", _OTHER_OPS))
+def for_op(op: Statement) -> Advice | None:
+    """None unless a native kernel could have gained something."""
+    if op.native or re.search(_BOOKKEEPING, op.name):
+        return None
+    known = (advice for pattern, advice in _OPS if re.search(pattern, op.reason))
+    return next(known, Advice(f"the framework runs {{ops}}, since {op.reason}", _OTHER_OPS))
 
 
 def is_verdict(miss: Miss) -> bool:

@@ -44,6 +44,8 @@ def _merged(sites: Iterable[Site]) -> tuple[Site, ...]:
 
 def _obstacle(kind: str, reason: str, extent: str, hint: str, sites: Iterable[Site]) -> Iterator[Obstacle]:
     if merged := _merged(sites):
+        if merged[0].inside is not None:
+            hint = hints.inside(installed_package(merged[0].inside.file), hint)
         yield Obstacle(kind, reason, extent, hint, sum(site.seconds for site in merged), merged)
 
 
@@ -60,7 +62,9 @@ def _boundaries(functions: Sequence[Function]) -> Iterator[Obstacle]:
             for one in group
         )
         kind = "backward" if hints.is_backward(group[0].reason) else "boundary"
-        yield from _obstacle(kind, group[0].reason, digest.group_size(group), group[0].hint, sites)
+        yield from _obstacle(
+            kind, group[0].reason.replace("TensorBase.", "Tensor."), digest.group_size(group), group[0].hint, sites
+        )
 
 
 def _tracks_in_vain(function: Function) -> list[Segment]:
@@ -100,22 +104,19 @@ def _ops(functions: Sequence[Function]) -> Iterator[Obstacle]:
             if op.seconds and not op.native and not (is_named and hints.is_about_gradients(op.reason))
         )
     left.sort(key=lambda one: -one[2].seconds)
-    for advice, group in digest.grouped(left, lambda one: hints.for_op(one[2].reason)).items():
+    for advice, group in digest.grouped(left, lambda one: hints.for_op(one[2])).items():
         if advice is None:
             continue
         ops = [op for _, _, op in group]
+        are_several = any(op.name != ops[0].name for op in ops)
         sites = (
             site
             for function, segment, op in group
-            for site in _site(function, op.place, op.seconds, segment.hits, [f"{op.name}()"] * _are_several(ops))
+            for site in _site(function, op.place, op.seconds, segment.hits, [digest.call_of(op)] * are_several)
         )
         reason = advice.reason.replace("{ops}", digest.dearest_names(ops))
         hint = advice.hint.replace("{framework}", group[0][1].framework)
         yield from _obstacle("ops", reason, counted(len(ops), "op"), hint, sites)
-
-
-def _are_several(ops: Sequence[Statement]) -> bool:
-    return any(op.name != ops[0].name for op in ops)
 
 
 def _place_of(miss: Miss) -> Place:
@@ -153,12 +154,13 @@ def _verdicts(functions: Sequence[Function]) -> Iterator[Obstacle]:
 
 
 def _loops(functions: Sequence[Function]) -> Iterator[Obstacle]:
-    """A loop's own time is not known, so it counts as all that its function spends outside ops."""
+    """Only the user's loops over NumPy could be compiled. One counts as all that its function spends outside ops."""
     refused = [
         (function, loop)
         for function in functions
         for loop in function.loops
         if loop.reason and not loop.turns and "large enough for regions" not in loop.reason
+        if not installed_package(loop.file) and all(one.framework in ("numpy", "") for one in function.segments)
     ]
     for reason, group in digest.grouped(refused, lambda one: one[1].reason).items():
         sites = (

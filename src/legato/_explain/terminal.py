@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
-from legato._explain import digest
+from legato._explain import digest, hints
 from legato._explain.digest import where
 from legato._explain.records import Function, GuardTree, Obstacle, Site, Tensor
 from legato._records import PROCESS, Findings, Loop, Segment, Stats
@@ -99,7 +99,7 @@ class _Text:
             lines += (
                 f"{counted(len(ops), 'op')} not native ({digest.op_names(ops)}): {why}" for why, ops in left.items()
             )
-        elif ops := [op for some in left.values() for op in some]:
+        elif ops := [op for some in left.values() for op in some if hints.for_op(op)]:
             lines.append(f"{counted(len(ops), 'op')} not native ({digest.op_names(ops)})")
         yield from _indented([*lines, digest.ending(segment), *(_graph(segment) if self.details else ())])
 
