@@ -29,6 +29,7 @@ _BOUNDARIES = (
     ("", "move this line out of the compiled function, or accept the boundary"),
 )
 
+_CLOSURE = "CallableProxyType.__call__()"
 _GRADIENTS = "derivative|gradient|autograd"
 # Ops that compute nothing.
 _BOOKKEEPING = r"(^|\.)(_?grad|_grad_ivar|data|__set__|clear_gradients?|requires_grad_|warn)$"
@@ -86,8 +87,16 @@ _VALUES = Advice(
 
 
 def is_backward(reason: str) -> bool:
-    """Whether a boundary is the call of a backward pass, which runs native kernels although it is not recorded."""
-    return re.search(r"\b(backward|grad)\(\) may run any Python", reason) is not None
+    """Whether a boundary is the call of a backward pass, which runs native kernels although it is not recorded.
+
+    An optimizer's closure holds one. `legato run` keeps that out of the recorded step, behind a proxy.
+    """
+    return _CLOSURE in reason or re.search(r"\b(backward|grad)\(\) may run any Python", reason) is not None
+
+
+def plain_reason(reason: str) -> str:
+    """Of a boundary."""
+    return "the optimizer calls its closure" if _CLOSURE in reason else reason.replace("TensorBase.", "Tensor.")
 
 
 def for_boundary(reason: str, cores_hint: str, package: str) -> str:

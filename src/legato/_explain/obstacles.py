@@ -62,9 +62,7 @@ def _boundaries(functions: Sequence[Function]) -> Iterator[Obstacle]:
             for one in group
         )
         kind = "backward" if hints.is_backward(group[0].reason) else "boundary"
-        yield from _obstacle(
-            kind, group[0].reason.replace("TensorBase.", "Tensor."), digest.group_size(group), group[0].hint, sites
-        )
+        yield from _obstacle(kind, hints.plain_reason(group[0].reason), digest.group_size(group), group[0].hint, sites)
 
 
 def _tracks_in_vain(function: Function) -> list[Segment]:
@@ -123,6 +121,12 @@ def _place_of(miss: Miss) -> Place:
     return Place(miss.file, miss.line, "", miss.source)
 
 
+def _one_recording(function: Function) -> float:
+    """Without compiling, most of which is done once for all recordings."""
+    seconds = max(function.gain.investment - function.stats.compile_seconds, 0)
+    return seconds / max(function.stats.recordings, len(function.misses))
+
+
 def _recordings(functions: Sequence[Function]) -> Iterator[Obstacle]:
     misses = [(function, miss) for function in functions for miss in function.misses if not hints.is_verdict(miss)]
     for advice, group in digest.grouped(misses, lambda one: hints.for_miss(one[1])).items():
@@ -132,7 +136,7 @@ def _recordings(functions: Sequence[Function]) -> Iterator[Obstacle]:
             for site in _site(
                 function,
                 _place_of(miss),
-                function.gain.investment / max(function.stats.recordings, len(function.misses)),
+                _one_recording(function),
                 1,
                 [f"{miss.guard} failed: was {miss.old}, is {miss.new}"],
             )

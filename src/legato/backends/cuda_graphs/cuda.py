@@ -62,7 +62,9 @@ def capturing(sibling: Any) -> Iterator[Any]:
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()
-    graph.capture_begin(*(() if sibling is None else (sibling.pool(),)), capture_error_mode="thread_local")
+    # The generator makes tensors here, which captures outside inference mode will write to as well.
+    with torch.inference_mode(False):
+        graph.capture_begin(*(() if sibling is None else (sibling.pool(),)), capture_error_mode="thread_local")
     try:
         yield graph
     finally:
