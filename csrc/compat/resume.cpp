@@ -4,6 +4,7 @@
 // rewrites the new frame before its first instruction. CPython then runs it and disposes of it like any other.
 #include "compat/frame_layout.h"
 #include "compat/frames.h"
+#include "compat/interception.h"
 
 #if LEGATO_HAS_DECODER
 #include <opcode.h>
@@ -56,7 +57,7 @@ PyObject* call_with_dummies(PyObject* function, PyObject* keywords) {
   const Ref empty = Ref::steal(PyTuple_New(0));  // which is shared, and cannot fail
   SmallVector<PyObject*, 16> dummies;
   for (Py_ssize_t i = 0; i < positional + Py_SIZE(keywords); ++i) dummies.push_back(empty.get());
-  return PyObject_Vectorcall(function, dummies.data(), positional, keywords);
+  return call_plainly(function, dummies.data(), positional, keywords);
 }
 
 Ref keyword_only_names(PyCodeObject* code) {

@@ -4,6 +4,7 @@
 
 #include "base/scope.h"
 #include "driver/boundaries.h"
+#include "driver/loop_seeker.h"
 #include "driver/recording.h"
 #include "driver/replayer.h"
 #include "driver/weigher.h"
@@ -108,6 +109,7 @@ class Driver : NonCopyable {
       return true;
     }
     if (!std::exchange(call_.arrival.needs_segment, false) && run_loop()) return true;
+    if (seeker_.is_on()) return seeker_.seek();
     guard::Miss miss;
     return (position != nullptr && replayer_.replay(*position, miss)) || record_miss(call_, stitcher_, position, miss);
   }
@@ -153,6 +155,7 @@ class Driver : NonCopyable {
 
   CallState call_;
   Weigher weigher_;
+  LoopSeeker seeker_{call_};
   Stitcher stitcher_{call_};
   Replayer replayer_{call_, stitcher_};
 };

@@ -218,6 +218,7 @@ bool Cache::run_once(interp::Machine& machine, compat::SignalMask& mask, Progres
     settle_debt(loop, why, entered.run->turns());
     if (why == Why::kUnsupported) loop.reason = exit.reason;
     if (why == Why::kTooLarge) loop.reason = "its arrays are large enough for regions";
+    has_met_large_arrays = has_met_large_arrays || why == Why::kTooLarge;
     if (why == Why::kTooSpecial) profile_.general.insert(exit.site);
     PyObject* const unexpected =
         why == Why::kOtherItem || why == Why::kOtherResult ? entered.run->unexpected.get() : nullptr;

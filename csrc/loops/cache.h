@@ -47,6 +47,8 @@ class Cache {
   // Those that have been taken or refused.
   std::vector<Loop> reported() const;
 
+  bool has_met_large_arrays = false;  // a loop has left its code because regions do better
+
  private:
   struct Entered {
     std::shared_ptr<const Compiled> variant;

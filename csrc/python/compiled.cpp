@@ -63,7 +63,7 @@ Compiled& as_compiled(PyObject* object) { return *reinterpret_cast<Compiled*>(ob
 }
 
 // Null leaves the call to CPython.
-Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
+Ref run(Compiled& self, PyObject* function, Args args, PyObject* keywords, bool is_enabled) {
   const std::shared_ptr<Cache>& cache = self.state->cache;
   if (is_paused || is_under_tracer() || (cache && are_symbolic(args, cache->ordinary_types))) return {};
   if (!self.state->has_been_called) announce(self, args, keywords);
@@ -76,11 +76,11 @@ Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
   const runtime::profiler::Span span(runtime::profiler::Activity::kCall, &target.tally,
                                      [&] { return self.state->name; });
   const std::shared_ptr<runtime::SegmentCache> program = self.state->current_program();
-  if (self.first == nullptr) return driver::call_compiled(*program, target, self.function, args, keywords);
+  if (self.first == nullptr) return driver::call_compiled(*program, target, function, args, keywords);
   SmallVector<PyObject*, 16> all;
   all.push_back(self.first);
   all.append(args);
-  return driver::call_compiled(*program, target, self.function, all, keywords);
+  return driver::call_compiled(*program, target, function, all, keywords);
 }
 
 // It raises again after each call, for as long as it objects to a boundary.
@@ -91,7 +91,7 @@ Ref run(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
 }
 
 Ref run_or_call(Compiled& self, Args args, PyObject* keywords, bool is_enabled) {
-  if (Ref result = run(self, args, keywords, is_enabled)) {
+  if (Ref result = run(self, self.function, args, keywords, is_enabled)) {
     if (self.state->cache->review) review(self);
     return result;
   }
@@ -294,6 +294,18 @@ void set_drop_in(PyObject* compiled, PyObject* fields) {
   if (!Py_IS_TYPE(compiled, compiled_type()) || !DropIn::accepts(fields))
     throw_error(PyExc_TypeError, "expected a compiled function and a DropIn");
   Py_XSETREF(as_compiled(compiled).drop_in, Py_NewRef(fields));
+}
+
+Ref call_instead(PyObject* compiled, PyObject* function, Args args, PyObject* keywords) {
+  return run(as_compiled(compiled), function, args, keywords, true);
+}
+
+const runtime::Counts& counts_of(PyObject* compiled) { return as_compiled(compiled).state->current_target().tally.own; }
+
+void forget_calls(PyObject* compiled) {
+  runtime::Counts& own = as_compiled(compiled).state->current_target().tally.own;
+  runtime::for_each_count([&](const char* /*name*/, auto member) { runtime::Tally::process.*member -= own.*member; });
+  own = {};
 }
 
 std::vector<Compiled::State> all_states() {

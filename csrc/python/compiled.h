@@ -48,6 +48,12 @@ PyTypeObject* compiled_type();
 Ref new_compiled(PyObject* wrapped, PyObject* function, PyObject* first, std::shared_ptr<Cache> cache);
 void set_drop_in(PyObject* compiled, PyObject* fields);
 
+// Has a compiled function make the call of another function with the same code. Null leaves the call to CPython.
+Ref call_instead(PyObject* compiled, PyObject* function, Args args, PyObject* keywords);
+const runtime::Counts& counts_of(PyObject* compiled);
+// Takes back its calls, all of which CPython has made.
+void forget_calls(PyObject* compiled);
+
 // Copies of the states of all targets that have been called, the oldest first. Those with one name and one cache are
 // added up.
 std::vector<Compiled::State> all_states();

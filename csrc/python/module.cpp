@@ -11,6 +11,7 @@
 #include "numpy/arrays.h"
 #include "numpy/elements.h"
 #include "python/compiled.h"
+#include "python/finder.h"
 #include "python/tracers.h"
 #include "record/emulators.h"
 #include "runtime/settings.h"
@@ -28,13 +29,21 @@ void bind_testing(nb::module_& core);
 namespace {
 
 std::shared_ptr<Cache> new_cache(bool native, bool fullgraph, std::optional<bool> dynamic, nb::handle compiler,
-                                 uint32_t fewest_ops, nb::handle excluded) {
+                                 uint32_t fewest_ops, nb::handle excluded, uint8_t scope) {
   const record::Dynamic mode = !dynamic   ? record::Dynamic::kWhenChanged
                                : *dynamic ? record::Dynamic::kAlways
                                           : record::Dynamic::kNever;
   runtime::BackendChoice backend{
       native, Ref::borrow(compiler.is_none() ? nullptr : compiler.ptr()), {fewest_ops, Ref::borrow(excluded.ptr())}};
-  return std::make_shared<Cache>(runtime::Options{std::move(backend), fullgraph, mode});
+  return std::make_shared<Cache>(
+      runtime::Options{std::move(backend), fullgraph, mode, static_cast<runtime::Scope>(scope)});
+}
+
+void bind_finder(nb::module_ module) {
+  module.def("start", [](nb::handle notice, nb::handle take) { finder::start(notice.ptr(), take.ptr()); });
+  module.def("stop", &finder::stop);
+  module.def("watch",
+             [](nb::handle function, uint8_t kind) { finder::watch(function.ptr(), static_cast<finder::Kind>(kind)); });
 }
 
 void bind_set_up(nb::module_& module) {
@@ -81,7 +90,7 @@ NB_MODULE(_core, module) {
   module.attr("Compiled") = nb::handle(as_object(compiled_type()));
   nb::class_<Cache>(module, "Cache", nb::is_weak_referenceable())
       .def(nb::new_(&new_cache), nb::arg("native"), nb::arg("fullgraph"), nb::arg("dynamic").none(),
-           nb::arg("compiler").none(), nb::arg("fewest_ops"), nb::arg("excluded"))
+           nb::arg("compiler").none(), nb::arg("fewest_ops"), nb::arg("excluded"), nb::arg("scope") = 0)
       .def("set_review", [](Cache& cache, nb::handle review) { cache.review = Ref::borrow(review.ptr()); })
       .def("clear", [](Cache& cache) { std::exchange(cache.segments, nullptr); });
   module.def(
@@ -97,6 +106,7 @@ NB_MODULE(_core, module) {
   module.def("count_tracers", &count_tracers);
   module.def("reset", &reset_all);
   bind_set_up(module);
+  bind_finder(module.def_submodule("finder"));
   bind_backends(module);
   bind_native(module);
   bind_reports(module);

@@ -13,10 +13,18 @@
 
 namespace legato::runtime {
 
+// What of a function is compiled.
+enum class Scope : uint8_t {
+  kAll,
+  kLoops,             // only those that get machine code; nothing is recorded
+  kLoopsUnlessLarge,  // the same, until a loop's arrays prove large enough for regions; from then on, all
+};
+
 struct Options {
   BackendChoice backend;
   bool fullgraph = false;
   record::Dynamic dynamic = record::Dynamic::kWhenChanged;
+  Scope scope = Scope::kAll;
 };
 
 // A guard or a check that failed, and so led to another recording.

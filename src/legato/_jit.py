@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar, Unpack, overload
 
 from legato import _checkpoints, _core, _settings, _tracers, frameworks
@@ -20,6 +21,16 @@ Target = TypeVar("Target", bound=Callable[..., Any])
 # Targets own their caches. The most recent ones also outlive them, for a `jit` that is applied anew on each call.
 _shared: weakref.WeakValueDictionary[Any, _core.Cache] = weakref.WeakValueDictionary()
 _recent: collections.deque[tuple[_core.Cache, object]] = collections.deque(maxlen=32)
+# These are told of each target that the program has compiled.
+listeners: list[Callable[[Any], None]] = []
+
+
+class Scope(enum.IntEnum):
+    """What of a function is compiled. The numbers are those of `runtime::Scope` in the core, which explains them."""
+
+    ALL = 0
+    LOOPS = 1
+    LOOPS_UNLESS_LARGE = 2
 
 
 @functools.cache
@@ -50,6 +61,8 @@ def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options)
 
 def _compile(target: Any, options: Options) -> Any:
     _tracers.prepare()
+    for listener in listeners:
+        listener(target)
     function: Any = call_any
     first: tuple[Any, ...] = (target,)
     if type(target) is FunctionType:
@@ -62,6 +75,19 @@ def _compile(target: Any, options: Options) -> Any:
     if function is not call_any and first:
         functools.update_wrapper(compiled.__func__, function)
         compiled.__func__._options = options
+    return compiled
+
+
+def compile_code(function: FunctionType, name: str, scope: Scope) -> _core.Compiled:
+    """For the core to make the calls of any function with this code. It keeps neither globals nor a closure alive."""
+    code, options = function.__code__, Options()
+    stand_in = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
+    stand_in.__qualname__, stand_in.__module__ = name, function.__module__
+    cache = _core.Cache(True, False, None, None, 0, options.replay_regions, scope)
+    _shared[id(cache)] = cache
+    compiled = _core.compile(stand_in, stand_in, (), cache)
+    functools.update_wrapper(compiled, stand_in)
+    compiled._options = options
     return compiled
 
 

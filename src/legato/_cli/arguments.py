@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
 
     running = command(
         "run",
-        "run a program with Legato in place of to_static and torch.compile",
+        "run a program, and compile what it names or else what is worth it",
         "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
     )
     running.set_defaults(main=run.main)
@@ -55,6 +55,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     running.add_argument("--export", metavar="FOLDER", help="at the end, write each graph as a Python file")
     running.add_argument("--allow-boundaries", action="store_true", help="ignore torch.compile's fullgraph=True")
+    running.add_argument(
+        "--no-find", dest="finds", action="store_false", help="compile only what the program itself asks for"
+    )
+    running.add_argument("--inductor", action="store_true", help="torch.compile's default back end is really Inductor")
+    running.add_argument("-q", "--quiet", action="store_true", help="leave out the last line, on what was gained")
 
     timing = command(
         "bench",

@@ -63,6 +63,9 @@ def main(options: argparse.Namespace) -> None:
         reports=[_checked_report(path) for path in options.report],
         export=None if options.export is None else _checked_folder(options.export),
         allow_boundaries=options.allow_boundaries,
+        finds=options.finds,
+        uses_inductor=options.inductor,
+        is_quiet=options.quiet,
     )
     home = os.path.dirname(os.path.dirname(legato.__file__))
     folders = [

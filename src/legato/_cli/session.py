@@ -11,7 +11,7 @@ import re
 import sys
 
 import legato
-from legato import _core, compat
+from legato import _core, _finder, compat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Settings:
     reports: list[str]
     export: str | None
     allow_boundaries: bool
+    finds: bool
+    uses_inductor: bool
+    is_quiet: bool
 
     def encoded(self) -> str:
         return f"{self.first_process} {json.dumps(dataclasses.asdict(self))}"
@@ -39,8 +42,11 @@ def _begin(encoded: str) -> Settings:
 
 def imported(name: str, encoded: str) -> None:
     settings = _begin(encoded)
-    if name != "legato":
-        compat.install(allow_boundaries=settings.allow_boundaries)
+    if name in ("paddle", "torch"):
+        backend = "inductor" if settings.uses_inductor else "native"
+        compat.install(allow_boundaries=settings.allow_boundaries, default_backend=backend)
+    if name != "legato" and settings.finds:
+        _finder.look_in(name)
 
 
 def _label() -> str:
@@ -80,6 +86,7 @@ def _export(folder: str) -> None:
 def finish(encoded: str) -> None:
     """However the program has ended. A child that compiled nothing writes nothing."""
     settings = _begin(encoded)
+    _finder.stop()
     is_first = os.getpid() == settings.first_process
     if not is_first and not legato.stats().calls:
         return

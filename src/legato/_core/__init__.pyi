@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from types import FunctionType
 from typing import Any
 
+from legato._core import finder as finder
 from legato._core import intrinsics as intrinsics
 from legato._core import reports as reports
 from legato._core import testing as testing
@@ -24,8 +25,12 @@ class Cache:
         compiler: Compiler | None,
         fewest_ops: int,
         excluded: Container[int],
+        scope: int = 0,
     ) -> None:
-        """Regions with fewer ops stay with replay, and so do those whose numbers are `excluded`."""
+        """Regions with fewer ops stay with replay, and so do those whose numbers are `excluded`.
+
+        `scope` is a `legato._jit.Scope`.
+        """
 
     def set_review(self, review: Callable[[Compiled], None]) -> None:
         """It is called after each call that has met a new boundary, and may raise."""

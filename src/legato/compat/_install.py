@@ -28,10 +28,11 @@ def _replace(owner: Any, name: str, drop_in: Callable[..., Any]) -> None:
     setattr(owner, name, choose)
 
 
-def install(*, allow_boundaries: bool = False) -> None:
+def install(*, allow_boundaries: bool = False, default_backend: str | None = None) -> None:
     """Replaces `paddle.jit.to_static`, `torch.compile` and `Module.compile`, in the frameworks that have been imported.
 
-    `fullgraph=True` then refuses only what PyTorch would; with `allow_boundaries`, nothing.
+    `fullgraph=True` then refuses only what PyTorch would; with `allow_boundaries`, nothing. A `default_backend`
+    serves the calls of `torch.compile` that name no back end, and those that name PyTorch's default, `"inductor"`.
     """
     paddle_jit, torch = sys.modules.get("paddle.jit"), sys.modules.get("torch")
     if paddle_jit is None and torch is None:
@@ -40,6 +41,8 @@ def install(*, allow_boundaries: bool = False) -> None:
     def compile_any(*args: Any, **keywords: Any) -> Any:
         if keywords.pop("fullgraph", False) and not allow_boundaries:
             keywords["fullgraph"] = Review(refuse_graph_breaks)
+        if default_backend is not None and keywords.get("backend") in (None, "inductor"):
+            keywords["backend"] = default_backend
         return compile(*args, **keywords)
 
     def compile_module(module: Any, **keywords: Any) -> None:

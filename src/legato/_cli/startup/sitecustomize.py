@@ -33,7 +33,7 @@ def watch(after_import: type) -> None:
             except KeyboardInterrupt:
                 pass
 
-    after_import(("legato", "paddle", "torch"), imported)
+    after_import(("legato", "numpy", "paddle", "torch"), imported)
     atexit.register(finish)
 
 

@@ -1,0 +1,155 @@
+"""Finds what is worth compiling in a program that names nothing. No object of the program's is changed.
+
+The core intercepts calls and times them (`csrc/python/finder.cpp`). This tells it which functions to watch, and which of
+those that have become due may be compiled.
+"""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import sys
+from collections.abc import Iterator
+from types import FrameType, FunctionType, MethodType
+from typing import Any
+
+from legato import _core, _jit, _settings, _tracers, frameworks
+from legato._finder import homes, survey
+from legato._jit import Scope
+from legato._prelude import markers
+
+_MARKED_CODES = [markers.disabled(len).__code__, markers.as_leaf(len).__code__]
+_MARKED_CODES += [markers.run_disabled.__code__, markers.run_leaf.__code__]
+_is_over = _settings.DISABLED or not _core.HAS_DECODER
+
+
+class Kind(enum.IntEnum):
+    """The numbers are those of `finder::Kind` in the core, which explains them."""
+
+    OTHER = 0
+    FORWARD = 1
+    STEP = 2
+    SCOUT = 3
+
+
+def _innermost(callee: Any) -> FunctionType | None:
+    """Many methods share a decorator's code, so the function inside is the one to watch."""
+    callee = callee.__func__ if type(callee) in (MethodType, staticmethod, classmethod) else callee
+    if type(callee) is not FunctionType:
+        return None
+    found = inspect.unwrap(callee, stop=lambda one: type(one.__wrapped__) is not FunctionType)
+    return found if type(found) is FunctionType else None
+
+
+def _watch(owner: type, name: str, kind: Kind) -> None:
+    if function := _innermost(inspect.getattr_static(owner, name, None)):
+        is_foreign_step = kind is Kind.STEP and homes.package_of(function) not in homes.FRAMEWORKS
+        _core.finder.watch(function, Kind.OTHER if is_foreign_step else kind)
+
+
+def _with_subclasses(base: type) -> Iterator[type]:
+    yield base
+    for subclass in type.__subclasses__(base):
+        yield from _with_subclasses(subclass)
+
+
+def _watch_optimizers() -> None:
+    for base, steps in homes.optimizer_bases():
+        for optimizer in _with_subclasses(base):
+            for name in vars(optimizer).keys() & steps:
+                _watch(optimizer, name, Kind.STEP)
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _method_running_in(frame: FrameType) -> FunctionType | None:
+    """It goes by names, since a look at the frame's variables would keep them alive."""
+    code = frame.f_code
+    owner, _, name = code.co_qualname.partition(".")
+    if code.co_varnames[:1] != ("self",) or not issubclass(type(found := frame.f_globals.get(owner)), type):
+        return None
+    function = _innermost(vars(found).get(name))
+    return function if function and function.__code__ is code else None
+
+
+def _notice(seen: Any) -> None:
+    """An optimizer is being made, or a model is being called from outside any other."""
+    _watch_optimizers()
+    if not homes.is_model(seen):
+        return
+    _watch(type(seen), "forward", Kind.FORWARD)
+    for frame in _callers():
+        method = _method_running_in(frame)
+        if method and homes.package_of(method) not in homes.FRAMEWORKS:
+            _core.finder.watch(method, Kind.OTHER)
+
+
+def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
+    """By a marker on it or on one of its callers. PyTorch marks its own optimizers, but only for its own compiler."""
+    if frameworks.marker_for(function, owner) in (markers.run_disabled, markers.run_leaf):
+        return True
+    return any(
+        frame.f_code in _MARKED_CODES or (kind != Kind.STEP and homes.is_frameworks_marker(frame))
+        for frame in _callers()
+    )
+
+
+def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, only_loops: bool) -> Scope | None:
+    """For a function that is neither a model's `forward` nor the step of a framework's optimizer."""
+    name = function.__code__.co_name
+    if name.startswith("__") and name.endswith("__") and name not in ("__call__", "__getitem__") and not only_loops:
+        return None
+    if is_method and args and (homes.is_model(args[0]) or homes.is_optimizer(args[0])):
+        return None if only_loops else Scope.ALL
+    if not homes.is_scripts(function):
+        return None
+    uses = survey.uses_of(function, args)
+    if only_loops and "numpy" in uses and not uses & homes.FRAMEWORKS:
+        return Scope.LOOPS if survey.OTHER_LIBRARY in uses else Scope.LOOPS_UNLESS_LARGE
+    # Recording another library's Python costs much, and seldom leads to a tensor.
+    return Scope.ALL if uses and survey.OTHER_LIBRARY not in uses and not only_loops else None
+
+
+def _take(
+    function: FunctionType, args: tuple[Any, ...], kind: int, is_method: bool, only_loops: bool
+) -> _core.Compiled | None:
+    scope = _scope_of(function, args, is_method, only_loops) if kind == Kind.OTHER else Scope.ALL
+    if scope is None or homes.is_loading_data():
+        return None
+    frameworks.load_adapters()
+    owner = type(args[0] if args else None)
+    if _is_kept_eager(function, owner, kind):
+        return None
+    name = f"{owner.__name__}.{function.__name__}" if is_method else function.__qualname__
+    return _jit.compile_code(function, name, scope)
+
+
+def _on_compile(target: Any) -> None:
+    """A program that compiles something has made its own choice. A library's compiled helper is no such choice."""
+    if type(target) is not FunctionType or homes.is_scripts(target):
+        stop()
+
+
+def look_in(package: str) -> None:
+    """NumPy or a framework has just been imported."""
+    if _is_over:
+        return
+    if _on_compile not in _jit.listeners:
+        _jit.listeners.append(_on_compile)
+    _core.finder.start(_notice, _take)
+    if package in homes.FRAMEWORKS:
+        _tracers.prepare()
+        for owner, name in homes.scouts(package):
+            _watch(owner, name, Kind.SCOUT)
+        _watch_optimizers()
+
+
+def stop() -> None:
+    global _is_over
+    _is_over = True
+    _core.finder.stop()

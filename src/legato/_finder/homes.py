@@ -1,0 +1,81 @@
+"""Whose a function or a class is, and where the frameworks keep their models and optimizers."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from legato.frameworks.adapter import find
+
+
+class _Framework(NamedTuple):
+    """Paths from its top module."""
+
+    model: str
+    optimizer: str
+    steps: frozenset[str]
+    data: str
+    """The package of its data loaders."""
+
+
+_FRAMEWORKS = {
+    "torch": _Framework("nn.Module", "optim.Optimizer", frozenset({"step"}), "utils.data"),
+    "paddle": _Framework("nn.Layer", "optimizer.Optimizer", frozenset({"step", "minimize"}), "io"),
+}
+FRAMEWORKS = frozenset(_FRAMEWORKS)
+DATA_PACKAGES = tuple(f"{name}.{framework.data}." for name, framework in _FRAMEWORKS.items())
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+
+
+def _imported(name: str, path: str) -> Any:
+    return find(sys.modules.get(name), path)
+
+
+def scouts(name: str) -> list[tuple[type, str]]:
+    """The methods whose calls show that the program uses a model or an optimizer."""
+    framework = _FRAMEWORKS[name]
+    pairs = (_imported(name, framework.model), "__call__"), (_imported(name, framework.optimizer), "__init__")
+    return [(owner, method) for owner, method in pairs if owner is not None]
+
+
+def optimizer_bases() -> Iterator[tuple[type, frozenset[str]]]:
+    for name, framework in _FRAMEWORKS.items():
+        if (base := _imported(name, framework.optimizer)) is not None:
+            yield base, framework.steps
+
+
+def is_model(value: object) -> bool:
+    """Unlike `isinstance`, it asks the object nothing."""
+    return any(_imported(name, framework.model) in type(value).__mro__ for name, framework in _FRAMEWORKS.items())
+
+
+def is_optimizer(value: object) -> bool:
+    return any(base in type(value).__mro__ for base, _ in optimizer_bases())
+
+
+def is_loading_data() -> bool:
+    """In a data loader's worker. Those come and go with each epoch, and would each record anew."""
+    asks = (_imported(name, f"{framework.data}.get_worker_info") for name, framework in _FRAMEWORKS.items())
+    return any(ask() is not None for ask in filter(None, asks))
+
+
+def is_frameworks_marker(frame: FrameType) -> bool:
+    """Whether it is a call of what `torch.compiler.disable` returns."""
+    return frame.f_code.co_name == "_fn" and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+
+
+def package_of(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def is_scripts_file(path: str) -> bool:
+    """Whether it is the program's own, and no installed library's."""
+    return "-packages" not in path and not path.startswith(("<", _OWN_FOLDER, _STANDARD_FOLDER))
+
+
+def is_scripts(function: FunctionType) -> bool:
+    return package_of(function) not in FRAMEWORKS and is_scripts_file(function.__code__.co_filename)
