@@ -35,7 +35,7 @@ class Candidate {
 
  private:
   static constexpr uint64_t kCallsOfAModel = 2;
-  static constexpr uint64_t kMostFallbacks = 16;
+  static constexpr uint64_t kMostFallbacks = 32;
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
   uint64_t calls_ = 0;

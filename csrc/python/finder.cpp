@@ -269,7 +269,7 @@ PyObject* intercepted(PyObject* function, PyObject* const* args, size_t flagged_
   if (site == nullptr || site->is_dismissed) compat::release(function);
   // A recording must see all Python that runs behind its back. The driver itself has CPython make some calls.
   if (site == nullptr || site->is_dismissed || thread.is_hidden || thread.compiled_function == function ||
-      compat::FrameWatch::current() != nullptr || compat::is_traced()) {
+      compat::FrameWatch::current() != nullptr || compat::is_traced() || runtime::Gain::is_inside_comparison()) {
     return compat::call_plainly(function, args, flagged_count, keywords);
   }
   const size_t count = PyVectorcall_NARGS(flagged_count) + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import math
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from legato import __version__
-from legato._cli import bench, info, run
 from legato._cli.program import UsageError
 
 
@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         "run a program, and compile what it names or else what is worth it",
         "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
     )
-    running.set_defaults(main=run.main)
+    running.set_defaults(command="run")
     running.add_argument(
         "--report",
         metavar="FILE",
@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         "time what a program compiles, or one function, eagerly and under Legato",
         "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]\n       %(prog)s [OPTIONS] (FILE | MODULE):FUNCTION",
     )
-    timing.set_defaults(main=bench.main, parse_more=timing.parse_args)
+    timing.set_defaults(command="bench", parse_more=timing.parse_args)
     timing.add_argument(
         "--inputs", metavar="CODE", help="the FUNCTION's arguments, as they would stand in a call in its file"
     )
@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         each.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     command("info", "print versions, frameworks, the instruction set and threads", "%(prog)s").set_defaults(
-        main=info.main
+        command="info"
     )
     return parser
 
@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
-        options.main(options)
+        importlib.import_module(f"legato._cli.{options.command}").main(options)
     except UsageError as error:
         print("legato:", *str(error).splitlines(), file=sys.stderr)
         sys.exit(2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import json
@@ -37,6 +38,9 @@ def _begin(encoded: str) -> Settings:
         _core.reports.keep_histories()
     if settings.reports:
         _core.reports.start_timing(events=False)
+    if not settings.is_quiet:
+        _core.reports.keep_histories()
+        _core.reports.compare_with_eager(True)
     return settings
 
 
@@ -83,6 +87,27 @@ def _export(folder: str) -> None:
             print(f"legato: nothing was exported to {path!r}: {error}", file=sys.stderr)
 
 
+def _has_the_last_word(is_first: bool, label: str) -> bool:
+    """A launcher leaves it to the first of its workers. A program without tensors gets none."""
+    if legato.stats().calls:
+        multiprocessing = sys.modules.get("multiprocessing")
+        is_helper = multiprocessing is not None and multiprocessing.parent_process() is not None
+        return is_first or label == "rank0" or not (is_helper or label.startswith("rank"))
+    times = os.times()
+    return "numpy" in sys.modules and times.children_user < times.user / 2
+
+
+def _write_closing_line() -> None:
+    from legato._explain import summary
+
+    if (line := summary.closing_line()) is not None:
+        # The line must come last where both streams go to one place. The program may have closed either.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stderr.write(f"{line}\n")
+
+
 def finish(encoded: str) -> None:
     """However the program has ended. A child that compiled nothing writes nothing."""
     settings = _begin(encoded)
@@ -95,3 +120,5 @@ def finish(encoded: str) -> None:
         _write_reports(settings.reports, label)
     if settings.export:
         _export(os.path.join(settings.export, label))
+    if not settings.is_quiet and _has_the_last_word(is_first, label):
+        _write_closing_line()

@@ -18,7 +18,7 @@ _KNOWS_DYNAMO = re.compile(r"is_\w*compiling|_dynamo\.config|set_stance")
 
 def _is_graph_break(boundary: Boundary) -> bool:
     """False where in doubt. Dynamo has rules of its own for libraries, and puts an assertion into its graph."""
-    if not _BREAKS_DYNAMO.search(boundary.reason) or "-packages" in boundary.file:
+    if not _BREAKS_DYNAMO.search(boundary.reason) or boundary.inside or "-packages" in boundary.file:
         return False
     source = "".join(linecache.getlines(boundary.file))
     try:
