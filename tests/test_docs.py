@@ -50,8 +50,9 @@ def commands():
 def test_commands_work(words, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     ran = command(*words, folder=tmp_path)
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert "Legato" in ran.stdout
+    assert ran.returncode == 0
+    assert re.fullmatch("legato: .*saved.*\n" if words[0] == "run" else "", ran.stderr)
+    assert "Legato" in ran.stdout or "result" in ran.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -93,7 +93,7 @@ def test_export_gives_each_function_a_folder_of_files_that_run(tmp_path):
         tmp_path / "script.py",
         COMPILES + "legato.jit(lambda x: x - 1)(np.ones(2)); legato.jit(lambda x: -x)(np.ones(2))",
     )
-    assert outcome(command("run", "--export", "out/graphs", "script.py", folder=tmp_path)) == (0, "", "")
+    assert outcome(command("run", "-q", "--export", "out/graphs", "script.py", folder=tmp_path)) == (0, "", "")
     files = sorted((tmp_path / "out/graphs").glob("*/*.py"))
     assert {file.parent.name for file in files} == {"main.lambda", "lambda", "lambda-2"}
     assert [python(file).returncode for file in files] == [0, 0, 0]
@@ -114,7 +114,8 @@ def test_each_child_that_compiles_writes_its_own_report(tmp_path):
             subprocess.run([sys.executable, "worker.py"], env=os.environ | {"RANK": rank}, check=True)
     """
     write(tmp_path / "launch.py", launcher)
-    assert outcome(command("run", "--report", "r.json", "launch.py", folder=tmp_path)) == (0, "", "")
+    ran = command("run", "--report", "r.json", "launch.py", folder=tmp_path)
+    assert (ran.returncode, ran.stdout) == (0, "") and re.fullmatch("legato: .*\n", ran.stderr)
     replays = {path.name: report_in(path)["stats"]["replays"] for path in tmp_path.glob("*.json")}
     assert replays == {"r.json": 0, "r.rank0.json": 2, "r.rank1.json": 2}
 
@@ -160,7 +161,7 @@ def test_settings_take_any_case_and_spaces(tmp_path):
 
 def test_a_misspelt_name_is_pointed_out_once(tmp_path):
     write(tmp_path / "script.py", COMPILES)
-    ran = command("run", "script.py", folder=tmp_path, LEGATO_LOGS="graphs")
+    ran = command("run", "-q", "script.py", folder=tmp_path, LEGATO_LOGS="graphs")
     assert outcome(ran) == (0, "", "legato: there is no setting LEGATO_LOGS; did you mean LEGATO_LOG?\n")
 
 
