@@ -327,6 +327,17 @@ def test_install():
         assert_replays(model, eager)
 
 
+def test_a_default_back_end_stands_in_for_inductor():
+    eager = net()
+    legato.compat.install(default_backend="native")
+    try:
+        model = torch.compile(copy.deepcopy(eager), backend="inductor", mode="default")
+    finally:
+        legato.compat.uninstall()
+    assert_replays(model, eager)
+    assert legato.stats(model).native_statements > 0
+
+
 class Doubling(torch.autograd.Function):
     forward = backward = staticmethod(lambda _, x: x * 2)
 

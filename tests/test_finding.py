@@ -1,6 +1,5 @@
 """`legato run` on programs that name no compiler. Those of tests/found run each scenario both ways."""
 
-import functools
 import json
 import re
 from pathlib import Path
@@ -16,7 +15,6 @@ print(sum([halve(np.full(2, n)).sum() for n in range(30)]))
 """
 
 
-@functools.cache
 def outcome_of(library):
     ran = command("run", "-q", Path(__file__).parent / f"found/with_{library}.py", LEGATO_VERIFY="1")
     assert ran.returncode == 0 and "legato" not in ran.stderr, ran.stderr
@@ -51,7 +49,8 @@ def outcome_of(library):
 def test_the_work_is_found_and_gives_eagers_results(library, replayed, left_alone):
     outcome = outcome_of(library)
     for name, expected in outcome["eager"].items():
-        assert expected and outcome["found"][name] == pytest.approx(expected, rel=1e-4, abs=1e-6), name
+        close = [one if isinstance(one, str) else pytest.approx(one, rel=1e-4, abs=1e-6) for one in expected]
+        assert expected and outcome["found"][name] == close, name
     replays = outcome["replays"]
     assert {name: min(replays.get(name, 0), fewest) for name, fewest in replayed.items()} == replayed
     assert not replays.keys() & left_alone

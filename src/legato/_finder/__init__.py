@@ -143,7 +143,9 @@ def look_in(package: str) -> None:
         _jit.listeners.append(_on_compile)
     _core.finder.start(_notice, _take)
     if package in homes.FRAMEWORKS:
-        _tracers.prepare()
+        # One framework may import the other. Then this is called again, for the first.
+        if not any(map(homes.is_being_imported, homes.FRAMEWORKS - {package})):
+            _tracers.prepare()
         for owner, name in homes.scouts(package):
             _watch(owner, name, Kind.SCOUT)
         _watch_optimizers()

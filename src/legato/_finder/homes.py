@@ -35,6 +35,10 @@ def _imported(name: str, path: str) -> Any:
     return find(sys.modules.get(name), path)
 
 
+def is_being_imported(name: str) -> bool:
+    return bool(_imported(name, "__spec__._initializing"))
+
+
 def scouts(name: str) -> list[tuple[type, str]]:
     """The methods whose calls show that the program uses a model or an optimizer."""
     framework = _FRAMEWORKS[name]
