@@ -102,12 +102,11 @@ def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
 def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, only_loops: bool) -> Scope | None:
     """For a function that is neither a model's `forward` nor the step of a framework's optimizer."""
     name = function.__code__.co_name
-    if name.startswith("__") and name.endswith("__") and name not in ("__call__", "__getitem__") and not only_loops:
+    if name.startswith("__") and name.endswith("__") and name != "__call__" and not only_loops:
         return None
-    if is_method and args and (homes.is_model(args[0]) or homes.is_optimizer(args[0])):
-        return None if only_loops else Scope.ALL
     if not homes.is_scripts(function):
-        return None
+        is_entry = is_method and args and (homes.is_model(args[0]) or homes.is_optimizer(args[0]))
+        return Scope.ALL if is_entry and not only_loops else None
     uses = survey.uses_of(function, args)
     if only_loops and "numpy" in uses and not uses & homes.FRAMEWORKS:
         return Scope.LOOPS if survey.OTHER_LIBRARY in uses else Scope.LOOPS_UNLESS_LARGE

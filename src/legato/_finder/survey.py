@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import inspect
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from legato._finder import homes
 
 OTHER_LIBRARY = "another library"
-_MOST_VALUES = 2000
-_ITEMS = 4  # of a list or a tuple
+_MOST_VALUES = 400  # a function that reaches more is taken for a whole program
+_ITEMS = 8  # of a container
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -32,12 +31,14 @@ class _Survey:
     def __init__(self) -> None:
         self.uses: set[str] = set()
         self.names: set[str] = set()  # that the functions mention, as globals or as attributes
-        self.owners: list[Any] = []  # the script's own objects, classes and modules
+        self.namespaces: list[Mapping[str, Any]] = []  # of the script's own objects, classes and modules
         self.seen: dict[int, Any] = {}
 
     def add(self, values: Iterable[Any]) -> None:
         for value in values:
-            if id(value) not in self.seen and len(self.seen) < _MOST_VALUES:
+            if len(self.seen) == _MOST_VALUES:
+                self.uses.add(OTHER_LIBRARY)
+            elif id(value) not in self.seen and type(value) not in (int, float, str):
                 self.seen[id(value)] = value
                 self._look_at(value)
 
@@ -45,15 +46,14 @@ class _Survey:
         """Each method that is found may mention further names."""
         count = 0
         while count < (count := len(self.seen)):
-            for owner, name in itertools.product(list(self.owners), list(self.names)):
-                self.add([inspect.getattr_static(owner, name, None)])
+            self.add([namespace[name] for namespace in self.namespaces for name in namespace.keys() & self.names])
 
     def _look_at(self, value: Any) -> None:
         kind = type(value)
         if kind in (list, tuple):
             self.add(value[:_ITEMS])
         elif kind is dict:
-            self.add(list(itertools.islice(value.values(), _MOST_VALUES // 20)))
+            self.add(list(itertools.islice(value.values(), _ITEMS)))
         elif kind in (MethodType, staticmethod, classmethod, property):
             self.add(gc.get_referents(value))
         elif kind is FunctionType and homes.is_scripts(value):
@@ -61,7 +61,7 @@ class _Survey:
         elif homes.is_model(value) or homes.is_optimizer(value):
             self.uses |= homes.FRAMEWORKS & {_module_of(base).partition(".")[0] for base in kind.__mro__}
         elif issubclass(kind, ModuleType):
-            self._note_module(str(object.__getattribute__(value, "__dict__").get("__name__")), value)
+            self._note_module(str(_vars(value).get("__name__")), value)
         elif kind in (FunctionType, BuiltinFunctionType):
             self._note_module(str(value.__module__ or _module_of(type(getattr(value, "__self__", None)))), value)
         else:
@@ -82,12 +82,20 @@ class _Survey:
         elif package == "numpy" or package in homes.FRAMEWORKS:
             self.uses.add(package)
         elif package not in sys.stdlib_module_names and package != "legato":
-            module = sys.modules.get(name)
-            path = object.__getattribute__(module, "__dict__").get("__file__") if module is not None else None
+            path = _vars(sys.modules.get(name)).get("__file__")
             if package == "__main__" or (path and homes.is_scripts_file(str(path))):
-                self.owners.append(value)
+                kind = value if issubclass(type(value), type) else type(value)
+                self.namespaces += map(_vars, [value, *kind.__mro__[:-1]])
             else:
                 self.uses.add(OTHER_LIBRARY)
+
+
+def _vars(value: Any) -> Mapping[str, Any]:
+    """Unlike `vars`, it goes past a lazy module's or a proxy's own look-up."""
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def _module_of(kind: type) -> str:
