@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <vector>
 
 #include "base/small_vector.h"
 #include "base/threads.h"
@@ -22,6 +23,29 @@ bool is_on = false;
 vectorcallfunc plain_call = nullptr;  // CPython's own, which not every version exports
 
 PyFunctionObject& fields_of(PyObject* function) { return *reinterpret_cast<PyFunctionObject*>(function); }
+
+struct Route {
+  PyObject* code;  // owned, and never freed
+  vectorcallfunc entry;
+};
+std::vector<Route>& routes() {
+  static auto* const all = new std::vector<Route>;
+  return *all;
+}
+
+// Where the function's calls go if they are not intercepted.
+vectorcallfunc entry_of(const PyFunctionObject& function) {
+  const auto found = std::ranges::find(routes(), function.func_code, &Route::code);
+  return found != routes().end() ? found->entry : plain_call;
+}
+
+void set_entry(PyFunctionObject& function, vectorcallfunc entry) {
+#if PY_MINOR_VERSION == 11
+  function.vectorcall = entry;
+#else
+  PyFunction_SetVectorcall(&function, entry);
+#endif
+}
 
 }  // namespace
 
@@ -45,29 +69,32 @@ PyObject* call_plainly(PyObject* function, PyObject* const* args, size_t flagged
   if (fields.vectorcall != interceptor.call) return fields.vectorcall(function, args, flagged_count, keywords);
 #if PY_MINOR_VERSION >= 12 && LEGATO_HAS_DECODER
   // A function gets its version after it has been reported. With one, a specialized call would pass by.
-  if (fields.func_version != 0) PyFunction_SetVectorcall(&fields, interceptor.call);
+  if (fields.func_version != 0) set_entry(fields, interceptor.call);
 #endif
-  return plain_call(function, args, flagged_count, keywords);
+  return entry_of(fields)(function, args, flagged_count, keywords);
+}
+
+void route_calls(PyObject* function, vectorcallfunc entry) {
+  PyFunctionObject& fields = fields_of(function);
+  if (plain_call == nullptr) plain_call = fields.vectorcall;
+  if (entry_of(fields) == plain_call) routes().push_back({Py_NewRef(fields.func_code), entry});
+  if (fields.vectorcall == plain_call) set_entry(fields, entry);
 }
 
 void intercept(PyObject* function) {
   PyFunctionObject& fields = fields_of(function);
   if (plain_call == nullptr) plain_call = fields.vectorcall;
-  if (fields.vectorcall != plain_call) return;
-#if PY_MINOR_VERSION == 11
-  fields.vectorcall = interceptor.call;
-#else
-  PyFunction_SetVectorcall(&fields, interceptor.call);
-#endif
+  if (fields.vectorcall == plain_call || fields.vectorcall == entry_of(fields)) set_entry(fields, interceptor.call);
 }
 
 void release(PyObject* function) {
   PyFunctionObject& fields = fields_of(function);
   if (fields.vectorcall != interceptor.call) return;
-  fields.vectorcall = plain_call;
+  fields.vectorcall = entry_of(fields);
 #if PY_MINOR_VERSION >= 13
   // Without a version its calls would never be specialized. Earlier Pythons make a new one by themselves.
-  fields.func_version = reinterpret_cast<PyCodeObject*>(fields.func_code)->co_version;
+  if (fields.vectorcall == plain_call)
+    fields.func_version = reinterpret_cast<PyCodeObject*>(fields.func_code)->co_version;
 #endif
 }
 

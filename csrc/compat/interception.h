@@ -22,7 +22,10 @@ void stop_intercepting();
 void intercept(PyObject* function);
 void release(PyObject* function);
 
-// Calls a Python function as CPython would, whether or not it is intercepted.
+// For good, has C code that calls this function go through `entry`. An interceptor still comes first.
+void route_calls(PyObject* function, vectorcallfunc entry);
+
+// Calls a Python function as if it were not intercepted.
 PyObject* call_plainly(PyObject* function, PyObject* const* args, size_t flagged_count, PyObject* keywords);
 
 // An intercepted call has ended at `now`. `earned` is the time that the frame hook may cost because of it.

@@ -12,6 +12,7 @@
 #include "compat/interception.h"
 #include "python/candidate.h"
 #include "python/compiled.h"
+#include "python/tracers.h"
 #include "runtime/profiler.h"
 #include "runtime/settings.h"
 
@@ -267,9 +268,10 @@ PyObject* intercepted(PyObject* function, PyObject* const* args, size_t flagged_
   if (site != nullptr && site->kind == Kind::kOther && (thread.depth > kMostDepth || compat::is_stack_deep()))
     site->is_dismissed = true;
   if (site == nullptr || site->is_dismissed) compat::release(function);
-  // A recording must see all Python that runs behind its back. The driver itself has CPython make some calls.
+  // A recording, a debugger or a tracer must see all Python that runs. The driver itself has CPython make some calls.
   if (site == nullptr || site->is_dismissed || thread.is_hidden || thread.compiled_function == function ||
-      compat::FrameWatch::current() != nullptr || compat::is_traced() || runtime::Gain::is_inside_comparison()) {
+      compat::FrameWatch::current() != nullptr || compat::is_traced() || runtime::Gain::is_inside_comparison() ||
+      is_under_tracer()) {
     return compat::call_plainly(function, args, flagged_count, keywords);
   }
   const size_t count = PyVectorcall_NARGS(flagged_count) + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
