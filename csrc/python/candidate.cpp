@@ -31,9 +31,23 @@ bool Candidate::is_function_due(bool has_loop) const {
 
 bool Candidate::is_thin() const { return inner_.time > time_ - time_ / 8; }
 
+int64_t Candidate::ration(bool is_model) const {
+  constexpr int64_t kOfAModel = 3000 * kMillisecond;
+  constexpr int64_t kOfAFunction = 40 * kMillisecond;
+  if (is_model) return kOfAModel + 8 * time_;
+  // Once its losses have used up the rest, it may still record a variant that is as cheap as most are.
+  const int64_t earned = 2 * inner_.investment + (time_ - inner_.time + replay_time_) / 4;
+  return std::max(kOfAFunction + earned - lost_, kOfAFunction / 4);
+}
+
 void Candidate::note_compiled(int64_t elapsed, const runtime::Counts& counts) {
   fallbacks_in_a_row_ = counts.fallbacks > counts_.fallbacks ? fallbacks_in_a_row_ + 1 : 0;
-  if (counts.replays > counts_.replays) shortest_replay_ = std::min(shortest_replay_, elapsed);
+  if (counts.replays > counts_.replays) {
+    shortest_replay_ = std::min(shortest_replay_, elapsed);
+    replay_time_ += elapsed;
+  } else if (fallbacks_in_a_row_ == 0) {
+    lost_ += std::max<int64_t>(elapsed - shortest_watched_, 0);
+  }
   counts_ = counts;
 }
 

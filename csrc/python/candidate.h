@@ -26,6 +26,9 @@ class Candidate {
   // It only hands its work on to others, which are compiled already.
   bool is_thin() const;
 
+  // How long the next call may spend on recording. A model has many ops, and is nearly sure to gain.
+  int64_t ration(bool is_model) const;
+
   // After a compiled call. `counts` are those of its compiled function.
   void note_compiled(int64_t elapsed, const runtime::Counts& counts);
   bool keeps_recording() const;
@@ -45,6 +48,8 @@ class Candidate {
 
   runtime::Counts counts_;
   uint64_t fallbacks_in_a_row_ = 0;
+  int64_t replay_time_ = 0;
+  int64_t lost_ = 0;  // by calls that recorded, beyond a usual call's time
   int64_t shortest_replay_ = kNever;
 };
 

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/helpers.h"
+#include "base/limits.h"
 #include "base/threads.h"
 #include "python/drop_in.h"
 #include "python/tracers.h"
@@ -301,6 +302,21 @@ Ref call_instead(PyObject* compiled, PyObject* function, Args args, PyObject* ke
 }
 
 const runtime::Counts& counts_of(PyObject* compiled) { return as_compiled(compiled).state->current_target().tally.own; }
+
+void ration_recording(PyObject* compiled, int64_t nanoseconds) {
+  const auto whole = std::chrono::seconds(limits.recording_seconds);
+  as_compiled(compiled).state->current_program()->recording_time = whole - std::chrono::nanoseconds(nanoseconds);
+}
+
+bool settle_limit(PyObject* compiled) {
+  Compiled::State& state = *as_compiled(compiled).state;
+  runtime::SegmentCache& program = *state.current_program();
+  if (!program.limit) return false;
+  const auto is_limit = [&](const driver::Target::Crossing& one) { return one.boundary == program.limit; };
+  if (std::erase_if(state.target.boundaries, is_limit) > 0)
+    program.note({"replay is faster than CPython", "so", "not so: recording it takes too long", state.place});
+  return true;
+}
 
 void forget_calls(PyObject* compiled) {
   runtime::Counts& own = as_compiled(compiled).state->current_target().tally.own;

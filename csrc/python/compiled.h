@@ -51,6 +51,10 @@ void set_drop_in(PyObject* compiled, PyObject* fields);
 // Has a compiled function make the call of another function with the same code. Null leaves the call to CPython.
 Ref call_instead(PyObject* compiled, PyObject* function, Args args, PyObject* keywords);
 const runtime::Counts& counts_of(PyObject* compiled);
+// Lets it record for only this many nanoseconds from now, not counting its ops.
+void ration_recording(PyObject* compiled, int64_t nanoseconds);
+// Whether a limit has ended its recording. Reports then tell of a verdict rather than of that limit.
+bool settle_limit(PyObject* compiled);
 // Takes back its calls, all of which CPython has made.
 void forget_calls(PyObject* compiled);
 

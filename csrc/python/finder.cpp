@@ -46,10 +46,11 @@ struct Site {
 };
 
 struct Thread {
-  PyObject* compiled_function = nullptr;  // the innermost that is running
-  bool is_hidden = false;                 // inside a model, or Legato's own Python
-  int depth = 0;                          // of watched calls
-  Inner inner;                            // of the innermost of those
+  PyObject* function = nullptr;  // of the innermost watched call
+  bool is_compiled = false;      // that call
+  bool is_hidden = false;        // inside a model, or Legato's own Python
+  int depth = 0;                 // of watched calls
+  Inner inner;                   // of the innermost of those
 };
 
 thread_local Thread this_thread;
@@ -208,7 +209,7 @@ class Visit : NonCopyable {
     const Ref compiled = is_whole ? entry.whole : entry.loops;
     Thread& thread = this_thread;
     const Thread outer = thread;
-    thread = {compiled ? function_ : nullptr, site_.kind == Kind::kForward, outer.depth + 1, {}};
+    thread = {function_, static_cast<bool>(compiled), site_.kind == Kind::kForward, outer.depth + 1, {}};
     const int64_t began = runtime::profiler::now();
     bool has_run = false;
     const AtExit leave([&] {
@@ -227,9 +228,12 @@ class Visit : NonCopyable {
       compat::after_interception(ended, has_run && site_.kind == Kind::kOther ? (ended - began) / 8 : 0);
     });
     if (compiled) {
+      if (!runtime::settings.record_all)
+        ration_recording(compiled.get(), entry.candidate.ration(site_.kind != Kind::kOther));
       Ref result = site_.kind == Kind::kStep ? call_step(compiled.get())
                                              : call_instead(compiled.get(), function_, args_, keywords_);
       has_run = static_cast<bool>(result);
+      if (settle_limit(compiled.get())) dismiss(entry);
       if (result) return result;
       // The models inside one that does not pay may do so.
       thread.is_hidden = thread.is_hidden && !entry.candidate.is_left_to_cpython();
@@ -261,17 +265,19 @@ class Visit : NonCopyable {
 };
 
 PyObject* intercepted(PyObject* function, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
-  constexpr int kMostDepth = 32;  // past it, the function is recursive, and each level would take C stack
+  constexpr int kMostDepth = 32;
   const Ref code = Ref::borrow(PyFunction_GET_CODE(function));
   Site* site = is_on ? site_of(reinterpret_cast<PyCodeObject*>(code.get())) : nullptr;
   const Thread& thread = this_thread;
-  if (site != nullptr && site->kind == Kind::kOther && (thread.depth > kMostDepth || compat::is_stack_deep()))
-    site->is_dismissed = true;
+  // Each level of a recursion would take C stack, and each shape of it a recording.
+  const bool may_recur =
+      (thread.function == function && !thread.is_compiled) || thread.depth > kMostDepth || compat::is_stack_deep();
+  if (site != nullptr && site->kind == Kind::kOther && may_recur) site->is_dismissed = true;
   if (site == nullptr || site->is_dismissed) compat::release(function);
   // A recording, a debugger or a tracer must see all Python that runs. The driver itself has CPython make some calls.
-  if (site == nullptr || site->is_dismissed || thread.is_hidden || thread.compiled_function == function ||
-      compat::FrameWatch::current() != nullptr || compat::is_traced() || runtime::Gain::is_inside_comparison() ||
-      is_under_tracer()) {
+  if (site == nullptr || site->is_dismissed || thread.is_hidden ||
+      (thread.is_compiled && thread.function == function) || compat::FrameWatch::current() != nullptr ||
+      compat::is_traced() || runtime::Gain::is_inside_comparison() || is_under_tracer()) {
     return compat::call_plainly(function, args, flagged_count, keywords);
   }
   const size_t count = PyVectorcall_NARGS(flagged_count) + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
