@@ -13,6 +13,7 @@ unet = UNet2DModel(
     down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
     up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
 )
+unet.conv_out.weight.data *= 0.1  # or the sampling is chaotic, and any other rounding gives another image
 pipeline = DDIMPipeline(unet.eval(), DDIMScheduler())
 pipeline.set_progress_bar_config(disable=True)
 for steps in (20, 30, 40, 50, 60):

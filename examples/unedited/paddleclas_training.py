@@ -24,5 +24,6 @@ for step in range(120):
 
 model.eval()
 with paddle.no_grad():
-    print(f"result: {(model(originals + 0.05).argmax(1) == paddle.arange(10)).sum().item()} of 10 are right")
+    right = (model(originals + 0.05).argmax(1) == paddle.arange(10)).sum().item()
+print(f"result: {'most' if right > 7 else 'few'} of the pictures are recognised")
 print(f"took {time.perf_counter() - start:.2f} s")
