@@ -3,7 +3,7 @@
 import time
 
 import torch
-from diffusers import DDIMPipeline, DDIMScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
 start = time.perf_counter()
 torch.manual_seed(0)
@@ -13,8 +13,7 @@ unet = UNet2DModel(
     down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
     up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
 )
-unet.conv_out.weight.data *= 0.1  # or the sampling is chaotic, and any other rounding gives another image
-pipeline = DDIMPipeline(unet.eval(), DDIMScheduler())
+pipeline = DDPMPipeline(unet.eval(), DDPMScheduler())
 pipeline.set_progress_bar_config(disable=True)
 for steps in (20, 30, 40, 50, 60):
     images = pipeline(generator=torch.manual_seed(steps), num_inference_steps=steps, output_type="np").images
