@@ -59,6 +59,22 @@ int32_t stack_effect(const Instruction& at) {
 
 }  // namespace
 
+bool only_raises(const Code& code, int32_t instruction) {
+  constexpr size_t kMostInstructions = 1000;
+  std::vector<int32_t> reached{instruction};
+  bool raises = false;
+  for (size_t i = 0; i < reached.size(); ++i) {
+    const Op op = code.instructions[reached[i]].op;
+    if (op == Op::kReturn || op == Op::kYield || i == kMostInstructions) return false;
+    const Successors successors(code, reached[i]);
+    raises = raises || successors.begin() == successors.end();
+    for (const int32_t next : successors) {
+      if (std::ranges::count(reached, next) == 0) reached.push_back(next);
+    }
+  }
+  return raises;
+}
+
 int32_t deepest_stack(const Code& code, int32_t limit) {
   std::vector<int32_t> depths(code.instructions.size() + 1, -1);  // before each instruction
   std::vector<int32_t> open;

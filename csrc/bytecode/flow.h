@@ -40,6 +40,9 @@ class Flow {
 // The count stops once it is past `limit`.
 int32_t deepest_stack(const Code& code, int32_t limit);
 
+// Whether every path from this instruction soon ends in a `raise`.
+bool only_raises(const Code& code, int32_t instruction);
+
 // Sets `Instruction::loop_end`. A loop includes each one that starts inside it.
 void mark_loops(Code& code);
 

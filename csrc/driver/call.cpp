@@ -7,6 +7,7 @@
 #include "driver/loop_seeker.h"
 #include "driver/recording.h"
 #include "driver/replayer.h"
+#include "driver/units.h"
 #include "driver/weigher.h"
 #include "interp/handover.h"
 
@@ -27,13 +28,16 @@ void check_framework(SegmentCache& cache, Args args) {
   cache.backend.check_framework(args, graphs);
 }
 
+bool is_forward(PyObject* function) {
+  return PyUnicode_CompareWithASCIIString(reinterpret_cast<PyFunctionObject*>(function)->func_name, "forward") == 0;
+}
+
 // Takes the steps that `state.h` describes.
 class Driver : NonCopyable {
  public:
-  Driver(SegmentCache& cache, Target& target, Way way) : call_(cache, target), weigher_(call_, way) {}
-  ~Driver() {
-    if (!call_.has_recorded) call_.target.tally.add(call_.replayed > 0 ? &Counts::replays : &Counts::fallbacks);
-  }
+  Driver(SegmentCache& cache, Target& target, Way way, Deeds& deeds)
+      : call_(cache, target), weigher_(call_, way), deeds_(deeds) {}
+  ~Driver() { deeds_ = {call_.replayed > 0, call_.has_recorded}; }
 
   Ref call(PyObject* function, Args args, PyObject* keywords) {
     SegmentCache& cache = call_.cache;
@@ -46,6 +50,7 @@ class Driver : NonCopyable {
     Ref frame = interp::bind(function, code, args, keywords, defaults);
     if (!frame) return {};
     const NestedCall nested;
+    if (cache.recorded == 0) cache.marks.modules.is_root = is_forward(function);
     if (cache.backend.may_not_suit()) check_framework(cache, args);
     Ref result = run(std::move(frame));
     if (cache.backend.may_not_suit()) check_framework(cache, args);
@@ -144,7 +149,7 @@ class Driver : NonCopyable {
     };
     if (call_.ledger && std::ranges::any_of(call_.machine.stack().subspan(depth - 1), is_slower))
       call_.ledger->doubt_work();
-    call_.as_work([&] { call_.machine.finish_in_cpython(depth - 1); });
+    call_.as_work([&] { with_units(call_, [&] { call_.machine.finish_in_cpython(depth - 1); }); });
   }
 
   void report_compile_time() {
@@ -155,6 +160,7 @@ class Driver : NonCopyable {
 
   CallState call_;
   Weigher weigher_;
+  Deeds& deeds_;
   LoopSeeker seeker_{call_};
   Stitcher stitcher_{call_};
   Replayer replayer_{call_, stitcher_};
@@ -172,13 +178,32 @@ void Target::add(const Target& other) {
   tally.own.boundaries = boundaries.size();
 }
 
+Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords, Deeds& deeds) {
+  const record::Modules& modules = cache.marks.modules;
+  const Way way = modules.are_all_that_is_compiled ? Way::kCPython
+                  : is_weighed(cache)              ? cache.payoff.next(args)
+                                                   : Way::kCompiled;
+  if (compat::is_traced()) return {};
+  if (way != Way::kCPython && way != Way::kTimedCPython) {
+    if (Ref result = Driver(cache, target, way, deeds).call(function, args, keywords)) return result;
+  }
+  const bool is_timed = way == Way::kTimedCPython;
+  // A race is no reason to record a module anew.
+  if (modules.large_types.empty() || (is_timed && !modules.has_units))
+    return is_timed ? time_cpython(cache, function, args, keywords) : Ref();
+  const Host host(cache, target);
+  const AtExit note([&] { deeds = host.deeds(); });
+  require_stack();
+  return is_timed ? time_cpython(cache, function, args, keywords) : call(function, args, keywords);
+}
+
 Ref call_compiled(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords) {
   target.tally.add(&Counts::calls);
-  const Way way = is_weighed(cache) ? cache.payoff.next(args) : Way::kCompiled;
-  const bool is_plain = way == Way::kCPython || compat::is_traced();
-  if (!is_plain && way != Way::kTimedCPython) return Driver(cache, target, way).call(function, args, keywords);
-  target.tally.add(&Counts::fallbacks);
-  return is_plain ? Ref() : time_cpython(cache, function, args, keywords);
+  Deeds deeds;
+  const AtExit count([&] {
+    if (!deeds.has_recorded) target.tally.add(deeds.has_replayed ? &Counts::replays : &Counts::fallbacks);
+  });
+  return run_program(cache, target, function, args, keywords, deeds);
 }
 
 }  // namespace legato::driver

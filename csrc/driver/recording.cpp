@@ -6,6 +6,8 @@
 #include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "driver/boundaries.h"
+#include "driver/units.h"
+#include "record/assertions.h"
 #include "runtime/settings.h"
 
 namespace legato::driver {
@@ -53,7 +55,34 @@ std::string guards_text(const guard::Steps& steps) {
 struct Cause {
   runtime::Miss miss;
   uint64_t site;
+  std::vector<const void*> culprits;  // the modules in whose calls it lies
 };
+
+std::vector<const void*> modules_at(const Segment& segment, record::ModuleCall::Range record::ModuleCall::* range,
+                                    size_t index) {
+  std::vector<const void*> modules;
+  for (const record::ModuleCall& call : segment.module_calls) {
+    if ((call.*range).contains(index)) modules.push_back(call.module);
+  }
+  return modules;
+}
+
+// Whether the program has so little tensor work outside its large modules, and so many variants there, that it is
+// better left to CPython. The modules then stay compiled, as units.
+bool is_only_glue(SegmentCache& cache, const interp::Machine& machine) {
+  constexpr uint32_t kMostRepeats = 16;
+  constexpr uint64_t kFewestOpsOfARecording = 8;
+  record::Modules& modules = cache.marks.modules;
+  if (!modules.are_all_that_is_compiled && modules.repeats >= kMostRepeats && !modules.is_root &&
+      !modules.large_types.empty() && modules.own_ops < kFewestOpsOfARecording * modules.recordings &&
+      !runtime::settings.record_all) {
+    modules.are_all_that_is_compiled = true;
+    cache.note({"replay is faster than CPython", "so",
+                "not so: the Python around its modules keeps changing, and so runs in CPython. They stay compiled",
+                runtime::locate(machine)});
+  }
+  return modules.are_all_that_is_compiled;
+}
 
 // Applies the limits of one position. It fills in `cause` if a variant has missed.
 bool may_record(CallState& call, Position& position, guard::Miss& miss, std::optional<Cause>& cause) {
@@ -87,7 +116,8 @@ bool may_record(CallState& call, Position& position, guard::Miss& miss, std::opt
   if (variant != nullptr) {
     cause = Cause{{guard::describe_test(variant->steps, miss.step), guard::describe_expected(variant->steps, miss.step),
                    guard::describe_found(variant->steps[miss.step], found.get())},
-                  variant->step_sites[miss.step]};
+                  variant->step_sites[miss.step],
+                  modules_at(*variant, &record::ModuleCall::steps, miss.step)};
   }
   return true;
 }
@@ -129,12 +159,16 @@ class Attempt {
     // A value has turned dynamic. The variants that took it for a constant would become needless arms when stitched.
     if (position_.history.is_joint && position_.history.turned != turned) position_.clear();
     if (number_ != 0) keep(boundary);
-    if (stop_ && (stop_->outcome || stop_->leaves_an_instruction())) {
+    for (const void* module : new_units_) cache_.forget_calls_of(module);
+    if (stops_at(Stop::Kind::kApart)) {
+      run_apart(call_);
+    } else if (stop_ && (stop_->outcome || stop_->leaves_an_instruction())) {
       Given given(machine_, *stop_);
       interp::Observer plain(machine_);
       cross(call_, boundary.get(), stop_->outcome ? given : plain);
     }
     if (unrecorded_depth_ != 0) call_.as_work([&] { machine_.finish_in_cpython(unrecorded_depth_); });
+    if (raising_depth_ != 0) call_.as_work([&] { machine_.finish_in_cpython(raising_depth_ - 1); });
   }
 
  private:
@@ -147,6 +181,9 @@ class Attempt {
     record::Recorder recorder(machine_, cache_.marks, position_.history, cache_.options.dynamic, journal_,
                               cache_.recording_time, call_.mask);
     if (runtime::settings.verify && journal_ == nullptr && !has_other_threads()) recorder.guards.start_verifying();
+    recorder.modules.begin({.may_recur = !arrival_.is_accidental && !cache_.options.fullgraph,
+                            .is_miss = cause_.has_value(),
+                            .culprits = cause_ ? cause_->culprits : std::vector<const void*>()});
     try {
       if (cause_) run_to(*cause_, recorder);
       machine_.run(recorder);
@@ -158,15 +195,32 @@ class Attempt {
     if (stop_ && !stop_->allows_switch && has_other_threads()) compat::TimeSlice::renew();
     cache_.has_tensor_work = cache_.has_tensor_work || recorder.recording.has_tensor_work;
     if (call_.ledger) call_.ledger->add_recording(recorder.recording);
+    note_modules(recorder);
     if (stops_at(Stop::Kind::kBoundary) && !cache_.options.fullgraph) move_out(*stop_);
     const bool keeps = (!stop_ || is_worth_keeping(*stop_)) && !exception_ && !arrival_.is_accidental &&
                        !cache_.limit && !recorder.is_spoiled() && unrecorded_depth_ == 0;
     if (keeps) finish(recorder);
+    if (stops_at(Stop::Kind::kSetUp) && stop_->only_raises)
+      raising_depth_ = machine_.depth() - (machine_.top().code->hidden ? 1 : 0);
     if (recording_ && !position_.has_variant(recording_->steps)) {
       number_ = ++cache_.recorded;
       call_.segment_path.recorded(number_, *recording_, recorder.origins, notes_);
     }
     record::restore_originals(recorder, {{exception_.get(), stop_ ? stop_->outcome.get() : nullptr}});
+  }
+
+  void note_modules(record::Recorder& recorder) {
+    record::ModuleCalls& calls = recorder.modules;
+    record::Modules& modules = cache_.marks.modules;
+    calls.finish(recorder.framework.ops);
+    recorder.recording.ends_apart = stops_at(Stop::Kind::kApart);
+    new_units_ = std::move(calls.new_units);
+    if (cache_.options.fullgraph) return modules.large_types.clear();
+    for (const Ref& method : calls.methods) watch_calls_of(method.get());
+    if (!calls.began_outside || arrival_.is_accidental) return;
+    ++modules.recordings;
+    modules.repeats += cause_ ? 1 : 0;
+    modules.own_ops += recorder.framework.ops - calls.ops_inside;
   }
 
   // A site is only a hash, so its line is found by running up to it.
@@ -189,6 +243,7 @@ class Attempt {
 
   // Whether a later call is likely to end at the same stop. A set-up that keeps coming back becomes a boundary.
   bool is_worth_keeping(Stop& stop) {
+    if (stop.only_raises && (arrival_.is_accidental || cache_.options.fullgraph)) return false;
     if (stop.kind == Stop::Kind::kSetUp && ++position_.set_ups > kMostSetUps && !arrival_.is_accidental)
       stop.kind = Stop::Kind::kBoundary;
     const bool is_one_off =
@@ -252,7 +307,18 @@ class Attempt {
   uint64_t number_ = 0;
   runtime::Notes notes_;
   size_t unrecorded_depth_ = 0;  // of the function that `move_out` has found, which CPython finishes; or zero
+  size_t raising_depth_ = 0;     // of the frame whose assertion has failed, counting from one; or zero
+  std::vector<const void*> new_units_;
 };
+
+// Whether the statement is an assertion whose catch-ups cost more than a boundary would.
+bool fails_often(CallState& call, Position& position, const Segment& segment, uint32_t index) {
+  constexpr uint64_t kFreeFailures = 4;
+  constexpr uint64_t kHitsPerFailure = 100;
+  const graph::Statement& statement = segment.graph.body.statements[index];
+  return !call.cache.options.fullgraph && segment.graph.constant_callee(statement) == LEGATO_HELPER("require_truth") &&
+         ++position.failures[segment.sites[index]] > kFreeFailures + segment.hits / kHitsPerFailure;
+}
 
 }  // namespace
 
@@ -263,7 +329,8 @@ bool record_miss(CallState& call, Stitcher& stitcher, Position* position, guard:
     return false;
   }
   std::optional<Cause> cause;
-  if (position == nullptr || !may_record(call, *position, miss, cause)) return false;
+  if (position == nullptr || is_only_glue(call.cache, call.machine) || !may_record(call, *position, miss, cause))
+    return false;
   Attempt(call, stitcher, *position, nullptr, std::move(cause)).run();
   return true;
 }
@@ -285,10 +352,15 @@ void catch_up(CallState& call, Stitcher& stitcher, Position& position, Segment& 
     } else if (again || !may_turn_dynamic) {
       position.history.splits.insert(site);
     }
-    cause = Cause{{graph::print(segment.graph, statement), "as recorded", "another result"}, site};
+    cause = Cause{{graph::print(segment.graph, statement), "as recorded", "another result"},
+                  site,
+                  modules_at(segment, &record::ModuleCall::statements, failure.statement)};
     if (is_check) cause->miss.old_value = brief(segment.graph.constant(statement.operands[1]));
     if (is_check && may_turn_dynamic && !failure.journal.answers.empty())
       cause->miss.new_value = brief(failure.journal.answers.back().value.get());
+    position.remove(&segment);
+  } else if (failure.raised && fails_often(call, position, segment, failure.statement)) {
+    call.cache.marks.stops.try_emplace(site, Stop{.reason = record::kOftenFails, .hint = record::kHintOnFailing});
     position.remove(&segment);
   }
   Attempt(call, stitcher, position, &failure.journal, std::move(cause)).run();

@@ -4,6 +4,7 @@
 
 #include "driver/boundaries.h"
 #include "driver/recording.h"
+#include "driver/units.h"
 #include "interp/ownership.h"
 #include "runtime/settings.h"
 
@@ -166,7 +167,9 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
   }
   call_.arrival = {.allows_switch = segment.allows_switch, .at_joint = is_part && segment.ends_at_joint};
   if (segment.boundary) call_.target.note(segment.boundary);
-  if (segment.leaves_an_instruction) {
+  if (segment.ends_apart) {
+    run_apart(call_);
+  } else if (segment.leaves_an_instruction) {
     interp::Observer plain(call_.machine);
     cross(call_, segment.boundary.get(), plain);
   }

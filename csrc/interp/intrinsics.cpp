@@ -389,6 +389,16 @@ PyMethodDef define_call(const char* name) {
           METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
+PyObject* require_truth(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  return for_python([&] {
+    if (count < 2) throw_error(PyExc_TypeError, "expected a bool and a callable");
+    const Ref value = checked(PyObject_Vectorcall(args[1], args + 2, count - 2, keywords));
+    if ((checked_status(PyObject_IsTrue(value.get())) == 1) != (args[0] == Py_True))
+      throw_error(PyExc_AssertionError, "a check of a tensor's value has failed");
+    return none();
+  });
+}
+
 Ref tuple_of(Args args) { return make_tuple(args); }
 Ref list_of(Args args) { return make_sequence(&PyList_Type, args); }
 Ref string_of(Args args) { return checked(PyUnicode_Join(LEGATO_NAME(""), make_tuple(args).get())); }
@@ -404,6 +414,9 @@ PyMethodDef definitions[] = {
     define_call<1>("call_leaf"),
     define_call<2>("call_unrecorded"),
     define_call<3>("call_opaque"),
+    define_call<4>("call_apart"),
+    {"require_truth", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(require_truth)),
+     METH_FASTCALL | METH_KEYWORDS, nullptr},
     define<nothing, 0>("graph_break"),
     define<call_special, 2>("call_special"),
     define<closure_of, 1>("closure_of"),

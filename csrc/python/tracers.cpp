@@ -4,7 +4,9 @@
 #include <atomic>
 #include <bit>
 
+#include "base/helpers.h"
 #include "compat/frames.h"
+#include "compat/objects.h"
 
 namespace legato::python {
 namespace {
@@ -66,6 +68,16 @@ bool are_symbolic(Args args, std::vector<uint64_t>& ordinary_types) {
   if (is_symbolic_mode()) return true;
   ordinary_types.push_back(types);
   return false;
+}
+
+bool may_be_unit(Args args) {
+  // A module that is compiled already has a program of its own.
+  PyObject** attributes = compat::dict_place(args[0]);
+  PyObject* forward =
+      attributes != nullptr && *attributes != nullptr ? PyDict_GetItem(*attributes, LEGATO_NAME("forward")) : nullptr;
+  if (forward != nullptr && Py_IS_TYPE(forward, as_type(LEGATO_HELPER("Compiled")))) return false;
+  static auto& ordinary_types = *new std::vector<uint64_t>;
+  return !is_under_tracer() && !are_symbolic(args, ordinary_types);
 }
 
 }  // namespace legato::python

@@ -18,4 +18,7 @@ bool is_under_tracer();
 // about arguments whose types are not in `ordinary_types` yet.
 bool are_symbolic(Args args, std::vector<uint64_t>& ordinary_types);
 
+// Whether this call of a module, its first argument, may run as a unit; see `driver/units.h`.
+bool may_be_unit(Args args);
+
 }  // namespace legato::python

@@ -20,7 +20,7 @@ constexpr int kDeepestTuple = 100;
 // The items of a longer tuple never turn dynamic.
 constexpr Py_ssize_t kLongestWatched = 256;
 
-bool is_fresh(Adopt how) { return how != Adopt::kOutside && how != Adopt::kConstant; }
+bool is_fresh(Adopt how) { return how != Adopt::kOutside && how != Adopt::kConstant && how != Adopt::kChanging; }
 
 // Whether `mark_dynamic`, or its framework's own marker, may have marked some of the tensor's axes.
 bool may_be_marked(PyObject* tensor) {
@@ -117,7 +117,7 @@ bool Adopter::turns_dynamic(PyObject* scalar, uint64_t key, Adopt how) {
         has_possible_address_ || PyLong_AsUnsignedLongLongMask(scalar) - kLowestAddress < (1ULL << 56U);
   }
   if (how == Adopt::kConstant || dynamic_ == Dynamic::kNever) return false;
-  if (history_.varies(key, scalar)) return true;
+  if (history_.varies(key, scalar) || how == Adopt::kChanging) return true;
   return how == Adopt::kSizes && PyLong_CheckExact(scalar) &&
          (dynamic_ == Dynamic::kAlways || history_.marked_sizes.contains(PyNumber_AsSsize_t(scalar, nullptr)));
 }

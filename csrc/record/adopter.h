@@ -10,6 +10,7 @@ namespace legato::record {
 enum class Adopt : uint8_t {
   kOutside,   // an object that exists already
   kConstant,  // likewise, and none of its parts may turn dynamic
+  kChanging,  // likewise, and it is a number that is dynamic at once
   kFresh,     // the result of a read: a list in it is new
   kSizes,     // likewise, of a tensor's sizes
   kDerived,   // likewise, computed from tokens

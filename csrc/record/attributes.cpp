@@ -284,7 +284,8 @@ Ref descriptor_set(Recorder& recorder, const Call& call) {
     const Py_ssize_t offset = member != nullptr ? member->offset : offsetof(PyCellObject, ob_ref);
     if (member != nullptr && (member->flags & READONLY) != 0) return call.make();
     if (value == nullptr && !recorder.heap.field(object, offset, "<slot>")) return call.make();
-    if (recorder.sources.outside(object) == nullptr || !is_transparent(descriptor) || PyCell_Check(object)) {
+    if (recorder.sources.outside(object) == nullptr || !is_transparent(descriptor) || PyCell_Check(object) ||
+        PyDescr_TYPE(descriptor) == as_type(PyExc_AttributeError)) {
       recorder.heap.set_field(object, offset, value);
       return none();
     }

@@ -183,6 +183,24 @@ Ref unrecorded(Recorder& /*recorder*/, const Call& call) {
   throw Stop{.reason = name_of(call[0]) + "() gets arguments that the recorder cannot follow"};
 }
 
+Ref apart(Recorder& /*recorder*/, const Call& /*call*/) { throw Stop{Stop::Kind::kApart}; }
+
+// Notes the call of an object whose `__call__` is this Python function. It stops if that is a unit.
+void note_call(Recorder& recorder, PyObject* callable, PyObject* method) {
+  PyTypeObject* type = Py_TYPE(callable);
+  if (recorder.module_types.get(type) == 0) {
+    const Ref answer = recorder.unwatched([&] { return call(LEGATO_HELPER("is_model_class"), {as_object(type)}); });
+    recorder.module_types.set(type, answer.get() == Py_True ? 1 : 2);
+  }
+  if (recorder.module_types.get(type) != 1 || recorder.sources.outside(callable) == nullptr) return;
+  // Neither a catch-up, nor an override's scope, nor captured control flow can be cut just anywhere.
+  const auto may_stop = [&] {
+    return !recorder.reads.is_catching_up() && recorder.framework.open_scopes == 0 &&
+           !recorder.unwatched([&] { return recorder.forks.is_captured(); });
+  };
+  if (recorder.modules.enter(callable, method, recorder.framework.ops, may_stop)) throw Stop{Stop::Kind::kApart};
+}
+
 Ref opaque(Recorder& /*recorder*/, const Call& call) { stop_at_opaque(call[0]); }
 
 Ref graph_break(Recorder& recorder, const Call& /*call*/) {
@@ -211,6 +229,7 @@ const Emulators kCallEmulators = {
     {"call_lru_cache", call_lru_cache, 1, kMany, true},
     {"disabled", disabled, 1, kMany, true},
     {"unrecorded", unrecorded, 1, kMany, true},
+    {"apart", apart, 1, kMany, true},
     {"opaque", opaque, 1, kMany, true},
     {"graph_break", graph_break, 0, 0},
     {"leaf", leaf, 1, kMany, true},
@@ -301,6 +320,7 @@ Ref Recorder::dispatch(PyObject* callable, Args args, PyObject* keywords) {
   if (is_class || (!PyType_Check(callable) && origins.is_fixed(callable))) return follow_c_callable(*this, call);
   // An object that holds itself as its own `__call__` must not overflow the C stack.
   const NestedCall nested;
+  if (PyFunction_Check(method.get())) note_call(*this, callable, method.get());
   return call_special(*this, method.get(), callable, args, keywords);
 }
 

@@ -1,5 +1,6 @@
 #include "record/forks.h"
 
+#include "adapter/registry.h"
 #include "base/hash.h"
 #include "base/helpers.h"
 #include "bytecode/flow.h"
@@ -11,9 +12,10 @@ namespace {
 bool is_marked(const interp::Frame& frame) {
   PyObject* function = frame.function();
   PyObject* attributes = reinterpret_cast<PyFunctionObject*>(function)->func_dict;
-  // A mark lies on the function, or on the class of a `forward`.
+  // A mark lies on the function, or on the class of a `forward`. A framework's own control flow needs none.
   if ((attributes == nullptr || PyDict_GET_SIZE(attributes) == 0) &&
-      frame.code->object->co_name != LEGATO_NAME("forward")) {
+      frame.code->object->co_name != LEGATO_NAME("forward") &&
+      !adapter::is_library_file(frame.code->object->co_filename)) {
     return false;
   }
   PyObject* first = frame.code->object->co_argcount > 0 ? frame.slots[bytecode::kFirstLocal] : nullptr;

@@ -56,6 +56,18 @@ bool has_dict(PyObject* object) { return Py_TYPE(object)->tp_dictoffset != 0; }
 
 bool is_thread_local(PyObject* object) { return derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("thread_local"))); }
 
+// Whether the item is a count, or a rate that a scheduler sets. Taking it for a constant would waste a recording.
+bool is_changing(PyObject* dict, PyObject* key) {
+  if (!PyUnicode_CheckExact(key)) return false;
+  if (Py_IS_TYPE(dict, as_type(LEGATO_HELPER("defaultdict")))) {
+    const Ref count = real_item(dict, key);
+    return count && PyLong_CheckExact(count.get());
+  }
+  PyObject* witness = PyDict_GetItem(LEGATO_HELPER("SCHEDULED"), key);
+  const Ref rate = witness != nullptr && real_item(dict, witness) ? real_item(dict, key) : Ref();
+  return rate && PyFloat_CheckExact(rate.get());
+}
+
 }  // namespace
 
 PyTypeObject* container_type(PyObject* object) {
@@ -247,7 +259,9 @@ Ref Heap::entry_item(PyObject* dict, Source source, PyObject* key) {
     }
     return real_item(dict, key);
   }
-  return trace_.adopter.adopt_once(trace_.guards.load(std::move(step)), [&] { return real_item(dict, key); });
+  return trace_.adopter.adopt_once(
+      trace_.guards.load(std::move(step)), [&] { return real_item(dict, key); },
+      is_changing(dict, key) ? Adopt::kChanging : Adopt::kOutside);
 }
 
 // The key may be the address of a constant, which an earlier segment may have put into an outside container. No guard

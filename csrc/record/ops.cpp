@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "adapter/arrays.h"
+#include "adapter/memory.h"
+#include "record/assertions.h"
 #include "record/emulators.h"
 
 namespace legato::record {
@@ -327,6 +329,8 @@ PyObject* captured_read(Recorder& recorder, const Call& call, const Operands& op
   // A known tensor needs no fork. But an outside scalar is only assumed to be known, and may well be data.
   if (call.size() != 1 || (operands.known && Py_TYPE(call[0])->tp_weaklistoffset != 0)) return nullptr;
   PyObject* read = calls_method(call, LEGATO_NAME("__bool__")) ? LEGATO_HELPER("bool") : nullptr;
+  if (calls_method(call, LEGATO_NAME("item")) && adapter::describe(call[0]).dtype == tensor::DType::kBool)
+    read = LEGATO_HELPER("bool");
   if (calls_method(call, LEGATO_NAME("__index__")) || call.callee == LEGATO_HELPER("index"))
     read = LEGATO_HELPER("index");
   return read != nullptr && recorder.unwatched([&] { return recorder.forks.is_captured(); }) ? read : nullptr;
@@ -343,6 +347,22 @@ Ref follow_fork(Recorder& recorder, const Call& call, PyObject* read) {
   recorder.forks.fork();
   recorder.attentive = true;
   return recorder.adopter.adopt_unseen(query.value, result.get());
+}
+
+Ref follow_assertion(Recorder& recorder, const Call& call, Assertion assertion, const Operands& operands) {
+  Ref expected = boolean(assertion.expected);
+  SmallVector<PyObject*, 8> args;
+  args.append({{expected.get(), assertion.read}});
+  args.append(call.args);
+  try {
+    follow_op(recorder, {LEGATO_HELPER("require_truth"), args, call.keywords}, Role::kOp, operands);
+  } catch (const Stop& stop) {
+    if (stop.kind != Stop::Kind::kRaised) throw;
+    // The read is made again, plainly.
+    if (PyErr_GivenExceptionMatches(stop.outcome.get(), PyExc_Exception) == 0) throw;
+    throw Stop{.kind = Stop::Kind::kSetUp, .reason = kOftenFails, .hint = kHintOnFailing, .only_raises = true};
+  }
+  return expected;
 }
 
 // The statement keeps a copy of each set as a constant.
@@ -409,12 +429,17 @@ Ref follow_framework(Recorder& recorder, const Call& call, Role role) {
                          ", which is neither a plain tensor nor plain data"};
   }
   PyObject* const forks_by = role == Role::kValueRead ? captured_read(recorder, call, operands) : nullptr;
-  if (role == Role::kValueRead && !operands.known && forks_by == nullptr) stop_at_value(call);
+  std::optional<Assertion> assertion;
+  if (role == Role::kValueRead && !operands.known && forks_by == nullptr) {
+    assertion = assertion_at(recorder.machine(), call);
+    if (!assertion) stop_at_value(call);
+  }
   if (role != Role::kStateRead && role != Role::kStateWrite) {
     guard_entry(recorder, operands.adapter);
     guard_entry(recorder, adapter::owner_of(call.callee));
   }
   if (forks_by != nullptr) return follow_fork(recorder, call, forks_by);
+  if (assertion) return follow_assertion(recorder, call, *assertion, operands);
   if (role == Role::kTypes) return call.make();
   const bool reads = role == Role::kMetadata || role == Role::kSizes || role == Role::kStateRead ||
                      role == Role::kValueRead || role == Role::kCounter;

@@ -49,6 +49,7 @@ Recorder::Recorder(interp::Machine& machine, Marks& marks, History& history, Dyn
       dying(machine, *this),
       frames(machine, *this, history.is_joint),
       forks(machine, marks),
+      modules(machine, marks, recording),
       journal(journal),
       marks_(marks),
       history_(history),
@@ -66,6 +67,7 @@ Recorder::~Recorder() {
 }
 
 Ref Recorder::call(PyObject* callable, Args args, PyObject* keywords) {
+  modules.settle(framework.ops);
   if (!marks_.stops.empty() || !history_.splits.empty()) obey_marks();
   if (loops_.has_left_shared_turns(machine_)) stop({.kind = Stop::Kind::kCut, .allows_switch = false});
   ordering.before_instruction();

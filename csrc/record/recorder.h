@@ -10,6 +10,7 @@
 #include "record/frames.h"
 #include "record/heap.h"
 #include "record/loops.h"
+#include "record/modules.h"
 #include "record/sets.h"
 
 namespace legato::record {
@@ -85,6 +86,7 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
   Sets sets{*this, heap};
   Frames frames;
   Forks forks;
+  ModuleCalls modules;
   Journal* const journal;
 
   // What the calls into frameworks so far have done.
@@ -97,7 +99,8 @@ class Recorder final : public interp::Observer, private compat::FrameWatch, publ
     std::map<std::vector<uint64_t>, std::pair<Ref, Query>> reads;  // by callee, operands and the count of writes
   } framework;
 
-  AddressMap<bool> unmarked;  // by a hash of the function and its first argument's type
+  AddressMap<uint8_t> module_types;  // 1 for a class of modules, 2 for any other whose instance was called
+  AddressMap<bool> unmarked;         // by a hash of the function and its first argument's type
 
   // For each context variable, the effects of the `set` calls that no `reset` has undone, with their tokens.
   std::map<PyObject*, std::vector<std::pair<size_t, Ref>>> context_sets;

@@ -62,6 +62,20 @@ struct WholeRead {
   Read last;
 };
 
+// The part of a recording that lies in one call of a module.
+struct ModuleCall {
+  struct Range {
+    bool contains(size_t index) const { return first <= index && index < last; }
+
+    size_t first = 0;
+    size_t last = 0;
+  };
+
+  const void* module = nullptr;
+  Range steps;
+  Range statements;
+};
+
 struct Recording {
   // Others could run while it has writes that they should see.
   bool holds_writes_back() const { return has_shared_writes && lets_others_run; }
@@ -78,6 +92,8 @@ struct Recording {
   std::unordered_set<uint32_t> may_turn_dynamic;  // checks after whose failure a new recording is more general
   std::vector<Query> journal;
   Exit exit;
+  std::vector<ModuleCall> module_calls;  // of large modules, and of those that it ends or begins in
+  bool ends_apart = false;               // at a `Stop::Kind::kApart`
   bool has_tensor_work = false;
   uint32_t operations = 0;        // of the program's Python, which a replay saves
   uint32_t frames_before_op = 0;  // how many of the entry's frames had not returned by the first op
@@ -104,6 +120,7 @@ struct Stop {
   enum class Kind : uint8_t {
     kBoundary,  // the instruction cannot be recorded
     kQuiet,     // likewise, but only as the consequence of a boundary that was reported already
+    kApart,     // the instruction is a call that is better made between two segments; no boundary
     kCut,       // the next segment starts with this instruction
     kSetUp,     // the instruction does something once, such as an import, after which it can be recorded
     kRaised,    // its op raised
@@ -121,6 +138,7 @@ struct Stop {
   Ref outcome;                // the instruction's call has been made: its result, or the exception that it raised
   bool is_joint = false;      // for kCut: this segment and the next may be stitched into one
   bool allows_switch = true;  // eager could let another thread run here
+  bool only_raises = false;   // for kSetUp: an assertion has failed, and CPython is to finish its frame
   uint64_t fork = 0;          // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
@@ -128,6 +146,31 @@ struct Stop {
 struct Turn {
   uint64_t count;  // how often it has
   bool is_split;   // this is the first time by a jump back, and the recording began inside the loop
+};
+
+// What a program's recordings have learnt of the modules that it calls; see `record/modules.h`. No module or class is
+// kept alive, and an address that is used again can only make a call slower.
+struct Modules {
+  struct Module {
+    const void* type = nullptr;
+    uint32_t ops = 0;    // of the call that was recorded last
+    uint32_t waste = 0;  // a score for its needless recordings
+    bool is_large = false;
+    bool is_unit = false;
+    std::unordered_map<uint64_t, uint64_t> starts;  // by the site of a call: where the latest recording of it began
+  };
+
+  std::unordered_map<const void*, Module> by_address;
+  std::unordered_map<uint64_t, const void*> interrupted;  // by site: the calls in which a segment has ended
+  std::unordered_set<const void*> large_types;
+  bool is_root = false;  // the program is itself the call of a module
+  bool has_units = false;
+  // Of the recordings that began outside every module.
+  uint32_t recordings = 0;
+  uint32_t repeats = 0;  // those that followed a miss
+  uint64_t own_ops = 0;  // that lay in no large module
+  // CPython runs the program, but for its large modules.
+  bool are_all_that_is_compiled = false;
 };
 
 // What all the recordings of one program have learnt, by the site of an instruction.
@@ -138,6 +181,7 @@ struct Marks {
   std::function<bool(interp::Machine&, Turn)> takes_loop;  // whether compiled code goes on from here; or empty
   std::unordered_set<uint64_t> forked_frames;              // by callers and code
   std::unordered_set<uint64_t> fresh_reads;                // what these read must not be read ahead of an op
+  Modules modules;
   bool is_concurrent = false;  // other threads or signal handlers have run beside the program
   bool is_contended = false;   // they have got in a transaction's way, so there are to be no more
 };

@@ -102,6 +102,16 @@ void SegmentCache::forget(const Fork& fork) {
   }
 }
 
+void SegmentCache::forget_calls_of(const void* module) {
+  std::vector<std::shared_ptr<Segment>> dropped;  // their finalizers must wait for the end of the loop
+  for (auto& [site, position] : positions_) {
+    for (const auto& variant : std::vector(position.variants)) {
+      if (std::ranges::count(variant->module_calls, module, &record::ModuleCall::module) > 0)
+        position.remove(dropped.emplace_back(variant).get());
+    }
+  }
+}
+
 std::vector<std::shared_ptr<Segment>> SegmentCache::shown_at(const Position& position) const {
   std::vector<std::shared_ptr<Segment>> shown = position.variants;
   for (const auto& [site, other] : positions_) {
@@ -121,6 +131,7 @@ std::vector<std::shared_ptr<Segment>> SegmentCache::segments() const {
   std::vector<std::shared_ptr<Segment>> all;
   for (const auto& [site, position] : positions_) std::ranges::copy(shown_at(position), std::back_inserter(all));
   std::ranges::sort(all, {}, [](const auto& segment) { return segment->number; });
+  for (const auto& unit : units) std::ranges::copy(unit->segments(), std::back_inserter(all));
   return all;
 }
 
@@ -130,6 +141,7 @@ std::vector<SegmentCache::Recorded> SegmentCache::positions() const {
     if (auto shown = shown_at(position); !shown.empty()) all.push_back({position.recordings, std::move(shown)});
   }
   std::ranges::sort(all, {}, [](const Recorded& one) { return one.variants.front()->number; });
+  for (const auto& unit : units) std::ranges::copy(unit->positions(), std::back_inserter(all));
   return all;
 }
 

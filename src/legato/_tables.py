@@ -29,6 +29,7 @@ from __future__ import annotations
 import _abc  # type: ignore[import-not-found]
 import _collections  # type: ignore[import-not-found]
 import abc
+import bisect
 import builtins
 import contextvars
 import copy
@@ -108,6 +109,7 @@ def _emulators(operators: dict[Any, tuple[str, ...]]) -> dict[Any, str]:
     emulators |= _each(builtins, "zip enumerate map filter", "combine") | _each(builtins, "locals vars", "locals")
     emulators |= _each(_abc, "_abc_instancecheck _abc_subclasscheck", "ask_abstract_class")
     emulators |= {
+        intrinsics.call_apart: "apart",
         intrinsics.call_disabled: "disabled",
         intrinsics.call_leaf: "leaf",
         intrinsics.call_opaque: "opaque",
@@ -183,13 +185,15 @@ def _value_rows() -> dict[Any, Row]:
     if sys.version_info >= (3, 12):
         del rows[bool.__invert__]  # it warns
     rows |= {function: "n" for function in vars(math).values() if isinstance(function, types.BuiltinFunctionType)}
-    rows |= _each(builtins, "ascii bin bytes chr complex hex oct ord pow", "v")
+    rows |= _each(builtins, "ascii bin bytes chr complex hex oct ord", "v")
+    rows |= _each(bisect, "bisect_left bisect_right", "n")
     rows |= _each(builtins, "int float str repr format hash round", ("v", library.convert))
     rows |= _each(builtins, "min max", ("n", library.extreme))
     rows |= _each(slice, "indices __eq__ __ne__ __repr__", "v") | _each(type, "__repr__ __or__ __ror__", "v")
     rows |= _each(type(None), "__bool__ __repr__", "v") | _each(BaseException, "__str__ __repr__", "v")
     return rows | {
         operator.index: ("v", library.convert),
+        pow: ("v", library.power),
         range: ("n", library.make_range),
         sum: ("n", library.add_up),
         math.prod: ("n", library.multiply),
@@ -281,6 +285,7 @@ def _substitutes() -> dict[Any, Any]:
         all: library.all_of,
         builtins.__build_class__: protocols.build_class,
         sys.exc_info: statements.exception_info,
+        operator.call: library.call_any,
         functools.reduce: library.reduce,
         **itertools.SUBSTITUTES,
         object.__eq__: protocols.object_equal,
@@ -358,6 +363,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
             {abs, all, any, bool, complex, divmod, float, getattr, int, len, max, min, pow, round, sum}
             | {operator.getitem, operator.truth, operator.not_, operator.contains}
         ),
+        "SCHEDULED": _marks.scheduled,
         "Random": random.Random,
         "Compiled": _core.Compiled,
         "TRANSPARENT": frozenset(
@@ -384,6 +390,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
         "dynamic_axes": _marks.dynamic_axes,
         "frozenset_contains": frozenset.__contains__,
         "is_captured": frameworks.is_captured,
+        "is_model_class": frameworks.is_model_class,
         "list_append": list.append,
         "list_pop": list.pop,
         "list_sort": list.sort,

@@ -114,6 +114,12 @@ def call_unrecorded(function: Callable[..., Any], /, *args: Any, **keywords: Any
 def call_opaque(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """A boundary, for a function of a framework's that may call the user's code."""
 
+def call_apart(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Runs between two segments, and is no boundary."""
+
+def require_truth(expected: bool, read: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
+    """The op that stands for an assertion. It raises unless the truth of `read(*args, **keywords)` is as expected."""
+
 def call_disabled(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any: ...
 def call_leaf(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any: ...
 def graph_break() -> None: ...

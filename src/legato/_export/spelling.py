@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from legato import _core
+from legato._core.intrinsics import require_truth
 from legato.backends import names
 from legato.backends.graph import is_attribute
 
@@ -33,6 +34,11 @@ _PADDLE_FUNCTIONS: dict[str, tuple[str, dict[int, str]]] = {
     "embedding": (_FUNCTIONAL + ".embedding({0}, {1}, sparse={3})", {2: "-1"}),
     "dropout": (_FUNCTIONAL + ".dropout({0}, {2}, training=False, mode={4})", {1: "None", 3: "True"}),
 }
+
+
+def _arguments(operands: Sequence[str], keywords: Sequence[str]) -> str:
+    prefixes = [""] * (len(operands) - len(keywords)) + [f"{word}=" for word in keywords]
+    return ", ".join(prefix + one for prefix, one in zip(prefixes, operands, strict=True))
 
 
 class Unspellable(Exception):
@@ -121,6 +127,8 @@ class Spelling:
             return _UNARY[name] + operands[0]
         if callee is types.GetSetDescriptorType.__set__:
             return f"{operands[1]}.{operands[0]} = {operands[2]}"
+        if callee is require_truth:
+            return f"assert bool({operands[1]}({_arguments(operands[2:], keywords)})) is {operands[0]}"
         if is_attribute(callee):
             return f"{operands[0]}.{name}"
         count = len(operands) - len(keywords)

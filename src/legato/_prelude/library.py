@@ -320,9 +320,24 @@ def extreme(callee: Any, first: Any, /, *more: Any, key: Any = None, default: An
     return default if best is DONE else best
 
 
+def power(callee: Any, /, base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else call_unrecorded(callee, base, exp, mod)
+
+
+_MOST_CASES = 64
+
+
+def _deciding_parts(items: list[Any]) -> list[Any]:
+    """Tuples that all begin with different ints are ordered by those, whatever else they hold."""
+    if len(items) > _MOST_CASES or not all(type(item) is tuple and item and type(item[0]) is int for item in items):
+        return items
+    firsts = [item[0] for item in items]
+    return firsts if all(firsts[place] not in firsts[:place] for place in range(len(firsts))) else items
+
+
 def sort_copy(callee: Any, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     items = list(iterable)
-    order, error = sort_order(items if key is None else [key(item) for item in items], reverse)
+    order, error = sort_order(_deciding_parts(items) if key is None else [key(item) for item in items], reverse)
     if error is not None:
         raise error
     return [items[place] for place in order]

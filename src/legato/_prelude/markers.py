@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from legato._core.intrinsics import call_disabled, call_leaf, graph_break
+from legato._core.intrinsics import call_apart, call_disabled, call_leaf, graph_break
 
 
 def disabled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,6 +35,11 @@ def run_disabled(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def run_leaf(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return call_leaf(function, *args, **keywords)
+
+
+def run_apart(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """For a scheduler's step. It has no tensor work, and each of its paths would have the optimizer recorded anew."""
+    return call_apart(function, *args, **keywords)
 
 
 def run_wrapped(function: Any, /, *args: Any, **keywords: Any) -> Any:

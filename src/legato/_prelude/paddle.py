@@ -6,6 +6,7 @@ from typing import Any
 
 import paddle
 from paddle.autograd import PyLayer, PyLayerContext
+from paddle.base import unique_name
 
 from legato._core.intrinsics import call_opaque
 from legato._prelude import BUILTINS
@@ -45,3 +46,23 @@ def apply_layer(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
     if shared or not _tensors_in([result]):
         return call_opaque(apply, _Finished, inputs, {"result": result, "shared": shared})
     return result
+
+
+_opened: set[str] = set()
+
+
+def open_count(key: str) -> None:
+    """It only runs while recording, just before the name is counted. So the guard finds a count, as later calls will.
+
+    Once is enough: a program that starts a new generator for each call needs a recording that finds none.
+    """
+    if key not in _opened:
+        _opened.add(key)
+        unique_name.generator.ids.setdefault(key, 0)
+
+
+def generate_name(call: Any, generator: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`UniqueNameGenerator.__call__`, by which many functions count their calls."""
+    if generator is unique_name.generator and len(args) == 1 and type(args[0]) is str:
+        open_count(args[0])
+    return generator.generate(*args, **keywords)

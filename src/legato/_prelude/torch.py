@@ -36,6 +36,19 @@ def finfo(*args: Any, **keywords: Any) -> Any:
     return limits_of(*args, **keywords) if args or keywords else limits_of(torch.get_default_dtype())
 
 
+def new_variable(*args: Any, **keywords: Any) -> Any:
+    """An op."""
+    return torch.autograd.Variable(*args, **keywords)
+
+
+def variable(*args: Any, **keywords: Any) -> Any:
+    """The old `Variable(...)`, which mostly is `detach`."""
+    is_plain = len(args) == 1 and type(args[0]) in (torch.Tensor, torch.nn.Parameter)
+    if is_plain and all(name in ("requires_grad", "volatile") and value is False for name, value in keywords.items()):
+        return args[0].detach()
+    return new_variable(*args, **keywords)
+
+
 def _ended_record() -> Any:
     with torch.autograd.profiler.record_function("") as scope:
         return scope.record

@@ -12,8 +12,9 @@ from typing import Any
 
 import paddle
 
+from legato import _marks
 from legato._prelude import markers
-from legato._prelude.paddle import apply_layer
+from legato._prelude.paddle import apply_layer, generate_name, open_count
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import (
     Adapter,
@@ -152,11 +153,20 @@ def _options_of(function: types.FunctionType, owner: type) -> Any:
 
 
 def _is_captured(function: types.FunctionType, owner: type) -> bool:
+    if function.__name__ in ("cond", "while_loop") and function.__module__ == "paddle.static.nn.control_flow":
+        return True
     return bool(getattr(_options_of(function, owner), "_need_capture_control_flow", False))
 
 
 def _marker(function: types.FunctionType, owner: type) -> Any:
+    if function.__name__ == "step" and issubclass(owner, paddle.optimizer.lr.LRScheduler):
+        return markers.run_apart
     if function.__code__.co_filename.startswith(_HOME):
+        # A method of a layer from `paddle.jit.load`, which runs a stored program.
+        if function.__code__.co_name == "__i_m_p_l__":
+            return markers.run_leaf
+        if function is find(paddle.base, "unique_name.UniqueNameGenerator.__call__"):
+            return generate_name
         is_psdb = function.__module__ == "paddle.jit.sot.psdb"
         return _PSDB.get(function.__name__) if is_psdb else None
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
@@ -175,6 +185,7 @@ def _before_save(layer: Any, *_: Any) -> None:
 
 
 def build() -> Adapter:
+    _marks.scheduled["last_lr"] = "last_epoch"
     for register in existing(paddle.jit, "api._register_save_pre_hook"):
         register(_before_save)
     places = existing(_CORE, "Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
@@ -185,7 +196,9 @@ def build() -> Adapter:
         tensor_types=[paddle.Tensor, _PARAMETER],
         classify=_classify,
         placeholder=_placeholder,
-        functions=functions_of(paddle.Tensor, _PYTHON_METHODS) | functions_of(paddle, roles(OPAQUE="set_printoptions")),
+        functions=functions_of(paddle.Tensor, _PYTHON_METHODS)
+        | functions_of(paddle, roles(OPAQUE="set_printoptions"))
+        | {open_count: Role.TYPES},
         substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
         switches=switches_of(_OP_HOMES, _SWITCHES),
         ops_warn=False,

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from legato import _marks
 from legato._prelude import markers
 from legato._prelude import torch as substitutes
 from legato.frameworks.adapter import (
@@ -37,7 +38,10 @@ _TENSOR_BASE = _C.TensorBase
 _INFERENCE_MODE = _C._InferenceMode
 _SUBCLASS_SCOPE = _C.DisableTorchFunctionSubclass
 _FUNCTION_CLASS = type(torch.autograd.Function)
-_LEGACY_TYPES = {getattr(torch, f"{name}Tensor", None) for name in ("Float", "Double", "Long", "Int", "Bool", "Byte")}
+_LEGACY_TYPES = {
+    getattr(torch, f"{name}Tensor", None)
+    for name in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Bool", "Byte")
+}
 
 _ATTRIBUTES = roles(
     OP="T mT H mH real imag data grad _grad _base grad_fn",
@@ -180,13 +184,15 @@ def _substitutes() -> dict[Any, Any]:
     if has_all(_C, "_cuda_getDeviceCount _cuda_isCurrentStreamCapturing"):
         found[torch.cuda.is_current_stream_capturing] = substitutes.is_stream_capturing
     found |= dict.fromkeys(existing(torch, "ops.quantized.linear_dynamic._op"), substitutes.linear_dynamic)
-    return found | {torch.finfo: substitutes.finfo}
+    return found | {torch.finfo: substitutes.finfo, torch.autograd.Variable: substitutes.variable}
 
 
-def _marker(function: types.FunctionType, _: type) -> Any:
+def _marker(function: types.FunctionType, owner: type) -> Any:
     code = function.__code__
     if id(code) in _REPLACED:
         return _REPLACED[id(code)]
+    if function.__name__ == "step" and issubclass(owner, torch.optim.lr_scheduler.LRScheduler):
+        return markers.run_apart
     if (dynamo := sys.modules.get("torch._dynamo")) is None:
         return None
     if function is getattr(dynamo, "graph_break", None):
@@ -217,6 +223,7 @@ def _entry_guards() -> list[EntryGuard]:
 
 
 def build() -> Adapter:
+    _marks.scheduled["lr"] = "initial_lr"
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
     functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))
@@ -225,7 +232,7 @@ def build() -> Adapter:
         substitutes,
         roles(
             PURE="limits_of",
-            OP="linear_with_packed_parts linear_as_it_is",
+            OP="linear_with_packed_parts linear_as_it_is new_variable",
             TYPES="note_packed",
             WHOLE="call_overridden",
         ),

@@ -1,0 +1,123 @@
+#include "driver/units.h"
+
+#include <algorithm>
+
+#include "base/helpers.h"
+#include "base/scope.h"
+#include "compat/objects.h"
+#include "driver/boundaries.h"
+
+namespace legato::driver {
+
+// It lies on the heap, since a coroutine library may swap C stacks under a host.
+struct Host::State {
+  SegmentCache* cache = nullptr;  // null if nothing is a unit
+  Target* target = nullptr;
+  SegmentCache* root = nullptr;  // the target's own program
+  PyObject* module = nullptr;    // the unit that is running, whose `__call__` is no new call of it
+  Deeds deeds;
+};
+
+namespace {
+
+thread_local std::shared_ptr<Host::State> current;
+vectorcallfunc call_function = nullptr;  // CPython's own
+
+bool are_alike(const runtime::Options& one, const runtime::Options& other) {
+  const runtime::BackendChoice& mine = one.backend;
+  const runtime::BackendChoice& theirs = other.backend;
+  return one.dynamic == other.dynamic && one.scope == other.scope && mine.native == theirs.native &&
+         mine.compiler.get() == theirs.compiler.get() && mine.selection.fewest_ops == theirs.selection.fewest_ops &&
+         mine.selection.excluded.get() == theirs.selection.excluded.get();
+}
+
+// Its callers own a unit's program. An address that is used again only costs a missed guard.
+std::shared_ptr<SegmentCache> program_for(const void* type, const runtime::Options& options) {
+  // Reports list a unit's segments after its caller's, and tell segments apart by number.
+  constexpr uint64_t kNumbersOfAProgram = 10'000;
+  static auto& all = *new std::unordered_multimap<const void*, std::weak_ptr<SegmentCache>>;
+  static uint64_t made = 0;
+  for (auto [at, end] = all.equal_range(type); at != end; ++at) {
+    if (auto program = at->second.lock(); program && are_alike(program->options, options)) return program;
+  }
+  std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
+  made = all.empty() ? 1 : made + 1;
+  auto program = std::make_shared<SegmentCache>(options);
+  program->recorded = made * kNumbersOfAProgram;
+  program->marks.modules.is_root = true;
+  all.emplace(type, program);
+  return program;
+}
+
+Ref run_unit(Host::State& host, PyObject* function, Args args, PyObject* keywords) {
+  const std::shared_ptr<SegmentCache> program = program_for(Py_TYPE(args[0]), host.root->options);
+  std::vector<std::shared_ptr<SegmentCache>>& units = host.root->units;
+  if (std::ranges::count(units, program) == 0) units.push_back(program);
+  const auto inside = std::make_shared<Host::State>(Host::State{nullptr, host.target, host.root, args[0]});
+  std::shared_ptr<Host::State> outer = std::exchange(current, inside);
+  const AtExit leave([&] {
+    inside->target = nullptr;
+    current = std::move(outer);
+  });
+  const size_t misses = program->misses.size();
+  Deeds deeds;
+  Ref result = run_program(*program, *host.target, function, args, keywords, deeds);
+  host.deeds = {host.deeds.has_replayed || deeds.has_replayed, host.deeds.has_recorded || deeds.has_recorded};
+  for (size_t i = misses; i < program->misses.size(); ++i) host.root->misses.push_back(program->misses[i]);
+  return result ? result : call(function, args, keywords);
+}
+
+PyObject* call_watched(PyObject* function, PyObject* const* given, size_t flagged_count, PyObject* keywords) {
+  const size_t positional = PyVectorcall_NARGS(flagged_count);
+  const Host::State* host = current.get();
+  if (host == nullptr || host->cache == nullptr || positional == 0 || given[0] == host->module ||
+      !host->cache->marks.modules.large_types.contains(Py_TYPE(given[0]))) {
+    return call_function(function, given, flagged_count, keywords);
+  }
+  return for_python([&] {
+    const Args args(given, positional + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0));
+    const std::shared_ptr<Host::State> held = current;
+    return may_be_unit(args) ? run_unit(*held, function, args, keywords)
+                             : checked(call_function(function, given, flagged_count, keywords));
+  });
+}
+
+// Whether the frames only pass a value on, until the last of them has returned.
+bool only_returns(const interp::Machine& machine) {
+  using bytecode::Op;
+  return std::ranges::all_of(machine.stack(), [&](const interp::Activation& at) {
+    const bytecode::Instruction* next = &at.frame->instruction() + (at.frame == &machine.top() ? 0 : 1);
+    while (next->op == Op::kPop || next->op == Op::kLoad || next->op == Op::kStore || next->op == Op::kConstant) ++next;
+    return next->op == Op::kReturn;
+  });
+}
+
+}  // namespace
+
+Host::Host(SegmentCache& cache, Target& target) : state_(std::make_shared<State>()), outer_(current) {
+  const bool is_in_unit = outer_ && outer_->module != nullptr && outer_->target == &target;
+  *state_ = {cache.limit ? nullptr : &cache, &target, is_in_unit ? outer_->root : &cache,
+             is_in_unit ? outer_->module : nullptr};
+  current = state_;
+}
+
+Host::~Host() {
+  state_->cache = nullptr;
+  state_->target = nullptr;
+  current = std::move(outer_);
+}
+
+Deeds Host::deeds() const { return state_->deeds; }
+
+void watch_calls_of(PyObject* method) {
+  if (call_function == nullptr) call_function = PyVectorcall_Function(LEGATO_HELPER("call_any"));
+  if (PyVectorcall_Function(method) == call_function) compat::set_vectorcall(method, call_watched);
+}
+
+void run_apart(CallState& call) {
+  interp::Observer plain(call.machine);
+  with_units(call, [&] { cross(call, nullptr, plain); });
+  while (call.machine.depth() > 0 && only_returns(call.machine)) call.machine.step(plain);
+}
+
+}  // namespace legato::driver

@@ -1,0 +1,158 @@
+"""A large module that keeps being recorded for its caller's sake gets one recording, which serves every caller."""
+
+import contextlib
+import gc
+import io
+import threading
+import traceback
+import weakref
+
+import pytest
+from scenarios import AUTOGRAD, Library, default_settings, freeze, like_eager, on, outcome
+
+import legato
+
+OPS = 60
+
+
+def large_model(lib):
+    class Large(lib.Model):
+        def __init__(self):
+            super().__init__()
+            self.linear = lib.nn.Linear(3, 3)
+            self.calls = []
+
+        def forward(self, x, index=None):
+            self.calls.append(None)
+            for _ in range(OPS // 2):
+                x = lib.tanh(self.linear(x))
+            return x if index is None else lib.take(x, index)
+
+    return Large()
+
+
+def sampler(model):
+    def sample(x, steps, index=None):
+        for step in range(steps):
+            x = x + model(x, index) * step
+            if x.sum() > 1000:
+                break
+        return x
+
+    return sample
+
+
+def copies(target):
+    """How many of the segments hold the model."""
+    return sum(str(segment.graph).count("tanh") >= OPS // 2 for segment in legato.explain(target).segments)
+
+
+@like_eager(*AUTOGRAD, whole=False, replays=3)
+def test_results_gradients_effects_and_errors(jit, lib):
+    model = large_model(lib)
+    sample = jit(sampler(model))
+    for steps in (3, 3, 5, 2, 4, 4):
+        x = lib.new(grad=True)
+        result = sample(x, steps)
+        result.sum().backward()
+        yield result, x.grad, model.linear.weight.grad, len(model.calls)
+    error = outcome(sample, lib.new(), 2, lib.of([0, 1, 7], "int64"))
+    yield type(error), [frame.name for frame in traceback.extract_tb(error.__traceback__)], len(model.calls)
+
+
+@on(*AUTOGRAD)
+def test_one_recording_serves_every_number_of_steps_and_every_caller(lib):
+    model = large_model(lib)
+    sample = legato.jit(sampler(model))
+    for steps in (3, 5, 8, 8):
+        sample(lib.new(), steps)
+    before = legato.stats(sample)
+    for steps in (2, 9, 4, 11):
+        sample(lib.new(), steps)
+    after = legato.stats(sample)
+    assert (after.recordings, after.replays, after.calls) == (before.recordings, before.replays + 4, 8)
+    assert after.statements - before.statements >= 26 * OPS
+    assert copies(sample) == 1
+    assert after.boundaries == 1
+
+    other = large_model(lib)
+    repeat = legato.jit(lambda x, steps: [print(other(x).shape, file=io.StringIO()) for _ in range(steps)])
+    repeat(lib.new(), 3)
+    assert [one.hits for one in legato.explain(repeat).segments if "tanh" in str(one.graph)] == [
+        one.hits for one in legato.explain(sample).segments if "tanh" in str(one.graph)
+    ]
+
+
+@on(*AUTOGRAD)
+def test_a_plain_caller_stays_one_graph(lib):
+    model = large_model(lib)
+    f = legato.jit(lambda x, gain: model(model(x)) * gain)
+    for rows, gain in ((2, 1.0), (2, 2.0), (3, 3.0), (4, 4.0), (4, 5.0)):
+        f(lib.new(rows, 3), gain)
+    assert all(str(segment.graph).count("tanh") == OPS for segment in legato.explain(f).segments)
+    whole = legato.jit(lambda x: [model(x) for _ in range(12)], fullgraph=True)
+    whole(lib.new())
+    assert legato.stats(whole).recordings == 1
+
+
+@on(*AUTOGRAD)
+def test_the_model_stays_compiled_when_its_caller_goes_to_cpython(lib):
+    model = large_model(lib)
+
+    def encode(texts):
+        with contextlib.redirect_stdout(io.StringIO()):
+            print(texts)
+            words = [len(text) for text in texts if text]
+            print(words)
+            return model(lib.full([3], float(sum(words))))
+
+    compiled = legato.jit(encode, backend="replay")
+    with default_settings():
+        for count in range(1, 40):
+            texts = ["word"] * count
+            before = legato.stats(compiled)
+            assert freeze(compiled(texts), {}) == freeze(encode(texts), {})
+    after = legato.stats(compiled)
+    assert (after.recordings, after.replays) == (before.recordings, before.replays + 1)
+    assert after.statements - before.statements >= OPS
+    assert after.recordings < 40
+    model(lib.new())
+    assert legato.stats(compiled).statements == after.statements
+
+
+@pytest.fixture
+def torch_lib():
+    pytest.importorskip("torch")
+    return Library("torch")
+
+
+def test_hooks_and_a_change_of_the_model_are_seen(torch_lib):
+    model = large_model(torch_lib)
+    sample = legato.jit(sampler(model), backend="replay")
+    x = torch_lib.new()
+    for change in (
+        lambda: None,
+        lambda: model.register_forward_hook(lambda module, args, output: output * 2),
+        lambda: setattr(model, "linear", torch_lib.nn.Identity()),
+        lambda: legato.jit(model, backend="replay"),
+    ):
+        change()
+        for _ in range(2):
+            assert torch_lib.equal(sample(x, 3), sample.__wrapped__(x, 3))
+
+
+def test_no_model_is_kept_alive_and_other_threads_stay_eager(torch_lib):
+    model, bystander = large_model(torch_lib), large_model(torch_lib)
+    sample = legato.jit(lambda model, x: sampler(model)(x, 4))
+    for _ in range(3):
+        sample(model, torch_lib.new())
+    assert copies(sample) == 1
+    statements = legato.stats().statements
+    thread = threading.Thread(target=bystander, args=[torch_lib.new()])
+    thread.start()
+    thread.join()
+    assert (len(bystander.calls), legato.stats().statements) == (1, statements)
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
