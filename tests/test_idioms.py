@@ -7,7 +7,7 @@ import tempfile
 import traceback
 
 import pytest
-from scenarios import ALL, AUTOGRAD, like_eager, on, outcome
+from scenarios import ALL, AUTOGRAD, freeze, like_eager, on, outcome
 
 import legato
 
@@ -108,7 +108,7 @@ def test_a_loaded_sublayer(lib):
             loss = f(x)
             if model.training:
                 loss.backward()
-            results.append([loss.item(), *(weight.grad.tolist() for weight in model.parameters())])
+            results.append([loss.item(), *(freeze(weight.grad, {}) for weight in model.parameters())])
         assert results[0] == results[1]
     assert legato.stats(compiled).replays >= 2
 
@@ -134,7 +134,7 @@ def schedules(lib, weight):
         yield optimizer, make(optimizer)
 
 
-@like_eager(*AUTOGRAD, replays=30, recordings=6)
+@like_eager(*AUTOGRAD, replays=30, recordings=7)
 def test_schedulers(jit, lib):
     weight = lib.new(grad=True)
     (weight * weight).sum().backward()
@@ -148,6 +148,19 @@ def test_schedulers(jit, lib):
         for _ in range(12):
             step(optimizer, scheduler)
             yield weight, scheduler.last_epoch
+
+
+@like_eager("paddle", replays=2, recordings=2)
+def test_minimize(jit, lib):
+    used, frozen, unused = (lib.create_parameter([3], "float32") for _ in range(3))
+    optimizer = lib.optimizer.SGD(0.1, parameters=[used, frozen, unused])
+    step = jit(lambda loss: [gradient for _, gradient in optimizer.minimize(loss)[1]])
+    for _ in range(4):
+        frozen.stop_gradient = False
+        loss = (used * frozen * lib.new()).sum()
+        loss.backward()
+        frozen.stop_gradient = True
+        yield step(loss), used, frozen, unused
 
 
 def checked(x, log):
@@ -204,7 +217,8 @@ def test_distributions(jit, lib):
             kinds.Categorical(logits=mean, validate_args=True),
         )
         action, pick = normal.sample(), choice.sample()
-        assert lib.equal(mean, normal.mean)
+        if not lib.equal(mean, normal.mean):
+            raise RuntimeError
         return action, pick, normal.log_prob(action) + choice.log_prob(pick) + normal.entropy()
 
     for sign in (1, 1, -1, 1, 1):
@@ -228,3 +242,19 @@ def test_a_missing_attribute_of_a_module(jit, lib):
     f = jit(lambda x: x * 2 if hasattr(layer, "hook") else layer(x))
     for _ in range(3):
         yield f(lib.new())
+
+
+@on("numpy")
+def test_the_variables_of_a_closure_that_is_refused_at_its_entry(lib):
+    log = []
+
+    @legato.jit(fullgraph=True)
+    @legato.capture_control_flow
+    def f(x):
+        if x.sum() > 0:
+            log.append(x)
+        return x + 1
+
+    errors = [outcome(f, lib.new() + shift) for shift in (9, -9, 9)]
+    error = next(one for one in errors if isinstance(one, legato.CaptureError))
+    assert [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)][-1]["log"] is log

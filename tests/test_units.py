@@ -51,7 +51,7 @@ def copies(target):
 def test_results_gradients_effects_and_errors(jit, lib):
     model = large_model(lib)
     sample = jit(sampler(model))
-    for steps in (3, 3, 5, 2, 4, 4):
+    for steps in (3, 3, 5, 2, 4, 4, 4, 3):
         x = lib.new(grad=True)
         result = sample(x, steps)
         result.sum().backward()
@@ -64,18 +64,18 @@ def test_results_gradients_effects_and_errors(jit, lib):
 def test_one_recording_serves_every_number_of_steps_and_every_caller(lib):
     model = large_model(lib)
     sample = legato.jit(sampler(model))
-    for steps in (3, 5, 8, 8):
+    for steps in (3, 5, 2, 8):
         sample(lib.new(), steps)
     before = legato.stats(sample)
-    for steps in (2, 9, 4, 11):
+    for steps in (6, 9, 4, 11):
         sample(lib.new(), steps)
     after = legato.stats(sample)
     assert (after.recordings, after.replays, after.calls) == (before.recordings, before.replays + 4, 8)
-    assert after.statements - before.statements >= 26 * OPS
+    assert after.statements - before.statements >= 30 * OPS
     assert copies(sample) == 1
     assert after.boundaries == 1
 
-    other = large_model(lib)
+    other = type(model)()
     repeat = legato.jit(lambda x, steps: [print(other(x).shape, file=io.StringIO()) for _ in range(steps)])
     repeat(lib.new(), 3)
     assert [one.hits for one in legato.explain(repeat).segments if "tanh" in str(one.graph)] == [

@@ -53,6 +53,12 @@ void link(PyThreadState* thread, _PyInterpreterFrame* frame, const FrameView& vi
   frame->f_locals = view.names != nullptr ? Py_XNewRef(*view.names) : nullptr;
   frame->owner = FRAME_OWNED_BY_THREAD;
   for (int i = 0; i < count; ++i) frame->localsplus[i] = hold(view.locals != nullptr ? view.locals[i] : nullptr);
+  // A frame that has not started has yet to copy those cells.
+  const int first_free = count - view.code->co_nfreevars;
+  for (int i = first_free; view.locals != nullptr && i < count; ++i) {
+    if (view.locals[i] == nullptr)
+      frame->localsplus[i] = hold(PyTuple_GET_ITEM(function->func_closure, i - first_free));
+  }
   frame->previous = std::exchange(top_frame(thread), frame);
 }
 

@@ -69,13 +69,19 @@ std::vector<const void*> modules_at(const Segment& segment, record::ModuleCall::
 
 // Whether the program has so little tensor work outside its large modules, and so many variants there, that it is
 // better left to CPython. The modules then stay compiled, as units.
-bool is_only_glue(SegmentCache& cache, const interp::Machine& machine) {
+bool is_only_glue(SegmentCache& cache, const interp::Machine& machine, const Position& position,
+                  const guard::Miss& miss) {
   constexpr uint32_t kMostRepeats = 16;
+  constexpr uint32_t kFewestRepeats = 6;
   constexpr uint64_t kFewestOpsOfARecording = 8;
   record::Modules& modules = cache.marks.modules;
-  if (!modules.are_all_that_is_compiled && modules.repeats >= kMostRepeats && !modules.is_root &&
-      !modules.large_types.empty() && modules.own_ops < kFewestOpsOfARecording * modules.recordings &&
-      !runtime::settings.record_all) {
+  // A value that misses for a second time has not turned dynamic, and will go on missing.
+  const auto* variant = static_cast<const Segment*>(miss.variant.get());
+  const bool is_endless =
+      modules.has_units && variant != nullptr && position.misses.contains(variant->step_sites[miss.step]);
+  if (!modules.are_all_that_is_compiled && modules.repeats >= (is_endless ? kFewestRepeats : kMostRepeats) &&
+      !modules.is_root && !modules.large_types.empty() &&
+      modules.own_ops < kFewestOpsOfARecording * modules.recordings && !runtime::settings.record_all) {
     modules.are_all_that_is_compiled = true;
     cache.note({"replay is faster than CPython", "so",
                 "not so: the Python around its modules keeps changing, and so runs in CPython. They stay compiled",
@@ -329,7 +335,8 @@ bool record_miss(CallState& call, Stitcher& stitcher, Position* position, guard:
     return false;
   }
   std::optional<Cause> cause;
-  if (position == nullptr || is_only_glue(call.cache, call.machine) || !may_record(call, *position, miss, cause))
+  if (position == nullptr || is_only_glue(call.cache, call.machine, *position, miss) ||
+      !may_record(call, *position, miss, cause))
     return false;
   Attempt(call, stitcher, *position, nullptr, std::move(cause)).run();
   return true;

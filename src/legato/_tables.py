@@ -270,6 +270,7 @@ def _passing_rows() -> dict[Any, Row]:
         type.__init__: "p|p",
         type.__prepare__: "p|p",
         property: "b|b",
+        property.__init__: "bp|p",
         functools.partial: "p|p",
         types.SimpleNamespace.__init__: "b|p",
         BaseException.with_traceback: "bp",
@@ -354,7 +355,7 @@ def _helpers(operators: dict[Any, tuple[str, ...]]) -> dict[str, Any]:
     return helpers | {
         "OPERATORS": operators,
         # For each C type that a class may derive from: the row of its `__new__`.
-        "ALLOCATORS": dict.fromkeys(mutable, "p")
+        "ALLOCATORS": dict.fromkeys((*mutable, property), "p")
         | dict.fromkeys((int, float, str, bytes), "pv")
         | {tuple: "ps", frozenset: "pK", types.GenericAlias: "p"},
         "REBUILT_BY_PARTS": frozenset(mutable),

@@ -48,6 +48,11 @@ def apply_layer(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
     return result
 
 
+def gradients_of(tensors: Any, /) -> list[Any]:
+    """`get_all_grads`, by which `Optimizer.minimize` finds them."""
+    return [None if tensor.stop_gradient else tensor._grad_ivar() for tensor in tensors]
+
+
 _opened: set[str] = set()
 
 

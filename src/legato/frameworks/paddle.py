@@ -14,7 +14,7 @@ import paddle
 
 from legato import _marks
 from legato._prelude import markers
-from legato._prelude.paddle import apply_layer, generate_name, open_count
+from legato._prelude.paddle import apply_layer, generate_name, gradients_of, open_count
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import (
     Adapter,
@@ -81,6 +81,8 @@ _STATE = roles(
 _PIR_STATE = roles(STATE_READ="get_current_insertion_point", STATE_WRITE="set_insertion_point")
 _EAGER = roles(RUNS_PYTHON="run_backward run_partial_grad", WRITE="_run_custom_op")
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
+# `while_loop` ends each turn with this. Inlined, its book-keeping would be an effect, which no loop of a graph can have.
+_LOOP_STEPS = roles(WRITE="assign_skip_lod_tensor_array")
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
     RUNS_PYTHON="backward register_hook",
@@ -198,8 +200,10 @@ def build() -> Adapter:
         placeholder=_placeholder,
         functions=functions_of(paddle.Tensor, _PYTHON_METHODS)
         | functions_of(paddle, roles(OPAQUE="set_printoptions"))
+        | functions_of(find(paddle, "static.nn.control_flow"), _LOOP_STEPS)
         | {open_count: Role.TYPES},
-        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
+        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")}
+        | dict.fromkeys(existing(_EAGER_HOME, "get_all_grads"), gradients_of),
         switches=switches_of(_OP_HOMES, _SWITCHES),
         ops_warn=False,
         iterate=iterate_rows,
