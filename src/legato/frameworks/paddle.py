@@ -12,8 +12,9 @@ from typing import Any
 
 import paddle
 
+from legato import _marks
 from legato._prelude import markers
-from legato._prelude.paddle import apply_layer
+from legato._prelude.paddle import apply_layer, generate_name, gradients_of, open_count
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import (
     Adapter,
@@ -80,6 +81,8 @@ _STATE = roles(
 _PIR_STATE = roles(STATE_READ="get_current_insertion_point", STATE_WRITE="set_insertion_point")
 _EAGER = roles(RUNS_PYTHON="run_backward run_partial_grad", WRITE="_run_custom_op")
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
+# `while_loop` ends each turn with this. Inlined, its book-keeping would be an effect, which no loop of a graph can have.
+_LOOP_STEPS = roles(WRITE="assign_skip_lod_tensor_array")
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
     RUNS_PYTHON="backward register_hook",
@@ -152,11 +155,20 @@ def _options_of(function: types.FunctionType, owner: type) -> Any:
 
 
 def _is_captured(function: types.FunctionType, owner: type) -> bool:
+    if function.__name__ in ("cond", "while_loop") and function.__module__ == "paddle.static.nn.control_flow":
+        return True
     return bool(getattr(_options_of(function, owner), "_need_capture_control_flow", False))
 
 
 def _marker(function: types.FunctionType, owner: type) -> Any:
+    if function.__name__ == "step" and issubclass(owner, paddle.optimizer.lr.LRScheduler):
+        return markers.run_apart
     if function.__code__.co_filename.startswith(_HOME):
+        # A method of a layer from `paddle.jit.load`, which runs a stored program.
+        if function.__code__.co_name == "__i_m_p_l__":
+            return markers.run_leaf
+        if function is find(paddle.base, "unique_name.UniqueNameGenerator.__call__"):
+            return generate_name
         is_psdb = function.__module__ == "paddle.jit.sot.psdb"
         return _PSDB.get(function.__name__) if is_psdb else None
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
@@ -175,6 +187,7 @@ def _before_save(layer: Any, *_: Any) -> None:
 
 
 def build() -> Adapter:
+    _marks.scheduled["last_lr"] = "last_epoch"
     for register in existing(paddle.jit, "api._register_save_pre_hook"):
         register(_before_save)
     places = existing(_CORE, "Place CPUPlace CUDAPlace CUDAPinnedPlace XPUPlace CustomPlace")
@@ -185,8 +198,12 @@ def build() -> Adapter:
         tensor_types=[paddle.Tensor, _PARAMETER],
         classify=_classify,
         placeholder=_placeholder,
-        functions=functions_of(paddle.Tensor, _PYTHON_METHODS) | functions_of(paddle, roles(OPAQUE="set_printoptions")),
-        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")},
+        functions=functions_of(paddle.Tensor, _PYTHON_METHODS)
+        | functions_of(paddle, roles(OPAQUE="set_printoptions"))
+        | functions_of(find(paddle, "static.nn.control_flow"), _LOOP_STEPS)
+        | {open_count: Role.TYPES},
+        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")}
+        | dict.fromkeys(existing(_EAGER_HOME, "get_all_grads"), gradients_of),
         switches=switches_of(_OP_HOMES, _SWITCHES),
         ops_warn=False,
         iterate=iterate_rows,
