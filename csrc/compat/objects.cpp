@@ -188,12 +188,4 @@ Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords) {
   return Ref::borrow(found != nullptr && cache.most > 0 ? reinterpret_cast<LruLink*>(found)->result : found);
 }
 
-void set_vectorcall(PyObject* function, vectorcallfunc entry) {
-#if PY_VERSION_HEX >= 0x030C0000
-  PyFunction_SetVectorcall(reinterpret_cast<PyFunctionObject*>(function), entry);
-#else
-  reinterpret_cast<PyFunctionObject*>(function)->vectorcall = entry;
-#endif
-}
-
 }  // namespace legato::compat

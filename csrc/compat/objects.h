@@ -46,9 +46,6 @@ Py_ssize_t& enumerate_count(PyObject* enumerate);
 // array library, and an iterator over a dict, an OrderedDict, a set or a deque.
 Ref bytewise_copy(PyObject* object);
 
-// Has C code that calls a Python function go through `entry`.
-void set_vectorcall(PyObject* function, vectorcallfunc entry);
-
 // What a `functools.lru_cache` holds for these arguments, or null. It changes nothing.
 Ref peek_lru_cache(PyObject* wrapper, Args args, PyObject* keywords);
 

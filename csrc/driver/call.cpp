@@ -188,8 +188,8 @@ Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args ar
     if (Ref result = Driver(cache, target, way, deeds).call(function, args, keywords)) return result;
   }
   const bool is_timed = way == Way::kTimedCPython;
-  // A race is no reason to record a module anew.
-  if (modules.large_types.empty() || (is_timed && !modules.has_units))
+  // A race is no reason to record a module anew, and a comparison with eager must run none.
+  if (modules.large_types.empty() || (is_timed && (!modules.has_units || cache.payoff.is_compared())))
     return is_timed ? time_cpython(cache, function, args, keywords) : Ref();
   const Host host(cache, target);
   const AtExit note([&] { deeds = host.deeds(); });

@@ -4,7 +4,7 @@
 
 #include "base/helpers.h"
 #include "base/scope.h"
-#include "compat/objects.h"
+#include "compat/interception.h"
 #include "driver/boundaries.h"
 
 namespace legato::driver {
@@ -111,7 +111,7 @@ Deeds Host::deeds() const { return state_->deeds; }
 
 void watch_calls_of(PyObject* method) {
   if (call_function == nullptr) call_function = PyVectorcall_Function(LEGATO_HELPER("call_any"));
-  if (PyVectorcall_Function(method) == call_function) compat::set_vectorcall(method, call_watched);
+  compat::route_calls(method, call_watched);
 }
 
 void run_apart(CallState& call) {

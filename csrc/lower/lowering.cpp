@@ -215,7 +215,7 @@ class Lowering {
         std::ranges::any_of(lowered_.after, [](const Action& action) { return action.kind == ActionKind::kReplay; });
     // Eager holds at least an op's result and its operand at once, and the plan may not need to.
     const cpu::PlanOptions options{.float_errors = table_.has_float_errors(),
-                                   .undoable = settings().verify || may_fail_later,
+                                   .undoable = settings().verify || table_.is_untested || may_fail_later,
                                    .most_held_bytes = cpu::kMostExtraBytes + 2 * largest_result_,
                                    .most_atomic_elements = table_.most_atomic_elements,
                                    .has_lists = evaluator_.context().has_lists,

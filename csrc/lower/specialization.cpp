@@ -215,6 +215,7 @@ bool Specialization::make_results(Values& values, char** bases, Args copies, boo
 
 Specialization::Outcome Specialization::run(region::Arguments& arguments, const region::Site& site) const {
   using Kind = Outcome::Kind;
+  if (const char* reason = reason_to_distrust()) return {Kind::kDeclined, reason};
   const Lifetimes lifetimes(site.graph, site.extent.first, site.extent.last, site.values);
   if (lifetimes.is_excessive(footprint_))
     return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
@@ -251,10 +252,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   try {
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data(), copies); });
-    // The check reads the inputs again and repeats the writes. Another thread could change the former and see the
-    // latter.
-    const bool verifies = settings().verify && !has_other_threads();
-    if (!done || (verifies && !verify(run, values, bases.data(), draws ? &*draws : nullptr))) {
+    if (!done || !passes_checks(run, values, bases.data(), draws ? &*draws : nullptr)) {
       run.undo();
       return {Kind::kGaveUp, kGaveUp};
     }

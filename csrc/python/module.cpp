@@ -7,6 +7,7 @@
 #include "adapter/registry.h"
 #include "base/helpers.h"
 #include "compat/concurrency.h"
+#include "driver/units.h"
 #include "interp/intrinsics.h"
 #include "numpy/arrays.h"
 #include "numpy/elements.h"
@@ -83,6 +84,7 @@ NB_MODULE(_core, module) {
   });
   adapter::arrays = numpy::array_interface();
   adapter::elements = numpy::element_interface();
+  driver::may_be_unit = may_be_unit;
   compat::find_runtime_words();
   interp::prepare_frame_types();
   interp::add_intrinsics(module.def_submodule("intrinsics").ptr());

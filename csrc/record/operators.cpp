@@ -115,7 +115,12 @@ Ref operate(Recorder& recorder, const Call& call, bool compares) {
   }
   SmallVector<PyObject*, 9> args;
   args.append({{op.symbol, left, right}});
-  for (const Attempt& attempt : attempts) args.append({{attempt.method.get(), attempt.swapped ? Py_True : Py_False}});
+  for (const Attempt& attempt : attempts) {
+    const bool lacks_count = concatenates_or_repeats(attempt) && op.forward == LEGATO_NAME("__mul__") &&
+                             !recorder.heap.lookup(Py_TYPE(attempt.swapped ? left : right), LEGATO_NAME("__index__"));
+    args.append(
+        {{lacks_count ? LEGATO_HELPER("refuse_repeat") : attempt.method.get(), attempt.swapped ? Py_True : Py_False}});
+  }
   return recorder.dispatch(compares ? LEGATO_HELPER("compare") : LEGATO_HELPER("operate"), args);
 }
 

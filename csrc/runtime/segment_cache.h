@@ -90,7 +90,9 @@ class SegmentCache : NonCopyable {
   void note(Miss miss);
   // Takes away each variant that ends with this fork.
   void forget(const Fork& fork);
-  // In the order of their recording. A stitched one stands for its parts.
+  // Takes away each variant that has a part of a call of this module.
+  void forget_calls_of(const void* module);
+  // In the order of their recording, and then those of its units. A stitched one stands for its parts.
   std::vector<std::shared_ptr<Segment>> segments() const;
   // The same by position.
   struct Recorded {
@@ -103,6 +105,7 @@ class SegmentCache : NonCopyable {
   BackendChoice backend;
   record::Marks marks;
   loops::Cache loops;
+  std::vector<std::shared_ptr<SegmentCache>> units;  // that its calls have run; see `driver/units.h`
   std::deque<Miss> misses;
   uint64_t recorded = 0;  // the number of the latest segment
   uint64_t kept = 0;      // recordings, as against stitched segments

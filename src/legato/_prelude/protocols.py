@@ -73,6 +73,11 @@ def _attempt(left: Any, right: Any, method: Any = DONE, swapped: bool = False, *
     return _attempt(left, right, *others) if result is NotImplemented else result
 
 
+def refuse_repeat(sequence: Any, count: Any) -> Any:
+    """The operator has its own words for this, which the sequence's method lacks."""
+    raise TypeError(f"can't multiply sequence by non-int of type '{type_name(count)}'")
+
+
 def operate(symbol: str, left: Any, right: Any, *attempts: Any) -> Any:
     result = _attempt(left, right, *attempts)
     if result is NotImplemented:

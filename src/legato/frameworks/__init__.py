@@ -51,6 +51,10 @@ def is_model(value: object) -> bool:
     return any(isinstance(value, getattr(sys.modules.get(home), name, ())) for home, name in _MODULE_CLASSES)
 
 
+def is_model_class(kind: type) -> bool:
+    return any(issubclass(kind, getattr(sys.modules.get(home), name, ())) for home, name in _MODULE_CLASSES)
+
+
 def marker_for(function: FunctionType, owner: type) -> Any:
     """What to inline for a function that bears a framework's marker, or None. `owner` is its first argument's type."""
     for adapter in _loaded:

@@ -12,7 +12,6 @@ from legato.backends.compiler import Binding, Compilation, call
 from legato.backends.fx.tracer import Extent, FxTracer, layout_of
 from legato.backends.graph import Constant, Statement, Value
 from legato.backends.torch_runs import TorchRun, autocast_state
-from legato.backends.torch_runs import autocast_devices as autocast_devices
 
 _TENSOR = torch._C.TensorBase
 

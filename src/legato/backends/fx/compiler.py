@@ -8,17 +8,16 @@ from typing import Any
 
 import torch
 from torch import _TorchCompileInductorWrapper, _TorchCompileWrapper
-from torch.autograd import forward_ad
 
+from legato.backends import torch_runs
 from legato.backends.compiler import Binding, Compiler, Request, StateRead, TracedRegion
 from legato.backends.fx import ops
-from legato.backends.fx.compilation import FxCompilation, autocast_devices
+from legato.backends.fx.compilation import FxCompilation
 from legato.backends.fx.tracer import FxTracer
 from legato.backends.graph import Statement
 from legato.backends.tracing import Cuts
 from legato.frameworks.memory import require_readable
 
-_TENSOR = torch._C.TensorBase
 require_readable("torch")
 
 
@@ -37,7 +36,7 @@ def _back_end(backend: str | Callable[..., Any], mode: str | None, options: Any,
 class FxCompiler(Compiler):
     framework = "torch"
     fewest_ops = 2
-    flag_reads = (_TENSOR.requires_grad, _TENSOR.is_neg, _TENSOR.is_conj, _TENSOR.is_inference)
+    flag_reads = torch_runs.FLAG_READS
     binds_new_sizes = True
 
     def __init__(self, backend: str | Callable[..., Any], mode: str | None, options: Any, dynamic: bool | None) -> None:
@@ -47,19 +46,7 @@ class FxCompiler(Compiler):
         super().__init__(name, dynamic, self.back_end)
 
     def state_reads(self) -> Sequence[StateRead]:
-        autocast = (torch.is_autocast_enabled, torch.get_autocast_dtype)
-        return [
-            StateRead(torch._C._is_tracing, required=False),
-            StateRead(torch._C._are_functorch_transforms_active, required=False),
-            StateRead(torch.is_anomaly_enabled, required=False),
-            StateRead(getattr, (forward_ad, "_current_level"), required=-1),
-            StateRead(torch.is_grad_enabled),
-            StateRead(torch.is_inference_mode_enabled),
-            StateRead(torch.get_default_dtype),
-            StateRead(torch.get_num_threads),
-            StateRead(torch._C._get_deterministic_algorithms),
-            *(StateRead(read, (device,)) for device in autocast_devices() for read in autocast),
-        ]
+        return torch_runs.state_reads()
 
     def refusal(self, statement: Statement) -> str | None:
         return ops.refusal(statement)

@@ -22,7 +22,7 @@ def _load(framework: str) -> Table | None:
     except (ImportError, AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         warn_of_release(framework, "its ops get no native kernels", error)
         return None
-    return table
+    return table._replace(rules={**table.rules, **importlib.import_module(f"{__name__}.assertions").RULES})
 
 
 def table_of(tensor_type: type) -> Table | None:
