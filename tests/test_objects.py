@@ -300,6 +300,22 @@ def test_numpys_true_stays_itself_wherever_it_is_stored(jit, lib):
 
 
 @like_eager()
+def test_a_repeat_by_no_integer_is_refused_in_the_operators_words(jit, lib):
+    @jit
+    def f(x, count):
+        found = []
+        for repeat in (lambda: [x] * count, lambda: count * (x,), lambda: "ab" * count):
+            try:
+                found.append(len(repeat()))
+            except TypeError as error:
+                found.append(str(error))
+        return x + 1, found
+
+    for count in (2.5, 2.5, 2.5, None, None, 2, 2):
+        yield f(lib.new(), count)
+
+
+@like_eager()
 def test_the_error_of_getattr_names_what_was_looked_for(jit, lib):
     class Lazy:
         def __getattr__(self, name):
