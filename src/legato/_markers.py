@@ -7,7 +7,7 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from legato import _core, _tracers
@@ -19,6 +19,8 @@ from legato._prelude import markers
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 graph_break = intrinsics.graph_break
+# Of the functions that `disable` or `leaf` keep in CPython. A wrapper does not always show on the stack.
+eager_codes: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
@@ -28,6 +30,8 @@ def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
     if not callable(target):
         raise TypeError(f"{marker}() takes a function or a class; a {type(target).__name__} cannot be called")
     if not isinstance(target, type):
+        if wrap is not _captured and isinstance(target, FunctionType):
+            eager_codes.add(target.__code__)
         return functools.update_wrapper(wrap(target), target, updated=())
     name = "forward" if hasattr(target, "forward") else "__call__"
     method = inspect.getattr_static(target, name)

@@ -1,7 +1,7 @@
 """Finds what is worth compiling in a program that names nothing. No object of the program's is changed.
 
-The core intercepts calls and times them (`csrc/python/finder.cpp`). This tells it which functions to watch, and which of
-those that have become due may be compiled.
+The core intercepts calls and times them (`csrc/python/finder.cpp`). This tells it which functions to watch, and which
+of those that have become due may be compiled.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from typing import Any
 from legato import _core, _jit, _settings, _tracers, frameworks
 from legato._finder import homes, survey
 from legato._jit import Scope
+from legato._markers import eager_codes
 from legato._prelude import markers
 
 _MARKED_CODES = [markers.disabled(len).__code__, markers.as_leaf(len).__code__]
@@ -37,7 +38,7 @@ def _innermost(callee: Any) -> FunctionType | None:
     callee = callee.__func__ if type(callee) in (MethodType, staticmethod, classmethod) else callee
     if type(callee) is not FunctionType:
         return None
-    found = inspect.unwrap(callee, stop=lambda one: type(one.__wrapped__) is not FunctionType)
+    found = inspect.unwrap(callee, stop=lambda one: type(vars(one)["__wrapped__"]) is not FunctionType)
     return found if type(found) is FunctionType else None
 
 
@@ -49,7 +50,8 @@ def _watch(owner: type, name: str, kind: Kind) -> None:
 
 def _with_subclasses(base: type) -> Iterator[type]:
     yield base
-    for subclass in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
         yield from _with_subclasses(subclass)
 
 
@@ -93,10 +95,10 @@ def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
     """By a marker on it or on one of its callers. PyTorch marks its own optimizers, but only for its own compiler."""
     if frameworks.marker_for(function, owner) in (markers.run_disabled, markers.run_leaf):
         return True
-    return any(
-        frame.f_code in _MARKED_CODES or (kind != Kind.STEP and homes.is_frameworks_marker(frame))
-        for frame in _callers()
-    )
+    codes = [function.__code__, *(frame.f_code for frame in _callers())]
+    if any(code in _MARKED_CODES or code in eager_codes for code in codes):
+        return True
+    return kind != Kind.STEP and any(map(homes.is_frameworks_marker, _callers()))
 
 
 def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, only_loops: bool) -> Scope | None:
