@@ -204,6 +204,12 @@ class Visit : NonCopyable {
     return call_instead(compiled, function_, args, keywords_);
   }
 
+  // What a frame hook may cost so that this call, which took so long, is intercepted. A forward pass needs none.
+  int64_t worth_of_hook(int64_t elapsed) const {
+    constexpr int64_t kOfAStep = 5'000;
+    return site_.kind == Kind::kOther ? elapsed / 8 : site_.kind == Kind::kStep ? kOfAStep : 0;
+  }
+
   Ref measured(Entry& entry) const {
     const bool is_whole = entry.state == Entry::State::kCompiled;
     const Ref compiled = is_whole ? entry.whole : entry.loops;
@@ -225,7 +231,7 @@ class Visit : NonCopyable {
       }
       thread = outer;
       thread.inner = {outer.inner.time + spent.time, std::max(outer.inner.investment, spent.investment)};
-      compat::after_interception(ended, has_run && site_.kind == Kind::kOther ? (ended - began) / 8 : 0);
+      compat::after_interception(ended, has_run ? worth_of_hook(ended - began) : 0);
     });
     if (compiled) {
       if (!runtime::settings.record_all)

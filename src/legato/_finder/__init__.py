@@ -21,6 +21,7 @@ from legato._prelude import markers
 
 _MARKED_CODES = [markers.disabled(len).__code__, markers.as_leaf(len).__code__]
 _MARKED_CODES += [markers.run_disabled.__code__, markers.run_leaf.__code__]
+_WEIGHTS_OF_A_SMALL_UPDATE = 64
 _is_over = _settings.DISABLED or not _core.HAS_DECODER
 
 
@@ -116,11 +117,21 @@ def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, on
     return Scope.ALL if uses and survey.OTHER_LIBRARY not in uses and not only_loops else None
 
 
+def _is_needless_wrapper(function: FunctionType, args: tuple[Any, ...]) -> bool:
+    """The step inside is watched too. What is around it only counts beside a small update, with no closure."""
+    step = _innermost(function)
+    if step is function:
+        return False
+    if step is None or homes.package_of(step) not in homes.FRAMEWORKS or len(args) != 1:
+        return True
+    return sum(len(group["params"]) for group in args[0].param_groups) > _WEIGHTS_OF_A_SMALL_UPDATE
+
+
 def _take(
     function: FunctionType, args: tuple[Any, ...], kind: int, is_method: bool, only_loops: bool
 ) -> _core.Compiled | None:
     scope = _scope_of(function, args, is_method, only_loops) if kind == Kind.OTHER else Scope.ALL
-    if scope is None or homes.is_loading_data():
+    if scope is None or homes.is_loading_data() or (kind == Kind.STEP and _is_needless_wrapper(function, args)):
         return None
     frameworks.load_adapters()
     owner = type(args[0] if args else None)
@@ -149,6 +160,8 @@ def look_in(package: str) -> None:
             _tracers.prepare()
         for owner, name in homes.scouts(package):
             _watch(owner, name, Kind.SCOUT)
+        if wrapper := homes.step_wrapper():
+            _core.finder.watch(wrapper, Kind.STEP)
         _watch_optimizers()
 
 

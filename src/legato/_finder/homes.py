@@ -52,6 +52,13 @@ def optimizer_bases() -> Iterator[tuple[type, frozenset[str]]]:
             yield base, framework.steps
 
 
+def step_wrapper() -> FunctionType | None:
+    """A function with the code that PyTorch puts around each optimizer's step, for hooks and for its profiler."""
+    wrap = _imported("torch", "optim.Optimizer.profile_hook_step")
+    wrapper = wrap(step_wrapper) if wrap else None
+    return wrapper if type(wrapper) is FunctionType and wrapper is not step_wrapper else None
+
+
 def is_model(value: object) -> bool:
     """Unlike `isinstance`, it asks the object nothing."""
     return any(_imported(name, framework.model) in type(value).__mro__ for name, framework in _FRAMEWORKS.items())
