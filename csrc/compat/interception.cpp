@@ -189,7 +189,7 @@ Ref call_again(_PyInterpreterFrame* frame) {
     names.push_back(name);
     args.push_back(value);
   }
-  return call(as_object(frame->f_func), args, names.size() > 0 ? make_tuple(names).get() : nullptr);
+  return call(as_object(frame->f_func), args, !names.empty() ? make_tuple(names).get() : nullptr);
 }
 
 PyObject* run_import(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing) {

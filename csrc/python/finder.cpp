@@ -198,7 +198,7 @@ class Visit : NonCopyable {
     std::vector<Ref> proxies;
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : args_) {
-      const bool is_closure = args.size() > 0 && PyCallable_Check(arg) != 0 && PyType_SUPPORTS_WEAKREFS(Py_TYPE(arg));
+      const bool is_closure = !args.empty() && PyCallable_Check(arg) != 0 && PyType_SUPPORTS_WEAKREFS(Py_TYPE(arg));
       args.push_back(is_closure ? proxies.emplace_back(checked(PyWeakref_NewProxy(arg, nullptr))).get() : arg);
     }
     return call_instead(compiled, function_, args, keywords_);

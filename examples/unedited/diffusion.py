@@ -15,7 +15,7 @@ unet = UNet2DModel(
 )
 pipeline = DDPMPipeline(unet.eval(), DDPMScheduler())
 pipeline.set_progress_bar_config(disable=True)
-for steps in (20, 30, 40, 50, 60):
+for steps in (50, 100, 150, 200, 250):
     images = pipeline(generator=torch.manual_seed(steps), num_inference_steps=steps, output_type="np").images
     print(f"result: mean {images.mean():.4f}, spread {images.std():.4f}")
 print(f"took {time.perf_counter() - start:.2f} s")
