@@ -87,14 +87,14 @@ def _export(folder: str) -> None:
             print(f"legato: nothing was exported to {path!r}: {error}", file=sys.stderr)
 
 
-def _has_the_last_word(is_first: bool, label: str) -> bool:
+def _has_the_last_word(settings: Settings, is_first: bool, label: str) -> bool:
     """A launcher leaves it to the first of its workers. A program without tensors gets none."""
     if legato.stats().calls:
         multiprocessing = sys.modules.get("multiprocessing")
         is_helper = multiprocessing is not None and multiprocessing.parent_process() is not None
         return is_first or label == "rank0" or not (is_helper or label.startswith("rank"))
     times = os.times()
-    return "numpy" in sys.modules and times.children_user < times.user / 2
+    return settings.finds and "numpy" in sys.modules and times.children_user < times.user / 2
 
 
 def _write_closing_line() -> None:
@@ -120,5 +120,5 @@ def finish(encoded: str) -> None:
         _write_reports(settings.reports, label)
     if settings.export:
         _export(os.path.join(settings.export, label))
-    if not settings.is_quiet and _has_the_last_word(is_first, label):
+    if not settings.is_quiet and _has_the_last_word(settings, is_first, label):
         _write_closing_line()
