@@ -198,10 +198,16 @@ class Visit : NonCopyable {
     std::vector<Ref> proxies;
     SmallVector<PyObject*, 8> args;
     for (PyObject* arg : args_) {
-      const bool is_closure = args.size() > 0 && PyCallable_Check(arg) != 0 && PyType_SUPPORTS_WEAKREFS(Py_TYPE(arg));
+      const bool is_closure = !args.empty() && PyCallable_Check(arg) != 0 && PyType_SUPPORTS_WEAKREFS(Py_TYPE(arg));
       args.push_back(is_closure ? proxies.emplace_back(checked(PyWeakref_NewProxy(arg, nullptr))).get() : arg);
     }
     return call_instead(compiled, function_, args, keywords_);
+  }
+
+  // What a frame hook may cost so that this call, which took so long, is intercepted. A forward pass needs none.
+  int64_t worth_of_hook(int64_t elapsed) const {
+    constexpr int64_t kOfAStep = 5'000;
+    return site_.kind == Kind::kOther ? elapsed / 8 : site_.kind == Kind::kStep ? kOfAStep : 0;
   }
 
   Ref measured(Entry& entry) const {
@@ -225,7 +231,7 @@ class Visit : NonCopyable {
       }
       thread = outer;
       thread.inner = {outer.inner.time + spent.time, std::max(outer.inner.investment, spent.investment)};
-      compat::after_interception(ended, has_run && site_.kind == Kind::kOther ? (ended - began) / 8 : 0);
+      compat::after_interception(ended, has_run ? worth_of_hook(ended - began) : 0);
     });
     if (compiled) {
       if (!runtime::settings.record_all)

@@ -1,7 +1,7 @@
 """Finds what is worth compiling in a program that names nothing. No object of the program's is changed.
 
-The core intercepts calls and times them (`csrc/python/finder.cpp`). This tells it which functions to watch, and which of
-those that have become due may be compiled.
+The core intercepts calls and times them (`csrc/python/finder.cpp`). This tells it which functions to watch, and which
+of those that have become due may be compiled.
 """
 
 from __future__ import annotations
@@ -16,10 +16,12 @@ from typing import Any
 from legato import _core, _jit, _settings, _tracers, frameworks
 from legato._finder import homes, survey
 from legato._jit import Scope
+from legato._markers import eager_codes
 from legato._prelude import markers
 
 _MARKED_CODES = [markers.disabled(len).__code__, markers.as_leaf(len).__code__]
 _MARKED_CODES += [markers.run_disabled.__code__, markers.run_leaf.__code__]
+_WEIGHTS_OF_A_SMALL_UPDATE = 64
 _is_over = _settings.DISABLED or not _core.HAS_DECODER
 
 
@@ -37,7 +39,7 @@ def _innermost(callee: Any) -> FunctionType | None:
     callee = callee.__func__ if type(callee) in (MethodType, staticmethod, classmethod) else callee
     if type(callee) is not FunctionType:
         return None
-    found = inspect.unwrap(callee, stop=lambda one: type(one.__wrapped__) is not FunctionType)
+    found = inspect.unwrap(callee, stop=lambda one: type(vars(one)["__wrapped__"]) is not FunctionType)
     return found if type(found) is FunctionType else None
 
 
@@ -49,7 +51,8 @@ def _watch(owner: type, name: str, kind: Kind) -> None:
 
 def _with_subclasses(base: type) -> Iterator[type]:
     yield base
-    for subclass in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
         yield from _with_subclasses(subclass)
 
 
@@ -93,10 +96,10 @@ def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
     """By a marker on it or on one of its callers. PyTorch marks its own optimizers, but only for its own compiler."""
     if frameworks.marker_for(function, owner) in (markers.run_disabled, markers.run_leaf):
         return True
-    return any(
-        frame.f_code in _MARKED_CODES or (kind != Kind.STEP and homes.is_frameworks_marker(frame))
-        for frame in _callers()
-    )
+    codes = [function.__code__, *(frame.f_code for frame in _callers())]
+    if any(code in _MARKED_CODES or code in eager_codes for code in codes):
+        return True
+    return kind != Kind.STEP and any(map(homes.is_frameworks_marker, _callers()))
 
 
 def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, only_loops: bool) -> Scope | None:
@@ -114,11 +117,21 @@ def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, on
     return Scope.ALL if uses and survey.OTHER_LIBRARY not in uses and not only_loops else None
 
 
+def _is_needless_wrapper(function: FunctionType, args: tuple[Any, ...]) -> bool:
+    """The step inside is watched too. What is around it only counts beside a small update, with no closure."""
+    step = _innermost(function)
+    if step is function:
+        return False
+    if step is None or homes.package_of(step) not in homes.FRAMEWORKS or len(args) != 1:
+        return True
+    return sum(len(group["params"]) for group in args[0].param_groups) > _WEIGHTS_OF_A_SMALL_UPDATE
+
+
 def _take(
     function: FunctionType, args: tuple[Any, ...], kind: int, is_method: bool, only_loops: bool
 ) -> _core.Compiled | None:
     scope = _scope_of(function, args, is_method, only_loops) if kind == Kind.OTHER else Scope.ALL
-    if scope is None or homes.is_loading_data():
+    if scope is None or homes.is_loading_data() or (kind == Kind.STEP and _is_needless_wrapper(function, args)):
         return None
     frameworks.load_adapters()
     owner = type(args[0] if args else None)
@@ -147,6 +160,8 @@ def look_in(package: str) -> None:
             _tracers.prepare()
         for owner, name in homes.scouts(package):
             _watch(owner, name, Kind.SCOUT)
+        if wrapper := homes.step_wrapper():
+            _core.finder.watch(wrapper, Kind.STEP)
         _watch_optimizers()
 
 
