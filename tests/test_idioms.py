@@ -237,6 +237,14 @@ def test_a_check_does_not_cut_a_native_region(lib):
 
 
 @like_eager("torch", replays=2, recordings=1)
+def test_noise_on_the_device_of_a_generator(jit, lib):
+    generator = lib.Generator().manual_seed(1)
+    f = jit(lambda x: x + lib.randn(3, generator=generator, device=generator.device))
+    for _ in range(3):
+        yield f(lib.new())
+
+
+@like_eager("torch", replays=2, recordings=1)
 def test_a_missing_attribute_of_a_module(jit, lib):
     layer = lib.nn.Linear(3, 3)
     f = jit(lambda x: x * 2 if hasattr(layer, "hook") else layer(x))

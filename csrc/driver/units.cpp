@@ -116,7 +116,11 @@ void watch_calls_of(PyObject* method) {
 
 void run_apart(CallState& call) {
   interp::Observer plain(call.machine);
+  const uint64_t replayed = call.replayed;
+  const int64_t began = call.ledger ? profiler::now() : 0;
   with_units(call, [&] { cross(call, nullptr, plain); });
+  // Inlined, the unit would have counted in its caller's favour. The rest of a frame is not judged more harshly for it.
+  if (began != 0 && call.replayed != replayed) call.ledger->add_saving(profiler::now() - began);
   while (call.machine.depth() > 0 && only_returns(call.machine)) call.machine.step(plain);
 }
 

@@ -100,6 +100,8 @@ def _classify_method(owner: type, name: str, is_attribute: bool) -> Role:
         return Role.OPAQUE  # unlike a value's other methods, these change the stack of modes
     if owner is _SUBCLASS_SCOPE and name in ("__enter__", "__exit__"):
         return Role.SCOPE
+    if owner is torch.Generator and name == "device":
+        return Role.STATE_READ
     if owner is not _TENSOR_BASE:
         return Role.UNKNOWN
     if is_attribute:
