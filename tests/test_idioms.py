@@ -266,3 +266,21 @@ def test_the_variables_of_a_closure_that_is_refused_at_its_entry(lib):
     errors = [outcome(f, lib.new() + shift) for shift in (9, -9, 9)]
     error = next(one for one in errors if isinstance(one, legato.CaptureError))
     assert [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)][-1]["log"] is log
+
+
+@like_eager(*AUTOGRAD, replays=3, recordings=1)
+def test_a_failed_check_between_writes_and_gradients(jit, lib):
+    weight, before, after = lib.new(grad=True), lib.new(), lib.new()
+
+    @jit
+    def f(x):
+        before.add_(x)
+        y = checked(x + weight, [])
+        after.add_(x)
+        return y.sum()
+
+    for shift in (0, 0, 0, -90, 0):
+        loss = outcome(f, lib.new() + shift)
+        if not isinstance(loss, ValueError):
+            loss.backward()
+        yield loss, before, after, weight.grad

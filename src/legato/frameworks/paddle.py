@@ -81,7 +81,7 @@ _STATE = roles(
 _PIR_STATE = roles(STATE_READ="get_current_insertion_point", STATE_WRITE="set_insertion_point")
 _EAGER = roles(RUNS_PYTHON="run_backward run_partial_grad", WRITE="_run_custom_op")
 _READS_STATE = re.compile(r"is_compiled_with_|_is_\w+_enabled|_get_amp_|get_all_custom_device_type|\w+_supported$")
-# `while_loop` ends each turn with this. Inlined, its book-keeping would be an effect, which no loop of a graph can have.
+# `while_loop` ends each turn with this. Inlined, its book-keeping would be an effect, which keeps a loop out of graphs.
 _LOOP_STEPS = roles(WRITE="assign_skip_lod_tensor_array")
 _PYTHON_METHODS = roles(
     IDENTITY="__hash__",
