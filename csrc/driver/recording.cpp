@@ -250,7 +250,8 @@ class Attempt {
   // Whether a later call is likely to end at the same stop. A set-up that keeps coming back becomes a boundary.
   bool is_worth_keeping(Stop& stop) {
     if (stop.only_raises && (arrival_.is_accidental || cache_.options.fullgraph)) return false;
-    if (stop.kind == Stop::Kind::kSetUp && ++position_.set_ups > kMostSetUps && !arrival_.is_accidental)
+    const uint32_t most_set_ups = stop.only_raises ? 1 : kMostSetUps;
+    if (stop.kind == Stop::Kind::kSetUp && ++position_.set_ups > most_set_ups && !arrival_.is_accidental)
       stop.kind = Stop::Kind::kBoundary;
     const bool is_one_off =
         stop.kind == Stop::Kind::kSetUp || (stop.kind == Stop::Kind::kRaised && position_.raises++ == 0);
