@@ -237,6 +237,14 @@ def test_a_check_does_not_cut_a_native_region(lib):
 
 
 @like_eager("torch", replays=2, recordings=1)
+def test_noise_on_the_device_of_a_generator(jit, lib):
+    generator = lib.Generator().manual_seed(1)
+    f = jit(lambda x: x + lib.randn(3, generator=generator, device=generator.device))
+    for _ in range(3):
+        yield f(lib.new())
+
+
+@like_eager("torch", replays=2, recordings=1)
 def test_a_missing_attribute_of_a_module(jit, lib):
     layer = lib.nn.Linear(3, 3)
     f = jit(lambda x: x * 2 if hasattr(layer, "hook") else layer(x))
@@ -258,3 +266,21 @@ def test_the_variables_of_a_closure_that_is_refused_at_its_entry(lib):
     errors = [outcome(f, lib.new() + shift) for shift in (9, -9, 9)]
     error = next(one for one in errors if isinstance(one, legato.CaptureError))
     assert [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)][-1]["log"] is log
+
+
+@like_eager(*AUTOGRAD, replays=3, recordings=1)
+def test_a_failed_check_between_writes_and_gradients(jit, lib):
+    weight, before, after = lib.new(grad=True), lib.new(), lib.new()
+
+    @jit
+    def f(x):
+        before.add_(x)
+        y = checked(x + weight, [])
+        after.add_(x)
+        return y.sum()
+
+    for shift in (0, 0, 0, -90, 0):
+        loss = outcome(f, lib.new() + shift)
+        if not isinstance(loss, ValueError):
+            loss.backward()
+        yield loss, before, after, weight.grad
