@@ -30,8 +30,9 @@ paddle.disable_signal_handler()
 
 @contextlib.contextmanager
 def mode(name, layouts):
-    before = paddle.get_flags(list(MODES[name]))
-    paddle.set_flags(MODES[name])
+    flags = {flag: value for flag, value in MODES[name].items() if flag in paddle.base.core.globals()}
+    before = paddle.get_flags(list(flags))
+    paddle.set_flags(flags)
     paddle.set_default_dtype("float64" if name == "float64" else "float32")
     with paddle.set_grad_enabled(name != "no gradients" and not {"parameter", "tracked"} & set(layouts)):
         yield

@@ -271,10 +271,15 @@ class Rules:
         return register
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """Its first three numbers. Empty for a build from a branch, which calls itself 0.0.0."""
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    return numbers if any(numbers) else ()
+
+
 def is_later(version: str, major: int, minor: int) -> bool:
-    """A build from a branch, which calls itself 0.0.0, is taken for later too."""
-    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    return not (1,) <= release <= (major, minor)
+    """A build from a branch is taken for later too."""
+    return not () < release_of(version)[:2] <= (major, minor)
 
 
 def require(condition: object, otherwise: str) -> None:

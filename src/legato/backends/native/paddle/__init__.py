@@ -15,7 +15,8 @@ from paddle.base import core
 from legato.backends.native._primitives import Order
 from legato.backends.native.paddle import autograd, copies, elementwise, losses, networks, optimizers, reductions  # noqa: F401
 from legato.backends.native.paddle.common import CPU, DTYPE_NAMES, STORED, legacy, methods, operators, rule
-from legato.backends.native.paddle.signatures import SIGNATURES, with_narrow_floats
+from legato.backends.native.paddle.older import mended
+from legato.backends.native.paddle.signatures import SIGNATURES
 from legato.backends.native.paddle.symbols import address_of
 from legato.backends.native.table import Allocator, Setting, Table, Test, is_later
 
@@ -46,7 +47,7 @@ AMP_LISTS = [vars(core.Tracer)[name].__func__ for name in ("_get_amp_op_list", "
 TABLE = Table(
     tensor_types=(core.eager.Tensor, paddle.base.framework.EagerParamBase),
     order=Order.ROW_MAJOR,
-    rules=SIGNATURES.guard(with_narrow_floats(rule.rules) | legacy.rules | methods.rules | operators.rules),
+    rules=SIGNATURES.guard(mended(rule.rules | legacy.rules | methods.rules | operators.rules)),
     arithmetic=(*methods.arithmetic, *operators.arithmetic),
     type_reads=methods.named("dtype place type is_dist is_dense is_sparse _is_initialized element_size"),
     size_reads=methods.each("shape", lambda x: x.shape) | methods.each("_numel", lambda x: x.size),
