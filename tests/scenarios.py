@@ -77,6 +77,10 @@ _PLAIN = int, float, complex, str, bytes, range, enum.Enum, np.generic
 _dtype_name = functools.cache(str)
 
 
+def as_float64(tensor):
+    return tensor.astype("float64") if hasattr(tensor, "astype") else tensor.double()
+
+
 def freeze(value, numbers):
     """The value as it is now, as data that compares bit for bit. `numbers` tells which objects were met before."""
     kind = type(value).__name__
@@ -91,7 +95,7 @@ def freeze(value, numbers):
     numbers[id(value)] = len(numbers), value
     if hasattr(value, "dtype"):
         tracks = getattr(value, "requires_grad", False)
-        data = value if isinstance(value, np.ndarray) else value.detach().cpu().double().numpy()
+        data = value if isinstance(value, np.ndarray) else as_float64(value.detach().cpu()).numpy()
         items = freeze(tuple(data.flat), numbers) if data.dtype.hasobject else data.tobytes()
         return kind, _dtype_name(value.dtype), tuple(value.shape), tracks, items
     if type(value) is list:
