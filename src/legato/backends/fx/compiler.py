@@ -102,7 +102,11 @@ def _compiling(tracer: FxTracer) -> Any:
     context = torch._guards.TracingContext(tracer.mode)
     context.tensor_to_context.update(tracer.contexts)
     # A backward pass may keep its graph, and runs outside autocast, as in eager.
-    settings = torch._functorch.config.patch(donated_buffer=False, backward_pass_autocast="off")
+    # PyTorch 2.8 has no setting for the latter, so there a region under autocast fails here and is replayed.
+    wanted: dict[str, Any] = {"donated_buffer": False}
+    if hasattr(torch._functorch.config, "backward_pass_autocast") or torch._C._is_any_autocast_enabled():
+        wanted["backward_pass_autocast"] = "off"
+    settings = torch._functorch.config.patch(wanted)
     devices = range(torch.accelerator.device_count())
     with torch._guards.tracing(context), settings, torch.random.fork_rng(devices if tracer.is_on_device else []):
         yield

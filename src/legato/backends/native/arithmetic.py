@@ -214,8 +214,11 @@ def matmul(b: Builder, x: Tensor, y: Tensor, bias: Tensor | None = None, takes_h
     return shapes.squeeze(b, result, [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1))
 
 
-def contract(b: Builder, equation: str, x: Tensor, y: Tensor, takes_halves: bool = False) -> Tensor:
-    """`einsum` as one product. In memory, the axes of both operands come first, and then each one's own."""
+def contract(b: Builder, equation: str, x: Tensor, y: Tensor, takes_halves: bool = False, swaps: bool = True) -> Tensor:
+    """`einsum` as one product. In memory, the axes of both operands come first, and then each one's own.
+
+    If it `swaps`, the second operand's come before the first one's where they do in the output.
+    """
     require(equation.count(",") == equation.count("->") == 1, "the equation has not two operands and an output")
     first, second, output = equation.replace(" ", "").replace("->", ",").split(",")
     require((len(first), len(second)) == (x.ndim, y.ndim), "the labels do not match the axes one to one")
@@ -239,7 +242,7 @@ def contract(b: Builder, equation: str, x: Tensor, y: Tensor, takes_halves: bool
         for shared in (True, False)
     )
     columns = [label for label in output if label not in batch + rows]
-    if rows and columns and output.index(columns[-1]) < output.index(rows[0]):
+    if swaps and rows and columns and output.index(columns[-1]) < output.index(rows[0]):
         x, first, rows, y, second, columns = y, second, columns, x, first, rows
 
     def matrices(operand: Tensor, labels: str, *groups: list[str]) -> Tensor:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
 from legato.backends.native.arithmetic import HALVES
-from legato.backends.native.table import require
+from legato.backends.native.table import release_of, require
 from legato.backends.native.torch import elementwise
 from legato.backends.native.torch.common import in_single, operators, rule
 from legato.backends.native.torch.rounding import require_no_faster_unit
@@ -95,7 +97,9 @@ def grouped_mm(
 
 def contract(b: Builder, equation: str, x: Tensor, y: Tensor) -> Tensor:
     require_no_faster_unit(x, x.size)
-    return arithmetic.contract(b, equation, x, y, takes_halves=True)
+    return arithmetic.contract(
+        b, equation, x, y, takes_halves=True, swaps=not () < release_of(torch.__version__) < (2, 9)
+    )
 
 
 rule.add("einsum", lambda b, equation, operands: contract(b, equation, *operands))
