@@ -1,5 +1,6 @@
 """What the adapters assume of the frameworks, and what happens where a release differs."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,8 @@ def trained(lib, wrap):
 def test_model_trains_and_infers(name, backend):
     chosen = {"paddle": "paddle", "torch": "eager"}[name] if backend == "compiler" else backend
     wanted = list(trained(Library(name), lambda model: model))
+    if chosen == "paddle" and not find_spec("paddle.jit.dy2static.parameter_recorder"):
+        pytest.skip("this release of Paddle lacks what its compiler's back end needs")
     got = list(trained(Library(name), lambda model: legato.jit(model, backend=chosen, fullgraph=True)))
     assert got == pytest.approx(wanted, abs=1e-4)
     stats = legato.stats()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from legato.backends.native import arithmetic, layers, shapes
 from legato.backends.native._primitives import Builder, Number, Tensor
 from legato.backends.native.arithmetic import BOOL, FLOAT, HALVES, KINDS, kind_of
-from legato.backends.native.table import INTEGERS, NUMBERS, Rule, require
+from legato.backends.native.table import INTEGERS, NUMBERS, Rule, is_later, require
 from legato.backends.native.torch.common import (
     as_if_empty_like,
     fits,
@@ -229,7 +231,8 @@ def glu(b: Builder, input: Tensor, dim: int = -1) -> Tensor:
 
 
 def clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    return between(b, input, min, max, "first")
+    """From PyTorch 2.14 on, an element that lies on a bound gets no gradient."""
+    return between(b, input, min, max, "last" if is_later(torch.__version__, 2, 13) else "first")
 
 
 def between(b: Builder, input: Tensor, min: Any, max: Any, ties: Any) -> Tensor:
