@@ -36,7 +36,7 @@ def leaves_of(fw, case, call, wide, noise):
         elif is_float(fw, x):
             x = x.detach()
         if is_float(fw, x) and len(arguments) < len(case.inputs) and choose.random() < 0.8:
-            x.requires_grad = True
+            setattr(x, *(("requires_grad", True) if fw.name == "torch" else ("stop_gradient", False)))
             leaves.append(x)
         arguments.append(x)
     return arguments, leaves
