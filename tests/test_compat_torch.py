@@ -344,7 +344,7 @@ class Doubling(torch.autograd.Function):
 
 def asserting(x):
     assert (
-        x.sum() < 1000
+        x.sum().item() < 1000
     ), "too large"  # fmt: skip
     return x + 1
 

@@ -51,6 +51,7 @@ class Ledger {
   void arrive(Position* position, const interp::Machine& machine);
   // Time that eager would have spent too.
   void add_work(int64_t nanoseconds) { work_ += nanoseconds; }
+  void add_saving(int64_t nanoseconds) { saved_ += nanoseconds; }
   void doubt_work() { totals_.may_hide_loss = true; }
   void add_replay(const Segment& segment, int64_t nanoseconds);
   // Of a compiled loop.
