@@ -45,7 +45,7 @@ def test_a_debugger_that_is_switched_off_costs_no_boundary(tmp_path):
     write(tmp_path / "script.py", SCRIPT.format("breakpoint()").replace("True", "False"))
     found = [command("run", "--report", "-", "script.py", folder=tmp_path, PYTHONBREAKPOINT=hook) for hook in ("", "0")]
     assert "inner() runs in CPython: it may start a debugger" in found[0].stderr
-    assert "Boundaries: none" in found[1].stderr
+    assert "2 replayed" in found[1].stderr and "debugger" not in found[1].stderr
 
 
 def test_pdb_stops_in_a_function_that_was_replayed_before(tmp_path):

@@ -1,5 +1,4 @@
-// Stand-ins for DLPack's C exchange API, in the releases that lack it. They call what the framework exports to its own
-// extensions, found by name in the loaded library.
+// How to read the tensors of a type that lacks DLPack's C exchange API.
 #pragma once
 
 #include <dlpack/dlpack.h>
@@ -18,10 +17,6 @@ class Reader : NonCopyable {
   // An object that keeps the tensor's present allocation alive.
   virtual Ref share(PyObject* tensor) const = 0;
 };
-
-// From the descriptions in `legato.frameworks.memory`. They raise ValueError if the library lacks a function.
-std::unique_ptr<Reader> torch_reader(PyObject* description);
-std::unique_ptr<Reader> paddle_reader(PyObject* description);
 
 // `adapter/memory.h` uses it for the type and its subtypes.
 void add_reader(PyTypeObject* type, std::unique_ptr<Reader> reader);

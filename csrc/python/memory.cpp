@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "adapter/readers.h"
+#include "python/readers.h"
 
 namespace nb = nanobind;
 
@@ -35,8 +35,8 @@ void add_reader(const nb::type_object& type, nb::handle description, nb::handle 
 void bind_memory(nb::module_& core) {
   nb::module_ module = core.def_submodule("memory");
   module.def("is_readable", [](const nb::type_object& type) { return adapter::is_readable(as_type(type.ptr())); });
-  module.def("add_torch_reader", &add_reader<adapter::torch_reader>);
-  module.def("add_paddle_reader", &add_reader<adapter::paddle_reader>);
+  module.def("add_torch_reader", &add_reader<torch_reader>);
+  module.def("add_paddle_reader", &add_reader<paddle_reader>);
   module.def("view", [](nb::handle tensor) {
     DLTensor view;
     return adapter::export_tensor(tensor.ptr(), view) ? to_python(view) : nb::none();

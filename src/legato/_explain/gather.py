@@ -185,7 +185,8 @@ def _function(name: str, history: History, details: dict[str, Any]) -> Function:
 
 
 def _dearest_first(boundaries: Iterable[Boundary]) -> tuple[Boundary, ...]:
-    return tuple(sorted(boundaries, key=lambda boundary: -boundary.seconds))
+    """Those that have cost under a millisecond stay in the order in which they were met, whatever the clock says."""
+    return tuple(sorted(boundaries, key=lambda boundary: -max(boundary.seconds, 1e-3)))
 
 
 def _counted_once(function: Function) -> Function:

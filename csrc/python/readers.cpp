@@ -1,4 +1,4 @@
-#include "adapter/readers.h"
+#include "python/readers.h"
 
 #include <dlfcn.h>
 
@@ -6,8 +6,10 @@
 
 #include "tensor/dtype.h"
 
-namespace legato::adapter {
+namespace legato::python {
 namespace {
+
+using adapter::Reader;
 
 template <class Function>
 Function* function_in(PyObject* description, const char* name) {
@@ -159,4 +161,4 @@ std::unique_ptr<Reader> torch_reader(PyObject* description) { return std::make_u
 
 std::unique_ptr<Reader> paddle_reader(PyObject* description) { return std::make_unique<PaddleReader>(description); }
 
-}  // namespace legato::adapter
+}  // namespace legato::python
