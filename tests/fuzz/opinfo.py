@@ -10,6 +10,8 @@ import collections
 import contextlib
 import faulthandler
 import functools
+import gc
+import inspect
 import itertools
 import math
 import random
@@ -412,6 +414,9 @@ def main():
     options = parser.parse_args()
     total = collections.Counter()
     faulthandler.enable()  # its traceback tells a crash of PyTorch's own from one in a compiled call
+    # What each child would otherwise do anew: PyTorch's samples look at the stack, which indexes every module.
+    inspect.stack()
+    gc.freeze()
     for name in filter(re.compile(options.names).search, ops()):
         if (counts := in_child(report, name, options)) is None:
             print(f"{name}: CRASHED")
