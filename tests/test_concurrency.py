@@ -314,7 +314,10 @@ def serve(step, is_new):
 
 for function, is_new in (work, False), (work, True), (spin, False):
     threading.Thread(target=serve, args=(legato.jit(function), is_new), daemon=True).start()
-time.sleep(0.3)
+for _ in range(600):
+    time.sleep(0.3)
+    if legato.stats().replays > 0:
+        break
 time.slow = Slow()
 print(legato.stats().replays > 0)
 """
