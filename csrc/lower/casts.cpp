@@ -5,7 +5,7 @@
 namespace legato::lower {
 namespace {
 
-Py_ssize_t number_in(PyObject* description, const char* name) {
+Py_ssize_t integer_field(PyObject* description, const char* name) {
   return checked_status(PyLong_AsSsize_t(attribute(description, name).get()));
 }
 
@@ -20,9 +20,9 @@ CachedCasts::CachedCasts(PyObject* description)
     : convert_(function_in<decltype(convert_)>(description, "convert")),
       wrap_(function_in<decltype(wrap_)>(description, "wrap")),
       destroy_(function_in<decltype(destroy_)>(description, "destroy")),
-      offset_(number_in(description, "offset")),
-      float16_(static_cast<int8_t>(number_in(description, "float16"))),
-      bfloat16_(static_cast<int8_t>(number_in(description, "bfloat16"))) {}
+      offset_(integer_field(description, "offset")),
+      float16_(static_cast<int8_t>(integer_field(description, "float16"))),
+      bfloat16_(static_cast<int8_t>(integer_field(description, "bfloat16"))) {}
 
 Ref CachedCasts::convert(PyObject* tensor, tensor::DType dtype) const {
   constexpr int8_t kCpu = 0;

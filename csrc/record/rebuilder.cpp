@@ -11,7 +11,7 @@
 namespace legato::record {
 namespace {
 
-constexpr int kDeepest = 500;
+constexpr int kDeepestRebuilt = 500;
 
 bool is_simple_exception(PyObject* object, PyTypeObject* base) {
   if (!PyExceptionInstance_Check(object) || Ref::steal(PyException_GetTraceback(object))) return false;
@@ -24,7 +24,7 @@ bool is_simple_exception(PyObject* object, PyTypeObject* base) {
 ValueId Rebuilder::value_of(PyObject* object) {
   if (object == nullptr || known(object) != graph::kNoValue) return known(object);
   if (const ValueId id = given(object); id != graph::kNoValue) return remember(object, id);
-  if (++depth_ > kDeepest || is_stack_low()) refuse(object);
+  if (++depth_ > kDeepestRebuilt || is_stack_low()) refuse(object);
   const ValueId id = rebuild(object);
   --depth_;
   return id;

@@ -8,7 +8,7 @@
 namespace legato::record {
 namespace {
 
-constexpr int kDeepest = 24;
+constexpr int kDeepestOperand = 24;
 
 bool is_value(char letter) { return letter == 'v' || letter == 'n'; }
 
@@ -154,7 +154,7 @@ class Survey {
       return !is_value(letter);
     }
     if (is_atom(value)) return shallow(value);
-    if (depth > kDeepest) return false;
+    if (depth > kDeepestOperand) return false;
     if (adapter::is_tensor(value)) return tensor(value, letter);
     if (PySlice_Check(value)) return all_deep(parts_of(value), letter, depth);
     if (has_python_protocol(Py_TYPE(value), letter)) return false;
@@ -194,7 +194,7 @@ class Survey {
 
 bool is_data(PyObject* value, int depth = 0) {
   if (is_atom(value)) return true;
-  return depth < kDeepest && is_plain_sequence(value) &&
+  return depth < kDeepestOperand && is_plain_sequence(value) &&
          std::ranges::all_of(items_of(value), [&](PyObject* item) { return is_data(item, depth + 1); });
 }
 

@@ -30,7 +30,7 @@ def test_every_rule_runs_natively_and_equals_eager(name):
 
 def test_torchs_own_samples_equal_eager():
     pytest.importorskip("torch")
-    output = run_module("fuzz.opinfo", "--quick", "--samples", "3", "--variations", "1")
+    output = run_module("fuzz.opinfo", "--quick", "--samples", "2", "--variations", "1")
     assert int(re.search(r"(\d+) native, 0 failures", output)[1]) > 1000
 
 

@@ -102,6 +102,12 @@ def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
     return kind != Kind.STEP and any(map(homes.is_frameworks_marker, _callers()))
 
 
+def _is_profiled() -> bool:
+    """From Python 3.12 on, a profiler need set no hook on the thread. It would miss the functions that are compiled."""
+    monitoring = getattr(sys, "monitoring", None)
+    return monitoring is not None and monitoring.get_tool(monitoring.PROFILER_ID) is not None
+
+
 def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, only_loops: bool) -> Scope | None:
     """For a function that is neither a model's `forward` nor the step of a framework's optimizer."""
     name = function.__code__.co_name
@@ -131,7 +137,12 @@ def _take(
     function: FunctionType, args: tuple[Any, ...], kind: int, is_method: bool, only_loops: bool
 ) -> _core.Compiled | None:
     scope = _scope_of(function, args, is_method, only_loops) if kind == Kind.OTHER else Scope.ALL
-    if scope is None or homes.is_loading_data() or (kind == Kind.STEP and _is_needless_wrapper(function, args)):
+    if (
+        scope is None
+        or homes.is_loading_data()
+        or _is_profiled()
+        or (kind == Kind.STEP and _is_needless_wrapper(function, args))
+    ):
         return None
     frameworks.load_adapters()
     owner = type(args[0] if args else None)
