@@ -33,6 +33,10 @@ target_link_libraries(legato_native PUBLIC Threads::Threads)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(kernels/conversions.cpp kernels/discrete.cpp kernels/indices.cpp kernels/tiles.cpp
                             kernels/masked_store.cpp kernels/twisters.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# On x86, GCC interleaves the long chains of several vectors only if it is asked to, which pays with 32 registers.
+set(is_avx512 "$<STREQUAL:$<TARGET_PROPERTY:NAME>,legato_avx512>")
+set_source_files_properties(kernels/attention.cpp kernels/elementwise.cpp PROPERTIES COMPILE_OPTIONS
+                            "$<$<AND:$<CXX_COMPILER_ID:GNU>,${is_avx512}>:-fschedule-insns>")
 function(legato_add_kernels isa)
   add_library(legato_${isa} OBJECT ${kernel_sources})
   target_include_directories(legato_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/csrc")

@@ -150,7 +150,12 @@ bool Loaded::are_distinct(const Step& step) const {
 
 bool Loaded::run(std::span<const Step> steps) {
   values_.reserve(steps.size());
+  constexpr ptrdiff_t kAhead = 8;  // steps: a large model's call has pushed their objects out of the cache
   for (const Step& step : steps.subspan(values_.size())) {
+    if (steps.data() + steps.size() - &step > kAhead) {
+      __builtin_prefetch((&step)[kAhead].key.get());
+      __builtin_prefetch((&step)[kAhead].expected.get());
+    }
     PyObject* value = nullptr;
     const bool loaded = load(step, value);
     values_.push_back(value);

@@ -39,6 +39,10 @@ class NativeBackend final : public region::Backend {
   int unread_operand(PyObject* callee) const override { return table_.entry(callee).unread_operand; }
 
   const char* describe_state(Arguments& arguments) override {
+    constexpr size_t kManyArguments = 64;  // a large model, whose weights push all else out of the caches
+    for (size_t i = 0; arguments.size() >= kManyArguments && i < arguments.size(); ++i) {
+      if (is_tensor(arguments[i])) table_.storages.prefetch(arguments[i]);
+    }
     arguments.context.tracks_gradients = table_.is_tracking_gradients();
     if (!describe(table_.context, arguments.signature)) return region::kOtherMode;
     arguments.context.autocasts = table_.is_autocasting();

@@ -1,6 +1,7 @@
 #include "lower/storage.h"
 
 #include "adapter/arrays.h"
+#include "cpu/aligned_memory.h"
 
 namespace legato::lower {
 namespace {
@@ -62,6 +63,16 @@ bool Storages::has(PyObject* tensor, const char* first, const char* end) const {
   const char* const record = record_of(tensor);
   return record != nullptr && lies_within(first, end, *reinterpret_cast<const void* const*>(record + address_),
                                           *reinterpret_cast<const size_t*>(record + size_));
+}
+
+void Storages::prefetch(PyObject* tensor) const {
+  constexpr int64_t kRecordBytes = 192;
+  const char* record = reinterpret_cast<const char*>(tensor);
+  for (const Py_ssize_t offset : path_) {
+    record = *reinterpret_cast<const char* const*>(record + offset);
+    if (record == nullptr) return;
+    for (int64_t at = 0; at <= kRecordBytes; at += cpu::kCacheLine) __builtin_prefetch(record + at);
+  }
 }
 
 Ref Storages::hold(PyObject* tensor) const {

@@ -17,6 +17,9 @@ class Storages {
   // Whether `has` is enough to tell that the bytes can be used.
   bool can_be_read() const { return holder_ != nullptr; }
 
+  // Asks for the memory that describes the tensor, so that the waits for many tensors overlap.
+  void prefetch(PyObject* tensor) const;
+
   // An object that keeps the allocation alive, whatever the tensor is given in its place. Making it may run Python.
   Ref hold(PyObject* tensor) const;
 

@@ -173,7 +173,9 @@ void keep_channels_first(Graph& graph, const PassOptions& /*options*/) {
           if (same >= 0) input.strides[axis] = movable[input.value]->strides[same];
         }
       }
-      if (input && leader == nullptr && leads[input.value] && is_dense(input)) leader = &input;
+      // The latest leads, so that a residual stream takes the layout of the products that are added to it.
+      if (input && leads[input.value] && (leader == nullptr || input.value > leader->value) && is_dense(input))
+        leader = &input;
     }
     View& output = node.output;
     leads[output.value] = has_window(node) || node.op == Op::kMatmul;

@@ -104,8 +104,13 @@ TEST_P(Layers, ProductsOfHalvesRoundOnce) {
 }
 
 TEST_P(Layers, LargeProductsDoNotDependOnTheThreads) {
-  for (const auto& [rows, columns, depth] :
-       {std::array<int64_t, 3>{1, 4200, 300}, {4, 301, 700}, {16, 130, 3300}, {60, 200, 1100}, {210, 430, 70}}) {
+  for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{1, 4200, 300},
+                                             {4, 301, 700},
+                                             {16, 130, 3300},
+                                             {60, 200, 1100},
+                                             {210, 430, 70},
+                                             {53, 581, 530},
+                                             {197, 200, 900}}) {
     for (const bool transposed : {false, true}) {
       const ProductCase c{rows, columns, depth, false, transposed};
       EXPECT_EQ(multiply<float>(kernels(), c, 1), multiply<float>(kernels(), c, 3));
@@ -253,6 +258,26 @@ TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
        {std::array<int64_t, 4>{160, 7, 40, 1}, {32, 30, 34, 1}, {70, 14, 66, 1}, {33, 19, 32, 1}, {96, 40, 96, 96}}) {
     const FixedDims sizes{1, channels, side, side + 1};
     EXPECT_EQ(convolve(kernels(), sizes, filters, groups, same), convolve(kernels(), sizes, filters, groups, same, 3));
+  }
+}
+
+// Each count of pixels beyond the last whole vector, with the image in one block of the depth and in several.
+TEST_P(Layers, PointwiseConvolutionsEndInTheirTiles) {
+  for (const int64_t channels : {130, 1100}) {
+    for (int64_t odd = 0; odd <= 6; ++odd) {
+      const FixedDims sizes{1, channels, 1, (channels > 1000 ? 192 : 32) + odd};
+      EXPECT_EQ(convolve(kernels(), sizes, 13, 1, {}), convolve(kernels(), sizes, 13, 1, {}, 3));
+    }
+  }
+}
+
+TEST_P(Layers, DepthwiseWindowsShareTheirRows) {
+  for (const int64_t size : {3, 5, 7}) {
+    for (const auto& [height, width] : {std::array<int64_t, 2>{7, 1}, {7, 7}, {9, 3}, {15, 17}, {20, 45}}) {
+      for (const int64_t stride : {1, 2})
+        convolve(kernels(), {2, 11, height, width}, 11, 11,
+                 {{size, size}, {1, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}});
+    }
   }
 }
 

@@ -142,6 +142,20 @@ argument 1 = v3
 )");
 }
 
+TEST(Passes, AResidualStreamTakesTheLayoutOfWhatIsAddedToIt) {
+  const std::string text = after({keep_channels_first}, R"(
+v0: f32[1, 2, 4, 6] = input
+v1: f32[6, 2] = input
+v2: f32[2, 2] = input
+v3: f32[1, 2, 2, 3] = pool(v0) window=2x2/2x2/1x1/0x0/0x0 combiner=max
+v4: f32[6, 2] = matmul(v1, v2)
+v5: f32[6, 2 by 1, 6] = add(v3[6, 2 by 1, 6], v4)
+v6: f32[6, 2] = copy(v5)
+argument 3 = v6
+)");
+  EXPECT_NE(text.find("v5: f32[6, 2] = add("), std::string::npos) << text;
+}
+
 TEST(Passes, ASumIsTestedForNanOnlyWhereErrorsCount) {
   const std::string text = R"(
 v0: f64[2, 3] = input

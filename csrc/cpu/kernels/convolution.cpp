@@ -12,7 +12,11 @@ class ImagePanels final : public Panels<T> {
  public:
   // With no padded image, the matrix is the image itself.
   ImagePanels(const Convolution<T>& convolution, const PaddedImage<T>* padded)
-      : c_(convolution), padded_(padded), pixels_(c_.height * c_.width) {}
+      : c_(convolution),
+        padded_(padded),
+        pixels_(c_.height * c_.width),
+        has_ending_(!c_.is_paired && !is_padded(c_.window) && pixels_ > 1 &&
+                    c_.epilogue.describe(ending_, c_.output, c_.first_filter)) {}
 
   void pack(T* panel, int64_t width, Range rows, Range columns) const override {
     if constexpr (std::is_same_v<T, float>) {
@@ -31,10 +35,16 @@ class ImagePanels final : public Panels<T> {
   std::array<Area, 2> targets(Range rows, Range columns) const override {
     const Matrix<const T> residual{c_.epilogue.residual_at(c_.output + rows.first * pixels_ + columns.first), pixels_,
                                    1};
-    return {residual.data != nullptr ? residual.area(rows.count, columns.count) : Area{}};
+    return {residual.data != nullptr && !has_ending_ ? residual.area(rows.count, columns.count) : Area{}};
   }
 
+  Matrix<const T> plain() const override {
+    return padded_ == nullptr && !c_.is_paired ? Matrix<const T>{c_.image, pixels_, 1} : Matrix<const T>{};
+  }
+
+  const Ending<T>* ending() const override { return has_ending_ ? &ending_ : nullptr; }
   void finish(Matrix<T> /*sums*/, Range rows, Range columns) const override {
+    if (has_ending_) return;
     for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
       T* const sums = c_.output + row * pixels_ + columns.first;
       if (columns.first == 0) corners_.note(!__builtin_isnan(sums[0]));
@@ -97,6 +107,8 @@ class ImagePanels final : public Panels<T> {
   const Convolution<T>& c_;
   const PaddedImage<T>* padded_;
   int64_t pixels_;
+  Ending<T> ending_;
+  bool has_ending_;  // the corners of a padded image must be seen before it
   Outcome corners_;
 };
 

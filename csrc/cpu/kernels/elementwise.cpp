@@ -171,9 +171,8 @@ bool unless_huge(void* out, const void* a, const void* b, const void* c, int64_t
 
 template <class T>
 MapKernel gelu_kernel(unsigned scalars) {
-  using V = Vector<T>;
-  const auto gelu = [](V a) { return a * xsimd::fma(erf(a * T{M_SQRT1_2}), V(T(0.5)), V(T(0.5))); };
-  return scalars == 0 ? unless_huge<T, map<T, decltype(gelu), 0>> : nullptr;
+  using Gelu = decltype([](Vector<T> a) { return gelu(a); });
+  return scalars == 0 ? unless_huge<T, map<T, Gelu, 0>> : nullptr;
 }
 
 template <class T>

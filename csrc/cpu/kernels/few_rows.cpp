@@ -64,15 +64,50 @@ template <class Format, int kRows, int kColumns, class T = Format::Real>
   for (; kColumns > 1 && column < end; ++column) dot_tile<Format, kRows, 1>(p, b, row, column);
 }
 
-// Memory is fastest where it is read from end to end, so a lone row takes a large b's columns one by one. More than
-// four rows meet each few columns in two turns.
+// A lone row. Memory is fastest where a few long stretches are read side by side, each from end to end.
+template <class Format, int kStreams, class T = Format::Real>
+[[gnu::flatten, gnu::noinline]] void dot_streams(const Product<T>& p, Matrix<const typename Format::Element> b,
+                                                 Range columns) {
+  using V = Vector<T>;
+  constexpr int64_t kInALine = kCacheLine / sizeof(typename Format::Element);
+  constexpr int64_t kElementsAhead = kAhead / 2 / sizeof(typename Format::Element);
+  const int64_t each = columns.count / kStreams;
+  const int64_t gap = each * b.column_stride;
+  for (int64_t at = 0; at < kElementsAhead && each > 0; at += kInALine) {
+    for (int i = 0; i < kStreams; ++i) __builtin_prefetch(b.at(at, columns.first) + i * gap);
+  }
+  for (int64_t column = columns.first; column < columns.first + each; ++column) {
+    const auto* const first = b.at(0, column);
+    V sums[kStreams];
+    LEGATO_UNROLL
+    for (V& sum : sums) sum = V(T(0));
+    const auto add = [&](auto step) {
+      const V factors = step.get(p.a.data, 0);
+      LEGATO_UNROLL
+      for (int i = 0; i < kStreams; ++i) sums[i] = xsimd::fma(factors, Format::get(step, first + i * gap), sums[i]);
+    };
+    int64_t at = 0;
+    for (; at + kInALine <= p.depth; at += kInALine) {
+      LEGATO_UNROLL
+      for (int i = 0; i < kStreams; ++i) __builtin_prefetch(first + i * gap + at + kElementsAhead);
+      LEGATO_UNROLL
+      for (int64_t i = 0; i < kInALine; i += kLanes<T>) add(Whole<T>{at + i});
+    }
+    for_vectors<T>(p.depth - at, [&](auto step) { step.at += at, add(step); });
+    LEGATO_UNROLL
+    for (int i = 0; i < kStreams; ++i) p.c[column + i * each] = xsimd::reduce_add(sums[i]);
+  }
+  if constexpr (kStreams > 1) dot_streams<Format, 1>(p, b, {columns.first + kStreams * each, columns.count % kStreams});
+}
+
+// More than four rows meet each few columns in two turns.
 template <class Format, class T = Format::Real>
 void multiply_by_dots(const Product<T>& p, Matrix<const typename Format::Element> b, Range columns, bool is_cached) {
   constexpr int kNarrower = kRegisters == 16 ? 3 : 4;
   constexpr decltype(&dot_tiles<Format, 1, 4>) kWays[] = {dot_tiles<Format, 1, 4>, dot_tiles<Format, 2, 4>,
                                                           dot_tiles<Format, 3, kNarrower>,
                                                           dot_tiles<Format, 4, kNarrower>};
-  if (p.rows == 1 && !is_cached && p.depth >= 16 * kLanes<T>) return dot_tiles<Format, 1, 1>(p, b, 0, columns);
+  if (p.rows == 1 && !is_cached && p.depth >= 16 * kLanes<T>) return dot_streams<Format, 3>(p, b, columns);
   if (p.rows <= 4) return kWays[p.rows - 1](p, b, 0, columns);
   for (int64_t done = 0; done < columns.count; done += kNarrower) {
     const Range part{columns.first + done, std::min<int64_t>(kNarrower, columns.count - done)};
@@ -125,7 +160,8 @@ bool multiply_as(const Product<T>& p, Matrix<const char> weights, const Finish<T
   const int64_t work = std::max(p.work(), bytes / 2);
   const bool by_dots = b.row_stride == 1 && p.a.column_stride == 1 && (b.column_stride != 1 || p.columns == 1);
   const int64_t parts = round_up(divide_up(p.columns, kMostColumns), threads_for(work));
-  const int64_t width = by_dots ? kTogether : round_up(divide_up(p.columns, parts), 2 * kLanes<T>);
+  const int64_t width = by_dots ? round_up(divide_up(p.columns, 2 * parts), kTogether)
+                                : round_up(divide_up(p.columns, parts), 2 * kLanes<T>);
   return parallel_for(divide_up(p.columns, width), work, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin, step = by_dots ? end - begin : 1; part < end; part += step) {
       const Range columns{part * width, std::min(step * width, p.columns - part * width)};

@@ -1,7 +1,7 @@
 // What the kernels with a sliding window share: a padded copy of the input, and a convolution's last steps.
 #pragma once
 
-#include "cpu/kernels/vector_math.h"
+#include "cpu/kernels/product.h"
 
 namespace legato::cpu::LEGATO_ISA {
 
@@ -152,6 +152,15 @@ class Epilogue {
           apply(out, sums, count, channel, [](V y) { return y; });
         if (other_ != nullptr) outcome_.note(other_(out, out, nullptr, nullptr, count));
     }
+  }
+
+  // The same as an ending, for the product that begins at `out` and that channel. False if it is none.
+  bool describe(Ending<T>& ending, const T* out, int64_t channel) const {
+    if (rounds_once_ && !kFusesProducts) return false;
+    if (activation_ != Op::kCopy && !Ending<T>::takes(activation_)) return false;
+    ending = Ending<T>{nullptr, bias_, scale_, shift_, residual_at(out), activation_, low_, high_, rounds_once_}.from(
+        channel, 0, 0);
+    return true;
   }
 
   // Laid out as the output is, from that element of it on; or null.

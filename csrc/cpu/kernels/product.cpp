@@ -10,7 +10,14 @@ template <class T>
 class MatrixPanels final : public Panels<T> {
  public:
   MatrixPanels(const Product<T>& product, Matrix<const T> b, const Finish<T>& finish)
-      : product_(product), b_(b), finish_(finish) {}
+      : product_(product),
+        b_(b),
+        finish_(finish),
+        ending_{.column_bias = finish.bias,
+                .residual = finish.residual,
+                .activation = Ending<T>::takes(finish.op) ? finish.op : Op::kCopy,
+                .low = finish.bounds[0],
+                .high = finish.bounds[1]} {}
 
   void pack(T* panel, int64_t width, Range rows, Range columns) const override {
     pack_matrix(panel, width, b_.from(rows.first, columns.first), rows.count, columns.count);
@@ -18,17 +25,20 @@ class MatrixPanels final : public Panels<T> {
   Area source(Range rows, Range columns) const override {
     return b_.from(rows.first, columns.first).area(rows.count, columns.count);
   }
-  void finish(Matrix<T> /*sums*/, Range rows, Range columns) const override { finish_.apply(product_, rows, columns); }
-  std::array<Area, 2> targets(Range rows, Range columns) const override {
-    const Matrix<const T> residual{finish_.residual, product_.c_stride, 1};
-    return {residual.data != nullptr ? residual.from(rows.first, columns.first).area(rows.count, columns.count)
-                                     : Area{}};
+  Matrix<const T> plain() const override { return b_.column_stride == 1 ? b_ : Matrix<const T>{}; }
+
+  const Ending<T>* ending() const override { return finish_.is_empty() ? nullptr : &ending_; }
+  void finish(Matrix<T> sums, Range rows, Range columns) const override {
+    if (ending_.activation == finish_.op) return;
+    if (columns.count == product_.c_stride) return finish_.activate(sums.data, rows.count * columns.count);
+    for (int64_t row = 0; row < rows.count; ++row) finish_.activate(sums.at(row, 0), columns.count);
   }
 
  private:
   const Product<T>& product_;
   Matrix<const T> b_;
   const Finish<T>& finish_;
+  Ending<T> ending_;
 };
 
 // The transposed product, in which b is the operand that is read where it lies.

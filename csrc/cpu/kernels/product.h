@@ -1,7 +1,7 @@
 // Matrix products, for the kernels that are built on them.
 #pragma once
 
-#include "cpu/kernels/simd.h"
+#include "cpu/kernels/vector_math.h"
 
 namespace legato::cpu::LEGATO_ISA {
 
@@ -71,6 +71,35 @@ struct Range {
 // Without a c, a product finishes up to this many rows together.
 inline constexpr int64_t kBand = 48;
 
+// What is done to complete sums while they are still in registers, in this order. Each part may be null.
+template <class T>
+struct Ending {
+  const T* column_bias = nullptr;
+  const T* row_bias = nullptr;
+  const T* row_scale = nullptr;  // it comes with the shift
+  const T* row_shift = nullptr;
+  const T* residual = nullptr;  // laid out as c is
+  Op activation = Op::kCopy;    // or kClamp, or kRectify
+  T low = 0;
+  T high = 0;
+  bool rounds_once = false;  // in the scale and shift; only where kFusesProducts
+
+  static bool takes(Op op) { return op == Op::kClamp || op == Op::kRectify; }
+
+  LEGATO_INLINE Ending from(int64_t row, int64_t column, int64_t c_stride) const {
+    const auto moved = [](const T* data, int64_t by) { return data != nullptr ? data + by : nullptr; };
+    return {moved(column_bias, column),
+            moved(row_bias, row),
+            moved(row_scale, row),
+            moved(row_shift, row),
+            moved(residual, row * c_stride + column),
+            activation,
+            low,
+            high,
+            rounds_once};
+  }
+};
+
 // The right operand of a product that is never laid out as a whole, and what happens to the result.
 template <class T>
 class Panels {
@@ -81,9 +110,14 @@ class Panels {
   // What `pack` would read.
   virtual Area source(Range /*rows*/, Range /*columns*/) const { return {}; }
 
+  // b itself, if `pack` only copies its rows.
+  virtual Matrix<const T> plain() const { return {}; }
+
   // Up to kMaxRows rows of a, where its `data` is null. `room` has space for them.
   virtual Matrix<const T> left(Range /*rows*/, Range /*depth*/, T* /*room*/) const { return {}; }
 
+  // For the whole of c, and before `finish`; or null.
+  virtual const Ending<T>* ending() const { return nullptr; }
   // That part of the result is complete, and still in the cache.
   virtual void finish(Matrix<T> sums, Range rows, Range columns) const = 0;
   // What else `finish` would read or write.
@@ -100,7 +134,8 @@ struct Finish {
   const T* residual = nullptr;  // laid out as c is
   MapKernel activation = nullptr;
   T bounds[2] = {};   // its other operands
-  Outcome outcome{};  // of the activation
+  Op op = Op::kCopy;  // of the activation
+  Outcome outcome{};  // likewise
 
   // Of a node whose third operand is the bias, and whose last is the residual.
   static Finish of(const FixedNode& node, char* const* bases) {
@@ -108,7 +143,8 @@ struct Finish {
     return {address<T>(node.inputs[2], bases),
             address<T>(node.inputs.back(), bases),
             activation_kernel<T>(attributes.activation),
-            {static_cast<T>(attributes.low), static_cast<T>(attributes.high)}};
+            {static_cast<T>(attributes.low), static_cast<T>(attributes.high)},
+            attributes.activation};
   }
 
   bool is_empty() const { return bias == nullptr && residual == nullptr && activation == nullptr; }

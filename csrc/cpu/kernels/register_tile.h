@@ -26,6 +26,7 @@ LEGATO_INLINE int64_t next_rows(int64_t left, int64_t most) {
 struct Prefetch {
   const char* next;
   int64_t step;
+  int64_t second = 0;  // from the first line
 };
 
 // Cuts columns into panels of whole vectors, as equal as can be: a narrow last one would leave registers idle.
@@ -56,6 +57,8 @@ class BlockAhead {
     step_ = divide_up(run_bytes, pieces_ * depth);
     piece_bytes_ = step_ * depth;
     stride_bytes_ = stride * int64_t{sizeof(T)};
+    second_ = step_ / 2;
+    if (!adjacent && calls < rows) second_ = calls * stride_bytes_;  // each call then takes two rows
   }
 
   void aim(const T* block) {
@@ -63,7 +66,7 @@ class BlockAhead {
     piece_ = 0;
   }
   Prefetch next() {
-    const Prefetch prefetch{row_ + piece_ * piece_bytes_, step_};
+    const Prefetch prefetch{row_ + piece_ * piece_bytes_, step_, second_};
     if (++piece_ == pieces_) {
       piece_ = 0;
       row_ += stride_bytes_;
@@ -78,14 +81,79 @@ class BlockAhead {
   int64_t step_;
   int64_t piece_bytes_;
   int64_t stride_bytes_;
+  int64_t second_;
+};
+
+// Spreads the fetching of an area over a number of calls.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  Lookahead(const Area& area, int64_t calls) : area_(area) {
+    if (area.runs == 0) return;
+    // Few long runs go in pieces, one to a call.
+    piece_ = round_up(divide_up(area.bytes, std::max<int64_t>(1, calls / area.runs)), kCacheLine);
+    together_ = divide_up(area.runs, calls);
+  }
+
+  LEGATO_INLINE void advance() {
+    if (area_.runs == 0) return;
+    const int64_t runs = std::min(together_, area_.runs);
+    const int64_t stride = area_.stride;
+    const int64_t end = std::min(at_ + piece_, area_.bytes);
+    for (int64_t at = at_; at < end; at += kCacheLine) {
+      const char* line = area_.data + at;
+      for (int64_t left = runs; left > 0; --left, line += stride) __builtin_prefetch(line, 0, 2);
+    }
+    at_ = end < area_.bytes ? end : 0;
+    if (at_ > 0) return;
+    area_.data += runs * stride;
+    area_.runs -= runs;
+  }
+
+ private:
+  Area area_;
+  int64_t piece_ = 0;     // the bytes of a run
+  int64_t together_ = 0;  // and the runs, in one call
+  int64_t at_ = 0;
 };
 
 // Threads share out the blocks of columns. Where those are too few they cut the rows too, and each packs for itself.
-inline int64_t rows_per_task(int64_t rows, int64_t blocks, int64_t work) {
+inline int64_t rows_per_task(int64_t rows, int64_t blocks, int64_t work, bool are_alike = true) {
   const int64_t threads = threads_for(work);
-  const bool even = blocks % threads == 0 || blocks >= 4 * threads;
+  const bool even = threads == 1 || (are_alike && blocks % threads == 0) || blocks >= 4 * threads;
   return round_up(divide_up(rows, even ? 1 : std::max<int64_t>(2, divide_up(threads, blocks))), 4);
 }
+
+// Rows of the widest panels, which tiles pack between their steps. The wait for memory then hides behind arithmetic.
+template <class T>
+struct Errand {
+  static constexpr int64_t kAhead = 8;  // the rows that are being fetched
+
+  const T* from;
+  int64_t stride;
+  T* to;
+  int64_t rows;
+  const T* fetched;
+  int64_t rows_to_fetch;
+  const T* fetched_next;  // where the rows after those lie
+  int64_t period;         // the steps between two rows
+
+  LEGATO_INLINE void fetch_row() {
+    LEGATO_UNROLL
+    for (int64_t at = 0; at < kWidestPanel<T>; at += kCacheLine / sizeof(T)) __builtin_prefetch(fetched + at, 0, 2);
+    __builtin_prefetch(fetched + kWidestPanel<T> - 1, 0, 2);
+    fetched = --rows_to_fetch == 0 ? fetched_next : fetched + stride;
+  }
+
+  LEGATO_INLINE void pack_row() {
+    fetch_row();
+    LEGATO_UNROLL
+    for (int64_t at = 0; at < kWidestPanel<T>; at += kLanes<T>) store(to + at, load(from + at));
+    from += stride;
+    to += kWidestPanel<T>;
+    --rows;
+  }
+};
 
 template <class T>
 struct Tile {
@@ -98,6 +166,9 @@ struct Tile {
   int64_t last_lanes;  // how much of each row's last vector belongs to c
   bool accumulate;     // adds to c rather than overwriting it
   Prefetch prefetch;
+  bool is_cold = false;  // c is unlikely to be in a cache
+  const Ending<T>* ending = nullptr;
+  Errand<T>* errand = nullptr;  // only for a tile of kMaxVectors
 };
 
 template <class T>

@@ -157,6 +157,9 @@ LEGATO_INLINE Vector<T> square_root(Vector<T> x) {
 // a > b ? a : b, and a < b ? a : b. So both give b on a tie, and if either is NaN.
 template <class T>
 LEGATO_INLINE Vector<T> larger(Vector<T> a, Vector<T> b) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) return _mm512_max_ps(a, b);  // beside a constant, GCC would blend
+#endif
 #ifdef __x86_64__
   return a.data > b.data ? a.data : b.data;
 #else
@@ -166,6 +169,9 @@ LEGATO_INLINE Vector<T> larger(Vector<T> a, Vector<T> b) {
 
 template <class T>
 LEGATO_INLINE Vector<T> smaller(Vector<T> a, Vector<T> b) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) return _mm512_min_ps(a, b);
+#endif
 #ifdef __x86_64__
   return a.data < b.data ? a.data : b.data;
 #else

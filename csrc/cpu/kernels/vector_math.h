@@ -106,6 +106,14 @@ LEGATO_INLINE Vector<T> exp(Vector<T> x) {
   return (parts.fraction + T(1)) * parts.power_of_two(half) * last;
 }
 
+// 2^x for x from -127, which gives zero, to 0. It has half of exp's steps, and an error of under two units.
+LEGATO_INLINE Vector<float> exp2_up_to_one(Vector<float> x) {
+  static constexpr float kSeries[] = {0.00132647459F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+  constexpr float kRounder = ExpConstants<float>::kRounder;
+  const Vector<float> rounded = x + kRounder;
+  return polynomial(kSeries, x - (rounded - kRounder)) * SplitExp<float>::power_of_two(rounded);
+}
+
 // e / (e + 2) with e = exp(2|x|) - 1, which stays accurate near zero.
 template <class T>
 LEGATO_INLINE Vector<T> tanh(Vector<T> x) {
@@ -212,6 +220,22 @@ template <int kQuarters>
   for (const int64_t at : {int64_t{0}, kLanes<double>})
     sine<kQuarters>(Vector<double>::load_unaligned(lanes + at)).store_unaligned(lanes + at);
   return load(lanes);
+}
+
+// x (1 + erf(x / sqrt(2))) / 2. Beside the 1, only erf's absolute error counts, so one series serves the whole range.
+// `kTail` approximates log2(1 - erf(x / sqrt(2))) / x.
+LEGATO_INLINE Vector<float> gelu(Vector<float> x) {
+  using V = Vector<float>;
+  static constexpr float kTail[] = {-2.58259411e-06F, 3.68063302e-05F, -0.000175924302F, -0.0001573724F,
+                                    0.00708493358F,   -0.0525077842F,  -0.459205359F,    -1.1511054F};
+  const V magnitude = smaller(V(5.8F), xsimd::abs(x));
+  const V erf = 1.0F - exp2_up_to_one(polynomial(kTail, magnitude) * magnitude);
+  const V half = x * 0.5F;
+  return xsimd::fma(xsimd::abs(half), erf, half) | (x & V(-0.0F));
+}
+
+LEGATO_INLINE Vector<double> gelu(Vector<double> x) {
+  return x * xsimd::fma(erf(x * M_SQRT1_2), Vector<double>(0.5), Vector<double>(0.5));
 }
 
 // x (1 + tanh(u)) / 2 is x / (1 + exp(-2u)), which does not cancel.

@@ -17,7 +17,6 @@ constexpr int kPoints = 16;
 constexpr int kTaps = 9;
 constexpr int64_t kWidth = kLanes<T>;
 constexpr int64_t kMostTiles = kRegisters == 32 ? 128 : 72;  // in a block, for which the weights are transformed once
-constexpr int64_t kTransformedInputs = 4608;  // for one point: all sixteen stay in the second-level cache
 constexpr int64_t kSampledChannels = 32;
 
 // Keeps the points' arrays from falling into the same sets of the cache, and leaves room for a vector to spill.
@@ -332,8 +331,10 @@ bool convolve_by_winograd(const Convolution<T>& c) {
   const Window of_tiles{{4, 4}, {2, 2}, kOnes, c.window.before, {}};
   const PaddedImage<T> image(c, Planes<T>(of_tiles, c.input, divide_up(c.height, 2), divide_up(c.width, 2)));
   const int64_t block = round_up(divide_up(tiles, divide_up(tiles, kMostTiles)), kWidth);
+  // For one point. All sixteen stay in the second-level cache.
+  const int64_t inputs = std::max<int64_t>(4608, packed_bytes() / 48);
   const int64_t chunk =
-      round_up(divide_up(c.channels, divide_up(c.channels, std::min<int64_t>(128, kTransformedInputs / block))), 8);
+      round_up(divide_up(c.channels, divide_up(c.channels, std::min<int64_t>(128, inputs / block))), 8);
   const int64_t work = c.filters * c.channels * tiles * kPoints / 2;
   const int64_t blocks = divide_up(tiles, block);
   const int64_t rows = rows_per_task(c.filters, blocks, work);
