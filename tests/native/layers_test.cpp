@@ -254,8 +254,12 @@ TEST_P(Layers, BatchesOfSmallImages) {
 
 TEST_P(Layers, LargeConvolutionsDoNotDependOnTheThreads) {
   const Window same{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
-  for (const auto& [channels, side, filters, groups] :
-       {std::array<int64_t, 4>{160, 7, 40, 1}, {32, 30, 34, 1}, {70, 14, 66, 1}, {33, 19, 32, 1}, {96, 40, 96, 96}}) {
+  for (const auto& [channels, side, filters, groups] : {std::array<int64_t, 4>{160, 7, 40, 1},
+                                                        {32, 30, 34, 1},
+                                                        {70, 14, 66, 1},
+                                                        {200, 13, 35, 1},
+                                                        {33, 19, 32, 1},
+                                                        {96, 40, 96, 96}}) {
     const FixedDims sizes{1, channels, side, side + 1};
     EXPECT_EQ(convolve(kernels(), sizes, filters, groups, same), convolve(kernels(), sizes, filters, groups, same, 3));
   }

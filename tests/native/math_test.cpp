@@ -102,6 +102,20 @@ void check_special_values(const Kernels& kernels, Op op, long double (*exact)(lo
   }
 }
 
+// As in the frameworks, the error is that of 1 + erf, and so relative to the argument. Far out the result is exact.
+TEST_P(Math, GeluIsWithinTwoRoundingsOfItsArgument) {
+  std::vector<float> x = random_values<float>(kSamples, 1);
+  for (size_t i = 0; i < x.size(); ++i) x[i] *= i % 2 == 0 ? 8.0F : 0.01F;
+  const std::vector<float> y = apply(kernels(), Op::kGelu, x);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double want = x[i] * std::erfc(-x[i] * M_SQRT1_2) / 2;
+    ASSERT_NEAR(y[i], want, std::abs(x[i]) * std::numeric_limits<float>::epsilon()) << x[i];
+  }
+  const std::vector<float> far = apply<float>(kernels(), Op::kGelu, {-6, -1e30F, -0.0F, 6, 1e30F});
+  EXPECT_EQ(far, std::vector<float>({0, 0, 0, 6, 1e30F}));
+  EXPECT_TRUE(std::signbit(far[0]) && std::signbit(far[1]) && std::signbit(far[2]));
+}
+
 TEST_P(Math, SpecialValuesAndFlagsAreTheCLibrarys) {
   std::vector<Function> functions = {
       {Op::kFloor, floorl}, {Op::kCeil, ceill}, {Op::kTrunc, truncl}, {Op::kRint, rintl}};

@@ -148,7 +148,7 @@ v0: f32[1, 2, 4, 6] = input
 v1: f32[6, 2] = input
 v2: f32[2, 2] = input
 v3: f32[1, 2, 2, 3] = pool(v0) window=2x2/2x2/1x1/0x0/0x0 combiner=max
-v4: f32[6, 2] = matmul(v1, v2)
+v4: f32[6, 2] = matmul(v1, v2, -, -)
 v5: f32[6, 2 by 1, 6] = add(v3[6, 2 by 1, 6], v4)
 v6: f32[6, 2] = copy(v5)
 argument 3 = v6

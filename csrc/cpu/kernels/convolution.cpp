@@ -15,8 +15,8 @@ class ImagePanels final : public Panels<T> {
       : c_(convolution),
         padded_(padded),
         pixels_(c_.height * c_.width),
-        has_ending_(!c_.is_paired && !is_padded(c_.window) && pixels_ > 1 &&
-                    c_.epilogue.describe(ending_, c_.output, c_.first_filter)) {}
+        has_ending_(!c_.is_paired && pixels_ > 1 && c_.epilogue.describe(ending_, c_.output, c_.first_filter) &&
+                    !(is_padded(c_.window) && ending_.activation == Op::kRectify)) {}
 
   void pack(T* panel, int64_t width, Range rows, Range columns) const override {
     if constexpr (std::is_same_v<T, float>) {
@@ -44,12 +44,12 @@ class ImagePanels final : public Panels<T> {
 
   const Ending<T>* ending() const override { return has_ending_ ? &ending_ : nullptr; }
   void finish(Matrix<T> /*sums*/, Range rows, Range columns) const override {
-    if (has_ending_) return;
+    if (has_ending_ && padded_ == nullptr) return;
     for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
       T* const sums = c_.output + row * pixels_ + columns.first;
       if (columns.first == 0) corners_.note(!__builtin_isnan(sums[0]));
       if (columns.first + columns.count == pixels_) corners_.note(!__builtin_isnan(sums[columns.count - 1]));
-      c_.epilogue.apply(sums, sums, columns.count, c_.first_filter + row);
+      if (!has_ending_) c_.epilogue.apply(sums, sums, columns.count, c_.first_filter + row);
     }
   }
 
@@ -108,7 +108,7 @@ class ImagePanels final : public Panels<T> {
   const PaddedImage<T>* padded_;
   int64_t pixels_;
   Ending<T> ending_;
-  bool has_ending_;  // the corners of a padded image must be seen before it
+  bool has_ending_;  // not one that would hide NaN in the corners of a padded image
   Outcome corners_;
 };
 

@@ -6,6 +6,7 @@
 // to rounding. That is harmless while the taps are of like size. But a pixel under a tap of zero would reach the
 // result, so filters with uneven taps are found while their weights are transformed, and are computed directly.
 #include "cpu/kernels/convolution.h"
+#include "cpu/kernels/odd_columns.h"
 
 namespace legato::cpu::LEGATO_ISA {
 namespace {
@@ -153,10 +154,11 @@ class Task {
         uneven_(uneven),
         filters_(filters),
         tiles_(tiles),
-        cuts_(tiles.count),
+        has_odd_tile_(tiles.count > kWidth && tiles.count % kWidth == 1 && chunk >= 4 * kWidth),
+        cuts_(tiles.count - (has_odd_tile_ ? 1 : 0)),
         chunk_(chunk),
         most_rows_(rows_for(cuts_.widest)),
-        row_(cuts_.vectors * kWidth),
+        row_(round_up(tiles.count, kWidth)),
         input_stride_(point_stride(chunk * row_)),
         weight_stride_(point_stride(most_rows_ * round_up(chunk, kWidth))),
         sums_size_(kPoints * most_rows_ * row_) {
@@ -173,6 +175,7 @@ class Task {
       const Range channels{channel, std::min(chunk_, c_.channels - channel)};
       for (int64_t panel = 0, at = 0; panel < cuts_.count; at += cuts_.width(panel++))
         pack_inputs(channels, at, cuts_.width(panel));
+      if (has_odd_tile_) pack_odd_tile(channels);
       T* sums = sums_;
       for (int64_t row = 0; row < filters_.count; row += most_rows_) {
         const Range filters{filters_.first + row, std::min(most_rows_, filters_.count - row)};
@@ -223,6 +226,19 @@ class Task {
     }
   }
 
+  T* odd_inputs(int point, Range channels) const {
+    return inputs_ + point * input_stride_ + (tiles_.count - 1) * channels.count;
+  }
+
+  // As a panel, which is then closed up.
+  void pack_odd_tile(Range channels) const {
+    pack_inputs(channels, tiles_.count - 1, kWidth);
+    for (int point = 0; point < kPoints; ++point) {
+      T* const column = odd_inputs(point, channels);
+      for (int64_t channel = 1; channel < channels.count; ++channel) column[channel] = column[channel * kWidth];
+    }
+  }
+
   template <bool kJudges>
   void pack_weights(Range filters, Range channels) const {
     const int64_t stride = weight_stride_;
@@ -250,19 +266,19 @@ class Task {
     BlockAhead<T> ahead(most_rows_, channels.count * kTaps, c_.channels * kTaps, kPoints * cuts_.count, channels.count);
     ahead.aim(filter_at(filters.first + filters.count, channels.first));
     for (int point = 0; point < kPoints; ++point) {
+      const Matrix<const T> weights{weights_ + point * weight_stride_, round_up(chunk_, kWidth), 1};
+      const Matrix<T> own{sums + point * most_rows_ * row_, row_, 1};
       for (int64_t panel = 0, at = 0; panel < cuts_.count; at += cuts_.width(panel++)) {
         const int64_t width = cuts_.width(panel);
-        outer_tile_for<T>(filters.count,
-                          width / kWidth)({{weights_ + point * weight_stride_, round_up(chunk_, kWidth), 1},
-                                           inputs_ + point * input_stride_ + at * channels.count,
-                                           width,
-                                           channels.count,
-                                           sums + point * most_rows_ * row_ + at,
-                                           row_,
-                                           kWidth,
-                                           channels.first > 0,
-                                           ahead.next()});
+        outer_tile_for<T>(filters.count, width / kWidth)(
+            {weights, inputs_ + point * input_stride_ + at * channels.count, width, channels.count, own.at(0, at), row_,
+             kWidth, channels.first > 0, ahead.next()});
       }
+      if (!has_odd_tile_) continue;
+      const Matrix<T> last = own.from(0, tiles_.count - 1);
+      for (int64_t row = 0; row < filters.count && channels.first == 0; ++row) store(last.at(row, 0), V(T(0)));
+      multiply(OddColumns<T>{weights, filters.count, odd_inputs(point, channels), 1, channels.count, last,
+                             channels.first > 0, nullptr});
     }
   }
 
@@ -306,6 +322,7 @@ class Task {
   UnevenFilters& uneven_;
   Range filters_;
   Range tiles_;
+  bool has_odd_tile_;  // a last one that is in no panel, as in an image of 14 by 14
   PanelCuts<T> cuts_;
   int64_t chunk_;  // channels at a time
   int64_t most_rows_;
