@@ -19,7 +19,7 @@ void drop_gradient_notes(Graph& graph, const PassOptions& options);
 // channels come last or a transformer follows its convolutions.
 void keep_channels_first(Graph& graph, const PassOptions& options);
 
-// Lets the readers of a plain copy read the original.
+// Lets the readers of a plain copy read the original. If that lies in another order, only copies and attention do.
 void forward_copies(Graph& graph, const PassOptions& options);
 
 // Lets the readers of a node that repeats an earlier one read that one's value, and drops it.

@@ -29,8 +29,12 @@ int axis_in(const Layout& whole, const View& view, int axis) {
 
 // Whether the view only reorders and broadcasts the axes of `whole`.
 bool keeps_axes(const Layout& whole, const View& view) {
+  unsigned taken = 0;
   for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.sizes[axis] != 1 && view.strides[axis] != 0 && axis_in(whole, view, axis) < 0) return false;
+    if (view.sizes[axis] == 1 || view.strides[axis] == 0) continue;
+    const int same = axis_in(whole, view, axis);
+    if (same < 0 || (taken >> same & 1U) != 0) return false;
+    taken |= 1U << same;
   }
   return view.offset == 0;
 }
@@ -48,6 +52,20 @@ std::vector<const View*> movable_values(const Graph& graph) {
     if (is_elementwise(node.op) && uses.is_temporary(node.output)) outputs[node.output.value] = &node.output;
   }
   return outputs;
+}
+
+// Lets a copy, or attention, read what a copy in another layout was made from.
+void read_through(const Node& reader, View& input, const Node& copy) {
+  const bool attends = reader.op == Op::kAttention && &input - reader.inputs.data() < 3;
+  if (!(attends || is_plain_copy(reader)) || !keeps_axes(copy.output, input)) return;
+  View through = input;
+  through.value = copy.inputs[0].value;
+  through.offset = copy.inputs[0].offset;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (input.sizes[axis] == 1 || input.strides[axis] == 0) continue;
+    through.strides[axis] = copy.inputs[0].strides[axis_in(copy.output, input, axis)];
+  }
+  if (!attends || through.strides.back() == 1) input = through;
 }
 
 bool has_window(const Node& node) { return has_trait(node.op, kSlidesWindow); }
@@ -85,9 +103,11 @@ void remove_dead_nodes(Graph& graph, const PassOptions& options) {
 void forward_copies(Graph& graph, const PassOptions& /*options*/) {
   const Uses uses(graph);
   std::vector<const View*> originals(graph.values.size());
+  std::vector<const Node*> rearrangers(graph.values.size());
   for (Node& node : graph.nodes) {
     const bool is_loop = is_elementwise(node.op) || node.op == Op::kReduce;
     for (View& input : node.inputs) {
+      if (input && rearrangers[input.value] != nullptr) read_through(node, input, *rearrangers[input.value]);
       const View* original = input ? originals[input.value] : nullptr;
       if (original == nullptr) continue;
       // Another thread may change an input, so its copy must stay if any element is read twice.
@@ -96,9 +116,11 @@ void forward_copies(Graph& graph, const PassOptions& /*options*/) {
       input.value = original->value;
       input.offset += original->offset;
     }
-    if (is_plain_copy(node) && uses.is_temporary(node.output) && uses.is_final(node.inputs[0]) &&
-        same_strides(node.output, node.inputs[0])) {
+    if (!is_plain_copy(node) || !uses.is_temporary(node.output) || !uses.is_final(node.inputs[0])) continue;
+    if (same_strides(node.output, node.inputs[0])) {
       originals[node.output.value] = node.inputs.data();
+    } else if (uses.is_link(node.output) && !uses.is_in_input(node.inputs[0].value)) {
+      rearrangers[node.output.value] = &node;
     }
   }
 }

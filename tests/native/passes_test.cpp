@@ -142,6 +142,23 @@ argument 1 = v3
 )");
 }
 
+TEST(Passes, ACopyThatUndoesAnotherIsDropped) {
+  EXPECT_EQ(after({forward_copies, remove_dead_nodes}, R"(
+v0: f32[2, 3] = input
+v1: f32[2, 3] = neg(v0)
+v2: f32[3, 2] = copy(v1[3, 2 by 1, 3])
+v3: f32[2, 3] = copy(v2[2, 3 by 1, 2])
+v4: f32[2, 3] = abs(v3)
+argument 1 = v4
+)"),
+            R"(
+v0: f32[2, 3] = input
+v1: f32[2, 3] = neg(v0)
+v4: f32[2, 3] = abs(v1)
+argument 1 = v4
+)");
+}
+
 TEST(Passes, AResidualStreamTakesTheLayoutOfWhatIsAddedToIt) {
   const std::string text = after({keep_channels_first}, R"(
 v0: f32[1, 2, 4, 6] = input
