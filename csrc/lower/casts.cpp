@@ -2,12 +2,10 @@
 
 #include <memory>
 
+#include "base/attributes.h"
+
 namespace legato::lower {
 namespace {
-
-Py_ssize_t integer_field(PyObject* description, const char* name) {
-  return checked_status(PyLong_AsSsize_t(attribute(description, name).get()));
-}
 
 template <class Function>
 Function function_in(PyObject* description, const char* name) {
@@ -20,9 +18,9 @@ CachedCasts::CachedCasts(PyObject* description)
     : convert_(function_in<decltype(convert_)>(description, "convert")),
       wrap_(function_in<decltype(wrap_)>(description, "wrap")),
       destroy_(function_in<decltype(destroy_)>(description, "destroy")),
-      offset_(integer_field(description, "offset")),
-      float16_(static_cast<int8_t>(integer_field(description, "float16"))),
-      bfloat16_(static_cast<int8_t>(integer_field(description, "bfloat16"))) {}
+      offset_(integer_attribute(description, "offset")),
+      float16_(static_cast<int8_t>(integer_attribute(description, "float16"))),
+      bfloat16_(static_cast<int8_t>(integer_attribute(description, "bfloat16"))) {}
 
 Ref CachedCasts::convert(PyObject* tensor, tensor::DType dtype) const {
   constexpr int8_t kCpu = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/attributes.h"
 #include "tensor/unsupported.h"
 
 namespace legato::lower {
@@ -91,15 +92,12 @@ void clear_node(void* node) {
 }  // namespace
 
 void describe_one_shot_nodes(PyObject* description, void (*release)(PyObject* context)) {
-  const auto number = [&](const char* name) {
-    return checked_status(PyLong_AsSsize_t(attribute(description, name).get()));
-  };
-  nodes.node_offset = number("node_offset");
-  nodes.context_offset = number("context_offset");
-  nodes.edges_offset = number("edges_offset");
-  nodes.copy_slot = number("copy_slot");
-  nodes.call_slot = number("call_slot");
-  nodes.clear_slot = number("clear_slot");
+  nodes.node_offset = integer_attribute(description, "node_offset");
+  nodes.context_offset = integer_attribute(description, "context_offset");
+  nodes.edges_offset = integer_attribute(description, "edges_offset");
+  nodes.copy_slot = integer_attribute(description, "copy_slot");
+  nodes.call_slot = integer_attribute(description, "call_slot");
+  nodes.clear_slot = integer_attribute(description, "clear_slot");
   nodes.original = static_cast<void* const*>(PyLong_AsVoidPtr(attribute(description, "methods").get()));
   nodes.release = release;
   tensor::require(std::max({nodes.call_slot, nodes.copy_slot, nodes.clear_slot}) < kMostMethods,

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/attributes.h"
 #include "tensor/dtype.h"
 
 namespace legato::python {
@@ -17,10 +18,6 @@ Function* function_in(PyObject* description, const char* name) {
   void* const found = library != nullptr ? dlsym(library, name) : nullptr;
   if (found == nullptr) throw_error(PyExc_ValueError, "its library does not export %s", name);
   return reinterpret_cast<Function*>(found);
-}
-
-Py_ssize_t number_in(PyObject* description, const char* name) {
-  return checked_status(PyLong_AsSsize_t(attribute(description, name).get()));
 }
 
 // A framework's own numbers for the dtypes that have kernels.
@@ -52,9 +49,9 @@ class TorchReader final : public Reader {
 
  public:
   explicit TorchReader(PyObject* description)
-      : handle_offset_(number_in(description, "handle_offset")),
-        keys_offset_(number_in(description, "keys_offset")),
-        plain_keys_(number_in(description, "plain_keys")),
+      : handle_offset_(integer_attribute(description, "handle_offset")),
+        keys_offset_(integer_attribute(description, "keys_offset")),
+        plain_keys_(integer_attribute(description, "plain_keys")),
         cpu_(function_in<int32_t()>(description, "aoti_torch_device_type_cpu")()),
         dtypes_(description),
         storage_(attribute(description, "storage")),
