@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/hash.h"
+#include "base/packages.h"
 #include "base/values.h"
 
 namespace legato::adapter {
@@ -146,8 +147,7 @@ bool is_library_file(PyObject* filename) {
   return std::ranges::any_of(registry().folders, [&](const Ref& folder) {
     if (PyUnicode_Tailmatch(filename, folder.get(), 0, PY_SSIZE_T_MAX, -1) != 1) return false;
     // The standard library's folder may hold everybody's packages.
-    const Py_ssize_t start = PyUnicode_GET_LENGTH(folder.get());
-    return PyUnicode_Find(filename, LEGATO_NAME("-packages"), start, PY_SSIZE_T_MAX, 1) < 0;
+    return start_of_package(filename) <= PyUnicode_GET_LENGTH(folder.get());
   });
 }
 

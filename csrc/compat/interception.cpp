@@ -4,6 +4,7 @@
 #include <chrono>
 #include <vector>
 
+#include "base/packages.h"
 #include "base/small_vector.h"
 #include "base/threads.h"
 #include "compat/frame_layout.h"
@@ -202,7 +203,7 @@ PyObject* run_import(PyThreadState* thread, _PyInterpreterFrame* frame, int thro
 
 bool is_library_module(const PyCodeObject* code) {
   return (code->co_flags & CO_OPTIMIZED) == 0 && PyUnicode_CompareWithASCIIString(code->co_name, "<module>") == 0 &&
-         PyUnicode_Find(code->co_filename, LEGATO_NAME("-packages"), 0, PY_SSIZE_T_MAX, 1) >= 0;
+         is_installed(code->co_filename);
 }
 
 PyObject* hook(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing) {

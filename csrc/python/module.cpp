@@ -6,6 +6,7 @@
 
 #include "adapter/registry.h"
 #include "base/helpers.h"
+#include "base/packages.h"
 #include "compat/concurrency.h"
 #include "driver/units.h"
 #include "interp/intrinsics.h"
@@ -106,6 +107,7 @@ NB_MODULE(_core, module) {
   module.def("add_symbolic_test", [](nb::handle test) { add_symbolic_test(test.ptr()); });
   module.def("add_frame_compiler", [](nb::handle swap_callback) { add_frame_compiler(swap_callback.ptr()); });
   module.def("count_tracers", &count_tracers);
+  module.def("start_of_package", [](const nb::str& path) { return start_of_package(path.ptr()); });
   module.def("reset", &reset_all);
   bind_set_up(module);
   bind_finder(module.def_submodule("finder"));

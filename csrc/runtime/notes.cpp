@@ -5,6 +5,7 @@
 
 #include "adapter/memory.h"
 #include "adapter/registry.h"
+#include "base/packages.h"
 #include "record/users_code.h"
 
 namespace legato::runtime {
@@ -53,9 +54,8 @@ Line calling_line() {
     auto* const own = reinterpret_cast<PyFrameObject*>(frame.get());
     const Ref held = Ref::steal(as_object(PyFrame_GetCode(own)));
     const auto& code = *reinterpret_cast<PyCodeObject*>(held.get());
-    std::string file = text_of(code.co_filename);
-    if (file.find("-packages/") == std::string::npos && !adapter::is_library_file(code.co_filename))
-      return {std::move(file), PyFrame_GetLineNumber(own), text_of(code.co_qualname)};
+    if (!is_installed(code.co_filename) && !adapter::is_library_file(code.co_filename))
+      return {text_of(code.co_filename), PyFrame_GetLineNumber(own), text_of(code.co_qualname)};
     frame = Ref::steal(as_object(PyFrame_GetBack(own)));
   }
   return {};

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from legato._core import start_of_package
+
 _AS_ASCII = str.maketrans("µ×…├└─│", "ux~+`-|")
 
 
@@ -48,15 +50,15 @@ def for_terminal(text: str) -> str:
 
 def installed_package(file: str) -> str:
     """The name of the one that the file belongs to, or nothing."""
-    _, found, inside = file.rpartition("-packages" + os.sep)
-    return inside.partition(os.sep)[0].removesuffix(".py") if found else ""
+    start = start_of_package(file)
+    return file[start:].partition(os.sep)[0].removesuffix(".py") if start else ""
 
 
 def short_path(file: str) -> str:
     """From the current folder, or for an installed package from that package."""
-    _, found, inside = file.rpartition("-packages" + os.sep)
+    start = start_of_package(file)
     try:
-        return inside if found else file.removeprefix(os.path.join(os.getcwd(), ""))
+        return file[start:] if start else file.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:
         return file
 

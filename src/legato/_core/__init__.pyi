@@ -56,6 +56,9 @@ def add_symbolic_test(test: Callable[[], bool]) -> None:
 def add_frame_compiler(swap_callback: Callable[[Any], Any]) -> None:
     """A C function that swaps a compiler's callback for this thread. Under a callback, calls run eagerly."""
 
+def start_of_package(path: str) -> int:
+    """Where a file's path goes on after the folder that packages are installed in. 0 if it lies in no such folder."""
+
 def count_tracers(change: int) -> None:
     """A tracer starts (1) or ends (-1) on this thread. The calls that it makes run eagerly."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from legato._errors import CaptureError
 from legato._records import Boundary
 from legato._reports import explain
+from legato._text import installed_package
 
 _BREAKS_DYNAMO = re.compile(r"a branch depends on a tensor|^print\(\)|graph_break\(\) is called|is marked to run in")
 # Code that asks whether Dynamo is tracing it, or sets Dynamo up, may take another path there.
@@ -18,7 +19,7 @@ _KNOWS_DYNAMO = re.compile(r"is_\w*compiling|_dynamo\.config|set_stance")
 
 def _is_graph_break(boundary: Boundary) -> bool:
     """False where in doubt. Dynamo has rules of its own for libraries, and puts an assertion into its graph."""
-    if not _BREAKS_DYNAMO.search(boundary.reason) or boundary.inside or "-packages" in boundary.file:
+    if not _BREAKS_DYNAMO.search(boundary.reason) or boundary.inside or installed_package(boundary.file):
         return False
     source = "".join(linecache.getlines(boundary.file))
     try:
