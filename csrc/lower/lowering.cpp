@@ -142,7 +142,7 @@ class Lowering {
         break;
       request_.pinned[i] = true;
       --lowered_.calls;  // the framework would count for each selection anew
-      return lowered_.pattern.truths(i);
+      return lowered_.pattern.truths(i, request_.arguments[i]);
     }
     throw tensor::Unsupported("it selects by a mask that its region has computed");
   }

@@ -67,7 +67,7 @@ Pattern::Pattern(const Table& table, const region::Request& request, std::span<c
     if (!signature.add_data(arguments[i], true)) {
       tensor::require(adapter::view_memory(arguments[i], memory), region::kLostMemory);
       flags_[i] = flags_of(table, arguments.context, arguments[i]);
-      add_tensor(signature, arguments[i], memory, flags_[i], true);
+      add_tensor(signature, arguments[i], memory, flags_[i], false);
     }
     dtypes_.push_back(memory.layout.dtype);
     for (size_t at = start; at < signature.sizes.size(); ++at) words_.push_back({signature.sizes[at]});
@@ -130,9 +130,14 @@ tensor::Layout Pattern::next_tensor() {
   return layout;
 }
 
-Size Pattern::truths(size_t argument) {
+Size Pattern::truths(size_t argument, PyObject* mask) {
   Word& word = words_[starts_[argument + 1] - 1];
-  word.is_ignored = false;
+  if (word.is_ignored) {
+    adapter::Memory memory;
+    tensor::require(adapter::view_memory(mask, memory), region::kLostMemory);
+    word.value = count_truths(memory);
+    word.is_ignored = false;
+  }
   return take(word);
 }
 

@@ -27,8 +27,8 @@ class Pattern {
   // The plan does not depend on the value of this argument, which is a number.
   void ignore(size_t argument) { words_[starts_[argument]].is_ignored = true; }
   bool is_ignored(size_t argument) const { return words_[starts_[argument]].is_ignored; }
-  // Of an argument that is a tensor of bools. The plan depends on it only once this has been asked.
-  tensor::Size truths(size_t argument);
+  // Of an argument that is a tensor of bools. They are counted, and the plan depends on them, only once this is asked.
+  tensor::Size truths(size_t argument, PyObject* mask);
 
   TensorFlags flags(size_t argument) const { return flags_[argument]; }
   tensor::Symbols& symbols() const { return *symbols_; }
