@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import gc
 import importlib
 import sys
 from typing import TYPE_CHECKING
 
+from legato._collector import collector_paused
 from legato._errors import warn_of_release
 
 if TYPE_CHECKING:
@@ -18,17 +18,13 @@ FRAMEWORKS = ("numpy", "paddle", "torch")
 
 @functools.cache
 def _load(framework: str) -> Table | None:
-    # So many new objects would start a full collection, which takes a tenth of a second beside a framework.
-    was_collecting = gc.isenabled()
-    gc.disable()
     try:
-        table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
+        # So many new objects would start a full collection, which takes a tenth of a second beside a framework.
+        with collector_paused():
+            table: Table = importlib.import_module(f"{__name__}.{framework}").TABLE
     except (ImportError, AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         warn_of_release(framework, "its ops get no native kernels", error)
         return None
-    finally:
-        if was_collecting:
-            gc.enable()
     return table._replace(rules={**table.rules, **importlib.import_module(f"{__name__}.assertions").RULES})
 
 
