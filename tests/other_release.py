@@ -1,7 +1,7 @@
 """Makes the installed framework look like another release, and checks Legato on it. Its argument is torch or paddle.
 
 It has no exchange API, as the old releases have not. It is also later than any that is known, with one op that has
-another signature and one that computes something else.
+another signature, one that computes something else, and one with another slope at its kink.
 """
 
 import importlib
@@ -14,6 +14,7 @@ from scenarios import Library
 
 import legato
 from legato._core import memory
+from legato.backends.native import layers
 
 lib = Library(sys.argv[1])
 lib.Tensor.__dlpack_c_exchange_api__ = None
@@ -22,19 +23,18 @@ rules = importlib.import_module(f"legato.backends.native.{lib.name}")
 warnings.filterwarnings("error", "Legato")
 
 
-def compiled_like_eager(function, *sizes, grad=False):
+def compiled_like_eager(function, *sizes):
     compiled = legato.jit(function, fullgraph=True)
     for _ in range(5):
-        x = lib.new(*sizes, grad=grad)
+        x = lib.new(*sizes)
         got, wanted = compiled(x), function(x)
-        np.testing.assert_allclose(got.detach().numpy(), wanted.detach().numpy(), rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)
     assert legato.stats(compiled).replays > 0
     return compiled
 
 
 def check_kernels():
-    for grad in (False, True):
-        assert legato.stats(compiled_like_eager(lambda x: lib.tanh(x.T[1:] * 2) + 1, 3, 4, grad=grad)).native_statements
+    assert legato.stats(compiled_like_eager(lambda x: lib.tanh(x.T[1:] * 2) + 1, 3, 4)).native_statements
 
 
 def check_views():
@@ -70,6 +70,26 @@ def check_other_result():
     assert legato.stats(compiled).native_statements == 0
 
 
+def check_other_slope():
+    """Only the last call meets the kink, so that no comparison of an earlier one could have told."""
+
+    def gradient(function, x):
+        x = lib.of(x, grad=True)
+        function(x).backward()
+        return x.grad.tolist()
+
+    def distance(x):
+        return (lib.abs(x * 2) * 3).sum()
+
+    compiled = legato.jit(distance, fullgraph=True)
+    for x in ([1, -2], [3, 4], [-5, 6], [7, -8], [0, 1]):
+        assert gradient(compiled, x) == gradient(distance, x)
+    assert legato.stats(compiled).replays > 0
+    assert "its backward passes may differ" in refusals(compiled)
+    with lib.no_grad():
+        assert legato.stats(compiled_like_eager(distance, 2)).native_statements
+
+
 def check_beside_a_thread():
     """Inputs are held while a large region runs, and one that writes is not tried out."""
     done = threading.Event()
@@ -90,9 +110,12 @@ def refusals(compiled):
 for op in rules.TABLE.rules:
     if op.__name__ == "sin":
         rules.TABLE.rules[op] = next(rule for other, rule in rules.TABLE.rules.items() if other.__name__ == "cos")
+    if op.__name__ == "abs":
+        rules.TABLE.rules[op] = lambda b, x: layers.leaky_relu(b, x, -1.0)
 check_kernels()
 check_views()
 check_tensors_without_plain_memory()
 check_other_signature()
 check_other_result()
+check_other_slope()
 check_beside_a_thread()

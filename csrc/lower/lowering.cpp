@@ -107,6 +107,9 @@ class Lowering {
   }
 
   void start_tracking(const tensor::Layout& layout) {
+    // Releases have changed slopes at kinks and ties, which the data of one comparison would hardly ever touch.
+    require(!table_.is_untested,
+            "this release is newer than Legato, and its backward passes may differ from the kernels'");
     require(is_float(layout.dtype) || (is_half(layout.dtype) && !table_.stored_only.has(layout.dtype)),
             "gradients of this type have no kernel");
     lowered_.tracks = true;

@@ -229,7 +229,8 @@ class Table(NamedTuple):
     openmp_library: bytes | None = None
     """The path of a loaded library that holds or links the framework's OpenMP runtime, whose threads kernels share."""
     is_untested: bool = False
-    """Whether the release is later than any that the rules were tested on. Each plan's first run is then verified."""
+    """Whether the release is later than any that the rules were tested on. Each plan's first run is then verified,
+    and gradients are left to the framework."""
     stored_only: tuple[str, ...] = ()
     """The dtypes that the framework can copy and convert on the CPU, but has few or no other kernels for."""
     error_state: Any = None
