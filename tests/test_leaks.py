@@ -12,6 +12,7 @@ import legato
 
 # Every leak of one of these shows in its count, though no memory is lost.
 SHARED = None, True, False, (), int, list, dict, tuple, np.ndarray, np.float64, np.True_, np.False_, len, np.maximum
+MOST_ROUNDS = 12
 
 
 def census():
@@ -22,14 +23,19 @@ def census():
     return [len(gc.get_objects()), sys.getallocatedblocks(), *map(sys.getrefcount, SHARED)]
 
 
-def growth(name, programs, jit):
-    """The least over the later rounds, since the first fills caches."""
-    counts = np.zeros((4, 2 + len(SHARED)), int)
-    for row in counts:
+def growths(name, programs, jit):
+    """From the fourth round on, the least that each count has grown in one. The first two only fill caches.
+
+    A leak grows in every round. But the counts are the whole process's, and another thread, or a cache that fills
+    slowly, may raise one for a few rounds.
+    """
+    counts = np.zeros((MOST_ROUNDS, 2 + len(SHARED)), int)
+    for number, row in enumerate(counts):
         for program in programs:
             differential.observe(compile(program.source, "<program>", "exec"), program.changes, name, jit(program))
         row[:] = census()
-    return np.diff(counts[1:], axis=0).min(axis=0)
+        if number >= 3:
+            yield np.diff(counts[1 : number + 1], axis=0).min(axis=0)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -37,9 +43,12 @@ def growth(name, programs, jit):
 def test_random_programs_leave_nothing_behind(lib):
     programs = [differential.program_for(1, number) for number in range(100 if lib.name == "numpy" else 30)]
     replays = differential.fuzz(lib.name, 10, seed=1)["replays"]
-    ours = growth(lib.name, programs, differential.jit_for)
+    rounds = growths(lib.name, programs, differential.jit_for)
+    ours = next(rounds)
     assert replays > 0
     # Paddle leaks a list for each tensor that it makes from an array.
     if (ours > 0).any():
-        eager = growth(lib.name, programs, lambda program: lambda function: function)
-        assert (ours <= eager.clip(min=0)).all()
+        allowed = next(growths(lib.name, programs, lambda program: lambda function: function)).clip(min=0)
+        while (ours > allowed).any() and (later := next(rounds, None)) is not None:
+            ours = later
+        assert (ours <= allowed).all(), (ours, allowed)
