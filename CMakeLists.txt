@@ -80,6 +80,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION legato)
+  add_subdirectory(licenses)
 elseif(NOT LEGATO_SANITIZE)
   # A development build puts the extension beside the Python source, for PYTHONPATH=src.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/src/legato")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
 
@@ -25,6 +26,9 @@ assert "swish" in legato.explain(swish)._repr_html_()
 if __name__ == "__main__":
     assert Path(legato.__file__).is_relative_to(sys.prefix), legato.__file__
     assert (files("legato") / "py.typed").is_file()
+    for name in ("dlpack", "nanobind", "robin-map", "xsimd"):
+        licence = metadata.distribution("legato").read_text(f"licenses/licenses/{name}.txt") or ""
+        assert "Copyright" in licence and "warranties" in licence.lower(), f"the licence of {name} is missing"
     command = Path(sys.executable).with_name("legato")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.py").write_text(PROGRAM)
