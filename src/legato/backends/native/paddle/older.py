@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
 
 from legato.backends.native import arithmetic, shapes
 from legato.backends.native._primitives import Builder, Tensor
+from legato.backends.native.paddle.common import require_exact
+from legato.backends.native.paddle.elementwise import binary
 from legato.backends.native.table import Rule, release_of, require
 
 Mend = Callable[..., Any]
@@ -75,15 +77,36 @@ def power(rule: Rule, b: Builder, x: Any, y: Any, **options: Any) -> Any:
     return untracked(rule, b, x, y, **options)
 
 
+def divide(rule: Rule, b: Builder, x: Any, y: Any) -> Any:
+    """A division of floats by a number is a scale by its inverse."""
+    if type(y) is Tensor or type(x) is not Tensor or arithmetic.kind_of(x) != arithmetic.FLOAT:
+        return rule(b, x, y)
+    require(arithmetic.kind_of(y) != arithmetic.BOOL, "the divisor is a bool")
+    require_exact(y)
+    if type(y) in (int, float):
+        require(y != 0, "the divisor is zero")
+        return b.map("affine", x.dtype, x, 1 / y, 0)
+    require(x.dtype not in arithmetic.HALVES, "halves are divided by a number that changes")
+    return b.map("add", x.dtype, b.map("mul", x.dtype, x, b.map("div", "float64", 1, y)), 0)
+
+
+def add_all(rule: Rule, b: Builder, parts: Sequence[Tensor]) -> Any:
+    """The sum starts from the first part, and not from 0.0."""
+    rule(b, parts)  # for its refusals
+    return functools.reduce(functools.partial(binary("add"), b), parts)
+
+
 # The first release that was seen not to need it, the names of the ops or None for all, and what to do.
 MENDS: tuple[tuple[tuple[int, ...], str | None, Mend], ...] = (
     ((3, 3), "group_norm leaky_relu pad3d softplus", round_settings),
     ((3, 3), "argmax argmin", find_extreme),
     ((3, 3), "logsumexp", log_sum_exp),
     ((3, 3), "expand_as", expand_as),
+    ((3, 3), "truediv itruediv __truediv__", divide),
     ((3, 2, 2), None, without_float16),
     ((3, 1, 1), "maximum minimum clip clip_ max min amax amin gather", untracked),
     ((3, 1, 1), "maximum minimum", without_nans),
+    ((3, 1, 1), "add_n", add_all),
     ((3, 1, 1), "elementwise_pow pow ipow __pow__", power),
 )
 
