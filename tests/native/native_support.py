@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from lacking import IS_OTHER_RELEASE, skip_if_lacking
 
 import legato
 from legato.backends.native import arithmetic
@@ -129,6 +130,12 @@ def assert_close(got, want, exact, tolerance):
 
 def compare(fw, function, makers, *, exact=False):
     """Calls it compiled and eagerly on each maker's arguments, and gives the compiled function."""
+    if IS_OTHER_RELEASE:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                function(*makers[0]())
+        except Exception as error:
+            skip_if_lacking(error)
     compiled = legato.jit(function)
     for make in makers:
         want_facts, want = fw.observe(function, make())
@@ -158,6 +165,8 @@ def programs(compiled):
 
 def assert_all_native(compiled):
     """Regions took everything from the first op on, and never left a call to replay."""
+    if IS_OTHER_RELEASE and "this release" in str(legato.explain(compiled).segments):
+        pytest.skip("it equals eager, but a rule leaves an op to this release")
     assert legato.stats(compiled).native_statements > 0, programs(compiled)
     assert programs(compiled), "the segments that ran natively are gone"
     for program in programs(compiled):

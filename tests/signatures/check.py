@@ -2,6 +2,7 @@
 
 A function is recorded on ordinary operands and then given the case's, since that is how a rule meets a call which the
 framework would reject. The check fails on any difference, and if some rule ran natively in no case.
+The calls are written for the newest release, so on another only a difference counts.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import warnings
 os.environ |= {"LEGATO_RECORD_ALL": "1", "LEGATO_VERIFY": "0", "OMP_NUM_THREADS": "1"}
 
 import numpy as np
+from lacking import IS_OTHER_RELEASE
 from native_support import TOLERANCES
 from signatures.templates import make_call, read_table
 
@@ -213,11 +215,27 @@ class Checker:
             results.send((position.value, *self.check(Case(self.samples, template, number), in_eager)))
             position.value += 1
 
+    def crashes_alone(self, cases):
+        """Whether eager does, by itself. A bad call may spoil memory for a later one, or crash only at times."""
+
+        def work():
+            for template, number in cases * 20:
+                case = Case(self.samples, template, number)
+                with self.samples.mode(case.mode, case.layouts):
+                    for seed in (None, 1, 2):
+                        self.observe(case.function(), case.arguments(seed))
+
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start()
+        child.join()
+        return child.exitcode < 0
+
     def run(self, cases):
         """Gives each case's index, difference and native rules. It works in a child, since eager Paddle can crash."""
         context = multiprocessing.get_context("fork")
         position, in_eager = context.RawValue("q", 0), context.RawValue("b", False)
         while position.value < len(cases):
+            first = position.value
             receiver, sender = context.Pipe(duplex=False)
             child = context.Process(target=self.work, args=(cases, position, in_eager, sender))
             child.start()
@@ -227,7 +245,8 @@ class Checker:
                     yield receiver.recv()
             child.join()
             if child.exitcode:
-                is_eagers = in_eager.value and child.exitcode < 0
+                latest = cases[first : position.value + 1][-10:]
+                is_eagers = child.exitcode < 0 and (in_eager.value or self.crashes_alone(latest))
                 yield position.value, None if is_eagers else f"the process ended with {child.exitcode}", None
                 position.value += 1
 
@@ -252,7 +271,7 @@ def main():
         template, number = cases[index]
         covered |= native or set()
         counts["native" if native else "crashed" if native is None else "declined"] += 1
-        if not found and number == 0 and not native:
+        if not found and number == 0 and not native and not IS_OTHER_RELEASE:
             found = "the ordinary call did not run natively"
         if found:
             failures[template] += 1
@@ -263,7 +282,7 @@ def main():
         print("no case ran these rules natively:", *map(repr, missing), sep="\n    ")
     seconds = time.perf_counter() - began
     print(f"{len(cases)} cases in {seconds:.0f} s: {dict(counts)}, {failures.total()} differ; {len(covered)} rules ran")
-    return bool(failures or missing)
+    return bool(failures or (missing and not IS_OTHER_RELEASE))
 
 
 if __name__ == "__main__":
