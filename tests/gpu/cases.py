@@ -3,10 +3,13 @@
 import copy
 import gc
 import threading
+import warnings
 import weakref
 
 import torch
 from torch import nn
+
+from legato.backends.cuda_graphs import cuda
 
 CASES = {}
 TURNS = range(6)
@@ -305,7 +308,16 @@ def threads_share_a_function(jit, new, device):
     yield [results[number] for number in range(3)]
 
 
-CUDA_ONLY = {"another_stream", "inside_the_users_own_graph", "precision_settings_change"}
+@case(backward=2, tolerance=1e-3)
+def a_recurrent_layer_keeps_its_dropout(jit, new, device):
+    recurrent, head = nn.LSTM(8, 8, 2, dropout=0.5).to(device), jit(network(device, nn.Dropout(0.5)))
+    for _ in TURNS:
+        result = head(recurrent(new(3, 2, 8))[0])
+        result.sum().backward()
+        yield result
+
+
+CUDA_ONLY = {"another_stream", "inside_the_users_own_graph", "precision_settings_change", "after_a_refused_capture"}
 
 
 @case()
@@ -337,3 +349,17 @@ def precision_settings_change(jit, new, device):
     for precision in ("high", "highest"):
         torch.set_float32_matmul_precision(precision)
         yield [f(new(256, 256)) for _ in TURNS]
+
+
+@case()
+def after_a_refused_capture(jit, new, device):
+    """It is the last, since it would spoil the others if it failed."""
+    f, x = jit(lambda x: nn.functional.dropout(x.sin() * 2)), new(8)
+
+    def refused():
+        with warnings.catch_warnings(action="ignore"), cuda.aside(x.device), cuda.capturing(None):
+            x.sum().item()
+
+    yield outcome(refused), torch.rand(2, device=device)
+    torch.cuda.empty_cache()
+    yield [f(new(8)) for _ in TURNS]

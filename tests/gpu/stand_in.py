@@ -135,13 +135,24 @@ def capturing(sibling):
             torch.set_rng_state(state)
 
 
+@contextlib.contextmanager
+def drawing_from(device, state):
+    own = torch.get_rng_state()
+    torch.set_rng_state(state)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(own)
+
+
 def installed():
     """A context manager."""
     return mock.patch.multiple(
         cuda,
         KIND="cpu",
         queue_of=lambda device: 0,
-        generator_of=lambda device: torch.default_generator,
+        random_state=lambda device: torch.get_rng_state(),
+        drawing_from=drawing_from,
         warning_of_waits=WarningOfWaits,
         aside=lambda device: contextlib.nullcontext(),
         capturing=capturing,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import weakref
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from legato._collector import collector_paused
 from legato.backends.cuda_graphs import cuda, scratch
 from legato.backends.graph import Subgraph, evaluate
 from legato.backends.tracing import Outline
@@ -57,18 +56,6 @@ class Recipe:
             return torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, allow_unused=True)  # type: ignore[no-any-return]
 
 
-@contextlib.contextmanager
-def _without_collector() -> Iterator[None]:
-    """A graph that died during a capture would spoil it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Capture:
     """It reads the `pinned` arguments where they lie, and so only serves calls that have them at the same addresses.
 
@@ -93,15 +80,14 @@ class Capture:
             self._seeds = self._warm_up(own)
             if has_waited():
                 raise RuntimeError("the host waits for the device in it, or in its backward pass")
-            with _without_collector():
+            with collector_paused():  # a graph that died during a capture would spoil it
                 self._capture(recipe.with_leaves(own), queue)
 
     def _warm_up(self, arguments: Sequence[Any]) -> list[Any]:
         """Lets the libraries set themselves up, and gives buffers for the results' gradients."""
         recipe = self._recipe
         own = recipe.with_leaves([scratch.twin(one) if i in recipe.written else one for i, one in enumerate(arguments)])
-        generator = cuda.generator_of(recipe.device)
-        with scratch.drawing_from(generator, generator.get_state() if recipe.draws else None):
+        with cuda.drawing_from(recipe.device, cuda.random_state(recipe.device)):
             results = recipe.results_of(own)
         seeds = [torch.zeros_like(results[i]) for i in recipe.outline.primary]
         if seeds:
@@ -110,14 +96,17 @@ class Capture:
 
     def _capture(self, own: Sequence[Any], queue: Hashable) -> None:
         recipe = self._recipe
-        siblings = weakref.WeakSet() if self._seeds else _forgetful.setdefault(queue, weakref.WeakSet())
+        # If the capture fails, their memory may take no other.
+        siblings = weakref.WeakSet() if self._seeds else _forgetful.pop(queue, weakref.WeakSet())
         with cuda.capturing(next(iter(siblings), None)) as self._forward:
             results = recipe.results_of(own)
-        siblings.add(self._forward)
         self._results = [None if one is None else one.detach() for one in results]
         if self._seeds:
             with cuda.capturing(self._forward) as self._backward:
                 self._gradients = recipe.gradients_of(results, own, self._seeds)
+        else:
+            siblings.add(self._forward)
+            _forgetful[queue] = siblings
 
     def is_held(self) -> bool:
         return self.holder is not None and self.holder() is not None

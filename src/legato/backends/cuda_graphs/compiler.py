@@ -13,7 +13,7 @@ import torch
 
 from legato.backends import torch_ops, torch_runs
 from legato.backends.compiler import Binding, Compilation, Compiler, Request, StateRead, TracedRegion, call, check
-from legato.backends.cuda_graphs import cuda, scratch
+from legato.backends.cuda_graphs import cuda
 from legato.backends.cuda_graphs.capture import Capture, Recipe
 from legato.backends.cuda_graphs.captures import Captures
 from legato.backends.cuda_graphs.tracer import GraphTracer
@@ -29,10 +29,21 @@ _SETTINGS = (
 )
 _MOST_SIGHTINGS = 64
 
-# Graphs share memory, so one must have been copied out before the next is launched.
+# Graphs share memory, so one must have been copied out before the next is launched. Traces and captures hold it too,
+# since they share a stream and the generator.
 _launching = threading.Lock()
 # For each subgraph, the latest layouts that it has been asked to compile for.
 _sightings: weakref.WeakKeyDictionary[Subgraph, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    if not _launching.acquire(blocking=False):
+        raise Postponed
+    try:
+        yield
+    finally:
+        _launching.release()
 
 
 def _layout_of(arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -79,7 +90,8 @@ class GraphCompiler(Compiler):
         if cuda.queue_of(device) is None:
             raise Postponed
         tracer = GraphTracer(request, device, _changing_numbers(request))
-        tracer.trace()
+        with _alone():
+            tracer.trace()
         return tracer.cuts if tracer.cuts.left or tracer.cuts.before else _Traced(self, tracer, request)
 
 
@@ -134,7 +146,8 @@ class GraphCompilation(Compilation):
             for values in (self.subgraph.arguments, self.outline.results)
         )
         self._captures = Captures(recipe, arguments)
-        self._captures.find(arguments, cuda.queue_of(recipe.device))
+        with _alone():
+            self._captures.find(arguments, cuda.queue_of(recipe.device))
 
     def run(self, *arguments: Any) -> Any:
         """None leaves the call to replay."""
@@ -183,8 +196,7 @@ class _GraphRun(torch_runs.TorchRun):
     def __init__(self, compilation: GraphCompilation, arguments: Sequence[Any], capture: Capture) -> None:
         super().__init__(compilation, arguments, compilation.autocast)
         self._given, self._capture = arguments, capture
-        self._generator = cuda.generator_of(compilation.recipe.device)
-        self._random_state = self._generator.get_state() if compilation.recipe.draws else None
+        self._random_state = cuda.random_state(compilation.recipe.device) if compilation.recipe.draws else None
         # Assigning to a weight's `data` would free the memory that the backward graph reads.
         self._memory = [arguments[i].data for i in compilation.saved_arguments]
 
@@ -202,5 +214,6 @@ class _GraphRun(torch_runs.TorchRun):
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
-        with super().context(), scratch.drawing_from(self._generator, self._random_state):
+        device, state = self.compilation.recipe.device, self._random_state
+        with super().context(), contextlib.nullcontext() if state is None else cuda.drawing_from(device, state):
             yield

@@ -13,6 +13,9 @@ KIND = "cuda"
 WAITING = "synchronizing CUDA operation"
 """A part of the warning that an op gives under `warning_of_waits`."""
 
+# The graphs whose captures have broken off. PyTorch's allocators may still point to them.
+_broken: list[Any] = []
+
 
 def queue_of(device: Any) -> Hashable | None:
     """The stream that a launch would go to, or None if there may be none now."""
@@ -21,8 +24,24 @@ def queue_of(device: Any) -> Hashable | None:
     return device.index, torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def generator_of(device: Any) -> Any:
-    return torch.cuda.default_generators[device.index]
+def random_state(device: Any) -> Any:
+    """A copy of the default generator's."""
+    return torch.cuda.default_generators[device.index].clone_state()
+
+
+@contextlib.contextmanager
+def drawing_from(device: Any, state: Any) -> Iterator[None]:
+    """The block draws from this state, and the generator is then as it was.
+
+    After `set_state`, cuDNN's recurrent layers would seed their dropout again, and so draw other numbers than in eager.
+    """
+    generator = torch.cuda.default_generators[device.index]
+    own = generator.graphsafe_get_state()
+    generator.graphsafe_set_state(state.clone_state())
+    try:
+        yield
+    finally:
+        generator.graphsafe_set_state(own)
 
 
 @contextlib.contextmanager
@@ -56,19 +75,41 @@ def aside(device: Any) -> Iterator[None]:
 def capturing(sibling: Any) -> Iterator[Any]:
     """Gives a graph, whose `replay()` makes the block's launches. It shares its memory with `sibling`, unless None.
 
-    `torch.cuda.graph` would also empty the allocator's cache. A workspace of cuBLAS must lie in the graph's own memory,
-    since anybody may free the common ones.
+    A workspace of cuBLAS must lie in the graph's own memory, since anybody may free the common ones.
     """
-    graph = torch.cuda.CUDAGraph()
+    pool = torch.cuda.graph_pool_handle() if sibling is None else sibling.pool()
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()
-    # The generator makes tensors here, which captures outside inference mode will write to as well.
-    with torch.inference_mode(False):
-        graph.capture_begin(*(() if sibling is None else (sibling.pool(),)), capture_error_mode="thread_local")
+    # A capture can neither use the allocator's cache nor free it. But eager ops are slow until it has filled again.
+    if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > torch.cuda.mem_get_info()[0]:
+        torch.cuda.empty_cache()
+    graph = _begin_capture(pool)
     try:
         yield graph
     finally:
         try:
             graph.capture_end()
+        except RuntimeError:
+            _recover(graph, pool)
+            raise
         finally:
             torch._C._cuda_clearCublasWorkspaces()
+
+
+def _begin_capture(pool: Any) -> Any:
+    graph = torch.cuda.CUDAGraph()
+    # The generator makes tensors here, which captures outside inference mode will write to as well.
+    with torch.inference_mode(False):
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+    return graph
+
+
+def _recover(graph: Any, pool: Any) -> None:
+    """After CUDA has refused a capture, PyTorch's allocator and generator take it to be going on.
+
+    The allocator would then never free its cache, and each eager draw would raise until another capture has ended.
+    """
+    _broken.append(graph)
+    with contextlib.suppress(RuntimeError):  # some releases have done it
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    _begin_capture(torch.cuda.graph_pool_handle()).capture_end()

@@ -49,20 +49,6 @@ def empty_copies(buffers: Sequence[Any]) -> list[Any]:
 
 
 @contextlib.contextmanager
-def drawing_from(generator: Any, state: Any) -> Iterator[None]:
-    """The block draws from this state, and the generator is then as it was. With None, nothing is done."""
-    if state is None:
-        yield
-        return
-    before = generator.get_state()
-    generator.set_state(state)
-    try:
-        yield
-    finally:
-        generator.set_state(before)
-
-
-@contextlib.contextmanager
 def unnoticed() -> Iterator[Callable[[], bool]]:
     """The block's warnings are dropped. It gets a function that says if the host has waited since it last asked.
 

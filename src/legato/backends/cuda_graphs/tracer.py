@@ -166,8 +166,7 @@ class GraphTracer(Tracer):
         if name not in _DRAWS or arguments.get("generator") is not None or not is_here:
             raise Untraceable("a graph cannot draw its random numbers as eager does")
         if not self.draws:
-            generator = cuda.generator_of(self.device)
-            self._undo.callback(generator.set_state, generator.get_state())
+            self._undo.enter_context(cuda.drawing_from(self.device, cuda.random_state(self.device)))
         self.draws = True
 
     def _note_write(self, argument: Value, operands: dict[str, Any]) -> None:
