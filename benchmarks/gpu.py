@@ -102,6 +102,8 @@ def main() -> None:
             from gpu import stand_in
 
             stack.enter_context(stand_in.installed())
+            # Inductor takes minutes on the CPU, which would show nothing about a GPU.
+            CONTENDERS["torch.compile"] = CONTENDERS["reduce-overhead"] = torch.compile(backend="eager")
         print(json.dumps(measure(arguments.model, arguments.contender, arguments.device)))
 
 
