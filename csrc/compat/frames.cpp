@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/packages.h"
 #include "compat/frame_layout.h"
 
 namespace legato::compat {
@@ -24,7 +25,8 @@ bool is_traced() {
     return true;
   }
 #endif
-  return thread->c_tracefunc != nullptr;
+  // CPython counts itself as tracing while an audit hook runs, too.
+  return thread->c_tracefunc != nullptr || thread->tracing > 0;
 }
 
 #if LEGATO_HAS_DECODER
@@ -34,8 +36,14 @@ namespace {
 int watchers = 0;
 _PyFrameEvalFunction outer_hook = nullptr;
 
+// Such a hook hears of each `id()` and each read of `__code__`, but is there for other events, such as a fork.
+bool is_librarys_audit_hook(const PyThreadState* thread, const PyCodeObject* code) {
+  return thread->tracing > 0 && is_installed(code->co_filename);
+}
+
 PyObject* hook(PyThreadState* thread, _PyInterpreterFrame* frame, int throwing) {
-  if (watch != nullptr && thread->interp->gc.collecting == 0) watch->started(code_in(frame));
+  if (watch != nullptr && thread->interp->gc.collecting == 0 && !is_librarys_audit_hook(thread, code_in(frame)))
+    watch->started(code_in(frame));
   return outer_hook(thread, frame, throwing);
 }
 
