@@ -68,6 +68,7 @@ class Cutter {
         facts_[member.value].is_placed = true;
       }
     }
+    find_formulas();
   }
 
   std::vector<Piece> cut() {
@@ -106,9 +107,10 @@ class Cutter {
   struct Facts {
     size_t definition = 0;
     int32_t carrier = kNone;
-    int32_t owner = kNone;   // the set of roots that its gradient comes from, without passing another
-    bool is_shared = false;  // a node with another owner reads it
-    bool is_placed = false;  // it is an argument already
+    int32_t owner = kNone;      // the set of roots that its gradient comes from, without passing another
+    bool is_shared = false;     // a node with another owner reads it
+    bool is_placed = false;     // it is an argument already
+    int formula_depth = kNone;  // the nodes in a row that compute it from literals alone
   };
 
   // A piece, as far as it has grown from its results backwards.
@@ -259,19 +261,26 @@ class Cutter {
     return std::min(total, own);
   }
 
-  // Such as a triangular mask. Eager keeps nothing for it, and so allows a second pass where we otherwise would not.
-  bool follows_from_literals(ValueId value, int depth = 6) const {
-    const Value& own = graph_.values[value];
-    if (own.origin != Value::Origin::kNode || facts_[value].carrier != kNone || depth == 0) return is_literal(own);
-    const Node& node = graph_.nodes[facts_[value].definition];
-    const auto follows = [&](const View& input) { return follows_from_literals(input.value, depth - 1); };
-    return (is_elementwise(node.op) || node.op == Op::kIota) && node.base == kNoValue && !may_give_up(node) &&
-           std::ranges::all_of(node.inputs, follows);
+  // Such as a triangular mask, or the places that a resizing reads. Eager keeps nothing for those, and so allows a
+  // second pass where we otherwise would not. None of their nodes gives up, or there would be no backward pass.
+  void find_formulas() {
+    constexpr int kMostDepth = 64;
+    for (size_t i = 0; i < facts_.size(); ++i) facts_[i].formula_depth = is_literal(graph_.values[i]) ? 0 : kNone;
+    for (const Node& node : graph_.nodes) {
+      Facts& own = facts_[node.output.value];
+      if (!(is_elementwise(node.op) || node.op == Op::kIota) || node.base != kNoValue || own.carrier != kNone) continue;
+      int depth = 1;
+      for (const View& input : node.inputs) {
+        const int below = facts_[input.value].formula_depth;
+        depth = std::max(depth, (below == kNone ? kMostDepth : below) + 1);
+      }
+      if (depth <= kMostDepth) own.formula_depth = depth;
+    }
   }
 
   // Gives how many nodes in a row recompute it.
   int provide(ValueId value, bool may_recompute, int depth = 3) {
-    if (follows_from_literals(value)) return 0;
+    if (facts_[value].formula_depth != kNone) return 0;
     if (const auto known = depths_.find(value); known != depths_.end()) return known->second;
     if (!may_recompute || 2 * price_of(value, depth) > bytes_of(graph_.values[value]).hint()) {
       kept_.push_back(value);

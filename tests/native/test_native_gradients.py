@@ -113,6 +113,17 @@ def test_ops_that_save_nothing_allow_a_second_pass(jit, lib):
         yield [outcome(y.backward, lib.new(4)) is None for _ in range(2)], x.grad
 
 
+@natively("torch")
+def test_resizing_allows_a_second_pass(jit, lib):
+    resize = lib.nn.functional.interpolate
+    for mode in ("nearest", "bilinear"):
+        f = jit(lambda x, mode=mode: resize(x + 1, [7, 5], mode=mode).sum(0))
+        for _ in range(CALLS):
+            x = lib.new(2, 2, 3, 4, grad=True)
+            y = f(x)
+            yield [outcome(y.backward, lib.new(2, 7, 5)) is None for _ in range(2)], x.grad
+
+
 @natively()
 def test_an_overwritten_tensor_is_an_error_only_where_eager_has_saved_it(jit, lib):
     weight = lib.new(8, grad=True)
