@@ -32,7 +32,14 @@ def outcome_of(library):
         ),
         pytest.param(
             "torch",
-            {"Net.forward": 8, "Adam.step": 6, "RMSprop.step": 6, "Policy.pick": 4, "Threaded.forward": 4},
+            {
+                "Net.forward": 8,
+                "Adam.step": 6,
+                "Adam.zero_grad": 6,
+                "RMSprop.step": 6,
+                "Policy.pick": 4,
+                "Threaded.forward": 4,
+            },
             ["Marked.forward", "Linear.forward", "Sequential.forward"],
             id="torch",
             marks=needs("torch"),

@@ -43,6 +43,23 @@ def test_disable_and_graph_break(lib):
         assert sum(segment.statements for segment in report.segments) == 1
 
 
+@on(*AUTOGRAD)
+def test_a_disabled_function_stays_in_cpython_as_the_target_itself(lib):
+    for disable, *_ in markers_of(lib):
+
+        class Gate(lib.Model):
+            @disable
+            def forward(self, x):
+                return x * 3
+
+        for target in (disable(lambda x: x * 3), Gate()):
+            compiled = legato.jit(target, backend="replay")
+            for _ in range(3):
+                x = lib.new()
+                assert compiled(x).tolist() == (x * 3).tolist()
+            assert not any(segment.ops for segment in legato.explain(compiled).segments)
+
+
 @on(*ALL)
 def test_leaf_is_one_statement_that_may_read_values(lib):
     for _, leaf, _, _ in markers_of(lib):

@@ -11,6 +11,7 @@ import pytest
 from scenarios import AUTOGRAD, Library, default_settings, freeze, like_eager, on, outcome
 
 import legato
+from legato._core import testing
 
 OPS = 60
 
@@ -118,6 +119,69 @@ def test_the_model_stays_compiled_when_its_caller_goes_to_cpython(lib):
     assert after.recordings < 40
     model(lib.new())
     assert legato.stats(compiled).statements == after.statements
+
+
+def disabling_markers(lib):
+    if lib.name == "torch":
+        return legato.disable, lib.compiler.disable
+    return legato.disable, lib.jit.marker.force_dynamic
+
+
+@on(*AUTOGRAD)
+def test_no_unit_runs_under_a_marker(lib):
+    model = large_model(lib)
+
+    def statements_of(run, x):
+        before = legato.stats().statements
+        run(x)
+        return legato.stats().statements - before
+
+    def helper(x):
+        return model(x)
+
+    def in_cpython(x, runs, counts):
+        counts += [statements_of(run, x) for run in runs]
+
+    def caller(x, steps, runs, counts):
+        for _ in range(steps):
+            x = model(x)
+            legato.graph_break()
+        in_cpython(x, runs, counts)
+
+    def generate(x):
+        yield model(x)
+
+    ours, *theirs = disabling_markers(lib)
+    marked = [ours(lambda x: helper(x)), ours(model), lambda x: list(ours(generate)(x))]
+    marked += [mark(lambda x: helper(x)) for mark in theirs]
+    own_choice = ours(legato.jit(lambda x: model(x)))
+    compiled = legato.jit(caller, backend="replay")
+    for _ in range(3):
+        own_choice(lib.new())
+        compiled(lib.new(), 3, [], [])
+    counts = []
+    testing.hand_over_at(1, 100)
+    compiled(lib.new(), 3, [helper, *marked, own_choice, helper], counts)
+    assert [count >= OPS for count in counts] == [True, *[False] * len(marked), True, True]
+
+
+@on(*AUTOGRAD)
+def test_a_model_of_many_layers_in_a_loop_is_recorded_once(lib):
+    model = lib.nn.Sequential(*(one for _ in range(OPS // 2) for one in (lib.nn.Linear(3, 3), lib.nn.Tanh())))
+
+    def sample(x, steps):
+        legato.graph_break()
+        for _ in range(steps):
+            x = model(x) + x
+            legato.graph_break()
+        return x
+
+    compiled = legato.jit(sample, backend="replay")
+    for steps in (1, 3, 2):
+        x = lib.new()
+        assert freeze(compiled(x, steps), {}) == freeze(sample(x, steps), {})
+    (unit,) = [one for one in legato.explain(compiled).segments if "tanh" in str(one.graph)]
+    assert unit.hits == 5
 
 
 @pytest.fixture

@@ -292,7 +292,8 @@ class Attempt {
     ++position_.recordings;
     ++cache_.kept;
     cache_.charge(*segment);
-    call_.target.tally.add(&Counts::recordings);
+    // What one call records of captured control flow is cut into parts only to be stitched again.
+    if (!std::exchange(call_.has_kept, true) || !began_at_joint_) call_.target.tally.add(&Counts::recordings);
     runtime::log("graphs", [&] { return segment->notes.start.text() + "\n" + graph::print(segment->graph); });
     runtime::log("guards", [&] { return segment->notes.start.text() + "\n" + guards_text(segment->steps); });
     position_.add(std::move(segment));
@@ -302,6 +303,7 @@ class Attempt {
   SegmentCache& cache_ = call_.cache;
   interp::Machine& machine_ = call_.machine;
   Arrival& arrival_ = call_.arrival;
+  bool began_at_joint_ = arrival_.at_joint;
   Stitcher& stitcher_;
   Position& position_;
   record::Journal* journal_;

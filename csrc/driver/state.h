@@ -60,6 +60,7 @@ struct CallState {
   // What the call has done so far.
   uint64_t replayed = 0;  // the number of segments
   bool has_recorded = false;
+  bool has_kept = false;    // a recording
   bool has_missed = false;  // some position had no segment that ran to its exit
 };
 

@@ -6,6 +6,7 @@
 #include "base/scope.h"
 #include "compat/interception.h"
 #include "driver/boundaries.h"
+#include "driver/marked_calls.h"
 
 namespace legato::driver {
 
@@ -16,6 +17,7 @@ struct Host::State {
   SegmentCache* root = nullptr;  // the target's own program
   PyObject* module = nullptr;    // the unit that is running, whose `__call__` is no new call of it
   Deeds deeds;
+  StackPlace start = StackPlace::here();
 };
 
 namespace {
@@ -77,18 +79,25 @@ PyObject* call_watched(PyObject* function, PyObject* const* given, size_t flagge
   return for_python([&] {
     const Args args(given, positional + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0));
     const std::shared_ptr<Host::State> held = current;
-    return may_be_unit(args) ? run_unit(*held, function, args, keywords)
-                             : checked(call_function(function, given, flagged_count, keywords));
+    if (may_be_unit(args) && !is_in_marked_call(held->start)) return run_unit(*held, function, args, keywords);
+    return checked(call_function(function, given, flagged_count, keywords));
   });
 }
 
-// Whether the frames only pass a value on, until the last of them has returned.
+// Whether the frames only pass values on, until the last of them has returned.
 bool only_returns(const interp::Machine& machine) {
   using bytecode::Op;
+  const auto only_moves = [](const bytecode::Instruction& one) {
+    return one.op == Op::kPop || one.op == Op::kLoad || one.op == Op::kLoadRaw || one.op == Op::kStore ||
+           one.op == Op::kSwap || one.op == Op::kConstant ||
+           (one.op == Op::kInvoke && one.object == LEGATO_HELPER("tuple_of"));
+  };
   return std::ranges::all_of(machine.stack(), [&](const interp::Activation& at) {
-    const bytecode::Instruction* next = &at.frame->instruction() + (at.frame == &machine.top() ? 0 : 1);
-    while (next->op == Op::kPop || next->op == Op::kLoad || next->op == Op::kStore || next->op == Op::kConstant) ++next;
-    return next->op == Op::kReturn;
+    const std::vector<bytecode::Instruction>& all = at.frame->code->instructions;
+    int32_t next = at.frame->state.next + (at.frame == &machine.top() ? 0 : 1);
+    while (only_moves(all[next]) || (all[next].op == Op::kJump && all[next].number > next))
+      next = all[next].op == Op::kJump ? all[next].number : next + 1;
+    return all[next].op == Op::kReturn;
   });
 }
 

@@ -383,6 +383,12 @@ PyObject* call_first(PyObject* /*module*/, PyObject* const* args, Py_ssize_t cou
   PyErr_SetString(PyExc_TypeError, "expected a callable");
   return nullptr;
 }
+PyObject* call_disabled(PyObject* module, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  ++disabled_calls;
+  PyObject* result = call_first<0>(module, args, count, keywords);
+  --disabled_calls;
+  return result;
+}
 template <int kInstance>
 PyMethodDef define_call(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_first<kInstance>)),
@@ -410,7 +416,8 @@ PyMethodDef definitions[] = {
     define<bind_special, 2>("bind_special"),
     define<bump, 1>("bump"),
     define<cached, 2>("cached"),
-    define_call<0>("call_disabled"),
+    {"call_disabled", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_disabled)),
+     METH_FASTCALL | METH_KEYWORDS, nullptr},
     define_call<1>("call_leaf"),
     define_call<2>("call_unrecorded"),
     define_call<3>("call_opaque"),

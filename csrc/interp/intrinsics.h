@@ -10,6 +10,9 @@ namespace legato::interp {
 // Adds them to a module. `_core/intrinsics.pyi` says what each does.
 void add_intrinsics(PyObject* module);
 
+// How many calls of `call_disabled` this thread is in.
+inline thread_local size_t disabled_calls = 0;
+
 // A frame that runs a class body, with `names` as its namespace. Null if the function takes arguments.
 Ref class_body_frame(PyObject* function, PyObject* names);
 

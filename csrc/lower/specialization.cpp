@@ -30,7 +30,11 @@ std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& argum
 }
 
 Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& bindings)
-    : lowered_(lowered), table_(lowered.table), subgraph_(lowered.subgraph), plan_(*lowered.plan, bindings) {
+    : lowered_(lowered),
+      table_(lowered.table),
+      subgraph_(lowered.subgraph),
+      plan_(*lowered.plan, bindings),
+      shows_tensors_(shows_tensors(lowered)) {
   inputs_.reserve(lowered.inputs.size());
   for (const auto& [argument, base, is_number, written, layout, is_versioned] : lowered.inputs) {
     Input& input =
@@ -220,7 +224,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   if (lifetimes.is_excessive(footprint_))
     return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
   Values& values = arguments.values;
-  if (Turns* turns = Turns::serving(&values); turns != nullptr && shows_tensors(lowered_)) {
+  if (Turns* turns = Turns::serving(&values); turns != nullptr && shows_tensors_) {
     for (size_t i = 0; i < arguments.size(); ++i) turns->withdraw(arguments[i]);
     turns->serve(nullptr);
   }

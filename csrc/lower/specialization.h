@@ -43,6 +43,7 @@ class Specialization final : public region::Executable, public std::enable_share
   const Table& table_;
   const Subgraph& subgraph_;
   cpu::BoundPlan plan_;
+  bool shows_tensors_;
   Footprint footprint_;
   std::vector<Input> inputs_;
   std::vector<BasicInput<int64_t>> casts_;

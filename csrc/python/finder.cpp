@@ -10,6 +10,8 @@
 #include "base/scope.h"
 #include "compat/frames.h"
 #include "compat/interception.h"
+#include "compat/running_calls.h"
+#include "driver/marked_calls.h"
 #include "python/candidate.h"
 #include "python/compiled.h"
 #include "python/tracers.h"
@@ -23,6 +25,11 @@ constexpr size_t kMostClasses = 256;     // that share one method
 constexpr size_t kMostSightings = 4096;  // a program may make new classes for ever
 constexpr uint64_t kSearchesForLoops = 3;
 constexpr uint64_t kCallsOfAThinFunction = 256;
+
+// In nanoseconds, what is too short to be timed. Python 3.11 shows each frame, and the later ones each new function.
+constexpr int64_t kCostOfALook = PY_MINOR_VERSION == 11 ? 50 : 10;
+constexpr int64_t kCostOfAnInterception = 60;
+constexpr int64_t kCostOfAMeasurement = 250;
 
 // A function, or a method for the objects of one class.
 struct Entry {
@@ -99,6 +106,7 @@ bool is_scripts(const PyCodeObject* code) {
 }
 
 bool wants(PyCodeObject* code) noexcept {
+  runtime::Gain::search_time += kCostOfALook;
   void* note = notes().get(code);
   if (note != nullptr) return note != &uninteresting && !static_cast<Site*>(note)->is_dismissed;
   if (is_scripts(code)) return new_site(code) != nullptr;
@@ -106,9 +114,17 @@ bool wants(PyCodeObject* code) noexcept {
   return false;
 }
 
+bool is_marked() {
+  const AtExit show([was = std::exchange(this_thread.is_hidden, true)] { this_thread.is_hidden = was; });
+  return driver::is_in_marked_call();
+}
+
 // Calls Legato's Python. Null if that fails, as it may where the stack is nearly full: the program must not notice.
 Ref ask(PyObject* callback, std::initializer_list<PyObject*> args) {
   const AtExit show([was = std::exchange(this_thread.is_hidden, true)] { this_thread.is_hidden = was; });
+  const AtExit count([before = runtime::Gain::search_time, began = runtime::profiler::now()] {
+    runtime::Gain::search_time = before + runtime::profiler::now() - began;
+  });
   try {
     Ref answer = call(callback, args);
     return answer.get() != Py_None ? answer : Ref();
@@ -136,7 +152,8 @@ class Visit : NonCopyable {
     if (site_.entries.size() >= kMostClasses && !site_.entries.contains(owner)) return plainly();
     Entry& entry = site_.entries[owner];
     if (entry.state == Entry::State::kWatched) decide(entry);
-    return entry.state == Entry::State::kDismissed ? plainly() : measured(entry);
+    if (entry.state == Entry::State::kDismissed || ((entry.whole || entry.loops) && is_marked())) return plainly();
+    return measured(entry);
   }
 
  private:
@@ -207,12 +224,14 @@ class Visit : NonCopyable {
   // What a frame hook may cost so that this call, which took so long, is intercepted. A forward pass needs none.
   int64_t worth_of_hook(int64_t elapsed) const {
     constexpr int64_t kOfAStep = 5'000;
-    return site_.kind == Kind::kOther ? elapsed / 8 : site_.kind == Kind::kStep ? kOfAStep : 0;
+    if (site_.kind == Kind::kForward || !compat::RunningCall::innermost().needs_frame_hook()) return 0;
+    return site_.kind == Kind::kStep ? kOfAStep : elapsed / 8;
   }
 
   Ref measured(Entry& entry) const {
     const bool is_whole = entry.state == Entry::State::kCompiled;
     const Ref compiled = is_whole ? entry.whole : entry.loops;
+    runtime::Gain::search_time += kCostOfAMeasurement;
     Thread& thread = this_thread;
     const Thread outer = thread;
     thread = {function_, static_cast<bool>(compiled), site_.kind == Kind::kForward, outer.depth + 1, {}};
@@ -272,6 +291,7 @@ class Visit : NonCopyable {
 
 PyObject* intercepted(PyObject* function, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
   constexpr int kMostDepth = 32;
+  runtime::Gain::search_time += kCostOfAnInterception;
   const Ref code = Ref::borrow(PyFunction_GET_CODE(function));
   Site* site = is_on ? site_of(reinterpret_cast<PyCodeObject*>(code.get())) : nullptr;
   const Thread& thread = this_thread;

@@ -11,7 +11,7 @@ namespace legato::python::finder {
 enum class Kind : uint8_t {
   kOther,    // a function of the script's, or a method that has led to a model's call
   kForward,  // a model's. What it calls is not looked at
-  kStep,     // of one of a framework's own optimizers
+  kStep,     // of one of a framework's own optimizers, or its clearing of the gradients
   kScout,    // never compiled: its calls only show an object that the program uses
 };
 

@@ -228,6 +228,7 @@ void bind_profiler(nb::module_& module) {
   module.def("event_count", [] { return profiler::log().events.size(); });
   module.def("events_from", &events_from);
   module.def("compare_with_eager", [](bool compares) { runtime::Gain::compares = compares; });
+  module.def("search_seconds", [] { return static_cast<double>(runtime::Gain::search_time) * 1e-9; });
   module.def("add_profiler", [](const nb::dict& variables, const nb::str& flag, const nb::callable& range) {
     runtime::foreign_profilers::add(variables.ptr(), flag.ptr(), range.ptr());
   });

@@ -198,7 +198,11 @@ void note_call(Recorder& recorder, PyObject* callable, PyObject* method) {
     return !recorder.reads.is_catching_up() && recorder.framework.open_scopes == 0 &&
            !recorder.unwatched([&] { return recorder.forks.is_captured(); });
   };
-  if (recorder.modules.enter(callable, method, recorder.framework.ops, may_stop)) throw Stop{Stop::Kind::kApart};
+  const auto has_many_layers = [&] {
+    return recorder.unwatched([&] { return call(LEGATO_HELPER("has_many_layers"), {callable}); }).get() == Py_True;
+  };
+  if (recorder.modules.enter(callable, method, recorder.framework.ops, may_stop, has_many_layers))
+    throw Stop{Stop::Kind::kApart};
 }
 
 Ref opaque(Recorder& /*recorder*/, const Call& call) { stop_at_opaque(call[0]); }

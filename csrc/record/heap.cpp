@@ -65,7 +65,7 @@ bool is_changing(PyObject* dict, PyObject* key) {
   }
   PyObject* witness = PyDict_GetItem(LEGATO_HELPER("SCHEDULED"), key);
   const Ref rate = witness != nullptr && real_item(dict, witness) ? real_item(dict, key) : Ref();
-  return rate && PyFloat_CheckExact(rate.get());
+  return rate && (PyFloat_CheckExact(rate.get()) || PyTuple_CheckExact(rate.get()));
 }
 
 }  // namespace

@@ -33,6 +33,18 @@ bool ModuleCalls::is_needless_miss(const void* module) const {
   return occasion_.is_miss && open_.empty() && !all_.is_root && std::ranges::count(occasion_.culprits, module) == 0;
 }
 
+// The call lies in a loop of a caller that is in pieces already. A later turn will come to it by another way.
+bool ModuleCalls::is_bound_to_recur() const {
+  const auto is_in_loop = [](const interp::Activation& at) {
+    const int32_t next = at.frame->state.next;
+    const auto leads_past = [&](const bytecode::Instruction& one) { return one.loop_end >= next; };
+    return !at.frame->code->hidden &&
+           std::ranges::any_of(std::span(at.frame->code->instructions).first(next), leads_past);
+  };
+  return occasion_.may_recur && !is_at_entry_ && open_.empty() && !all_.is_root &&
+         std::ranges::any_of(machine_.stack(), is_in_loop);
+}
+
 void ModuleCalls::charge(const void* address, Modules::Module& module, uint32_t waste) {
   if (!occasion_.may_recur || module.is_unit) return;
   module.waste += waste;
@@ -41,7 +53,16 @@ void ModuleCalls::charge(const void* address, Modules::Module& module, uint32_t 
   new_units.push_back(address);
 }
 
-bool ModuleCalls::enter(PyObject* module, PyObject* method, uint32_t ops, const std::function<bool()>& may_stop) {
+bool ModuleCalls::enter(PyObject* module, PyObject* method, uint32_t ops, const std::function<bool()>& may_stop,
+                        const std::function<bool()>& has_many_layers) {
+  // Its size shows before its first call, which then need not be recorded twice.
+  if (!all_.by_address.contains(module) && is_bound_to_recur() && has_many_layers() && may_stop()) {
+    all_.by_address[module] = {.type = Py_TYPE(module), .is_large = true, .is_unit = true};
+    all_.large_types.insert(Py_TYPE(module));
+    all_.has_units = true;
+    methods.push_back(Ref::borrow(method));
+    return true;
+  }
   if (const auto found = all_.by_address.find(module); found != all_.by_address.end()) {
     Modules::Module& known = found->second;
     if (known.type != Py_TYPE(module)) known = {Py_TYPE(module)};

@@ -1,6 +1,6 @@
 // Which calls of modules become *units*: calls that end the segment and are compiled on their own, so that one
 // recording of the module serves every caller. That is the fate of a large one that keeps being recorded for reasons
-// that lie outside it.
+// that lie outside it, or that is bound to be.
 #pragma once
 
 #include "interp/machine.h"
@@ -28,7 +28,8 @@ class ModuleCalls {
     while (!open_.empty() && open_.back().depth >= machine_.depth()) close(ops, false);
   }
   // The program calls a module, by this Python function. True if that is a unit.
-  bool enter(PyObject* module, PyObject* method, uint32_t ops, const std::function<bool()>& may_stop);
+  bool enter(PyObject* module, PyObject* method, uint32_t ops, const std::function<bool()>& may_stop,
+             const std::function<bool()>& has_many_layers);
   void finish(uint32_t ops);
 
   // The modules that have become units during this recording.
@@ -53,12 +54,14 @@ class ModuleCalls {
   void open(const void* module, size_t depth, uint32_t ops, const void* type, PyObject* method);
   void close(uint32_t ops, bool is_running);
   bool is_needless_miss(const void* module) const;
+  bool is_bound_to_recur() const;
   void charge(const void* address, Modules::Module& module, uint32_t waste);
 
   interp::Machine& machine_;
   Modules& all_;
   Recording& recording_;
   uint64_t start_;  // the site at which the recording began
+  bool is_at_entry_ = machine_.depth() == 1 && machine_.top().state.next == 0;
   Occasion occasion_;
   std::vector<Open> open_;
   std::unordered_map<uint64_t, uint32_t> ops_by_call_;  // by module and site

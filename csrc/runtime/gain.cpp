@@ -18,6 +18,8 @@ double seconds_in_calls = 0;  // of all outermost timed calls
 
 double seconds_of(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
 
+int64_t program_time() { return profiler::now() - Gain::search_time; }
+
 // The calls that are compared come in bursts, since the first of each runs on cold caches.
 struct Burst {
   uint64_t first;
@@ -26,10 +28,9 @@ struct Burst {
 
 Burst burst_up_to(uint64_t number) {
   if (number < 257) return {33, 3};
-  if (number < 2049) return {257, 8};
-  uint64_t start = 2048;
-  while (start * 8 < number) start *= 8;
-  return {start + 1, 16};
+  uint64_t start = 256;
+  while (start * 4 < number) start *= 4;
+  return {start + 1, 8};
 }
 
 void add(Ledger::Totals& sum, const Ledger::Totals& one) {
@@ -52,7 +53,7 @@ double Gain::Recent::quantile(double share) const {
 }
 
 void Gain::Call::begin() {
-  began_ = profiler::now();
+  began_ = program_time();
   outer_ = std::exchange(running, &gain_);
   if (gain_.calls_ == 1) gain_.backwards_at_first_ = lower::backward_runs;
   gain_.note_start(began_);
@@ -65,7 +66,7 @@ void Gain::Call::account(const Ledger* ledger, bool has_recorded) {
   const double recording = std::max(Tally::process.record_seconds - recording_before_, 0.0);
   const double compiling = std::max(Tally::process.compile_seconds - compiling_before_, 0.0);
   const bool is_steady = recording + compiling == 0;
-  const int64_t ended = began_ != 0 ? profiler::now() : 0;
+  const int64_t ended = began_ != 0 ? program_time() : 0;
   const double elapsed = began_ != 0 ? seconds_of(ended - began_) : recording + compiling;
   if (ledger != nullptr) add(gain_.books_, ledger->totals());
   if (ledger != nullptr && is_steady) add(gain_.steady_books_, ledger->totals());
@@ -127,14 +128,20 @@ bool Gain::is_inside_comparison() { return is_comparing; }
 
 Ref Gain::compare(uint64_t number, PyObject* function, Args args, PyObject* keywords) {
   require_stack();
-  if (number == burst_up_to(number).first) eager_ = {};
-  const int64_t began = profiler::now();
+  const int64_t began = program_time();
   note_start(began);
+  if (number == burst_up_to(number).first || comparisons_.empty()) {
+    eager_ = {};
+    comparisons_.emplace_back();
+  }
   is_comparing = true;
   const AtExit finish([] { is_comparing = false; });
   Ref result = call(function, args, keywords);
   next_timed_ = 0;
-  note_end(eager_, began, profiler::now(), running == nullptr);
+  const int64_t ended = program_time();
+  note_end(eager_, began, ended, running == nullptr);
+  eager_seconds_ += seconds_of(ended - began);
+  ++eager_calls_;
   return result;
 }
 
@@ -151,17 +158,24 @@ void Gain::conclude() {
   // A backward pass after the call gains too. The bounds keep out what else the program does between calls.
   const bool has_backward = gaps_with_backward_ >= 4 && eager_.gaps.size() > 0;
   const double later = has_backward ? eager_.gaps.quantile(share) - compiled_.gaps.quantile(0.5) : 0;
-  compared_compiled_ = std::max(ours, 1e-9);
-  compared_eager_ = theirs + std::clamp(later, -2 * ours, 3 * theirs);
+  comparisons_.back() = {std::max(ours, 1e-9), theirs, std::clamp(later, -2 * ours, 3 * theirs)};
   is_measured_ = true;
 }
 
-// If the compared calls were like the rest, each call counts as one of them, and a slow one is a loss. Otherwise the
-// calls differ in size, and each counts by its length.
+// A busy machine or a framework's sleeping threads can slow all of a burst down, so the middle one counts, or the lower
+// of the two. If its calls were like the rest, a slower call gains no more than they did. Otherwise the calls differ in
+// size, and each counts by its length.
 double Gain::measured_saving(double seconds, uint64_t calls) const {
-  const double expected = static_cast<double>(calls) * compared_compiled_;
+  std::vector<Comparison> all = comparisons_;
+  std::erase_if(all, [](const Comparison& one) { return one.compiled == 0; });
+  std::ranges::sort(all, {}, &Comparison::ratio);
+  const Comparison& middle = all[(all.size() - 1) / 2];
+  const double expected = static_cast<double>(calls) * middle.compiled;
   const bool were_usual = seconds < 2 * expected && expected < 2 * seconds;
-  return (were_usual ? expected : seconds) * compared_eager_ / compared_compiled_ - seconds;
+  const double counted = were_usual && middle.ratio() > 1 ? std::min(expected, seconds) : seconds;
+  // Among compiled calls, an eager one takes longer than it would have among its own kind.
+  const double comparing = were_usual ? eager_seconds_ - static_cast<double>(eager_calls_) * middle.eager : 0;
+  return counted * (middle.ratio() - 1) - std::max(comparing, 0.0);
 }
 
 Gain::Estimate Gain::estimate() const {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "runtime/counts.h"
 #include "runtime/ledger.h"
@@ -18,6 +19,8 @@ class Gain {
   static inline bool compares = false;
   // Of all recordings that were kept: the seconds that eager would have spent on them too.
   static inline double recorded_work = 0;
+  // In nanoseconds: what `legato run` has spent on finding work. No call's time includes it.
+  static inline int64_t search_time = 0;
 
   // In seconds.
   struct Estimate {
@@ -95,6 +98,15 @@ class Gain {
     Recent gaps;  // from a call's end to the next one's start, without other compiled calls, if a backward pass is due
   };
 
+  // One burst of calls in CPython, as the seconds of one call.
+  struct Comparison {
+    double ratio() const { return (eager + later) / compiled; }
+
+    double compiled = 0;  // zero if the burst says nothing
+    double eager = 0;
+    double later = 0;  // what the backward pass after an eager call has taken longer
+  };
+
   void note_start(int64_t now);
   void note_end(Side& side, int64_t began, int64_t ended, bool is_outermost);
   void add_steady(double seconds);
@@ -126,9 +138,9 @@ class Gain {
   uint64_t backwards_at_end_ = 0;
   uint64_t backwards_at_first_ = 0;
   uint64_t gaps_with_backward_ = 0;
-  // Of one call in the latest comparison. The eager one includes what its backward pass has taken longer.
-  double compared_compiled_ = 0;
-  double compared_eager_ = 0;
+  std::vector<Comparison> comparisons_;
+  double eager_seconds_ = 0;  // in all of them
+  uint64_t eager_calls_ = 0;
   bool is_measured_ = false;
 };
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from legato import _checkpoints, _core, _settings, _tracers, frameworks
 from legato._options import Keywords, Options, Review
+from legato._prelude import markers
 from legato._prelude.library import call_any
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -59,13 +60,21 @@ def _cache_for(function: FunctionType, first: tuple[Any, ...], options: Options)
     return cache
 
 
+def _is_disabled(target: Any) -> bool:
+    """By a framework's marker."""
+    function, first = (target.__func__, target.__self__) if type(target) is MethodType else (target, None)
+    return type(function) is FunctionType and frameworks.marker_for(function, type(first)) is markers.run_disabled
+
+
 def _compile(target: Any, options: Options) -> Any:
     _tracers.prepare()
     for listener in listeners:
         listener(target)
     function: Any = call_any
     first: tuple[Any, ...] = (target,)
-    if type(target) is FunctionType:
+    if _is_disabled(target):
+        pass  # The recorder only meets a marker at a call.
+    elif type(target) is FunctionType:
         function, first = target, ()
     elif type(target) is MethodType and type(target.__func__) is FunctionType:
         function, first = target.__func__, (target.__self__,)

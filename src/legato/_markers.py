@@ -7,20 +7,18 @@ import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, TypeVar
 
 from legato import _core, _tracers
 from legato._core import intrinsics
 from legato._jit import recompile
-from legato._marks import CAPTURED, dynamic_axes
+from legato._marks import CAPTURED, dynamic_axes, eager_codes
 from legato._prelude import markers
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 graph_break = intrinsics.graph_break
-# Of the functions that `disable` or `leaf` keep in CPython. A wrapper does not always show on the stack.
-eager_codes: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
@@ -30,8 +28,8 @@ def _mark(target: Any, wrap: Callable[[Any], Any], marker: str) -> Any:
     if not callable(target):
         raise TypeError(f"{marker}() takes a function or a class; a {type(target).__name__} cannot be called")
     if not isinstance(target, type):
-        if wrap is not _captured and isinstance(target, FunctionType):
-            eager_codes.add(target.__code__)
+        if wrap is not _captured and isinstance(inner := inspect.unwrap(target), FunctionType):
+            eager_codes.add(inner.__code__)
         return functools.update_wrapper(wrap(target), target, updated=())
     name = "forward" if hasattr(target, "forward") else "__call__"
     method = inspect.getattr_static(target, name)

@@ -1,3 +1,4 @@
+import functools
 import pickle
 import sys
 import traceback
@@ -86,6 +87,10 @@ def marked(x):
 
 
 def markers():
+    hot()
+    calls = legato.stats().calls
+    legato.disable(functools.partial(smooth, rate=0.25))(np.ones(4))
+    assert legato.stats().calls == calls
     return [marked(np.full(2, float(n))).sum() for n in range(30)]
 
 

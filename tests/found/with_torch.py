@@ -11,6 +11,8 @@ import torch
 from both_ways import tell
 from torch import nn
 
+import legato
+
 warnings.simplefilter("error", UserWarning)  # a scheduler warns if its wrapper of `step` is passed by
 
 
@@ -139,7 +141,13 @@ def errors():
 
 
 def markers():
-    marked = Marked()
+    marked, model = Marked(), Net().eval()
+    for _ in range(6):
+        model(torch.ones(6, 4))
+    calls = legato.stats().calls
+    for disable in (legato.disable, torch.compiler.disable):
+        disable(lambda x: model(x))(torch.ones(6, 4))
+    assert legato.stats().calls == calls
     return [marked(torch.full([2], n)).sum().item() for n in range(8)]
 
 

@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 
 import legato
@@ -66,6 +67,7 @@ def main(options: argparse.Namespace) -> None:
         finds=options.finds,
         uses_inductor=options.inductor,
         is_quiet=options.quiet,
+        launch_seconds=time.process_time(),
     )
     home = os.path.dirname(os.path.dirname(legato.__file__))
     folders = [

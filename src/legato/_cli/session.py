@@ -10,9 +10,10 @@ import json
 import os
 import re
 import sys
+import time
 
 import legato
-from legato import _core, _finder, compat
+from legato import _core, _costs, _finder, compat
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Settings:
     finds: bool
     uses_inductor: bool
     is_quiet: bool
+    launch_seconds: float
+    """What the command has taken before it turned into the first process."""
 
     def encoded(self) -> str:
         return f"{self.first_process} {json.dumps(dataclasses.asdict(self))}"
@@ -34,23 +37,24 @@ class Settings:
 @functools.cache
 def _begin(encoded: str) -> Settings:
     settings = Settings(**json.loads(encoded.partition(" ")[2]))
-    if settings.reports or settings.export:
+    if settings.reports or settings.export or not settings.is_quiet:
         _core.reports.keep_histories()
     if settings.reports:
         _core.reports.start_timing(events=False)
     if not settings.is_quiet:
-        _core.reports.keep_histories()
         _core.reports.compare_with_eager(True)
     return settings
 
 
-def imported(name: str, encoded: str) -> None:
-    settings = _begin(encoded)
-    if name in ("paddle", "torch"):
-        backend = "inductor" if settings.uses_inductor else "native"
-        compat.install(allow_boundaries=settings.allow_boundaries, default_backend=backend)
-    if name != "legato" and settings.finds:
-        _finder.look_in(name)
+def imported(name: str, encoded: str, began: float) -> None:
+    """`began` is the time before this module's import."""
+    with _costs.counted(began):
+        settings = _begin(encoded)
+        if name in ("paddle", "torch"):
+            backend = "inductor" if settings.uses_inductor else "native"
+            compat.install(allow_boundaries=settings.allow_boundaries, default_backend=backend)
+        if name != "legato" and settings.finds:
+            _finder.look_in(name)
 
 
 def _label() -> str:
@@ -97,10 +101,11 @@ def _has_the_last_word(settings: Settings, is_first: bool, label: str) -> bool:
     return settings.finds and "numpy" in sys.modules and times.children_user < times.user / 2
 
 
-def _write_closing_line() -> None:
-    from legato._explain import summary
+def _write_closing_line(launch_seconds: float, began: float) -> None:
+    with _costs.counted(began):
+        from legato._explain import summary
 
-    if (line := summary.closing_line()) is not None:
+    if (line := summary.closing_line(launch_seconds + _costs.seconds() + _core.reports.search_seconds())) is not None:
         # The line must come last where both streams go to one place. The program may have closed either.
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stdout.flush()
@@ -110,6 +115,7 @@ def _write_closing_line() -> None:
 
 def finish(encoded: str) -> None:
     """However the program has ended. A child that compiled nothing writes nothing."""
+    began = time.perf_counter()
     settings = _begin(encoded)
     _finder.stop()
     is_first = os.getpid() == settings.first_process
@@ -121,4 +127,4 @@ def finish(encoded: str) -> None:
     if settings.export:
         _export(os.path.join(settings.export, label))
     if not settings.is_quiet and _has_the_last_word(settings, is_first, label):
-        _write_closing_line()
+        _write_closing_line(settings.launch_seconds, began)

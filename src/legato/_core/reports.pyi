@@ -39,6 +39,9 @@ def start_timing(events: bool) -> None:
     """Until as many calls of `stop_timing`, the counts get times, and perhaps the log gets events."""
 
 def stop_timing(events: bool) -> None: ...
+def search_seconds() -> float:
+    """What `legato run` has spent on finding work. Its Python is timed, and the frames that it saw are counted."""
+
 def compare_with_eager(compares: bool) -> None:
     """Whether a few calls of each target run in CPython, so that the time saved is measured rather than estimated."""
 

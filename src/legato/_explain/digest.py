@@ -94,10 +94,10 @@ def op_count(segment: Segment) -> str:
     return counted(len(segment.ops), "op") + native
 
 
-def gain_text(gain: Gain) -> str:
+def gain_text(gain: Gain, costs: str = "recording and compiling") -> str:
     """The time saved or lost, to follow a colon."""
     amount = f"{'about' if gain.is_measured else 'an estimated'} {rounded(abs(gain.saved))}"
-    paid = f"{rounded(gain.investment)} of recording and compiling"
+    paid = f"{rounded(gain.investment)} of {costs}"
     if gain.saved < 0:
         return f"lost {amount} against eager, " + (
             f"since its {paid} was not earned back" if gain.investment >= -gain.saved / 2 else f"with {paid}"

@@ -16,11 +16,7 @@ from typing import Any
 from legato import _core, _jit, _settings, _tracers, frameworks
 from legato._finder import homes, survey
 from legato._jit import Scope
-from legato._markers import eager_codes
-from legato._prelude import markers
 
-_MARKED_CODES = [markers.disabled(len).__code__, markers.as_leaf(len).__code__]
-_MARKED_CODES += [markers.run_disabled.__code__, markers.run_leaf.__code__]
 _WEIGHTS_OF_A_SMALL_UPDATE = 64
 _is_over = _settings.DISABLED or not _core.HAS_DECODER
 
@@ -83,23 +79,13 @@ def _method_running_in(frame: FrameType) -> FunctionType | None:
 def _notice(seen: Any) -> None:
     """An optimizer is being made, or a model is being called from outside any other."""
     _watch_optimizers()
-    if not homes.is_model(seen):
+    if not frameworks.is_model_class(type(seen)):
         return
     _watch(type(seen), "forward", Kind.FORWARD)
     for frame in _callers():
         method = _method_running_in(frame)
         if method and homes.package_of(method) not in homes.FRAMEWORKS:
             _core.finder.watch(method, Kind.OTHER)
-
-
-def _is_kept_eager(function: FunctionType, owner: type, kind: int) -> bool:
-    """By a marker on it or on one of its callers. PyTorch marks its own optimizers, but only for its own compiler."""
-    if frameworks.marker_for(function, owner) in (markers.run_disabled, markers.run_leaf):
-        return True
-    codes = [function.__code__, *(frame.f_code for frame in _callers())]
-    if any(code in _MARKED_CODES or code in eager_codes for code in codes):
-        return True
-    return kind != Kind.STEP and any(map(homes.is_frameworks_marker, _callers()))
 
 
 def _is_profiled() -> bool:
@@ -114,7 +100,7 @@ def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, on
     if name.startswith("__") and name.endswith("__") and name != "__call__" and not only_loops:
         return None
     if not homes.is_scripts(function):
-        is_entry = is_method and args and (homes.is_model(args[0]) or homes.is_optimizer(args[0]))
+        is_entry = is_method and args and (frameworks.is_model_class(type(args[0])) or homes.is_optimizer(args[0]))
         return Scope.ALL if is_entry and not only_loops else None
     uses = survey.uses_of(function, args)
     if only_loops and "numpy" in uses and not uses & homes.FRAMEWORKS:
@@ -144,9 +130,8 @@ def _take(
         or (kind == Kind.STEP and _is_needless_wrapper(function, args))
     ):
         return None
-    frameworks.load_adapters()
     owner = type(args[0] if args else None)
-    if _is_kept_eager(function, owner, kind):
+    if frameworks.is_kept_eager(function, owner):
         return None
     name = f"{owner.__name__}.{function.__name__}" if is_method else function.__qualname__
     return _jit.compile_code(function, name, scope)

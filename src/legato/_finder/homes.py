@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from legato.frameworks.adapter import find
@@ -22,7 +22,7 @@ class _Framework(NamedTuple):
 
 
 _FRAMEWORKS = {
-    "torch": _Framework("nn.Module", "optim.Optimizer", frozenset({"step"}), "utils.data"),
+    "torch": _Framework("nn.Module", "optim.Optimizer", frozenset({"step", "zero_grad"}), "utils.data"),
     "paddle": _Framework("nn.Layer", "optimizer.Optimizer", frozenset({"step", "minimize"}), "io"),
 }
 FRAMEWORKS = frozenset(_FRAMEWORKS)
@@ -59,11 +59,6 @@ def step_wrapper() -> FunctionType | None:
     return wrapper if type(wrapper) is FunctionType and wrapper is not step_wrapper else None
 
 
-def is_model(value: object) -> bool:
-    """Unlike `isinstance`, it asks the object nothing."""
-    return any(_imported(name, framework.model) in type(value).__mro__ for name, framework in _FRAMEWORKS.items())
-
-
 def is_optimizer(value: object) -> bool:
     return any(base in type(value).__mro__ for base, _ in optimizer_bases())
 
@@ -72,11 +67,6 @@ def is_loading_data() -> bool:
     """In a data loader's worker. Those come and go with each epoch, and would each record anew."""
     asks = (_imported(name, f"{framework.data}.get_worker_info") for name, framework in _FRAMEWORKS.items())
     return any(ask() is not None for ask in filter(None, asks))
-
-
-def is_frameworks_marker(frame: FrameType) -> bool:
-    """Whether it is a call of what `torch.compiler.disable` returns."""
-    return frame.f_code.co_name == "_fn" and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
 
 
 def package_of(function: FunctionType) -> str:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from legato import frameworks
 from legato._finder import homes
 
 OTHER_LIBRARY = "another library"
@@ -58,7 +59,7 @@ class _Survey:
             self.add(gc.get_referents(value))
         elif kind is FunctionType and homes.is_scripts(value):
             self._look_inside(value)
-        elif homes.is_model(value) or homes.is_optimizer(value):
+        elif frameworks.is_model_class(kind) or homes.is_optimizer(value):
             self.uses |= homes.FRAMEWORKS & {_module_of(base).partition(".")[0] for base in kind.__mro__}
         elif issubclass(kind, ModuleType):
             self._note_module(str(_vars(value).get("__name__")), value)

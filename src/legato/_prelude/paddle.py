@@ -8,7 +8,7 @@ import paddle
 from paddle.autograd import PyLayer, PyLayerContext
 from paddle.base import unique_name
 
-from legato._core.intrinsics import call_opaque
+from legato._core.intrinsics import call_opaque, call_unrecorded
 from legato._prelude import BUILTINS
 from legato._prelude.contexts import takes_plain_context
 
@@ -51,6 +51,22 @@ def apply_layer(apply: Any, kind: Any, /, *args: Any, **keywords: Any) -> Any:
 def gradients_of(tensors: Any, /) -> list[Any]:
     """`get_all_grads`, by which `Optimizer.minimize` finds them."""
     return [None if tensor.stop_gradient else tensor._grad_ivar() for tensor in tensors]
+
+
+def switch_main_program(switch: Any, /, program: Any, insertion_point: Any = None) -> Any:
+    """An optimizer's step switches to the programs that are current already. Beside other threads, each such write
+    would end a segment.
+    """
+    if program is not paddle.pir.core._main_program_:
+        return call_unrecorded(switch, program, insertion_point)
+    point = paddle.pir.core.get_current_insertion_point()
+    if insertion_point is not None:
+        paddle.pir.core.set_insertion_point(insertion_point)
+    return program, point
+
+
+def switch_startup_program(switch: Any, /, program: Any) -> Any:
+    return program if program is paddle.pir.core._startup_program_ else call_unrecorded(switch, program)
 
 
 _opened: set[str] = set()

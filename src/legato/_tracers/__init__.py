@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 
+from legato import _costs
 from legato._cli.startup._legato_after_import import AfterImport
 from legato._errors import warn_of_release
 
 _MODULES = {"paddle": "dy2static", "torch": "torch", "torch._dynamo": "dynamo"}
 
 
+@_costs.counted()
 def _extend(name: str) -> None:
     try:
         importlib.import_module(f"{__name__}.{_MODULES[name]}").install()

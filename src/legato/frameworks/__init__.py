@@ -10,6 +10,7 @@ from typing import Any
 
 from legato import _core, _marks
 from legato._errors import warn_of_release
+from legato._prelude import markers
 from legato.frameworks.adapter import Adapter
 from legato.frameworks.memory import try_to_read
 
@@ -17,6 +18,7 @@ _waiting = ["numpy", "numpy.random", "torch", "paddle"]
 _loaded: list[Adapter] = []
 _lock = threading.RLock()
 _MODULE_CLASSES = (("torch.nn", "Module"), ("paddle.nn", "Layer"))
+_MANY_LAYERS = 32
 
 
 def _is_imported(name: str) -> bool:
@@ -55,12 +57,32 @@ def is_model_class(kind: type) -> bool:
     return any(issubclass(kind, getattr(sys.modules.get(home), name, ())) for home, name in _MODULE_CLASSES)
 
 
+def has_many_layers(model: object) -> bool:
+    """Whether its call is sure enough to be a large one. It runs none of the model's code."""
+    layers = [model]
+    for layer in layers:
+        attributes = object.__getattribute__(layer, "__dict__")
+        children = attributes.get("_modules", attributes.get("_sub_layers"))
+        if issubclass(type(children), dict):
+            layers += (child for child in dict.values(children) if is_model_class(type(child)))
+        if len(layers) > _MANY_LAYERS:
+            return True
+    return False
+
+
 def marker_for(function: FunctionType, owner: type) -> Any:
     """What to inline for a function that bears a framework's marker, or None. `owner` is its first argument's type."""
     for adapter in _loaded:
         if adapter.marker is not None and (replacement := adapter.marker(function, owner)) is not None:
             return replacement
     return None
+
+
+def is_kept_eager(function: FunctionType, owner: type) -> bool:
+    """Whether a marker keeps it in CPython, with all that it calls. `owner` is its first argument's type."""
+    load_adapters()
+    marker = marker_for(function, owner)
+    return function.__code__ in _marks.eager_codes or marker in (markers.run_disabled, markers.run_leaf)
 
 
 def is_captured(function: FunctionType, owner: type) -> bool:

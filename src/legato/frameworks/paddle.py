@@ -14,7 +14,7 @@ import paddle
 
 from legato import _marks
 from legato._prelude import markers
-from legato._prelude.paddle import apply_layer, generate_name, gradients_of, open_count
+from legato._prelude import paddle as substitutes
 from legato._prelude.tensors import iterate_rows
 from legato.frameworks.adapter import (
     Adapter,
@@ -39,6 +39,7 @@ _LEGACY_HOME = find(_EAGER_HOME, "ops.legacy")
 _SHAPE_TYPES = existing(paddle, "Size")
 _PARAMETER = paddle.base.framework.EagerParamBase
 _PSDB = {"breakgraph": markers.run_graph_break, "fallback": markers.run_fallback, "in_sot": markers.run_true}
+_PROGRAM_SWITCHES = {one.__name__: one for one in (substitutes.switch_main_program, substitutes.switch_startup_program)}
 
 _ATTRIBUTES = roles(
     OP="data grad grad_ grad_fn",
@@ -168,7 +169,9 @@ def _marker(function: types.FunctionType, owner: type) -> Any:
         if function.__code__.co_name == "__i_m_p_l__":
             return markers.run_leaf
         if function is find(paddle.base, "unique_name.UniqueNameGenerator.__call__"):
-            return generate_name
+            return substitutes.generate_name
+        if function.__module__ == "paddle.pir.core":
+            return _PROGRAM_SWITCHES.get(function.__name__)
         is_psdb = function.__module__ == "paddle.jit.sot.psdb"
         return _PSDB.get(function.__name__) if is_psdb else None
     config = sys.modules.get("paddle.jit.sot.utils.paddle_api_config")
@@ -201,9 +204,9 @@ def build() -> Adapter:
         functions=functions_of(paddle.Tensor, _PYTHON_METHODS)
         | functions_of(paddle, roles(OPAQUE="set_printoptions"))
         | functions_of(find(paddle, "static.nn.control_flow"), _LOOP_STEPS)
-        | {open_count: Role.TYPES},
-        substitutes={vars(layer)["apply"]: apply_layer for layer in existing(_EAGER_HOME, "PyLayer")}
-        | dict.fromkeys(existing(_EAGER_HOME, "get_all_grads"), gradients_of),
+        | {substitutes.open_count: Role.TYPES},
+        substitutes={vars(layer)["apply"]: substitutes.apply_layer for layer in existing(_EAGER_HOME, "PyLayer")}
+        | dict.fromkeys(existing(_EAGER_HOME, "get_all_grads"), substitutes.gradients_of),
         switches=switches_of(_OP_HOMES, _SWITCHES),
         ops_warn=False,
         iterate=iterate_rows,

@@ -206,8 +206,11 @@ def _marker(function: types.FunctionType, owner: type) -> Any:
         # Dynamo's own entry needs CPython's frames.
         if not vars(function).get("_torchdynamo_disable"):
             return markers.run_disabled if code.co_name == "compile_wrapper" else None
+        # PyTorch puts such a wrapper around its own functions, to keep Dynamo out. It is no marker of the user's.
+        if not hasattr(function, "__wrapped__"):
+            return None
         # Once it has run, it has disabled parts of the optimizers, but only for itself.
-        is_optimizers = hasattr(function, "__wrapped__") and (function.__module__ or "").startswith("torch.optim.")
+        is_optimizers = (function.__module__ or "").startswith("torch.optim.")
         return markers.run_wrapped if is_optimizers else markers.run_disabled
     allowed = find(dynamo, "trace_rules._allowed_callable_ids.function_ids")
     return markers.run_leaf if id(function) in (allowed or ()) else None
@@ -225,7 +228,7 @@ def _entry_guards() -> list[EntryGuard]:
 
 
 def build() -> Adapter:
-    _marks.scheduled["lr"] = "initial_lr"
+    _marks.scheduled.update(lr="initial_lr", momentum="max_momentum", betas="max_momentum")
     functions = functions_of(torch.Tensor, _PYTHON_METHODS)
     functions |= functions_of(torch, roles(RUNS_PYTHON="cond while_loop", OPAQUE="set_printoptions"))
     functions |= functions_of(torch.autograd, roles(RUNS_PYTHON="backward grad"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 
 VARIABLE = "_LEGATO_RUN"
 
@@ -14,12 +15,13 @@ def watch(after_import: type) -> None:
     settings = os.environ[VARIABLE]
 
     def imported(name: str) -> None:
+        began = time.perf_counter()
         try:
             from legato._cli import session
         except ImportError as error:
             print(f"legato: {sys.executable} runs without Legato, which it cannot import: {error}", file=sys.stderr)
         else:
-            session.imported(name, settings)
+            session.imported(name, settings, began)
 
     def finish() -> None:
         if "legato" in sys.modules or str(os.getpid()) == settings.partition(" ")[0]:
