@@ -186,9 +186,9 @@ nb::object fields_of(const loops::Loop& loop) {
 }
 
 nb::object fields_of(const runtime::Gain::Estimate& gain) {
-  return record_of("compiled"_a = gain.compiled, "saved"_a = gain.saved, "recording"_a = gain.recording,
-                   "usual_call"_a = gain.usual_call, "handed_over"_a = gain.handed_over, "split"_a = gain.split,
-                   "loop_turn"_a = gain.loop_turn, "is_measured"_a = gain.is_measured,
+  return record_of("compiled"_a = gain.compiled, "saved"_a = gain.saved, "in_backward"_a = gain.in_backward,
+                   "recording"_a = gain.recording, "usual_call"_a = gain.usual_call, "handed_over"_a = gain.handed_over,
+                   "split"_a = gain.split, "loop_turn"_a = gain.loop_turn, "is_measured"_a = gain.is_measured,
                    "has_met_backward"_a = gain.has_met_backward);
 }
 

@@ -9,6 +9,7 @@ namespace legato::record {
 
 Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history)
     : machine_(machine), trace_(trace), marks_(marks), history_(history) {
+  for (const interp::Activation& at : machine.stack()) entry_.push_back({at.frame, at.frame->state.next});
   marks.is_concurrent = marks.is_concurrent || has_other_threads();
   trace.recording.can_be_dropped = !marks.is_contended && marks.forked_frames.empty();
   if (marks.is_concurrent && !history.shares_all) interp::list_private_objects(machine, private_);
@@ -76,8 +77,12 @@ void Ordering::before_leaf(bool has_effects) {
 }
 
 // A loop that is a cycle of segments needs one end at which other threads may run, or it would never let them in.
+// A segment that has come to the loop from before it is no part of such a cycle.
 void Ordering::after_jump_back() {
-  if (!history_.allows_switch && !machine_.top().code->hidden) cut(true);
+  const interp::Frame& frame = machine_.top();
+  if (history_.allows_switch || frame.code->hidden || machine_.depth() > entry_.size()) return;
+  const Place& start = entry_[machine_.depth() - 1];
+  if (start.frame == &frame && start.next >= frame.state.next) cut(true);
 }
 
 }  // namespace legato::record

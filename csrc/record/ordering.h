@@ -36,6 +36,11 @@ class Ordering {
   bool has_overrun() const { return has_overrun_; }
 
  private:
+  struct Place {
+    const interp::Frame* frame;
+    int32_t next;
+  };
+
   bool is_private(const Origin& object);
   void cut(bool allows_switch = false);
 
@@ -43,6 +48,7 @@ class Ordering {
   Trace& trace_;
   Marks& marks_;
   const History& history_;
+  std::vector<Place> entry_;
   SmallVector<PyObject*, 32> private_;  // sorted
   bool follows_op_ = false;             // no instruction has begun since the last op
   bool is_first_after_op_ = false;      // the current one is the first

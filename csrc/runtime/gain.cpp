@@ -165,7 +165,7 @@ void Gain::conclude() {
 // A busy machine or a framework's sleeping threads can slow all of a burst down, so the middle one counts, or the lower
 // of the two. If its calls were like the rest, a slower call gains no more than they did. Otherwise the calls differ in
 // size, and each counts by its length.
-double Gain::measured_saving(double seconds, uint64_t calls) const {
+std::pair<double, double> Gain::measured_savings(double seconds, uint64_t calls) const {
   std::vector<Comparison> all = comparisons_;
   std::erase_if(all, [](const Comparison& one) { return one.compiled == 0; });
   std::ranges::sort(all, {}, &Comparison::ratio);
@@ -175,7 +175,8 @@ double Gain::measured_saving(double seconds, uint64_t calls) const {
   const double counted = were_usual && middle.ratio() > 1 ? std::min(expected, seconds) : seconds;
   // Among compiled calls, an eager one takes longer than it would have among its own kind.
   const double comparing = were_usual ? eager_seconds_ - static_cast<double>(eager_calls_) * middle.eager : 0;
-  return counted * (middle.ratio() - 1) - std::max(comparing, 0.0);
+  return {counted * (middle.eager / middle.compiled - 1) - std::max(comparing, 0.0),
+          counted * middle.later / middle.compiled};
 }
 
 Gain::Estimate Gain::estimate() const {
@@ -183,9 +184,11 @@ Gain::Estimate Gain::estimate() const {
   const double rate = quotient(books.spared - books.overhead, books.elapsed);
   const uint64_t untimed = next_timed_ != 0 ? std::min(calls_ - last_timed_, kStride) : 0;
   const double steady = steady_seconds_ + static_cast<double>(untimed) * last_seconds_;
-  const double steady_saved = is_measured_ ? measured_saving(steady, steady_calls_ + untimed) : rate * steady;
+  const auto [steady_saved, in_backward] =
+      is_measured_ ? measured_savings(steady, steady_calls_ + untimed) : std::pair(rate * steady, 0.0);
   return {.compiled = first_seconds_ + mixed_seconds_ + steady,
           .saved = steady_saved + rate * mixed_seconds_ + first_saved_ - recording_,
+          .in_backward = in_backward,
           .recording = recording_,
           .usual_call = compiled_.calls.quantile(0.5),
           .handed_over = handed_over_,

@@ -26,6 +26,7 @@ class Gain {
   struct Estimate {
     double compiled = 0;     // in calls that Legato ran
     double saved = 0;        // after what recording has cost, but before compiling
+    double in_backward = 0;  // saved besides, by the backward passes between its calls, whoever has prepared them
     double recording = 0;    // beyond eager's own time
     double usual_call = 0;   // a steady one
     double handed_over = 0;  // in frames that CPython took over
@@ -111,7 +112,8 @@ class Gain {
   void note_end(Side& side, int64_t began, int64_t ended, bool is_outermost);
   void add_steady(double seconds);
   void conclude();
-  double measured_saving(double seconds, uint64_t calls) const;
+  // In the calls, and in the backward passes between them.
+  std::pair<double, double> measured_savings(double seconds, uint64_t calls) const;
 
   uint64_t calls_ = 0;
   uint64_t next_timed_ = 0;

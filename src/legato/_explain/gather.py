@@ -145,8 +145,10 @@ def _guard_tree(variants: Sequence[Segment], start: int = 0) -> GuardTree:
 def _gain(details: dict[str, Any], stats: Stats, segments: Sequence[Segment]) -> Gain:
     raw = details["gain"]
     in_loops = raw["loop_turn"] * sum(loop["turns"] for loop in details["loops"])
+    in_backward = raw["in_backward"] if any(one.tracks_gradients for one in segments) else 0.0
     return Gain(
-        saved=raw["saved"] - stats.compile_seconds,
+        saved=raw["saved"] + in_backward - stats.compile_seconds,
+        in_backward=in_backward,
         seconds=raw["compiled"],
         investment=raw["recording"] + stats.compile_seconds,
         is_measured=raw["is_measured"],
@@ -201,6 +203,11 @@ def _total(gains: Sequence[Gain]) -> Gain:
         for field in dataclasses.fields(Gain)
         if field.type == "float"
     }
+    # A model and its loss have timed the same backward passes. The one that has taken longest speaks for all.
+    timers = [gain for gain in gains if gain.in_backward]
+    once = max(timers, key=lambda gain: gain.seconds).in_backward if timers else 0.0
+    sums["saved"] += once - sums["in_backward"]
+    sums["in_backward"] = once
     measured = sum(gain.seconds for gain in gains if gain.is_measured)
     has_met_backward = any(gain.has_met_backward for gain in gains)
     return Gain(**sums, is_measured=2 * measured > sums["seconds"], has_met_backward=has_met_backward)

@@ -82,6 +82,8 @@ class Gain:
 
     saved: float = 0.0
     """Against eager, after the investment. A loss is negative."""
+    in_backward: float = 0.0
+    """The part of that which the backward passes between its calls have saved."""
     seconds: float = 0.0
     """Spent in compiled calls."""
     investment: float = 0.0
