@@ -76,6 +76,10 @@ def test_it_ends_with_one_line(tmp_path):
     assert re.fullmatch(r"legato: .*\d.*\n", ran.stderr)
 
 
+def test_a_run_too_short_to_earn_its_start_up_is_called_a_loss(tmp_path):
+    assert functions_in(HOT, tmp_path)[1].stderr.startswith("legato: lost ")
+
+
 def test_finding_and_the_line_can_be_switched_off(tmp_path):
     names, ran = functions_in(HOT, tmp_path, "--no-find", "--quiet")
     assert (names, ran.stdout, ran.stderr) == ([], "495.0\n", "")

@@ -11,7 +11,8 @@ from scenarios import AUTOGRAD, on
 
 import legato
 from legato import _core
-from legato._explain import summary
+from legato._explain import gather, summary
+from legato._explain.records import Gain
 
 X = np.linspace(0, 1, 8)
 
@@ -127,6 +128,17 @@ def test_the_closing_line_names_three_obstacles_and_a_loss():
     assert line.startswith("legato: lost an estimated 100 s against eager") and "\n" not in line
     assert f"test_gain.py:{legato.explain(compiled).boundaries[0].line}: sleep()" in line.partition("(2)")[0]
     assert "(3)" in line and "(4)" not in line
+
+
+def test_a_saving_that_noise_could_explain_is_not_claimed():
+    assert "no clear amount" in summary.gain_text(Gain(saved=0.1, seconds=3, investment=0.2, is_measured=True))
+    assert summary.gain_text(Gain(saved=1, seconds=3, investment=0.2, is_measured=True)).startswith("saved about 1 s")
+
+
+def test_a_backward_pass_that_a_model_and_its_loss_have_timed_counts_once():
+    model, loss = Gain(saved=5, in_backward=2, seconds=4), Gain(saved=3, in_backward=2.5, seconds=1)
+    total = gather.total([model, loss, Gain(saved=1, seconds=9)])
+    assert (total.saved, total.in_backward) == (6.5, 2)
 
 
 def test_a_few_calls_run_eagerly_with_all_that_they_call(comparing):

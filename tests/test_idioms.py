@@ -10,6 +10,7 @@ import pytest
 from scenarios import ALL, AUTOGRAD, freeze, like_eager, on, outcome
 
 import legato
+from legato._core import testing
 
 
 @like_eager(*ALL, replays=3, recordings=1)
@@ -93,6 +94,20 @@ def test_paddles_own_control_flow(jit, lib):
         assert len(legato.explain(f).segments) == 1
 
 
+@like_eager("paddle", replays=4, recordings=2)
+def test_cond_takes_one_recording_for_each_arm(jit, lib):
+    f = jit(lambda x: lib.static.nn.cond(x.sum() > 0, lambda: x + 1, lambda: x * 2) * 3)
+    for shift in (9, 9, -9, 9, -9, -9):
+        yield f(lib.new() + shift)
+
+
+@like_eager("paddle", replays=3, recordings=1)
+def test_while_loop_takes_one_recording(jit, lib):
+    f = jit(lambda x: lib.static.nn.while_loop(lambda y: y.sum() < 500, lambda y: [y * 2], [x.abs() + 1])[0] + 1)
+    for scale in (1, 2, 9, 0.1):
+        yield f(lib.new() * scale)
+
+
 @on("paddle")
 def test_a_loaded_sublayer(lib):
     with tempfile.TemporaryDirectory() as folder:
@@ -148,6 +163,47 @@ def test_schedulers(jit, lib):
         for _ in range(12):
             step(optimizer, scheduler)
             yield weight, scheduler.last_epoch
+
+
+@like_eager("torch", replays=10, recordings=1)
+def test_a_scheduler_that_cycles_the_momentum(jit, lib):
+    weight = lib.new(grad=True)
+    (weight * weight).sum().backward()
+    optimizer = lib.optim.Adam([weight])
+    optimizer.step()
+    scheduler = lib.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 20)
+
+    @jit
+    def step(x):
+        optimizer.step()
+        y = x * weight
+        scheduler.step()
+        return x, y
+
+    for _ in range(11):
+        yield step(lib.new()), weight
+
+
+@on("paddle")
+def test_an_optimizers_step_has_few_segments_beside_a_thread(lib):
+    def trained(jit):
+        weights = [
+            lib.create_parameter([3], "float32", default_initializer=lib.nn.initializer.Constant(n)) for n in range(12)
+        ]
+        step = jit(lib.optimizer.Adam(0.1, parameters=weights).step)
+        for _ in range(6):
+            sum(weight.sin().sum() for weight in weights).backward()
+            step()
+        return step, freeze(weights, {})
+
+    testing.ignore_threads(-1)
+    step, weights = trained(lambda target: legato.jit(target, backend="replay"))
+    assert weights == trained(lambda target: target)[1]
+    hits = {segment.number: segment.hits for segment in legato.explain(step).segments}
+    step()
+    steady = [str(one.graph).count("adam_(") for one in legato.explain(step).segments if one.hits > hits[one.number]]
+    assert sum(one.hits - hits[one.number] for one in legato.explain(step).segments) == len(steady)
+    assert len(steady) <= 10 and max(steady) == 12
 
 
 @like_eager("paddle", replays=2, recordings=2)

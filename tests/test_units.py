@@ -184,6 +184,24 @@ def test_a_model_of_many_layers_in_a_loop_is_recorded_once(lib):
     assert unit.hits == 5
 
 
+@on(*AUTOGRAD)
+def test_a_walk_through_all_layers_is_not_recorded_again(lib):
+    model = lib.nn.Sequential(*(lib.nn.Tanh() for _ in range(10 * OPS)))
+
+    def sample(x, steps):
+        x = x * all(layer.training for layer in model.children()) * len(range(steps))
+        legato.graph_break()
+        for _ in range(steps):
+            x = model(x)
+        return x
+
+    compiled = legato.jit(sample, backend="replay")
+    compiled(lib.new(), 2)
+    recordings, x = legato.stats(compiled).recordings, lib.new()
+    assert freeze(compiled(x, 3), {}) == freeze(sample(x, 3), {})
+    assert (legato.stats(compiled).recordings, legato.stats(compiled).replays) == (recordings, 1)
+
+
 @pytest.fixture
 def torch_lib():
     pytest.importorskip("torch")

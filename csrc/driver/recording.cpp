@@ -67,6 +67,14 @@ std::vector<const void*> modules_at(const Segment& segment, record::ModuleCall::
   return modules;
 }
 
+// Python that goes through all of a model's layers, say for their device, takes as long to record as the model does.
+bool walks_through_layers(const record::Recording& recording) {
+  constexpr size_t kFewestGuards = 1500;
+  constexpr size_t kGuardsPerStatement = 25;
+  return recording.module_calls.empty() &&
+         recording.steps.size() >= kFewestGuards + kGuardsPerStatement * recording.graph.body.statements.size();
+}
+
 // Whether the program has so little tensor work outside its large modules, and so many variants there, that it is
 // better left to CPython. The modules then stay compiled, as units.
 bool is_only_glue(SegmentCache& cache, const interp::Machine& machine, const Position& position,
@@ -79,9 +87,11 @@ bool is_only_glue(SegmentCache& cache, const interp::Machine& machine, const Pos
   const auto* variant = static_cast<const Segment*>(miss.variant.get());
   const bool is_endless =
       modules.has_units && variant != nullptr && position.misses.contains(variant->step_sites[miss.step]);
-  if (!modules.are_all_that_is_compiled && modules.repeats >= (is_endless ? kFewestRepeats : kMostRepeats) &&
-      !modules.is_root && !modules.large_types.empty() &&
-      modules.own_ops < kFewestOpsOfARecording * modules.recordings && !runtime::settings.record_all) {
+  const bool is_dear = modules.has_units && position.walks_through_layers;
+  const bool keeps_missing = modules.repeats >= (is_endless ? kFewestRepeats : kMostRepeats) &&
+                             modules.own_ops < kFewestOpsOfARecording * modules.recordings;
+  if (!modules.are_all_that_is_compiled && (is_dear || keeps_missing) && !modules.is_root &&
+      !modules.large_types.empty() && !runtime::settings.record_all) {
     modules.are_all_that_is_compiled = true;
     cache.note({"replay is faster than CPython", "so",
                 "not so: the Python around its modules keeps changing, and so runs in CPython. They stay compiled",
@@ -220,6 +230,7 @@ class Attempt {
     record::Modules& modules = cache_.marks.modules;
     calls.finish(recorder.framework.ops);
     recorder.recording.ends_apart = stops_at(Stop::Kind::kApart);
+    position_.walks_through_layers = walks_through_layers(recorder.recording);
     new_units_ = std::move(calls.new_units);
     if (cache_.options.fullgraph) return modules.large_types.clear();
     for (const Ref& method : calls.methods) watch_calls_of(method.get());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "base/threads.h"
 #include "interp/ownership.h"
 
@@ -24,6 +25,10 @@ void Ordering::cut(bool allows_switch) {
 void Ordering::before_instruction() {
   is_first_after_op_ = std::exchange(follows_op_, false);
   if (is_first_after_op_) first_after_op_ = machine_.site();
+  if (is_first_after_op_ && is_concurrent()) {
+    visit_ = ++visits_[first_after_op_];
+    if (marks_.fresh_reads.contains(mix(first_after_op_, visit_))) cut();
+  }
   if (trace_.recording.lets_others_run && !marks_.fresh_reads.empty() && marks_.fresh_reads.contains(machine_.site()))
     cut();
 }
@@ -57,7 +62,9 @@ void Ordering::before_write(const Origin& object, bool may_wait) {
       cut();
     } else {
       // What has been read since the last op may decide this write, and belongs in one segment with it.
-      marks_.fresh_reads.insert(first_after_op_);
+      // After a loop that always has as many turns, only its last one need end a segment.
+      const bool is_last_turn = visit_ > 1 && !history_.varies(mix(first_after_op_, uint64_t{0}), visit_);
+      marks_.fresh_reads.insert(is_last_turn ? mix(first_after_op_, visit_) : first_after_op_);
       has_overrun_ = true;
     }
   }

@@ -47,12 +47,14 @@ class Ordering {
   interp::Machine& machine_;
   Trace& trace_;
   Marks& marks_;
-  const History& history_;
+  History& history_;
   std::vector<Place> entry_;
   SmallVector<PyObject*, 32> private_;  // sorted
   bool follows_op_ = false;             // no instruction has begun since the last op
   bool is_first_after_op_ = false;      // the current one is the first
   uint64_t first_after_op_ = 0;         // its site
+  uint64_t visit_ = 0;                  // how often the recording has come there after an op
+  std::unordered_map<uint64_t, uint64_t> visits_;
   bool has_overrun_ = false;
   bool has_urgent_write_ = false;  // one that may not wait for an op
 };

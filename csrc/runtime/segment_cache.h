@@ -54,8 +54,9 @@ struct Position {
   uint32_t refunded = 0;          // recordings that no longer count, since what they were for has died
   uint32_t limit_extensions = 0;  // times that a site was given up so that the rest could be recorded
   uint32_t wasted = 0;            // recordings that left nothing, and misses that were not recorded because of those
-  uint32_t set_ups = 0;           // recordings that ended at something done only once, such as an import
-  uint32_t raises = 0;            // recordings that ended at an op that raised
+  bool walks_through_layers = false;  // its latest recording has, whether or not that was kept
+  uint32_t set_ups = 0;               // recordings that ended at something done only once, such as an import
+  uint32_t raises = 0;                // recordings that ended at an op that raised
 
   bool has_private_writes = false;  // some variant has
 

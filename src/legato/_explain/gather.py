@@ -197,7 +197,7 @@ def _counted_once(function: Function) -> Function:
     return dataclasses.replace(function, segments=(), misses=(), loops=(), gain=Gain().less(compiling))
 
 
-def _total(gains: Sequence[Gain]) -> Gain:
+def total(gains: Sequence[Gain]) -> Gain:
     sums = {
         field.name: sum(getattr(gain, field.name) for gain in gains)
         for field in dataclasses.fields(Gain)
@@ -232,6 +232,6 @@ def findings(name: str, stats: Stats, histories: Sequence[History]) -> Findings:
         tuple(miss for function in functions for miss in function.misses),
         tuple(functions),
         tuple(loop for function in functions for loop in function.loops),
-        _total([function.gain for function in distinct]),
+        total([function.gain for function in distinct]),
         obstacles.ranked(distinct),
     )

@@ -30,7 +30,7 @@ def closing_line(own_seconds: float = 0.0) -> str | None:
     if not report.stats.recordings and not report.stats.replays and not report.obstacles:
         why = "every call ran eagerly" if report.stats.calls else "no tensor work was found that repeats"
         return f"legato: nothing was compiled, so no time was saved, and {digest.rounded(gain.investment)} lost: {why}."
-    line = f"legato: {_gain_text(gain)}."
+    line = f"legato: {gain_text(gain)}."
     obstacles = list(filter(_is_worth_naming, report.obstacles))[:_MOST_OBSTACLES]
     if obstacles:
         items = (f"({rank}) {_phrase(one)}" for rank, one in enumerate(obstacles, 1))
@@ -38,7 +38,7 @@ def closing_line(own_seconds: float = 0.0) -> str | None:
     return for_terminal(line.replace("\n", " "))
 
 
-def _gain_text(gain: Gain) -> str:
+def gain_text(gain: Gain) -> str:
     if 0 <= gain.saved < _SHARE_IN_DOUBT * (gain.seconds + gain.investment):
         return f"saved no clear amount against eager, after {digest.rounded(gain.investment)} of {_COSTS}"
     return digest.gain_text(gain, _COSTS)
