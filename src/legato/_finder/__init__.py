@@ -109,14 +109,17 @@ def _scope_of(function: FunctionType, args: tuple[Any, ...], is_method: bool, on
     return Scope.ALL if uses and survey.OTHER_LIBRARY not in uses and not only_loops else None
 
 
-def _is_needless_wrapper(function: FunctionType, args: tuple[Any, ...]) -> bool:
-    """The step inside is watched too. What is around it only counts beside a small update, with no closure."""
+def _is_small_update(optimizer: Any) -> bool:
+    return sum(len(group["params"]) for group in optimizer.param_groups) <= _WEIGHTS_OF_A_SMALL_UPDATE
+
+
+def _is_needless(function: FunctionType, args: tuple[Any, ...]) -> bool:
+    """Clearing the gradients only counts beside a small update. So does what is around a step, if it has no closure."""
     step = _innermost(function)
     if step is function:
-        return False
-    if step is None or homes.package_of(step) not in homes.FRAMEWORKS or len(args) != 1:
-        return True
-    return sum(len(group["params"]) for group in args[0].param_groups) > _WEIGHTS_OF_A_SMALL_UPDATE
+        return function.__name__ == "zero_grad" and not _is_small_update(args[0])
+    is_frameworks = step is not None and homes.package_of(step) in homes.FRAMEWORKS
+    return not (is_frameworks and len(args) == 1 and _is_small_update(args[0]))
 
 
 def _take(
@@ -127,7 +130,7 @@ def _take(
         scope is None
         or homes.is_loading_data()
         or _is_profiled()
-        or (kind == Kind.STEP and _is_needless_wrapper(function, args))
+        or (kind == Kind.STEP and _is_needless(function, args))
     ):
         return None
     owner = type(args[0] if args else None)
