@@ -25,6 +25,7 @@ constexpr size_t kMostClasses = 256;     // that share one method
 constexpr size_t kMostSightings = 4096;  // a program may make new classes for ever
 constexpr uint64_t kSearchesForLoops = 3;
 constexpr uint64_t kCallsOfAThinFunction = 256;
+constexpr int64_t kMostForTheNextCall = 50'000;  // nanoseconds
 
 // In nanoseconds, what is too short to be timed. Python 3.11 shows each frame, and the later ones each new function.
 constexpr int64_t kCostOfALook = PY_MINOR_VERSION == 11 ? 50 : 10;
@@ -250,7 +251,9 @@ class Visit : NonCopyable {
       }
       thread = outer;
       thread.inner = {outer.inner.time + spent.time, std::max(outer.inner.investment, spent.investment)};
-      compat::after_interception(ended, has_run ? worth_of_hook(ended - began) : 0);
+      // A long call may have used the hook's credit up, which must not hide the function that is called next.
+      const int64_t for_the_next = outer.depth == 0 ? std::min((ended - began) / 200, kMostForTheNextCall) : 0;
+      compat::after_interception(ended, has_run ? worth_of_hook(ended - began) : for_the_next);
     });
     if (compiled) {
       if (!runtime::settings.record_all)
