@@ -7,6 +7,7 @@
 #include "adapter/registry.h"
 #include "base/hash.h"
 #include "base/interruptions.h"
+#include "base/packages.h"
 #include "base/scope.h"
 #include "compat/frames.h"
 #include "compat/interception.h"
@@ -102,8 +103,7 @@ bool is_scripts(const PyCodeObject* code) {
   };
   return is_plain_function(code) && !is_bracketed(code->co_filename) &&
          (!is_bracketed(code->co_name) || PyUnicode_CompareWithASCIIString(code->co_name, "<lambda>") == 0) &&
-         PyUnicode_Find(code->co_filename, LEGATO_NAME("-packages"), 0, PY_SSIZE_T_MAX, 1) < 0 &&
-         !adapter::is_library_file(code->co_filename);
+         !is_installed(code->co_filename) && !adapter::is_library_file(code->co_filename);
 }
 
 bool wants(PyCodeObject* code) noexcept {

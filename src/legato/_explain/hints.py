@@ -41,6 +41,13 @@ _OPS = (
         "measured to be faster|nothing to compute",
         None,
     ),
+    (
+        "newer than Legato",
+        Advice(
+            "the framework's release is newer than Legato, which leaves {ops} to it",
+            "upgrade Legato, or install a release of the framework that it knows",
+        ),
+    ),
     ("has no native kernel", Advice("there is no native kernel for {ops}", _OTHER_OPS)),
     ("its rule ", Advice("there is no native kernel for {ops} with these arguments", _OTHER_OPS)),
     (

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from legato._text import installed_package
 from legato.frameworks.adapter import find
 
 
@@ -75,7 +76,7 @@ def package_of(function: FunctionType) -> str:
 
 def is_scripts_file(path: str) -> bool:
     """Whether it is the program's own, and no installed library's."""
-    return "-packages" not in path and not path.startswith(("<", _OWN_FOLDER, _STANDARD_FOLDER))
+    return not installed_package(path) and not path.startswith(("<", _OWN_FOLDER, _STANDARD_FOLDER))
 
 
 def is_scripts(function: FunctionType) -> bool:
