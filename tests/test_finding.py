@@ -32,7 +32,14 @@ def outcome_of(library):
         ),
         pytest.param(
             "torch",
-            {"Net.forward": 8, "Adam.step": 6, "RMSprop.step": 6, "Policy.pick": 4, "Threaded.forward": 4},
+            {
+                "Net.forward": 8,
+                "Adam.step": 6,
+                "Adam.zero_grad": 6,
+                "RMSprop.step": 6,
+                "Policy.pick": 4,
+                "Threaded.forward": 4,
+            },
             ["Marked.forward", "Linear.forward", "Sequential.forward"],
             id="torch",
             marks=needs("torch"),
@@ -67,6 +74,10 @@ def test_it_ends_with_one_line(tmp_path):
     names, ran = functions_in(HOT, tmp_path)
     assert (names, ran.stdout) == (["halve"], "495.0\n")
     assert re.fullmatch(r"legato: .*\d.*\n", ran.stderr)
+
+
+def test_a_run_too_short_to_earn_its_start_up_is_called_a_loss(tmp_path):
+    assert functions_in(HOT, tmp_path)[1].stderr.startswith("legato: lost ")
 
 
 def test_finding_and_the_line_can_be_switched_off(tmp_path):

@@ -186,9 +186,9 @@ nb::object fields_of(const loops::Loop& loop) {
 }
 
 nb::object fields_of(const runtime::Gain::Estimate& gain) {
-  return record_of("compiled"_a = gain.compiled, "saved"_a = gain.saved, "recording"_a = gain.recording,
-                   "usual_call"_a = gain.usual_call, "handed_over"_a = gain.handed_over, "split"_a = gain.split,
-                   "loop_turn"_a = gain.loop_turn, "is_measured"_a = gain.is_measured,
+  return record_of("compiled"_a = gain.compiled, "saved"_a = gain.saved, "in_backward"_a = gain.in_backward,
+                   "recording"_a = gain.recording, "usual_call"_a = gain.usual_call, "handed_over"_a = gain.handed_over,
+                   "split"_a = gain.split, "loop_turn"_a = gain.loop_turn, "is_measured"_a = gain.is_measured,
                    "has_met_backward"_a = gain.has_met_backward);
 }
 
@@ -228,6 +228,7 @@ void bind_profiler(nb::module_& module) {
   module.def("event_count", [] { return profiler::log().events.size(); });
   module.def("events_from", &events_from);
   module.def("compare_with_eager", [](bool compares) { runtime::Gain::compares = compares; });
+  module.def("search_seconds", [] { return static_cast<double>(runtime::Gain::search_time) * 1e-9; });
   module.def("add_profiler", [](const nb::dict& variables, const nb::str& flag, const nb::callable& range) {
     runtime::foreign_profilers::add(variables.ptr(), flag.ptr(), range.ptr());
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "base/threads.h"
 #include "interp/ownership.h"
 
@@ -9,6 +10,7 @@ namespace legato::record {
 
 Ordering::Ordering(interp::Machine& machine, Trace& trace, Marks& marks, History& history)
     : machine_(machine), trace_(trace), marks_(marks), history_(history) {
+  for (const interp::Activation& at : machine.stack()) entry_.push_back({at.frame, at.frame->state.next});
   marks.is_concurrent = marks.is_concurrent || has_other_threads();
   trace.recording.can_be_dropped = !marks.is_contended && marks.forked_frames.empty();
   if (marks.is_concurrent && !history.shares_all) interp::list_private_objects(machine, private_);
@@ -23,6 +25,10 @@ void Ordering::cut(bool allows_switch) {
 void Ordering::before_instruction() {
   is_first_after_op_ = std::exchange(follows_op_, false);
   if (is_first_after_op_) first_after_op_ = machine_.site();
+  if (is_first_after_op_ && is_concurrent()) {
+    visit_ = ++visits_[first_after_op_];
+    if (marks_.fresh_reads.contains(mix(first_after_op_, visit_))) cut();
+  }
   if (trace_.recording.lets_others_run && !marks_.fresh_reads.empty() && marks_.fresh_reads.contains(machine_.site()))
     cut();
 }
@@ -56,7 +62,9 @@ void Ordering::before_write(const Origin& object, bool may_wait) {
       cut();
     } else {
       // What has been read since the last op may decide this write, and belongs in one segment with it.
-      marks_.fresh_reads.insert(first_after_op_);
+      // After a loop that always has as many turns, only its last one need end a segment.
+      const bool is_last_turn = visit_ > 1 && !history_.varies(mix(first_after_op_, uint64_t{0}), visit_);
+      marks_.fresh_reads.insert(is_last_turn ? mix(first_after_op_, visit_) : first_after_op_);
       has_overrun_ = true;
     }
   }
@@ -76,8 +84,12 @@ void Ordering::before_leaf(bool has_effects) {
 }
 
 // A loop that is a cycle of segments needs one end at which other threads may run, or it would never let them in.
+// A segment that has come to the loop from before it is no part of such a cycle.
 void Ordering::after_jump_back() {
-  if (!history_.allows_switch && !machine_.top().code->hidden) cut(true);
+  const interp::Frame& frame = machine_.top();
+  if (history_.allows_switch || frame.code->hidden || machine_.depth() > entry_.size()) return;
+  const Place& start = entry_[machine_.depth() - 1];
+  if (start.frame == &frame && start.next >= frame.state.next) cut(true);
 }
 
 }  // namespace legato::record
