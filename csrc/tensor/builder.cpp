@@ -245,7 +245,8 @@ void Builder::write(Op op, const Tensor& to, std::vector<View> inputs, const Att
 void Builder::assign(const Tensor& to, const Tensor& from) {
   View source = view_of(from, to.layout.sizes);
   if (from.storage == to.storage) {
-    if (source.offset == to.offset && static_cast<const Layout&>(source) == to.layout) return;
+    const bool keeps_history = from.is_detached == to.is_detached;
+    if (keeps_history && source.offset == to.offset && static_cast<const Layout&>(source) == to.layout) return;
     source = view_of(convert(from, from.layout.dtype, Order::kUnanimous), to.layout.sizes);
   }
   write(Op::kCopy, to, {convertible(source, to.layout)});

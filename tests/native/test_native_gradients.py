@@ -124,6 +124,38 @@ def test_resizing_allows_a_second_pass(jit, lib):
             yield [outcome(y.backward, lib.new(2, 7, 5)) is None for _ in range(2)], x.grad
 
 
+@natively("torch")
+def test_a_write_between_a_tensor_and_its_detached_self_changes_the_history(jit, lib):
+    def attach(x):
+        alias = (x * 2).sin().detach()
+        same = x.detach()
+        same[...] = x
+        return ((same * alias).tanh() * 3 + 1).sin() * 2
+
+    def cut(x):
+        y = x * 2
+        y[0] = y.detach()[0]
+        return ((y * y).tanh() * 3 + 1).sin() * 2
+
+    for f in map(jit, (attach, cut)):
+        for _ in range(CALLS):
+            x = lib.new(4, 4, grad=True)
+            f(x).sum().backward()
+            yield x.grad
+
+
+@natively("paddle")
+def test_a_group_norms_weight_of_zero_gets_paddles_gradient(jit, lib):
+    norm = lib.nn.functional.group_norm
+    f = jit(lambda x, weight, bias: (norm(x, 2, weight=weight, bias=bias).tanh() * 3 + 1).sin() * 2)
+    for factor in (1.0,) * CALLS + (0.0,):
+        weight = (lib.new(4) * factor).detach()
+        weight.stop_gradient = False
+        x = lib.new(2, 4, 3, 3, grad=True)
+        f(x, weight, lib.new(4)).backward()
+        yield x.grad, weight.grad
+
+
 @natively()
 def test_an_overwritten_tensor_is_an_error_only_where_eager_has_saved_it(jit, lib):
     weight = lib.new(8, grad=True)

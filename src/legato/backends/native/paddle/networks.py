@@ -65,6 +65,9 @@ def group_norm(b: Builder, x: Tensor, weight: Any, bias: Any, epsilon: float, gr
         weight or not any(part and b.is_tracked(part) for part in (x, bias)),
         "Paddle's gradient is another without a weight",
     )
+    if weight and any(part and b.is_tracked(part) for part in (x, weight)):
+        # Paddle's gradient finds the normalised input by dividing by the weight, and takes zero where it cannot.
+        give_up_unless(b, b.map("ne", weight.dtype, weight.detached(), 0))
     return in_format(b, x, data_format, lambda x: layers.group_norm(b, x, groups, weight, bias, epsilon))
 
 
