@@ -39,10 +39,6 @@ class NativeBackend final : public region::Backend {
   int unread_operand(PyObject* callee) const override { return table_.entry(callee).unread_operand; }
 
   const char* describe_state(Arguments& arguments) override {
-    constexpr size_t kManyArguments = 64;  // a large model, whose weights push all else out of the caches
-    for (size_t i = 0; arguments.size() >= kManyArguments && i < arguments.size(); ++i) {
-      if (is_tensor(arguments[i])) table_.storages.prefetch(arguments[i]);
-    }
     arguments.context.tracks_gradients = table_.is_tracking_gradients();
     if (!describe(table_.context, arguments.signature)) return region::kOtherMode;
     arguments.context.autocasts = table_.is_autocasting();
@@ -56,6 +52,7 @@ class NativeBackend final : public region::Backend {
   }
 
   const char* describe_argument(Arguments& arguments, size_t index, bool is_pinned) override {
+    if (index == 0) prefetch(arguments);
     PyObject* object = arguments[index];
     region::Signature& signature = arguments.signature;
     if (!is_tensor(object)) return signature.add_data(object, is_pinned) ? nullptr : region::kNotPlain;
@@ -79,6 +76,14 @@ class NativeBackend final : public region::Backend {
 
  private:
   bool is_tensor(PyObject* object) const { return table_.owns(as_object(Py_TYPE(object))); }
+
+  // A large model's weights have pushed all else out of the caches.
+  void prefetch(const Arguments& arguments) const {
+    constexpr size_t kFewestArguments = 64;
+    for (size_t i = 0; arguments.size() >= kFewestArguments && i < arguments.size(); ++i) {
+      if (is_tensor(arguments[i])) table_.storages.prefetch(arguments[i]);
+    }
+  }
 
   const Table& table_;
 };

@@ -93,3 +93,10 @@ def test_paddle(name, settings):
 @pytest.mark.parametrize("framework", ["torch", "paddle"])
 def test_clipping(framework):
     assert any("reduce" in plan for plan in check(framework, "AdamW", {}, clips=True))
+
+
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_a_step_over_hundreds_of_tensors(framework, monkeypatch):
+    """Such a region asks for its arguments' memory ahead, and some of them exist only after its prologue."""
+    monkeypatch.setattr(f"{__name__}.SIZES", SIZES * 5)
+    check(framework, "Adam", {})
