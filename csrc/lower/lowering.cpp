@@ -229,10 +229,13 @@ class Lowering {
     lowered_.bytes = plan.bytes() + lowered_.pattern.bytes() + cpu::bytes_of(lowered_.inputs) +
                      cpu::bytes_of(lowered_.before) + cpu::bytes_of(lowered_.after) +
                      cpu::bytes_of(lowered_.allocations);
-    if (!lowered_.derivation) return;
     // The pages of the eager passes' activations would otherwise stay in the process, beside the plans' own.
     constexpr int64_t kLargeBytes = 128 << 10;
-    if (request_.earlier.empty() && largest_result_.hint() >= kLargeBytes) cpu::return_freed_heap();
+    constexpr size_t kStepsOfAModel = 64;
+    const bool has_many_activations = lowered_.derivation || subgraph_.steps.size() >= kStepsOfAModel;
+    if (request_.earlier.empty() && has_many_activations && largest_result_.hint() >= kLargeBytes)
+      cpu::return_freed_heap();
+    if (!lowered_.derivation) return;
     // The backward plans are yet to come, and take about twice what this one does.
     const tensor::Graph& kept = lowered_.derivation->function.graph;
     lowered_.bytes += 2 * plan.bytes() + 2 * cpu::bytes_of(kept.nodes) + cpu::bytes_of(kept.values);
