@@ -50,3 +50,12 @@ def test_every_rule_names_an_op_of_its_framework(name):
     importlib.import_module(f"legato.backends.native.{name}")
     derived = re.compile(r".*_|i(lt|le|gt|ge|eq|ne)|a(max|min)")
     assert [missing for missing in table.MISSING_NAMES if not derived.fullmatch(missing)] == []
+
+
+@pytest.mark.parametrize("name", ["fabs", "reciprocal", "sign", "isnan", "isinf", "isfinite", "square", "logical_not"])
+def test_a_ufunc_of_a_plain_number_is_declined(name):
+    fw = Framework("numpy")
+    function = fw.function(f"(x + lib.{name}(3)) * 2 + 1", "x")
+    compiled = compare(fw, function, [lambda: (fw.random(1, 3, 4),)] * 3)
+    assert legato.stats(compiled).replays == 2
+    assert not errors.BUGS

@@ -123,7 +123,7 @@ def as_ufunc(compute: Rule, arity: int, *, out_by_position: bool = True) -> Rule
             *inputs, out = operands
             return rule(b, *inputs, out=out)
         require(len(operands) == arity, "it is given another number of operands")
-        result: Tensor = compute(b, *operands)
+        result: Tensor = compute(b, *(operands if arity > 1 else map(shapes.tensor, operands)))
         if out is None:
             return unwrapped(result)
         (target,) = out if type(out) is tuple else (out,)
