@@ -30,7 +30,7 @@ target_include_directories(legato_native SYSTEM INTERFACE "${LEGATO_DLPACK}")
 target_link_libraries(legato_native PUBLIC Threads::Threads)
 
 # Compiles the kernels into the namespace `isa`, with the remaining arguments as flags.
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(kernels/conversions.cpp kernels/discrete.cpp kernels/indices.cpp kernels/tiles.cpp
                             kernels/masked_store.cpp kernels/twisters.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # On x86, GCC interleaves the long chains of several vectors only if it is asked to, which pays with 32 registers.

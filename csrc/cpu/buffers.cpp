@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cpu/limits.h"
+
 namespace legato::cpu {
 namespace {
 
@@ -25,6 +27,18 @@ bool reads_around(const Node& node) {
     return input.value == node.base &&
            !(is_elementwise(node.op) && input.offset == node.output.offset && same_strides(input, node.output));
   });
+}
+
+// The whole value that a convolution adds last of all, if its kernel could write the result over that.
+ValueId replaceable_residual(const Node& node, const std::vector<Value>& values) {
+  if (node.op != Op::kConvolution || !node.attributes.channels_last || node.base != kNoValue) return kNoValue;
+  const View& residual = node.inputs.back();
+  const Dims& filter = node.inputs[1].sizes;
+  const auto is_read = [&](const View& input) { return &input != &residual && input.value == residual.value; };
+  const bool fits = residual && std::ranges::none_of(node.inputs, is_read) && filter[2] == 1 && filter[3] == 1 &&
+                    filter[1] > 1 && filter[1] <= kMostChannelsAtOnce && residual.offset == 0 &&
+                    are_equal_now(values[residual.value].layout.count(), residual.count());
+  return fits ? residual.value : kNoValue;
 }
 
 Buffer buffer_for(const Value& value) {
@@ -73,6 +87,11 @@ BufferGraph assign_buffers(Graph graph) {
         places[node.base] = {result.add_temporary(old), -span.low};
         result.nodes.push_back({Op::kCopy, {static_cast<const Layout&>(old), places[node.base].buffer}, {old}});
       }
+    }
+    // That saves a third of the traffic of a layer that is bound by memory.
+    if (const ValueId old = replaceable_residual(node, result.values); old != kNoValue && last_use[old] == i) {
+      if (result.buffers[places[old].buffer].home == Buffer::Home::kTemporary && places[old].offset == 0)
+        places[node.output.value] = places[old];
     }
     for (View& input : node.inputs) {
       if (input) relocate(input);

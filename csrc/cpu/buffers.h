@@ -30,13 +30,8 @@ struct BufferGraph : Graph {
 // A value that is still needed after a write to it is copied first.
 BufferGraph assign_buffers(Graph graph);
 
-// These two take nodes of a BufferGraph, with symbolic or with fixed sizes.
-template <class AnyNode>
-bool is_loop(const AnyNode& node) {
-  return is_elementwise(node.op) || node.op == Op::kReduce;
-}
-
-// `x = where(mask, value, x)` in place. It stores only the elements that the mask chooses.
+// `x = where(mask, value, x)` in place. It stores only the elements that the mask chooses. The node is one of a
+// BufferGraph, with symbolic or with fixed sizes.
 template <class AnyNode>
 bool is_masked_write(const AnyNode& node) {
   return node.op == Op::kWhere && node.inputs[2] == node.output;

@@ -17,4 +17,7 @@ inline constexpr int64_t kMostIdleBytes = int64_t{128} << 20;
 // How much more memory than eager a region may hold, for the sake of being one unit.
 inline constexpr int64_t kMostExtraBytes = int64_t{64} << 20;
 
+// A pointwise convolution of up to so many channels, which lie last, writes each result only once.
+inline constexpr int64_t kMostChannelsAtOnce = 512;
+
 }  // namespace legato::cpu

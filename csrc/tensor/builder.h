@@ -109,7 +109,7 @@ class Builder {
   Tensor pad(const Tensor& tensor, const Dims& before, const Dims& after, double value);
   // Of halves it is computed in float32, with the bias, and rounded once.
   Tensor convolution(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, Window window);
-  Tensor pool(Op op, const Tensor& x, const Window& window, double divisor);
+  Tensor pool(Op op, const Tensor& x, Window window, double divisor);
   // The result's axes are ordered in memory like the query's.
   Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                    double scale, bool causal);

@@ -283,9 +283,18 @@ Tensor Builder::convolution(const Tensor& x, const Tensor& weight, const Optiona
   return promote(sums, dtype, Order::kRowMajor);
 }
 
-Tensor Builder::pool(Op op, const Tensor& x, const Window& window, double divisor) {
+Tensor Builder::pool(Op op, const Tensor& x, Window window, double divisor) {
+  constexpr int64_t kFewTaps = 8;
   require(x.layout.rank() == 4, "pooling needs four axes");
   const Layout result = row_major(x.layout.dtype, window_result(x.layout.sizes, x.layout.sizes[1], window));
+  // A window may be far larger than the image, as a way to pool all of it. Its last taps then meet only padding.
+  for (int axis = 0; axis < 2; ++axis) {
+    const Size covered = x.layout.sizes[2 + axis] + window.before[axis];
+    if (window.after[axis] < kFewTaps || window.dilation[axis] != 1 || covered >= window.size[axis]) continue;
+    const int64_t idle = window.size[axis] - covered.pin();
+    window.size[axis] -= idle;
+    window.after[axis] -= idle;
+  }
   return add_node(Op::kPool, result, {view_of(in_row_major(x))}, {.window = window, .combiner = op, .scale = divisor});
 }
 

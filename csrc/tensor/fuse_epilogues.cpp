@@ -1,4 +1,5 @@
 #include "tensor/passes.h"
+#include "tensor/turn.h"
 #include "tensor/uses.h"
 
 namespace legato::tensor {
@@ -14,9 +15,8 @@ class Absorber {
   bool absorb(bool activations) {
     if (next_.output.dtype != kernel_.output.dtype) return false;
     if (!are_equal_now(next_.output.count(), kernel_.output.count())) return false;
-    // A product's rows may have been one matrix for a whole batch.
-    if (!(is_product() ? is_row_major(next_.output) : same_strides(next_.output, kernel_.output))) return false;
     const bool leads = is_result(next_.inputs[0]);
+    if (!lies_alike(next_.output)) return leads && is_plain_copy(next_) && take_gaps();
     if (is_plain_copy(next_)) return leads;
     if (kernel_.attributes.activation != Op::kCopy) return false;
     if (next_.op == Op::kAdd) return (leads || is_result(next_.inputs[1])) && take_term(next_.inputs[leads ? 1 : 0]);
@@ -25,7 +25,11 @@ class Absorber {
 
  private:
   bool is_product() const { return kernel_.op != Op::kConvolution; }
-  bool is_result(const View& view) const { return view.value == kernel_.output.value && is_row_major(view); }
+  // A product's rows may have been one matrix for a whole batch.
+  bool lies_alike(const View& view) const {
+    return is_product() ? is_row_major(view) : same_strides(view, kernel_.output);
+  }
+  bool is_result(const View& view) const { return view.value == kernel_.output.value && lies_alike(view); }
   bool is_scaled() const { return !is_product() && kernel_.inputs[3]; }
 
   // Whether it holds one element for each channel of a convolution, or each column of a product.
@@ -44,8 +48,18 @@ class Absorber {
       bias = term;
       return true;
     }
-    if (is_row_major(term)) residual_ = term;
+    if (lies_alike(term)) residual_ = term;
     return static_cast<bool>(residual_);
+  }
+
+  // With its channels last, a convolution can write straight into a concatenation.
+  bool take_gaps() {
+    const View& slice = next_.output;
+    if (!kernel_.attributes.channels_last || residual_ || slice.sizes != kernel_.output.sizes) return false;
+    const Layout spaced = with_channels_last(slice, slice.strides[slice.sizes[3] == 1 ? 2 : 3]);
+    if (!same_strides<Size>(slice, spaced)) return false;
+    kernel_.output.strides = spaced.strides;
+    return true;
   }
 
   bool take_scale() {

@@ -68,6 +68,7 @@ inline constexpr const char* kSelectionNames[] = {"stable", "unstable", "heap", 
 // clang-format off
 #define LEGATO_ATTRIBUTES(ROW)                                                                                         \
   ROW(Window,  window,       Window())                                                                                 \
+  ROW(bool,    channels_last, false)        /* of a window's result; see `turn_channels_last` */                       \
   ROW(Op,      combiner,     Op::kCopy)     /* of a reduction, scan or pool; how a convolution's scale rounds */       \
   ROW(Op,      activation,   Op::kCopy)     /* of an epilogue: an activation, or a clamp between `low` and `high` */   \
   ROW(double,  low,          0)             /* softmax, attention: no input counts for less, relative to the largest */\

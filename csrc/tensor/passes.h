@@ -14,12 +14,17 @@ struct PassOptions {
 // Forgets what only a gradient needs, so that it keeps no two nodes apart.
 void drop_gradient_notes(Graph& graph, const PassOptions& options);
 
+// Lets convolutions and pools take their images with the channels last, and lays out the temporaries around them
+// likewise. It changes nothing if that would gain less than it costs to transpose the images that cannot follow.
+void turn_channels_last(Graph& graph, const PassOptions& options);
+
 // In a graph with windows, gives the temporaries that are computed from a convolution's, a pool's or a product's result
 // the layout of that result, where only loops read them. A network then needs no copies between its layers, whether its
 // channels come last or a transformer follows its convolutions.
 void keep_channels_first(Graph& graph, const PassOptions& options);
 
-// Lets the readers of a plain copy read the original. If that lies in another order, only copies and attention do.
+// Lets the readers of a plain copy read the original. If that lies in another order, only copies and a few
+// kernels do.
 void forward_copies(Graph& graph, const PassOptions& options);
 
 // Lets the readers of a node that repeats an earlier one read that one's value, and drops it.
@@ -56,6 +61,7 @@ struct Pass {
 
 inline constexpr Pass kPasses[] = {
     {"drop_gradient_notes", drop_gradient_notes, false},
+    {"turn_channels_last", turn_channels_last},
     {"keep_channels_first", keep_channels_first},
     {"forward_copies", forward_copies},
     {"merge_repeated_nodes", merge_repeated_nodes},

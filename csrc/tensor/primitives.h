@@ -190,4 +190,10 @@ constexpr const Primitive& info(Op op) { return kPrimitives[static_cast<int>(op)
 constexpr bool has_trait(Op op, Trait trait) { return (info(op).traits & trait) != 0; }
 constexpr bool is_elementwise(Op op) { return info(op).size_rule == SizeRule::kElementwise; }
 
+// Whether it goes into a fused loop, which takes any strides, rather than to a kernel.
+template <class AnyNode>
+bool is_loop(const AnyNode& node) {
+  return is_elementwise(node.op) || node.op == Op::kReduce;
+}
+
 }  // namespace legato::tensor

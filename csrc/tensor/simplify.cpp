@@ -44,20 +44,25 @@ std::vector<const View*> movable_values(const Graph& graph) {
   const Uses uses(graph);
   std::vector<const View*> outputs(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const bool is_loop = is_elementwise(node.op) || node.op == Op::kReduce;
     for (const View& input : node.inputs) {
       const View* whole = input ? outputs[input.value] : nullptr;
-      if (whole != nullptr && !(is_loop && keeps_axes(*whole, input))) outputs[input.value] = nullptr;
+      if (whole != nullptr && !(is_loop(node) && keeps_axes(*whole, input))) outputs[input.value] = nullptr;
     }
     if (is_elementwise(node.op) && uses.is_temporary(node.output)) outputs[node.output.value] = &node.output;
   }
   return outputs;
 }
 
-// Lets a copy, or attention, read what a copy in another layout was made from.
+// For an operand that a kernel takes with any strides but along one axis, that axis. Otherwise -1.
+int adjacent_axis(const Node& reader, int64_t operand) {
+  if (reader.op == Op::kAttention && operand < 3) return 3;
+  return reader.attributes.channels_last && operand == 0 ? 1 : -1;
+}
+
+// Lets a copy, or such a kernel, read what a copy in another layout was made from.
 void read_through(const Node& reader, View& input, const Node& copy) {
-  const bool attends = reader.op == Op::kAttention && &input - reader.inputs.data() < 3;
-  if (!(attends || is_plain_copy(reader)) || !keeps_axes(copy.output, input)) return;
+  const int adjacent = adjacent_axis(reader, &input - reader.inputs.data());
+  if ((adjacent < 0 && !is_plain_copy(reader)) || !keeps_axes(copy.output, input)) return;
   View through = input;
   through.value = copy.inputs[0].value;
   through.offset = copy.inputs[0].offset;
@@ -65,7 +70,7 @@ void read_through(const Node& reader, View& input, const Node& copy) {
     if (input.sizes[axis] == 1 || input.strides[axis] == 0) continue;
     through.strides[axis] = copy.inputs[0].strides[axis_in(copy.output, input, axis)];
   }
-  if (!attends || through.strides.back() == 1) input = through;
+  if (adjacent < 0 || through.strides[adjacent] == 1) input = through;
 }
 
 bool has_window(const Node& node) { return has_trait(node.op, kSlidesWindow); }
@@ -105,13 +110,12 @@ void forward_copies(Graph& graph, const PassOptions& /*options*/) {
   std::vector<const View*> originals(graph.values.size());
   std::vector<const Node*> rearrangers(graph.values.size());
   for (Node& node : graph.nodes) {
-    const bool is_loop = is_elementwise(node.op) || node.op == Op::kReduce;
     for (View& input : node.inputs) {
       if (input && rearrangers[input.value] != nullptr) read_through(node, input, *rearrangers[input.value]);
       const View* original = input ? originals[input.value] : nullptr;
       if (original == nullptr) continue;
       // Another thread may change an input, so its copy must stay if any element is read twice.
-      if (uses.is_in_input(original->value) && !(uses.is_link(input) && is_loop && !may_overlap_itself(input)))
+      if (uses.is_in_input(original->value) && !(uses.is_link(input) && is_loop(node) && !may_overlap_itself(input)))
         continue;
       input.value = original->value;
       input.offset += original->offset;

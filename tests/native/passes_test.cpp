@@ -142,6 +142,37 @@ argument 1 = v3
 )");
 }
 
+TEST(Passes, ImagesBetweenWindowsAreTurned) {
+  EXPECT_EQ(after({turn_channels_last}, R"(
+v0: f32[1, 3, 4, 6] = input
+v1: f32[16, 3, 1, 1] = input
+v2: f32[1, 16, 4, 6] = convolution(v0, v1, -, -, -, -)
+v3: f32[16, 24] = abs(v2[16, 24])
+v4: f32[1, 16, 2, 3] = pool(v3[1, 16, 4, 6]) window=2x2/2x2/1x1/0x0/0x0 combiner=max
+v5: f32[16, 6 by 1, 0] = reduce(v4[16, 6]) combiner=add
+argument 2 = v5
+)"),
+            R"(
+v0: f32[1, 3, 4, 6] = input
+v1: f32[16, 3, 1, 1] = input
+v2: f32[1, 16, 4, 6 by 384, 1, 96, 16] = convolution(v0, v1, -, -, -, -) channels_last=1
+v3: f32[16, 24 by 1, 16] = abs(v2[16, 24 by 1, 16])
+v4: f32[1, 16, 2, 3 by 96, 1, 48, 16] = pool(v3[1, 16, 4, 6 by 384, 1, 96, 16]) window=2x2/2x2/1x1/0x0/0x0 channels_last=1 combiner=max
+v5: f32[16, 6 by 1, 0] = reduce(v4[16, 6 by 1, 16]) combiner=add
+argument 2 = v5
+)");
+}
+
+TEST(Passes, ALoneConvolutionIsNotWorthTwoTranspositions) {
+  const std::string text = R"(
+v0: f32[1, 16, 4, 6] = input
+v1: f32[16, 16, 1, 1] = input
+v2: f32[1, 16, 4, 6] = convolution(v0, v1, -, -, -, -)
+argument 2 = v2
+)";
+  EXPECT_EQ(after({turn_channels_last}, text), text);
+}
+
 TEST(Passes, ACopyThatUndoesAnotherIsDropped) {
   EXPECT_EQ(after({forward_copies, remove_dead_nodes}, R"(
 v0: f32[2, 3] = input

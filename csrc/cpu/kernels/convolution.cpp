@@ -35,7 +35,7 @@ class ImagePanels final : public Panels<T> {
   std::array<Area, 2> targets(Range rows, Range columns) const override {
     const Matrix<const T> residual{c_.epilogue.residual_at(c_.output + rows.first * pixels_ + columns.first), pixels_,
                                    1};
-    return {residual.data != nullptr && !has_ending_ ? residual.area(rows.count, columns.count) : Area{}};
+    return {residual.data != nullptr ? residual.area(rows.count, columns.count) : Area{}};
   }
 
   Matrix<const T> plain() const override {

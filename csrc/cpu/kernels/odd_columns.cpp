@@ -1,27 +1,19 @@
 #include "cpu/kernels/odd_columns.h"
 
+#include "cpu/kernels/sums.h"
+
 namespace legato::cpu::LEGATO_ISA {
 namespace {
 
 template <class T>
 LEGATO_INLINE void finish_row(const OddColumns<T>& odd, int64_t row, Vector<T> y) {
-  using V = Vector<T>;
-  const Remainder<T> step{0, odd.count};
-  T* const c = odd.c.at(row, 0);
-  if (odd.accumulate) y += step.get(c, 0);
-  if (const Ending<T>* const e = odd.ending) {
-    if (e->column_bias != nullptr) y += step.get(e->column_bias, 0);
-    if (e->row_bias != nullptr) y += e->row_bias[row];
-    if (e->row_scale != nullptr) {
-      const V scale(e->row_scale[row]);
-      const V shift(e->row_shift[row]);
-      y = e->rounds_once ? xsimd::fma(y, scale, shift) : y * scale + shift;
-    }
-    if (e->residual != nullptr) y += step.get(e->residual + row * odd.c.row_stride, 0);
-    if (e->activation == Op::kClamp) y = clamp(y, V(e->low), V(e->high));
-    if (e->activation == Op::kRectify) y = larger(y, V(T(0)));
+  Sums<T, 1, 1> sums(0, odd.count, y);
+  if (odd.accumulate) sums.add(odd.c.at(row, 0));
+  if (odd.ending != nullptr) {
+    const Ending<T> ending = odd.ending->from(row, 0, odd.c.row_stride);
+    sums.end(ending, ending.residual);
   }
-  step.put(c, y);
+  sums.write(odd.c.at(row, 0));
 }
 
 // As many rows at a time as give one vector of sums. Past the last row it repeats that.

@@ -156,9 +156,8 @@ class Epilogue {
 
   // The same as an ending, for the product that begins at `out` and that channel. False if it is none.
   bool describe(Ending<T>& ending, const T* out, int64_t channel) const {
-    if (rounds_once_ && !kFusesProducts) return false;
     if (activation_ != Op::kCopy && !Ending<T>::takes(activation_)) return false;
-    ending = Ending<T>{nullptr, bias_, scale_, shift_, residual_at(out), activation_, low_, high_, rounds_once_}.from(
+    ending = Ending<T>{bias_, scale_, shift_, true, residual_at(out), activation_, low_, high_, rounds_once_}.from(
         channel, 0, 0);
     return true;
   }

@@ -13,7 +13,7 @@ class MatrixPanels final : public Panels<T> {
       : product_(product),
         b_(b),
         finish_(finish),
-        ending_{.column_bias = finish.bias,
+        ending_{.bias = finish.bias,
                 .residual = finish.residual,
                 .activation = Ending<T>::takes(finish.op) ? finish.op : Op::kCopy,
                 .low = finish.bounds[0],

@@ -74,24 +74,25 @@ inline constexpr int64_t kBand = 48;
 // What is done to complete sums while they are still in registers, in this order. Each part may be null.
 template <class T>
 struct Ending {
-  const T* column_bias = nullptr;
-  const T* row_bias = nullptr;
-  const T* row_scale = nullptr;  // it comes with the shift
-  const T* row_shift = nullptr;
+  const T* bias = nullptr;
+  const T* scale = nullptr;  // it comes with the shift
+  const T* shift = nullptr;
+  bool is_by_row = false;       // those three have an element for each row, and not for each column
   const T* residual = nullptr;  // laid out as c is
   Op activation = Op::kCopy;    // or kClamp, or kRectify
   T low = 0;
   T high = 0;
-  bool rounds_once = false;  // in the scale and shift; only where kFusesProducts
+  bool rounds_once = false;  // in the scale and shift
 
   static bool takes(Op op) { return op == Op::kClamp || op == Op::kRectify; }
 
   LEGATO_INLINE Ending from(int64_t row, int64_t column, int64_t c_stride) const {
     const auto moved = [](const T* data, int64_t by) { return data != nullptr ? data + by : nullptr; };
-    return {moved(column_bias, column),
-            moved(row_bias, row),
-            moved(row_scale, row),
-            moved(row_shift, row),
+    const int64_t at = is_by_row ? row : column;
+    return {moved(bias, at),
+            moved(scale, at),
+            moved(shift, at),
+            is_by_row,
             moved(residual, row * c_stride + column),
             activation,
             low,

@@ -1,14 +1,9 @@
 #include "cpu/kernels/register_tile.h"
 
+#include "cpu/kernels/sums.h"
+
 namespace legato::cpu::LEGATO_ISA {
 namespace {
-
-struct FusedMultiplyAdd {
-  template <class V>
-  LEGATO_INLINE static V multiply_add(V a, V b, V sum) {
-    return xsimd::fma(a, b, sum);
-  }
-};
 
 #ifdef __AVX512F__
 // The instruction is spelt out, since the rest of this set must run on processors without it.
@@ -20,92 +15,10 @@ struct DotOfPairs {
 };
 #endif
 
-template <class T, int kRows, int kVectors>
-class Sums {
-  using V = Vector<T>;
-
- public:
-  LEGATO_INLINE explicit Sums(const Tile<T>& tile) : stride_(tile.c_stride), lanes_(tile.last_lanes) {
-    change([](V, int, int) { return V(T(0)); });
-  }
-
-  LEGATO_INLINE void fetch(const T* place) const {
-    LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r, place += stride_) {
-      LEGATO_UNROLL
-      for (int at = 0; at < kVectors * kLanes<T>; at += kCacheLine / sizeof(T)) __builtin_prefetch(place + at, 0, 2);
-    }
-  }
-
-  template <class Arithmetic>
-  LEGATO_INLINE void add_product(const T* a, int64_t a_stride, const T* b) {
-    V row[kVectors];
-    LEGATO_UNROLL
-    for (int v = 0; v < kVectors; ++v) row[v] = load(b + v * kLanes<T>);
-    change([&](V sum, int r, int v) { return Arithmetic::multiply_add(V(a[r * a_stride]), row[v], sum); });
-  }
-
-  LEGATO_INLINE void add(const T* terms, int64_t stride) {
-    change([&](V sum, int r, int v) {
-      if (r > 0 && v == 0) step(terms, stride);
-      const T* const from = terms + v * kLanes<T>;
-      return sum + (is_whole(v) ? load(from) : load_first(from, lanes_, V(T(0))));
-    });
-  }
-
-  LEGATO_INLINE void end(const Ending<T>& e) {
-    if (e.column_bias != nullptr) add(e.column_bias, 0);
-    if (e.row_bias != nullptr) change([&](V y, int r, int) { return y + e.row_bias[r]; });
-    if (e.row_scale != nullptr) {
-      if (kFusesProducts && e.rounds_once) {
-        change([&](V y, int r, int) { return xsimd::fma(y, V(e.row_scale[r]), V(e.row_shift[r])); });
-      } else {
-        change([&](V y, int r, int) { return y * e.row_scale[r] + e.row_shift[r]; });
-      }
-    }
-    if (e.residual != nullptr) add(e.residual, stride_);
-    if (e.activation == Op::kClamp) change([&](V y, int, int) { return clamp(y, V(e.low), V(e.high)); });
-    if (e.activation == Op::kRectify) change([](V y, int, int) { return larger(y, V(T(0))); });
-  }
-
-  LEGATO_INLINE void write(T* c) {
-    change([&](V sum, int r, int v) {
-      if (r > 0 && v == 0) step(c, stride_);
-      T* const to = c + v * kLanes<T>;
-      is_whole(v) ? store(to, sum) : store_first(to, lanes_, sum);
-      return sum;
-    });
-  }
-
- private:
-  // With AVX-512, a mask costs less than a branch.
-  LEGATO_INLINE bool is_whole(int vector) const {
-    return vector < kVectors - 1 || (sizeof(V) < kCacheLine && lanes_ == kLanes<T>);
-  }
-
-  // Or the compiler would work out each element's address beforehand, and spill them all.
-  LEGATO_INLINE static void step(auto*& row, int64_t stride) {
-    row += stride;
-    __asm__("" : "+r"(row));
-  }
-
-  LEGATO_INLINE void change(const auto& changed) {
-    LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      LEGATO_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums_[r][v] = changed(sums_[r][v], r, v);
-    }
-  }
-
-  V sums_[kRows][kVectors];
-  int64_t stride_;
-  int64_t lanes_;
-};
-
 template <class T, int kRows, int kVectors, class Arithmetic>
 [[gnu::flatten]] void outer_tile(const Tile<T>& tile) {
   constexpr bool kIsPlain = std::is_same_v<Arithmetic, FusedMultiplyAdd>;
-  Sums<T, kRows, kVectors> sums(tile);
+  Sums<T, kRows, kVectors> sums(tile.c_stride, tile.last_lanes);
   if (tile.is_cold) sums.fetch(tile.c);
   if (kIsPlain && tile.ending != nullptr && tile.ending->residual != nullptr) sums.fetch(tile.ending->residual);
 
@@ -126,12 +39,12 @@ template <class T, int kRows, int kVectors, class Arithmetic>
     for (; left > rest; --left, a += a_step, b += b_step, ahead += ahead_step) {
       __builtin_prefetch(ahead, 0, 2);
       if constexpr (kVectors * sizeof(Vector<T>) > 2 * kCacheLine) __builtin_prefetch(ahead + second, 0, 2);
-      sums.template add_product<Arithmetic>(a, row_stride, b);
+      sums.template add_product<Arithmetic>([&](int row) { return a[row * row_stride]; }, b);
     }
   }
 
-  if (tile.accumulate) sums.add(tile.c, tile.c_stride);
-  if (kIsPlain && tile.ending != nullptr) sums.end(*tile.ending);
+  if (tile.accumulate) sums.add(tile.c);
+  if (kIsPlain && tile.ending != nullptr) sums.end(*tile.ending, tile.ending->residual);
   sums.write(tile.c);
 }
 

@@ -39,6 +39,7 @@ struct PanelCuts {
         wide_panels(vectors - (widest - 1) * count) {}
 
   int64_t width(int64_t panel) const { return (panel < wide_panels ? widest : widest - 1) * kLanes<T>; }
+  int64_t start(int64_t panel) const { return (panel * (widest - 1) + std::min(panel, wide_panels)) * kLanes<T>; }
 
   int64_t vectors;
   int64_t count;

@@ -1,4 +1,5 @@
 // Depthwise convolutions and pooling. Input, weights and output are row-major.
+#include "cpu/kernels/channels_last/windows.h"
 #include "cpu/kernels/convolution.h"
 
 namespace legato::cpu::LEGATO_ISA {
@@ -151,6 +152,7 @@ bool slide(const FixedNode& node, char* const* bases, T padding, const T* weight
 template <class T>
 bool convolution(const FixedNode& node, char* const* bases) {
   using V = Vector<T>;
+  if (node.attributes.channels_last) return channels_last::convolve(node, bases);
   const FixedView& weight = node.inputs[1];
   if (weight.sizes[1] != 1 || weight.sizes[0] != node.inputs[0].sizes[1]) return dense_convolution<T>(node, bases);
   const Epilogue<T> epilogue(node, bases);
@@ -175,6 +177,7 @@ bool convolution(const FixedNode& node, char* const* bases) {
 template <class T>
 bool pool(const FixedNode& node, char* const* bases) {
   using V = Vector<T>;
+  if (node.attributes.channels_last) return channels_last::pool(node, bases);
   const V divisor(static_cast<T>(node.attributes.scale));
   const auto finish = [&](T* out, const T* totals, int64_t count, int64_t /*channel*/) {
     for_vectors<T>(count, [&](auto step) { step.put(out, step.get(totals) / divisor); });

@@ -1,43 +1,17 @@
-// A tile is 2x2 outputs, computed from 4x4 inputs. Inputs and weights are transformed to 16 points each, the sum over
-// the channels is one matrix product for each point, and the 16 sums are transformed back. Larger tiles would save more
-// multiplications, but have several times the error of a direct convolution.
-//
-// The transforms multiply every tap of a 3x3 kernel by every pixel under it, and most of those products cancel only up
-// to rounding. That is harmless while the taps are of like size. But a pixel under a tap of zero would reach the
-// result, so filters with uneven taps are found while their weights are transformed, and are computed directly.
+// Winograd's way for images with their channels first: a vector holds neighbouring tiles.
+#include "cpu/kernels/winograd.h"
+
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/odd_columns.h"
 
 namespace legato::cpu::LEGATO_ISA {
 namespace {
 
-using T = float;
-using V = Vector<T>;
+using namespace winograd;
 
-constexpr int kPoints = 16;
-constexpr int kTaps = 9;
 constexpr int64_t kWidth = kLanes<T>;
 constexpr int64_t kMostTiles = kRegisters == 32 ? 128 : 72;  // in a block, for which the weights are transformed once
 constexpr int64_t kSampledChannels = 32;
-
-// Keeps the points' arrays from falling into the same sets of the cache, and leaves room for a vector to spill.
-constexpr int64_t point_stride(int64_t elements) { return round_up(elements, 32) + 48; }
-
-LEGATO_INLINE void transform_inputs(V& a, V& b, V& c, V& d) {
-  const V sum = b + c;
-  a = a - c;
-  d = b - d;
-  c = c - b;
-  b = sum;
-}
-
-// From the three taps in a, b and c.
-LEGATO_INLINE void transform_taps(V& a, V& b, V& c, V& d) {
-  const V ends = (a + c) * T(0.5);
-  d = c;
-  c = minus_product(b, V(T(0.5)), ends);
-  b = xsimd::fma(b, V(T(0.5)), ends);
-}
 
 // The filters of up to one vector of channels, one tap to a vector.
 LEGATO_INLINE void load_taps(V (&points)[kPoints], const T* filters, int64_t count) {
@@ -55,37 +29,6 @@ LEGATO_INLINE void load_taps(V (&points)[kPoints], const T* filters, int64_t cou
     for (int tap = first; tap < std::min<int>(kTaps, first + kWidth); ++tap)
       points[tap / 3 * 4 + tap % 3] = square[tap - first];
   }
-}
-
-LEGATO_INLINE V smaller_magnitude(V a, V b) {
-#ifdef __AVX512DQ__
-  return _mm512_range_ps(a, b, 0b1010);
-#else
-  return smaller(xsimd::abs(a), xsimd::abs(b));
-#endif
-}
-
-LEGATO_INLINE V larger_magnitude(V a, V b) {
-#ifdef __AVX512DQ__
-  return _mm512_range_ps(a, b, 0b1011);
-#else
-  return larger(xsimd::abs(a), xsimd::abs(b));
-#endif
-}
-
-// For each kernel, a number that is negative if its least tap is far below its largest. Some of any filter's kernels
-// are like that, so it is their sum that counts. A tap that rounding would lose altogether gives minus infinity.
-LEGATO_INLINE V evenness(const V (&taps)[kPoints]) {
-  constexpr T kUneven = 0x1p10F;
-  constexpr T kLost = 0x1p24F;
-  V least = taps[0];
-  V largest = taps[0];
-  LEGATO_UNROLL
-  for (int tap = 1; tap < kTaps; ++tap) {
-    least = smaller_magnitude(least, taps[tap / 3 * 4 + tap % 3]);
-    largest = larger_magnitude(largest, taps[tap / 3 * 4 + tap % 3]);
-  }
-  return xsimd::select(least * kLost < largest, V(-kInfinity<T>), least * kUneven - largest);
 }
 
 // Zero from lane `count` on.
@@ -106,41 +49,13 @@ bool has_uneven_taps(const T* filter, int64_t channels) {
   return xsimd::reduce_add(total) < 0;
 }
 
-// The filters to compute again directly, which any thread may add to. Large layers have one or two by chance.
-class UnevenFilters {
- public:
-  explicit UnevenFilters(int64_t filters) : most_(std::min(kRoom, filters / 32)) {}
-
-  void add(int64_t filter) {
-    if (const int64_t place = __atomic_fetch_add(&count_, 1, __ATOMIC_RELAXED); place < kRoom) filters_[place] = filter;
-  }
-  // Whether it is cheaper to compute all filters directly.
-  bool are_many() const { return __atomic_load_n(&count_, __ATOMIC_RELAXED) > most_; }
-  const int64_t* begin() const { return filters_; }
-  const int64_t* end() const { return filters_ + count_; }
-
- private:
-  static constexpr int64_t kRoom = 16;
-
-  int64_t most_;
-  int64_t count_ = 0;
-  int64_t filters_[kRoom];
-};
-
 // Gives their evenness if `kJudges`.
 template <bool kJudges>
 LEGATO_INLINE V transform_filters(T* to, int64_t stride, const T* filters, int64_t count) {
   V p[kPoints];
   load_taps(p, filters, count);
   const V verdict = kJudges ? evenness(p) : V(T(0));
-  LEGATO_UNROLL
-  for (int i = 0; i < 3; ++i) transform_taps(p[4 * i], p[4 * i + 1], p[4 * i + 2], p[4 * i + 3]);
-  LEGATO_UNROLL
-  for (int j = 0; j < 4; ++j) {
-    transform_taps(p[j], p[4 + j], p[8 + j], p[12 + j]);
-    LEGATO_UNROLL
-    for (int i = 0; i < 4; ++i) store(to + (4 * i + j) * stride, p[4 * i + j]);
-  }
+  store_transformed_taps(to, stride, p);
   return verdict;
 }
 
@@ -208,19 +123,7 @@ class Task {
       for (int64_t move = 0; move < moves.count; ++move) {
         const T* const from = channel + moves.from[move];
         T* const to = panel + moves.to[move];
-        V p[kPoints];
-        LEGATO_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          LEGATO_UNROLL
-          for (int j = 0; j < 4; ++j) p[4 * i + j] = load(from + rows[i] + j % 2 * odd + j / 2);
-          transform_inputs(p[4 * i], p[4 * i + 1], p[4 * i + 2], p[4 * i + 3]);
-        }
-        LEGATO_UNROLL
-        for (int j = 0; j < 4; ++j) {
-          transform_inputs(p[j], p[4 + j], p[8 + j], p[12 + j]);
-          LEGATO_UNROLL
-          for (int i = 0; i < 4; ++i) store(to + (4 * i + j) * stride, p[4 * i + j]);
-        }
+        store_transformed_inputs(to, stride, [&](int y, int x) { return load(from + rows[y] + x % 2 * odd + x / 2); });
       }
       for (int point = 0; point < kPoints && used < width; ++point) store(panel + point * stride + used, V(T(0)));
     }
@@ -288,21 +191,10 @@ class Task {
     const int64_t stride = most_rows_ * row_;
     V unusual(T(0));
     for (int64_t at = 0; at < tiles_.count; at += kWidth) {
-      V rows[2][4];
-      LEGATO_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        const auto point = [&](int i) { return load(sums + (4 * i + j) * stride + at); };
-        rows[0][j] = point(0) + (point(1) + point(2));
-        rows[1][j] = (point(1) - point(2)) - point(3);
-      }
-      LEGATO_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        const V left = rows[i][0] + (rows[i][1] + rows[i][2]);
-        const V right = (rows[i][1] - rows[i][2]) - rows[i][3];
-        unusual = xsimd::fma(left + right, V(T(0)), unusual);
+      unusual = transform_sums(sums + at, stride, unusual, [&](int i, V left, V right) {
         store(outputs[i] + 2 * at, interleaved<0>(left, right));
         store(outputs[i] + 2 * at + kWidth, interleaved<1>(left, right));
-      }
+      });
     }
     const int64_t across = divide_up(c_.width, 2);
     for (int64_t done = 0, y = tiles_.first / across * 2, x = tiles_.first % across * 2; done < 2 * tiles_.count;
@@ -338,15 +230,14 @@ class Task {
 }  // namespace
 
 bool convolve_by_winograd(const Convolution<T>& c) {
-  constexpr Window::Pair kOnes{1, 1};
   const int64_t tiles = divide_up(c.height, 2) * divide_up(c.width, 2);
-  if (c.window.size != Window::Pair{3, 3} || c.window.stride != kOnes || c.window.dilation != kOnes) return false;
+  if (!fits(c.window)) return false;
   if (std::min(c.channels, c.filters) < 32 || 3 * c.height * c.width < 8 * tiles || tiles < 16) return false;
   // A mask usually covers every filter, and is then found before any work is wasted.
   if (has_uneven_taps(c.weights, std::min(c.channels, kSampledChannels))) return false;
 
-  const Window of_tiles{{4, 4}, {2, 2}, kOnes, c.window.before, {}};
-  const PaddedImage<T> image(c, Planes<T>(of_tiles, c.input, divide_up(c.height, 2), divide_up(c.width, 2)));
+  const PaddedImage<T> image(
+      c, Planes<T>(window_of_tiles(c.window), c.input, divide_up(c.height, 2), divide_up(c.width, 2)));
   const int64_t block = round_up(divide_up(tiles, divide_up(tiles, kMostTiles)), kWidth);
   // For one point. All sixteen stay in the second-level cache.
   const int64_t inputs = std::max<int64_t>(4608, packed_bytes() / 48);
