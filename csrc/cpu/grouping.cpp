@@ -27,6 +27,22 @@ void drop_unit_axes(Node& node) {
   });
 }
 
+// Puts the axes in the order in which the output lies. False if they are in it already.
+bool sort_axes(Node& node) {
+  bool has_changed = false;
+  const Dims& strides = node.output.strides;
+  for (int sorted = 1; sorted < strides.rank(); ++sorted) {
+    for (int axis = sorted; axis > 0 && strides[axis - 1].hint() < strides[axis].hint(); --axis) {
+      for_views(node, [&](View& view) {
+        std::swap(view.sizes[axis - 1], view.sizes[axis]);
+        std::swap(view.strides[axis - 1], view.strides[axis]);
+      });
+      has_changed = true;
+    }
+  }
+  return has_changed;
+}
+
 bool reshape(Node& node, const Dims& sizes) {
   bool possible = true;
   for_views(node, [&](View& view) {
@@ -128,8 +144,10 @@ std::vector<Group> group_nodes(BufferGraph& graph) {
     int place = count;
     if (is_loop(node)) {
       drop_unit_axes(node);
+      Node reordered = is_elementwise(node.op) && !is_row_major(node.output) ? node : Node{};
+      const bool is_reordered = sort_axes(reordered);
       for (int other = count - 1; other >= std::max(earliest, count - kLookBack) && place == count; --other) {
-        if (groups[other].take(node)) place = other;
+        if (groups[other].take(node) || (is_reordered && groups[other].take(reordered))) place = other;
       }
     }
     if (place == count) groups.emplace_back().add(std::move(node));

@@ -13,6 +13,8 @@ using runtime::Payoff;
 // A call that goes through this many segments keeps a ledger from there on, whether or not it is in a trial.
 constexpr uint64_t kSegmentsOfALongCall = 64;
 
+constexpr int64_t kLeastShareLost = 50;  // one part in so many of a call's time
+
 // A verdict on the rest of a frame says nothing about a much longer rest, such as a loop that had made no turn.
 bool is_much_longer(int64_t nanoseconds, int64_t other) { return nanoseconds > 8 * other + 2'000'000; }
 
@@ -106,6 +108,8 @@ void Weigher::judge_by_ledger() {
       continue;
     }
     if (loss.nanoseconds < excused) continue;
+    // So little is not worth the risk that the rest is a loop, which this call happened to leave at once.
+    if (kLeastShareLost * loss.nanoseconds * loss.position->visits < totals.elapsed - totals.recording) continue;
     mark.judged = mark.losses == 0 ? loss.elapsed : std::min(mark.judged, loss.elapsed);
     if (++mark.losses < 2) continue;
     mark.depth = loss.depth;

@@ -103,8 +103,10 @@ void Ledger::arrive(Position* position, const interp::Machine& machine) {
   end_frames(differing - peaks_.begin(), before);
   window_.depth = std::min(window_.depth, std::max<size_t>(peaks_.size(), 1));
   while (peaks_.size() < stack.size()) peaks_.push_back({stack[peaks_.size()].frame, nullptr});
+  if (position == nullptr) return;
+  position->visits = std::exchange(position->last_call, call_) == call_ ? position->visits + 1 : 1;
   // A mark on a position takes effect at a call's first visit to it, so only that visit can be a peak.
-  if (position == nullptr || std::exchange(position->last_call, call_) == call_) return;
+  if (position->visits > 1) return;
   const bool is_entry = stack.size() == 1 && stack[0].frame->state.next == 0;
   for (Peak& peak : peaks_) {
     if (!is_entry && (peak.position == nullptr || balance_ > peak.balance))

@@ -71,6 +71,7 @@ struct Position {
     int64_t outgrown = 0;  // a rest that took much longer than that
   } hand_over;
   uint64_t last_call = 0;  // that kept a ledger and came by
+  int64_t visits = 0;      // in that call
 
   std::unique_ptr<Position> stitched;  // has the stitched segments that start here as its variants
   uint64_t stitched_in_vain = 0;       // stitching last failed when the cache had kept this many recordings

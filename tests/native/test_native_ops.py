@@ -47,6 +47,8 @@ EXACT = {
         x.add_(y) | x.mul_(2).clamp_(min=0) | F.relu(x) | F.relu(x * 2, inplace=True) | F.hardtanh(x, 0.0, 6.0)
         F.relu6(x) | F.leaky_relu(x, 0.2) | x.masked_fill(m, -1e9) | lib.where(m, x, 0) | x.double() | x.to(lib.float64)
         i.float() | x.to("cpu") | x.type_as(i) | x.clone() | x.detach() | x.permute(2, 0, 1) + 1
+        x[:, -1].to(copy=True, dtype=x.dtype, device="cpu") | x.mT.to(copy=True) | x.to(lib.float64, copy=True)
+        x.mT.clone(memory_format=lib.contiguous_format) | x[:1, -1:].clone(memory_format=lib.contiguous_format)
         x.transpose(0, 2).contiguous() | (x * 2).contiguous().view(-1, 5) | r.expand(2, -1) | r.expand_as(x) * y
         x.unsqueeze(-1) | x.narrow(1, 1, 2) | x.split(3, dim=2) | (x + 1).chunk(2, 1) | x.unbind(1)
         lib.arange(2, 12, 2) * r | lib.full((2,), 3) | lib.ones_like(w) | F.pad(x, (1, 2, 0, 1), value=3.0)

@@ -95,16 +95,28 @@ def setitem(b: Builder, x: Tensor, key: Any, value: Any) -> None:
 
 @methods("to")
 def to(
-    b: Builder, x: Tensor, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
+    b: Builder,
+    x: Tensor,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
 ) -> Tensor:
     given = [target for target in (*targets, device, dtype) if target is not None]
     if given and given[0] in (CPU, "cpu"):
         del given[0]
-    if not given:
-        return x
-    require(len(given) == 1, "it names another device, or has further arguments")
-    (target,) = given
-    return converted(b, x, target.dtype if type(target) is Tensor else name_of(target))
+    require(len(given) <= 1 and type(copy) is bool, "it names another device, or has further arguments")
+    target = given[0] if given else x
+    name = target.dtype if type(target) is Tensor else name_of(target)
+    return clone(b, x) if copy and name == x.dtype else converted(b, x, name)
+
+
+@rule("clone")
+def clone(b: Builder, input: Tensor, *, memory_format: Any = None) -> Tensor:
+    is_row_major = memory_format is torch.contiguous_format
+    require(is_row_major or memory_format in (None, torch.preserve_format), "the memory format is not known")
+    return b.copy(input, input.dtype, is_row_major)
 
 
 @rule("flatten")
@@ -316,7 +328,6 @@ methods.add("expand", lambda b, x, first, *sizes: shapes.expand(x, shapes.spread
 methods.add("expand_as", lambda b, x, other: shapes.expand(x, other.shape))
 methods.add("mT", shapes.swap_axes)
 rule.add("broadcast_to", lambda b, input, size: shapes.expand(input, size))
-rule.add("clone", lambda b, input: b.copy(input, input.dtype, False))
 rule.add("detach", lambda b, input: input.detached())
 rule.add("reshape", lambda b, x, first, *sizes: shapes.reshape(b, x, shapes.spread((first, *sizes))))
 rule.add("permute", lambda b, x, first, *axes: shapes.permute(b, x, shapes.spread((first, *axes))))
