@@ -177,8 +177,9 @@ class LoopCompiler {
 
   // An outer axis along which an operand is adjacent elements although it jumps along the last one; else kNone.
   int transposed_axis() const {
+    constexpr int64_t kShortestJump = 24;  // bytes; fewer rows do not pay for turning whole squares
     for (const Loop::Operand& operand : loop_.operands) {
-      if (std::abs(operand.strides.back()) * operand.width < kCacheLine) continue;
+      if (std::abs(operand.strides.back()) * operand.width < kShortestJump) continue;
       for (int axis = 0; axis < sizes_.rank() - 1; ++axis) {
         if (operand.strides[axis] == 1) return axis;
       }

@@ -80,6 +80,10 @@ def pool(
     ]
     if op == "max":
         return b.pool("max", x, size, stride, dilation, padding, after, 1)
+    if not any(padding) and all(
+        length <= slide.size <= length + end for (slide, length), end in zip(slides, after, strict=True)
+    ):
+        return arithmetic.reduce(b, "mean", x, (2, 3), True)
     if tuple(after) == padding and (counts_padding or not any(padding)):
         return b.pool("add", x, size, stride, dilation, padding, after, math.prod(size))
     sums = b.pool("add", x, size, stride, dilation, padding, after, 1)
