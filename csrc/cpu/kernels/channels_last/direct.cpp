@@ -133,18 +133,31 @@ class Convolver {
     return true;
   }
 
+  // Of the windows of some pixels in the band. The other taps have mostly been read for earlier ones.
+  Area last_taps(int64_t first, int64_t count) const {
+    const Range channels = panels_[0].channels;
+    const int64_t stride = layer_.input.strides[3] * layer_.window.stride[1];
+    return Matrix<const float>{corners_[first][taps_[cuts_.taps - 1]] + channels.first, stride, 1}.area(count,
+                                                                                                        channels.count);
+  }
+
   // `next` are the weights that will be packed next. They are asked for late, so that they stay in the cache.
+  // Until then, each tile asks for the next one's input.
   void sweep(Range pixels, Range filters, const Area& next) {
     const int64_t most = rows_for(panel_cuts_.widest);
     const int64_t last_pixels = std::min<int64_t>(pixels.count, 2 * kBand);
     const int64_t depth = panels_[0].tap_count * panels_[0].channels.count;
     const int64_t advances = panel_cuts_.count * std::max<int64_t>(1, depth - 2 * most);
     Trickle ahead(packed_);
-    bool has_asked = next.runs == 0;
+    bool has_asked = false;
     for (int64_t done = 0, count = 0; done < pixels.count; done += count) {
       const int64_t left = pixels.count - done;
-      if (left <= last_pixels && !std::exchange(has_asked, true)) ahead = {next, divide_up(left, most) * advances};
       count = next_rows(left, most);
+      if (left > last_pixels) {
+        if (stacked_ == 1 && panels_[0].channel_step == 1) ahead = {last_taps(done + count, most), advances};
+      } else if (!std::exchange(has_asked, true)) {
+        ahead = next.runs > 0 ? Trickle(next, divide_up(left, most) * advances) : Trickle(packed_);
+      }
       for (int64_t i = 0; i < panel_cuts_.count; ++i)
         pixel_tile_for(count, panel_cuts_.width(i) / kWidth)(panels_[i], corners_ + done, pixels.first + done, ahead);
       if (panels_[0].is_last)

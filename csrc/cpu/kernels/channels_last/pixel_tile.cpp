@@ -3,14 +3,6 @@
 namespace legato::cpu::LEGATO_ISA::channels_last {
 namespace {
 
-// Every other cache line of a row.
-template <int kFirst, int kLength>
-LEGATO_INLINE void fetch(const float* row) {
-  constexpr int kLine = kCacheLine / sizeof(float);
-  LEGATO_UNROLL
-  for (int at = kFirst * kLine; at < kLength; at += 2 * kLine) __builtin_prefetch(row + at, 0, 2);
-}
-
 template <int kRows, int kVectors>
 [[gnu::flatten]] void pixel_tile(const FilterPanel& panel, const Grid::Cell* const* corners, int64_t pixel,
                                  Trickle& ahead) {
@@ -18,42 +10,38 @@ template <int kRows, int kVectors>
   float* const output = panel.output + pixel * panel.step;
   const float* const residual =
       panel.is_last && panel.ending.residual != nullptr ? panel.ending.residual + pixel * panel.step : nullptr;
-  const float* weights = panel.weights;
-  const int64_t step = panel.channel_step;
-  const float* rows[kRows];
-  const auto begin_tap = [&](int64_t tap) {
-    LEGATO_UNROLL
-    for (int r = 0; r < kRows; ++r) rows[r] = corners[r][panel.taps[tap]];
-  };
-  const int64_t first = panel.channels.first * step;
-  const int64_t end = first + panel.channels.count * step;
-  int64_t at = first;
-  const auto multiply = [&] {
-    sums.add_product([&](int r) { return rows[r][at]; }, weights);
-    at += step;
-    weights += kVectors * kWidth;
+  // The first steps go down the columns that the next tile ends with. All at once, they would hold up the loads.
+  constexpr int64_t kBytes = kVectors * sizeof(V);
+  constexpr int64_t kLinesOfAStep = kBytes > 2 * kCacheLine ? 2 : 1;
+  constexpr int64_t kColumns = divide_up(kBytes, kLinesOfAStep * kCacheLine);
+  const int64_t columns = residual != nullptr && residual != output ? 2 * kColumns : kColumns;
+  const auto down = [&](int64_t column) {
+    const auto* const first =
+        reinterpret_cast<const char*>((column < kColumns ? output : residual) + kRows * panel.step);
+    return Prefetch{first + column % kColumns * kLinesOfAStep * kCacheLine, panel.step * int64_t{sizeof(float)},
+                    kCacheLine};
   };
 
-  // The first steps ask for the rows that the next tile ends with. All at once, they would hold up the loads.
-  begin_tap(0);
-  const float* fetched = output + kRows * panel.step;
-  const int64_t wanted = residual != nullptr && residual != output ? 2 * kRows : kRows;
-  for (int64_t row = 0, count = std::min(wanted, panel.channels.count / 2); row < count;) {
-    fetch<0, kVectors * kWidth>(fetched);
-    multiply();
-    fetch<1, kVectors * kWidth>(fetched);
-    multiply();
-    fetched = ++row == kRows ? residual + kRows * panel.step : fetched + panel.step;
-  }
-  Trickle own = ahead;
-  for (int64_t tap = 1;; at = first, begin_tap(tap++)) {
-    while (at != end) {
-      own.advance();
-      multiply();
+  // There is one innermost loop, and no other beside it. The compiler would spill the sums between two.
+  const float* weights = panel.weights;
+  const int64_t step = panel.channel_step;
+  for (int64_t tap = 0, column = 0; tap < panel.tap_count; ++tap) {
+    const float* rows[kRows];
+    LEGATO_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = corners[r][panel.taps[tap]];
+    int64_t at = panel.channels.first * step;
+    for (int64_t left = panel.channels.count; left > 0;) {
+      const int64_t count = std::min(left, column < columns ? kRows : ahead.steps_in_run());
+      Prefetch fetched = column < columns ? down(column++) : ahead.take(count);
+      left -= count;
+      for (const int64_t end = at + count * step; at != end; at += step, weights += kVectors * kWidth) {
+        __builtin_prefetch(fetched.next, 0, 2);
+        if constexpr (kLinesOfAStep == 2) __builtin_prefetch(fetched.next + fetched.second, 0, 2);
+        fetched.next += fetched.step;
+        sums.add_product([&](int r) { return rows[r][at]; }, weights);
+      }
     }
-    if (tap == panel.tap_count) break;
   }
-  ahead = own;
 
   if (panel.accumulates) sums.add(output);
   if (panel.is_last) sums.end(panel.ending, residual);

@@ -6,32 +6,32 @@
 
 namespace legato::cpu::LEGATO_ISA::channels_last {
 
-// Asks for an area a little at a time, and so cheaply that each step of an inner loop can.
+// Spreads the fetching of an area over the steps of some tiles.
 class Trickle {
  public:
-  explicit Trickle(const void* idle) : next_(static_cast<const char*>(idle)), end_(next_ + 1) {}
+  // It fetches nothing new.
+  explicit Trickle(const void* cached) : run_(static_cast<const char*>(cached)) {}
   Trickle(const Area& area, int64_t steps)
-      : next_(area.data),
-        end_(next_ + area.bytes),
-        step_(std::min<int64_t>(kCacheLine, divide_up(area.runs * area.bytes, steps))),
-        bytes_(area.bytes),
-        stride_(area.stride) {}
+      : run_(area.data),
+        stride_(area.stride),
+        step_(std::min<int64_t>(kCacheLine, divide_up(area.runs * area.bytes, steps))) {
+    if (area.stride != area.bytes) length_ = divide_up(area.bytes, step_);
+  }
 
-  LEGATO_INLINE void advance() {
-    __builtin_prefetch(next_, 0, 2);
-    next_ += step_;
-    if (next_ >= end_) [[unlikely]] {
-      end_ += stride_;
-      next_ = end_ - bytes_;
-    }
+  LEGATO_INLINE int64_t steps_in_run() const { return length_ - done_; }
+  // For up to that many.
+  LEGATO_INLINE Prefetch take(int64_t steps) {
+    const Prefetch prefetch{run_ + done_ * step_, step_};
+    if ((done_ += steps) == length_) done_ = 0, run_ += stride_;
+    return prefetch;
   }
 
  private:
-  const char* next_;
-  const char* end_;  // of its run
-  int64_t step_ = 0;
-  int64_t bytes_ = 0;
+  const char* run_;
   int64_t stride_ = 0;
+  int64_t step_ = 0;
+  int64_t length_ = INT64_MAX;  // of a run, in steps
+  int64_t done_ = 0;
 };
 
 // A panel of packed weights, with a row for each tap and, within that, each channel.
@@ -49,7 +49,7 @@ struct FilterPanel {
   Ending<float> ending;
 };
 
-// For the pixels from `pixel` on, whose windows have those corners. It advances `ahead` for most rows of the panel.
+// For the pixels from `pixel` on, whose windows have those corners. Most rows of the panel are a step of `ahead`.
 using PixelTile = void (*)(const FilterPanel& panel, const Grid::Cell* const* corners, int64_t pixel, Trickle& ahead);
 
 // That many pixels must fit, by `rows_for`.
