@@ -85,6 +85,25 @@ def test_a_verdict_on_short_calls_does_not_hold_for_long_ones():
     assert any(replays(0.25) >= 3200 for _ in range(8))
 
 
+@pytest.mark.parametrize("pause", [0, 0.1])
+def test_a_loss_gets_a_verdict_unless_it_is_nothing_beside_its_call(pause):
+    source = "def settle(x):\n    sleep(pause)\n    x = chain(x)\n" + "    sleep(0) if x[0] > 5 else x\n" * 40
+
+    def chain(x):
+        for _ in range(800):
+            x = x * 0.5 + 1
+        return x
+
+    exec(source, names := {"sleep": time.sleep, "pause": pause, "chain": chain})
+    compiled = legato.jit(names["settle"])
+
+    def has_verdict():
+        compiled(np.random.rand(4))
+        return "runs in CPython" in str(legato.explain(compiled))
+
+    assert any(has_verdict() for _ in range(30 if pause else 2000)) == (pause == 0)
+
+
 def test_a_function_that_pays_is_never_given_back():
     def chain(x):
         for _ in range(200):

@@ -64,7 +64,8 @@ struct RuleBuilder {
   std::function<tensor::Size(const tensor::Tensor& mask, tensor::Size likely)> count_truths;
   std::vector<InputTest> tests;
   std::vector<Cast> casts;
-  std::vector<int32_t> autocast;  // the storages of the operands that autocast has converted, in order
+  std::vector<int32_t>
+      unsaved;  // in order, storages that eager does not save although it does for most calls of the op
   std::set<int32_t> unversioned;  // the storages of inputs whose writes move no version counter
   std::optional<Generator> generator;
   std::vector<BasicDraw<tensor::Size>> draws;

@@ -35,7 +35,7 @@ void Tracking::begin(size_t step, const region::Operation& operation, Args opera
   gradient_ = table_.entry(operation.callee.get()).gradient;
   first_storage_ = builder_.storages();
   first_write_ = builder_.written().size();
-  first_autocast_ = context_.autocast.size();
+  first_unsaved_ = context_.unsaved.size();
   operands_.clear();
   if (!is_op_ && operation.kind != graph::Kind::kPack) return;
   std::vector<PyObject*> objects;
@@ -131,6 +131,7 @@ const char* Tracking::check_gradients(std::span<PyObject* const> results) const 
 // given new memory in place.
 void Tracking::note_saved(std::span<PyObject* const> results) {
   const auto save = [&](const tensor::Tensor& tensor) {
+    if (std::ranges::count(std::span(context_.unsaved).subspan(first_unsaved_), tensor.storage) > 0) return;
     saved_storages_.insert(tensor.storage);
     const tensor::ValueId value = builder_.value_of(tensor.storage);
     const bool is_kept_as_it_is =
@@ -142,9 +143,7 @@ void Tracking::note_saved(std::span<PyObject* const> results) {
   };
   for (const Operand& operand : operands_) {
     const bool is_overwritten = builder_.value_of(operand.tensor.storage) != operand.value;
-    const bool is_converted =
-        std::ranges::count(std::span(context_.autocast).subspan(first_autocast_), operand.tensor.storage) > 0;
-    if ((gradient_ & Table::kSavesOperands) != 0 && !is_overwritten && !is_converted) save(operand.tensor);
+    if ((gradient_ & Table::kSavesOperands) != 0 && !is_overwritten) save(operand.tensor);
   }
   for (PyObject* result : results) {
     if ((gradient_ & Table::kSavesResult) != 0) save(symbol_in(result)->tensor);

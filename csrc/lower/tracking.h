@@ -71,7 +71,7 @@ class Tracking {
   std::vector<Operand> operands_;
   int32_t first_storage_ = 0;
   size_t first_write_ = 0;
-  size_t first_autocast_ = 0;
+  size_t first_unsaved_ = 0;
 };
 
 }  // namespace legato::lower

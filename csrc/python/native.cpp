@@ -155,7 +155,7 @@ Symbol draw_by(RuleBuilder& context, const nb::tuple& generator, const nb::tuple
 Symbol autocast(RuleBuilder& context, const Symbol& x, Name type_name, bool may_be_cached) {
   tensor::Builder& builder = context.builder;
   const tensor::DType dtype = lower::dtype_named(type_name);
-  context.autocast.push_back(x.tensor.storage);
+  context.unsaved.push_back(x.tensor.storage);
   if (!x.is_cached || !may_be_cached) return {builder.convert(x.tensor, dtype, context.order)};
   require(context.has_cached_casts, "this release does not give autocast's copies of weights away");
   require(is_dense(x.tensor.layout) && !builder.is_written(x.tensor), "a weight has gaps, or has just been written");
@@ -354,6 +354,7 @@ void bind_builder(nb::module_& module) {
                      return nb::handle(d.recorded_dtype ? lower::dtype_object(*d.recorded_dtype) : Py_None);
                    })
       .def("autocast", autocast)
+      .def("note_unsaved", [](RuleBuilder& d, const Symbol& x) { d.unsaved.push_back(x.tensor.storage); })
       .def("draw_by", draw_by)
       .def("is_tracked", [](RuleBuilder& d, const Symbol& x) { return d.builder.is_tracked(x.tensor); })
       .def("assign_unversioned",

@@ -169,6 +169,20 @@ def test_an_overwritten_tensor_is_an_error_only_where_eager_has_saved_it(jit, li
         yield weight.grad
 
 
+@natively("torch")
+def test_some_forms_of_an_op_save_less_than_the_others(jit, lib):
+    attend = lib.nn.functional.scaled_dot_product_attention
+    f = jit(lambda q, k, v, x: (attend(q, k, v, dropout_p=0.2) * 2 + x.max(-1, keepdim=True)[0]).sum())
+    for overwritten in (0, 0, 0, 0, 1, 2, 3):
+        arguments = [lib.new(1, 2, 3, 4, grad=True) for _ in range(4)]
+        loss = f(*arguments)
+        with lib.no_grad():
+            arguments[overwritten].add_(1)
+        assert raises(loss.backward) == (overwritten == 2)
+        if overwritten != 2:
+            yield [argument.grad for argument in arguments]
+
+
 @natively("paddle")
 def test_a_tensor_of_which_eager_saves_a_copy_can_be_overwritten(jit, lib):
     f = jit(lambda x: (lib.nn.functional.layer_norm(x, [8, 1]) * 2 + 1).sum())

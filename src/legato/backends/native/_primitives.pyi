@@ -115,6 +115,8 @@ class Builder:
         """While statements are accepted: that of the recorded result, or "" for no tensor. None for real inputs."""
     def autocast(self, x: Tensor, dtype: str, may_be_cached: bool, /) -> Tensor:
         """An operand as autocast converts it. For a weight that may be the copy that the framework keeps."""
+    def note_unsaved(self, x: Tensor, /) -> None:
+        """In this call eager's autograd does not save that operand or result, whatever the op's `Gradient` says."""
     def map(self, op: str, dtype: str, /, *operands: Tensor | Number | float, ties: Ties = "shared") -> Tensor:
         """An elementwise primitive of csrc/tensor/primitives.h. Operands are broadcast, and converted to `dtype`."""
     def empty(self, dtype: str, shape: Sequence[int], /) -> Tensor: ...

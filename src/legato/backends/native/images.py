@@ -69,6 +69,7 @@ def pool(
     """`op` is max or mean, and `settings` holds the fields of a Slide for both axes."""
     require(x.ndim == 4, "it is not a batch of images")
     size, stride, padding, dilation = pairs = [pair(setting) for setting in settings]
+    require(min(stride) > 0, "a stride is not positive")
     slides = list(zip(map(Slide, *pairs), x.shape[2:], strict=True))
     require(
         type(ceil_mode) is bool and all(2 * slide.padding <= slide.size for slide, _ in slides),

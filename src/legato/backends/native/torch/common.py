@@ -103,7 +103,11 @@ def in_single(compute: Rule, *, mixed: bool = False) -> Rule:
         def narrow(value: Tensor) -> Tensor:
             return b.copy(value, dtype, False) if value.dtype == "float32" else value
 
-        result = compute(b, *map(wide, (input, *arguments)), **{name: wide(value) for name, value in options.items()})
+        widened = wide(input)
+        require(
+            input.ndim != 4 or is_channels_last(widened) == is_channels_last(input), "a copy would have another format"
+        )
+        result = compute(b, widened, *map(wide, arguments), **{name: wide(value) for name, value in options.items()})
         return tuple(map(narrow, result)) if type(result) is tuple else narrow(result)
 
     return widening

@@ -240,6 +240,10 @@ def attention(
     is_uneven = value.shape[-1] != query.shape[-1]
     has_tracked_mask = attn_mask is not None and b.is_tracked(attn_mask)
     if dropout_p != 0 or has_tracked_mask or (is_uneven and any(map(b.is_tracked, (query, key, value)))):
+        # The math kernel saves scaled copies of the queries and the keys, and widened ones of halves.
+        for part in (query, key, value):
+            if part is not value or part.dtype in HALVES:
+                b.note_unsaved(part)
         mask = additive(b, attn_mask, "float32") if attn_mask and query.dtype in HALVES else attn_mask
         q, k, v = (b.copy(part, "float32", False) if part.dtype in HALVES else part for part in (query, key, value))
         return arithmetic.converted(

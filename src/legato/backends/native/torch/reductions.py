@@ -47,10 +47,14 @@ def extreme(op: str) -> Rule:
         if type(dim) is Tensor:
             return elementwise.binary(op)(b, input, dim)
         require(input.dtype not in UNSIGNED[1:], "there is no kernel for this type")
-        if input.dtype in HALVES:
-            return in_single(compute)(b, input, dim, keepdim)
         if dim is None:
-            return arithmetic.reduce(b, op, input, dim, keepdim)
+            return in_single(lambda b, x: arithmetic.reduce(b, op, x, None, keepdim))(b, input)
+        values, indices = in_single(along)(b, input, dim, keepdim)
+        b.note_unsaved(input)
+        b.note_unsaved(values)
+        return values, indices
+
+    def along(b: Builder, input: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
         candidates = input
         if b.is_tracked(input):
             # Only the first of equal elements gets the gradient.
