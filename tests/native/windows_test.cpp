@@ -23,7 +23,7 @@ class Images {
   std::vector<float> run(const Tensor& y, int threads = 1) {
     const Tensor result =
         are_last_ ? s_.builder.convert(permuted(y, {0, 2, 3, 1}), y.layout.dtype, Order::kRowMajor) : y;
-    const std::vector<float> got = s_.run<float>(result, threads);
+    std::vector<float> got = s_.run<float>(result, threads);
     if (!are_last_) return got;
     EXPECT_NE(s_.plan->listing().find("channels_last"), std::string::npos) << s_.plan->listing();
     const FixedDims n = layout_of(y).sizes;
