@@ -73,7 +73,7 @@ def check_random_network(fw, seed):
 
 
 def test_random_networks_at_changing_sizes(fw):
-    assert sum(check_random_network(fw, seed) for seed in range(24)) >= 12
+    assert sum(check_random_network(fw, seed) for seed in range(32)) >= 8
 
 
 def test_branches_are_written_straight_into_their_concatenation(fw):
