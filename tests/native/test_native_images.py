@@ -85,6 +85,20 @@ def test_branches_are_written_straight_into_their_concatenation(fw):
     assert is_turned(compiled) and programs(compiled)[0].count("loop |") == 1
 
 
+@pytest.mark.parametrize("taps", [1, 5])
+def test_a_single_channel_may_have_a_stride_of_zero(taps):
+    fw = Framework("torch")
+    weight = fw.random(9, 32, 1, 1, taps)
+
+    def make(seed):
+        return fw.random(seed, 2, 9, 40).as_strided((2, 1, 9, 40), (360, 0, 40, 1)), weight
+
+    function = fw.function("F.max_pool2d(F.conv2d(x, w, None, 1, [0, 2]), 2).mean([2, 3])", "x, w")
+    compiled = compare(fw, function, [lambda seed=seed: make(seed) for seed in range(3)])
+    assert_all_native(compiled)
+    assert is_turned(compiled)
+
+
 def test_a_window_far_larger_than_its_image_is_cut_down():
     fw = Framework("torch")
     function = fw.function("F.avg_pool2d(x * 2, 1280, ceil_mode=True), F.max_pool2d(x, 99, ceil_mode=True)", "x")

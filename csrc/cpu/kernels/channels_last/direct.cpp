@@ -110,7 +110,8 @@ class Convolver {
   // False if an infinite weight would meet the padding.
   bool pack(Range filters, Range channels) {
     const int64_t depth = channels.count * cuts_.taps;
-    const FixedView& x = layer_.input;
+    // The stride of a single channel may be anything, but a tile counts its steps by it.
+    const int64_t channel_step = stacked_ > 1 ? grid_.pitch() : layer_.channels == 1 ? 1 : layer_.input.strides[1];
     panel_cuts_ = PanelCuts<float>(filters.count);
     for (int64_t i = 0, at = 0; i < panel_cuts_.count; at += panel_cuts_.width(i++)) {
       const int64_t count = std::min(panel_cuts_.width(i), filters.count - at);
@@ -122,7 +123,7 @@ class Convolver {
                     .taps = taps_,
                     .tap_count = cuts_.taps / stacked_,
                     .channels = {channels.first, channels.count * stacked_},
-                    .channel_step = stacked_ > 1 ? grid_.pitch() : x.strides[1],
+                    .channel_step = channel_step,
                     .output = layer_.output + filters.first + at,
                     .step = layer_.step,
                     .last_lanes = count - (panel_cuts_.width(i) - kWidth),
