@@ -6,6 +6,17 @@ namespace {
 
 LEGATO_FOR_EACH_ISA(Windows);
 
+// Draws the same numbers on each run, each from `low` to `high`.
+class Picker {
+ public:
+  int64_t operator()(int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(generator_);
+  }
+
+ private:
+  std::mt19937 generator_{0};  // NOLINT(bugprone-random-generator-seed)
+};
+
 enum class Channels : uint8_t { kFirst, kLast };
 
 // Gives a session its images and takes its result, with the channels where a test wants them. The test's own vectors
@@ -140,10 +151,7 @@ void check_filter_gradient(const Kernels& kernels, const FixedDims& sizes, int64
 }
 
 TEST_P(Windows, RandomConvolutions) {
-  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
-  const auto pick = [&](int64_t low, int64_t high) {
-    return std::uniform_int_distribution<int64_t>(low, high)(generator);
-  };
+  Picker pick;
   for (int i = 0; i < 600; ++i) {
     Window w;
     FixedDims sizes{pick(1, 2), 0, 0, 0};
@@ -164,10 +172,7 @@ TEST_P(Windows, RandomConvolutions) {
 
 // The result and the weight's gradient, for enough channels that the images are laid side by side.
 TEST_P(Windows, BatchesOfSmallImages) {
-  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
-  const auto pick = [&](int64_t low, int64_t high) {
-    return std::uniform_int_distribution<int64_t>(low, high)(generator);
-  };
+  Picker pick;
   for (int i = 0; i < 90; ++i) {
     Window w = i % 3 == 0 ? Window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}} : Window{};
     const int64_t groups = pick(1, 2);
@@ -212,10 +217,7 @@ TEST_P(Windows, PointwiseConvolutionsEndInTheirTiles) {
 }
 
 TEST_P(Windows, RandomConvolutionsWithTheChannelsLast) {
-  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
-  const auto pick = [&](int64_t low, int64_t high) {
-    return std::uniform_int_distribution<int64_t>(low, high)(generator);
-  };
+  Picker pick;
   for (int i = 0; i < 300; ++i) {
     Window w = i % 5 == 1 ? Window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}} : Window{};
     FixedDims sizes{pick(1, 2), 0, 0, 0};
