@@ -26,6 +26,8 @@ struct Limits {
   uint64_t loop_elements = 131'072;  // of one op
   // Of one region, for a back end that compiles slowly.
   uint64_t region_compilations = 16;
+  // Of the tensors that one plan copies as they grow.
+  uint64_t growing_bytes = 262'144;
   // Of the compile cache.
   uint64_t cached_regions = 256;
 };
@@ -50,6 +52,7 @@ void for_each_limit(Visit visit) {
   visit("loop_registers", limits.loop_registers);
   visit("loop_elements", limits.loop_elements);
   visit("region_compilations", limits.region_compilations);
+  visit("growing_bytes", limits.growing_bytes);
   visit("cached_regions", limits.cached_regions);
 }
 

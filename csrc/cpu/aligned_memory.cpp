@@ -41,6 +41,13 @@ void prefer_huge_pages(char* data, int64_t bytes) {
   if (covered > 0) madvise(data + skipped, covered, MADV_HUGEPAGE);
 }
 
+void return_pages(char* data, int64_t bytes) {
+  constexpr int64_t kWorthACall = 256 << 10;
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skipped = -reinterpret_cast<intptr_t>(data) & (page - 1);
+  if (bytes >= kWorthACall) madvise(data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
 void return_freed_heap() {
 #ifdef __GLIBC__
   malloc_trim(0);

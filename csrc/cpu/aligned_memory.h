@@ -19,6 +19,9 @@ int64_t packed_bytes();
 // For a large block that is about to be written whole. Faulting it in by small pages can take longer than computing it.
 void prefer_huge_pages(char* data, int64_t bytes);
 
+// Gives the system the pages of a large block whose contents do not count. It stays usable.
+void return_pages(char* data, int64_t bytes);
+
 // Gives the system the pages that the C library has kept from freed allocations.
 void return_freed_heap();
 

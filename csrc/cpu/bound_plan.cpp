@@ -16,7 +16,7 @@ uint64_t bits_of(int64_t value, DType dtype) {
 
 }  // namespace
 
-BoundPlan::BoundPlan(const Plan& plan, const Bindings& bindings) : plan_(plan) {
+BoundPlan::BoundPlan(const Plan& plan, const Bindings& bindings, std::span<const FixedGrowth> roomy) : plan_(plan) {
   place_temporaries(bindings);
   for (const auto& [size, dtype] : plan.sizes_) sizes_.push_back(bits_of(bindings(size), dtype));
   const auto relocated = [&](const View& view) {
@@ -27,11 +27,18 @@ BoundPlan::BoundPlan(const Plan& plan, const Bindings& bindings) : plan_(plan) {
   for (const Undo& undo : plan.undos_)
     undos_.push_back({undo.step, relocated(undo.written), relocated(undo.saved), relocated(undo.chosen)});
 
+  static const Step nothing{KernelCall{[](const FixedNode&, char* const*) { return true; }}};
   steps_.reserve(plan.steps_.size());
   for (const Step& step : plan.steps_) steps_.push_back(&step);
   own_steps_.reserve(plan.varying_steps_.size());
   for (const auto& [index, nodes, is_dry_run] : plan.varying_steps_) {
-    Step& step = own_steps_.emplace_back(plan.compile_step(index, nodes, is_dry_run, bindings));
+    std::vector<FixedNode> fixed = fix(nodes, bindings);
+    require(make_room(fixed, roomy), "a view runs across the rows of a tensor that grows");
+    if (fixed.empty()) {
+      steps_[index] = &nothing;
+      continue;
+    }
+    Step& step = own_steps_.emplace_back(plan.compile_step(index, std::move(fixed), is_dry_run));
     Step::for_buffers(step,
                       [&](int32_t& buffer, int64_t& offset, int64_t unit) { plan.relocate(buffer, offset, unit); });
     steps_[index] = &step;

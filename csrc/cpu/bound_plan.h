@@ -9,7 +9,8 @@ namespace legato::cpu {
 class BoundPlan {
  public:
   // The bindings must meet the conditions of the plan's symbols. Throws Unsupported past the limit on the arena.
-  BoundPlan(const Plan& plan, const Bindings& bindings);
+  // The targets of the `roomy` growths are to lie as `make_room` says. It also throws if a step cannot take that.
+  BoundPlan(const Plan& plan, const Bindings& bindings, std::span<const FixedGrowth> roomy = {});
   BoundPlan(const BoundPlan&) = delete;
   BoundPlan& operator=(const BoundPlan&) = delete;
 

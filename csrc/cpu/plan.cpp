@@ -106,6 +106,13 @@ bool has_constant_sizes(const Node& node) {
 
 }  // namespace
 
+std::vector<FixedNode> fix(const Group& nodes, const Bindings& bindings) {
+  std::vector<FixedNode> fixed;
+  fixed.reserve(nodes.size());
+  for (const Node& node : nodes) fixed.push_back(fix(node, bindings));
+  return fixed;
+}
+
 bool is_large_product(const Node& node, bool float_errors) {
   constexpr int64_t kFewestElements = 4096;
   if (node.op == Op::kMatmul) return !float_errors && node.output.count().hint() >= kFewestElements;
@@ -123,6 +130,7 @@ int64_t Step::bytes() const {
 Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const PlanOptions& options) : kernels_(kernels) {
   BufferGraph buffers = assign_buffers(std::move(graph));
   if (options.has_lists) sort_into_columns(buffers);
+  if (!options.has_lists) growths_ = find_growths(buffers);
   Schedule schedule =
       make_schedule(buffers, group_nodes(buffers), {options.float_errors, options.undoable, options.most_held_bytes});
   options.poll();
@@ -136,7 +144,7 @@ Plan::Plan(Graph graph, const Bindings& hints, const Kernels& kernels, const Pla
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     Group nodes = std::move(schedule.steps[i]);
     has_large_product_ |= is_large_product(nodes.front(), options.float_errors);
-    steps_.push_back(compile_step(i, nodes, schedule.is_dry_run[i], hints));
+    steps_.push_back(compile_step(i, fix(nodes, hints), schedule.is_dry_run[i]));
     if (!std::ranges::all_of(nodes, has_constant_sizes))
       varying_steps_.push_back({i, std::move(nodes), schedule.is_dry_run[i]});
   }
@@ -180,18 +188,15 @@ void Plan::find_last_readers(const BufferGraph& graph, const std::vector<Group>&
 
 // The step still names buffers, not bases. Which of them it touches is the same for all sizes, since grouping has
 // asked of any two views of a buffer that it writes whether they are equal.
-Step Plan::compile_step(size_t index, const Group& nodes, bool is_dry_run, const Bindings& bindings) const {
+Step Plan::compile_step(size_t index, std::vector<FixedNode> nodes, bool is_dry_run) const {
   if (!is_loop(nodes.front())) {
-    FixedNode node = fix(nodes.front(), bindings);
+    FixedNode& node = nodes.front();
     const NodeKernel kernel = kernels_.node(node.op, node.inputs.empty() ? node.output.dtype : node.inputs[0].dtype);
     const int64_t work = work_of(node).hint();
     return {KernelCall{kernel, std::move(node)}, work};
   }
-  std::vector<FixedNode> fixed;
-  fixed.reserve(nodes.size());
-  for (const Node& node : nodes) fixed.push_back(fix(node, bindings));
   Loop loop =
-      compile_loop(fixed, kernels_, [&](int32_t buffer) { return !is_dry_run && places_[buffer].kept_until > index; });
+      compile_loop(nodes, kernels_, [&](int32_t buffer) { return !is_dry_run && places_[buffer].kept_until > index; });
   const int64_t work = loop.work;
   return {std::move(loop), work};
 }

@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "cpu/growth.h"
 #include "cpu/limits.h"
 #include "cpu/loop.h"
 #include "cpu/schedule.h"
@@ -21,6 +22,8 @@ inline constexpr int32_t kArenaBase = 0;
 inline constexpr int32_t kConstantBase = 1;
 inline constexpr int32_t kSizeBase = 2;
 inline constexpr int32_t kOwnBases = 3;
+
+std::vector<FixedNode> fix(const Group& nodes, const Bindings& bindings);
 
 struct KernelCall {
   NodeKernel kernel;
@@ -77,6 +80,7 @@ class Plan {
   bool has_large_product() const { return has_large_product_; }
   // Whether being able to give up on its writes to inputs costs more than fusing its nodes gains.
   bool overhead_dominates() const { return overhead_dominates_; }
+  const std::vector<Growth>& growths() const { return growths_; }
   // One line for each node, up to a limit, grouped by step.
   const std::string& listing() const { return listing_; }
 
@@ -103,7 +107,7 @@ class Plan {
     size_t kept_until = 0;  // the last step that reads it from memory
   };
 
-  Step compile_step(size_t index, const Group& nodes, bool is_dry_run, const Bindings& bindings) const;
+  Step compile_step(size_t index, std::vector<FixedNode> nodes, bool is_dry_run) const;
   void relocate(int32_t& buffer, int64_t& offset, int64_t unit) const;
   void find_last_readers(const BufferGraph& graph, const std::vector<Group>& groups);
   void find_stages(const BufferGraph& graph);
@@ -121,6 +125,7 @@ class Plan {
   std::vector<std::pair<Size, DType>> sizes_;
   std::vector<uint64_t> constants_;
   std::vector<Undo> undos_;
+  std::vector<Growth> growths_;
   std::vector<size_t> ends_of_use_;  // for each base, one past the last step that uses it
   size_t commit_ = 0;                // the number of steps before the commit point
   size_t first_atomic_step_ = 0;

@@ -79,6 +79,7 @@ class Driver : NonCopyable {
         if (machine.depth() == 0) throw;
         set_error_from_exception();
       }
+      call_.rooms.settle_all();
       // An error of Legato's own, or a signal's, is raised where the program stands, so that its `finally` blocks run.
       call_.arrival = {.is_accidental = true};
       machine.interrupt();
@@ -98,6 +99,7 @@ class Driver : NonCopyable {
       call_.as_work(poll);
     }
     if (!compat::is_traced()) return false;
+    call_.rooms.settle_all();
     call_.mask.lift();
     interp::Observer plain(call_.machine);
     call_.machine.step(plain);
@@ -114,14 +116,16 @@ class Driver : NonCopyable {
       return true;
     }
     if (!std::exchange(call_.arrival.needs_segment, false) && run_loop()) return true;
-    if (seeker_.is_on()) return seeker_.seek();
     guard::Miss miss;
-    return (position != nullptr && replayer_.replay(*position, miss)) || record_miss(call_, stitcher_, position, miss);
+    if (!seeker_.is_on() && position != nullptr && replayer_.replay(*position, miss)) return true;
+    call_.rooms.settle_all();
+    return seeker_.is_on() ? seeker_.seek() : record_miss(call_, stitcher_, position, miss);
   }
 
   // False if no compiled loop starts here.
   bool run_loop() {
-    if (call_.machine.top().instruction().loop_end == 0) return false;
+    if (call_.machine.top().instruction().loop_end == 0 || !call_.cache.loops.is_taken(call_.machine)) return false;
+    call_.rooms.settle_all();
     loops::Cache::Progress progress;
     const AtExit count([&] {
       if (!progress.has_run) return;
@@ -141,6 +145,7 @@ class Driver : NonCopyable {
 
   // CPython runs the rest of the frame at this depth, counting from one, and of the frames above it.
   void hand_over(size_t depth) {
+    call_.rooms.settle_all();
     call_.arrival = {.is_accidental = call_.arrival.is_accidental};
     call_.mask.lift();
     // These may take longer than in eager, where the prelude's functions are C and CPython runs the generators.

@@ -22,6 +22,17 @@ void verify(const Segment& segment, Args frames, bool passes) {
   LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps) == passes);
 }
 
+// What neither another thread, a finalizer nor the instruction at the segment's end can reach.
+std::vector<PyObject*> unseen_objects(const CallState& call, const Segment& segment) {
+  const region::Rooms& rooms = call.rooms;
+  interp::Ownership ownership([&](PyObject* object) { return rooms.holds(object) ? 1 : 0; }, 1024 + 8 * rooms.size());
+  ownership.longest = 256 + std::ssize(rooms);
+  ownership.skips_watched = true;
+  const int operands = segment.leaves_an_instruction ? std::max(call.machine.top().instruction().number, 1) : 0;
+  const Args found = interp::find_private_objects(call.machine, ownership, operands);
+  return {found.begin(), found.end()};
+}
+
 }  // namespace
 
 // One run of a position's guards, which lasts through the replay that it leads to.
@@ -40,6 +51,7 @@ bool Replayer::replay(Position& position, guard::Miss& miss) {
   if (call_.arrival.at_joint) {
     position.history.is_joint = true;
   } else if (!call_.cache.marks.forked_frames.empty()) {
+    call_.rooms.settle_all();
     if (position.stitched && replay_stitched(position)) return true;
     if (stitcher_.stitch(position) && replay_stitched(position)) return true;
   }
@@ -120,6 +132,7 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
     runtime::Registers registers(segment.graph);
     registers.tally = &call_.target.tally;
     registers.monitor = &monitor;
+    registers.rooms = segment.stitches.empty() ? &call_.rooms : nullptr;
     for (size_t i = 0; i < places.size(); ++i) {
       PyObject* input = lookup.loaded[places[i]];
       registers.set(segment.graph.inputs[i], Ref::borrow(input));
@@ -151,6 +164,10 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
       ++segment.notes.timed_replays;
       segment.notes.seconds += seconds;
     }
+  }
+  if (!call_.rooms.is_empty()) {
+    const bool goes_on_unseen = !failure && (!segment.leaves_an_instruction || segment.only_reads_value);
+    call_.rooms.keep_only(goes_on_unseen ? unseen_objects(call_, segment) : std::vector<PyObject*>());
   }
   // Another thread has changed what these sites read. The next recording will not read it ahead of an op.
   for (const uint64_t site : monitor.stale_sites) {

@@ -54,6 +54,8 @@ struct CallState {
   // Signals are masked from a segment's guards to the next place where eager would run a handler.
   compat::SignalMask mask;
   runtime::SegmentPath segment_path;
+  // Only the replay of a segment that is not stitched knows of these. Any other step settles them first.
+  region::Rooms rooms;
   std::unique_ptr<runtime::Ledger> ledger;  // null unless this call is being weighed
   Arrival arrival;
 

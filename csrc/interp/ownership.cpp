@@ -14,27 +14,27 @@ namespace {
 // Classes, modules and other much-used objects are passed over without being counted.
 constexpr Py_ssize_t kMostReferencesCounted = 64;
 
-// Weak references to a function do not count, since a recording may have made them.
+// Zero unless it is a container.
+Py_ssize_t length_of(PyObject* object) {
+  if (PyDict_Check(object)) return PyDict_GET_SIZE(object);
+  if (PyAnySet_Check(object)) return PySet_GET_SIZE(object);
+  const bool has_size =
+      PyList_Check(object) || PyTuple_Check(object) || derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("deque")));
+  return has_size ? Py_SIZE(object) : 0;
+}
+
+}  // namespace
+
 bool is_weakly_held(PyObject* object) {
   const Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
   return offset != 0 && !PyType_Check(object) && !PyFunction_Check(object) && field_at(object, offset) != nullptr;
 }
 
-bool is_long(PyObject* object) {
-  constexpr Py_ssize_t kLongest = 16;
-  if (PyDict_Check(object)) return PyDict_GET_SIZE(object) > kLongest;
-  if (PyAnySet_Check(object)) return PySet_GET_SIZE(object) > kLongest;
-  const bool has_size =
-      PyList_Check(object) || PyTuple_Check(object) || derives_from(Py_TYPE(object), as_type(LEGATO_HELPER("deque")));
-  return has_size && Py_SIZE(object) > kLongest;
-}
-
-}  // namespace
-
 void Ownership::drop(PyObject* object) {
   if (object == nullptr || is_scalar(object)) return;
-  if (Py_REFCNT(object) == 1) return owned_.push_back(object);
   if (Py_REFCNT(object) > kMostReferencesCounted) return;
+  if (skips_watched && (is_weakly_held(object) || runs_code_on_death(object))) return;
+  if (Py_REFCNT(object) == 1) return owned_.push_back(object);
   if (!left_) left_ = std::make_unique<AddressMap<Py_ssize_t>>();
   Py_ssize_t left = left_->get(object);
   if (left == 0) left = 1 + Py_REFCNT(object) - (own_references_ ? own_references_(object) : 0);
@@ -44,8 +44,8 @@ void Ownership::drop(PyObject* object) {
 
 void Ownership::assume_dead(PyObject* object) { owned_.push_back(object); }
 
-void Ownership::drop_slots(const Frame& frame) {
-  for (int i = bytecode::kHandledSlot; i < frame.state.top; ++i) drop(frame.slots[i]);
+void Ownership::drop_slots(const Frame& frame, int spared) {
+  for (int i = bytecode::kHandledSlot; i < frame.state.top - spared; ++i) drop(frame.slots[i]);
 }
 
 Args Ownership::owned() {
@@ -56,7 +56,8 @@ Args Ownership::owned() {
   while (searched_ < owned_.size() && is_complete()) {
     PyObject* object = owned_[searched_++];
     // A framework's tensor shows the collector its autograd graph, which it may have to lock for that.
-    if (PyObject_IS_GC(object) == 0 || adapter::is_tensor(object) || (skips_long && is_long(object))) continue;
+    if (PyObject_IS_GC(object) == 0 || adapter::is_tensor(object)) continue;
+    if (longest != PY_SSIZE_T_MAX && length_of(object) > longest) continue;
     Py_TYPE(object)->tp_traverse(object, drop_part, this);
   }
   return owned_;
@@ -72,19 +73,24 @@ Deaths::Deaths(Ownership& ownership) {
 
 bool is_unwatched_tensor(PyObject* object) { return adapter::is_tensor(object) && !is_weakly_held(object); }
 
+Args find_private_objects(const Machine& machine, Ownership& ownership, int operands) {
+  for (const Activation& activation : machine.stack()) {
+    const int spared = activation.frame == &machine.top() ? operands : 0;
+    // What a generator holds is private only if the generator is, and then it is found through that.
+    if (!activation.frame->code->is_generator) {
+      ownership.drop_slots(*activation.frame, spared);
+    } else if (spared == 0) {
+      ownership.drop(as_object(activation.frame));
+    }
+  }
+  return ownership.owned();
+}
+
 void list_private_objects(const Machine& machine, SmallVector<PyObject*, 32>& objects) {
   constexpr size_t kMost = 256;
   Ownership ownership(nullptr, kMost);
-  ownership.skips_long = true;
-  for (const Activation& activation : machine.stack()) {
-    // What a generator holds is private only if the generator is, and then it is found through that.
-    if (activation.frame->code->is_generator) {
-      ownership.drop(as_object(activation.frame));
-    } else {
-      ownership.drop_slots(*activation.frame);
-    }
-  }
-  for (PyObject* object : ownership.owned()) {
+  ownership.longest = 16;
+  for (PyObject* object : find_private_objects(machine, ownership)) {
     if (!is_weakly_held(object)) objects.push_back(object);
   }
   std::ranges::sort(objects);

@@ -22,14 +22,15 @@ class Ownership {
   void drop(PyObject* object);
   // Gives up all of them.
   void assume_dead(PyObject* object);
-  // Gives up the variables and the stack of a frame.
-  void drop_slots(const Frame& frame);
+  // Gives up the variables and the stack of a frame, but for so many values at its top.
+  void drop_slots(const Frame& frame, int spared = 0);
 
   // Those that have no reference left, but for numbers and strings. Holders come before what they hold.
   Args owned();
   bool is_complete() const { return owned_.size() <= most_; }
 
-  bool skips_long = false;  // it does not look into long containers
+  Py_ssize_t longest = PY_SSIZE_T_MAX;  // of the containers that it looks into
+  bool skips_watched = false;           // it passes over what a weak reference or a finalizer would show to the program
 
  private:
   std::function<Py_ssize_t(PyObject*)> own_references_;
@@ -47,10 +48,15 @@ struct Deaths {
   size_t bytes = 0;          // of the tensors among them
 };
 
+// Weak references to a function do not count, since a recording may have made them.
+bool is_weakly_held(PyObject* object);
+
 // A tensor whose death nothing would tell the program of.
 bool is_unwatched_tensor(PyObject* object);
 
 // The objects that only this machine's frames can reach, sorted. It misses some where there are many.
 void list_private_objects(const Machine& machine, SmallVector<PyObject*, 32>& objects);
+// Likewise, in no order, as far as the ownership's limits go. The top frame's last `operands` count as another's.
+Args find_private_objects(const Machine& machine, Ownership& ownership, int operands = 0);
 
 }  // namespace legato::interp

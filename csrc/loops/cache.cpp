@@ -237,9 +237,12 @@ bool Cache::run_once(interp::Machine& machine, compat::SignalMask& mask, Progres
   return true;
 }
 
-void Cache::run(interp::Machine& machine, compat::SignalMask& mask, Progress& progress) {
+bool Cache::is_taken(interp::Machine& machine) const {
   const auto known = loops_.find(machine.site());
-  if (known == loops_.end() || !known->second.is_taken) return;
+  return known != loops_.end() && known->second.is_taken;
+}
+
+void Cache::run(interp::Machine& machine, compat::SignalMask& mask, Progress& progress) {
   const size_t depth = machine.depth();
   const Ref own = Ref::borrow(&machine.top());
   const int32_t first = machine.top().state.next;

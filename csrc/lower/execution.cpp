@@ -25,12 +25,13 @@ Threads::Threads(const Table& table, int64_t work) {
                  is_long ? cpu::kWorkPerBusyThread : cpu::kWorkPerThread);
 }
 
-Execution::Execution(const Specialization& specialization, const Values& values, char** bases)
+Execution::Execution(const Specialization& specialization, const cpu::BoundPlan& plan, const Values& values,
+                     char** bases)
     : specialization_(specialization),
       table_(specialization.table_),
       values_(values),
       bases_(bases),
-      run_(specialization.plan_, bases) {}
+      run_(plan, bases) {}
 
 bool Execution::is_in_place(const Specialization::Input& input, Doubt doubt) const {
   PyObject* const tensor = tensor_of(input);

@@ -37,7 +37,7 @@ class CollectorPause : NonCopyable {
 class Execution final : private cpu::Host {
  public:
   // Throws std::bad_alloc if there is no memory for the arena.
-  Execution(const Specialization& specialization, const Values& values, char** bases);
+  Execution(const Specialization& specialization, const cpu::BoundPlan& plan, const Values& values, char** bases);
 
   // Unless the outcome is done no input has changed, and likewise if it throws.
   // `is_undisturbed` says that no Python has run since the addresses were read.

@@ -5,6 +5,7 @@
 #include "cpu/plan.h"
 #include "lower/derivation.h"
 #include "lower/evaluator.h"
+#include "lower/growing.h"
 #include "lower/pattern.h"
 
 namespace legato::lower {
@@ -71,6 +72,7 @@ struct Lowered final : region::Compilation {
   std::vector<BasicAction<tensor::Size>> before;     // the kernels
   std::vector<BasicAction<tensor::Size>> after;
   std::vector<Allocation> allocations;
+  std::vector<GrowingResult> growing;
   std::optional<Generator> generator;
   std::vector<BasicDraw<tensor::Size>> draws;
   std::shared_ptr<Derivation> derivation;  // null unless a result needs a gradient

@@ -225,6 +225,7 @@ class Lowering {
                                    .poll = stop_for_signals};
     const cpu::Plan& plan =
         lowered_.plan.emplace(make_plan(std::move(graph), "the rules", lowered_.pattern.symbols(), options));
+    list_growing_results(plan);
     lowered_.listing = plan.listing();
     lowered_.bytes = plan.bytes() + lowered_.pattern.bytes() + cpu::bytes_of(lowered_.inputs) +
                      cpu::bytes_of(lowered_.before) + cpu::bytes_of(lowered_.after) +
@@ -240,6 +241,30 @@ class Lowering {
     const tensor::Graph& kept = lowered_.derivation->function.graph;
     lowered_.bytes += 2 * plan.bytes() + 2 * cpu::bytes_of(kept.nodes) + cpu::bytes_of(kept.values);
     lowered_.listing += "autograd nodes: " + std::to_string(lowered_.derivation->pieces.size()) + "\n";
+  }
+
+  // The framework must make no view of either tensor, and so no list of views at all.
+  void list_growing_results(const cpu::Plan& plan) {
+    const auto has_action = [&](const auto& test) {
+      return std::ranges::any_of(lowered_.before, test) || std::ranges::any_of(lowered_.after, test);
+    };
+    const auto makes_views = [&](const Action& action) {
+      return action.kind == ActionKind::kReplay && step_of(action.slot).operation.kind == graph::Kind::kOp;
+    };
+    if (lowered_.tracks || has_action(makes_views)) return;
+    for (const cpu::Growth& growth : plan.growths()) {
+      const int32_t source = cpu::kOwnBases + growth.source_argument;
+      const int32_t target = cpu::kOwnBases + growth.target_argument;
+      const auto is_view = [&](const Action& action) {
+        return action.kind == ActionKind::kView && (action.base == source || action.base == target);
+      };
+      const auto input = std::ranges::find(lowered_.inputs, source, &BasicInput<Size>::base);
+      const auto result = std::ranges::find_if(lowered_.before, [&](const Action& action) {
+        return action.kind == ActionKind::kAllocate && action.base == target;
+      });
+      if (input != lowered_.inputs.end() && result != lowered_.before.end() && !has_action(is_view))
+        lowered_.growing.push_back({growth, input->argument, result->slot, size_of(result->layout.dtype)});
+    }
   }
 
   void evaluate(int32_t index) {

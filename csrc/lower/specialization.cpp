@@ -34,6 +34,7 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
       table_(lowered.table),
       subgraph_(lowered.subgraph),
       plan_(*lowered.plan, bindings),
+      growths_(lowered.growing, bindings),
       shows_tensors_(shows_tensors(lowered)) {
   inputs_.reserve(lowered.inputs.size());
   for (const auto& [argument, base, is_number, written, layout, is_versioned] : lowered.inputs) {
@@ -224,6 +225,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   if (lifetimes.is_excessive(footprint_))
     return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
   Values& values = arguments.values;
+  Growing growing(growths_, plan_, arguments);
   if (Turns* turns = Turns::serving(&values); turns != nullptr && shows_tensors_) {
     for (size_t i = 0; i < arguments.size(); ++i) turns->withdraw(arguments[i]);
     turns->serve(nullptr);
@@ -248,12 +250,14 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
 
   std::optional<Draws> draws;
   if (!draws_.empty()) draws.emplace(table_, *lowered_.generator, draws_, bases.data());
-  Execution execution(*this, values, bases.data());
+  growing.move_in(bases.data());
+  Execution execution(*this, growing.plan(), values, bases.data());
   if (const Outcome outcome = execution.execute(arguments.context.watched_errors, is_undisturbed);
       outcome.kind != Kind::kDone)
     return outcome;
   cpu::Run& run = execution.run();  // where one of the following can fail, the plan has no commit point
   try {
+    growing.finish(is_checked());
     const bool done =
         std::ranges::all_of(after_, [&](const Action& action) { return apply(action, values, bases.data(), copies); });
     if (!done || !passes_checks(run, values, bases.data(), draws ? &*draws : nullptr)) {

@@ -37,12 +37,14 @@ class Specialization final : public region::Executable, public std::enable_share
   const char* reason_to_distrust() const;
   // False if the run, which has ended, is due to be verified and fails that.
   bool passes_checks(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
+  bool is_checked() const;
   bool verify(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const;
 
   const Lowered& lowered_;
   const Table& table_;
   const Subgraph& subgraph_;
   cpu::BoundPlan plan_;
+  Growths growths_;
   bool shows_tensors_;
   Footprint footprint_;
   std::vector<Input> inputs_;

@@ -92,9 +92,13 @@ const char* Specialization::reason_to_distrust() const {
 }
 
 // The check reads the inputs again and repeats the writes. Another thread could change the former and see the latter.
+bool Specialization::is_checked() const {
+  return (table_.is_untested && !lowered_.agrees) || (settings().verify && !has_other_threads());
+}
+
 bool Specialization::passes_checks(cpu::Run& run, const Values& values, char* const* bases, Draws* draws) const {
   if (table_.is_untested && !lowered_.agrees) return lowered_.agrees.emplace(verify(run, values, bases, draws));
-  return !settings().verify || has_other_threads() || verify(run, values, bases, draws);
+  return !is_checked() || verify(run, values, bases, draws);
 }
 
 // The inputs get their old contents back for the framework's turn, and the kernels' results again if all agrees.

@@ -8,6 +8,7 @@
 #include "loops/cache.h"
 #include "lower/settings.h"
 #include "lower/turns.h"
+#include "region/rooms.h"
 #include "runtime/payoff.h"
 #include "runtime/settings.h"
 
@@ -46,6 +47,7 @@ void bind_testing(nb::module_& core) {
     return nb::make_tuple(forecast.loops, forecast.seconds, forecast.longest_seconds);
   });
   module.def("repeats", [] { return lower::Turns::repeats; });
+  module.def("copies_saved", [] { return region::Rooms::copies_saved; });
   module.def("other_threads", &count_other_threads);
   module.def("ignore_threads", [](int count) { ignored_threads = count; });
   module.def(

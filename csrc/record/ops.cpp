@@ -145,14 +145,17 @@ bool calls_method(const Call& call, PyObject* name) {
 
 [[noreturn]] void stop_at_value(const Call& call, Ref outcome = {}) {
   const std::string name = name_of(call.callee);
+  const bool reads_only = !outcome;
   if (calls_method(call, LEGATO_NAME("__bool__"))) {
     throw Stop{
         .reason = "a branch depends on a tensor's value",
-        .hint = "mark the function with legato.capture_control_flow, or compute both sides and choose with where()"};
+        .hint = "mark the function with legato.capture_control_flow, or compute both sides and choose with where()",
+        .only_reads_value = true};
   }
   throw Stop{.reason = name + "() reads a tensor's value",
              .hint = "keep the value in a tensor, or read it after the compiled call",
-             .outcome = std::move(outcome)};
+             .outcome = std::move(outcome),
+             .only_reads_value = reads_only};
 }
 
 bool has_out_argument(const Call& call) {

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "compat/concurrency.h"
+#include "region/rooms.h"
 
 namespace legato::region {
 namespace {
@@ -58,6 +59,7 @@ void Race::note_run(const Estimate& estimate, double seconds, const Arguments& a
   if (++record.runs <= kRunsBefore) return;
   // The framework's first turn may be slow, since it has to set its kernels up for these sizes. So it gets a second.
   bool is_faster = false;
+  if (arguments.rooms != nullptr) arguments.rooms->settle_all();
   try {
     is_faster = finishes_within(record.best * work / kMargin, arguments);
   } catch (...) {

@@ -5,6 +5,8 @@
 
 namespace legato::region {
 
+class Rooms;
+
 // All that an executable may assume of its arguments and of the framework's state, as words.
 //
 // A compilation is only bound to signatures with the kinds that it was compiled for. The kinds decide what each of the
@@ -50,6 +52,7 @@ struct Arguments {
 
   const Subgraph& subgraph;
   Values values;
+  Rooms* rooms = nullptr;  // the call's, if there are any. A back end that ignores them never meets a tensor of theirs
   Context context;
   Signature signature;
   size_t state_words = 0;               // how many of the signature's kinds describe the state

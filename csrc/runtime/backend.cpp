@@ -103,6 +103,7 @@ bool run_on_registers(Region& region, Registers& registers) noexcept try {
   const region::Site& site = region.site();
   region::Arguments arguments(region.subgraph());
   for (const auto& [slot, id] : site.inputs) arguments.values.borrow(slot, registers[id]);
+  arguments.rooms = registers.rooms;
   const Region::Mode mode = registers.monitor->deferred != nullptr ? Region::Mode::kAtomic : Region::Mode::kPlain;
   lower::Turns* const turns = lower::Turns::of(&registers);
   if (turns != nullptr) turns->serve(&arguments.values);

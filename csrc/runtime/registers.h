@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "graph/graph.h"
+#include "region/rooms.h"
 
 namespace legato::runtime {
 
@@ -36,6 +37,7 @@ class Registers : NonCopyable {
   const Stitch* failed = nullptr;  // the innermost statement of a stitched graph that did
   Tally* tally = nullptr;
   Monitor* monitor = nullptr;
+  region::Rooms* rooms = nullptr;  // null in a stitched segment
 
  private:
   static constexpr size_t kInline = 12;

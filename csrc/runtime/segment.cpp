@@ -2,6 +2,7 @@
 
 #include "base/interruptions.h"
 #include "base/scope.h"
+#include "record/actions.h"
 #include "runtime/foreign_profilers.h"
 #include "runtime/gain.h"
 #include "runtime/profiler.h"
@@ -39,6 +40,19 @@ std::string title_of(const graph::Graph& graph, const Region& region) {
     title += (ops > 1 ? ", " : "") + callee_name(graph, statement);
   }
   return ops > kMostOpsNamed ? title + " and " + std::to_string(ops - kMostOpsNamed) + " more" : title;
+}
+
+// What an action stores in an object that others can reach, they can read at once. An object that only its register
+// holds is new.
+void expose_stored(const record::Action& action, Args operands, region::Rooms& rooms) {
+  namespace actions = record::actions;
+  const size_t holder = action.run == actions::call ? actions::kFirstArgument : 0;
+  const bool writes_generator = action.run == actions::set_slots && interp::as_frame(operands[0]).code->is_generator;
+  if (!(action.is_effect || writes_generator) || holder >= operands.size()) return;
+  if (Py_REFCNT(operands[holder]) == 1 || rooms.is_private(operands[holder])) return;
+  for (size_t i = holder + 1; i < operands.size(); ++i) {
+    if (!graph::is_constant(action.operands[i])) rooms.expose(operands[i]);
+  }
 }
 
 }  // namespace
@@ -241,9 +255,11 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
 }
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {
+  const bool owes = registers.rooms != nullptr && registers.rooms->owes();
   for (const record::Action& action : exit.actions) {
     SmallVector<PyObject*, 16> operands;
     for (const graph::ValueId id : action.operands) operands.push_back(id != graph::kNoValue ? registers[id] : nullptr);
+    if (owes) expose_stored(action, operands, *registers.rooms);
     registers.set(action.result, action.run(operands, action.word));
   }
   machine.pop_to(exit.kept_frames);
@@ -251,6 +267,7 @@ void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& m
   if (exit.returned != graph::kNoValue) machine.result = Ref::borrow(registers[exit.returned]);
 } catch (...) {
   const ErrorSetAside aside;
+  if (registers.rooms != nullptr) registers.rooms->settle_all();
   machine.pop_to(0);  // the frames are half written, so no handler in them can run
   throw;
 }

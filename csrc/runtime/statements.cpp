@@ -90,6 +90,13 @@ bool answer_from_memory(const Statement& statement, lower::Turns& turns, Registe
   return false;
 }
 
+void expose_operands(const Statement& statement, bool is_leaf, const Registers& registers) {
+  if (is_leaf) return registers.rooms->settle_all();
+  for (const graph::ValueId id : statement.operands) {
+    if (!graph::is_constant(id)) registers.rooms->expose(registers[id]);
+  }
+}
+
 }  // namespace
 
 uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, Registers& registers) {
@@ -109,6 +116,7 @@ uint32_t run_statements(const Segment& segment, uint32_t first, uint32_t last, R
       return i;
     }
     const bool is_leaf = is_op && !graph::is_constant(statement.callee);
+    if (registers.rooms != nullptr && !registers.rooms->is_empty()) expose_operands(statement, is_leaf, registers);
     const bool has_run = (turns != nullptr && answer_from_memory(statement, *turns, registers)) ||
                          (is_leaf ? run_leaf(segment, statement, registers)
                                   : run(segment, statement, is_op ? segment.locations[i].temporary : -1, registers));

@@ -27,6 +27,9 @@ def forecast(threads: int, function: Callable[[], object], /) -> tuple[int, floa
     """Calls it with the kernels' loops cut for so many threads, and run by this one. It gives how many loops there
     were, the seconds in them, and the seconds of the busiest thread in each."""
 
+def copies_saved() -> int:
+    """How often a tensor has grown in its room, where eager copies it."""
+
 def repeats() -> int:
     """How often a captured loop has run a region as in its last turn, without asking the framework anything."""
 

@@ -1,0 +1,233 @@
+"""A tensor that grows by concatenation is not copied while only kernels see it, and nobody else can tell."""
+
+import gc
+import sys
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scenarios import ALL, Library, freeze, on, outcome, rounds_alike
+
+import legato
+from legato._core import testing
+
+STEPS = 40
+
+
+@pytest.fixture(autouse=True)
+def small_tensors_too(fresh_start, unchecked, lower):
+    lower(growing_bytes=0)
+
+
+def step(lib, cache, x):
+    """Each element of the cache has a part in the result."""
+    join = np.concatenate if lib.name == "numpy" else lib.concat
+    cache.keys = join([cache.keys, x * 0.5 + 0.25], 2)
+    weights = (cache.keys * x).sum(-1)[:, :, None]
+    return lib.tanh(lib.matmul(weights * 0.125, cache.keys) + x)
+
+
+def decoder(lib, visit=lambda cache, turn: None, make=SimpleNamespace, steps=STEPS):
+    def decode(keys, x):
+        cache, seen, turn = make(), [], 0
+        cache.keys = keys
+        while turn < steps:
+            x = step(lib, cache, x)
+            if (what := visit(cache, turn)) is not None:
+                seen.append(what)
+            turn += 1
+            if x.max() > 2:
+                break
+        return x, seen, cache.keys
+
+    return decode
+
+
+def strides_of(tensor):
+    return tuple(tensor.stride() if hasattr(tensor, "stride") else tensor.strides)
+
+
+def copies_saved(lib, function, sizes=(2, 3, 16), compiled=None, calls=5):
+    """In the last of several calls on fresh inputs, each of which must do as eager does."""
+    compiled = compiled or legato.jit(function)
+    for call in range(calls):
+        args = lib.new(*sizes[:2], 5 + 3 * call, sizes[2]), lib.new(*sizes[:2], 1, sizes[2])
+        wanted = freeze(outcome(function, *args), {})
+        before = testing.copies_saved()
+        got = freeze(outcome(compiled, *args), {})
+        assert rounds_alike(got, wanted, 2e-3) or got == wanted
+    assert legato.stats(compiled).native_statements > 0
+    return testing.copies_saved() - before
+
+
+@on(*ALL)
+def test_most_steps_copy_nothing(lib):
+    for sizes in (2, 3, 16), (1, 1, 16), (1, 4, 5):
+        legato.reset()
+        assert copies_saved(lib, decoder(lib), sizes) >= STEPS // 2
+
+
+@on(*ALL)
+def test_the_self_checks_see_eagers_elements(lib):
+    testing.set_self_checks(True)
+    assert copies_saved(lib, decoder(lib)) >= STEPS // 2
+
+
+def test_a_small_tensor_is_simply_copied(lower):
+    lower()
+    lib = Library("numpy")
+    assert copies_saved(lib, decoder(lib)) == 0
+
+
+@on(*ALL)
+def test_a_cache_of_some_size_grows_in_place_by_default(lib):
+    def decode(keys, x):
+        return decoder(lib)(lib.tile(keys, [1, 1, 100, 1]), x * 0.01)
+
+    testing.set_limits(testing.limits() | {"growing_bytes": 1 << 18})
+    assert copies_saved(lib, decode, (2, 4, 32)) >= STEPS // 2
+
+
+def from_frames(_cache, _turn):
+    frame = sys._getframe()
+    while "cache" not in frame.f_locals:
+        frame = frame.f_back
+    return frame.f_locals["cache"].keys.tolist()
+
+
+def overwrite(cache, _turn):
+    cache.keys[:, :, 1] = 0.5
+
+
+class Finalized:
+    def __init__(self, keys, log):
+        self.keys, self.log = keys, log
+
+    def __del__(self):
+        self.log.append(self.keys * 1)
+
+
+def finalize(cache, _turn):
+    log = []
+    Finalized(cache.keys, log)
+    return log
+
+
+VISITS = {
+    "strides": lambda cache, _: strides_of(cache.keys),
+    "kept": lambda cache, _: cache.keys,
+    "in a tuple": lambda cache, _: (1, [cache.keys]),
+    "a view": lambda cache, _: cache.keys[:, 1],
+    "a flat view": lambda cache, _: cache.keys.reshape([-1])[30:700:7] * 2,
+    "a flat sum": lambda cache, _: (cache.keys.reshape([-1]) * 2).sum(),
+    "a list": lambda cache, _: cache.keys.tolist(),
+    "an array": lambda cache, _: np.asarray(cache.keys),
+    "a text": lambda cache, _: len(str(cache.keys).replace("0.0", "")) > 99,
+    "a weak reference": lambda cache, _: weakref.ref(cache.keys)() * 1,
+    "the frames": from_frames,
+    "a write": overwrite,
+    "a finalizer": finalize,
+    "the collector": lambda cache, _: gc.get_referents(vars(cache))[-1].tolist(),
+}
+
+
+@pytest.mark.parametrize("how", VISITS)
+@pytest.mark.parametrize("framework", ALL)
+def test_whoever_looks_sees_eagers_tensor(framework, how):
+    pytest.importorskip(framework)
+    lib = Library(framework)
+
+    def visit(cache, turn):
+        return VISITS[how](cache, turn) if turn % 13 == 12 else None
+
+    assert copies_saved(lib, decoder(lib, visit)) > 0
+
+
+@on(*ALL)
+def test_every_length_may_be_kept_and_then_written(lib):
+    def decode(keys, x):
+        _, seen, _ = decoder(lib, lambda cache, _: cache.keys)(keys, x)
+        seen[20][:] = 0
+        return seen
+
+    assert copies_saved(lib, decode) > 0
+
+
+@on(*ALL)
+def test_two_tensors_may_grow_from_one(lib):
+    def decode(keys, x):
+        cache, other, turn = SimpleNamespace(keys=keys), SimpleNamespace(keys=keys), 0
+        while turn < STEPS and x.max() < 9:
+            if turn % 10 == 9:
+                other.keys = cache.keys
+            x = step(lib, cache, x)
+            if x.max() < 9:
+                x = step(lib, other, -x)
+            turn += 1
+        return x, cache.keys, other.keys
+
+    assert copies_saved(lib, decode) > 0
+
+
+@on(*ALL)
+def test_an_exception_shows_eagers_tensor(lib):
+    def fail(cache, turn):
+        if turn == 30:
+            cache.keys.reshape([7, 11, 13])
+
+    def decode(keys, x):
+        try:
+            return decoder(lib, fail)(keys, x)
+        except Exception as error:
+            return error.__traceback__.tb_next.tb_frame.f_locals["cache"].keys
+
+    assert copies_saved(lib, decode) > 0
+
+
+@on(*ALL)
+def test_a_replay_may_fail_at_any_statement(lib):
+    function = decoder(lib)
+    compiled = legato.jit(function)
+    assert copies_saved(lib, function, compiled=compiled) > 0
+    for position in range(8, 60, 7):
+        testing.hand_over_at(position, 1)
+        copies_saved(lib, function, compiled=compiled, calls=1)
+        assert testing.hand_over_at(0, 1) == 0 or position > STEPS
+
+
+@on(*ALL)
+def test_a_cache_that_the_caller_holds_is_copied(lib):
+    shared = SimpleNamespace()
+    assert copies_saved(lib, decoder(lib, make=lambda: shared)) == 0
+
+
+@on(*ALL)
+def test_another_thread_sees_each_tensor_that_is_given_to_it_whole(lib):
+    board, wrong, done = SimpleNamespace(keys=None), [], threading.Event()
+
+    def watch():
+        while not done.is_set():
+            if (keys := board.keys) is not None and not (np.asarray(keys)[:, :, :5] == 7).all():
+                wrong.append(keys)
+
+    def publish(cache, turn):
+        if turn % 8 == 7:
+            board.keys = cache.keys
+
+    def decode(keys, x):
+        return decoder(lib, publish)(keys * 0 + 7, x * 0 + 1)
+
+    testing.ignore_threads(-1)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        assert copies_saved(lib, decode, calls=12) > 0
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+    assert not wrong
