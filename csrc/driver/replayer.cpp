@@ -4,6 +4,7 @@
 
 #include "driver/boundaries.h"
 #include "driver/recording.h"
+#include "driver/sight.h"
 #include "driver/units.h"
 #include "interp/ownership.h"
 #include "runtime/settings.h"
@@ -20,17 +21,6 @@ bool verifies() { return runtime::settings.verify && !has_other_threads(); }
 
 void verify(const Segment& segment, Args frames, bool passes) {
   LEGATO_ASSERT(guard::Loaded(frames).run(segment.steps) == passes);
-}
-
-// What neither another thread, a finalizer nor the instruction at the segment's end can reach.
-std::vector<PyObject*> unseen_objects(const CallState& call, const Segment& segment) {
-  const region::Rooms& rooms = call.rooms;
-  interp::Ownership ownership([&](PyObject* object) { return rooms.holds(object) ? 1 : 0; }, 1024 + 8 * rooms.size());
-  ownership.longest = 256 + std::ssize(rooms);
-  ownership.skips_watched = true;
-  const int operands = segment.leaves_an_instruction ? std::max(call.machine.top().instruction().number, 1) : 0;
-  const Args found = interp::find_private_objects(call.machine, ownership, operands);
-  return {found.begin(), found.end()};
 }
 
 }  // namespace
@@ -165,9 +155,10 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
       segment.notes.seconds += seconds;
     }
   }
-  if (!call_.rooms.is_empty()) {
-    const bool goes_on_unseen = !failure && (!segment.leaves_an_instruction || segment.only_reads_value);
-    call_.rooms.keep_only(goes_on_unseen ? unseen_objects(call_, segment) : std::vector<PyObject*>());
+  if (failure) {
+    call_.rooms.settle_all();
+  } else if (!call_.rooms.is_empty()) {
+    settle_what_can_be_seen(call_, segment);
   }
   // Another thread has changed what these sites read. The next recording will not read it ahead of an op.
   for (const uint64_t site : monitor.stale_sites) {

@@ -10,7 +10,7 @@
 //   hand over  A limit forbids recording, or replay does not pay here. CPython runs the rest of the frame.
 //
 // The call ends when the machine has no frame left. Each of these files uses only those that come after it: `call`,
-// `replayer`, `recording`, `stitcher`, `weigher`, `boundaries`.
+// `replayer`, `recording`, `stitcher`, `weigher`, `boundaries`, `sight`.
 #pragma once
 
 #include "driver/call.h"

@@ -155,11 +155,15 @@ Ref peek(Args args) {
   const Ref state = reduced(args);
   PyObject* sequence = items_of(items_of(state.get())[0]).front();
   PyObject* place = items_of(state.get())[1];
-  if (!is_plain_sequence(sequence) && !is_atom(sequence)) throw_error(PyExc_TypeError, "it cannot be looked into");
+  // These read the items themselves, whatever a subclass overrides.
+  const bool is_direct = Py_IS_TYPE(args[0], &PyListIter_Type) || Py_IS_TYPE(args[0], &PyTupleIter_Type);
+  if (!is_direct && !is_plain_sequence(sequence) && !is_atom(sequence))
+    throw_error(PyExc_TypeError, "it cannot be looked into");
   const bool backward = Py_IS_TYPE(args[0], &PyListRevIter_Type) || Py_IS_TYPE(args[0], &PyReversed_Type);
   const Py_ssize_t start = place != Py_None ? PyLong_AsSsize_t(place) : 0;
   const Py_ssize_t ahead = checked_status(PyLong_AsSsize_t(args[1]));
   const Py_ssize_t index = backward ? start - ahead : start + ahead;
+  if (is_direct) return Ref::borrow(index >= 0 && index < Py_SIZE(sequence) ? items_of(sequence)[index] : done());
   if (index < 0 || index >= checked_status(PySequence_Size(sequence))) return Ref::borrow(done());
   return checked(PySequence_GetItem(sequence, index));
 }
