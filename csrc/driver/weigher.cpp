@@ -109,7 +109,10 @@ void Weigher::judge_by_ledger() {
     }
     if (loss.nanoseconds < excused) continue;
     // So little is not worth the risk that the rest is a loop, which this call happened to leave at once.
-    if (kLeastShareLost * loss.nanoseconds * loss.position->visits < totals.elapsed - totals.recording) continue;
+    const int64_t lost = loss.nanoseconds * loss.position->visits;
+    if (kLeastShareLost * lost < totals.elapsed - totals.recording) continue;
+    // Once CPython has a part in a loop, the tensors that grow in it are copied again.
+    if (lost < call_.rooms.saved_nanoseconds()) continue;
     mark.judged = mark.losses == 0 ? loss.elapsed : std::min(mark.judged, loss.elapsed);
     if (++mark.losses < 2) continue;
     mark.depth = loss.depth;

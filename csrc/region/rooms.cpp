@@ -29,6 +29,7 @@ std::shared_ptr<Rooms::Room> Rooms::extend(PyObject* tensor, int64_t row, int64_
   const Grown& old = grown_.at(tensor);
   if (old.room && old.room->pitch == pitch && old.room->used == old.rows.bytes) {
     old.room->used = row;
+    saved_bytes_ += old.rows.count * old.rows.bytes;
     ++copies_saved;
     return old.room;
   }

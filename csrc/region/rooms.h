@@ -58,10 +58,14 @@ class Rooms : NonCopyable {
   // As of then. It stays so until something is stored in an object that is not.
   bool is_private(PyObject* object) const;
 
+  // An estimate of the time that the copies would have taken.
+  int64_t saved_nanoseconds() const { return saved_bytes_ / kBytesInANanosecond; }
   // For tests.
   static inline uint64_t copies_saved = 0;
 
  private:
+  static constexpr int64_t kBytesInANanosecond = 5;
+
   struct Grown {
     Ref tensor;
     Rows rows;
@@ -75,6 +79,7 @@ class Rooms : NonCopyable {
 
   std::unordered_map<PyObject*, Grown> grown_;
   std::vector<PyObject*> private_;  // sorted
+  int64_t saved_bytes_ = 0;
 };
 
 }  // namespace legato::region

@@ -1,7 +1,9 @@
 #include "runtime/ledger.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "adapter/memory.h"
 #include "runtime/profiler.h"
 #include "runtime/segment_cache.h"
 
@@ -24,13 +26,26 @@ int64_t spared_by_regions(const Segment& segment, int64_t nanoseconds) {
   return std::max(kUsualFactor * segment.fused_nanoseconds, warm - nanoseconds);
 }
 
+int64_t count_of(const graph::TensorType& type) {
+  return std::accumulate(type.sizes.begin(), type.sizes.end(), int64_t{1}, std::multiplies());
+}
+
+// Then the time that the recording took says nothing of the replay's.
+bool has_larger_inputs(const Segment& segment, const Registers& registers) {
+  return std::ranges::any_of(segment.graph.inputs, [&](graph::ValueId id) {
+    const graph::Value& recorded = segment.graph.value(id);
+    return recorded.is_tensor && registers[id] != nullptr &&
+           count_of(adapter::describe(registers[id])) > 2 * count_of(recorded.tensor);
+  });
+}
+
 }  // namespace
 
 int64_t Ledger::python_of(const record::Recording& recording) { return kOperationInCPython * recording.operations; }
 
 Ledger::Ledger(uint64_t call) : call_(call), last_(profiler::now()) {}
 
-void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
+void Ledger::add_replay(const Segment& segment, const Registers& registers, int64_t nanoseconds) {
   work_ += nanoseconds;
   saved_ += python_of(segment) + segment.fused_nanoseconds;
   frames_before_op_ = segment.frames_before_op;
@@ -40,7 +55,8 @@ void Ledger::add_replay(const Segment& segment, int64_t nanoseconds) {
   totals_.spared += spared_by_regions(segment, nanoseconds);
   // Fused kernels also save passes over memory. The recording has timed the framework's own, on cold caches.
   saved_ += nanoseconds / 4;
-  const bool is_slow = segment.op_nanoseconds > 0 && nanoseconds > segment.op_nanoseconds + kSmallestLoss;
+  const bool is_slow = segment.op_nanoseconds > 0 && nanoseconds > segment.op_nanoseconds + kSmallestLoss &&
+                       !has_larger_inputs(segment, registers);
   totals_.may_hide_loss = totals_.may_hide_loss || is_slow;
 }
 

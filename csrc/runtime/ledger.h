@@ -13,6 +13,7 @@
 namespace legato::runtime {
 
 struct Position;
+class Registers;
 class Segment;
 
 class Ledger {
@@ -53,7 +54,7 @@ class Ledger {
   void add_work(int64_t nanoseconds) { work_ += nanoseconds; }
   void add_saving(int64_t nanoseconds) { saved_ += nanoseconds; }
   void doubt_work() { totals_.may_hide_loss = true; }
-  void add_replay(const Segment& segment, int64_t nanoseconds);
+  void add_replay(const Segment& segment, const Registers& registers, int64_t nanoseconds);
   // Of a compiled loop.
   void add_turns(uint64_t turns);
   void add_recording(const record::Recording& recording);

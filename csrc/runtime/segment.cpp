@@ -223,7 +223,7 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
   Monitor& monitor = *registers.monitor;
   const int64_t began = ledger != nullptr ? profiler::now() : 0;
   const uint32_t next = run(registers);
-  if (ledger != nullptr) ledger->add_replay(*this, profiler::now() - began);
+  if (ledger != nullptr) ledger->add_replay(*this, registers, profiler::now() - began);
   const auto may_commit = [&] {
     const ErrorSetAside pending;
     return monitor.may_commit();
