@@ -32,6 +32,14 @@ Snapshot::Snapshot(const Steps& steps, const Loaded& loaded) {
   }
 }
 
+void Snapshot::blur(const Snapshot& earlier) {
+  static constexpr char kNoObject = 0;
+  for (size_t i = 0; i < earlier.values.size(); ++i) {
+    if (values[i] != earlier.values[i]) values[i] = &kNoObject;
+    if (stamps[i] != earlier.stamps[i]) stamps[i] = 0;
+  }
+}
+
 class ShortcutPlanner {
  public:
   ShortcutPlanner(Shortcut& shortcut, const Steps& steps, const Snapshot& before, const Loaded& now)

@@ -16,6 +16,9 @@ struct Snapshot {
   Snapshot() = default;
   Snapshot(const Steps& steps, const Loaded& loaded);
 
+  // Whatever differs from the earlier one, unless that is empty, will equal nothing.
+  void blur(const Snapshot& earlier);
+
   std::vector<const void*> values;
   std::vector<uint64_t> stamps;  // of the dicts
 };

@@ -31,7 +31,9 @@ void ShortcutCache::choose_subject(const Steps& steps) {
   most_ = std::clamp<size_t>(kMostStepsInAll / steps.size(), 1, kMostSubjects);
 }
 
-// A shortcut is made from two passes in a row. If it keeps failing, the wait before each new one doubles.
+// A shortcut is made from two passes in a row. If it keeps failing, the wait before each new one doubles. From its
+// second failure on, it also leaves out what has changed since the ones before, such as the variables of a call in
+// whose loop it runs.
 void ShortcutCache::learn(const Steps& steps, std::span<const Source> wanted, const Loaded& loaded) {
   if (steps.size() < kFewestStepsToCut) return;
   if (entries_.empty()) choose_subject(steps);
@@ -43,7 +45,10 @@ void ShortcutCache::learn(const Steps& steps, std::span<const Source> wanted, co
     entry.snapshot = Snapshot(steps, loaded);
     return;
   }
-  entry.shortcut = std::make_shared<Shortcut>(steps, wanted, std::exchange(entry.snapshot, {}), loaded);
+  Snapshot before = std::exchange(entry.snapshot, {});
+  before.blur(entry.earlier);
+  if (std::exchange(entry.shortcut, std::make_shared<Shortcut>(steps, wanted, before, loaded)))
+    entry.earlier = std::move(before);
   entry.next = 2 * entry.long_passes - 1;
 }
 

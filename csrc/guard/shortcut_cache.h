@@ -29,6 +29,7 @@ class ShortcutCache {
   struct Entry {
     const void* subject;  // only compared: the shortcut checks all that it relies on
     std::shared_ptr<const Shortcut> shortcut;
+    Snapshot earlier;
     Snapshot snapshot;
     uint64_t long_passes = 0;
     uint64_t next = 1;

@@ -11,9 +11,6 @@
 namespace legato::interp {
 namespace {
 
-// Classes, modules and other much-used objects are passed over without being counted.
-constexpr Py_ssize_t kMostReferencesCounted = 64;
-
 // Zero unless it is a container.
 Py_ssize_t length_of(PyObject* object) {
   if (PyDict_Check(object)) return PyDict_GET_SIZE(object);

@@ -10,6 +10,9 @@
 
 namespace legato::interp {
 
+// Classes, modules and other much-used objects are passed over without being counted.
+inline constexpr Py_ssize_t kMostReferencesCounted = 64;
+
 // Counts references down as deallocation would, but changes nothing. It runs no Python.
 class Ownership {
  public:

@@ -56,7 +56,7 @@ bool Execution::prepare_to_release_gil(Doubt doubt) {
   if (!has_other_threads()) return confirm_inputs(doubt);
   const auto is_held = [&](const Specialization::Input& input) { return !input.is_number && run_.needs(input.base); };
   held_.reserve(specialization_.inputs_.size());
-  tripwires_.assign(specialization_.plan_.plan().bases(), {});
+  tripwires_.assign(specialization_.plan_->plan().bases(), {});
   for (const Specialization::Input& input : specialization_.inputs_) {
     if (is_held(input)) held_.push_back(table_.storages.hold(tensor_of(input)));
   }
@@ -125,7 +125,7 @@ void Execution::exclude_others() noexcept {
 bool Execution::execute_without_gil(unsigned watched, bool waits_for_request) {
   if (waits_for_request) {
     run_.wait_for_request(compat::gil_request());
-  } else if (specialization_.plan_.plan().first_atomic_step() > 0) {
+  } else if (specialization_.plan_->plan().first_atomic_step() > 0) {
     released_ = PyEval_SaveThread();
   }
   const bool done = run_.execute(watched, this);
@@ -136,7 +136,7 @@ bool Execution::execute_without_gil(unsigned watched, bool waits_for_request) {
 Specialization::Outcome Execution::execute(unsigned watched, bool is_undisturbed) {
   using Kind = Specialization::Outcome::Kind;
   const Doubt doubt = is_undisturbed ? Doubt::kNone : Doubt::kMoved;
-  const int64_t work = specialization_.plan_.work();
+  const int64_t work = specialization_.plan_->work();
   const Threads threads(table_, work);
   const bool releases_gil = work >= kWorkWithoutGil;
   const bool waits = releases_gil && are_others_idle();

@@ -26,15 +26,15 @@ bool shows_tensors(const Lowered& lowered) {
 
 std::shared_ptr<region::Executable> Lowered::bind(const region::Arguments& arguments) {
   const std::optional<tensor::Bindings> bindings = pattern.match(arguments.signature.sizes);
-  return bindings ? std::make_shared<Specialization>(*this, *bindings) : nullptr;
+  return bindings ? std::make_shared<Specialization>(*this, *bindings, arguments) : nullptr;
 }
 
-Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& bindings)
+Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& bindings,
+                               const region::Arguments& arguments)
     : lowered_(lowered),
       table_(lowered.table),
       subgraph_(lowered.subgraph),
-      plan_(*lowered.plan, bindings),
-      growths_(lowered.growing, bindings),
+      plan_(*lowered.plan, lowered.growing, bindings, arguments),
       shows_tensors_(shows_tensors(lowered)) {
   inputs_.reserve(lowered.inputs.size());
   for (const auto& [argument, base, is_number, written, layout, is_versioned] : lowered.inputs) {
@@ -49,7 +49,7 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
   for (const auto& [base, layout, limit, call] : lowered.draws)
     draws_.push_back({base, fix(layout, bindings), limit, call});
   if (lowered.derivation) derivation_ = std::make_shared<BoundDerivation>(table_, lowered.derivation, bindings);
-  footprint_.bytes = plan_.temporary_bytes();
+  footprint_.bytes = plan_->temporary_bytes();
   for (const BasicDraw<int64_t>& one : draws_) footprint_.bytes += one.call ? one.layout.bytes() : 0;
   {
     const CollectorPause pause;
@@ -59,10 +59,10 @@ Specialization::Specialization(const Lowered& lowered, const tensor::Bindings& b
   if (footprint_.bytes > cpu::kMostExtraBytes) {
     for (const auto& [size, slots] : lowered.allocations) footprint_.allocations.push_back({bindings(size), slots});
   }
-  estimate = {lowered.calls, plan_.work(), lowered.plan->has_large_product(), lowered.plan->overhead_dominates(),
+  estimate = {lowered.calls, plan_->work(), lowered.plan->has_large_product(), lowered.plan->overhead_dominates(),
               !lowered.writes && !lowered.tracks && draws_.empty()};
-  bytes = int64_t{sizeof *this} + plan_.bytes() + cpu::bytes_of(inputs_) + cpu::bytes_of(before_) +
-          cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations) + (derivation_ ? 3 * plan_.bytes() : 0);
+  bytes = int64_t{sizeof *this} + plan_->bytes() + cpu::bytes_of(inputs_) + cpu::bytes_of(before_) +
+          cpu::bytes_of(after_) + cpu::bytes_of(footprint_.allocations) + (derivation_ ? 3 * plan_->bytes() : 0);
 }
 
 std::vector<Specialization::Action> Specialization::bind_actions(std::span<const BasicAction<tensor::Size>> actions,
@@ -225,7 +225,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   if (lifetimes.is_excessive(footprint_))
     return {Kind::kDeclined, "it would hold more memory than eager does", lifetimes.find_cut(footprint_)};
   Values& values = arguments.values;
-  Growing growing(growths_, plan_, arguments);
+  Growing growing(plan_, arguments);
   if (Turns* turns = Turns::serving(&values); turns != nullptr && shows_tensors_) {
     for (size_t i = 0; i < arguments.size(); ++i) turns->withdraw(arguments[i]);
     turns->serve(nullptr);
@@ -272,7 +272,7 @@ Specialization::Outcome Specialization::run(region::Arguments& arguments, const 
   if (lowered_.writes && !derivation_) note_writes(values);
   // A run that repeats another has no signature.
   if (Turns* turns = Turns::serving(&values); turns != nullptr && !arguments.signature.kinds.empty() &&
-                                              site.extent.held_writes.empty() && plan_.work() < kWorkWithoutGil)
+                                              site.extent.held_writes.empty() && plan_->work() < kWorkWithoutGil)
     turns->remember(shared_from_this(), site, arguments, [&](size_t i) { return lowered_.pattern.is_ignored(i); });
   return {};
 }

@@ -10,7 +10,7 @@ namespace legato::lower {
 class Specialization final : public region::Executable, public std::enable_shared_from_this<Specialization> {
  public:
   // Throws Unsupported past a limit on memory.
-  Specialization(const Lowered& lowered, const tensor::Bindings& bindings);
+  Specialization(const Lowered& lowered, const tensor::Bindings& bindings, const region::Arguments& arguments);
 
   Outcome run(region::Arguments& arguments, const region::Site& site) const override;
 
@@ -43,8 +43,7 @@ class Specialization final : public region::Executable, public std::enable_share
   const Lowered& lowered_;
   const Table& table_;
   const Subgraph& subgraph_;
-  cpu::BoundPlan plan_;
-  Growths growths_;
+  SizedPlan plan_;
   bool shows_tensors_;
   Footprint footprint_;
   std::vector<Input> inputs_;

@@ -1,6 +1,7 @@
 #include "runtime/drops.h"
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 
 #include "adapter/memory.h"
@@ -29,6 +30,35 @@ void add_overflow(PyObject* deque, Py_ssize_t added, bool is_left, Objects& obje
   for (Py_ssize_t i = 0; i < std::min(size, size + added - PyLong_AsSsize_t(bound.get())); ++i)
     objects.push_back(checked(item_at(deque, is_left ? i : size - 1 - i)).get());
 }
+
+// Counts a replay's references to an object. A model's guards hold thousands, which it indexes if it is asked often.
+class OwnReferences {
+ public:
+  explicit OwnReferences(Args loaded) : loaded_(loaded) {}
+
+  void add(PyObject* object) { others_.push_back(object); }
+  Py_ssize_t operator()(PyObject* object) {
+    constexpr int kQuestionsBeforeAnIndex = 16;
+    if (++questions_ < kQuestionsBeforeAnIndex)
+      return std::ranges::count(loaded_, object) + std::ranges::count(others_, object);
+    if (!index_) {
+      index_.emplace();
+      for (const Args held : {loaded_, Args(others_)}) {
+        for (PyObject* one : held) {
+          if (one != nullptr && Py_REFCNT(one) <= interp::kMostReferencesCounted)
+            index_->set(one, index_->get(one) + 1);
+        }
+      }
+    }
+    return index_->get(object);
+  }
+
+ private:
+  Args loaded_;
+  Objects others_;
+  int questions_ = 0;
+  std::optional<AddressMap<Py_ssize_t>> index_;
+};
 
 }  // namespace
 
@@ -125,10 +155,9 @@ bool Drops::check(const record::Recording& recording, const interp::Machine& mac
     for (size_t i = 0; recording.has_tensor_work && i < dropped.size(); ++i) bytes += adapter::bytes_of(dropped[i]);
     if (bytes < most_bytes) return true;
   }
-  interp::Ownership ownership([&](PyObject* object) {
-    return std::ranges::count(loaded.values(), object) +
-           std::ranges::count_if(passing_, [&](ValueId id) { return registers[id] == object; });
-  });
+  OwnReferences own(loaded.values());
+  for (const ValueId id : passing_) own.add(registers[id]);
+  interp::Ownership ownership(std::ref(own));
   for (PyObject* object : dropped) ownership.drop(object);
   const interp::Deaths deaths(ownership);
   return !deaths.can_be_seen && (deaths.bytes < most_bytes || !recording.has_tensor_work);
