@@ -1,6 +1,7 @@
 """A tensor that grows by concatenation is not copied while only kernels see it, and nobody else can tell."""
 
 import gc
+import os
 import sys
 import threading
 import weakref
@@ -231,3 +232,56 @@ def test_another_thread_sees_each_tensor_that_is_given_to_it_whole(lib):
         thread.join()
         sys.setswitchinterval(interval)
     assert not wrong
+
+
+def random_decoder(lib, choices):
+    """A cache of any rank grows along any axis, and is read through a chain of views."""
+    rank = int(choices.integers(1, 5))
+    sizes, axis = [int(size) for size in choices.choice([1, 2, 3, 8, 17], rank)], int(choices.integers(rank))
+    dtype = choices.choice(["float32", "float64", "float16" if lib.name == "torch" else "float32"])
+    views = [
+        "[..., ::2]",
+        "[..., -1:]",
+        "[:1]",
+        "[-1:]",
+        "[None]",
+        ".reshape([-1])",
+        ".reshape([new.shape[0], -1])" if rank > 2 else "",
+        ".T" if lib.name == "numpy" or rank == 2 else "",
+        "[::-1]" if lib.name == "numpy" else "",
+    ]
+    chain = "".join(choices.choice(views, choices.integers(3)))
+    reads = ["(seen * seen).sum()", "seen.max()", "lib.matmul(seen[..., None, :], seen[..., None]).sum()"]
+    source = f"""
+def decode(old, x):
+    turn = 0
+    while turn < 24:
+        new = join([old, {choices.choice(["x", "x * 0.5", "x, -x"])}], {axis})
+        {choices.choice(["pass", "pass", "pass", "new[..., -1:] = 0.25", "new[..., :1] = 0.25"])}
+        seen = new{chain}
+        x = x * 0.5 + lib.tanh({choices.choice(reads)} * 0.001)
+        old, seen, turn = new, None, turn + 1
+        if x.max() > 99:
+            break
+    return x, old
+"""
+    exec(source, names := {"lib": lib, "join": np.concatenate if lib.name == "numpy" else lib.concat})
+
+    def new(length):
+        return lib.of(lib.numbers.normal(size=[*sizes[:axis], length, *sizes[axis + 1 :]]) / 4, dtype)
+
+    return source, names["decode"], new
+
+
+@on(*ALL)
+def test_random_caches_equal_eager(lib):
+    in_place = 0
+    for seed in range(int(os.environ.get("GROWING_SEEDS", "40"))):
+        source, decode, new = random_decoder(lib, np.random.default_rng(seed))
+        compiled, before = legato.jit(decode), testing.copies_saved()
+        for length in (3, 9, 40):
+            args = new(length), new(1 + seed % 2)
+            got, wanted = (freeze(outcome(one, *args), {}) for one in (compiled, decode))
+            assert rounds_alike(got, wanted, 1e-3), source
+        in_place += testing.copies_saved() > before
+    assert in_place >= 6

@@ -87,6 +87,8 @@ struct Kernels {
   // bits of two words, of which the first is the higher.
   void (*draw_narrow)(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
   void (*draw_wide)(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
+  // Each number, divided by two to the 53rd.
+  void (*draw_fractions)(NarrowTwister& twister, double* out, int64_t count);
 };
 
 // Tells a builder what one set computes.

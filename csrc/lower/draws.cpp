@@ -28,7 +28,7 @@ Record& record_in(const Ref& state) {
 int64_t bytes_for(std::span<const BasicDraw<int64_t>> draws) {
   int64_t bytes = 0;
   for (const BasicDraw<int64_t>& one : draws)
-    bytes += one.call ? 0 : cpu::round_up(one.layout.count(), cpu::kCacheLine);
+    bytes += one.call ? 0 : cpu::round_up(one.layout.bytes(), cpu::kCacheLine);
   return bytes;
 }
 
@@ -80,16 +80,18 @@ void Generator::write(const State& state) const {
   call(set_state_.get(), {copy.get()});
 }
 
-void draw(Generator::State& state, uint8_t* out, int64_t count, uint64_t limit) {
-  if (auto* narrow = std::get_if<cpu::NarrowTwister>(&state)) {
-    settings().kernels->draw_narrow(*narrow, out, count, limit);
+void draw(Generator::State& state, void* out, int64_t count, std::optional<uint64_t> limit) {
+  if (!limit) {
+    settings().kernels->draw_fractions(std::get<cpu::NarrowTwister>(state), static_cast<double*>(out), count);
+  } else if (auto* narrow = std::get_if<cpu::NarrowTwister>(&state)) {
+    settings().kernels->draw_narrow(*narrow, static_cast<uint8_t*>(out), count, *limit);
   } else {
-    settings().kernels->draw_wide(std::get<cpu::WideTwister>(state), out, count, limit);
+    settings().kernels->draw_wide(std::get<cpu::WideTwister>(state), static_cast<uint8_t*>(out), count, *limit);
   }
 }
 
 Draws::Draws(const Table& table, const Generator& generator, std::span<const BasicDraw<int64_t>> draws, char** bases)
-    : generator_(generator), masks_(bytes_for(draws)), before_(generator.read()), after_(before_) {
+    : generator_(generator), drawn_(bytes_for(draws)), before_(generator.read()), after_(before_) {
   if (std::ranges::any_of(draws, [](const BasicDraw<int64_t>& one) -> bool { return !!one.call; }))
     whole_before_ = generator.read_whole();
   try {
@@ -102,12 +104,12 @@ Draws::Draws(const Table& table, const Generator& generator, std::span<const Bas
 
 void Draws::draw_all(const Table& table, std::span<const BasicDraw<int64_t>> draws, char** bases) {
   Generator::State state = before_;
-  char* mask = masks_.data();
+  char* next = drawn_.data();
   for (const auto& [base, layout, limit, method] : draws) {
     if (!method) {
-      bases[base] = mask;
-      draw(state, reinterpret_cast<uint8_t*>(mask), layout.count(), limit);
-      mask += cpu::round_up(layout.count(), cpu::kCacheLine);
+      bases[base] = next;
+      draw(state, next, layout.count(), limit);
+      next += cpu::round_up(layout.bytes(), cpu::kCacheLine);
       continue;
     }
     publish(state);

@@ -1,6 +1,7 @@
-// Random masks that are eager's own, drawn from the state of the framework's generator.
+// Random numbers that are eager's own, drawn from the state of the framework's generator.
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "base/object.h"
@@ -33,15 +34,16 @@ class Generator {
   void* find_twister_ = nullptr;
 };
 
-// Fills `out` with bools that say whether each next number is below the limit.
-void draw(Generator::State& state, uint8_t* out, int64_t count, uint64_t limit);
+// Fills `out` with bools that say whether each next number is below the limit. With no limit, it fills it with float64
+// fractions, which only a copied twister has.
+void draw(Generator::State& state, void* out, int64_t count, std::optional<uint64_t> limit);
 
-// A mask that is drawn here, or with a `call`, a tensor that the framework fills.
+// A tensor that is drawn here, or with a `call`, one that the framework fills.
 template <class Int>
 struct BasicDraw {
   int32_t base;
   tensor::BasicLayout<Int> layout;
-  uint64_t limit;
+  std::optional<uint64_t> limit;
   Ref call;  // a tuple of a method and its further arguments
 };
 
@@ -62,7 +64,7 @@ class Draws : NonCopyable {
   void publish(const Generator::State& state);
 
   const Generator& generator_;
-  cpu::Arena masks_;
+  cpu::Arena drawn_;
   std::vector<Ref> filled_;
   Ref whole_before_;  // null unless the framework draws
   Generator::State before_;

@@ -64,8 +64,8 @@ struct RuleBuilder {
   std::function<tensor::Size(const tensor::Tensor& mask, tensor::Size likely)> count_truths;
   std::vector<InputTest> tests;
   std::vector<Cast> casts;
-  std::vector<int32_t>
-      unsaved;  // in order, storages that eager does not save although it does for most calls of the op
+  // In order, storages that eager does not save although it does for most calls of the op.
+  std::vector<int32_t> unsaved;
   std::set<int32_t> unversioned;  // the storages of inputs whose writes move no version counter
   std::optional<Generator> generator;
   std::vector<BasicDraw<tensor::Size>> draws;

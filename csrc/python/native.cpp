@@ -135,21 +135,25 @@ Symbol map(RuleBuilder& context, Name name, Name type_name, const nb::args& valu
 
 constexpr const char* kMixedWrites = "only some writes to one tensor move its version counter";
 
-Symbol add_draw(RuleBuilder& context, const nb::tuple& generator, const tensor::Layout& layout, uint64_t limit,
-                Ref call) {
+Symbol add_draw(RuleBuilder& context, const nb::tuple& generator, const tensor::Layout& layout,
+                std::optional<uint64_t> limit, Ref call) {
   const Tensor drawn = context.builder.input(layout);
   if (!context.generator) context.generator.emplace(generator.ptr());
   context.draws.push_back({cpu::kOwnBases + context.builder.argument_of(drawn), layout, limit, std::move(call)});
   return {drawn};
 }
 
-Symbol draw(RuleBuilder& context, const nb::tuple& generator, nb::handle count, uint64_t limit) {
-  return add_draw(context, generator, tensor::row_major(tensor::DType::kBool, {size_from(count)}), limit, {});
+tensor::DType type_of_draws(std::optional<uint64_t> limit) {
+  return limit ? tensor::DType::kBool : tensor::DType::kFloat64;
+}
+
+Symbol draw(RuleBuilder& context, const nb::tuple& generator, nb::handle count, std::optional<uint64_t> limit) {
+  return add_draw(context, generator, tensor::row_major(type_of_draws(limit), {size_from(count)}), limit, {});
 }
 
 Symbol draw_by(RuleBuilder& context, const nb::tuple& generator, const nb::tuple& call, const Symbol& like) {
   require(is_dense(like.tensor.layout), "only a dense tensor has a kernel");
-  return add_draw(context, generator, like.tensor.layout, 0, Ref::borrow(call.ptr()));
+  return add_draw(context, generator, like.tensor.layout, {}, Ref::borrow(call.ptr()));
 }
 
 Symbol autocast(RuleBuilder& context, const Symbol& x, Name type_name, bool may_be_cached) {
@@ -167,13 +171,13 @@ Symbol autocast(RuleBuilder& context, const Symbol& x, Name type_name, bool may_
   return {copy};
 }
 
-nb::bytes draw_now(const nb::tuple& description, uint16_t count, uint64_t limit) {
-  std::vector<uint8_t> mask(count);
+nb::bytes draw_now(const nb::tuple& description, uint16_t count, std::optional<uint64_t> limit) {
+  std::vector<double> drawn(count);
   const lower::Generator generator(description.ptr());
   lower::Generator::State state = generator.read();
-  lower::draw(state, mask.data(), count, limit);
+  lower::draw(state, drawn.data(), count, limit);
   generator.write(state);
-  return nb::bytes(mask.data(), count);
+  return nb::bytes(drawn.data(), count * tensor::size_of(type_of_draws(limit)));
 }
 
 std::optional<Symbol> relaid(const Symbol& x, const std::optional<tensor::Layout>& layout) {
@@ -364,7 +368,7 @@ void bind_builder(nb::module_& module) {
              d.builder.assign(to.tensor, from.tensor);
            })
       .def("note_lists", [](RuleBuilder& d) { d.has_lists = true; })
-      .def("draw", draw)
+      .def("draw", draw, nb::arg(), nb::arg(), nb::arg().none())
       .def("iota", [](RuleBuilder& d, nb::handle count) { return Symbol{d.builder.iota(size_from(count))}; })
       .def("view",
            [](RuleBuilder& d, const Symbol& x, nb::handle shape, nb::handle strides, nb::handle offset) {
@@ -432,7 +436,7 @@ void bind_native(nb::module_& /*core*/) {
   module.attr("DTYPES") = dtypes;
   bind_symbols(module);
   bind_builder(module);
-  module.def("draw_now", draw_now);
+  module.def("draw_now", draw_now, nb::arg(), nb::arg(), nb::arg().none());
   module.attr("node_forward") = object_of(lower::Engine::forward_function());
   module.attr("node_backward") = object_of(lower::backward_method());
   module.attr("plain_backward") = object_of(lower::plain_backward_function());

@@ -54,6 +54,9 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
+// A convolution whose result has its channels last reads up to so many channels however they lie.
+inline constexpr int64_t kMostPlanesInPlace = 4;
+
 // Which of the candidates for a maximum, a minimum or a clamp get the gradient where they are equal. For a clamp, x is
 // the first and the bound is the last.
 enum class Ties : uint8_t { kShared, kFirst, kLast };

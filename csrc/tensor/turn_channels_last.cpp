@@ -8,8 +8,7 @@
 namespace legato::tensor {
 namespace {
 
-constexpr int64_t kFewestLanes = 16;       // of channels or filters, to fill the widest vector
-constexpr int64_t kMostPlanesInPlace = 4;  // a convolution reads so few channels however they lie
+constexpr int64_t kFewestLanes = 16;  // of channels or filters, to fill the widest vector
 
 // In picoseconds, roughly.
 constexpr double kCostToTranspose = 700;  // an element
@@ -18,6 +17,10 @@ constexpr double kGainOfAProduct = 0.4;
 
 bool is_dense_convolution(const Node& node) {
   return node.op == Op::kConvolution && node.inputs[1].sizes[1].hint() > 1;
+}
+
+bool reads_in_place(const Node& window) {
+  return window.op == Op::kConvolution && window.inputs[0].sizes[1].hint() <= kMostPlanesInPlace;
 }
 
 // Whether it is a window that has a kernel for channels that lie last, and would fill that kernel's vectors.
@@ -83,8 +86,8 @@ class Turns {
     for (const Node& node : graph.nodes) {
       if (!suits(node)) continue;
       for (const View* images : {&node.output, node.inputs.data()}) {
-        const bool reads_in_place = is_dense_convolution(node) && images->sizes[1].hint() <= kMostPlanesInPlace;
-        if (!reads_in_place) offer(*images, images->sizes[0], images->sizes[2] * images->sizes[3]);
+        if (images == &node.output || !reads_in_place(node))
+          offer(*images, images->sizes[0], images->sizes[2] * images->sizes[3]);
       }
     }
     while (!waiting_.empty()) {
@@ -163,8 +166,8 @@ void add_turned(Graph& graph, std::vector<Node>& nodes, Node window) {
     return View{layout, graph.add_value({.layout = layout})};
   };
   View& x = window.inputs[0];
-  const bool reads_in_place = window.op == Op::kConvolution && x.sizes[1].hint() <= kMostPlanesInPlace;
-  if (!reads_in_place && x.strides[1] != 1) x = nodes.emplace_back(Node{Op::kCopy, temporary_like(x), {x}}).output;
+  if (!reads_in_place(window) && x.strides[1] != 1)
+    x = nodes.emplace_back(Node{Op::kCopy, temporary_like(x), {x}}).output;
   window.attributes.channels_last = true;
   const Layout wanted = with_channels_last(window.output, window.output.sizes[1]);
   if (same_strides<Size>(window.output, wanted)) {

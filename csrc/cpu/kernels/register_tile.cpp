@@ -48,19 +48,9 @@ template <class T, int kRows, int kVectors, class Arithmetic>
   sums.write(tile.c);
 }
 
-template <class T, int kRows, int kVectors, class Arithmetic>
-constexpr OuterTile<T> outer_tile_if_it_fits() {
-  if constexpr (kRows <= rows_for(kVectors)) return outer_tile<T, kRows, kVectors, Arithmetic>;
-  return nullptr;
-}
-
 template <class T, class Arithmetic>
 LEGATO_INLINE OuterTile<T> look_up(int64_t rows, int64_t vectors) {
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    static constexpr OuterTile<T> kTiles[] = {
-        outer_tile_if_it_fits<T, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1, Arithmetic>()...};
-    return kTiles[(vectors - 1) * kMaxRows + rows - 1];
-  }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
+  return tile_for(rows, vectors, []<int kRows, int kVectors> { return &outer_tile<T, kRows, kVectors, Arithmetic>; });
 }
 
 }  // namespace

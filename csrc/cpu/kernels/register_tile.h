@@ -17,6 +17,24 @@ constexpr int rows_for(int64_t vectors) {
   return fitting >= kMaxRows ? kMaxRows : fitting / 2 * 2;
 }
 
+template <class Kernel, class Instance, int kRows, int kVectors>
+constexpr Kernel tile_if_it_fits() {
+  if constexpr (kRows <= rows_for(kVectors)) return Instance().template operator()<kRows, kVectors>();
+  return nullptr;
+}
+
+// The instance of a tile's kernel for these numbers, which must fit the registers. `Instance` is a lambda that takes
+// them as template arguments, and gives that.
+template <class Instance>
+LEGATO_INLINE auto tile_for(int64_t rows, int64_t vectors, Instance /*instance*/) {
+  using Kernel = decltype(Instance().template operator()<1, 1>());
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    static constexpr Kernel kTiles[] = {
+        tile_if_it_fits<Kernel, Instance, kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
+    return kTiles[(vectors - 1) * kMaxRows + rows - 1];
+  }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
+}
+
 // The rows of the next register tile. The last two tiles share what is left.
 LEGATO_INLINE int64_t next_rows(int64_t left, int64_t most) {
   return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;

@@ -304,6 +304,7 @@ NodeKernel attention_kernel(DType dtype);           // attention.cpp
 NodeKernel attention_gradient_kernel(DType dtype);  // attention_gradient.cpp
 NodeKernel filter_gradient_kernel(DType dtype);     // filter_gradient.cpp
 void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit);  // twisters.cpp
+void draw_fractions(NarrowTwister& twister, double* out, int64_t count);
 void draw_from_wide_twister(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit);
 
 // Collects the outcomes of steps that cannot return theirs, from any thread.

@@ -53,6 +53,7 @@ const Kernels kKernels{LEGATO_NAME_OF(LEGATO_ISA),
                        node_kernel,
                        masked_store_kernel,
                        draw_from_narrow_twister,
-                       draw_from_wide_twister};
+                       draw_from_wide_twister,
+                       draw_fractions};
 
 }  // namespace legato::cpu::LEGATO_ISA

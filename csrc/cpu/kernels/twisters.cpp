@@ -1,5 +1,5 @@
-// Random masks from the Mersenne twisters that the frameworks use, many words at a time. The loops are left to the
-// compiler's vectoriser.
+// Random masks and fractions from the Mersenne twisters that the frameworks use, many words at a time. The loops are
+// left to the compiler's vectoriser.
 #include "cpu/kernels/simd.h"
 
 namespace legato::cpu::LEGATO_ISA {
@@ -34,12 +34,10 @@ LEGATO_INLINE uint64_t tempered(uint64_t word) {
   return word ^ (word >> 43U);
 }
 
-}  // namespace
-
-void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit) {
+// Stores `make(high, low)` for the 21 high and the 32 low bits of each number.
+template <class T, class Make>
+LEGATO_INLINE void draw_pairs(NarrowTwister& twister, T* out, int64_t count, const Make& make) {
   constexpr int64_t kWords = NarrowTwister::kWords;
-  const auto high_limit = static_cast<uint32_t>(limit >> 32U);
-  const auto low_limit = static_cast<uint32_t>(limit);
   uint32_t ready[kWords + 1];
   for (int64_t held = 0; count > 0;) {  // a number may start with the last word before a twist
     if (twister.next == kWords) twist(twister, 397, 0x9908b0dfU);
@@ -50,15 +48,28 @@ void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t coun
     twister.next += taken;
     const int64_t numbers = (held + taken) / 2;
     LEGATO_INDEPENDENT
-    for (int64_t i = 0; i < numbers; ++i) {
-      const uint32_t high = ready[2 * i] & 0x1fffffU;
-      out[i] = high < high_limit + (ready[2 * i + 1] < low_limit ? 1U : 0U) ? 1 : 0;
-    }
+    for (int64_t i = 0; i < numbers; ++i) out[i] = make(ready[2 * i] & 0x1fffffU, ready[2 * i + 1]);
     held = (held + taken) % 2;
     if (held != 0) ready[0] = ready[2 * numbers];
     out += numbers;
     count -= numbers;
   }
+}
+
+}  // namespace
+
+void draw_from_narrow_twister(NarrowTwister& twister, uint8_t* out, int64_t count, uint64_t limit) {
+  const auto high_limit = static_cast<uint32_t>(limit >> 32U);
+  const auto low_limit = static_cast<uint32_t>(limit);
+  draw_pairs(twister, out, count,
+             [=](uint32_t high, uint32_t low) { return high < high_limit + (low < low_limit ? 1U : 0U) ? 1 : 0; });
+}
+
+// Each part fits a signed word, which all instruction sets convert in vectors.
+void draw_fractions(NarrowTwister& twister, double* out, int64_t count) {
+  draw_pairs(twister, out, count, [](uint32_t high, uint32_t low) {
+    return static_cast<int32_t>(high << 10U | low >> 22U) * 0x1p-31 + static_cast<int32_t>(low & 0x3fffffU) * 0x1p-53;
+  });
 }
 
 void draw_from_wide_twister(WideTwister& twister, uint8_t* out, int64_t count, uint64_t limit) {

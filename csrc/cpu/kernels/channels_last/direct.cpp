@@ -8,14 +8,15 @@ namespace {
 
 constexpr int64_t kMostPanels = 16;   // in a block
 constexpr int64_t kMostPixels = 512;  // in a band
-constexpr int64_t kThin = 4;          // so few channels are always one chunk
 constexpr int64_t kWidest = 16;       // of vectors, in channels
 
 // What is the same for all tasks. Only `chunk` has a bearing on the sums' order.
 struct Cuts {
   Cuts(const Layer& layer, Range wanted, int64_t threads)
       : filters(wanted), panels(wanted.count), taps(layer.window.size[0] * layer.window.size[1]) {
-    const int64_t most_channels = std::max(kMostChannelsAtOnce / taps / kWidest * kWidest, taps > 64 ? kThin : kWidest);
+    // Planes that are read in place are always one chunk.
+    const int64_t most_channels =
+        std::max(kMostChannelsAtOnce / taps / kWidest * kWidest, taps > 64 ? kMostPlanesInPlace : kWidest);
     chunk = std::min(layer.channels, round_up(divide_up(layer.channels, divide_up(layer.channels, most_channels)),
                                               std::min(most_channels, kWidest)));
     const int64_t panel_bytes = panels.width(0) * chunk * taps * int64_t{sizeof(float)};
@@ -57,7 +58,7 @@ class Convolver {
   Convolver(const Layer& layer, const Cuts& cuts)
       : layer_(layer),
         cuts_(cuts),
-        stacked_(layer.channels <= kThin && layer.window.dilation[0] == 1 ? layer.window.size[0] : 1),
+        stacked_(layer.channels <= kMostPlanesInPlace && layer.window.dilation[0] == 1 ? layer.window.size[0] : 1),
         grid_(layer, layer.window, layer.height, layer.width, 0, stacked_ > 1) {
     const int64_t depth = cuts.chunk * cuts.taps;
     packed_ = static_cast<float*>(scratch(

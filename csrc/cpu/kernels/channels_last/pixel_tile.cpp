@@ -48,19 +48,10 @@ template <int kRows, int kVectors>
   sums.write(output);
 }
 
-template <int kRows, int kVectors>
-constexpr PixelTile pixel_tile_if_it_fits() {
-  if constexpr (kRows <= rows_for(kVectors)) return pixel_tile<kRows, kVectors>;
-  return nullptr;
-}
-
 }  // namespace
 
 PixelTile pixel_tile_for(int64_t pixels, int64_t vectors) {
-  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    static constexpr PixelTile kTiles[] = {pixel_tile_if_it_fits<kIndex % kMaxRows + 1, kIndex / kMaxRows + 1>()...};
-    return kTiles[(vectors - 1) * kMaxRows + pixels - 1];
-  }(std::make_integer_sequence<int, kMaxRows * kMaxVectors>{});
+  return tile_for(pixels, vectors, []<int kRows, int kVectors> { return &pixel_tile<kRows, kVectors>; });
 }
 
 }  // namespace legato::cpu::LEGATO_ISA::channels_last

@@ -36,7 +36,7 @@ def pooled_bytes() -> int:
 def limit_plans(bytes: int, /) -> int:
     """For tests: sets the limit on that, and gives the old one."""
 
-def draw_now(generator: tuple[Any, ...], count: int, limit: int, /) -> bytes:
+def draw_now(generator: tuple[Any, ...], count: int, limit: int | None, /) -> bytes:
     """As `Builder.draw`, at once."""
 
 node_forward: Callable[..., Any]
@@ -130,8 +130,8 @@ class Builder:
         """Leaves a call to replay if that C callable gives something else for the input that x views, if any."""
     def is_tracked(self, x: Tensor, /) -> bool:
         """Whether it needs a gradient."""
-    def draw(self, generator: tuple[Any, ...], count: int, limit: int, /) -> Tensor:
-        """Bools that say whether each of the generator's next numbers is below the limit."""
+    def draw(self, generator: tuple[Any, ...], count: int, limit: int | None, /) -> Tensor:
+        """Bools that say whether each of the generator's next numbers is below the limit; or with none, fractions."""
     def draw_by(self, generator: tuple[Any, ...], call: tuple[Any, ...], like: Tensor, /) -> Tensor:
         """What the framework draws into a new tensor with that layout, by this method and its arguments."""
     def assign_unversioned(self, to: Tensor, value: Tensor, /) -> None:

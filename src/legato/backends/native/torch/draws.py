@@ -1,4 +1,4 @@
-"""PyTorch's random numbers, from its own generator. The kernels draw masks, and PyTorch all else."""
+"""PyTorch's random numbers, from its own generator. The kernels draw masks and samples, and PyTorch all else."""
 
 from __future__ import annotations
 
@@ -28,6 +28,17 @@ def _draws_as_we_do() -> bool:
     wanted = torch.empty(700, dtype=torch.float32, device=CPU).bernoulli_(0.7, generator=theirs)
     got = draw_now(CopiedTwister(ours.get_state, ours.set_state), 700, limit_for(0.7))
     return bool(list(got) == wanted.tolist() and torch.equal(theirs.get_state(), ours.get_state()))
+
+
+@functools.cache
+def _waits_as_we_do() -> bool:
+    """Whether an exponential number is the logarithm of one fraction's complement."""
+    require(not torch._C._is_tracing(), "a tracer would record the test of PyTorch's draws")
+    theirs, ours = (torch.Generator(CPU).manual_seed(1) for _ in range(2))
+    wanted = torch.empty(700, dtype=torch.float32, device=CPU).exponential_(generator=theirs).tolist()
+    got = memoryview(draw_now(CopiedTwister(ours.get_state, ours.set_state), 700, None)).cast("d")
+    agree = all(math.isclose(-math.log1p(-one), other, rel_tol=1e-7) for one, other in zip(got, wanted, strict=True))
+    return agree and torch.equal(theirs.get_state(), ours.get_state())
 
 
 def twister() -> CopiedTwister:
@@ -68,6 +79,15 @@ def filling(method: str) -> Rule:
     return fill
 
 
+def clocks_like(b: Builder, like: Tensor) -> Tensor:
+    """As `exponential_`, but for the last digit of a float64."""
+    if not (like.is_row_major and _waits_as_we_do()):
+        return drawn_like(b, like, "exponential_")
+    fractions = shapes.reshape(b, b.draw(twister(), math.prod(like.shape), None), like.shape)
+    logarithms = b.map("log", "float64", b.map("sub", "float64", 1, fractions))
+    return b.copy(b.map("sub", "float64", 0, logarithms), like.dtype, True)
+
+
 @rule("multinomial")
 def multinomial(
     b: Builder, input: Tensor, num_samples: int, replacement: bool = False, *, generator: None = None
@@ -81,9 +101,7 @@ def multinomial(
     dtype, chances = input.dtype, input.detached()
     arithmetic.give_up_unless(b, b.map("le", dtype, 0, b.map("bounded", dtype, chances)))
     arithmetic.give_up_unless(b, b.map("lt", dtype, 0, arithmetic.reduce(b, "max", chances, -1, True)))
-    return arithmetic.arg_reduce(
-        b, "max", b.map("div", dtype, chances, drawn_like(b, chances, "exponential_")), -1, True
-    )
+    return arithmetic.arg_reduce(b, "max", b.map("div", dtype, chances, clocks_like(b, chances)), -1, True)
 
 
 @rule("normal")
