@@ -226,6 +226,44 @@ def test_each_instance_has_its_own_shortcut(jit, lib):
             yield f(one, lib.new())
 
 
+@like_eager(whole=False, replays=8)
+def test_a_shortcut_in_a_loop_sees_what_differs_from_call_to_call(jit, lib):
+    weights = [{"weight": lib.new()} for _ in range(20)]
+
+    @jit
+    def f(x, options):
+        while options["turns"]:
+            x = sum(x * one["weight"] for one in weights) * (0.1 if options["is_small"] else 0.2)
+            options["turns"].pop()
+            print(end="")
+        return x
+
+    for call in range(20):
+        if call % 7 == 6:
+            weights[call]["weight"] = lib.new()
+        yield f(lib.new(), {"turns": [0] * 6, "is_small": call % 5 != 4})
+
+
+@like_eager(whole=False, replays=2)
+def test_an_iterator_passes_over_what_its_lists_class_overrides(jit, lib):
+    class Odd(list):
+        def __getitem__(self, index):
+            return 0
+
+        def __len__(self):
+            return 1
+
+    @jit
+    def f(x, factors):
+        for factor in factors:
+            print(end="")
+            x = x * factor
+        return x
+
+    for call in range(6):
+        yield f(lib.new(), Odd([2, 3, 4 + call % 2]))
+
+
 @like_eager(replays=12)
 def test_a_shortcut_sees_a_dict_change_its_size(jit, lib):
     tables = [{} for _ in range(20)]

@@ -7,6 +7,7 @@ import pytest
 from scenarios import Library
 
 import legato
+from legato._core import testing
 from benchmarks.zoo import networks
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -50,6 +51,19 @@ def test_steady_state(framework, sampled, whole_call):
     steady = legato.stats()
     assert steady.recordings == warm.recordings
     assert steady.replays - warm.replays == steady.calls - warm.calls > 0
+
+
+@pytest.mark.parametrize("framework", ["paddle", "torch"])
+@pytest.mark.parametrize("sampled", [False, True], ids=["greedy", "sampled"])
+def test_the_cache_of_a_whole_call_grows_in_place(framework, sampled, unchecked, lower):
+    lower(growing_bytes=0)
+    model, lib = tiny_llama(framework), Library(framework)
+    prompts = [lib.of(lib.numbers.integers(3, 99, (2, length)), "int64") for length in (4, 7, 5, 30)]
+    options = {"max_new_tokens": 40, "do_sample": sampled}
+    wanted = seeded(lib, partial(model.generate, **options), prompts)
+    before = testing.copies_saved()
+    assert seeded(lib, partial(legato.jit(model.generate), **options), prompts) == wanted
+    assert testing.copies_saved() - before >= 4 * 20 * len(prompts)
 
 
 @pytest.mark.parametrize("sampled", [False, True], ids=["greedy", "sampled"])

@@ -1,7 +1,6 @@
 """A tensor that grows by concatenation is not copied while only kernels see it, and nobody else can tell."""
 
 import gc
-import os
 import sys
 import threading
 import weakref
@@ -9,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scenarios import ALL, Library, freeze, on, outcome, rounds_alike
+from scenarios import ALL, AUTOGRAD, Library, freeze, on, outcome, rounds_alike
 
 import legato
 from legato._core import testing
@@ -146,6 +145,70 @@ def test_whoever_looks_sees_eagers_tensor(framework, how):
     assert copies_saved(lib, decoder(lib, visit)) > 0
 
 
+def in_a_unit(lib, visit, pieces):
+    """The step is a large module's, which visits the cache itself. It has so many segments."""
+
+    class Step(lib.Model):
+        def forward(self, cache, x, turn):
+            x = step(lib, cache, x)
+            for _ in range(pieces):
+                for _ in range(30):
+                    x = x * 0.999 + 0.001
+                if pieces > 1 and x.max() > 9:
+                    break
+            return x, visit(cache, turn)
+
+    model = Step()
+
+    def decode(keys, x):
+        cache, seen, turn = SimpleNamespace(keys=keys), [], 0
+        while turn < STEPS and x.max() < 9:
+            x, what = model(cache, x, turn)
+            if what is not None:
+                seen.append(what)
+            turn += 1
+        return x, seen, cache.keys
+
+    return model, decode
+
+
+@pytest.mark.parametrize("how", VISITS)
+@pytest.mark.parametrize(("framework", "pieces"), [("torch", 1), ("paddle", 1), ("torch", 2)])
+def test_a_unit_goes_on_with_its_callers_rooms(framework, pieces, how):
+    pytest.importorskip(framework)
+    lib = Library(framework)
+    _, decode = in_a_unit(lib, lambda cache, turn: VISITS[how](cache, turn) if turn % 13 == 12 else None, pieces)
+    compiled = legato.jit(decode)
+    assert copies_saved(lib, decode, compiled=compiled) > 0
+    assert pieces > 1 or max(segment.number for segment in legato.explain(compiled).segments) > 10_000
+
+
+@on(*AUTOGRAD)
+def test_a_unit_that_runs_in_cpython_gets_eagers_tensor(lib):
+    model, decode = in_a_unit(lib, lambda cache, turn: None, 1)
+    compiled = legato.jit(decode)
+    assert copies_saved(lib, decode, compiled=compiled) > 0
+    plain = legato.disable(model.forward)
+    model.forward = lambda cache, x, turn: (plain if turn % 9 == 8 else plain.__wrapped__)(cache, x, turn)
+    copies_saved(lib, decode, compiled=compiled)
+
+
+@on(*ALL)
+def test_a_finalizer_sees_what_its_last_segment_has_stored(lib):
+    def decode(keys, x):
+        cache, log, turn = SimpleNamespace(keys=keys), [], 0
+        watchers = [Finalized(keys, log) for _ in range(3)]
+        while turn < STEPS and x.max() < 9:
+            x = step(lib, cache, x)
+            turn += 1
+            if turn % 13 == 0:
+                watchers[-1].keys = cache.keys
+                watchers.pop()
+        return log
+
+    assert copies_saved(lib, decode) > 0
+
+
 @on(*ALL)
 def test_every_length_may_be_kept_and_then_written(lib):
     def decode(keys, x):
@@ -188,14 +251,24 @@ def test_an_exception_shows_eagers_tensor(lib):
 
 
 @on(*ALL)
-def test_a_replay_may_fail_at_any_statement(lib):
+def test_cpython_may_take_over_at_any_step(lib):
     function = decoder(lib)
     compiled = legato.jit(function)
     assert copies_saved(lib, function, compiled=compiled) > 0
-    for position in range(8, 60, 7):
+    for position in range(8, STEPS, 7):
         testing.hand_over_at(position, 1)
         copies_saved(lib, function, compiled=compiled, calls=1)
-        assert testing.hand_over_at(0, 1) == 0 or position > STEPS
+        assert testing.hand_over_at(0, 1) == 0
+
+
+@on(*ALL)
+def test_a_failed_check_finds_eagers_tensor(lib):
+    def visit(cache, _turn):
+        return cache.keys.sum() if cache.keys.shape[2] > 52 else None
+
+    compiled = legato.jit(decode := decoder(lib, visit))
+    assert copies_saved(lib, decode, compiled=compiled) > 0
+    assert legato.stats(compiled).catch_ups > 0
 
 
 @on(*ALL)
@@ -276,7 +349,7 @@ def decode(old, x):
 @on(*ALL)
 def test_random_caches_equal_eager(lib):
     in_place = 0
-    for seed in range(int(os.environ.get("GROWING_SEEDS", "40"))):
+    for seed in range(100):
         source, decode, new = random_decoder(lib, np.random.default_rng(seed))
         compiled, before = legato.jit(decode), testing.copies_saved()
         for length in (3, 9, 40):
@@ -284,4 +357,4 @@ def test_random_caches_equal_eager(lib):
             got, wanted = (freeze(outcome(one, *args), {}) for one in (compiled, decode))
             assert rounds_alike(got, wanted, 1e-3), source
         in_place += testing.copies_saved() > before
-    assert in_place >= 6
+    assert in_place >= 25

@@ -7,6 +7,7 @@
 #include "driver/loop_seeker.h"
 #include "driver/recording.h"
 #include "driver/replayer.h"
+#include "driver/sight.h"
 #include "driver/units.h"
 #include "driver/weigher.h"
 #include "interp/handover.h"
@@ -35,8 +36,8 @@ bool is_forward(PyObject* function) {
 // Takes the steps that `state.h` describes.
 class Driver : NonCopyable {
  public:
-  Driver(SegmentCache& cache, Target& target, Way way, Deeds& deeds)
-      : call_(cache, target), weigher_(call_, way), deeds_(deeds) {}
+  Driver(SegmentCache& cache, Target& target, Way way, Deeds& deeds, region::Rooms* rooms)
+      : call_(cache, target, rooms), weigher_(call_, way), deeds_(deeds) {}
   ~Driver() { deeds_ = {call_.replayed > 0, call_.has_recorded}; }
 
   Ref call(PyObject* function, Args args, PyObject* keywords) {
@@ -50,6 +51,7 @@ class Driver : NonCopyable {
     Ref frame = interp::bind(function, code, args, keywords, defaults);
     if (!frame) return {};
     const NestedCall nested;
+    if (!call_.rooms.is_empty()) note_private_arguments(call_, args);
     if (cache.recorded == 0) cache.marks.modules.is_root = is_forward(function);
     if (cache.backend.may_not_suit()) check_framework(cache, args);
     Ref result = run(std::move(frame));
@@ -183,15 +185,18 @@ void Target::add(const Target& other) {
   tally.own.boundaries = boundaries.size();
 }
 
-Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords, Deeds& deeds) {
+Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords, Deeds& deeds,
+                region::Rooms* rooms) {
   const record::Modules& modules = cache.marks.modules;
   const Way way = modules.are_all_that_is_compiled ? Way::kCPython
                   : is_weighed(cache)              ? cache.payoff.next(args)
                                                    : Way::kCompiled;
-  if (compat::is_traced()) return {};
-  if (way != Way::kCPython && way != Way::kTimedCPython) {
-    if (Ref result = Driver(cache, target, way, deeds).call(function, args, keywords)) return result;
+  const bool is_traced = compat::is_traced();
+  if (!is_traced && way != Way::kCPython && way != Way::kTimedCPython) {
+    if (Ref result = Driver(cache, target, way, deeds, rooms).call(function, args, keywords)) return result;
   }
+  if (rooms != nullptr) rooms->settle_all();
+  if (is_traced) return {};
   const bool is_timed = way == Way::kTimedCPython;
   // A race is no reason to record a module anew, and a comparison with eager must run none.
   if (modules.large_types.empty() || (is_timed && (!modules.has_units || cache.payoff.is_compared())))

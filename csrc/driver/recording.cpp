@@ -292,6 +292,7 @@ class Attempt {
     segment->boundary = std::move(boundary);
     segment->leaves_an_instruction = stop_ && stop_->leaves_an_instruction();
     segment->only_reads_value = stop_ && stop_->only_reads_value;
+    if (stop_) segment->unit_method = stop_->unit_method;
     segment->allows_switch = arrival_.allows_switch;
     segment->last_caller = &call_.target.tally;
     segment->number = number_;

@@ -82,7 +82,8 @@ Replayer::Outcome Replayer::replay_variant(Position& position, guard::Miss& miss
     Segment& segment = **found;
     if (verifies()) verify(segment, frames, true);
     if (position.last != *found && position.tree == tree) position.last = *found;
-    if (!lookup.monitor.has_switched()) segment.shortcuts.learn(segment.steps, segment.sources, lookup.loaded);
+    if (!lookup.monitor.has_switched())
+      call_.as_work([&] { segment.shortcuts.learn(segment.steps, segment.sources, lookup.loaded); });
     miss.found = {};
     guards.end();
     lookup.monitor.attach(segment, nullptr);
@@ -157,7 +158,7 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
   }
   if (failure) {
     call_.rooms.settle_all();
-  } else if (!call_.rooms.is_empty()) {
+  } else if (call_.rooms.is_used()) {
     settle_what_can_be_seen(call_, segment);
   }
   // Another thread has changed what these sites read. The next recording will not read it ahead of an op.
@@ -176,7 +177,7 @@ Replayer::Outcome Replayer::run(Lookup& lookup, Segment& segment, std::span<cons
   call_.arrival = {.allows_switch = segment.allows_switch, .at_joint = is_part && segment.ends_at_joint};
   if (segment.boundary) call_.target.note(segment.boundary);
   if (segment.ends_apart) {
-    run_apart(call_);
+    run_apart(call_, segment.unit_method.get());
   } else if (segment.leaves_an_instruction) {
     interp::Observer plain(call_.machine);
     cross(call_, segment.boundary.get(), plain);

@@ -38,7 +38,8 @@ struct Arrival {
 };
 
 struct CallState {
-  CallState(SegmentCache& cache, Target& target) : cache(cache), target(target) {}
+  CallState(SegmentCache& cache, Target& target, region::Rooms* callers_rooms)
+      : cache(cache), target(target), rooms(callers_rooms != nullptr ? *callers_rooms : own_rooms) {}
 
   // Runs something that eager would spend its time on too, or that is paid only once. The ledger does not count it.
   template <class Body>
@@ -55,7 +56,9 @@ struct CallState {
   compat::SignalMask mask;
   runtime::SegmentPath segment_path;
   // Only the replay of a segment that is not stitched knows of these. Any other step settles them first.
-  region::Rooms rooms;
+  region::Rooms own_rooms;
+  region::Rooms& rooms;                     // those, or a unit's caller's
+  std::vector<Ref> private_arguments;       // of such a unit: those that only its caller could reach
   std::unique_ptr<runtime::Ledger> ledger;  // null unless this call is being weighed
   Arrival arrival;
 

@@ -7,6 +7,7 @@
 #include "compat/interception.h"
 #include "driver/boundaries.h"
 #include "driver/marked_calls.h"
+#include "driver/sight.h"
 
 namespace legato::driver {
 
@@ -14,8 +15,9 @@ namespace legato::driver {
 struct Host::State {
   SegmentCache* cache = nullptr;  // null if nothing is a unit
   Target* target = nullptr;
-  SegmentCache* root = nullptr;  // the target's own program
-  PyObject* module = nullptr;    // the unit that is running, whose `__call__` is no new call of it
+  SegmentCache* root = nullptr;    // the target's own program
+  PyObject* module = nullptr;      // the unit that is running, whose `__call__` is no new call of it
+  region::Rooms* rooms = nullptr;  // the caller's, until CPython runs any of it
   Deeds deeds;
   StackPlace start = StackPlace::here();
 };
@@ -63,7 +65,7 @@ Ref run_unit(Host::State& host, PyObject* function, Args args, PyObject* keyword
   });
   const size_t misses = program->misses.size();
   Deeds deeds;
-  Ref result = run_program(*program, *host.target, function, args, keywords, deeds);
+  Ref result = run_program(*program, *host.target, function, args, keywords, deeds, host.rooms);
   host.deeds = {host.deeds.has_replayed || deeds.has_replayed, host.deeds.has_recorded || deeds.has_recorded};
   for (size_t i = misses; i < program->misses.size(); ++i) host.root->misses.push_back(program->misses[i]);
   return result ? result : call(function, args, keywords);
@@ -71,16 +73,20 @@ Ref run_unit(Host::State& host, PyObject* function, Args args, PyObject* keyword
 
 PyObject* call_watched(PyObject* function, PyObject* const* given, size_t flagged_count, PyObject* keywords) {
   const size_t positional = PyVectorcall_NARGS(flagged_count);
-  const Host::State* host = current.get();
+  Host::State* const host = current.get();
+  const auto call_plainly = [&] {
+    if (host != nullptr && host->rooms != nullptr) std::exchange(host->rooms, nullptr)->settle_all();
+    return call_function(function, given, flagged_count, keywords);
+  };
   if (host == nullptr || host->cache == nullptr || positional == 0 || given[0] == host->module ||
       !host->cache->marks.modules.large_types.contains(Py_TYPE(given[0]))) {
-    return call_function(function, given, flagged_count, keywords);
+    return call_plainly();
   }
   return for_python([&] {
     const Args args(given, positional + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0));
     const std::shared_ptr<Host::State> held = current;
     if (may_be_unit(args) && !is_in_marked_call(held->start)) return run_unit(*held, function, args, keywords);
-    return checked(call_function(function, given, flagged_count, keywords));
+    return checked(call_plainly());
   });
 }
 
@@ -103,16 +109,18 @@ bool only_returns(const interp::Machine& machine) {
 
 }  // namespace
 
-Host::Host(SegmentCache& cache, Target& target) : state_(std::make_shared<State>()), outer_(current) {
+Host::Host(SegmentCache& cache, Target& target, region::Rooms* rooms)
+    : state_(std::make_shared<State>()), outer_(current) {
   const bool is_in_unit = outer_ && outer_->module != nullptr && outer_->target == &target;
   *state_ = {cache.limit ? nullptr : &cache, &target, is_in_unit ? outer_->root : &cache,
-             is_in_unit ? outer_->module : nullptr};
+             is_in_unit ? outer_->module : nullptr, rooms};
   current = state_;
 }
 
 Host::~Host() {
   state_->cache = nullptr;
   state_->target = nullptr;
+  state_->rooms = nullptr;
   current = std::move(outer_);
 }
 
@@ -123,13 +131,17 @@ void watch_calls_of(PyObject* method) {
   compat::route_calls(method, call_watched);
 }
 
-void run_apart(CallState& call) {
+void run_apart(CallState& call, PyObject* unit_method) {
+  PyObject* const method = unit_method != nullptr ? referent(unit_method) : nullptr;
+  const bool goes_straight_to_unit = method != nullptr && PyVectorcall_Function(method) == call_watched;
+  if (!goes_straight_to_unit) call.rooms.settle_all();
   interp::Observer plain(call.machine);
   const uint64_t replayed = call.replayed;
   const int64_t began = call.ledger ? profiler::now() : 0;
-  with_units(call, [&] { cross(call, nullptr, plain); });
+  with_units(call, [&] { cross(call, nullptr, plain); }, goes_straight_to_unit ? &call.rooms : nullptr);
   // Inlined, the unit would have counted in its caller's favour. The rest of a frame is not judged more harshly for it.
   if (began != 0 && call.replayed != replayed) call.ledger->add_saving(profiler::now() - began);
+  if (!call.rooms.is_empty()) settle_what_others_can_reach(call);
   while (call.machine.depth() > 0 && only_returns(call.machine)) call.machine.step(plain);
 }
 

@@ -20,7 +20,8 @@ class Host : NonCopyable {
  public:
   struct State;
 
-  Host(SegmentCache& cache, Target& target);
+  // Given rooms, its unit goes on with them. No other code may run before that unit's call.
+  Host(SegmentCache& cache, Target& target, region::Rooms* rooms = nullptr);
   ~Host();
 
   Deeds deeds() const;
@@ -30,8 +31,10 @@ class Host : NonCopyable {
   std::shared_ptr<State> outer_;
 };
 
-// Makes a call as `call_compiled` does, but leaves it to the caller to count it.
-Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords, Deeds& deeds);
+// Makes a call as `call_compiled` does, but leaves it to the caller to count it. It may go on with the caller's
+// rooms, and settles them before CPython runs any of it.
+Ref run_program(SegmentCache& cache, Target& target, PyObject* function, Args args, PyObject* keywords, Deeds& deeds,
+                region::Rooms* rooms = nullptr);
 // Whether a module, the first of these arguments, may be compiled for this call. The bindings set it.
 inline bool (*may_be_unit)(Args) = nullptr;
 
@@ -40,15 +43,16 @@ void watch_calls_of(PyObject* method);
 
 // Runs `body`, which may call units, as a part of this call.
 template <class Body>
-void with_units(CallState& call, Body body) {
-  if (call.cache.marks.modules.large_types.empty()) return body();
-  const Host host(call.cache, call.target);
+void with_units(CallState& call, Body body, region::Rooms* rooms = nullptr) {
+  if (call.cache.marks.modules.large_types.empty() && rooms == nullptr) return body();
+  const Host host(call.cache, call.target, rooms);
   body();
   call.replayed += host.deeds().has_replayed ? 1 : 0;
   call.has_recorded = call.has_recorded || host.deeds().has_recorded;
 }
 
 // Runs the instruction that a `Stop::Kind::kApart` has left, and then the rest of the call if that only returns.
-void run_apart(CallState& call);
+// `unit_method` is the stop's, or null.
+void run_apart(CallState& call, PyObject* unit_method = nullptr);
 
 }  // namespace legato::driver

@@ -202,7 +202,7 @@ void note_call(Recorder& recorder, PyObject* callable, PyObject* method) {
     return recorder.unwatched([&] { return call(LEGATO_HELPER("has_many_layers"), {callable}); }).get() == Py_True;
   };
   if (recorder.modules.enter(callable, method, recorder.framework.ops, may_stop, has_many_layers))
-    throw Stop{Stop::Kind::kApart};
+    throw Stop{.kind = Stop::Kind::kApart, .unit_method = checked(PyWeakref_NewRef(method, nullptr))};
 }
 
 Ref opaque(Recorder& /*recorder*/, const Call& call) { stop_at_opaque(call[0]); }

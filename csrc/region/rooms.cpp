@@ -42,6 +42,7 @@ std::shared_ptr<Rooms::Room> Rooms::extend(PyObject* tensor, int64_t row, int64_
 }
 
 void Rooms::add(PyObject* tensor, const Rows& rows, std::shared_ptr<Room> room, PyObject* old) {
+  is_used_ = true;
   const auto before = grown_.find(old);
   const int steps = before != grown_.end() ? std::min(before->second.steps + 1, kStepsBeforeARoom) : 1;
   const Grown& grown = grown_.emplace(tensor, Grown{Ref::borrow(tensor), rows, std::move(room), steps}).first->second;
@@ -69,10 +70,11 @@ void Rooms::settle_through(PyObject* object, int depth) {
   if (const auto known = grown_.find(object); known != grown_.end()) {
     fill(known->second);
     grown_.erase(known);
-  } else if (has_parts(object) && depth < kMostDepth) {
+  } else if (has_parts(object) && depth < kMostDepth && !(PyList_Check(object) && is_private(object))) {
     for (PyObject* part : parts_of(object)) settle_through(part, depth + 1);
   } else if (PyObject_IS_GC(object) != 0 && !adapter::is_tensor(object)) {
     for (auto& [tensor, grown] : grown_) settle(grown);
+    private_.clear();
   }
 }
 
@@ -88,8 +90,9 @@ void Rooms::keep_only(std::vector<PyObject*> private_objects) noexcept {
   std::erase_if(grown_, [&](const auto& entry) { return !is_private(entry.first); });
 }
 
-bool Rooms::owes() const {
-  return std::ranges::any_of(grown_, [](const auto& entry) { return entry.second.room != nullptr; });
+bool Rooms::watches_stores() const {
+  return !private_.empty() ||
+         std::ranges::any_of(grown_, [](const auto& entry) { return entry.second.room != nullptr; });
 }
 
 bool Rooms::is_private(PyObject* object) const { return std::ranges::binary_search(private_, object); }

@@ -31,8 +31,11 @@ class Rooms : NonCopyable {
 
   ~Rooms() { settle_all(); }
 
-  bool is_empty() const { return grown_.empty(); }
-  bool owes() const;
+  // Whether any tensor has been added.
+  bool is_used() const { return is_used_; }
+  bool is_empty() const { return grown_.empty() && private_.empty(); }
+  // Whether it must be told of all that is stored in an object that is not private.
+  bool watches_stores() const;
   bool holds(PyObject* object) const { return grown_.contains(object); }
   size_t size() const { return grown_.size(); }
 
@@ -47,15 +50,15 @@ class Rooms : NonCopyable {
   void show(PyObject* tensor) const;
   // Settles whatever could be reached through the object, which may be null.
   void expose(PyObject* object) {
-    if (!grown_.empty()) settle_through(object, 0);
+    if (!is_empty()) settle_through(object, 0);
   }
   void settle_all() {
-    if (!grown_.empty()) keep_only({});
+    if (!is_empty()) keep_only({});
   }
 
   // Settles all but those among these objects, which only the call's own frames can reach.
   void keep_only(std::vector<PyObject*> private_objects) noexcept;
-  // As of then. It stays so until something is stored in an object that is not.
+  // As of then, unless something that could lead to it has been exposed since.
   bool is_private(PyObject* object) const;
 
   // An estimate of the time that the copies would have taken.
@@ -80,6 +83,7 @@ class Rooms : NonCopyable {
   std::unordered_map<PyObject*, Grown> grown_;
   std::vector<PyObject*> private_;  // sorted
   int64_t saved_bytes_ = 0;
+  bool is_used_ = false;
 };
 
 }  // namespace legato::region

@@ -49,6 +49,7 @@ void Ledger::add_replay(const Segment& segment, const Registers& registers, int6
   work_ += nanoseconds;
   saved_ += python_of(segment) + segment.fused_nanoseconds;
   frames_before_op_ = segment.frames_before_op;
+  has_had_ops_ = segment.has_tensor_work;
   totals_.spared += kUsualFactor * python_of(segment);
   ++totals_.replays;
   if (segment.regions.empty()) return;
@@ -97,12 +98,14 @@ void Ledger::end_interval() {
   is_recording_ = is_investment_ = false;
 }
 
-// A frame that had returned before the last segment's first op has no share in what that segment saved.
+// A frame that had returned before the last segment's first op has no share in what that segment saved, nor in what
+// it cost.
 void Ledger::end_frames(size_t kept, int64_t balance_without_ops) {
   for (; peaks_.size() > kept; peaks_.pop_back()) {
     const Peak& peak = peaks_.back();
     const bool has_ops = peaks_.size() <= frames_before_op_;
-    const int64_t loss = peak.balance - (has_ops ? balance_ : std::min(balance_, balance_without_ops));
+    const int64_t without_ops = has_had_ops_ ? balance_without_ops : std::min(balance_, balance_without_ops);
+    const int64_t loss = peak.balance - (has_ops ? balance_ : without_ops);
     const int64_t elapsed = (has_ops ? totals_.elapsed : elapsed_before_) - peak.elapsed;
     if (peak.position == nullptr || loss < kSmallestLoss || 4 * loss < elapsed) continue;
     std::erase_if(losses_, [&](const Loss& inner) { return inner.position == peak.position; });

@@ -92,6 +92,7 @@ class Ledger {
   int64_t work_ = 0;
   int64_t saved_ = 0;
   size_t frames_before_op_ = SIZE_MAX;
+  bool has_had_ops_ = false;
   bool is_recording_ = false;
   bool is_investment_ = false;
 

@@ -255,11 +255,11 @@ std::unique_ptr<Failure> Segment::replay(Registers& registers, guard::Loaded& lo
 }
 
 void run_exit(const record::Exit& exit, Registers& registers, interp::Machine& machine) try {
-  const bool owes = registers.rooms != nullptr && registers.rooms->owes();
+  const bool is_watched = registers.rooms != nullptr && registers.rooms->watches_stores();
   for (const record::Action& action : exit.actions) {
     SmallVector<PyObject*, 16> operands;
     for (const graph::ValueId id : action.operands) operands.push_back(id != graph::kNoValue ? registers[id] : nullptr);
-    if (owes) expose_stored(action, operands, *registers.rooms);
+    if (is_watched) expose_stored(action, operands, *registers.rooms);
     registers.set(action.result, action.run(operands, action.word));
   }
   machine.pop_to(exit.kept_frames);

@@ -54,6 +54,7 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   guard::ShortcutCache shortcuts;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
   bool only_reads_value = false;       // as the `Stop` says of that instruction
+  Ref unit_method;                     // likewise
   std::shared_ptr<const Boundary> boundary;
   uint64_t number = 0;  // among its program's
   uint64_t hits = 0;

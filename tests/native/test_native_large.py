@@ -122,6 +122,21 @@ def test_a_normal_draw_around_a_tensor_is_eagers():
     assert legato.stats(compiled).native_statements >= 3 * 7
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_many_samples_from_even_chances_are_eagers(dtype):
+    def sample(logits):
+        return torch.rand(1), torch.multinomial((logits * 0.1).softmax(-1), 1)
+
+    def run(function):
+        torch.manual_seed(0)
+        found = [function(torch.randn(rows, 311, dtype=dtype))[1].tolist() for rows in (2, 2, 500, 1, 501)]
+        return found, torch.get_rng_state().tolist()
+
+    compiled = legato.jit(sample)
+    assert run(compiled) == run(compiled) == run(sample)
+    assert any("log(" in str(one) for segment in legato.explain(compiled).segments for one in segment.programs)
+
+
 def test_sampling_draws_eagers_tokens_and_leaves_its_random_state():
     def sample(logits, seen):
         picked = logits.gather(1, seen)
