@@ -7,8 +7,8 @@ import pytest
 from scenarios import Library
 
 import legato
-from legato._core import testing
 from benchmarks.zoo import networks
+from legato._core import testing
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 

@@ -209,6 +209,19 @@ def test_a_finalizer_sees_what_its_last_segment_has_stored(lib):
     assert copies_saved(lib, decode) > 0
 
 
+def test_a_compiled_loop_reads_eagers_elements():
+    def visit(cache, turn):
+        keys, total = cache.keys, 0.0
+        for i in range(3000 if turn % 13 == 12 else 0):
+            total += keys[1, 2, i % 15, i % 16]
+        return total
+
+    lib = Library("numpy")
+    compiled = legato.jit(decode := decoder(lib, visit))
+    assert copies_saved(lib, decode, compiled=compiled) > 0
+    assert max(loop.turns for loop in legato.explain(compiled).loops) > 3000
+
+
 @on(*ALL)
 def test_every_length_may_be_kept_and_then_written(lib):
     def decode(keys, x):

@@ -126,9 +126,8 @@ class Driver : NonCopyable {
 
   // False if no compiled loop starts here.
   bool run_loop() {
-    if (call_.machine.top().instruction().loop_end == 0 || !call_.cache.loops.is_taken(call_.machine)) return false;
-    call_.rooms.settle_all();
-    loops::Cache::Progress progress;
+    if (call_.machine.top().instruction().loop_end == 0) return false;
+    loops::Cache::Progress progress{.begin = [this] { call_.rooms.settle_all(); }};
     const AtExit count([&] {
       if (!progress.has_run) return;
       call_.cache.has_tensor_work = true;

@@ -209,7 +209,7 @@ bool Cache::run_once(interp::Machine& machine, compat::SignalMask& mask, Progres
     Entered entered;
     progress.is_stuck = !enter(loop, machine, false, entered);
     if (progress.is_stuck || !entered.run) return false;
-    progress.has_run = true;
+    if (!std::exchange(progress.has_run, true)) progress.begin();
     mask.apply();  // Python that the loop calls must not run a handler, which could change what the guards have read
     const SideExit& exit = entered.run->go();
     why = exit.why;
@@ -237,12 +237,9 @@ bool Cache::run_once(interp::Machine& machine, compat::SignalMask& mask, Progres
   return true;
 }
 
-bool Cache::is_taken(interp::Machine& machine) const {
-  const auto known = loops_.find(machine.site());
-  return known != loops_.end() && known->second.is_taken;
-}
-
 void Cache::run(interp::Machine& machine, compat::SignalMask& mask, Progress& progress) {
+  const auto known = loops_.find(machine.site());
+  if (known == loops_.end() || !known->second.is_taken) return;
   const size_t depth = machine.depth();
   const Ref own = Ref::borrow(&machine.top());
   const int32_t first = machine.top().state.next;

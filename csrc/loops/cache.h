@@ -36,15 +36,13 @@ class Cache {
   // Whether a recording should end here, at a loop's head, since `run` would go on from there.
   bool takes(interp::Machine& machine, record::Turn turn);
 
-  // Whether they do.
-  bool is_taken(interp::Machine& machine) const;
-
   struct Progress {
+    std::function<void()> begin;  // called before any of the program runs
     bool has_run = false;
     bool is_stuck = false;  // the instruction at which the machine stands needs a segment
     uint64_t turns = 0;
   };
-  // From the head of a loop that is taken, to the loop's end or to something that it has no code for.
+  // From a loop's head, to the loop's end or to something that it has no code for.
   void run(interp::Machine& machine, compat::SignalMask& mask, Progress& progress);
 
   // Those that have been taken or refused.
