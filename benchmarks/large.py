@@ -2,8 +2,8 @@
 
     python -m benchmarks.large [PATTERN...] [--threads N]
 
-Each time is the least of a few calls, taken in turns. Generation downloads its model. Its limit is the rate at which
-the framework can sum as many bytes as the weights have.
+Each time is the least of a few calls, taken in turns. Generation downloads its model, and gives the median time of
+a token. Its limit is the time in which the framework sums as many bytes as the weights have.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ import contextlib
 import copy
 import functools
 import importlib
+import itertools
 import os
+import statistics
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +23,7 @@ from typing import Any
 ROUNDS = 3
 BATCH = 32
 BATCHED = ("minilm", "gpt2", "llama", "resnet", "mobilenet_v2"), ("encoder", "transformer", "resnet18", "mobilenet")
-PROMPT, NEW_TOKENS = 12, 48
+PROMPTS, NEW_TOKENS = (30, 1000), 96
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 
@@ -67,27 +69,29 @@ def resnet50() -> str:
     return compare(torch, workloads.from_transformers("ResNetModel", "ResNetConfig"), [torch.randn(1, 3, 224, 224)])
 
 
-def generation(dtype: str) -> str:
+def generation(dtype: str, length: int) -> str:
+    """A token after a prompt of that length, with the model compiled and with all of `generate`."""
     torch, transformers, legato = map(importlib.import_module, ("torch", "transformers", "legato"))
     model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=getattr(torch, dtype))
-    prompt, eager_forward = torch.arange(500, 500 + PROMPT)[None], model.forward
-    compiled_forward = legato.jit(eager_forward)
+    alone = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    ways = {"eager": model.generate, "model": legato.jit(alone).generate, "generate": legato.jit(model.generate)}
+    lengths = itertools.count(length)  # none comes twice
 
-    def generate(forward: Any, prompt: Any = prompt) -> Any:
-        model.forward = forward
-        return model.generate(prompt, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, pad_token_id=0)
+    def answer(generate: Any, length: int, new: int) -> Any:
+        return generate(torch.arange(500, 500 + length)[None], min_new_tokens=new, max_new_tokens=new, pad_token_id=0)
 
-    for _ in range(2):
-        if not torch.equal(generate(compiled_forward), generate(eager_forward)) and dtype == "float32":
+    def token_seconds(generate: Any) -> float:
+        whole, prompt = (functools.partial(answer, generate, next(lengths), new) for new in (NEW_TOKENS + 2, 2))
+        return (timeit.timeit(whole, number=1) - timeit.timeit(prompt, number=1)) / NEW_TOKENS
+
+    for turn in range(3):
+        wanted, *others = (answer(generate, length - 3 + turn, 12 + turn) for generate in ways.values())
+        if dtype == "float32" and not all(torch.equal(wanted, other) for other in others):
             raise SystemExit("the tokens are not eager's")
     weights = torch.ones(sum(weight.nbytes for weight in model.parameters()) // 4)
-    eager, own, reading = least_seconds(
-        lambda: generate(eager_forward), lambda: generate(compiled_forward), weights.sum
-    )
-    return (
-        f"eager {NEW_TOKENS / eager:.1f} tokens/s   legato {NEW_TOKENS / own:.1f} tokens/s   {eager / own:.2f}×   "
-        f"{reading * NEW_TOKENS / own:.0%} of the limit, {weights.nbytes / reading / 1e9:.1f} GB/s"
-    )
+    rounds = [[*map(token_seconds, ways.values()), *least_seconds(weights.sum)] for _ in range(ROUNDS)]
+    times = map(statistics.median, zip(*rounds, strict=True))
+    return "   ".join(f"{name} {seconds * 1e3:5.1f} ms" for name, seconds in zip([*ways, "limit"], times, strict=True))
 
 
 def main() -> None:
@@ -99,8 +103,8 @@ def main() -> None:
     os.environ |= {f"{pool}_NUM_THREADS": str(options.threads) for pool in ("OMP", "MKL", "OPENBLAS", "LEGATO")}
 
     cases: dict[str, Callable[[], str]] = {"torch/resnet50": resnet50}
-    for dtype in ("float32", "bfloat16"):
-        cases[f"torch/generate, {dtype}"] = functools.partial(generation, dtype)
+    for dtype, length in itertools.product(("float32", "bfloat16"), PROMPTS):
+        cases[f"torch/generate, {dtype}, {length}"] = functools.partial(generation, dtype, length)
     for precision in ("float32", "bfloat16", "float16", "autocast", "int8"):
         cases[f"torch/bert_base, {precision}"] = functools.partial(bert, precision, 128)
     for length in (16, 128):

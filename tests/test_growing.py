@@ -194,6 +194,20 @@ def test_a_unit_that_runs_in_cpython_gets_eagers_tensor(lib):
 
 
 @on(*ALL)
+def test_a_cache_with_a_finalizer_is_copied(lib):
+    def decode(keys, x):
+        log, turn = [], 0
+        cache = Finalized(keys, log)
+        while turn < STEPS and x.max() < 9:
+            x = step(lib, cache, x)
+            turn += 1
+        cache = None
+        return log
+
+    assert copies_saved(lib, decode) == 0
+
+
+@on(*ALL)
 def test_a_finalizer_sees_what_its_last_segment_has_stored(lib):
     def decode(keys, x):
         cache, log, turn = SimpleNamespace(keys=keys), [], 0
