@@ -1,5 +1,6 @@
 """A tensor that grows by concatenation is not copied while only kernels see it, and nobody else can tell."""
 
+import contextvars
 import gc
 import sys
 import threading
@@ -234,6 +235,23 @@ def test_a_compiled_loop_reads_eagers_elements():
     compiled = legato.jit(decode := decoder(lib, visit))
     assert copies_saved(lib, decode, compiled=compiled) > 0
     assert max(loop.turns for loop in legato.explain(compiled).loops) > 3000
+
+
+@on(*ALL)
+def test_only_what_a_context_variable_holds_is_copied(lib):
+    variable = contextvars.ContextVar("variable")
+
+    def decode(keys, x, shares):
+        cache, turn = SimpleNamespace(keys=keys), 0
+        while turn < STEPS:
+            token = variable.set({"cache": cache if shares else None})
+            x = step(lib, cache, x)
+            turn += 1 if x.max() < 9 else 2
+            variable.reset(token)
+        return cache.keys
+
+    assert copies_saved(lib, lambda keys, x: decode(keys, x, False)) >= STEPS // 2
+    assert copies_saved(lib, lambda keys, x: decode(keys, x, True)) == 0
 
 
 @on(*ALL)

@@ -291,7 +291,7 @@ class Attempt {
     auto segment = std::make_shared<Segment>(std::move(*recording_));
     segment->boundary = std::move(boundary);
     segment->leaves_an_instruction = stop_ && stop_->leaves_an_instruction();
-    segment->only_reads_value = stop_ && stop_->only_reads_value;
+    segment->sees_only_operands = stop_ && stop_->sees_only_operands;
     if (stop_) segment->unit_method = stop_->unit_method;
     segment->allows_switch = arrival_.allows_switch;
     segment->last_caller = &call_.target.tally;

@@ -36,7 +36,7 @@ void settle_what_can_be_seen(CallState& call, const Segment& segment) {
   if (call.rooms.size() == 0 && !concerns_unit) return call.rooms.settle_all();
   if (!segment.leaves_an_instruction || segment.unit_method) return settle_what_others_can_reach(call);
   // Any other code may look into the frames.
-  if (!segment.only_reads_value) return call.rooms.settle_all();
+  if (!segment.sees_only_operands) return call.rooms.settle_all();
   settle_what_others_can_reach(call, std::max(call.machine.top().instruction().number, 1));
 }
 

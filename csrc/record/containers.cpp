@@ -123,7 +123,8 @@ Ref context_set(Recorder& recorder, const Call& call) {
 
 Ref context_reset(Recorder& recorder, const Call& call) {
   auto& sets = recorder.context_sets[call[0]];
-  if (sets.empty() || sets.back().second.get() != call[1]) throw Stop{Stop::Kind::kQuiet};
+  if (sets.empty() || sets.back().second.get() != call[1])
+    throw Stop{.kind = Stop::Kind::kQuiet, .sees_only_operands = true};
   Ref result = call.make();
   recorder.heap.effects[sets.back().first] = {};
   sets.pop_back();

@@ -150,12 +150,12 @@ bool calls_method(const Call& call, PyObject* name) {
     throw Stop{
         .reason = "a branch depends on a tensor's value",
         .hint = "mark the function with legato.capture_control_flow, or compute both sides and choose with where()",
-        .only_reads_value = true};
+        .sees_only_operands = true};
   }
   throw Stop{.reason = name + "() reads a tensor's value",
              .hint = "keep the value in a tensor, or read it after the compiled call",
              .outcome = std::move(outcome),
-             .only_reads_value = reads_only};
+             .sees_only_operands = reads_only};
 }
 
 bool has_out_argument(const Call& call) {

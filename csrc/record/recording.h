@@ -135,13 +135,13 @@ struct Stop {
   Kind kind = Kind::kBoundary;
   std::string reason;
   std::string hint;
-  Ref outcome;                    // the instruction's call has been made: its result, or the exception that it raised
-  bool is_joint = false;          // for kCut: this segment and the next may be stitched into one
-  bool allows_switch = true;      // eager could let another thread run here
-  bool only_reads_value = false;  // for kBoundary: of a tensor among the instruction's operands
-  Ref unit_method;                // for kApart: a weak reference to the `__call__` of a unit, or null
-  bool only_raises = false;       // for kSetUp: an assertion has failed, and CPython is to finish its frame
-  uint64_t fork = 0;              // for a joint: the site of the instruction before, if that read a tensor's value
+  Ref outcome;                      // the instruction's call has been made: its result, or the exception that it raised
+  bool is_joint = false;            // for kCut: this segment and the next may be stitched into one
+  bool allows_switch = true;        // eager could let another thread run here
+  bool sees_only_operands = false;  // the instruction cannot look any further, as a tensor's `item` cannot
+  Ref unit_method;                  // for kApart: a weak reference to the `__call__` of a unit, or null
+  bool only_raises = false;         // for kSetUp: an assertion has failed, and CPython is to finish its frame
+  uint64_t fork = 0;                // for a joint: the site of the instruction before, if that read a tensor's value
 };
 
 // A recording has come to the head of a loop.

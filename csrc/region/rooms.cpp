@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "adapter/registry.h"
-#include "base/values.h"
 #include "cpu/aligned_memory.h"
 #include "interp/ownership.h"
 
@@ -64,18 +63,26 @@ void Rooms::show(PyObject* tensor) const {
 }
 
 // No tensor dies here, which in the middle of an exit could let another thread in.
-void Rooms::settle_through(PyObject* object, int depth) {
-  constexpr int kMostDepth = 3;
-  if (object == nullptr || is_scalar(object)) return;
+void Rooms::settle_through(PyObject* object) {
+  constexpr int kMostObjects = 256;
+  if (int left = kMostObjects; search(object, left)) return;
+  for (auto& [tensor, grown] : grown_) settle(grown);
+  private_.clear();
+}
+
+// False if it has not come to an end within so many objects. No tensor's attributes are private, nor any class's.
+bool Rooms::search(PyObject* object, int& left) {
+  if (--left < 0) return false;
   if (const auto known = grown_.find(object); known != grown_.end()) {
     fill(known->second);
     grown_.erase(known);
-  } else if (has_parts(object) && depth < kMostDepth && !(PyList_Check(object) && is_private(object))) {
-    for (PyObject* part : parts_of(object)) settle_through(part, depth + 1);
-  } else if (PyObject_IS_GC(object) != 0 && !adapter::is_tensor(object)) {
-    for (auto& [tensor, grown] : grown_) settle(grown);
-    private_.clear();
   }
+  if (PyObject_IS_GC(object) == 0 || adapter::is_tensor(object)) return true;
+  if (const auto at = std::ranges::lower_bound(private_, object); at != private_.end() && *at == object)
+    private_.erase(at);
+  auto visit = [&](PyObject* part) { return part == as_object(Py_TYPE(object)) || search(part, left) ? 0 : 1; };
+  const visitproc forward = [](PyObject* part, void* self) { return (*static_cast<decltype(visit)*>(self))(part); };
+  return Py_TYPE(object)->tp_traverse(object, forward, &visit) == 0;
 }
 
 // No tensor dies before all are settled, since a death may run Python or let another thread in. Nothing here allocates.

@@ -48,9 +48,9 @@ class Rooms : NonCopyable {
 
   // Gives it a copy of what it is owed, for a check.
   void show(PyObject* tensor) const;
-  // Settles whatever could be reached through the object, which may be null.
+  // Settles whatever could be reached through the object, which may be null, and takes none of it for private any more.
   void expose(PyObject* object) {
-    if (!is_empty()) settle_through(object, 0);
+    if (!is_empty() && object != nullptr) settle_through(object);
   }
   void settle_all() {
     if (!is_empty()) keep_only({});
@@ -58,7 +58,7 @@ class Rooms : NonCopyable {
 
   // Settles all but those among these objects, which only the call's own frames can reach.
   void keep_only(std::vector<PyObject*> private_objects) noexcept;
-  // As of then, unless something that could lead to it has been exposed since.
+  // As of then, unless it has been exposed since.
   bool is_private(PyObject* object) const;
 
   // An estimate of the time that the copies would have taken.
@@ -76,7 +76,8 @@ class Rooms : NonCopyable {
     int steps;  // that it has grown unseen
   };
 
-  void settle_through(PyObject* object, int depth);
+  void settle_through(PyObject* object);
+  bool search(PyObject* object, int& left);
   static void fill(const Grown& grown);
   static void settle(Grown& grown);
 

@@ -1,5 +1,6 @@
 #include "runtime/segment.h"
 
+#include "adapter/registry.h"
 #include "base/interruptions.h"
 #include "base/scope.h"
 #include "record/actions.h"
@@ -43,13 +44,15 @@ std::string title_of(const graph::Graph& graph, const Region& region) {
 }
 
 // What an action stores in an object that others can reach, they can read at once. An object that only its register
-// holds is new.
+// holds is new. No search looks into a tensor, so that counts as reachable.
 void expose_stored(const record::Action& action, Args operands, region::Rooms& rooms) {
   namespace actions = record::actions;
   const size_t holder = action.run == actions::call ? actions::kFirstArgument : 0;
+  if (holder >= operands.size() || operands[holder] == nullptr) return;
   const bool writes_generator = action.run == actions::set_slots && interp::as_frame(operands[0]).code->is_generator;
-  if (!(action.is_effect || writes_generator) || holder >= operands.size()) return;
-  if (Py_REFCNT(operands[holder]) == 1 || rooms.is_private(operands[holder])) return;
+  if (!adapter::is_tensor(operands[holder]) && (!(action.is_effect || writes_generator) ||
+                                                Py_REFCNT(operands[holder]) == 1 || rooms.is_private(operands[holder])))
+    return;
   for (size_t i = holder + 1; i < operands.size(); ++i) {
     if (!graph::is_constant(action.operands[i])) rooms.expose(operands[i]);
   }

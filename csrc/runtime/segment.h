@@ -53,7 +53,7 @@ class Segment : public record::Recording, public std::enable_shared_from_this<Se
   std::vector<std::unique_ptr<Region>> regions;
   guard::ShortcutCache shortcuts;
   bool leaves_an_instruction = false;  // to be run plainly before the next segment
-  bool only_reads_value = false;       // as the `Stop` says of that instruction
+  bool sees_only_operands = false;     // as the `Stop` says of that instruction
   Ref unit_method;                     // likewise
   std::shared_ptr<const Boundary> boundary;
   uint64_t number = 0;  // among its program's

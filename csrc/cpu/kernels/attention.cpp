@@ -88,7 +88,9 @@ class Attender {
 
   // The heads of the whole batch are counted through. False if a result is not finite.
   bool attend(int64_t head, Range queries) {
+    const Element* const earlier_keys = head_.keys.data;
     head_ = {node_, bases_, head};
+    is_cold_ = head_.keys.data != earlier_keys;
     if (!is_direct_) pack();
     look_ahead(head, queries);
     std::fill_n(largest_, queries.count, -kInfinity<T>);
@@ -207,6 +209,17 @@ class Attender {
     }
   }
 
+  // A decoder's cache comes from memory, and the processor does not follow the order in which a vector of rows is read.
+  void fetch_ahead(int64_t key) const {
+    constexpr int64_t kKeysAhead = 48;
+    constexpr int64_t kInALine = kCacheLine / sizeof(Element);
+    for (int64_t row = key; row < std::min(key + kLanes<T>, keys_); ++row) {
+      const Element* const later = head_.keys.at(std::min(row + kKeysAhead, keys_ - 1), 0);
+      for (int64_t at = 0; at < depth_; at += kInALine) __builtin_prefetch(later + at, 0, 2);
+      for (int64_t at = 0; at < features_; at += kInALine) __builtin_prefetch(head_.values.at(row, at), 0, 2);
+    }
+  }
+
   // A vector of keys at a time. Past the last key it repeats that.
   [[gnu::flatten]] void score_directly(int64_t query, Range keys) {
     const Element* const own = head_.queries.at(query, 0);
@@ -216,6 +229,7 @@ class Attender {
       LEGATO_UNROLL
       for (V& sum : sums) sum = V(T(0));
       const int64_t last = keys.count - done - 1;
+      if (is_cold_) fetch_ahead(keys.first + done);
       for_vectors<T>(depth_, [&](auto step) {
         const V factors = Format::get(step, own);
         const Element* key = all.at(done, 0);
@@ -333,11 +347,12 @@ class Attender {
   char* const* bases_;
   int64_t queries_;
   int64_t keys_;
-  int64_t depth_;     // the features of a query or a key
-  int64_t features_;  // of a value
-  bool is_direct_;    // nothing is packed
-  bool scales_late_;  // the scores stay as they are, and the scale is part of `factor_`
-  T factor_;          // from a difference of scores to a weight's exponent
+  int64_t depth_;         // the features of a query or a key
+  int64_t features_;      // of a value
+  bool is_direct_;        // nothing is packed
+  bool is_cold_ = false;  // the task before had other keys
+  bool scales_late_;      // the scores stay as they are, and the scale is part of `factor_`
+  T factor_;              // from a difference of scores to a weight's exponent
   int64_t block_;
   int64_t stride_;  // between rows of scores
   PanelCuts<T> cuts_;
