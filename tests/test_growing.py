@@ -341,15 +341,16 @@ def test_another_thread_sees_each_tensor_that_is_given_to_it_whole(lib):
     testing.ignore_threads(-1)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    thread = threading.Thread(target=watch)
+    thread, before = threading.Thread(target=watch), testing.copies_saved()
     thread.start()
     try:
-        assert copies_saved(lib, decode, calls=12) > 0
+        copies_saved(lib, decode, calls=12)
     finally:
         done.set()
         thread.join()
         sys.setswitchinterval(interval)
     assert not wrong
+    assert testing.copies_saved() > before
 
 
 def random_decoder(lib, choices):

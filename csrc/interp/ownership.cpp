@@ -20,6 +20,12 @@ Py_ssize_t length_of(PyObject* object) {
   return has_size ? Py_SIZE(object) : 0;
 }
 
+// A class's `__del__` may be any callable.
+bool is_watched(PyObject* object) {
+  return is_weakly_held(object) || runs_code_on_death(object) ||
+         (Py_TYPE(object)->tp_finalize != nullptr && !is_immutable(Py_TYPE(object)));
+}
+
 }  // namespace
 
 bool is_weakly_held(PyObject* object) {
@@ -30,7 +36,7 @@ bool is_weakly_held(PyObject* object) {
 void Ownership::drop(PyObject* object) {
   if (object == nullptr || is_scalar(object)) return;
   if (Py_REFCNT(object) > kMostReferencesCounted) return;
-  if (skips_watched && (is_weakly_held(object) || runs_code_on_death(object))) return;
+  if (skips_watched && is_watched(object)) return;
   if (Py_REFCNT(object) == 1) return owned_.push_back(object);
   if (!left_) left_ = std::make_unique<AddressMap<Py_ssize_t>>();
   Py_ssize_t left = left_->get(object);
