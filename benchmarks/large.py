@@ -72,6 +72,7 @@ def resnet50() -> str:
 def generation(dtype: str, length: int) -> str:
     """A token after a prompt of that length, with the model compiled and with all of `generate`."""
     torch, transformers, legato = map(importlib.import_module, ("torch", "transformers", "legato"))
+    legato.reset()  # all models share the recordings of `generate`, and their limits
     model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=getattr(torch, dtype))
     alone = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
     ways = {"eager": model.generate, "model": legato.jit(alone).generate, "generate": legato.jit(model.generate)}
@@ -84,8 +85,8 @@ def generation(dtype: str, length: int) -> str:
         whole, prompt = (functools.partial(answer, generate, next(lengths), new) for new in (NEW_TOKENS + 2, 2))
         return (timeit.timeit(whole, number=1) - timeit.timeit(prompt, number=1)) / NEW_TOKENS
 
-    for turn in range(3):
-        wanted, *others = (answer(generate, length - 3 + turn, 12 + turn) for generate in ways.values())
+    for turn, size in enumerate((20, 21, 22, length - 1)):  # as in a chat, the first prompts are short
+        wanted, *others = (answer(generate, size, 12 + turn) for generate in ways.values())
         if dtype == "float32" and not all(torch.equal(wanted, other) for other in others):
             raise SystemExit("the tokens are not eager's")
     weights = torch.ones(sum(weight.nbytes for weight in model.parameters()) // 4)
